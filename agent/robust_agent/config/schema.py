@@ -1,0 +1,114 @@
+"""The shape of `robust-agent.yaml`."""
+
+from typing import Literal
+
+import msgspec
+from msgspec import field
+
+from robust_agent.errors import UserError
+from robust_agent.task import Task, TaskKind
+from robust_agent.times import DAY, SECOND
+
+
+class Span(int):
+    """Microseconds, written like `30s` or `7d`."""
+
+
+class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class Features(Section, frozen=True):
+    numeric: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    vector: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.numeric + self.categorical + self.vector
+
+
+class Period(Section, frozen=True):
+    """A stretch of production, in ISO 8601."""
+
+    since: str
+    until: str
+
+
+class Bounds(Section, frozen=True):
+    min: float | None = None
+    max: float | None = None
+
+
+class Outcomes(Section, frozen=True):
+    wait: Span | None = None
+    default: str | tuple[str, ...] | None = None
+
+
+class Goal(Section, frozen=True, kw_only=True, rename={"of_class": "class"}):
+    name: str
+    metric: str
+    min: float | None = None
+    max: float | None = None
+    max_drop: float | None = None
+    of_class: str | None = None
+    each: str | None = None
+    window: Span = Span(7 * DAY)
+
+
+class Drift(Section, frozen=True):
+    false_alarm_rows: int = 100_000_000
+    """With nothing changed, the model as a whole raises at most one episode in this many rows."""
+    min_shift: float = 0.2
+    """The smallest shift worth reporting, in standard deviations of the reference."""
+
+
+class Model(Section, frozen=True, kw_only=True):
+    task: TaskKind
+    classes: tuple[str, ...] = ()
+    positive: str | None = None
+    threshold: float | None = None
+    scores: Literal["probabilities", "logits"] = "probabilities"
+    output_range: Bounds | None = None
+    timezone: str = "UTC"
+    time_format: str | None = None
+    features: Features | None = None
+    columns: dict[str, str] = {}
+    reference: str | Period | None = None
+    """A file (an absolute path once loaded), or a period of production."""
+    outcomes: Outcomes = field(default_factory=Outcomes)
+    cadence: Span | None = None
+    segments: tuple[str, ...] = ()
+    domain: dict[str, Bounds | tuple[str, ...]] = {}
+    goals: tuple[Goal, ...] = ()
+    drift: Drift = field(default_factory=Drift)
+
+    def as_task(self) -> Task:
+        bounds = self.output_range or Bounds()
+        return Task(
+            kind=self.task,
+            classes=self.classes,
+            positive=1 if self.positive is None else self.classes.index(self.positive),
+            logits=self.scores == "logits",
+            output_range=None if bounds.min is None or bounds.max is None else (bounds.min, bounds.max),
+        )
+
+
+class Retention(Section, frozen=True):
+    rows: Span | None = None
+
+
+class Config(Section, frozen=True, kw_only=True):
+    models: dict[str, Model]
+    database: str = "sqlite:///robust-agent.db"
+    """A SQLite path is absolute once loaded."""
+    listen: str = "127.0.0.1:24029"
+    interval: Span = Span(30 * SECOND)
+    windows: tuple[str, ...] = ("1h", "24h", "7d")
+    """As written, because they become Prometheus labels."""
+    retention: Retention = field(default_factory=Retention)
+
+    def model(self, name: str) -> Model:
+        if name not in self.models:
+            raise UserError(f"no model is named {name!r}; the configuration has: {', '.join(self.models)}")
+        return self.models[name]

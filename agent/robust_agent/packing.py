@@ -1,0 +1,37 @@
+"""Plain data with numpy arrays, to MessagePack and back. Nothing here can load code."""
+
+from functools import cache
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+
+T = TypeVar("T")
+
+
+def _encode_numpy(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return value.dtype.str, value.shape, value.tobytes()
+    if isinstance(value, np.generic):
+        return value.item()
+    raise NotImplementedError(f"cannot pack {type(value).__name__}")
+
+
+def _decode_array(_: type, value: Any) -> Any:
+    dtype, shape, data = value
+    return np.frombuffer(data, dtype).reshape(shape)
+
+
+@cache
+def _decoder(kind: Any) -> msgspec.msgpack.Decoder[Any]:
+    return msgspec.msgpack.Decoder(kind, dec_hook=_decode_array)
+
+
+def pack(value: object) -> bytes:
+    return msgspec.msgpack.encode(value, enc_hook=_encode_numpy)
+
+
+def unpack(data: bytes, kind: type[T]) -> T:
+    """Arrays come back read-only."""
+    value: T = _decoder(kind).decode(data)
+    return value

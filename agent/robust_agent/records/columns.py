@@ -1,0 +1,49 @@
+"""The columns of a clean frame of records. Every later stage reads this shape."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+INPUT = "in:"
+"""Starts an input's column name, so that an input called `id` or `score` clashes with nothing."""
+CLASS_SCORE = "score:"
+"""Starts the Float64 score column of a class (multiclass and multilabel)."""
+
+# `prediction` and `outcome` are text in every task: the class as declared, a JSON list of sorted labels,
+# or a number in its shortest exact form. Equal answers have equal text.
+PREDICTION_COLUMNS = pl.Schema(
+    {
+        "id": pl.String,
+        "version": pl.String,  # empty if none was given
+        "outcome_id": pl.String,  # null if it is the id
+        "timestamp": pl.Int64,
+        "shadow": pl.Boolean,
+        "prediction": pl.String,  # null only for a failed call
+        "score": pl.Float64,
+        "censored": pl.Boolean,
+        "unit": pl.String,
+        "latency": pl.Float64,
+        "error": pl.String,
+    }
+)
+
+
+@dataclass(frozen=True)
+class Reject:
+    row: int
+    """Its place in the frame that was read, from 0."""
+    reason: str
+    """Names the column, the value and the cause."""
+
+
+@dataclass(frozen=True)
+class Cleaned:
+    """The readable records of a frame, and why the others are not.
+
+    Predictions have `PREDICTION_COLUMNS`, class scores, inputs, and `outcome` (null if unknown).
+    Outcomes have `id`, `outcome` and `timestamp`. Both have `row` (Int64, as in `Reject`) and `dated`
+    (false where the timestamp is the default, now).
+    """
+
+    rows: pl.DataFrame
+    rejects: list[Reject]
