@@ -1,0 +1,1 @@
+"""Files, folders and HTTP bodies as chunks of rows. Nothing here knows of models."""
