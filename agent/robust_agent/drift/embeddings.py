@@ -1,0 +1,56 @@
+"""An embedding of any width as a few numbers a row."""
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from robust_agent.arrays import Floats
+
+DIRECTIONS = 16
+_VALUES_AT_ONCE = 1 << 17
+
+
+class Projection(msgspec.Struct, frozen=True):
+    """Distance from the reference's centre, and position along random directions.
+
+    Principal components would fit a small reference better than any later sample, which looks like drift.
+    """
+
+    centre: Floats
+    signs: NDArray[np.int8]
+    """Width by directions."""
+    rows: int
+
+    def apply(self, vectors: NDArray[np.float32], *, reference: bool = False) -> Floats:
+        """The distances, then one line for each direction. NaN where a vector is missing or not finite."""
+        result = np.full((1 + self.signs.shape[1], len(vectors)), np.nan)
+        if vectors.shape[1] != len(self.centre) or not self.rows:
+            return result
+        signs = self.signs.astype(np.float64)
+        with np.errstate(invalid="ignore"):
+            for part in _parts(vectors):
+                centred = vectors[part] - self.centre
+                result[0, part] = np.sqrt(np.einsum("ij,ij->i", centred, centred))
+                result[1:, part] = (centred @ signs).T
+        result[:, ~np.isfinite(result[0])] = np.nan
+        if reference and self.rows > 1:
+            # Each of these rows pulled the centre towards itself, which no later row does.
+            result *= self.rows / (self.rows - 1)
+        # The last bits of a matrix product depend on how many rows came together.
+        with np.errstate(over="ignore"):
+            return result.astype(np.float32).astype(np.float64)
+
+
+def fit_projection(vectors: NDArray[np.float32], directions: int = DIRECTIONS) -> Projection:
+    total, rows = np.zeros(vectors.shape[1]), 0
+    for part in _parts(vectors):
+        whole = vectors[part][np.isfinite(vectors[part]).all(axis=1)]
+        total += whole.sum(axis=0, dtype=np.float64)
+        rows += len(whole)
+    signs = np.random.default_rng(0).choice(np.array([-1, 1], np.int8), (len(total), directions))
+    return Projection(total / max(1, rows), signs, rows if len(total) else 0)
+
+
+def _parts(vectors: NDArray[np.float32]) -> list[slice]:
+    step = max(1, _VALUES_AT_ONCE // max(1, vectors.shape[1]))
+    return [slice(start, start + step) for start in range(0, len(vectors), step)]

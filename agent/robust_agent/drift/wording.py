@@ -1,0 +1,43 @@
+"""Numbers, shares and spans as a person would write them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from robust_agent.times import DAY, HOUR, MINUTE, SECOND
+
+_LONGEST_NAME = 60
+
+
+def numbers(values: Sequence[float]) -> list[str]:
+    """With three significant digits, or as many more as it takes to tell the values apart."""
+    for digits in range(3, 18):
+        texts = [_number(value, digits) for value in values]
+        if len(set(texts)) >= len(set(values)):
+            break
+    return texts
+
+
+def _number(value: float, digits: int) -> str:
+    if 10**digits <= abs(value) < 1e15:
+        return f"{value:.0f}"
+    return f"{value + 0.0:.{digits}g}"
+
+
+def percent(share: float) -> str:
+    if share >= 0.9995:
+        return "100%"
+    digits = 3 if share > 0.99 else 2
+    return (
+        np.format_float_positional(max(0.0, round(100 * share, 4)), digits, fractional=False, trim="-") + "%"
+    )
+
+
+def quoted(value: str) -> str:
+    return repr(value if len(value) <= _LONGEST_NAME else value[:_LONGEST_NAME] + "…")
+
+
+def duration(span: int) -> str:
+    units = (("days", DAY), ("hours", HOUR), ("minutes", MINUTE))
+    name, unit = next(((name, unit) for name, unit in units if span >= 2 * unit), ("seconds", SECOND))
+    return f"{span / unit:.0f} {name}"
