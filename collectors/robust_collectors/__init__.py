@@ -1,0 +1,7 @@
+"""Logs a model's predictions to robust-agent without slowing the model."""
+
+from robust_collectors.assignment import assign
+from robust_collectors.collector import Collector
+from robust_collectors.transport import Refused, Transport
+
+__all__ = ["Collector", "Refused", "Transport", "assign"]

@@ -1,0 +1,251 @@
+"""The object that a model server logs to."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import weakref
+from collections.abc import Iterable
+from time import monotonic, time, time_ns
+from typing import TYPE_CHECKING, Any
+
+from robust_collectors import lifecycle, tables
+from robust_collectors.delivery import Delivery, Route
+from robust_collectors.notices import Notices, describe
+from robust_collectors.privacy import Privacy
+from robust_collectors.shaping import Shaper
+from robust_collectors.transport import Transport
+from robust_collectors.values import encode, instant, salvage
+from robust_collectors.wire import RECORD_BYTES, Kind, Prediction
+
+if TYPE_CHECKING:
+    from robust_collectors.spool import Spool
+
+DEFAULT_URL = "http://127.0.0.1:24029"
+
+_collectors: weakref.WeakSet[Collector] = weakref.WeakSet()
+
+
+class Collector:
+    """Logs one model's predictions and outcomes. Make one for the life of the process, and share it.
+
+    A mistake in the settings raises here. After that nothing raises, and only `flush` and `close` wait.
+    """
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        version: str | None = None,
+        url: str | None = None,
+        token: str | None = None,
+        feature_names: Iterable[str] | None = None,
+        classes: Iterable[Any] | None = None,
+        sample: float = 1.0,
+        inputs: bool = True,
+        leave_out: Iterable[str] = (),
+        hashed: Iterable[str] = (),
+        hash_key: str | bytes | None = None,
+        spool: str | os.PathLike[str] | bool = True,
+        spool_bytes: int = 512 << 20,
+        queue_bytes: int = 64 << 20,
+        block: bool = False,
+        transport: Transport | None = None,
+    ) -> None:
+        if not 0 < sample <= 1:
+            raise ValueError(f"sample is the share of ids to keep, above 0 and up to 1, not {sample}")
+        self.model, self.version = model, version
+        notices = Notices(model)
+        self._shaper = Shaper(
+            feature_names=None if feature_names is None else list(feature_names),
+            classes=None if classes is None else list(classes),
+            sample=sample,
+            inputs=inputs,
+            privacy=Privacy(leave_out, hashed, hash_key, notices),
+            notices=notices,
+        )
+        self._verbatim = self._shaper.verbatim
+        address = model
+        if transport is None:
+            from robust_collectors.sidecar import Sidecar
+
+            url = url or os.environ.get("ROBUST_AGENT_URL") or DEFAULT_URL
+            transport = Sidecar(url, token or os.environ.get("ROBUST_AGENT_TOKEN", ""), model, notices)
+            address = transport.address
+        elif spool is True:  # nothing says where this transport leads, so no later process could resume it
+            spool = False
+        self._route = Route(transport, _spool(spool, address, spool_bytes), notices, queue_bytes, block)
+        self._begin()
+        _collectors.add(self)
+        lifecycle.prepare(_after_fork)
+        lifecycle.watch_sigterm()
+        if self._delivery.outbox.spooled():
+            self._delivery.start()
+
+    def _begin(self) -> None:
+        """A forked child starts afresh: its parent's records are the parent's to send, and locks may be held."""
+        self._delivery = Delivery(self._route)
+        self._origin, self._serial = os.urandom(5).hex(), itertools.count()
+        weakref.finalize(self, self._delivery.retire).atexit = False
+
+    def new_id(self) -> str:
+        """An id that is unique across processes, and sorts by time."""
+        return f"{time_ns()}-{self._origin}-{next(self._serial)}"
+
+    def prediction(
+        self,
+        features: Any = None,
+        prediction: Any = None,
+        *,
+        score: Any = None,
+        scores: Any = None,
+        id: Any = None,
+        unit: Any = None,
+        timestamp: Any = None,
+        version: Any = None,
+        shadow: Any = None,
+        latency: Any = None,
+        error: Any = None,
+        outcome: Any = None,
+        outcome_id: Any = None,
+        censored: Any = None,
+        **others: Any,
+    ) -> Any:
+        """Log one prediction and return its id. Other keywords are `score_<class>`, or more inputs."""
+        if id is None:
+            id = self.new_id()
+        try:
+            record = Prediction(
+                id,
+                time() if timestamp is None else instant(timestamp),
+                features,
+                prediction,
+                score,
+                scores,
+                self.version if version is None else version,
+                unit,
+                latency,
+                error,
+                shadow,
+                outcome,
+                outcome_id,
+                censored,
+            )
+            usual = self._verbatim and type(features) is dict and scores is None and error is None
+            if (usual and not others) or self._shaper.shape(record, others):
+                self._log("predictions", record)
+        except Exception as failure:
+            self._unreadable(1, failure)
+        return id
+
+    def predictions(self, features: Any = None, prediction: Any = None, **fields: Any) -> list[Any]:
+        """Log a batch and return its ids. Each argument has a row for each prediction, or one value for all.
+
+        The keywords are those of `prediction`.
+        """
+        fields = {"features": features, "prediction": prediction, **fields}
+        ids: list[Any] = []
+        count = 0
+        try:
+            count = max(tables.length(column) for column in fields.values() if tables.is_column(column))
+            tables.common_length(fields)
+            for name, default in (("timestamp", time()), ("version", self.version)):
+                if fields.get(name) is None:
+                    fields[name] = default
+            if fields.get("id") is not None and not tables.is_column(fields["id"]) and count > 1:
+                raise ValueError("a batch needs an id for each row, or none")
+            for part in tables.slices(count, features):
+                some = [self.new_id() if id is None else id for id in tables.cells(fields.get("id"), part)]
+                self._log_many("predictions", self._shaper.shape_many({**fields, "id": some}, part))
+                ids += some
+        except Exception as failure:
+            self._unreadable(max(count - len(ids), 1), failure)
+        return ids
+
+    def outcome(self, id: Any, outcome: Any, timestamp: Any = None) -> None:
+        """Log the truth about a prediction. A later one corrects an earlier one."""
+        self._note("outcomes", {"id": id, "outcome": outcome}, timestamp)
+
+    def outcomes(self, ids: Any, outcomes: Any, timestamp: Any = None) -> None:
+        """Log a batch of outcomes. Like `predictions`, it takes columns, or one value for all."""
+        columns = {"id": ids, "outcome": outcomes, "timestamp": time() if timestamp is None else timestamp}
+        left = 1
+        try:
+            left = tables.length(ids)
+            for part in tables.slices(tables.common_length(columns), columns):
+                rows = [row for row in tables.rows(columns, part, None) if self._shaper.keeps(row["id"])]
+                self._log_many("outcomes", [{**row, "timestamp": instant(row["timestamp"])} for row in rows])
+                left -= part.stop - part.start
+        except Exception as failure:
+            self._unreadable(left, failure)
+
+    def measurement(self, id: Any, name: str, value: Any, timestamp: Any = None) -> None:
+        """Log a number about a prediction, such as its user's rating, for a trial to judge."""
+        self._note("measurements", {"id": id, "name": name, "value": value}, timestamp)
+
+    def flush(self, timeout: float = 2.0) -> bool:
+        """True if all that was logged so far is stored, and nothing was dropped since the last flush."""
+        return self._delivery.flush(timeout)
+
+    def close(self, timeout: float = lifecycle.EXIT_SECONDS) -> None:
+        """Send what can be sent in this time, spool the rest, and stop the threads."""
+        self._delivery.close(monotonic() + timeout)
+
+    @property
+    def dropped(self) -> dict[str, int]:
+        """How many records this process has lost, by reason."""
+        return self._delivery.outbox.dropped.copy()
+
+    def __enter__(self) -> Collector:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _note(self, kind: Kind, record: dict[str, Any], timestamp: Any) -> None:
+        try:
+            if self._shaper.keeps(record["id"]):
+                record["timestamp"] = time() if timestamp is None else instant(timestamp)
+                self._log(kind, record)
+        except Exception as failure:
+            self._unreadable(1, failure)
+
+    def _log(self, kind: Kind, record: Prediction | dict[str, Any]) -> None:
+        """Encoding at once is also what copies the caller's values."""
+        try:
+            encoded = encode(record)
+        except Exception:
+            encoded = b""
+        if not 0 < len(encoded) <= RECORD_BYTES:
+            encoded = encode(salvage(record))
+            if len(encoded) > RECORD_BYTES:
+                self._delivery.drop("too_large", 1, f"a record may take up to {RECORD_BYTES:,} bytes")
+                return
+        self._delivery.put(kind, encoded)
+
+    def _log_many(self, kind: Kind, records: list[Any]) -> None:
+        try:
+            encoded = list(map(encode, records))
+        except Exception:
+            encoded = []
+        if encoded and sum(map(len, encoded)) <= RECORD_BYTES:
+            self._delivery.put_many(kind, encoded)
+        else:
+            for record in records:
+                self._log(kind, record)
+
+    def _unreadable(self, count: int, failure: Exception) -> None:
+        self._delivery.drop("unreadable", count, describe(failure))
+
+
+def _spool(parent: str | os.PathLike[str] | bool, address: str, limit: int) -> Spool | None:
+    if parent is False or os.name != "posix":
+        return None
+    from robust_collectors.spool import Spool
+
+    return Spool(os.environ.get("ROBUST_AGENT_SPOOL") if parent is True else parent, address, limit)
+
+
+def _after_fork() -> None:
+    for collector in _collectors:
+        collector._begin()

@@ -1,0 +1,90 @@
+"""The ways in which a process ends, and what each leaves time for."""
+
+import atexit
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from types import FrameType
+from typing import Protocol
+
+EXIT_SECONDS = 2.0
+"""The longest that all collectors together hold up the end of a process."""
+
+
+class Closing(Protocol):
+    def settle(self, deadline: float) -> None: ...
+    def close(self, deadline: float) -> None: ...
+    def hurry(self) -> None: ...
+
+
+_running: set[Closing] = set()
+_finalising: set[int] = set()  # process ids
+_exiting = False
+
+
+@cache
+def prepare(after_fork: Callable[[], None]) -> None:
+    """Left to the first collector, so that importing the package changes nothing in the host."""
+    atexit.register(_close_all)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_running.clear)
+        os.register_at_fork(after_in_child=after_fork)
+
+
+def watch(delivery: Closing) -> None:
+    if _exiting:
+        raise RuntimeError("the process is exiting")
+    _running.add(delivery)
+    watch_sigterm()  # again, since a server's workers reset their signals
+    # A child of multiprocessing skips atexit, and runs these finalisers instead.
+    multiprocessing = sys.modules.get("multiprocessing.util")
+    if multiprocessing and os.getpid() not in _finalising:
+        _finalising.add(os.getpid())
+        multiprocessing.Finalize(None, _close_all, exitpriority=-100)
+
+
+def forget(delivery: Closing) -> None:
+    _running.discard(delivery)
+
+
+def _close_all() -> None:
+    global _exiting
+    _exiting = True
+    deadline = time.monotonic() + EXIT_SECONDS
+    for delivery in _running.copy():
+        delivery.close(deadline)
+
+
+class _OnSigterm:
+    """SIGTERM's default action skips atexit, and uvicorn ends its graceful shutdown with just that."""
+
+    def __init__(self, previous: Callable[[int, FrameType | None], object] | None) -> None:
+        self._previous = previous
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        if self._previous or signal.getsignal(number) is not self:  # the host decides when to stop
+            for delivery in _running.copy():
+                delivery.hurry()
+            if self._previous:
+                self._previous(number, frame)
+            return
+        signal.signal(number, signal.SIG_DFL)
+        deadline = time.monotonic() + EXIT_SECONDS
+        try:
+            for delivery in _running.copy():
+                delivery.settle(deadline)
+        finally:
+            signal.raise_signal(number)
+
+
+def watch_sigterm() -> None:
+    previous = signal.getsignal(signal.SIGTERM)
+    with suppress(ValueError):  # only the main thread may set a handler
+        if previous == signal.SIG_DFL:
+            signal.signal(signal.SIGTERM, _OnSigterm(None))
+        elif callable(previous) and not isinstance(previous, _OnSigterm):
+            signal.signal(signal.SIGTERM, _OnSigterm(previous))

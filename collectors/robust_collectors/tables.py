@@ -1,0 +1,72 @@
+"""Reads the arguments of a batch call a slice at a time, so that a large frame is never copied whole."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import repeat
+from typing import Any
+
+from robust_collectors.values import column_names, named, to_list
+
+_SLICE_VALUES = 20_000
+
+
+def is_column(value: Any) -> bool:
+    """Anything else is one value for all the rows."""
+    if isinstance(value, (str, bytes)):
+        return False
+    return len(value.shape) > 0 if hasattr(value, "shape") else hasattr(value, "__len__")
+
+
+def length(table: Any) -> int:
+    if isinstance(table, Mapping):
+        return common_length(table)
+    return int(table.shape[0]) if hasattr(table, "shape") else len(table)
+
+
+def common_length(columns: Mapping[Any, Any]) -> int:
+    lengths = {name: length(column) for name, column in columns.items() if is_column(column)}
+    if len(set(lengths.values())) != 1:
+        raise ValueError(f"a batch needs columns of one length, not {lengths}")
+    return next(iter(lengths.values()))
+
+
+def slices(count: int, table: Any) -> list[slice]:
+    width = len(table) if isinstance(table, Mapping) else getattr(table, "shape", (0, 20))[-1]
+    step = min(max(_SLICE_VALUES // max(width, 1), 1), 1000)
+    return [slice(start, min(start + step, count)) for start in range(0, count, step)]
+
+
+def cells(column: Any, part: slice) -> list[Any]:
+    if not is_column(column):
+        return [column] * (part.stop - part.start)
+    column = _cut(column, part)
+    if hasattr(column, "shape") and tuple(column.shape[1:]) == (1,):
+        return [row[0] for row in to_list(column)]
+    return list(to_list(column))
+
+
+def rows(table: Any, part: slice, names: Sequence[Any] | None) -> Iterable[Any]:
+    """Each row as a dict if the table has names or is given them, and otherwise as a list."""
+    if table is None:
+        return repeat(None, part.stop - part.start)
+    if isinstance(table, Mapping):
+        return dicts(list(table), zip(*(cells(column, part) for column in table.values()), strict=True))
+    table = _cut(table, part)
+    if hasattr(type(table), "columns"):
+        own = column_names(table)
+        values = zip(*(to_list(table[name]) for name in own), strict=True)
+        if own != list(range(len(own))):
+            return dicts(own, values)
+        return (named(row, names) for row in values)
+    if names is not None and tuple(getattr(table, "shape", ())[1:]) == (len(names),):
+        return dicts(names, to_list(table))
+    return (named(row, names) for row in to_list(table))
+
+
+def dicts(names: Sequence[Any], values: Iterable[Iterable[Any]]) -> Iterable[dict[Any, Any]]:
+    return map(dict, map(zip, repeat(names), values))
+
+
+def _cut(table: Any, part: slice) -> Any:
+    if part.start == 0 and part.stop == length(table):
+        return table
+    return getattr(table, "iloc", table)[part]

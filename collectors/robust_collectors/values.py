@@ -1,0 +1,161 @@
+"""Turns whatever a model works with into plain data, without importing the library that it came from."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from robust_collectors.wire import RECORD_BYTES
+
+_MOST_VALUES = RECORD_BYTES // 10
+_SIMPLE = frozenset((str, int, float, bool, type(None)))
+_converters: dict[type, Callable[[Any], Any]] = {}
+
+
+def plain(value: Any) -> Any:
+    """One step towards plain data: the parts of the result may need another."""
+    try:
+        convert = _converters[type(value)]
+    except KeyError:
+        if len(_converters) > 1000:  # classes made on the fly would otherwise be kept for ever
+            _converters.clear()
+        convert = _converters[type(value)] = _converter(value)
+    return convert(value)
+
+
+encode = msgspec.msgpack.Encoder(enc_hook=plain).encode
+
+
+def _converter(value: Any) -> Callable[[Any], Any]:
+    kind = type(value)
+    if kind.__name__ in ("NAType", "NaTType", "MaskedConstant"):
+        return lambda _: None
+    for base, convert in ((float, float), (int, int), (str, str.__str__), (Mapping, dict)):
+        if issubclass(kind, base):
+            return convert
+    if hasattr(kind, "isoformat"):
+        return lambda moment: moment.isoformat()
+    if kind.__module__ == "numpy" and not hasattr(kind, "__len__"):
+        scalars: dict[str, Callable[[Any], Any]] = {"f": float, "i": int, "u": int, "b": bool}
+        return scalars.get(value.dtype.kind, to_list)
+    if hasattr(kind, "shape") or hasattr(kind, "tolist") or hasattr(kind, "to_pylist"):
+        return _from_array
+    if hasattr(kind, "model_dump"):
+        return lambda model: model.model_dump()
+    if kind.__name__ in ("deque", "range", "dict_values"):
+        return lambda values: list(islice(values, _MOST_VALUES + 1))
+    return _placeholder
+
+
+def _placeholder(value: Any) -> str:
+    """Not the repr, which can be slow and can hold anything. The sidecar counts it as the wrong type."""
+    return f"<{type(value).__name__}>"
+
+
+def _from_array(array: Any) -> Any:
+    """A model answers one request with shape (1,) or (1, n). That is a value, or one list."""
+    if math.prod(getattr(array, "shape", ())) > _MOST_VALUES:
+        return _placeholder(array)
+    values = to_list(array)
+    while type(values) is list and len(values) == 1:
+        values = values[0]
+    return values
+
+
+def to_list(array: Any) -> Any:
+    """The values of an array, a series or a tensor, or the rows of a frame."""
+    if hasattr(type(array), "columns"):
+        return [
+            list(row) for row in zip(*(to_list(array[name]) for name in column_names(array)), strict=True)
+        ]
+    if getattr(getattr(array, "dtype", None), "kind", None) == "M" and hasattr(array, "flat"):
+        array = array.astype("datetime64[us]")  # numpy gives nanoseconds as a bare number
+    for method in ("tolist", "to_list", "to_pylist"):
+        if hasattr(array, method):
+            return getattr(array, method)()
+    for method in ("numpy", "toarray"):
+        if hasattr(array, method):
+            return getattr(array, method)().tolist()
+    return list(array)
+
+
+def column_names(frame: Any) -> list[Any]:
+    return list(getattr(frame, "column_names" if hasattr(type(frame), "column_names") else "columns"))
+
+
+def named(values: Any, names: Iterable[Any] | None = None) -> Any:
+    """One row as a dict, if it has names or is given them. Otherwise as a list."""
+    if values is None or isinstance(values, dict):
+        return values
+    if hasattr(type(values), "columns"):
+        names = column_names(values)
+        rows = to_list(values) if len(values) == 1 else None
+        return _placeholder(values) if rows is None else _zip(names, rows[0])
+    if hasattr(values, "_fields"):
+        names = values._fields
+    elif hasattr(type(values), "iloc") and (names is None or values.index.dtype.kind == "O"):
+        names = values.index.tolist()
+    elif hasattr(values, "__dataclass_fields__") or hasattr(values, "__struct_fields__"):
+        return msgspec.to_builtins(values, enc_hook=plain)
+    elif type(values) not in _SIMPLE and not isinstance(values, (list, tuple)):
+        values = plain(values)
+    if isinstance(values, dict):
+        return values
+    values = list(values) if isinstance(values, (list, tuple)) else [values]
+    if len(values) == 1 and isinstance(values[0], (list, tuple, dict)):
+        return named(values[0], names)
+    return values if names is None else _zip(names, values)
+
+
+def _zip(names: Iterable[Any], values: list[Any]) -> Any:
+    names = list(names)
+    if len(names) != len(values):
+        raise ValueError(f"there are {len(names)} names for {len(values)} values")
+    return values if names == list(range(len(names))) else dict(zip(names, values, strict=True))
+
+
+def instant(moment: Any) -> Any:
+    """Epoch seconds, unless it has no zone: then text, to be read in the model's time zone."""
+    if isinstance(moment, datetime) and moment.tzinfo:
+        return moment.timestamp()
+    return moment
+
+
+def salvage(record: Any) -> dict[str, Any]:
+    """A copy that can be encoded. One odd input is a finding about production, not a reason to lose the row."""
+    fields = record if isinstance(record, dict) else msgspec.structs.asdict(record)
+    return {
+        name: {_text(str(key)): _encodable(item) for key, item in value.items()}
+        if isinstance(value, dict)
+        else _encodable(value)
+        for name, value in fields.items()
+        if value is not None
+    }
+
+
+def _encodable(value: Any) -> Any:
+    if isinstance(value, int) and 64 <= value.bit_length() < 4096:
+        return str(value)
+    try:
+        encoded = encode(_text(value) if isinstance(value, str) else value)
+    except Exception:
+        return _placeholder(value)
+    return msgspec.Raw(encoded) if len(encoded) <= RECORD_BYTES // 4 else _placeholder(value)
+
+
+def _text(text: str) -> str:
+    return text.encode(errors="replace").decode()
+
+
+def key_text(value: Any) -> str:
+    """17, 17.0, "17" and numpy's 17 are one id, one unit or one category."""
+    if type(value) is str:
+        return value
+    if type(value) not in _SIMPLE:
+        value = msgspec.msgpack.decode(encode(value))
+    if type(value) is float and value.is_integer():
+        value = int(value)
+    return value.decode(errors="replace") if type(value) is bytes else str(value)
