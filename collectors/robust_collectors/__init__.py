@@ -3,5 +3,6 @@
 from robust_collectors.assignment import assign
 from robust_collectors.collector import Collector
 from robust_collectors.transport import Refused, Transport
+from robust_collectors.wrappers import LoggedModel, wrap
 
-__all__ = ["Collector", "Refused", "Transport", "assign"]
+__all__ = ["Collector", "LoggedModel", "Refused", "Transport", "assign", "wrap"]

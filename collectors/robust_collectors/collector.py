@@ -29,7 +29,7 @@ _collectors: weakref.WeakSet[Collector] = weakref.WeakSet()
 class Collector:
     """Logs one model's predictions and outcomes. Make one for the life of the process, and share it.
 
-    A mistake in the settings raises here. After that nothing raises, and only `flush` and `close` wait.
+    A mistake in the settings raises here. After that nothing raises, and no call that logs waits.
     """
 
     def __init__(
@@ -83,7 +83,7 @@ class Collector:
             self._delivery.start()
 
     def _begin(self) -> None:
-        """A forked child starts afresh: its parent's records are the parent's to send, and locks may be held."""
+        """A forked child starts afresh: its parent will send the records, and may have held the locks."""
         self._delivery = Delivery(self._route)
         self._origin, self._serial = os.urandom(5).hex(), itertools.count()
         weakref.finalize(self, self._delivery.retire).atexit = False
@@ -135,7 +135,7 @@ class Collector:
             if (usual and not others) or self._shaper.shape(record, others):
                 self._log("predictions", record)
         except Exception as failure:
-            self._unreadable(1, failure)
+            self.count_unreadable(1, failure)
         return id
 
     def predictions(self, features: Any = None, prediction: Any = None, **fields: Any) -> list[Any]:
@@ -159,7 +159,7 @@ class Collector:
                 self._log_many("predictions", self._shaper.shape_many({**fields, "id": some}, part))
                 ids += some
         except Exception as failure:
-            self._unreadable(max(count - len(ids), 1), failure)
+            self.count_unreadable(max(count - len(ids), 1), failure)
         return ids
 
     def outcome(self, id: Any, outcome: Any, timestamp: Any = None) -> None:
@@ -177,7 +177,7 @@ class Collector:
                 self._log_many("outcomes", [{**row, "timestamp": instant(row["timestamp"])} for row in rows])
                 left -= part.stop - part.start
         except Exception as failure:
-            self._unreadable(left, failure)
+            self.count_unreadable(left, failure)
 
     def measurement(self, id: Any, name: str, value: Any, timestamp: Any = None) -> None:
         """Log a number about a prediction, such as its user's rating, for a trial to judge."""
@@ -187,9 +187,17 @@ class Collector:
         """True if all that was logged so far is stored, and nothing was dropped since the last flush."""
         return self._delivery.flush(timeout)
 
+    def settle(self, timeout: float = lifecycle.EXIT_SECONDS) -> None:
+        """Send what can be sent in this time and spool the rest, so that the process may end."""
+        self._delivery.settle(monotonic() + timeout)
+
     def close(self, timeout: float = lifecycle.EXIT_SECONDS) -> None:
-        """Send what can be sent in this time, spool the rest, and stop the threads."""
+        """Settle, and stop the threads. Any later record goes straight to the spool."""
         self._delivery.close(monotonic() + timeout)
+
+    def count_unreadable(self, count: int, failure: Exception) -> None:
+        """For code that builds records on the request path, and must not raise when it cannot."""
+        self._delivery.drop("unreadable", count, describe(failure))
 
     @property
     def dropped(self) -> dict[str, int]:
@@ -208,7 +216,7 @@ class Collector:
                 record["timestamp"] = time() if timestamp is None else instant(timestamp)
                 self._log(kind, record)
         except Exception as failure:
-            self._unreadable(1, failure)
+            self.count_unreadable(1, failure)
 
     def _log(self, kind: Kind, record: Prediction | dict[str, Any]) -> None:
         """Encoding at once is also what copies the caller's values."""
@@ -233,9 +241,6 @@ class Collector:
         else:
             for record in records:
                 self._log(kind, record)
-
-    def _unreadable(self, count: int, failure: Exception) -> None:
-        self._delivery.drop("unreadable", count, describe(failure))
 
 
 def _spool(parent: str | os.PathLike[str] | bool, address: str, limit: int) -> Spool | None:

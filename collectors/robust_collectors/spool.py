@@ -44,9 +44,10 @@ class Spool:
         """The files that wait, oldest first."""
         try:
             with self._folder() as folder:
-                return sorted(name for name in os.listdir(folder) if Path(name).suffix in _KIND_OF_SUFFIX)
+                names = [entry.name for entry in os.scandir(folder)]
         except OSError:  # nothing was ever spooled, or `append` will report the cause
             return []
+        return sorted(name for name in names if name.endswith(tuple(_KIND_OF_SUFFIX)))
 
     def append(self, parcel: Parcel) -> None:
         frame = _HEADER.pack(parcel.records, len(parcel.body), zlib.crc32(parcel.body)) + parcel.body
@@ -108,7 +109,7 @@ def _locked(folder: int, name: str, flags: int = 0) -> Iterator[BinaryIO | None]
             raise
         yield None
         return
-    with open(descriptor, "r+b", buffering=0) as file:
+    with os.fdopen(descriptor, "r+b", buffering=0) as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

@@ -1,5 +1,6 @@
 """Turns whatever a model works with into plain data, without importing the library that it came from."""
 
+import copy
 import math
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
@@ -117,6 +118,21 @@ def _zip(names: Iterable[Any], values: list[Any]) -> Any:
     return values if names == list(range(len(names))) else dict(zip(names, values, strict=True))
 
 
+def snapshot(value: Any) -> Any:
+    """A copy, for inputs that are logged only after a model has had the chance to change them."""
+    try:
+        if type(value) is dict:
+            return {name: item if type(item) in _SIMPLE else snapshot(item) for name, item in value.items()}
+        if type(value) is list:
+            return [item if type(item) in _SIMPLE else snapshot(item) for item in value]
+        for method in ("model_copy", "clone", "copy"):
+            if hasattr(type(value), method):
+                return getattr(value, method)()
+        return copy.copy(value)
+    except Exception:  # the value as it is may still be logged
+        return value
+
+
 def instant(moment: Any) -> Any:
     """Epoch seconds, unless it has no zone: then text, to be read in the model's time zone."""
     if isinstance(moment, datetime) and moment.tzinfo:
@@ -125,7 +141,7 @@ def instant(moment: Any) -> Any:
 
 
 def salvage(record: Any) -> dict[str, Any]:
-    """A copy that can be encoded. One odd input is a finding about production, not a reason to lose the row."""
+    """A copy that can be encoded. An odd input is a finding about production, so the row is kept."""
     fields = record if isinstance(record, dict) else msgspec.structs.asdict(record)
     return {
         name: {_text(str(key)): _encodable(item) for key, item in value.items()}
