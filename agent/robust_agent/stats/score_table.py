@@ -1,0 +1,124 @@
+"""Counts of scores: exact up to a cap, then in nested bins on a logit-like scale.
+
+A key is, from its highest bit down: the class, the score's code, "predicted" and "positive". The code is the
+bit pattern of min(p, 1 - p), mirrored above one half. It rises with the score, resolves both ends equally
+well, and clearing its low bits makes wider bins that contain the narrower ones. So a table depends on its
+rows alone, not on how they were merged.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from robust_agent.arrays import Flags, Floats, Ints
+from robust_agent.stats.tally import Tally, merge_tallies, run_starts, tally
+
+SCORES_A_CLASS = 10_240
+SCORES_IN_ALL = 262_144
+
+_HALF = np.float64(0.5).view(np.uint64)
+_FLAG_BITS = 2
+_FLAGS = np.uint64(3)
+_BITS_IN_AN_OCTAVE = 51
+
+
+class Probabilities(NamedTuple):
+    """Classes by rows. Keeping 1 - p beside p preserves the order of large logits."""
+
+    yes: Floats
+    no: Floats
+
+
+class ScoreTable(Struct, frozen=True, array_like=True):
+    columns: int
+    cleared: int
+    """How many low bits of the code are cleared; 0 while the table is exact."""
+    entries: Tally
+
+    @property
+    def column(self) -> Ints:
+        return (self.entries.keys >> 1 >> (63 - _column_bits(self.columns))).astype(np.int64)
+
+    @property
+    def positive(self) -> Flags:
+        return (self.entries.keys & 1).astype(bool)
+
+    @property
+    def predicted(self) -> Flags:
+        return (self.entries.keys & 2).astype(bool)
+
+    @property
+    def bin_starts(self) -> Ints:
+        """The first entry of each distinct class and score."""
+        return run_starts(self.entries.keys >> _FLAG_BITS)
+
+    @property
+    def log_odds(self) -> Floats:
+        """At the middle of each entry's bin."""
+        middle = (self.entries.keys & ~_FLAGS) + ((1 << (self.cleared + _FLAG_BITS)) >> 1)
+        code = np.minimum(middle << _column_bits(self.columns) >> 1, 2 * _HALF)
+        tail = np.maximum(np.minimum(code, 2 * _HALF - code).view(np.float64), 1e-300)
+        return np.where(code > _HALF, -1, 1) * np.log(tail / (1 - tail))
+
+
+def _column_bits(columns: int) -> int:
+    return (columns - 1).bit_length()
+
+
+def coarse_bits(columns: int) -> int:
+    """What to clear for 32 bins each time that the odds double: enough for estimates without labels."""
+    return _BITS_IN_AN_OCTAVE - 5 - _column_bits(columns)
+
+
+def score_table(
+    scores: Probabilities, predicted: Flags, positive: Flags | None, cleared: int = 0
+) -> ScoreTable:
+    columns = len(scores.yes)
+    bits = _column_bits(columns)
+    tail = np.abs(np.minimum(scores.yes, scores.no)).view(np.uint64)  # abs: -0.0 has its top bit set
+    code = np.where(scores.yes > scores.no, 2 * _HALF - tail, tail)
+    keys = code >> (1 + bits + cleared) << (cleared + _FLAG_BITS)
+    keys |= np.arange(columns, dtype=np.uint64)[:, None] << 1 << (63 - bits)
+    keys |= predicted.view(np.uint8) * np.uint8(2)
+    if positive is not None:
+        keys |= positive
+    return _capped(ScoreTable(columns, cleared, tally(keys.ravel())))
+
+
+def merge_tables(parts: Sequence[ScoreTable]) -> ScoreTable:
+    cleared = max(part.cleared for part in parts)
+    entries = [Tally(_clear(part.entries.keys, cleared), part.entries.packed_counts) for part in parts]
+    return _capped(ScoreTable(parts[0].columns, cleared, merge_tallies(entries)))
+
+
+def coarsened(table: ScoreTable, cleared: int) -> ScoreTable:
+    if cleared <= table.cleared:
+        return table
+    entries = tally(_clear(table.entries.keys, cleared), table.entries.packed_counts)
+    return ScoreTable(table.columns, cleared, entries)
+
+
+def pooled(table: ScoreTable) -> ScoreTable:
+    """The scores of all classes as those of one."""
+    keys, bits = table.entries.keys, _column_bits(table.columns)
+    keys = (keys & ~_FLAGS) << bits | keys & _FLAGS
+    return ScoreTable(1, table.cleared and table.cleared + bits, tally(keys, table.entries.packed_counts))
+
+
+def _clear(keys: NDArray[Any], cleared: int) -> NDArray[Any]:
+    return keys & ~np.uint64(((1 << cleared) - 1) << _FLAG_BITS)
+
+
+def _capped(table: ScoreTable) -> ScoreTable:
+    """Clears the fewest bits that bring the distinct scores within the cap."""
+    cap = max(min(SCORES_A_CLASS * table.columns, SCORES_IN_ALL), 16 * table.columns)
+    keys = table.entries.keys
+    if len(keys) <= cap:
+        return table
+    # Two neighbours share a bin once the highest bit in which they differ is cleared.
+    differences = (keys[1:] ^ keys[:-1]) >> _FLAG_BITS
+    differences.partition(len(differences) - cap)
+    return coarsened(table, int(differences[-cap]).bit_length())

@@ -1,0 +1,97 @@
+"""The mergeable summary from which every metric is computed.
+
+Most time buckets hold few rows, and for those the records themselves are smaller and far quicker than their
+totals. So a summary keeps records loose until they outgrow LOOSE_BYTES.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+from msgspec import Struct
+
+from robust_agent.arrays import Rows
+from robust_agent.stats.entries import Entries, columns_of, entries_of, record_type
+from robust_agent.stats.totals import Totals, merge_totals, total
+from robust_agent.task import Task
+
+LOOSE_BYTES = 8192
+_BLOCK_ROWS = 32_768
+_BLOCK_CELLS = 524_288
+_MERGED_AT_ONCE = 64
+
+
+class Summary(Struct, frozen=True, array_like=True):
+    predictions: int = 0
+    answered: int = 0
+    labelled: int = 0
+    censored: int = 0
+    failed: int = 0
+    loose_records: bytes = b""
+    loose_scores: bytes = b""
+    folded: Totals | None = None
+
+
+def summarise(task: Task, rows: Rows, *, labels_only: bool = False) -> Summary:
+    """With `labels_only`, the rows were summarised before while unlabelled, and only their labels are added."""
+    labelled = int(np.count_nonzero(rows.labelled))
+    counts = (0, 0, labelled, 0, 0)
+    if not labels_only:
+        flags = (rows.answered, rows.censored, rows.failed)
+        answered, censored, failed = (0 if flag is None else int(np.count_nonzero(flag)) for flag in flags)
+        counts = (len(rows), answered, labelled, censored, failed)
+    step = _block_rows(task, scored=rows.scores is not None)
+    if len(rows) > step:
+        blocks = (rows[start : start + step] for start in range(0, len(rows), step))
+        parts = (total(task, entries_of(task, block, served=not labels_only)) for block in blocks)
+        return Summary(*counts, folded=_merge_in_turn(parts))
+    entries = entries_of(task, rows, served=not labels_only)
+    if entries.records.nbytes + entries.scores.nbytes > LOOSE_BYTES:
+        return Summary(*counts, folded=total(task, entries))
+    return Summary(*counts, entries.records.tobytes(), entries.scores.tobytes())
+
+
+def merge(task: Task, summaries: Sequence[Summary]) -> Summary:
+    counts = (
+        sum(summary.predictions for summary in summaries),
+        sum(summary.answered for summary in summaries),
+        sum(summary.labelled for summary in summaries),
+        sum(summary.censored for summary in summaries),
+        sum(summary.failed for summary in summaries),
+    )
+    records = b"".join([summary.loose_records for summary in summaries])
+    scores = b"".join([summary.loose_scores for summary in summaries])
+    folded = [summary.folded for summary in summaries if summary.folded is not None]
+    if not folded and len(records) + len(scores) <= LOOSE_BYTES:
+        return Summary(*counts, records, scores)
+    if records:
+        folded.append(_merge_in_turn(_fold(task, records, scores)))
+    return Summary(*counts, folded=_merge_in_turn(iter(folded)))
+
+
+def totals_of(task: Task, summary: Summary) -> Totals:
+    return summary.folded or _merge_in_turn(_fold(task, summary.loose_records, summary.loose_scores))
+
+
+def _block_rows(task: Task, *, scored: bool) -> int:
+    """Working in blocks bounds the memory, however many rows and classes there are."""
+    wide = scored or task.kind == "multilabel"
+    return min(_BLOCK_ROWS, max(1, _BLOCK_CELLS // columns_of(task))) if wide else _BLOCK_ROWS
+
+
+def _fold(task: Task, packed_records: bytes, packed_scores: bytes) -> Iterator[Totals]:
+    records = np.frombuffer(packed_records, record_type(task))
+    scores = np.frombuffer(packed_scores).reshape(-1, columns_of(task))
+    step = _block_rows(task, scored=bool(packed_scores))
+    for start in range(0, len(records), step):
+        block = records[start : start + step]
+        scored = np.count_nonzero(block["scored"])
+        yield total(task, Entries(block, scores[:scored]))
+        scores = scores[scored:]
+
+
+def _merge_in_turn(parts: Iterator[Totals]) -> Totals:
+    merged = next(parts, None) or Totals()
+    while some := list(islice(parts, _MERGED_AT_ONCE)):
+        merged = merge_totals([merged, *some])
+    return merged
