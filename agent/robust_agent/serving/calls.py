@@ -1,0 +1,82 @@
+"""One call of a model, from its request and response, as records."""
+
+from typing import Any
+
+from robust_agent.config.schema import Model
+from robust_agent.errors import UserError
+from robust_agent.serving.answers import answers
+from robust_agent.serving.inputs import layouts, named_inputs
+from robust_agent.serving.payloads import Payload
+from robust_agent.serving.tensors import Tensor, flatten, split_rows
+
+Record = dict[str, Any]
+
+
+def call_records(
+    request: Payload | None, response: Payload, model: Model, call_id: str, shared: Record
+) -> list[Record]:
+    """A record for each row. Those of `shared` that are not None go on all of them."""
+    inputs, outputs = _aligned(request.tensors if request else [], response.tensors, model)
+    if not response.error and not _count(outputs):
+        if _count(inputs):
+            raise UserError("the response holds no outputs")
+        return []
+    count = max(_count(outputs or inputs), 1)
+    features = named_inputs(inputs, model) if _count(inputs) else {}
+    columns = {"error": [response.error] * count} if response.error else answers(outputs, model)
+    for field in ("id", "outcome_id", "unit"):
+        if (name := model.columns.get(field, field)) in features:
+            is_monitored = model.features and name in model.features.names
+            columns[field] = features[name] if is_monitored else features.pop(name)
+    common = {name: value for name, value in shared.items() if value is not None}
+    return [
+        common | {"id": id_} | _row_of(columns, row) | {"features": _row_of(features, row)}
+        for row, id_ in enumerate(row_ids(call_id, count))
+    ]
+
+
+def row_ids(call_id: str, count: int) -> list[str]:
+    return [call_id] if count == 1 else [f"{call_id}:{row}" for row in range(count)]
+
+
+def _row_of(columns: dict[str, list[Any]], row: int) -> Record:
+    return {name: column[row] for name, column in columns.items() if column[row] is not None}
+
+
+def _count(tensors: list[Tensor]) -> int:
+    return max((len(tensor.rows) for tensor in tensors), default=0)
+
+
+def _aligned(inputs: list[Tensor], outputs: list[Tensor], model: Model) -> tuple[list[Tensor], list[Tensor]]:
+    """Both sides with the same number of rows. Servers flatten either side freely."""
+    if not _count(outputs):
+        return layouts(inputs, model)[0], []
+    if not _count(inputs):
+        return [], _with_rows(outputs, _lone_count(outputs, model), model)
+    possible = layouts(inputs, model)
+    for layout in possible:
+        if matched := _with_rows(outputs, _count(layout), model):
+            return layout, matched
+    raise UserError(f"the request has {_count(possible[0])} rows, but the response has {_count(outputs)}")
+
+
+def _lone_count(outputs: list[Tensor], model: Model) -> int:
+    """Without the request: as many fractions as there are classes are one row's scores."""
+    rows = outputs[0].rows
+    has_fraction = any(isinstance(row, float) and not row.is_integer() for row in rows)
+    one_row = model.task in ("multiclass", "multilabel") and has_fraction and len(rows) == len(model.classes)
+    return 1 if one_row else len(rows)
+
+
+def _with_rows(outputs: list[Tensor], count: int, model: Model) -> list[Tensor]:
+    """The outputs that can be cut into `count` rows."""
+    matched = []
+    for tensor in outputs:
+        if len(tensor.rows) == count:
+            matched.append(tensor)
+        elif tensor.width == 1 or len(tensor.rows) == 1:
+            values = flatten(tensor.rows)
+            are_scores = len(values) == count * len(model.classes) and float in map(type, values)
+            if len(values) == count or are_scores:
+                matched.append(Tensor(tensor.name, split_rows(values, count)))
+    return matched
