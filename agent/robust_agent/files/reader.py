@@ -2,92 +2,154 @@
 
 import hashlib
 import io
-import json
+import os
+import shutil
 import sys
+import tempfile
+import weakref
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO
 
 import polars as pl
 
 from robust_agent.errors import UserError
+from robust_agent.files.chunk import BrokenLine, Chunk, Piece, check_width, line_list
+from robust_agent.files.folders import data_files, partition_values
+from robust_agent.files.formats import first_json_value, read_pieces
+from robust_agent.files.json_frames import Translate
+from robust_agent.files.json_values import decode_lines, decode_whole
+from robust_agent.files.text import line_blocks, read_text
+from robust_agent.serving.decoding import GZIP_ERRORS, inflate
 
+__all__ = ["BrokenLine", "Chunk", "Source", "parse_json_records", "read_body", "sources"]
 
-@dataclass(frozen=True)
-class BrokenLine:
-    line: int
-    reason: str
-    text: str
-
-
-@dataclass(frozen=True)
-class Chunk:
-    frame: pl.DataFrame
-    first_row: int
-    lines: pl.Series
-    broken: list[BrokenLine]
-    progress: float
+CHUNK_ROWS = 131_072
+MAX_BODY_CELLS = 50_000_000
 
 
 @dataclass(frozen=True)
 class Source:
+    """A file, which can be read any number of times."""
+
     name: str
     size: int
-    _open: Callable[[], BinaryIO]
+    """In bytes, as stored."""
+    _path: Path
+    _partition: dict[str, str | None] = field(default_factory=dict)
 
     def digest(self) -> str:
-        with self._open() as stream:
-            return hashlib.sha256(stream.read()).hexdigest()
+        """SHA-256 of the content, and of the values that its folders' names add to it."""
+        with _naming(self.name), self._path.open("rb") as stream:
+            digest = hashlib.file_digest(stream, "sha256")
+        if self._partition:
+            digest.update(repr(self._partition).encode())
+        return digest.hexdigest()
 
-    def chunks(self, rows: int = 131_072) -> Iterator[Chunk]:
-        with self._open() as stream:
-            data = stream.read()
-        broken: list[BrokenLine] = []
-        if data.startswith(b"PAR1"):
-            frame = pl.read_parquet(data)
-        elif data.lstrip()[:1] in (b"{", b"["):
-            from robust_agent.records.frames import from_records
+    def first_json_value(self) -> object:
+        """For telling whose format a file is. None if it is not JSON."""
+        with _naming(self.name), self._path.open("rb") as stream:
+            return first_json_value(stream)
 
-            records, broken = parse_json_records(data, lines=data.lstrip()[:1] == b"{")
-            frame, _ = from_records(records)
-        else:
-            frame = pl.read_csv(data, infer_schema=False)
-        for first in range(0, frame.height, rows):
-            part = frame.slice(first, rows)
-            end = first + part.height
-            lines = pl.int_range(first + 1, end + 1, eager=True)
-            yield Chunk(part, first, lines, [] if first else broken, end / frame.height)
+    def chunks(self, rows: int = CHUNK_ROWS, translate: Translate | None = None) -> Iterator[Chunk]:
+        """At least one chunk, each of at most `rows` rows. `translate` is applied to JSON values."""
+        with _naming(self.name), self._path.open("rb") as stream:
+            pieces = map(self._with_partition, read_pieces(stream, rows, translate))
+            yield from _chunks(pieces, rows, lambda: stream.tell() / self.size)
+
+    def _with_partition(self, piece: Piece) -> Piece:
+        absent = {name: value for name, value in self._partition.items() if name not in piece.frame.columns}
+        columns = [
+            pl.repeat(value, len(piece.lines), dtype=pl.String, eager=True).alias(name)
+            for name, value in absent.items()
+        ]
+        return replace(piece, frame=piece.frame.hstack(columns)) if columns else piece
 
 
 def sources(paths: Sequence[str | Path]) -> list[Source]:
-    return [_source(Path(path)) for path in paths]
-
-
-def _source(path: Path) -> Source:
-    if str(path) == "-":
-        return _in_memory("standard input", sys.stdin.buffer.read())
-    if not path.is_file():
-        raise UserError(f"{path}: no such file")
-    return Source(str(path), path.stat().st_size, lambda: path.open("rb"))
-
-
-def _in_memory(name: str, data: bytes) -> Source:
-    return Source(name, len(data), lambda: io.BytesIO(data))
+    """Files, the data files of folders, and `-` for standard input. A name is never a pattern or a URL."""
+    found = []
+    for path in paths:
+        with _naming(_printable(path)):
+            found += _sources_at(path)
+    return found
 
 
 def read_body(data: bytes, content_type: str) -> Iterator[Chunk]:
-    return _in_memory("the body", data).chunks()
+    """An HTTP body, read as a file would be. Senders mislabel bodies, so the type only words the errors."""
+    with _naming(f"the {content_type} body"):
+        stream = io.BytesIO(inflate(data))
+        yield from _chunks(read_pieces(stream, CHUNK_ROWS, max_cells=MAX_BODY_CELLS), CHUNK_ROWS, lambda: 1.0)
 
 
 def parse_json_records(data: bytes, *, lines: bool) -> tuple[list[object], list[BrokenLine]]:
-    records: list[object] = []
-    broken = []
-    for number, text in enumerate(data.splitlines() if lines else [data], 1):
-        try:
-            value = json.loads(text)
-        except ValueError as error:
-            broken.append(BrokenLine(number, str(error), text.decode(errors="replace")))
-        else:
-            records.extend(value if isinstance(value, list) else [value])
-    return records, broken
+    """A JSON body's records without a frame, so that many small bodies can share one."""
+    with _naming("the body"):
+        data = inflate(data)
+        if lines:
+            found = [decode_lines(block) for block in line_blocks(read_text(io.BytesIO(data)))]
+            return [v for some in found for v in some.values], [b for some in found for b in some.broken]
+        return decode_whole(data), []
+
+
+def _sources_at(given: str | Path) -> list[Source]:
+    if given == "-" or given == Path("-"):
+        return [_spooled("standard input", sys.stdin.buffer)]
+    path = Path(given)
+    if not str(given) or not path.exists():
+        raise UserError("it is a URL; download it first" if "://" in str(given) else "no such file or folder")
+    if path.is_dir():
+        return [_file(file, partition_values(file.relative_to(path))) for file in data_files(path)]
+    if path.is_file():
+        return [_file(path, {})]
+    with path.open("rb") as pipe:
+        return [_spooled(str(path), pipe)]
+
+
+def _file(path: Path, partition: dict[str, str | None]) -> Source:
+    return Source(_printable(path), path.stat().st_size, path, partition)
+
+
+def _spooled(name: str, pipe: BinaryIO) -> Source:
+    """A pipe can be read only once, and its digest is needed before its first row."""
+    folder = tempfile.TemporaryDirectory(prefix="robust-agent-")
+    spool = Path(folder.name, "input")
+    with spool.open("wb") as copy:
+        shutil.copyfileobj(pipe, copy)
+    source = replace(_file(spool, {}), name=name)
+    weakref.finalize(source, folder.cleanup)
+    return source
+
+
+def _printable(path: str | Path) -> str:
+    """A name that is not valid text could be neither shown nor stored."""
+    return os.fsencode(path).decode(errors="replace")
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise type(error)(f"{name}: {error}") from None
+    except GZIP_ERRORS as error:
+        raise UserError(f"{name}: the gzip data is damaged or cut short ({error})") from None
+    except OSError as error:
+        raise UserError(f"{error.filename or name}: {error.strerror or error}") from None
+
+
+def _chunks(pieces: Iterator[Piece], rows: int, position: Callable[[], float]) -> Iterator[Chunk]:
+    first_row, any_yet, columns = 0, False, pl.DataFrame()
+    for piece in pieces:
+        check_width(piece.frame.width)
+        columns = piece.frame.clear()
+        progress = min(position(), 1.0) if piece.progress is None else piece.progress
+        broken = sorted(piece.broken, key=lambda broken: broken.line)
+        for start in range(0, len(piece.lines) or bool(broken), rows):
+            frame, lines = piece.frame.slice(start, rows), piece.lines.slice(start, rows)
+            yield Chunk(frame, first_row, lines, [] if start else broken, progress)
+            first_row, any_yet = first_row + len(lines), True
+    if not any_yet:
+        yield Chunk(columns, 0, line_list([]), [], 1.0)

@@ -1,0 +1,66 @@
+"""What every format's reader gives."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from robust_agent.errors import LimitError
+
+MAX_COLUMNS = 20_000
+KEPT_TEXT = 100_000
+"""How many characters of a broken line are kept."""
+
+
+@dataclass(frozen=True)
+class BrokenLine:
+    line: int
+    reason: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Chunk:
+    frame: pl.DataFrame
+    """Empty where the chunk holds only broken lines."""
+    first_row: int
+    """How many rows the source's earlier chunks had."""
+    lines: pl.Series
+    """The line on which each row starts, from 1. For Parquet and xlsx, the row's number."""
+    broken: list[BrokenLine]
+    progress: float
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Rows in whatever amount suits their format; the reader cuts them into chunks."""
+
+    frame: pl.DataFrame
+    lines: pl.Series
+    broken: list[BrokenLine] = field(default_factory=list)
+    progress: float | None = None
+    """Given where the place in the byte stream does not tell it."""
+
+    def without(self, rows: list[int], broken: Iterable[BrokenLine] = ()) -> "Piece":
+        if not rows:
+            return self
+        keep = pl.repeat(True, len(self.lines), eager=True).scatter(sorted(rows), False)
+        frame = self.frame.filter(keep) if self.frame.width else pl.DataFrame(height=int(keep.sum()))
+        return Piece(frame, self.lines.filter(keep), [*self.broken, *broken], self.progress)
+
+
+def broken_line(line: int, reason: str, text: str) -> BrokenLine:
+    return BrokenLine(line, reason, text[:KEPT_TEXT].rstrip("\n"))
+
+
+def line_range(first: int, count: int) -> pl.Series:
+    return pl.int_range(first, first + count, eager=True)
+
+
+def line_list(lines: list[int]) -> pl.Series:
+    return pl.Series(lines, dtype=pl.Int64)
+
+
+def check_width(columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise LimitError(f"it has {columns:,} columns, and the limit is {MAX_COLUMNS:,}")

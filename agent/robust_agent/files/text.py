@@ -1,0 +1,58 @@
+"""A byte stream as blocks of text."""
+
+import io
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from robust_agent.errors import LimitError, UserError
+from robust_agent.serving.decoding import MEGABYTE
+
+BLOCK = 16 * MEGABYTE
+MAX_LINE = 16 * MEGABYTE
+NOT_UTF8 = 'it is not UTF-8 text; save it again as UTF-8 (in a spreadsheet program, "CSV UTF-8")'
+
+
+@dataclass(frozen=True)
+class Block:
+    """Whole lines, each ended by a line feed."""
+
+    text: str
+    first_line: int
+    line_count: int
+    last: bool
+
+    def lines(self) -> list[str]:
+        # Not splitlines: that also breaks at form feeds and U+2028, which are data.
+        return self.text.split("\n")[:-1]
+
+
+def read_text(stream: BinaryIO, size: int | None = None) -> Iterator[str]:
+    """Stretches of text cut anywhere, without a byte-order mark, and with one kind of line end."""
+    text = io.TextIOWrapper(stream, encoding="utf-8-sig")
+    try:
+        while stretch := text.read(size or BLOCK):
+            yield stretch
+    except UnicodeDecodeError as error:
+        near = error.object[max(error.start - 20, 0) : error.end + 10].decode(errors="replace")
+        raise UserError(f"{NOT_UTF8}. The first bad byte is in {near!r}") from None
+    finally:
+        # Or the wrapper would close the stream, which its owner still asks for progress.
+        if not stream.closed:
+            text.detach()
+
+
+def line_blocks(stretches: Iterable[str]) -> Iterator[Block]:
+    line, held = 1, ""
+    for stretch in stretches:
+        end = held.rfind("\n") + 1
+        begun = held[end:]
+        rest_of_line = stretch.find("\n") if "\n" in stretch else len(stretch)
+        count = held.count("\n")
+        if len(begun) + rest_of_line > MAX_LINE:
+            raise LimitError(f"line {line + count} is longer than the limit of {MAX_LINE // MEGABYTE} MB")
+        if count:
+            yield Block(held[:end], line, count, last=False)
+        line, held = line + count, begun + stretch
+    held = held if held.endswith("\n") else held + "\n"
+    yield Block(held, line, held.count("\n"), last=True)
