@@ -19,6 +19,7 @@ from robust_agent.stats.counts import ONE_CLASS, SHARES, UNDEFINED, value_range
 from robust_agent.stats.intervals import MIN_EVENTS, Bounded, proportion
 from robust_agent.stats.losses import IS_POSITIVE, LOSSES
 from robust_agent.stats.matrix_metrics import Matrix, matrix_metrics
+from robust_agent.stats.ranking import Ranking
 from robust_agent.stats.results import Estimate, finite_estimate
 from robust_agent.stats.score_metrics import calibration_error, mean_losses, ranking_effects, ranking_metrics
 from robust_agent.stats.score_table import pooled
@@ -63,8 +64,12 @@ def macro_averages(
     return averages
 
 
+def only_column(metrics: dict[str, Bounded]) -> dict[str, Estimate]:
+    return {name: to_estimate(name, bounded.ravel().tolist()) for name, bounded in metrics.items()}
+
+
 def _micro_averages(metrics: dict[str, Bounded]) -> dict[str, Estimate]:
-    return {f"{name}_micro": to_estimate(name, bounded.ravel().tolist()) for name, bounded in metrics.items()}
+    return {f"{name}_micro": estimate for name, estimate in only_column(metrics).items()}
 
 
 def _withhold(metrics: dict[str, Bounded], events: Floats) -> dict[str, Bounded]:
@@ -94,7 +99,7 @@ class Classified:
         if table is None or moments is None or bins is None:
             return {}
         effects = ranking_effects(moments, self.z)
-        metrics = ranking_metrics(table, effects, self.z)
+        metrics = ranking_metrics(Ranking(table), effects, self.z)
         metrics |= zip(LOSSES, np.moveaxis(mean_losses(moments, self.z), -1, 0), strict=False)
         metrics["calibration_error"] = calibration_error(bins[:, : self.columns], effects[1], self.z)
         share = moments.mean[:, IS_POSITIVE]
@@ -102,15 +107,15 @@ class Classified:
 
     def count_metrics(self) -> dict[str, Estimate]:
         if self.task.kind == "binary":
-            return self._only_column(self.counts_by_class)
+            return only_column(self.counts_by_class)
         averages = self._macro(self.counts_by_class)
         if self.task.kind == "multilabel":
             return averages | self._label_sets()
         assert self.totals.confusion is not None
         matrix = Matrix.of(self.totals.confusion, self.columns)
-        accuracy = proportion(matrix.accuracy, self.rows / self._error_effect, self.z)
+        accuracy = proportion(matrix.accuracy, self.rows / self.error_effect, self.z)
         mix = np.average(self.effects[SHARE_PLACE["jaccard"]], weights=matrix.actual)
-        whole = {"accuracy": accuracy} | matrix_metrics(matrix, max(self._error_effect, mix), self.z)
+        whole = {"accuracy": accuracy} | matrix_metrics(matrix, max(self.error_effect, mix), self.z)
         estimates = {name: to_estimate(name, bounded) for name, bounded in whole.items()}
         estimates["balanced_accuracy"] = averages["recall_macro"]
         return estimates | averages | _micro_averages(pooled_multiclass(accuracy, self.columns))
@@ -118,7 +123,7 @@ class Classified:
     def score_metrics(self, *, micro: bool) -> dict[str, Estimate]:
         """Pooling the score tables is the costly part, which `micro` can leave out."""
         if self.task.kind == "binary":
-            return self._only_column(self.scores_by_class)
+            return only_column(self.scores_by_class)
         table, moments, bins = self.totals.scores, self.totals.row_losses, self.totals.calibration
         if table is None or moments is None or bins is None:
             return {}
@@ -130,7 +135,9 @@ class Classified:
             bins[:, : self.columns].sum(1), effect * shared, self.z
         )
         if micro:
-            together |= ranking_metrics(pooled(table), (auc_effect * shared, effect * shared), self.z)
+            together |= ranking_metrics(
+                Ranking(pooled(table)), (auc_effect * shared, effect * shared), self.z
+            )
         positives = bins[2, : self.columns].sum(1)
         events = np.minimum(np.minimum(positives, moments.count - positives).sum(), moments.count)
         if self.task.kind == "multiclass":
@@ -142,10 +149,6 @@ class Classified:
             whole["calibration_error"] = calibration_error(bins[:, -1], effect, self.z)
             estimates |= {name: to_estimate(name, b) for name, b in _withhold(whole, events).items()}
         return estimates
-
-    @staticmethod
-    def _only_column(metrics: dict[str, Bounded]) -> dict[str, Estimate]:
-        return {name: to_estimate(name, bounded[:, 0].tolist()) for name, bounded in metrics.items()}
 
     def _macro(self, by_class: dict[str, Bounded]) -> dict[str, Estimate]:
         tp, fp, fn, tn = self.cells
@@ -170,7 +173,7 @@ class Classified:
         return pooled_effects(self.totals.row_cells, self.z)
 
     @cached_property
-    def _error_effect(self) -> float:
+    def error_effect(self) -> float:
         """The design effect of a row's errors, in whichever class."""
         groups = self.totals.group_cells
         if groups is None:
@@ -183,7 +186,7 @@ class Classified:
     @cached_property
     def _shared_by_units(self) -> float:
         """A unit that is hard in one class tends to be hard in all."""
-        return max(1.0, self._error_effect / float(self.effects[SHARE_PLACE["recall"]].mean()))
+        return max(1.0, self.error_effect / float(self.effects[SHARE_PLACE["recall"]].mean()))
 
     @cached_property
     def _shared(self) -> dict[str, float]:

@@ -21,7 +21,7 @@ def share_effects(cells: Floats, group_cells: Floats | None, z: float) -> Floats
     """The design effect of each of SHARES, by column."""
     trials = _BELOW @ cells
     if group_cells is None:
-        return np.ones_like(trials)
+        return np.asarray(np.ones_like(trials))
     events, sizes = (np.tensordot(side, group_cells, 1) for side in (_ABOVE, _BELOW))
     effects: Floats = share_effect(events, sizes, _ABOVE @ cells / trials, trials, z)
     return effects

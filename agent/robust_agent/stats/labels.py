@@ -19,6 +19,12 @@ MATERIAL_SHIFT = 0.25
 """Regression: in standard deviations, between the labelled predictions and all of them."""
 MATERIAL_CENSORING = 0.05
 _CHANCE = 0.001
+_PREDICTED_SIDE = {
+    "precision": 0,
+    "false_discovery_rate": 0,
+    "negative_predictive_value": 1,
+    "false_omission_rate": 1,
+}
 
 _AUDIT = "label a random sample of the predictions (an audit)"
 _SILENCE = f"If silence has a meaning, set `outcomes.default` and `outcomes.wait`; otherwise {_AUDIT}"
@@ -123,7 +129,7 @@ def evenly_covered(task: Task, summary: Summary) -> Summary | None:
     assert totals.cells is not None
     weights = np.where(coverage.labelled > 0, summary.labelled / summary.answered / coverage.share, 0)
     if totals.confusion is None:
-        return replace(summary, folded=replace(totals, cells=totals.cells * weights.repeat(2, 0)))
+        return replace(summary, totals=replace(totals, cells=totals.cells * weights.repeat(2, 0)))
     classes = len(task.classes)
     outcome, predicted = np.divmod(totals.confusion.keys.astype(np.int64), classes)
     counts = totals.confusion.counts * weights[0, predicted]
@@ -133,5 +139,30 @@ def evenly_covered(task: Task, summary: Summary) -> Summary | None:
     )
     cells = one_against_rest(task, right, called, np.bincount(outcome, counts, classes))
     return replace(
-        summary, folded=replace(totals, cells=cells, confusion=Tally(totals.confusion.keys, counts))
+        summary, totals=replace(totals, cells=cells, confusion=Tally(totals.confusion.keys, counts))
     )
+
+
+@np.errstate(all="ignore")
+def labelled_share(
+    task: Task, summary: Summary, bias: Bias, metric: str, of_class: str | None
+) -> float | None:
+    """For a metric that is a share of rows known without labels: how many of those rows have one.
+
+    That bounds the metric whatever the missing labels are. None for other metrics.
+    """
+    overall = summary.labelled / summary.answered
+    if bias.one_class and overall < MATERIAL_RATIO:
+        return None
+    if metric in ("accuracy", "hamming_loss"):
+        return overall
+    if metric not in _PREDICTED_SIDE:
+        return None
+    side, column = (
+        _PREDICTED_SIDE[metric],
+        task.positive if of_class is None else task.classes.index(of_class),
+    )
+    share = coverage_of(task, summary, totals_of(task, summary)).share[:, column]
+    # With no label at all on the other side, it was the prediction that chose the rows, not the outcome.
+    chosen_by_prediction = share[1 - side] == 0 and not bias.one_class and not summary.censored
+    return 1.0 if chosen_by_prediction else float(share[side])

@@ -37,7 +37,7 @@ def _top_flags(scores: Floats) -> Flags:
 
 
 def _log(probability: Floats) -> Floats:
-    return np.log(probability.clip(_SMALLEST, 1 - _SMALLEST))
+    return np.asarray(np.log(probability.clip(_SMALLEST, 1 - _SMALLEST)))
 
 
 def class_losses(scores: Probabilities, positive: Flags) -> Floats:

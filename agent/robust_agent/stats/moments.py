@@ -34,11 +34,11 @@ class Moments(Struct, frozen=True, array_like=True):
 
     @property
     def variance(self) -> Floats:
-        return np.diagonal(self.second, axis1=-2, axis2=-1) / self.count
+        return np.asarray(np.diagonal(self.second, axis1=-2, axis2=-1) / self.count)
 
 
 def _scale(low: Floats, high: Floats) -> Floats:
-    """A power of two, so that dividing loses nothing. It is 1 unless a fourth power could leave the floats."""
+    """A power of two, so that dividing loses nothing. It is 1 unless a fourth power could overflow."""
     exponent = np.frexp(np.maximum(-low, high))[1]
     scale: Floats = np.ldexp(1.0, np.where(np.abs(exponent) > 100, exponent - 1, 0))
     return scale

@@ -41,7 +41,7 @@ class Ranking:
 
     def _running(self, values: Floats) -> Floats:
         sums = values.cumsum()
-        return sums - self._each(sums[self._first] - values[self._first])
+        return np.asarray(sums - self._each(sums[self._first] - values[self._first]))
 
     def roc_auc(self) -> Area:
         """With DeLong's variance."""

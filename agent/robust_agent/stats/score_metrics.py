@@ -8,7 +8,6 @@ from robust_agent.stats.clustering import mean_effects, ratio_effect
 from robust_agent.stats.intervals import Bounded, Numbers, around, positive_mean
 from robust_agent.stats.moments import Moments
 from robust_agent.stats.ranking import Ranking, area_interval
-from robust_agent.stats.score_table import ScoreTable
 
 
 def mean_losses(moments: Moments, z: float) -> Bounded:
@@ -30,8 +29,7 @@ def ranking_effects(moments: Moments, z: float) -> tuple[Numbers, Numbers]:
     return auc, np.maximum(auc, means[..., losses.IS_POSITIVE])
 
 
-def ranking_metrics(table: ScoreTable, effects: tuple[Numbers, Numbers], z: float) -> dict[str, Bounded]:
-    ranking = Ranking(table)
+def ranking_metrics(ranking: Ranking, effects: tuple[Numbers, Numbers], z: float) -> dict[str, Bounded]:
     events = np.minimum(ranking.positives, ranking.negatives)
     return {
         "roc_auc": area_interval(ranking.roc_auc(), events, effects[0], z),
@@ -47,4 +45,4 @@ def calibration_error(bins: Floats, effect: Numbers, z: float) -> Bounded:
     count = rows.sum(-1)
     reach = z * np.sqrt(variances.sum(-1))
     noise = np.sqrt(2 / np.pi * variances).sum(-1)
-    return (around(np.abs(expected - observed).sum(-1), reach + noise, reach) / count).clip(0, 1)
+    return np.asarray((around(np.abs(expected - observed).sum(-1), reach + noise, reach) / count).clip(0, 1))

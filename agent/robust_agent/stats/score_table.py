@@ -40,15 +40,15 @@ class ScoreTable(Struct, frozen=True, array_like=True):
 
     @property
     def column(self) -> Ints:
-        return (self.entries.keys >> 1 >> (63 - _column_bits(self.columns))).astype(np.int64)
+        return np.asarray(self.entries.keys >> 1 >> (63 - _column_bits(self.columns)), np.int64)
 
     @property
     def positive(self) -> Flags:
-        return (self.entries.keys & 1).astype(bool)
+        return np.asarray(self.entries.keys & 1, bool)
 
     @property
     def predicted(self) -> Flags:
-        return (self.entries.keys & 2).astype(bool)
+        return np.asarray(self.entries.keys & 2, bool)
 
     @property
     def bin_starts(self) -> Ints:
@@ -61,7 +61,7 @@ class ScoreTable(Struct, frozen=True, array_like=True):
         middle = (self.entries.keys & ~_FLAGS) + ((1 << (self.cleared + _FLAG_BITS)) >> 1)
         code = np.minimum(middle << _column_bits(self.columns) >> 1, 2 * _HALF)
         tail = np.maximum(np.minimum(code, 2 * _HALF - code).view(np.float64), 1e-300)
-        return np.where(code > _HALF, -1, 1) * np.log(tail / (1 - tail))
+        return np.asarray(np.where(code > _HALF, -1, 1) * np.log(tail / (1 - tail)))
 
 
 def _column_bits(columns: int) -> int:
@@ -101,6 +101,15 @@ def coarsened(table: ScoreTable, cleared: int) -> ScoreTable:
     return ScoreTable(table.columns, cleared, entries)
 
 
+def without(served: ScoreTable, labelled: ScoreTable) -> ScoreTable:
+    """The scores that are still waiting for their label."""
+    cleared = max(served.cleared, labelled.cleared)
+    keys = _clear(np.concatenate([served.entries.keys, labelled.entries.keys >> 1 << 1]), cleared)
+    left = tally(keys, np.concatenate([served.entries.counts, -labelled.entries.counts]).astype(np.int64))
+    kept = left.packed_counts > 0
+    return ScoreTable(served.columns, cleared, Tally(left.keys[kept], left.packed_counts[kept]))
+
+
 def pooled(table: ScoreTable) -> ScoreTable:
     """The scores of all classes as those of one."""
     keys, bits = table.entries.keys, _column_bits(table.columns)
@@ -109,7 +118,7 @@ def pooled(table: ScoreTable) -> ScoreTable:
 
 
 def _clear(keys: NDArray[Any], cleared: int) -> NDArray[Any]:
-    return keys & ~np.uint64(((1 << cleared) - 1) << _FLAG_BITS)
+    return np.asarray(keys & ~np.uint64(((1 << cleared) - 1) << _FLAG_BITS))
 
 
 def _capped(table: ScoreTable) -> ScoreTable:

@@ -9,6 +9,7 @@ from itertools import islice
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from robust_agent.arrays import Rows
 from robust_agent.stats.entries import Entries, columns_of, entries_of, record_type
@@ -29,11 +30,11 @@ class Summary(Struct, frozen=True, array_like=True):
     failed: int = 0
     loose_records: bytes = b""
     loose_scores: bytes = b""
-    folded: Totals | None = None
+    totals: Totals | None = None
 
 
 def summarise(task: Task, rows: Rows, *, labels_only: bool = False) -> Summary:
-    """With `labels_only`, the rows were summarised before while unlabelled, and only their labels are added."""
+    """With `labels_only`, the rows were summarised before, unlabelled, and only their labels are added."""
     labelled = int(np.count_nonzero(rows.labelled))
     counts = (0, 0, labelled, 0, 0)
     if not labels_only:
@@ -44,10 +45,10 @@ def summarise(task: Task, rows: Rows, *, labels_only: bool = False) -> Summary:
     if len(rows) > step:
         blocks = (rows[start : start + step] for start in range(0, len(rows), step))
         parts = (total(task, entries_of(task, block, served=not labels_only)) for block in blocks)
-        return Summary(*counts, folded=_merge_in_turn(parts))
+        return Summary(*counts, totals=_merge_in_turn(parts))
     entries = entries_of(task, rows, served=not labels_only)
     if entries.records.nbytes + entries.scores.nbytes > LOOSE_BYTES:
-        return Summary(*counts, folded=total(task, entries))
+        return Summary(*counts, totals=total(task, entries))
     return Summary(*counts, entries.records.tobytes(), entries.scores.tobytes())
 
 
@@ -61,16 +62,21 @@ def merge(task: Task, summaries: Sequence[Summary]) -> Summary:
     )
     records = b"".join([summary.loose_records for summary in summaries])
     scores = b"".join([summary.loose_scores for summary in summaries])
-    folded = [summary.folded for summary in summaries if summary.folded is not None]
-    if not folded and len(records) + len(scores) <= LOOSE_BYTES:
+    parts = [summary.totals for summary in summaries if summary.totals is not None]
+    if not parts and len(records) + len(scores) <= LOOSE_BYTES:
         return Summary(*counts, records, scores)
     if records:
-        folded.append(_merge_in_turn(_fold(task, records, scores)))
-    return Summary(*counts, folded=_merge_in_turn(iter(folded)))
+        parts.append(_merge_in_turn(_fold(task, records, scores)))
+    return Summary(*counts, totals=_merge_in_turn(iter(parts)))
 
 
 def totals_of(task: Task, summary: Summary) -> Totals:
-    return summary.folded or _merge_in_turn(_fold(task, summary.loose_records, summary.loose_scores))
+    return summary.totals or _merge_in_turn(_fold(task, summary.loose_records, summary.loose_scores))
+
+
+def folded(task: Task, summary: Summary) -> Summary:
+    """The same summary, quicker to read many times."""
+    return replace(summary, loose_records=b"", loose_scores=b"", totals=totals_of(task, summary))
 
 
 def _block_rows(task: Task, *, scored: bool) -> int:

@@ -29,6 +29,7 @@ def run_starts(ordered: NDArray[Any]) -> Ints:
 
 
 def tally(keys: NDArray[Any], counts: NDArray[Any] | None = None) -> Tally:
+    """Each key counts once, or by `counts`. Negative counts take away, down to 0."""
     if counts is None:
         keys = np.sort(keys)
         starts = run_starts(keys)
@@ -37,7 +38,7 @@ def tally(keys: NDArray[Any], counts: NDArray[Any] | None = None) -> Tally:
         order = np.argsort(keys, kind="stable")  # quick on the sorted runs that merging brings
         keys = keys[order]
         starts = run_starts(keys)
-        totals = np.add.reduceat(counts[order], starts, dtype=np.int64)
+        totals = np.add.reduceat(counts[order], starts, dtype=np.int64).clip(0)
     return Tally(keys[starts], totals.astype(np.min_scalar_type(totals.max(initial=0))))
 
 

@@ -52,7 +52,7 @@ class Totals(Struct, omit_defaults=True):
     class_losses: Moments | None = None
     row_losses: Moments | None = None
     calibration: np.ndarray | None = None
-    """Rows, sum of scores and positives, by column and bin. Multiclass has a last column for the top score."""
+    """Rows, sum of scores and positives, by column and bin. Multiclass adds a column for the top score."""
 
 
 def total(task: Task, entries: Entries) -> Totals:
