@@ -117,23 +117,24 @@ class _Exchange:
         self._finished = True
         common = {"timestamp": self._timestamp, "latency": perf_counter() - self._start, "error": error}
         try:
-            found = self._read(error)
-            if isinstance(found, Mapping):
-                self._owner.log.prediction(**{"id": self._id, **common, **found})
-            else:
-                for row, fields in enumerate(found):
-                    self._owner.log.prediction(**{"id": f"{self._id}-{row}", **common, **fields})
+            for fields in self._records(error):
+                self._owner.log.prediction(**{**common, **fields})
         except Exception as failure:
             self._owner.log.count_unreadable(1, failure)
 
-    def _read(self, error: str | None) -> Fields | Iterable[Fields]:
+    def _records(self, error: str | None) -> list[Fields]:
         try:
             request = self._request.read()
         except (ValueError, RecursionError):  # an image, say: the answer is still worth having
             request = None
         if not error:
-            return self._owner.read(request, self._response.read())
+            return self._identified(self._owner.read(request, self._response.read()))
         try:
-            return self._owner.read(request, None)
+            return self._identified(self._owner.read(request, None))
         except Exception:  # a failure must be logged even by a `read` that expects an answer
-            return {}
+            return self._identified({})
+
+    def _identified(self, found: Fields | Iterable[Fields]) -> list[Fields]:
+        if isinstance(found, Mapping):
+            return [{"id": self._id, **found}]
+        return [{"id": f"{self._id}-{row}", **fields} for row, fields in enumerate(found)]

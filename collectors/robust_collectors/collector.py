@@ -147,7 +147,7 @@ class Collector:
         ids: list[Any] = []
         count = 0
         try:
-            count = max(tables.length(column) for column in fields.values() if tables.is_column(column))
+            count = max(map(tables.length, filter(tables.is_column, fields.values())), default=0)
             tables.common_length(fields)
             for name, default in (("timestamp", time()), ("version", self.version)):
                 if fields.get(name) is None:

@@ -59,7 +59,7 @@ class Courier:
         with self._outbox.spool.claim(name) as (parcel, damaged):
             if parcel:
                 self._send(parcel)
-        self._outbox.drop("spool_damaged", damaged, f"part of {name} could not be read back")
+            self._outbox.drop("spool_damaged", damaged, f"part of {name} could not be read back")
 
     def _send_memory(self) -> None:
         outbox = self._outbox

@@ -59,6 +59,10 @@ class Delivery:
         self.start()
         outbox = self.outbox
         size = sum(map(len, records)) + RECORD_OVERHEAD * len(records)
+        if size > self._route.queue_bytes // 4 and len(records) > 1:  # too much to find room for at once
+            for record in records:
+                self.put(kind, record)
+            return
         room = self._route.queue_bytes - size
         while self._route.block and outbox.size > room >= 0 and not (self._closed or self._courier.failures):
             self._courier.bell.ring()

@@ -65,6 +65,10 @@ class _OnSigterm:
     def __init__(self, previous: Callable[[int, FrameType | None], object] | None) -> None:
         self._previous = previous
 
+    def __getattr__(self, name: str) -> object:
+        """Some libraries find the server that they run in through its handler's `__self__`."""
+        return getattr(self._previous, name)
+
     def __call__(self, number: int, frame: FrameType | None) -> None:
         if self._previous or signal.getsignal(number) is not self:  # the host decides when to stop
             for delivery in _running.copy():

@@ -1,12 +1,11 @@
 """Warnings, once for each subject. A log handler can block, so the request path only notes them."""
 
-import logging
-
-_logger = logging.getLogger("robust_collectors")
-
 
 class Notices:
     def __init__(self, model: str) -> None:
+        import logging
+
+        self._logger = logging.getLogger("robust_collectors")
         self._model = model
         self._noted: dict[str, str] = {}
         self._unsaid: list[str] = []
@@ -18,7 +17,7 @@ class Notices:
     def emit(self) -> None:
         while self._unsaid:
             try:
-                _logger.warning("robust-agent collector for %s: %s", self._model, self._unsaid.pop(0))
+                self._logger.warning("robust-agent collector for %s: %s", self._model, self._unsaid.pop(0))
             except Exception:  # the host's handlers are broken, and there is nowhere else to say so
                 return
 

@@ -6,9 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from robust_collectors.notices import Notices
-from robust_collectors.values import key_text
-
-_MISSING = ("None", "nan")
+from robust_collectors.values import as_sent, key_text
 
 
 class Privacy:
@@ -25,23 +23,30 @@ class Privacy:
     def __bool__(self) -> bool:
         return bool(self._leave_out or self._hashed)
 
-    def apply(self, features: Any) -> dict[Any, Any] | None:
+    def apply(self, features: Any) -> Any:
         if not isinstance(features, dict):
             if features is not None:
                 self._notices.add("unnamed", "inputs without names are all left out; give feature_names")
             return None
+        return self._screen({name: as_sent(value) for name, value in features.items()})
+
+    def _screen(self, value: Any) -> Any:
+        """At any depth, since a request's body often nests what is private."""
+        if type(value) is list:
+            return [self._screen(item) for item in value]
+        if type(value) is not dict:
+            return value
         return {
-            name: self._hash(value) if name in self._hashed else value
-            for name, value in features.items()
+            name: self._hash(item) if name in self._hashed else self._screen(item)
+            for name, item in value.items()
             if name not in self._leave_out
         }
 
     def _hash(self, value: Any) -> str | None:
-        text = key_text(value)
-        if text in _MISSING and not isinstance(value, str):
+        if value is None or value != value:  # missing stays missing
             return None
         digest = self._hmac.copy()
-        digest.update(text.encode(errors="replace"))
+        digest.update(key_text(value).encode(errors="replace"))
         return "h" + digest.hexdigest()[:24]  # the letter keeps it from being read as a number
 
 

@@ -57,9 +57,11 @@ class Shaper(msgspec.Struct, kw_only=True):
         columns: dict[str, Iterable[Any]] = {"id": fields["id"]}
         for name, column in fields.items():
             if name == "features":
-                columns[name] = tables.rows(column if self.inputs else None, part, self.feature_names)
+                columns[name] = tables.rows(
+                    column if self.inputs else None, part, self.feature_names, self._named
+                )
             elif name == "scores":
-                columns[name] = tables.rows(column, part, self.classes)
+                columns[name] = tables.rows(column, part, self.classes, self._named)
             elif name != "id":
                 columns[name] = tables.cells(column, part)
         columns["timestamp"] = map(instant, columns["timestamp"])

@@ -57,7 +57,7 @@ class Spool:
             if _used(folder) + len(frame) > self._limit + (0 if parcel.records else _TALLY_ROOM):
                 raise OSError(errno.ENOSPC, f"{self._path()} holds its limit of {self._limit:,} bytes")
             key = (os.getpid(), parcel.kind)
-            if key in self._growing and _extend(folder, self._growing[key], frame):
+            if (name := self._growing.get(key)) and _extend(folder, name, frame):
                 return
             while True:  # another process may find the new file empty, and remove it
                 name = f"{time.time_ns():020}-{os.urandom(6).hex()}.{parcel.kind}"
@@ -68,6 +68,8 @@ class Spool:
     @contextmanager
     def claim(self, name: str) -> Iterator[Claim]:
         """The file's records, unless someone else has them. Leaving without an error removes the file."""
+        # If something in it cannot be stored, new records should not wait with it.
+        self._growing = {key: other for key, other in self._growing.copy().items() if other != name}
         with self._folder() as folder, _locked(folder, name) as file:
             if file is None:
                 yield Claim(None, 0)
@@ -145,7 +147,7 @@ def _read(kind: Kind, data: bytes) -> Claim:
             break
         start += _HEADER.size + size
         body = memoryview(data)[start - size : start]
-        if zlib.crc32(body) == checksum:
+        if len(body) == size and zlib.crc32(body) == checksum:
             batches.append(msgspec.msgpack.decode(body, type=Batch))
         else:
             damaged += records

@@ -1,10 +1,10 @@
 """Reads the arguments of a batch call a slice at a time, so that a large frame is never copied whole."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import repeat
 from typing import Any
 
-from robust_collectors.values import column_names, named, to_list
+from robust_collectors.values import are_places, column_names, named, to_list
 
 _SLICE_VALUES = 20_000
 
@@ -44,22 +44,20 @@ def cells(column: Any, part: slice) -> list[Any]:
     return list(to_list(column))
 
 
-def rows(table: Any, part: slice, names: Sequence[Any] | None) -> Iterable[Any]:
+def rows(
+    table: Any, part: slice, names: Sequence[Any] | None, name_row: Callable[[Any, Any], Any] = named
+) -> Iterable[Any]:
     """Each row as a dict if the table has names or is given them, and otherwise as a list."""
     if table is None:
         return repeat(None, part.stop - part.start)
     if isinstance(table, Mapping):
         return dicts(list(table), zip(*(cells(column, part) for column in table.values()), strict=True))
     table = _cut(table, part)
-    if hasattr(type(table), "columns"):
-        own = column_names(table)
-        values = zip(*(to_list(table[name]) for name in own), strict=True)
-        if own != list(range(len(own))):
-            return dicts(own, values)
-        return (named(row, names) for row in values)
+    if hasattr(type(table), "columns") and not are_places(own := column_names(table)):
+        names = own
     if names is not None and tuple(getattr(table, "shape", ())[1:]) == (len(names),):
         return dicts(names, to_list(table))
-    return (named(row, names) for row in to_list(table))
+    return (name_row(row, names) for row in to_list(table))
 
 
 def dicts(names: Sequence[Any], values: Iterable[Iterable[Any]]) -> Iterable[dict[Any, Any]]:

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from itertools import islice
 from typing import Any
@@ -61,19 +61,20 @@ def _from_array(array: Any) -> Any:
     if math.prod(getattr(array, "shape", ())) > _MOST_VALUES:
         return _placeholder(array)
     values = to_list(array)
-    while type(values) is list and len(values) == 1:
+    while isinstance(values, (list, tuple)) and len(values) == 1:
         values = values[0]
     return values
 
 
 def to_list(array: Any) -> Any:
     """The values of an array, a series or a tensor, or the rows of a frame."""
+    if type(array).__module__ == "numpy":
+        # numpy gives a time in nanoseconds as a bare number
+        return (array.astype("datetime64[us]") if array.dtype.kind == "M" else array).tolist()
+    if hasattr(type(array), "iloc") and array.ndim == 2:  # as objects, or ints beside floats would be rounded
+        return array.to_numpy(dtype=object).tolist()
     if hasattr(type(array), "columns"):
-        return [
-            list(row) for row in zip(*(to_list(array[name]) for name in column_names(array)), strict=True)
-        ]
-    if getattr(getattr(array, "dtype", None), "kind", None) == "M" and hasattr(array, "flat"):
-        array = array.astype("datetime64[us]")  # numpy gives nanoseconds as a bare number
+        return list(zip(*map(to_list, (array[name] for name in column_names(array))), strict=True))
     for method in ("tolist", "to_list", "to_pylist"):
         if hasattr(array, method):
             return getattr(array, method)()
@@ -87,35 +88,46 @@ def column_names(frame: Any) -> list[Any]:
     return list(getattr(frame, "column_names" if hasattr(type(frame), "column_names") else "columns"))
 
 
-def named(values: Any, names: Iterable[Any] | None = None) -> Any:
+def named(values: Any, names: Sequence[Any] | None = None) -> Any:
     """One row as a dict, if it has names or is given them. Otherwise as a list."""
     if values is None or isinstance(values, dict):
         return values
-    if hasattr(type(values), "columns"):
-        names = column_names(values)
-        rows = to_list(values) if len(values) == 1 else None
-        return _placeholder(values) if rows is None else _zip(names, rows[0])
-    if hasattr(values, "_fields"):
-        names = values._fields
-    elif hasattr(type(values), "iloc") and (names is None or values.index.dtype.kind == "O"):
-        names = values.index.tolist()
-    elif hasattr(values, "__dataclass_fields__") or hasattr(values, "__struct_fields__"):
-        return msgspec.to_builtins(values, enc_hook=plain)
-    elif type(values) not in _SIMPLE and not isinstance(values, (list, tuple)):
+    if type(values).__name__ != "ndarray" and (own := _own_names(values)) is not None:
+        return own
+    if type(values) not in _SIMPLE and not isinstance(values, (list, tuple)):
         values = plain(values)
     if isinstance(values, dict):
         return values
     values = list(values) if isinstance(values, (list, tuple)) else [values]
     if len(values) == 1 and isinstance(values[0], (list, tuple, dict)):
         return named(values[0], names)
-    return values if names is None else _zip(names, values)
-
-
-def _zip(names: Iterable[Any], values: list[Any]) -> Any:
-    names = list(names)
+    if names is None:
+        return values
     if len(names) != len(values):
         raise ValueError(f"there are {len(names)} names for {len(values)} values")
-    return values if names == list(range(len(names))) else dict(zip(names, values, strict=True))
+    return dict(zip(names, values, strict=True))
+
+
+def _own_names(row: Any) -> Any:
+    """The row as a dict, if it names its values."""
+    if hasattr(type(row), "columns"):
+        if len(row) != 1:
+            raise ValueError(f"a frame of {len(row)} rows is a batch, for `predictions`")
+        names, values = column_names(row), to_list(row)[0]
+    elif hasattr(type(row), "iloc"):
+        names, values = row.index.tolist(), row.tolist()
+    elif hasattr(row, "_fields"):
+        names, values = row._fields, row
+    elif hasattr(row, "__dataclass_fields__") or hasattr(row, "__struct_fields__"):
+        return as_sent(row)
+    else:
+        return None
+    return None if are_places(names) else dict(zip(names, values, strict=True))
+
+
+def are_places(names: Sequence[Any]) -> bool:
+    """pandas numbers the columns of a frame that has no names."""
+    return list(names) == list(range(len(names)))
 
 
 def snapshot(value: Any) -> Any:
@@ -162,16 +174,18 @@ def _encodable(value: Any) -> Any:
     return msgspec.Raw(encoded) if len(encoded) <= RECORD_BYTES // 4 else _placeholder(value)
 
 
+def as_sent(value: Any) -> Any:
+    """The plain data that the sidecar would see."""
+    return value if type(value) in _SIMPLE else msgspec.msgpack.decode(encode(_encodable(value)))
+
+
 def _text(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
 def key_text(value: Any) -> str:
     """17, 17.0, "17" and numpy's 17 are one id, one unit or one category."""
-    if type(value) is str:
-        return value
-    if type(value) not in _SIMPLE:
-        value = msgspec.msgpack.decode(encode(value))
+    value = as_sent(value)
     if type(value) is float and value.is_integer():
         value = int(value)
     return value.decode(errors="replace") if type(value) is bytes else str(value)

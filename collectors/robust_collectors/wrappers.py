@@ -1,7 +1,6 @@
 """Logging without touching the code that predicts. Results and exceptions pass through unchanged."""
 
 import functools
-import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from time import perf_counter, time
@@ -36,6 +35,7 @@ def wrap(
     The first argument is the inputs, and `read` turns the result into fields of the record. The new function
     takes one more keyword for the fields that only its caller knows: `log_as={"id": ..., "unit": ...}`.
     """
+    from inspect import iscoroutinefunction
 
     @contextmanager
     def logged(args: tuple[Any, ...], kwargs: Fields, log_as: Fields | None) -> Iterator[list[Any]]:
@@ -67,7 +67,7 @@ def wrap(
             results.append(await predict(*args, **kwargs))
         return results[0]
 
-    is_async = inspect.iscoroutinefunction(predict) or inspect.iscoroutinefunction(type(predict).__call__)
+    is_async = iscoroutinefunction(predict) or iscoroutinefunction(type(predict).__call__)
     return call_async if is_async else call
 
 
