@@ -65,8 +65,10 @@ def test_the_header_is_found_without_known_names(read, above):
 
 
 def test_bad_lines_are_named_and_the_good_rows_go_in(read):
-    content = 'Title\nid,outcome,note\n1,no,"two\nlines"\n2,no\n\n3,no,a,b\n4,no,"open\n5,no,fine\n6,yes,5" tall\n7,y'
-    rows, lines, broken = read(content)
+    rows, lines, broken = read(
+        'Title\nid,outcome,note\n1,no,"two\nlines"\n2,no\n\n3,no,a,b\n'
+        '4,no,"open\n5,no,fine\n6,yes,5" tall\n7,y'
+    )
     assert [(row["id"], row["note"]) for row in rows] == [
         ("1", "two\nlines"),
         ("5", "fine"),

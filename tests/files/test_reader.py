@@ -95,7 +95,7 @@ def test_parquet_without_rows_still_has_its_columns():
 
 
 def test_parquet_that_was_cut_short(read):
-    with pytest.raises(UserError, match="log.parquet: it is not readable as Parquet"):
+    with pytest.raises(UserError, match=r"log\.parquet: it is not readable as Parquet"):
         read(FORMS["parquet"][:-20], "log.parquet")
 
 

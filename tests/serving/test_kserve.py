@@ -216,10 +216,9 @@ def test_a_malformed_event_is_refused_with_its_cause(body, attributes, error, me
         half("request", body, **attributes)
 
 
-KEYS = st.sampled_from(
-    "instances inputs outputs predictions dataframe_split columns data age plan id label score scores classes "
-    "stay leave red b64 error".split()
-)
+PROTOCOL_KEYS = ["instances", "inputs", "outputs", "predictions", "dataframe_split", "columns", "data", "b64"]
+OTHER_KEYS = ["age", "plan", "id", "label", "score", "scores", "classes", "stay", "leave", "red", "error"]
+KEYS = st.sampled_from(PROTOCOL_KEYS + OTHER_KEYS)
 CELLS = st.none() | st.booleans() | st.integers(-1, 3) | st.just(10**400) | st.floats() | KEYS
 TENSORS = st.builds(tensor, KEYS, st.lists(st.integers(0, 3), max_size=2), st.lists(CELLS, max_size=3))
 DOCUMENTS = st.recursive(

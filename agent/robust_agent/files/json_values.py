@@ -63,9 +63,14 @@ def _why_broken(error: ValueError) -> str:
 def decode_document(stretches: Iterable[str]) -> Iterator[Values]:
     """Arrays and objects, laid out in any way. An array is read an item at a time."""
     scanner = _Scanner()
+    waiting = ""
     for stretch in stretches:
-        yield scanner.feed(stretch, last=False)
-    yield scanner.feed("", last=True)
+        waiting += stretch
+        # An unfinished value is parsed again from its start, so wait until the text has doubled.
+        if len(waiting) >= min(scanner.unfinished, MAX_BODY - scanner.unfinished):
+            yield scanner.feed(waiting, last=False)
+            waiting = ""
+    yield scanner.feed(waiting, last=True)
 
 
 class _Scanner:
@@ -73,6 +78,10 @@ class _Scanner:
         self._text = ""
         self._line = 1
         self._in_array = False
+
+    @property
+    def unfinished(self) -> int:
+        return len(self._text)
 
     def feed(self, stretch: str, *, last: bool) -> Values:
         text, found, done = self._text + stretch, Values(), 0
