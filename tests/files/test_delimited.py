@@ -189,7 +189,7 @@ def test_what_the_csv_module_writes_comes_back_with_its_lines(read, small_blocks
             lines.append(line)
         else:
             broken.append(line)
-            tail = [cell.replace("\n", "") + "!" for cell in tail]
+            tail = [cell + "!" for cell in tail]
         writer.writerow([number, *tail])
     result = read(out.getvalue())
     assert (result.rows, result.lines, list(result.broken)) == (expected, lines, broken)

@@ -101,7 +101,9 @@ def test_deep_nesting_is_refused(read, before):
 
 
 VALUES = st.one_of(
-    st.none(), st.booleans(), st.sampled_from([1, 2**53 + 1, 2**70, 0.5, 1.0, "a:b", '":null', "1", ""])
+    st.none(),
+    st.booleans(),
+    st.sampled_from([1, 2**53 + 1, 2**70, 0.5, "a:b", '":null', "1", "", [], [0.5], ["a:"]]),
 )
 FLAT = st.dictionaries(st.sampled_from(["id", "score", "age"]), VALUES, min_size=1)
 

@@ -82,7 +82,7 @@ def test_paths_that_hold_nothing_to_read(tmp_path):
 
 def test_parquet_keeps_its_types_and_numbers_its_rows(read):
     frame = pl.DataFrame({"id": [2**63 - 1, 7], "embedding": [[0.5], [1.5]]})
-    assert read(as_parquet(frame.with_columns(__index_level_0__=pl.Series([8, 3])))) == (
+    assert read(as_parquet(frame)) == (
         frame.to_dicts(),
         [1, 2],
         {},

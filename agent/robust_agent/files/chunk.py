@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from robust_agent.errors import LimitError
+from robust_agent.records.limits import MAX_FIELDS
 
-MAX_COLUMNS = 20_000
 KEPT_TEXT = 100_000
 """How many characters of a broken line are kept."""
 
@@ -45,8 +45,7 @@ class Piece:
         if not rows:
             return self
         keep = pl.repeat(True, len(self.lines), eager=True).scatter(sorted(rows), False)
-        frame = self.frame.filter(keep) if self.frame.width else pl.DataFrame(height=int(keep.sum()))
-        return Piece(frame, self.lines.filter(keep), [*self.broken, *broken], self.progress)
+        return Piece(self.frame.filter(keep), self.lines.filter(keep), [*self.broken, *broken], self.progress)
 
 
 def broken_line(line: int, reason: str, text: str) -> BrokenLine:
@@ -62,5 +61,5 @@ def line_list(lines: list[int]) -> pl.Series:
 
 
 def check_width(columns: int) -> None:
-    if columns > MAX_COLUMNS:
-        raise LimitError(f"it has {columns:,} columns, and the limit is {MAX_COLUMNS:,}")
+    if columns > MAX_FIELDS:
+        raise LimitError(f"it has {columns:,} columns, and the limit is {MAX_FIELDS:,}")

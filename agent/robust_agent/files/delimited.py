@@ -68,7 +68,8 @@ def _whole_rows(block: Block) -> Block:
 
 def _parse_regular(block: Block, dialect: Dialect) -> Piece | None:
     separator, quoted = dialect.separator, '"' in block.text
-    if quoted and dialect.padded:
+    # Padding a wide table's blank lines could take far more memory than the text.
+    if (quoted and dialect.padded) or block.line_count * dialect.width > len(block.text):
         return None
     # The made-up header fixes the width, and keeps polars from taking a first cell for compressed data.
     data = (separator.join(_places(dialect.width)) + "\n" + block.text).encode()
@@ -118,12 +119,14 @@ def _parse_irregular(block: Block, dialect: Dialect) -> tuple[Piece, str]:
         if cells is None and end > len(lines) and not block.last and sum(map(len, lines[start:])) < MAX_LINE:
             held = "".join(lines[start:])
         elif fault := _fault(cells, dialect, named):
-            broken.append(broken_line(block.first_line + start, fault, lines[start]))
-            # A stray quote swallows the lines below it, which are most likely good rows.
-            reread, end = reread + end - start - 1, start + 1
+            if cells is None:
+                # A stray quote swallows the lines below it, which are most likely good rows.
+                reread, end = reread + end - start - 1, start + 1
+            fault += f" (it runs on to line {block.first_line + end - 1})" if end > start + 1 else ""
+            broken.append(broken_line(block.first_line + start, fault, "".join(lines[start:end])))
             if reread > _MOST_REREADINGS * len(lines):
                 raise UserError(f"its quotes do not pair up, from line {broken[0].line} on")
-        elif cells:
+        elif cells and len(cells) >= named:
             rows.append(cells if len(cells) == width else (cells + [""] * width)[:width])
             starts.append(block.first_line + start)
         start = end

@@ -9,12 +9,13 @@ from robust_agent.errors import LimitError, UserError
 from robust_agent.files.chunk import Piece, broken_line, line_list, line_range
 from robust_agent.files.json_values import Values, decode_lines
 from robust_agent.files.text import Block
-from robust_agent.records.frames import from_records
+from robust_agent.records.cells import EXACT_INTEGERS
+from robust_agent.records.frames import NESTED, from_records
 
 Translate = Callable[[object], Sequence[object]]
 """Turns another system's JSON value into records, or raises `UserError`."""
 
-_SAMPLE_CHARACTERS = 1 << 16
+_SAMPLE_BYTES = 1 << 16
 _SCALARS = (pl.String, pl.Int64, pl.Float64, pl.Boolean, pl.Null)
 
 
@@ -52,17 +53,52 @@ def _parse_regular(block: Block) -> Piece | None:
     """polars' reading of the block, if every line has the names and types of the first few."""
     data = block.text.encode()
     try:
-        schema = pl.read_ndjson(data[: data.rfind(b"\n", 0, _SAMPLE_CHARACTERS) + 1] or b"{}").schema
-        if not schema or not all(kind in _SCALARS for kind in schema.values()):
+        sample = pl.read_ndjson(data[: data.find(b"\n", _SAMPLE_BYTES) + 1 or None], infer_schema_length=None)
+        kinds = [column.dtype for column in _spread(sample)]
+        # Names that few records share would make a frame far larger than the text.
+        if not kinds or not all(map(_is_plain, kinds)) or len(kinds) * block.line_count > len(data):
             return None
-        frame = pl.read_ndjson(data, schema=schema)
+        frame = pl.read_ndjson(data, schema=sample.schema)
+        flat = pl.DataFrame(_spread(frame))
     except (pl.exceptions.PolarsError, OSError):
         return None
-    # polars skips a name that is not in the schema. Each name has a colon, so counting them shows that.
-    values = frame.height * frame.width - sum(frame.null_count().row(0))
-    texts = [column for column in frame if column.dtype == pl.String]
-    in_texts = sum(column.str.count_matches(":", literal=True).sum() for column in texts)
-    nulls = data.count(b'":null') + data.count(b'": null') if values < frame.height * frame.width else 0
-    if frame.height != block.line_count or data.count(b":") != values + in_texts + nulls:
+    if frame.height != block.line_count or any(map(_may_be_rounded, flat)):
         return None
-    return Piece(frame, line_range(block.first_line, frame.height))
+    # polars skips a name that is not in the schema. Each name has a colon, so counting them shows that.
+    objects = [column for column in frame if column.dtype == pl.Struct]
+    unexplained = data.count(b":") - sum(map(_colons, [*flat, *objects]))
+    if unexplained and unexplained != data.count(b'":null') + data.count(b'": null') - _quoted_nulls(data):
+        return None
+    return Piece(flat, line_range(block.first_line, frame.height))
+
+
+def _spread(frame: pl.DataFrame) -> list[pl.Series]:
+    """The columns, with the entries of `features` and `scores` named as `from_records` names them."""
+    columns = []
+    for column in frame:
+        if column.name in NESTED and column.dtype == pl.Struct:
+            columns += [entry.alias(NESTED[column.name] + entry.name) for entry in column.struct.unnest()]
+        else:
+            columns.append(column)
+    return columns
+
+
+def _is_plain(kind: pl.DataType) -> bool:
+    return (kind.inner if isinstance(kind, pl.List) else kind) in _SCALARS
+
+
+def _may_be_rounded(column: pl.Series) -> bool:
+    """A long id beside one written as 17.0."""
+    return column.dtype == pl.Float64 and (column.abs() >= EXACT_INTEGERS).any()
+
+
+def _colons(column: pl.Series) -> int:
+    """One for each value's name, and those inside its text."""
+    cells = column.explode() if column.dtype == pl.List(pl.String) else column
+    inside = cells.str.count_matches(":", literal=True).sum() if cells.dtype == pl.String else 0
+    return column.count() + int(inside)
+
+
+def _quoted_nulls(data: bytes) -> int:
+    """Nulls of JSON that is itself inside a string."""
+    return data.count(b'\\":null') + data.count(b'\\": null') if b"\\" in data else 0

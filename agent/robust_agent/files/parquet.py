@@ -10,7 +10,6 @@ from robust_agent.files.chunk import Piece, check_width, line_range
 from robust_agent.serving.decoding import MEGABYTE
 
 _BATCH_BYTES = 64 * MEGABYTE
-_PANDAS_INDEX = "__index_level_0__"
 
 
 def read_parquet(stream: BinaryIO, rows: int, max_cells: int | None = None) -> Iterator[Piece]:
@@ -22,8 +21,6 @@ def read_parquet(stream: BinaryIO, rows: int, max_cells: int | None = None) -> I
         total = scan.select(pl.len()).collect().item()
         if max_cells and total * len(schema) > max_cells:
             raise LimitError(f"it holds over {max_cells:,} values; send it in parts")
-        if _PANDAS_INDEX in schema and schema[_PANDAS_INDEX].is_integer():
-            scan = scan.drop(_PANDAS_INDEX)
         if not total:
             yield Piece(scan.collect(), line_range(1, 0))
             return

@@ -3,6 +3,7 @@
 import io
 import re
 import zipfile
+import zlib
 from collections.abc import Iterator
 from typing import Literal
 
@@ -17,6 +18,8 @@ from robust_agent.serving.decoding import MEGABYTE
 
 MAX_UNPACKED = 2048 * MEGABYTE
 MAX_CELLS = 100_000_000
+# zipfile raises RuntimeError for a password or an unknown compression.
+_UNREADABLE = (zipfile.BadZipFile, zlib.error, RuntimeError, fastexcel.FastExcelError)
 _EXCEL_DIGITS = 15
 _DIMENSION = re.compile(rb'dimension ref="([A-Z]{1,3})(\d{1,9}):([A-Z]{1,3})(\d{1,9})"')
 _ID_NAME = re.compile(r"(?i:(^|[\W_])id|^unit)$|[a-z]I[dD]$")
@@ -29,7 +32,7 @@ def read_workbook(data: bytes, max_cells: int | None = None) -> Iterator[Piece]:
         sheet, texts = _choose_sheet(book)
         # Only a number can be read as a truth value, which tells 7 from the text 007.
         is_number, numbers = _load(book, sheet, "boolean"), _load(book, sheet, "float")
-    except (zipfile.BadZipFile, fastexcel.FastExcelError) as error:
+    except _UNREADABLE as error:
         cause = str(error).partition("\n")[0]
         raise UserError(f"it is a zip archive but no readable xlsx workbook ({cause})") from None
     header = find_header(_grid(texts))
