@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 _PATIENCE = 0.75
 """Seconds that the courier may leave the queues alone before they go to disk."""
+_GLANCE = 0.04
+"""Well within the 0.1 seconds that uvicorn's shutdown takes at the least."""
 _POLL = 0.005
 
 
@@ -139,7 +141,9 @@ class Delivery:
     def _keep(self) -> None:
         outbox, courier = self.outbox, self._courier
         while not self._closed:
-            self._keeper.wait(LINGER)
+            self._keeper.wait(LINGER if lifecycle.uvicorn_is_stopping() is None else _GLANCE)
+            if not self._urgent and lifecycle.uvicorn_is_stopping():
+                self.hurry()
             behind = time.monotonic() - courier.visited > _PATIENCE
             if behind or courier.failures or self._urgent or outbox.size > self._route.queue_bytes // 4:
                 # The parcel on its way will most likely arrive, and would then be sent twice.

@@ -51,6 +51,12 @@ def forget(delivery: Closing) -> None:
     _running.discard(delivery)
 
 
+def uvicorn_is_stopping() -> bool | None:
+    """None unless uvicorn has SIGTERM. A worker that logs only from other threads cannot set a handler."""
+    server = getattr(signal.getsignal(signal.SIGTERM), "__self__", None)
+    return getattr(server, "should_exit", None)
+
+
 def _close_all() -> None:
     global _exiting
     _exiting = True

@@ -50,12 +50,13 @@ class Spool:
         return sorted(name for name in names if name.endswith(tuple(_KIND_OF_SUFFIX)))
 
     def append(self, parcel: Parcel) -> None:
-        frame = _HEADER.pack(parcel.records, len(parcel.body), zlib.crc32(parcel.body)) + parcel.body
         self._path().mkdir(mode=0o700, parents=True, exist_ok=True)
         with self._folder() as folder:
             # Counts of dropped records matter most when the spool is full, so they have room of their own.
-            if _used(folder) + len(frame) > self._limit + (0 if parcel.records else _TALLY_ROOM):
+            limit = self._limit + (0 if parcel.records else _TALLY_ROOM)
+            if _used(folder) + _HEADER.size + len(parcel.body) > limit:
                 raise OSError(errno.ENOSPC, f"{self._path()} holds its limit of {self._limit:,} bytes")
+            frame = _HEADER.pack(parcel.records, len(parcel.body), zlib.crc32(parcel.body)) + parcel.body
             key = (os.getpid(), parcel.kind)
             if (name := self._growing.get(key)) and _extend(folder, name, frame):
                 return

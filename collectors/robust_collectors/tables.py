@@ -1,10 +1,11 @@
 """Reads the arguments of a batch call a slice at a time, so that a large frame is never copied whole."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import repeat
 from typing import Any
 
-from robust_collectors.values import are_places, column_names, named, to_list
+from robust_collectors.values import MOST_VALUES, are_places, column_names, named, to_list
 
 _SLICE_VALUES = 20_000
 
@@ -30,7 +31,7 @@ def common_length(columns: Mapping[Any, Any]) -> int:
 
 
 def slices(count: int, table: Any) -> list[slice]:
-    width = len(table) if isinstance(table, Mapping) else getattr(table, "shape", (0, 20))[-1]
+    width = len(table) if isinstance(table, Mapping) else _width(table)
     step = min(max(_SLICE_VALUES // max(width, 1), 1), 1000)
     return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 
@@ -41,7 +42,7 @@ def cells(column: Any, part: slice) -> list[Any]:
     column = _cut(column, part)
     if hasattr(column, "shape") and tuple(column.shape[1:]) == (1,):
         return [row[0] for row in to_list(column)]
-    return list(to_list(column))
+    return _values(column)
 
 
 def rows(
@@ -57,11 +58,20 @@ def rows(
         names = own
     if names is not None and tuple(getattr(table, "shape", ())[1:]) == (len(names),):
         return dicts(names, to_list(table))
-    return (name_row(row, names) for row in to_list(table))
+    return (name_row(row, names) for row in _values(table))
 
 
 def dicts(names: Sequence[Any], values: Iterable[Iterable[Any]]) -> Iterable[dict[Any, Any]]:
     return map(dict, map(zip, repeat(names), values))
+
+
+def _width(table: Any) -> int:
+    return int(math.prod(getattr(table, "shape", ())[1:]))
+
+
+def _values(column: Any) -> list[Any]:
+    """Rows that are too large to log are not converted."""
+    return list(column if _width(column) > MOST_VALUES else to_list(column))
 
 
 def _cut(table: Any, part: slice) -> Any:

@@ -11,7 +11,8 @@ import msgspec
 
 from robust_collectors.wire import RECORD_BYTES
 
-_MOST_VALUES = RECORD_BYTES // 10
+MOST_VALUES = 25_000
+"""In one array. A larger one is an image or the like, and converting it would hold up the request."""
 _SIMPLE = frozenset((str, int, float, bool, type(None)))
 _converters: dict[type, Callable[[Any], Any]] = {}
 
@@ -47,7 +48,7 @@ def _converter(value: Any) -> Callable[[Any], Any]:
     if hasattr(kind, "model_dump"):
         return lambda model: model.model_dump()
     if kind.__name__ in ("deque", "range", "dict_values"):
-        return lambda values: list(islice(values, _MOST_VALUES + 1))
+        return lambda values: list(islice(values, MOST_VALUES + 1))
     return _placeholder
 
 
@@ -58,7 +59,7 @@ def _placeholder(value: Any) -> str:
 
 def _from_array(array: Any) -> Any:
     """A model answers one request with shape (1,) or (1, n). That is a value, or one list."""
-    if math.prod(getattr(array, "shape", ())) > _MOST_VALUES:
+    if math.prod(getattr(array, "shape", ())) > MOST_VALUES:
         return _placeholder(array)
     values = to_list(array)
     while isinstance(values, (list, tuple)) and len(values) == 1:
@@ -95,7 +96,9 @@ def named(values: Any, names: Sequence[Any] | None = None) -> Any:
     if type(values).__name__ != "ndarray" and (own := _own_names(values)) is not None:
         return own
     if type(values) not in _SIMPLE and not isinstance(values, (list, tuple)):
-        values = plain(values)
+        given, values = values, plain(values)
+        if type(values) is str and values == _placeholder(given):
+            raise ValueError(f"{values} is of an unknown type, or has over {MOST_VALUES:,} values")
     if isinstance(values, dict):
         return values
     values = list(values) if isinstance(values, (list, tuple)) else [values]

@@ -35,10 +35,11 @@ def serve(launch, command, **options):
     "command",
     [
         f"{GUNICORN} --workers 2 --threads 2 {APP}:wsgi",
+        f"{GUNICORN} --workers 2 --worker-class uvicorn.workers.UvicornWorker {APP}:asgi",
         f"{UVICORN} {APP}:asgi",
         f"{UVICORN} --workers 2 {APP}:wrapped",
     ],
-    ids=["gunicorn", "uvicorn", "uvicorn workers"],
+    ids=["gunicorn", "uvicorn in gunicorn", "uvicorn", "uvicorn workers"],
 )
 def test_a_server_that_is_stopped_loses_nothing(up, launch, collector, command):
     process, port, answers = serve(launch, command)

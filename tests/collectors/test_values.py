@@ -138,6 +138,15 @@ def test_a_loop_in_the_inputs(log):
     assert logged(log, "features") == [{"age": 41, "self": "<dict>"}]
 
 
+def test_images_are_left_out_and_their_predictions_kept(log, caplog):
+    images = np.zeros((2, 3, 224, 224))
+    log.prediction(images[0], "cat")
+    log.predictions(images, "cat")
+    log.predictions({"image": images, "age": [1, 2]}, "cat")
+    assert logged(log, "features") == [None] * 3 + [{"image": "<ndarray>", "age": age} for age in (1, 2)]
+    assert "over 25,000 values" in caplog.text
+
+
 def test_a_record_past_the_limit_is_counted(log):
     log.prediction({f"page{page}": "x" * 100_000 for page in range(11)}, "stay")
     assert (log.records(), log.dropped) == ([], {"too_large": 1})
