@@ -24,7 +24,7 @@ class Projection(msgspec.Struct, frozen=True):
     def apply(self, vectors: NDArray[np.float32], *, reference: bool = False) -> Floats:
         """The distances, then one line for each direction. NaN where a vector is missing or not finite."""
         result = np.full((1 + self.signs.shape[1], len(vectors)), np.nan)
-        if vectors.shape[1] != len(self.centre) or not self.rows:
+        if vectors.shape[1] != len(self.centre) or not len(self.centre):
             return result
         signs = self.signs.astype(np.float64)
         with np.errstate(invalid="ignore"):
@@ -47,8 +47,17 @@ def fit_projection(vectors: NDArray[np.float32], directions: int = DIRECTIONS) -
         whole = vectors[part][np.isfinite(vectors[part]).all(axis=1)]
         total += whole.sum(axis=0, dtype=np.float64)
         rows += len(whole)
-    signs = np.random.default_rng(0).choice(np.array([-1, 1], np.int8), (len(total), directions))
-    return Projection(total / max(1, rows), signs, rows if len(total) else 0)
+    return Projection(total / max(1, rows), _signs(len(total), directions), rows)
+
+
+def origin_projection(width: int) -> Projection:
+    """For a model without a reference: the distance is the vector's length."""
+    return Projection(np.zeros(width), _signs(width, DIRECTIONS), 0)
+
+
+def _signs(width: int, directions: int) -> NDArray[np.int8]:
+    # RandomState's stream is frozen, so stored state outlives an upgrade of numpy.
+    return (2 * np.random.RandomState(0).randint(2, size=(width, directions)) - 1).astype(np.int8)
 
 
 def _parts(vectors: NDArray[np.float32]) -> list[slice]:

@@ -1,0 +1,73 @@
+"""Rows summed into the blocks that the detectors read: 25 rows each, or a batch model's whole run."""
+
+import msgspec
+import numpy as np
+
+from robust_agent.arrays import Floats, Ints, Selection
+from robust_agent.drift.cycles import FORTNIGHT_HOURS
+from robust_agent.drift.scales import Scores
+
+BLOCK_ROWS = 25
+
+
+class Blocks(msgspec.Struct, frozen=True):
+    """The first axis of every array is the block."""
+
+    rows: Ints
+    first: Ints
+    last: Ints
+    """The earliest and the latest timestamp."""
+    hours: Floats
+    """Rows in each hour of the fortnight."""
+    sums: Floats
+    textures: Floats
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, blocks: Selection) -> "Blocks":
+        return Blocks(*(array[blocks] for array in msgspec.structs.astuple(self)))
+
+    def absorb(self, partial: "Blocks") -> None:
+        """Add the rows of one unfinished block to the first."""
+        for name in ("rows", "hours", "sums", "textures"):
+            getattr(self, name)[0] += getattr(partial, name)[0]
+        self.first[0] = min(self.first[0], partial.first[0])
+        self.last[0] = max(self.last[0], partial.last[0])
+
+
+def sum_blocks(signals: Scores, textures: Scores, times: Ints, hours: Ints, starts: Ints) -> Blocks:
+    rows = np.diff(starts, append=len(times))
+    # Short sums are exact in single precision, which is faster.
+    precision = np.float32 if rows.max() <= BLOCK_ROWS else np.float64
+    cells = np.repeat(np.arange(len(starts)) * FORTNIGHT_HOURS, rows) + hours
+    return Blocks(
+        rows,
+        np.minimum.reduceat(times, starts),
+        np.maximum.reduceat(times, starts),
+        np.bincount(cells, minlength=len(starts) * FORTNIGHT_HOURS)
+        .reshape(len(starts), -1)
+        .astype(np.float64),
+        np.add.reduceat(signals, starts, axis=1, dtype=precision).T.astype(np.float64, order="C"),
+        np.add.reduceat(textures, starts, axis=2, dtype=precision)
+        .transpose(2, 0, 1)
+        .astype(np.float64, order="C"),
+    )
+
+
+def run_starts(times: Ints, cadence: int, current: tuple[int, int] | None = None) -> Ints:
+    """Where runs begin: after a pause of a quarter of the cadence, or once a run has lasted all of it.
+
+    `current` holds the first and last timestamp of a run that these rows may continue.
+    """
+    began, previous = current or (int(times[0]) - cadence, int(times[0]))
+    pauses = np.append(np.flatnonzero(np.diff(times, prepend=previous) >= cadence / 4), len(times))
+    starts: list[int] = []
+    while True:
+        after = starts[-1] + 1 if starts else 0
+        overdue = max(after, int(np.searchsorted(times, began + cadence)))
+        start = min(overdue, int(pauses[np.searchsorted(pauses, after)]))
+        if start >= len(times):
+            return np.array(starts, np.int64)
+        starts.append(start)
+        began = int(times[start])

@@ -1,0 +1,92 @@
+"""Traffic or labels that stop for much longer than they usually do."""
+
+import math
+
+import msgspec
+import numpy as np
+
+from robust_agent.arrays import Ints
+from robust_agent.drift.changes import Change
+from robust_agent.drift.settings import Settings
+from robust_agent.drift.wording import duration
+from robust_agent.times import DAY, HOUR, MINUTE
+
+_MEMORY = 30 * DAY
+_TIMES_USUAL = 3
+_FEWEST_ARRIVALS = 50
+_SHORTEST = 10 * MINUTE
+
+
+class Pauses(msgspec.Struct):
+    kind: str
+    """traffic or labels."""
+    known: int = 0
+    """The longest pause in the reference."""
+    history: int = 0
+    """The time that the reference and production have covered."""
+    arrivals: int = 0
+    """Distinct timestamps."""
+    last: int | None = None
+    longest: dict[int, int] = {}
+    """For the latest periods of `_MEMORY`. What has happened lately is not news again."""
+
+    def observe(self, times: Ints, settings: Settings) -> list[Change]:
+        """The pauses that these arrivals end."""
+        gaps = np.diff(times, prepend=times[0] if self.last is None else self.last).clip(0)
+        history, arrivals = self.history + np.cumsum(gaps), self.arrivals + np.cumsum(gaps > 0)
+        found = []
+        for row in np.flatnonzero(gaps > max(self.known, _SHORTEST // _TIMES_USUAL)).tolist():
+            gap, now = int(gaps[row]), int(times[row])
+            self.last, self.history, self.arrivals = (
+                now - gap,
+                int(history[row]) - gap,
+                int(arrivals[row]) - 1,
+            )
+            if (change := self.silence(now, settings)) is not None:
+                found.append(msgspec.structs.replace(change, ended=now))
+            period = now // _MEMORY
+            self.longest = {recent: span for recent, span in self.longest.items() if recent >= period - 1}
+            self.longest[period] = max(gap, self.longest.get(period, 0))
+        self.last, self.history, self.arrivals = int(times[-1]), int(history[-1]), int(arrivals[-1])
+        return found
+
+    def silence(self, now: int, settings: Settings) -> Change | None:
+        if (
+            self.last is None
+            or (limit := self._limit(self.last, settings)) is None
+            or now - self.last <= limit
+        ):
+            return None
+        what = "predictions" if self.kind == "traffic" else "labels"
+        description = f"{self.kind}: no {what} for {duration(now - self.last)}"
+        strength = math.log2(1 + (now - self.last) / limit)
+        return Change(
+            f"{self.kind} {self.last}",
+            self.kind,
+            self.kind,
+            self.last,
+            self.last + limit,
+            None,
+            description,
+            strength,
+        )
+
+    def _limit(self, last: int, settings: Settings) -> int | None:
+        recent = [span for period, span in self.longest.items() if period >= last // _MEMORY - 1]
+        usual = max([self.known, *recent])
+        if settings.cadence and self.kind == "traffic":
+            return max(2 * settings.cadence, usual + settings.cadence)
+        # Until a whole day has been seen, a quiet hour may be ordinary.
+        shortest = _SHORTEST if self.history >= DAY and self.kind == "traffic" else HOUR
+        limit = max(_TIMES_USUAL * usual, shortest, 2 * (settings.cadence or 0))
+        established = self.arrivals >= _FEWEST_ARRIVALS and self.history >= shortest
+        return limit if established or self.history >= 2 * limit else None
+
+
+def usual_pauses(times: Ints) -> Pauses:
+    """Of a reference's sorted timestamps. A single outage in it does not count as usual."""
+    gaps = np.sort(np.diff(times))
+    if len(gaps) < 2:
+        return Pauses("traffic")
+    known = gaps[-1] if gaps[-1] <= 4 * DAY else gaps[-2]
+    return Pauses("traffic", int(known), int(gaps.sum()), int(np.count_nonzero(gaps)))

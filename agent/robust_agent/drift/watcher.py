@@ -1,0 +1,90 @@
+"""Streaming drift detection for one model against one reference."""
+
+from collections.abc import Iterable
+from copy import deepcopy
+
+from robust_agent.arrays import Ints, Observations
+from robust_agent.drift.baseline import Baseline
+from robust_agent.drift.changes import Change
+from robust_agent.drift.embeddings import origin_projection
+from robust_agent.drift.fields import Fields
+from robust_agent.drift.pauses import Pauses
+from robust_agent.drift.readings import read_labelled, read_served
+from robust_agent.drift.settings import Settings
+from robust_agent.drift.state import State, StreamState
+from robust_agent.drift.stream import Stream
+from robust_agent.task import Task
+
+
+class Watcher:
+    """Served rows and labels are independent streams. How they interleave, batch sizes and restarts from
+    `state` never change what is found.
+    """
+
+    def __init__(
+        self, task: Task, settings: Settings, baseline: Baseline | None, state: State | None = None
+    ) -> None:
+        self._task, self._settings, self._baseline = task, settings, baseline
+        self._updates: dict[str, Change] = {}
+        if state is None:
+            traffic = baseline.pauses if baseline else Pauses("traffic")
+            fields = Fields(baseline.fields if baseline else [])
+            state = State(traffic, Pauses("labels"), fields, StreamState(), StreamState())
+        self._traffic, self._labels, self._fields = deepcopy((state.traffic, state.labels, state.fields))
+        served, labelled = (baseline.served, baseline.labelled) if baseline else (None, None)
+        self._served = Stream(served, settings, state.served, self._note, served=True)
+        self._labelled = Stream(labelled, settings, state.labelled, self._note, served=False)
+
+    @property
+    def state(self) -> State:
+        traffic, labels, fields = deepcopy((self._traffic, self._labels, self._fields))
+        return State(traffic, labels, fields, self._served.state, self._labelled.state)
+
+    def updates(self) -> list[Change]:
+        """The changes that were opened, reworded or ended since this watcher was built."""
+        return sorted(self._updates.values(), key=lambda change: (change.detected, change.key))
+
+    def observe(self, observations: Observations) -> None:
+        """Served rows, in the order of their timestamps."""
+        times = observations.timestamps
+        if times is None:
+            raise ValueError("rows from production need timestamps")
+        if not len(times):
+            return
+        self._note_all(self._traffic.observe(times, self._settings))
+        self._note_all(self._fields.observe(times, observations.inputs.unlisted))
+        if self._baseline is not None and self._baseline.served is not None:
+            projections = self._baseline.projections
+        else:
+            projections = {
+                name: origin_projection(rows.shape[1]) for name, rows in observations.inputs.vector.items()
+            }
+        start = 0
+        while start < len(times):
+            stop = start + self._served.rows_at_once
+            self._served.observe(*read_served(self._task, observations[start:stop], projections))
+            start = stop
+
+    def observe_labels(self, matured: Ints, observations: Observations) -> None:
+        """Labelled rows, in the order in which their labels matured."""
+        if not observations.rows.labelled.all():
+            matured, observations = (
+                matured[observations.rows.labelled],
+                observations[observations.rows.labelled],
+            )
+        if not len(matured):
+            return
+        self._note_all(self._labels.observe(matured, self._settings))
+        step = self._labelled.rows_at_once
+        for start in range(0, len(matured), step):
+            self._labelled.observe(*read_labelled(self._task, observations[start : start + step]))
+
+    def settle(self) -> None:
+        """For a batch model: the rows passed so far end on the end of a run."""
+        self._served.settle()
+
+    def _note(self, change: Change) -> None:
+        self._updates[change.key] = change
+
+    def _note_all(self, changes: Iterable[Change]) -> None:
+        self._updates.update((change.key, change) for change in changes)
