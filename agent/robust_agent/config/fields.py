@@ -1,0 +1,36 @@
+"""The names of a record's own fields. Any other name is an input."""
+
+from robust_agent.config.schema import Model
+
+RECORD_FIELDS = (
+    "id",
+    "outcome_id",
+    "timestamp",
+    "prediction",
+    "score",
+    "scores",
+    "outcome",
+    "censored",
+    "version",
+    "shadow",
+    "unit",
+    "latency",
+    "error",
+    "features",
+)
+
+
+def class_score_fields(model: Model) -> tuple[str, ...]:
+    """`score_<class>` for each class, in the tasks that score every class."""
+    return tuple(f"score_{name}" for name in model.classes) if scores_each_class(model) else ()
+
+
+def scores_each_class(model: Model) -> bool:
+    return model.task in ("multiclass", "multilabel")
+
+
+def named_inputs(model: Model) -> tuple[str, ...]:
+    """Every input that the configuration mentions."""
+    monitored = model.features.names if model.features else ()
+    sliced = (goal.each for goal in model.goals if goal.each)
+    return tuple(dict.fromkeys((*monitored, *model.segments, *model.domain, *sliced)))

@@ -1,0 +1,78 @@
+"""Finds and loads `robust-agent.yaml`."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from robust_agent.config.document import Place, read_document, read_span
+from robust_agent.config.models import checked_model
+from robust_agent.config.rules import check_distinct, check_positive
+from robust_agent.config.schema import Config
+from robust_agent.config.source import quoted
+from robust_agent.errors import ConfigError
+
+FILE_NAME = "robust-agent.yaml"
+
+
+def find_config(explicit: Path | None) -> Path:
+    """The file that was named, else the one in `ROBUST_AGENT_CONFIG`, else the current folder's."""
+    path = Path(explicit or os.environ.get("ROBUST_AGENT_CONFIG") or FILE_NAME).expanduser()
+    if path.is_dir():
+        path /= FILE_NAME
+    if not path.exists():
+        raise ConfigError(
+            f"there is no configuration at {path.absolute()}; write one with "
+            "`robust-agent init FILE --model NAME`, or name one with --config or ROBUST_AGENT_CONFIG"
+        )
+    return path
+
+
+def load_config(path: Path) -> Config:
+    document = read_document(path, Config)
+    config, place, folder = document.value, document.place, path.absolute().parent
+    if not config.models:
+        raise (place / "models").error("needs at least one model")
+    check_positive(config.interval, place / "interval")
+    check_positive(config.retention.rows, place / "retention" / "rows")
+    check_distinct(config.windows, place / "windows")
+    for index, window in enumerate(config.windows):
+        check_positive(read_span(window, place / "windows" / index), place / "windows" / index)
+    return replace(
+        config,
+        database=_setting("database", config.database, place, _database),
+        listen=_setting("listen", config.listen, place, _listen),
+        models={
+            name: checked_model(name, model, folder, place / "models" / name)
+            for name, model in config.models.items()
+        },
+    )
+
+
+def _setting(key: str, written: str, place: Place, check: Callable[[str, Path], str]) -> str:
+    """A setting that the environment overrides. A relative path there starts at the current folder."""
+    variable = f"ROBUST_AGENT_{key.upper()}"
+    override = os.environ.get(variable, "").strip()
+    try:
+        return check(override, Path.cwd()) if override else check(written, place.path.absolute().parent)
+    except ConfigError as error:
+        raise ConfigError(f"{variable}: {error}") if override else (place / key).error(str(error)) from None
+
+
+def _database(url: str, folder: Path) -> str:
+    """The URL is never quoted in an error: a malformed one hides its password from any pattern."""
+    if re.match(r"postgres(ql)?(\+psycopg)?://", url):
+        return url
+    file = url.removeprefix("sqlite:///")
+    if file in (url, "", ":memory:"):
+        raise ConfigError("must be sqlite:///FILE or postgresql://USER@HOST/DATABASE")
+    return f"sqlite:///{folder / Path(file).expanduser()}"
+
+
+def _listen(address: str, _folder: Path) -> str:
+    match = re.fullmatch(r"(?:\[[0-9a-fA-F:.]+\]|[\w.-]+):([0-9]{1,5})", address)
+    if not match or int(match[1]) > 65535:
+        raise ConfigError(f"{quoted(address)} is not HOST:PORT, like 127.0.0.1:24029")
+    return address

@@ -1,0 +1,145 @@
+"""From a frame as it was read to a clean frame (see `columns`), and the reasons for the rows left out."""
+
+import numpy as np
+import polars as pl
+
+from robust_agent.arrays import Floats
+from robust_agent.config.fields import scores_each_class
+from robust_agent.config.schema import Model
+from robust_agent.config.spelling import storable
+from robust_agent.records.answers import checked_numbers, read_answers
+from robust_agent.records.cells import only, present, repeated
+from robust_agent.records.columns import CLASS_SCORE, PREDICTION_COLUMNS, Cleaned
+from robust_agent.records.inputs import stored_inputs
+from robust_agent.records.layout import Layout, find_fields, lay_out
+from robust_agent.records.limits import MAX_FIELDS
+from robust_agent.records.names import numbered_ids, read_errors, read_flags, read_ids, read_versions
+from robust_agent.records.problems import Problems
+from robust_agent.records.scores import implied_predictions, read_scores
+from robust_agent.records.timestamps import read_timestamps
+
+Columns = dict[str, pl.Series]
+
+
+def clean_predictions(
+    frame: pl.DataFrame,
+    model: Model,
+    *,
+    now: int,
+    version: str | None = None,
+    shadow: bool = False,
+    id_prefix: str | None = None,
+    first_row: int = 0,
+) -> Cleaned:
+    """`version` and `shadow` fill the rows that have none; a row without an id is numbered after `id_prefix`."""
+    problems = Problems(frame.height)
+    if frame.width > MAX_FIELDS:
+        problems.add(problems.good, f"there are {frame.width:,} columns; the limit is {MAX_FIELDS:,}")
+        frame = frame[:, :1]
+    layout = lay_out(frame, model)
+    fields = layout.fields
+    columns = {name: repeated(None, type(dtype), frame.height) for name, dtype in PREDICTION_COLUMNS.items()}
+    columns |= _identity(fields, id_prefix or "row", first_row, problems)
+    columns |= _timing(fields, model, now, problems)
+    columns |= _circumstances(fields, storable(version or ""), shadow, problems)
+    columns |= _answers(layout, model, columns["error"], problems)
+    columns |= stored_inputs(layout, model, problems)
+    return _cleaned(columns, problems)
+
+
+def clean_outcomes(frame: pl.DataFrame, model: Model, *, now: int) -> Cleaned:
+    """A record whose outcome is empty says nothing: it is neither a row nor a reject."""
+    problems = Problems(frame.height)
+    fields = find_fields(frame, model, ("id", "outcome_id", "outcome", "timestamp"))
+    nothing = repeated(None, pl.String, frame.height)
+    id_column = fields.get("id", fields.get("outcome_id"))
+    ids = nothing if id_column is None else read_ids(id_column, problems)
+    problems.add(~present(ids), _missing("id", fields, model))
+    if "outcome" in fields:
+        outcomes = read_answers(fields["outcome"], model, problems)
+    else:
+        outcomes = nothing
+        problems.add(problems.good, _missing("outcome", fields, model))
+    problems.good &= present(outcomes)
+    return _cleaned({"id": ids, "outcome": outcomes} | _timing(fields, model, now, problems), problems)
+
+
+def _cleaned(columns: Columns, problems: Problems) -> Cleaned:
+    rows = pl.DataFrame(columns | {"row": pl.Series(np.arange(len(problems.good)))})
+    return Cleaned(rows if problems.good.all() else rows.filter(problems.good), problems.rejects())
+
+
+def _missing(field: str, fields: Columns, model: Model) -> str:
+    if field in fields:
+        return f"column {fields[field].name!r} is empty"
+    if field in model.columns:
+        return f"there is no column {model.columns[field]!r}, which the configuration gives for the {field}"
+    return f"there is no column {field!r}; if it has another name, set `columns: {{{field}: NAME}}`"
+
+
+def _identity(fields: Columns, prefix: str, first_row: int, problems: Problems) -> Columns:
+    columns = {
+        name: read_ids(fields[name], problems) for name in ("id", "outcome_id", "unit") if name in fields
+    }
+    if "id" not in columns or columns["id"].null_count():
+        numbered = numbered_ids(prefix, first_row, len(problems.good))
+        columns["id"] = columns["id"].fill_null(numbered) if "id" in columns else numbered
+    if "outcome_id" in columns:
+        columns["outcome_id"] = only(
+            columns["outcome_id"].ne_missing(columns["id"]).to_numpy(), columns["outcome_id"]
+        )
+    return columns
+
+
+def _timing(fields: Columns, model: Model, now: int, problems: Problems) -> Columns:
+    if "timestamp" not in fields:
+        rows = len(problems.good)
+        return {"timestamp": repeated(now, pl.Int64, rows), "dated": repeated(False, pl.Boolean, rows)}
+    instants, dated = read_timestamps(fields["timestamp"], model, problems)
+    return {"timestamp": pl.Series(np.where(dated, instants, now)), "dated": pl.Series(dated)}
+
+
+def _circumstances(fields: Columns, version: str, shadow: bool, problems: Problems) -> Columns:
+    rows = len(problems.good)
+    columns = {"version": repeated(version, pl.String, rows)}
+    if "version" in fields:
+        columns["version"] = read_versions(fields["version"], version, problems)
+    for name, default in (("shadow", shadow), ("censored", False)):
+        flags = read_flags(fields[name], default, problems) if name in fields else np.full(rows, default)
+        columns[name] = pl.Series(flags)
+    if "error" in fields:
+        columns["error"] = read_errors(fields["error"])
+    if "latency" in fields:
+        seconds = checked_numbers(fields["latency"], problems).values
+        problems.blame(fields["latency"], (seconds < 0) | np.isinf(seconds), "is not a number of seconds")
+        columns["latency"] = pl.Series(seconds, nan_to_null=True)
+    return columns
+
+
+def _answers(layout: Layout, model: Model, errors: pl.Series, problems: Problems) -> Columns:
+    fields, nothing = layout.fields, repeated(None, pl.String, len(errors))
+    columns = {
+        name: read_answers(fields[name], model, problems) if name in fields else nothing
+        for name in ("prediction", "outcome")
+    }
+    scores = {} if model.task == "regression" else read_scores(layout, model, problems)
+    if columns["prediction"].null_count():
+        if (implied := implied_predictions(scores, model)) is not None:
+            columns["prediction"] = columns["prediction"].fill_null(implied)
+        unanswered = ~present(columns["prediction"]) & ~present(errors)
+        problems.add(unanswered, _no_prediction(fields, scores, model))
+    for place, values in sorted(scores.items()):
+        name = CLASS_SCORE + model.classes[place] if scores_each_class(model) else "score"
+        columns[name] = pl.Series(values, nan_to_null=True)
+    return columns
+
+
+def _no_prediction(fields: Columns, scores: dict[int, Floats], model: Model) -> str:
+    reason = _missing("prediction", fields, model)
+    if scores and model.task != "multiclass" and model.threshold is None:
+        return f"{reason}; to predict from the scores, give the model a `threshold`"
+    return (
+        f"{reason}; write [] for no labels"
+        if model.task == "multilabel" and "prediction" in fields
+        else reason
+    )

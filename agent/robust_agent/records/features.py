@@ -1,0 +1,106 @@
+"""The inputs' types, told from their values."""
+
+import re
+from typing import Literal, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from robust_agent.config.schema import Features
+from robust_agent.config.spelling import fold
+from robust_agent.records.cells import as_text, categories, holds_numbers
+from robust_agent.records.layout import claim_inputs
+from robust_agent.records.numbers import read_numbers
+from robust_agent.records.observe import input_columns
+from robust_agent.records.vectors import lengths, number_lists, usual_width
+
+Kind: TypeAlias = Literal[
+    "numeric", "categorical", "vector", "identifier", "free text", "time", "nested", "empty"
+]
+
+SAMPLE_ROWS = 20_000
+_ENOUGH_ROWS = 50
+"""With fewer rows, a column of values that all differ may still be a category."""
+_MOSTLY = 0.9
+_ID_NAME = re.compile(r"(?:^|_)(?:id|uuid|guid)$")
+_CAMEL_ID_NAME = re.compile(r"[a-z]I[dD]$")
+_TIME = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}|^[0-9]{1,2}[/.][0-9]{1,2}[/.][0-9]{4}"
+
+
+def infer_features(clean: pl.DataFrame) -> Features:
+    """Identifiers, free text and times are left out: their values are new in every row."""
+    return features_of(input_kinds(clean))
+
+
+def features_of(kinds: dict[str, Kind]) -> Features:
+    return Features(
+        *(
+            tuple(name for name in kinds if kinds[name] == kind)
+            for kind in ("numeric", "categorical", "vector")
+        )
+    )
+
+
+def input_kinds(clean: pl.DataFrame) -> dict[str, Kind]:
+    return {name: _kind(name, sample(column)) for name, column in input_columns(clean).items()}
+
+
+def vector_widths(clean: pl.DataFrame, features: Features) -> dict[str, int]:
+    """Each vector's commonest width; 0 for one that no row has."""
+    columns = claim_inputs(input_columns(clean), features.vector)
+    return {
+        name: usual_width(sample(columns[name], 1_000)) if name in columns else 0 for name in features.vector
+    }
+
+
+def sample(column: pl.Series, rows: int = SAMPLE_ROWS) -> pl.Series:
+    """Values from all through the column, which may be sorted."""
+    values = column.drop_nulls() if column.null_count() else column
+    return values if len(values) <= rows else values[np.linspace(0, len(values) - 1, rows).astype(np.uint32)]
+
+
+def _kind(name: str, column: pl.Series) -> Kind:
+    if not len(column):
+        return "empty"
+    if holds_numbers(column) or (column.dtype == pl.String and column[0].lstrip().startswith(("[", "{"))):
+        few = sample(column, 200)
+        found = lengths(number_lists(few)[0])
+        if (found > 0).mean() >= _MOSTLY:
+            return "vector" if (found == usual_width(few)).mean() >= _MOSTLY else "nested"
+        if as_text(few).str.contains(r"""^\[["'\[\]]|^\{["'}]""").all():
+            return "nested"
+    named_as_id = bool(_ID_NAME.search(fold(name)) or _CAMEL_ID_NAME.search(name))
+    if column.dtype != pl.Boolean and not named_as_id and _is_quantity(column):
+        return "identifier" if _is_counter(name, column) else "numeric"
+    return _kind_of_text(column, named_as_id)
+
+
+def _is_quantity(column: pl.Series) -> bool:
+    values, unreadable = read_numbers(column)
+    if column.dtype != pl.String:
+        return True
+    readable = (~np.isnan(values)).sum()
+    codes = column.str.contains(r"(?i)^\s*(?:0[0-9]+|[0-9]{16,}|true|false)\s*$").any()
+    return bool(readable and readable >= _MOSTLY * (readable + unreadable.sum()) and not codes)
+
+
+def _is_counter(name: str, column: pl.Series) -> bool:
+    """A row number, such as the index that pandas saves."""
+    return fold(name) in ("index", "level_0", "row", "row_number") and bool(
+        (values := read_numbers(column).values).size > 1
+        and (values % 1 == 0).all()
+        and column.n_unique() == len(column)
+    )
+
+
+def _kind_of_text(column: pl.Series, named_as_id: bool) -> Kind:
+    values = categories(column).values
+    if not values:
+        return "empty"
+    text = pl.Series(values)
+    if text.str.contains(_TIME).all():
+        return "time"
+    varied = len(column) >= _ENOUGH_ROWS and len(values) > 0.5 * len(column)
+    if varied or (named_as_id and (len(values) > 100 or len(values) == len(column) > 1)):
+        return "free text" if text.str.contains(" ").sum() > len(values) / 2 else "identifier"
+    return "categorical"

@@ -1,0 +1,150 @@
+"""Which column of a frame holds which field or input."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import msgspec
+import polars as pl
+
+from robust_agent.config.fields import RECORD_FIELDS, class_score_fields, named_inputs
+from robust_agent.config.schema import Model
+from robust_agent.config.spelling import fold, storable, unambiguous
+from robust_agent.records.cells import is_list, present, shortened
+from robust_agent.records.columns import CLASS_SCORE, INPUT
+from robust_agent.records.frames import NESTED, coalesce, from_records
+
+_INDEX_COLUMN = re.compile(r"|Unnamed: [0-9]+|__index_level_[0-9]+__|__UNNAMED__[0-9]+")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Each column keeps the name that it came with, for messages."""
+
+    fields: dict[str, pl.Series]
+    """By record field; `score_<class>` among them."""
+    nested_scores: dict[str, pl.Series]
+    """The entries of `scores: {class: p}`."""
+    inputs: dict[str, pl.Series]
+
+
+def lay_out(frame: pl.DataFrame, model: Model) -> Layout:
+    flat, nested_inputs, nested_scores = _split(frame)
+    inputs = named_inputs(model)
+    fields = [*RECORD_FIELDS, *class_score_fields(model)]
+    if model.task == "regression":
+        fields = [field for field in fields if field not in ("score", "scores")]
+    elif model.task != "binary" and not ("score" in flat and is_list(flat["score"])):
+        fields.remove("score")
+    if "features" in inputs:
+        fields.remove("features")
+    found = _claim(flat, fields, inputs, model.columns)
+    if not nested_inputs:
+        # In a flat file, one column may be both a record field and a listed input.
+        flat |= {name: found[name] for name in inputs if name in found and name not in flat}
+    renames = {name: column for name, column in model.columns.items() if name not in fields}
+    named = [_named(columns, inputs, renames) for columns in (nested_inputs, flat)]
+    return Layout(found, nested_scores, merged(named))
+
+
+def find_fields(frame: pl.DataFrame, model: Model, fields: Sequence[str]) -> dict[str, pl.Series]:
+    return _claim(_split(frame)[0], fields, (), model.columns)
+
+
+def merged(groups: Iterable[dict[str, pl.Series]]) -> dict[str, pl.Series]:
+    parts: dict[str, list[pl.Series]] = {}
+    for group in groups:
+        for name, column in group.items():
+            parts.setdefault(name, []).append(column)
+    return {name: coalesce(columns) for name, columns in parts.items()}
+
+
+def _split(frame: pl.DataFrame) -> tuple[dict[str, pl.Series], dict[str, pl.Series], dict[str, pl.Series]]:
+    """Flat columns, the entries of `features`, and the entries of `scores`."""
+    flat: dict[str, pl.Series] = {}
+    inputs: dict[str, pl.Series] = {}
+    scores: dict[str, pl.Series] = {}
+    for column in unnested(frame):
+        name = column.name
+        if name.startswith(INPUT):
+            inputs[name.removeprefix(INPUT)] = column
+        elif name.startswith(CLASS_SCORE):
+            scores[name.removeprefix(CLASS_SCORE)] = column
+        elif not _INDEX_COLUMN.fullmatch(name):
+            flat[name] = column
+    return flat, inputs, scores
+
+
+def unnested(frame: pl.DataFrame) -> list[pl.Series]:
+    """The frame's columns, with objects in `features` and `scores` spread as `from_records` spreads them."""
+    columns = frame.get_columns()
+    nested = [column for column in columns if fold(column.name) in NESTED]
+    if not nested:
+        return columns
+    others = {column.name: column for column in columns if fold(column.name) not in NESTED}
+    return [column.alias(name) for name, column in merged([others, *map(_entries, nested)]).items()]
+
+
+def _entries(column: pl.Series) -> dict[str, pl.Series]:
+    field = fold(column.name)
+    if isinstance(column.dtype, pl.Struct):
+        return {NESTED[field] + entry.name: entry for entry in column.struct.unnest()}
+    if column.dtype == pl.String and column.str.starts_with("{").any():
+        return from_records([{field: decoded(text)} for text in column.to_list()])[0].to_dict()
+    return {column.name: column}
+
+
+def decoded(text: str | None) -> object:
+    """A cell's JSON value, or else its text."""
+    try:
+        return text and msgspec.json.decode(text)
+    except (ValueError, RecursionError):
+        return text
+
+
+def _claim(
+    columns: dict[str, pl.Series], wanted: Sequence[str], rivals: Sequence[str], renames: dict[str, str]
+) -> dict[str, pl.Series]:
+    """Take the wanted columns out of `columns`.
+
+    The configured name comes first, then the exact one, then one that differs in case or padding. A
+    later match joins the first if they share no row, as when records from two senders share a batch.
+    """
+    spoken_for = {*wanted, *rivals, *renames.values()}
+    loose: dict[str, list[str]] = {}
+    for name in columns:
+        if name not in spoken_for:
+            loose.setdefault(fold(name), []).append(name)
+    spellings = [(renames[name], name) for name in wanted if name in renames]
+    taken = {*renames.values()} | {*rivals}.intersection(renames)
+    spellings += [(name, name) for name in wanted if name not in taken]
+    sole = (
+        unambiguous((fold(spelling), place) for place, (spelling, _) in enumerate(spellings)) if loose else {}
+    )
+    found: dict[str, pl.Series] = {}
+    for spelling, name in spellings:
+        key = fold(spelling)
+        for header in (spelling, *(loose.get(key, ()) if key in sole else ())):
+            if header in columns and not (name in found and _overlap(found[name], columns[header])):
+                column = columns.pop(header)
+                found[name] = coalesce([found[name], column]) if name in found else column
+    return found
+
+
+def _overlap(first: pl.Series, second: pl.Series) -> bool:
+    return bool((present(first) & present(second)).any())
+
+
+def claim_inputs(columns: dict[str, pl.Series], names: Sequence[str]) -> dict[str, pl.Series]:
+    """Take the named inputs out of `columns`, whatever their letter case and padding."""
+    return _claim(columns, names, (), {})
+
+
+def _named(
+    columns: dict[str, pl.Series], names: Sequence[str], renames: dict[str, str]
+) -> dict[str, pl.Series]:
+    if not columns:
+        return {}
+    listed = _claim(columns, names, (), renames)
+    others = {shortened(storable(name.strip())): column for name, column in columns.items()}
+    return listed | {name: column for name, column in others.items() if name not in listed}

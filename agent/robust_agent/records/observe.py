@@ -1,0 +1,192 @@
+"""From a clean frame to the arrays that the statistics and the drift detectors read."""
+
+import zlib
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from robust_agent.arrays import Categories, Flags, Floats, Inputs, Ints, Observations, Rows
+from robust_agent.config.fields import RECORD_FIELDS, scores_each_class
+from robust_agent.config.schema import Bounds, Features, Model
+from robust_agent.config.spelling import classes_of
+from robust_agent.errors import UserError
+from robust_agent.records.answers import read_answers
+from robust_agent.records.cells import (
+    as_text,
+    categories,
+    category_text,
+    distinct,
+    is_empty,
+    present,
+    repeated,
+    spread,
+    texts,
+    value_text,
+)
+from robust_agent.records.columns import CLASS_SCORE, INPUT
+from robust_agent.records.layout import claim_inputs, decoded
+from robust_agent.records.numbers import read_numbers
+from robust_agent.records.problems import Problems
+from robust_agent.records.vectors import read_matrix
+
+
+def to_rows(clean: pl.DataFrame, model: Model) -> Rows:
+    """Text that is no longer a declared class counts as no answer."""
+    return _rows(clean, model, _domain(clean, model))
+
+
+def to_observations(
+    clean: pl.DataFrame, model: Model, features: Features, widths: dict[str, int]
+) -> Observations:
+    """`timestamps` is None if the frame says that none of its rows was dated."""
+    domain = _domain(clean, model)
+    dated = clean.get_column("dated", default=None)
+    undated = dated is not None and clean.height > 0 and not dated.to_numpy().any()
+    timestamps = clean.get_column("timestamp", default=None)
+    return Observations(
+        None if timestamps is None or undated else timestamps.to_numpy(),
+        _rows(clean, model, domain),
+        _inputs(clean, features, widths, {name: outside for name, (_, outside) in domain.items()}),
+    )
+
+
+def segment_values(clean: pl.DataFrame, name: str) -> pl.Series:
+    """An input's canonical text; null where it is missing."""
+    found = categories(_input(clean, name))
+    return texts(found, found.values).alias(name)
+
+
+def outcome_text(model: Model, value: str | tuple[str, ...]) -> str:
+    problems = Problems(1)
+    text = read_answers(pl.Series("outcomes.default", [value_text(value)]), model, problems)[0]
+    if text is None or not problems.good[0]:
+        raise UserError(f"{value!r} is not an outcome of this {model.task} model")
+    return str(text)
+
+
+def input_columns(clean: pl.DataFrame) -> dict[str, pl.Series]:
+    return {column.name.removeprefix(INPUT): column for column in clean if column.name.startswith(INPUT)}
+
+
+def _column(clean: pl.DataFrame, name: str) -> pl.Series:
+    column = clean.get_column(name, default=None)
+    return repeated(None, pl.Null, clean.height) if column is None else column
+
+
+def _input(clean: pl.DataFrame, name: str) -> pl.Series:
+    """The input, or else the record's own field of that name, such as `unit`."""
+    is_field = name in RECORD_FIELDS and clean.get_column(INPUT + name, default=None) is None
+    return _column(clean, name if is_field else INPUT + name)
+
+
+def _rows(clean: pl.DataFrame, model: Model, domain: dict[str, tuple[Flags, Flags]]) -> Rows:
+    predicted, answered = _answers(_column(clean, "prediction"), model)
+    outcome, known = _answers(_column(clean, "outcome"), model)
+    censored = read_numbers(_column(clean, "censored")).values == 1
+    failed = present(_column(clean, "error"))
+    latency, unit = _column(clean, "latency"), _column(clean, "unit")
+    inside = [has & ~outside for has, outside in domain.values()]
+    return Rows(
+        predicted=predicted,
+        answered=answered,
+        outcome=outcome,
+        labelled=answered & known & ~censored,
+        scores=_scores(clean, model),
+        censored=censored if censored.any() else None,
+        failed=failed if failed.any() else None,
+        latency=None if is_empty(latency) else read_numbers(latency).values,
+        unit=None if is_empty(unit) else _hashes(unit),
+        in_domain=np.logical_and.reduce(inside) if inside else None,
+    )
+
+
+def _answers(column: pl.Series, model: Model) -> tuple[NDArray[Any], Flags]:
+    if model.task == "regression":
+        values = as_text(column).cast(pl.Float64, strict=False).to_numpy()
+        known = np.isfinite(values)
+        return np.where(known, values, 0.0), known
+    found = distinct(column)
+    if model.task == "multilabel":
+        return _label_flags(found, model.classes)
+    lookup = classes_of(model.classes)
+    places = [-1 if (place := lookup.place(text)) is None else place for text in found.values]
+    codes = spread(found, places, -1, np.int64)
+    return np.maximum(codes, 0), codes >= 0
+
+
+def _label_flags(found: Categories, classes: tuple[str, ...]) -> tuple[Flags, Flags]:
+    lookup = {name: place for place, name in enumerate(classes)}
+    flags = np.zeros((len(found.values) + 1, len(classes)), np.bool_)
+    known = np.zeros(len(flags), np.bool_)
+    for code, labels in enumerate(map(decoded, found.values)):
+        if isinstance(labels, list) and all(label in lookup for label in labels):
+            flags[code, [lookup[label] for label in labels]] = known[code] = True
+    return flags[found.codes], known[found.codes]
+
+
+def _scores(clean: pl.DataFrame, model: Model) -> Floats | None:
+    names = [CLASS_SCORE + name for name in model.classes] if scores_each_class(model) else ["score"]
+    columns = [_column(clean, name) for name in names]
+    if model.task == "regression" or any(map(is_empty, columns)):
+        return None
+    if model.task == "binary":
+        return read_numbers(columns[0]).values
+    scores = pl.DataFrame(columns).to_numpy(order="c", writable=True)
+    if any(column.null_count() for column in columns):
+        scores[np.isnan(scores).any(axis=1)] = np.nan
+    return scores
+
+
+def _hashes(units: pl.Series) -> Ints:
+    found = distinct(units)
+    return spread(found, [zlib.crc32(unit.encode()) for unit in found.values], -1, np.int64)
+
+
+def _domain(clean: pl.DataFrame, model: Model) -> dict[str, tuple[Flags, Flags]]:
+    """For each input with a domain: where it has a value, and where that value lies outside."""
+    return {name: _against(_input(clean, name), allowed) for name, allowed in model.domain.items()}
+
+
+def _against(column: pl.Series, allowed: Bounds | tuple[str, ...]) -> tuple[Flags, Flags]:
+    if isinstance(allowed, Bounds):
+        values = read_numbers(column).values
+        low = -np.inf if allowed.min is None else allowed.min
+        high = np.inf if allowed.max is None else allowed.max
+        return ~np.isnan(values), (values < low) | (values > high)
+    found, listed = categories(column), set(map(category_text, allowed))
+    return found.codes >= 0, spread(found, [value not in listed for value in found.values], False, np.bool_)
+
+
+def _inputs(
+    clean: pl.DataFrame, features: Features, widths: dict[str, int], outside: dict[str, Flags]
+) -> Inputs:
+    unlisted = input_columns(clean)
+    columns = claim_inputs(unlisted, features.names)
+    nothing = repeated(None, pl.Null, clean.height)
+    inputs = Inputs(outside=outside)
+    wrong: dict[str, Flags] = {}
+    for name in features.numeric:
+        inputs.numeric[name], wrong[name] = read_numbers(columns.get(name, nothing))
+    for name in features.categorical:
+        inputs.categorical[name], wrong[name] = _categorical(columns.get(name, nothing))
+    for name in features.vector:
+        inputs.vector[name], wrong[name] = read_matrix(
+            columns.get(name, nothing), widths.get(name, 0), np.float32
+        )
+    inputs.wrong_type.update((name, flags) for name, flags in wrong.items() if flags.any())
+    inputs.unlisted.update(
+        (name, present(column)) for name, column in unlisted.items() if not is_empty(column)
+    )
+    return inputs
+
+
+def _categorical(column: pl.Series) -> tuple[Categories, Flags]:
+    """A list or an object is of the wrong type; a category such as `[18, 25)` or `[deleted]` is not."""
+    found = categories(column)
+    nested = [text[0] in "[{" and isinstance(decoded(text), list | dict) for text in found.values]
+    if not any(nested):
+        return found, np.zeros(len(column), np.bool_)
+    wrong = spread(found, nested, False, np.bool_)
+    return Categories(np.where(wrong, np.int32(-1), found.codes), found.values), wrong
