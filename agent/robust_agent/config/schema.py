@@ -40,9 +40,27 @@ class Bounds(Section, frozen=True):
     max: float | None = None
 
 
+class Pull(Section, frozen=True, kw_only=True):
+    """A query that fetches outcomes from the user's own database."""
+
+    database: str
+    """A SQLAlchemy URL, in which `${NAME}` is an environment variable."""
+    query: str
+    every: Span = Span(300 * SECOND)
+    overlap: Span = Span(DAY)
+    """How long before the last pull `:since` lies, for rows that were committed late."""
+
+
 class Outcomes(Section, frozen=True):
     wait: Span | None = None
     default: str | tuple[str, ...] | None = None
+    pull: Pull | None = None
+
+
+class KServe(Section, frozen=True):
+    component: Literal["predictor", "transformer"] = "predictor"
+    wait: Span = Span(300 * SECOND)
+    """After this long, a request without a response is a failed call."""
 
 
 class Goal(Section, frozen=True, kw_only=True, rename={"of_class": "class"}):
@@ -82,6 +100,7 @@ class Model(Section, frozen=True, kw_only=True):
     domain: dict[str, Bounds | tuple[str, ...]] = {}
     goals: tuple[Goal, ...] = ()
     drift: Drift = field(default_factory=Drift)
+    kserve: KServe = field(default_factory=KServe)
 
     def as_task(self) -> Task:
         bounds = self.output_range or Bounds()

@@ -1,0 +1,3 @@
+from robust_agent.cli import main
+
+main()

@@ -1,0 +1,137 @@
+"""robust-agent from Python. The commands and the sidecar go through this class too."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import polars as pl
+
+from robust_agent import times
+from robust_agent.assess.report import ModelReport
+from robust_agent.assess.stored import Assessor
+from robust_agent.config.load import find_config, load_config
+from robust_agent.config.schema import Config, Model
+from robust_agent.errors import UserError
+from robust_agent.files.reader import Source, sources
+from robust_agent.intake import load
+from robust_agent.intake.delivery import Delivery
+from robust_agent.intake.load import Loaded
+from robust_agent.jobs import references
+from robust_agent.jobs.catch_up import catch_up, workspace
+from robust_agent.jobs.workspace import Workspace
+from robust_agent.present.document import Document
+from robust_agent.records.frames import from_pandas
+from robust_agent.store.database import Database
+from robust_agent.store.losses import Defaults, Kind
+
+if TYPE_CHECKING:
+    from robust_collectors import Collector
+
+Moment = str | datetime | timedelta
+Location = str | os.PathLike[str]
+
+
+class Agent:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.database = Database(config.database)
+        self._collectors: list[Collector] = []
+
+    @classmethod
+    def open(cls, path: Location | None = None) -> Self:
+        """Default: ROBUST_AGENT_CONFIG, or robust-agent.yaml in the current folder."""
+        return cls(load_config(find_config(None if path is None else Path(path))))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        while self._collectors:
+            self._collectors.pop().close()
+        self.database.close()
+
+    def ingest(
+        self,
+        model: str,
+        data: Any,
+        *,
+        outcomes: bool = False,
+        version: str | None = None,
+        shadow: bool = False,
+        on_progress: Callable[[float], None] = lambda _: None,
+    ) -> Loaded:
+        """Store a pandas or polars frame, or a file or folder (or a list of them). Repeating it is harmless.
+
+        `version` and `shadow` apply to the rows that have none of their own.
+        """
+        settings = self.config.model(model)
+        if outcomes and (version or shadow):
+            raise UserError("an outcome serves every version, so outcomes take no version and no shadow")
+        loaded = Loaded()
+        loads = _loads(
+            "outcomes" if outcomes else "predictions", data, settings, Defaults(version, shadow), on_progress
+        )
+        with self.database.session() as session, session.lock(load.loading_lock(model)):
+            for deliveries in loads:
+                load.load(session, model, settings, deliveries, loaded)
+        return loaded
+
+    def collector(self, model: str, **options: Any) -> "Collector":
+        """A `Collector` that writes to the database, with no sidecar. Closing the agent closes it."""
+        from robust_agent.intake.direct import DirectTransport
+        from robust_collectors import Collector
+
+        transport = DirectTransport(self.database, model, self.config.model(model))
+        self._collectors.append(Collector(model, transport=transport, **options))
+        return self._collectors[-1]
+
+    def set_reference(self, model: str, path: Location, version: str | None = None) -> list[str]:
+        """Contrast with this file from now on. Gives the problems of the rows that were left out."""
+        found = sources([Path(path)])
+        with self.caught_up(model) as work:  # The rows so far are the earlier reference's to judge.
+            return references.set_from_file(work, str(path), found, version=version)
+
+    def report(self, since: Moment = "7d", until: Moment | None = None, model: str | None = None) -> Document:
+        """The rows with `since <= timestamp < until`. Each is a span back from now, or a moment."""
+        for collector in self._collectors:
+            collector.flush(timeout=60)
+        clock = times.now()
+        begin = times.parse_instant(since, clock)
+        end = clock if until is None else times.parse_instant(until, clock)
+        if begin >= end:
+            raise UserError(f"the window is empty: it starts at {since} and ends at {until or 'the present'}")
+        reports = {
+            name: self._report(name, begin, end) for name in ([model] if model else self.config.models)
+        }
+        return Document(since=times.to_datetime(begin), until=times.to_datetime(end), models=reports)
+
+    @contextmanager
+    def caught_up(self, model: str) -> Iterator[Workspace]:
+        """The model with all that was stored so far folded in, and its lock held."""
+        with workspace(self.database, model, self.config.model(model)) as work:
+            catch_up(work)
+            yield work
+
+    def _report(self, model: str, since: int, until: int) -> ModelReport:
+        with self.caught_up(model) as work:
+            return Assessor(work, self.config.interval).report(since, until)
+
+
+def _loads(
+    kind: Kind, data: Any, model: Model, defaults: Defaults, on_progress: Callable[[float], None]
+) -> Sequence[Iterable[Delivery]]:
+    if isinstance(data, pl.DataFrame):
+        return [load.from_frame(kind, data, defaults)]
+    if type(data).__module__.startswith("pandas"):
+        return [load.from_frame(kind, from_pandas(data), defaults)]
+    paths = data if isinstance(data, list | tuple) else [data]
+    if not all(isinstance(path, str | os.PathLike | Source) for path in paths):
+        raise UserError(f"cannot ingest a {type(data).__name__}; pass a pandas or polars frame, or a path")
+    found = [source for path in paths for source in ([path] if isinstance(path, Source) else sources([path]))]
+    return load.from_sources(kind, found, model, defaults, on_progress)

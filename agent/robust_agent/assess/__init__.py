@@ -1,0 +1,1 @@
+"""From digests to the one `Report` value that every presentation reads."""

@@ -1,0 +1,63 @@
+"""The part of a model's report that digests alone can give, from a database or from a file."""
+
+from collections.abc import Mapping, Sequence
+
+import msgspec
+
+from robust_agent.assess.drift import feature_drift
+from robust_agent.assess.goals import judge_goal, needs_labels
+from robust_agent.assess.performance import Measured, performance, timeline
+from robust_agent.assess.report import Drift, ModelReport
+from robust_agent.digests.digest import Digest
+from robust_agent.drift.changes import Change
+from robust_agent.stats.curves import curves
+from robust_agent.stats.estimation import calibrate, estimate
+from robust_agent.stats.goals import overall
+from robust_agent.stats.summary import Summary
+from robust_agent.times import DAY, HOUR, MINUTE, SECOND
+
+_MOST_POINTS = 100
+
+
+def describe(measured: Measured, matured: Measured, changes: Sequence[Change], interval: int) -> ModelReport:
+    """Goals that need labels are judged on `matured`; without `outcomes.wait` it is `measured` itself."""
+    model = measured.layout.model
+    goals = [
+        judge_goal(goal, matured if needs_labels(measured.task, goal) else measured, interval)
+        for goal in model.goals
+    ]
+    return ModelReport(
+        **msgspec.structs.asdict(performance(measured)),
+        task=model.task,
+        timezone=model.timezone,
+        verdict=overall([goal.verdict for goal in goals]) if goals else "undecided",
+        goals=goals,
+        drift=Drift(features=feature_drift(measured, changes)),
+    )
+
+
+def add_estimate(report: ModelReport, measured: Measured, history: Sequence[Summary]) -> None:
+    reference = measured.reference_total
+    calibration = reference and calibrate(measured.task, reference)
+    if calibration and (estimation := estimate(measured.task, calibration, measured.total, history)):
+        report.estimated = estimation.metrics
+        report.estimation = msgspec.structs.replace(estimation, metrics={})
+
+
+def add_charts(report: ModelReport, measured: Measured, periods: Mapping[int, Summary], period: int) -> None:
+    report.curves = curves(measured.task, measured.total)
+    report.timeline = timeline(measured, periods)
+    report.timeline_seconds = period // SECOND
+
+
+def totals(measured: Measured, periods: Mapping[int, Digest]) -> dict[int, Summary]:
+    return {start: digest.total(measured.task) for start, digest in periods.items() if digest.served}
+
+
+def period_for(length: int) -> int:
+    """The step of a timeline."""
+    if length <= 3 * HOUR:
+        return 5 * MINUTE
+    if length <= 3 * DAY:
+        return HOUR
+    return -(-length // (_MOST_POINTS * DAY)) * DAY

@@ -1,0 +1,134 @@
+"""A window's metrics: in all, by segment, by version and over time, each beside the reference's."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import msgspec
+
+from robust_agent.assess.report import Counts, Metrics, ModelCounts, Performance, Point, Slice, Version
+from robust_agent.digests.digest import Digest
+from robust_agent.digests.layout import Layout, Reference
+from robust_agent.stats.catalogue import headline
+from robust_agent.stats.measure import change, confusion, label_bias, measure, per_class
+from robust_agent.stats.summary import Summary
+from robust_agent.task import Task
+from robust_agent.times import to_datetime
+
+UNVERSIONED = ""
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A window's digest, and the reference that it is contrasted with."""
+
+    layout: Layout
+    digest: Digest
+
+    @property
+    def task(self) -> Task:
+        return self.layout.task
+
+    @cached_property
+    def total(self) -> Summary:
+        return self.digest.total(self.task)
+
+    @cached_property
+    def reference(self) -> Reference | None:
+        """That of the version that served most rows."""
+        served = self.digest.served
+        return self.layout.reference_for(
+            max(served, key=lambda name: served[name].predictions, default=UNVERSIONED)
+        )
+
+    @cached_property
+    def reference_total(self) -> Summary | None:
+        return self.reference.digest.total(self.task) if self.reference else None
+
+    def reference_segment(self, name: str, value: str) -> Summary | None:
+        """A value that the reference lacks is held to the reference as a whole."""
+        known = self.reference.digest.segments.get(name, {}) if self.reference else {}
+        return known.get(value, self.reference_total)
+
+
+def performance(measured: Measured) -> Performance:
+    task, total, reference = measured.task, measured.total, measured.reference_total
+    whole = _slice(task, total, reference)
+    return Performance(
+        counts=ModelCounts(**msgspec.structs.asdict(whole.counts)),
+        metrics=whole.metrics,
+        reference=_measure_reference(task, reference),
+        change=whole.change,
+        label_bias=whole.label_bias,
+        per_class=per_class(task, total),
+        confusion=confusion(task, total),
+        segments={name: _segment(measured, name) for name in measured.layout.segments},
+        versions=_versions(measured),
+    )
+
+
+def counts(summary: Summary) -> Counts:
+    return Counts(
+        predictions=summary.predictions,
+        labelled=summary.labelled,
+        coverage=summary.labelled / summary.predictions if summary.predictions else None,
+        censored=summary.censored,
+        failed=summary.failed,
+    )
+
+
+def timeline(measured: Measured, periods: Mapping[int, Summary]) -> list[Point]:
+    task, goals = measured.task, measured.layout.model.goals
+    names = list(
+        dict.fromkeys([*headline(task.kind), *(goal.metric for goal in goals if goal.of_class is None)])
+    )
+    return [
+        Point(
+            start=to_datetime(start),
+            counts=counts(summary),
+            metrics=measure(task, summary, names=names, reference=measured.reference_total),
+        )
+        for start, summary in periods.items()
+    ]
+
+
+def _slice(task: Task, summary: Summary, reference: Summary | None) -> Slice:
+    return Slice(
+        counts=counts(summary),
+        metrics=measure(task, summary, reference=reference),
+        change=change(task, summary, reference) if reference else {},
+        label_bias=label_bias(task, summary),
+    )
+
+
+def _measure_reference(task: Task, reference: Summary | None) -> Metrics:
+    return measure(task, reference, reference=reference) if reference else {}
+
+
+def _segment(measured: Measured, name: str) -> dict[str, Slice]:
+    values = sorted(measured.digest.segments.get(name, {}).items())
+    return {
+        value: _slice(measured.task, summary, measured.reference_segment(name, value))
+        for value, summary in values
+    }
+
+
+def _versions(measured: Measured) -> dict[str, Version]:
+    task, digest = measured.task, measured.digest
+    summaries = digest.versions(task)
+    if set(summaries) == {UNVERSIONED} and not digest.shadow:
+        return {}
+    versions = {}
+    for name, summary in sorted(summaries.items()):
+        own = measured.layout.reference_for(name)
+        reference = own.digest.total(task) if own else None
+        versions[version_label(name)] = Version(
+            **msgspec.structs.asdict(_slice(task, summary, reference)),
+            shadow=name not in digest.served,
+            reference=_measure_reference(task, reference),
+        )
+    return versions
+
+
+def version_label(version: str) -> str:
+    return version or "(none)"

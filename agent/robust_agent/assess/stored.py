@@ -1,0 +1,183 @@
+"""A model's report from its database. The caller holds its lock, and has caught up."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import msgspec
+
+from robust_agent.assess import model as from_digests
+from robust_agent.assess.conclusion import conclude
+from robust_agent.assess.drift import episodes_within, report_change, report_episode
+from robust_agent.assess.performance import Measured, performance
+from robust_agent.assess.report import Matured, ModelReport, ReferenceInfo
+from robust_agent.assess.samples import find_weak_segments, pair_versions
+from robust_agent.digests.layout import Layout, drift_settings
+from robust_agent.drift.changes import Change, Episode
+from robust_agent.drift.state import silences
+from robust_agent.jobs.references import in_force
+from robust_agent.jobs.window import Window, extent, read_window
+from robust_agent.jobs.workspace import Workspace
+from robust_agent.stats.summary import Summary
+from robust_agent.store import drift, losses, outcomes, references
+from robust_agent.times import DAY, format_span, to_datetime
+
+_TRACK_RECORD = 30 * DAY
+
+
+class Assessor:
+    def __init__(self, work: Workspace, interval: int) -> None:
+        self.work = work
+        self.interval = interval
+        self._measured: dict[tuple[int, int], Measured] = {}
+
+    def report(self, since: int, until: int, *, search: bool = True) -> ModelReport:
+        """The whole report. `search` is for weak segments."""
+        period = from_digests.period_for(extent(self.work, since, until))
+        window = read_window(self.work, since, until, period)
+        measured = self._measured[since, until] = Measured(self.layout, window.digest)
+        periods = from_digests.totals(measured, window.periods)
+        report = self.brief(since, until)
+        from_digests.add_charts(report, measured, periods, period)
+        from_digests.add_estimate(report, measured, self._history_before(window) + list(periods.values()))
+        report.drift.episodes = [
+            report_episode(e, until, self.matured_part) for e in self.episodes(since, until)
+        ]
+        judged = self.mature_bounds(since, until)
+        report.pairs = pair_versions(self.work, self.measured(*judged), *judged)
+        if search and not (report.matured or report).label_bias:
+            report.weak_segments = find_weak_segments(self.work, self.measured(*judged), *judged)
+        report.references = self._reference_history()
+        report.notes = self._notes(report, window, since, until)
+        report.conclusion = conclude(report)
+        return report
+
+    def brief(self, since: int, until: int) -> ModelReport:
+        """Counts, metrics, goals and distances: what the gauges need."""
+        work, measured = self.work, self.measured(since, until)
+        judged = self.mature_bounds(since, until)
+        found = self.episodes(since, until)
+        changes = [c for episode in found for c in episode.changes if c.ended is None or c.ended > since]
+        report = from_digests.describe(measured, self.measured(*judged), changes, self.interval)
+        if judged != (since, until):
+            fields = msgspec.structs.asdict(performance(self.measured(*judged)))
+            report.matured = Matured(**fields, since=to_datetime(judged[0]), until=to_datetime(judged[1]))
+        report.counts.unmatched_outcomes = outcomes.count_unmatched(work.session, work.name, since)
+        report.counts.rejected = losses.count_rejected(work.session, work.name, since)
+        report.counts.dropped = losses.count_dropped(work.session, work.name, since)
+        report.drift.active = any(episode.ended is None for episode in found)
+        report.drift.watched = bool(self._last_seen) and work.progress.watched_until > since
+        report.drift.silences = [report_change(silence) for silence in self._silences(min(until, work.clock))]
+        baseline = measured.reference and measured.reference.baseline
+        report.drift.caveats = list(baseline.caveats) if baseline else []
+        report.failures = work.failures
+        return report
+
+    def measured(self, since: int, until: int) -> Measured:
+        if (since, until) not in self._measured:
+            self._measured[since, until] = Measured(self.layout, read_window(self.work, since, until).digest)
+        return self._measured[since, until]
+
+    def mature_bounds(self, since: int, until: int) -> tuple[int, int]:
+        """The latest window of this length whose rows are old enough for their labels."""
+        early = max(0, until - self.work.progress.mature_until) if self.work.wait else 0
+        return since - early, until - early
+
+    def matured_part(self, since: int, until: int) -> Measured:
+        return self.measured(since, self.mature_bounds(since, until)[1])
+
+    def episodes(self, since: int, until: int) -> list[Episode]:
+        return episodes_within(self._changes, since, until)
+
+    def track_record(self, until: int) -> list[Summary]:
+        """The days before a moment, by which an estimate without labels is judged."""
+        window = read_window(self.work, until // DAY * DAY - _TRACK_RECORD, until, DAY)
+        return [digest.total(self.layout.task) for digest in window.periods.values()]
+
+    @cached_property
+    def layout(self) -> Layout:
+        """A reference that is a period of production has the metrics of its latest labels."""
+        layout, record = self.work.layout, in_force(self._records).get(None)
+        if record is None or record.origin != "period":
+            return layout
+        stored = layout.references[None]
+        latest = read_window(self.work, *map(int, record.source.split("/"))).digest
+        digest = msgspec.structs.replace(stored.digest, served=latest.served, segments=latest.segments)
+        return replace(
+            layout, references=layout.references | {None: msgspec.structs.replace(stored, digest=digest)}
+        )
+
+    @cached_property
+    def _records(self) -> list[references.Record]:
+        return references.history(self.work.session, self.work.name)
+
+    @cached_property
+    def _changes(self) -> list[Change]:
+        return drift.changes(self.work.session, self.work.name)
+
+    @cached_property
+    def _last_seen(self) -> dict[str, int]:
+        return drift.last_seen(self.work.session, self.work.name)
+
+    def _history_before(self, window: Window) -> list[Summary]:
+        """A window with labels of its own is its own track record."""
+        total = window.digest.total(self.layout.task)
+        if self.layout.task.kind == "regression" or 2 * total.labelled >= total.predictions:
+            return []
+        return self.track_record(self.mature_bounds(window.since, window.since)[1])
+
+    def _silences(self, moment: int) -> list[Change]:
+        work = self.work
+        if not self._last_seen or (work.progress.last_prediction or 0) >= moment:
+            return []
+        state = drift.load_state(
+            work.session, work.name, max(self._last_seen, key=self._last_seen.__getitem__)
+        )
+        return silences(state, drift_settings(work.model), moment) if state else []
+
+    def _reference_history(self) -> list[ReferenceInfo]:
+        current = in_force(self._records).values()
+        return [
+            ReferenceInfo(
+                source=_reference_source(record),
+                version=record.version,
+                set_at=to_datetime(record.set_at),
+                rows=record.rows,
+                labelled=record.labelled,
+                rejected=record.rejected,
+                in_force=record in current,
+            )
+            for record in self._records
+            if record.rows
+        ]
+
+    def _notes(self, report: ModelReport, window: Window, since: int, until: int) -> list[str]:
+        work, notes = self.work, []
+        if (window.since, window.until) != (since, until):
+            edges = " to ".join(
+                f"{to_datetime(edge):%Y-%m-%d %H:%M}" for edge in (window.since, window.until)
+            )
+            notes.append(f"Raw rows have expired, so the window is widened to whole days: {edges} UTC.")
+        if report.matured and work.wait:
+            notes.append(
+                f"Labels take up to {format_span(work.wait)}, so the newest rows have only the quick ones. "
+                "Goals are judged on the latest window whose rows are old enough."
+            )
+        if not window.digest.served and (latest := work.progress.last_prediction) is not None:
+            notes.append(
+                f"The latest prediction is from {to_datetime(latest):%Y-%m-%d %H:%M} UTC; try another --since."
+            )
+        if not self.layout.references and "reference" not in work.failures:
+            pending = work.model.reference is not None
+            notes.append(
+                "The reference period is not over yet, so nothing is contrasted with it."
+                if pending
+                else "There is no reference, so drift is judged against the model's own first rows."
+            )
+        return notes
+
+
+def _reference_source(record: references.Record) -> str:
+    if record.origin != "period":
+        return record.source
+    edges = (f"{to_datetime(int(edge)):%Y-%m-%d %H:%M}" for edge in record.source.split("/"))
+    return f"production from {' to '.join(edges)} UTC"

@@ -1,0 +1,30 @@
+"""The `robust-agent` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import sys
+
+import typer
+
+from robust_agent.cli import data, reading, rejects, serving
+from robust_agent.cli.shared import warn
+from robust_agent.errors import StoreError, UserError
+
+app = typer.Typer(
+    help="Is this deployed model still as good as we said it was, and can we show it?",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # its tracebacks can print variables, and so passwords
+    rich_markup_mode=None,
+)
+for commands in (serving.commands, data.commands, reading.commands, rejects.commands):
+    app.add_typer(commands)
+
+
+def main() -> None:
+    try:
+        app(prog_name="robust-agent")
+    except (UserError, StoreError) as error:
+        warn(f"error: {error}")
+        sys.exit(2)
+    except OSError as error:
+        warn(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
+        sys.exit(2)

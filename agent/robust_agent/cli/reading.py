@@ -1,0 +1,135 @@
+"""The commands that print a report."""
+
+import os
+import sys
+from collections.abc import Sequence
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from robust_agent.cli.shared import ConfigOption, ModelOption, chosen_model, open_agent, warn
+from robust_agent.errors import UserError
+
+if TYPE_CHECKING:
+    from robust_agent.config.schema import Model
+    from robust_agent.present.document import Document
+
+commands = typer.Typer()
+
+
+class Format(StrEnum):
+    text = "text"
+    json = "json"
+
+
+FormatOption = Annotated[Format, typer.Option("--format")]
+OutputOption = Annotated[Path | None, typer.Option("--output", help="Write to this file.")]
+AllOption = Annotated[bool, typer.Option("--all", help="List every metric, segment and episode.")]
+CheckOption = Annotated[
+    bool, typer.Option("--check", help="Exit with 1 if a goal is violated, or else 3 if one is undecided.")
+]
+
+
+@commands.command(epilog="Example: robust-agent report --since 7d --check")
+def report(
+    since: Annotated[str, typer.Option(help="A span back from now (90m, 7d, 2w), or ISO 8601.")] = "7d",
+    until: Annotated[str | None, typer.Option(help="Likewise. Default: now.")] = None,
+    model: Annotated[str | None, typer.Option(help="Default: every model.")] = None,
+    form: FormatOption = Format.text,
+    output: OutputOption = None,
+    everything: AllOption = False,
+    check: CheckOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Say whether the goals hold, how sure that is, and what has changed."""
+    with open_agent(config) as agent:
+        found = agent.report(since, until, model)
+    write_report(found, form=form, output=output, everything=everything)
+    _exit([found], check)
+
+
+@commands.command(epilog="Example: robust-agent compare validation.parquet last-week.parquet")
+def compare(
+    reference: Annotated[str, typer.Argument(help="Rows on which the model was known to be good.")],
+    current: Annotated[list[str], typer.Argument(help="Each file gets a report of its own.")],
+    model: ModelOption = None,
+    outcomes: Annotated[
+        list[str] | None, typer.Option(help="A file of outcomes for the current rows, joined by id.")
+    ] = None,
+    episodes: Annotated[bool, typer.Option("--episodes", help="Run the drift detectors too.")] = False,
+    weak_segments: Annotated[
+        bool, typer.Option("--weak-segments", help="Search for inputs on which the model does badly.")
+    ] = False,
+    form: FormatOption = Format.text,
+    output: OutputOption = None,
+    everything: AllOption = False,
+    check: CheckOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """The same report straight from files. It needs no database and no configuration."""
+    from robust_agent.compare import Comparison
+
+    comparison = Comparison(*_configured_or_guessed(config, model, reference), reference)
+    found = [
+        comparison.report(path, outcomes or (), episodes=episodes, weak_segments=weak_segments)
+        for path in current
+    ]
+    write_report(*found, form=form, output=output, everything=everything)
+    _exit(found, check)
+
+
+def _configured_or_guessed(config: Path | None, name: str | None, sample: str) -> tuple[str, "Model"]:
+    from robust_agent.cli.data import guess_from
+    from robust_agent.config.load import find_config, load_config
+
+    try:
+        path = find_config(config)
+    except UserError:
+        if config or os.environ.get("ROBUST_AGENT_CONFIG"):
+            raise
+        guess = guess_from(sample)
+        warn("With no configuration, this was guessed (`robust-agent init` writes one to edit):")
+        warn("".join(f"  {note}\n" for note in guess.notes))
+        return name or "model", guess.model
+    settings = load_config(path)
+    name = chosen_model(settings, name)
+    return name, settings.model(name)
+
+
+def write_report(
+    *reports: "Document", form: Format = Format.text, output: Path | None = None, everything: bool = False
+) -> None:
+    if form == Format.text and output is None and sys.stdout.isatty():
+        from rich.console import Console
+
+        from robust_agent.present.text import show
+
+        for found in reports:
+            show(found, Console(), everything=everything)
+        return
+    between = "" if form == Format.json else "\n"
+    data = between.join(found.render(form, everything=everything) for found in reports).encode()
+    if output:
+        output.write_bytes(data)
+    else:
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+
+
+def _exit(reports: Sequence["Document"], check: bool) -> None:
+    models = [(name, model) for found in reports for name, model in found.models.items()]
+    failures = [
+        f"{name}: the {job} job failed: {cause}"
+        for name, model in models
+        for job, cause in model.failures.items()
+    ]
+    if failures:
+        raise UserError("\n".join(failures))
+    if not check:
+        return
+    verdicts = {goal.verdict for _, model in models for goal in model.goals}
+    if not verdicts:
+        warn("No goals are set, so --check has nothing to pass.")
+    raise typer.Exit(1 if "violated" in verdicts else 0 if verdicts == {"met"} else 3)

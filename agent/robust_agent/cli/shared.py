@@ -1,0 +1,67 @@
+"""Options and output that several commands have in common."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from robust_agent.errors import UserError
+from robust_agent.present.terminal import printable
+
+if TYPE_CHECKING:
+    from robust_agent.api import Agent
+    from robust_agent.config.schema import Config
+
+ConfigOption = Annotated[
+    Path | None,
+    typer.Option("--config", help="Default: ROBUST_AGENT_CONFIG, or robust-agent.yaml in this folder."),
+]
+
+
+class TextOrJson(StrEnum):
+    text = "text"
+    json = "json"
+
+
+TextOrJsonOption = Annotated[TextOrJson, typer.Option("--format")]
+ModelOption = Annotated[str | None, typer.Option("--model", help="May be left out if there is only one.")]
+
+
+def open_agent(config: Path | None) -> "Agent":
+    from robust_agent.api import Agent
+
+    return Agent.open(config)
+
+
+def chosen_model(config: "Config", name: str | None) -> str:
+    if name is None and len(config.models) > 1:
+        raise UserError(f"say which model with --model: {', '.join(config.models)}")
+    name = name or next(iter(config.models))
+    config.model(name)
+    return name
+
+
+def say(text: str) -> None:
+    print(*map(printable, text.split("\n")), sep="\n", flush=True)
+
+
+def warn(text: str) -> None:
+    print(*map(printable, text.split("\n")), sep="\n", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
+    """Takes the share that is done. It draws on a terminal only."""
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True) as progress:
+        task = progress.add_task(label, total=1)
+        yield lambda share: progress.update(task, completed=share)

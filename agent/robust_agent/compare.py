@@ -1,0 +1,160 @@
+"""The report straight from files."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from robust_agent import times
+from robust_agent.assess import model as from_digests
+from robust_agent.assess.conclusion import conclude
+from robust_agent.assess.performance import Measured
+from robust_agent.assess.report import ModelReport, ReferenceInfo
+from robust_agent.config.schema import Config, Model, Outcomes
+from robust_agent.digests.digest import Digest
+from robust_agent.digests.digester import Digester, profile_reference
+from robust_agent.digests.layout import Layout
+from robust_agent.digests.reference_file import clean_chunk, read_reference
+from robust_agent.errors import UserError
+from robust_agent.files.reader import Source, sources
+from robust_agent.files.translated import chunks_of
+from robust_agent.present.document import Document
+from robust_agent.times import DAY
+
+_INTERVAL = Config(models={}).interval
+_PARTS_BEFORE_MERGING = 8
+
+
+@dataclass
+class _Scan:
+    """One pass over a file, in memory that does not grow with it but for 8 bytes an id."""
+
+    layout: Layout
+    days: dict[int, list[Digest]] = field(default_factory=dict)
+    id_hashes: list[np.ndarray] = field(default_factory=list)
+    rejected: int = 0
+    first_problem: str | None = None
+    dated: bool = True
+    needs_joins: bool = False
+
+    def read(self, source: Source) -> None:
+        for chunk in chunks_of(source, self.layout.model):
+            rows, problems = clean_chunk(source, chunk, self.layout.model)
+            self.rejected += len(problems)
+            self.first_problem = self.first_problem or next(iter(problems), None)
+            if rows.height:
+                self._add(rows)
+
+    def _add(self, rows: pl.DataFrame) -> None:
+        self.dated &= rows["dated"].all()
+        self.needs_joins |= rows["outcome_id"].count() > 0
+        self.id_hashes.append(rows["id"].hash().to_numpy())
+        digester = Digester(self.layout, rows if rows["timestamp"].is_sorted() else rows.sort("timestamp"))
+        for day, part in digester.buckets(DAY):
+            parts = self.days.setdefault(day, [])
+            parts.append(digester.digest(part))
+            if len(parts) > _PARTS_BEFORE_MERGING:
+                parts[:] = [self.layout.merge(parts)]
+
+    def has_repeated_ids(self) -> bool:
+        hashes = np.concatenate(self.id_hashes)
+        self.id_hashes.clear()
+        hashes.sort()
+        return bool((hashes[1:] == hashes[:-1]).any())
+
+
+class Comparison:
+    def __init__(self, name: str, model: Model, reference: str) -> None:
+        self._name = name
+        outcomes = msgspec.structs.replace(model.outcomes, pull=None)
+        self._model = msgspec.structs.replace(model, reference=None, outcomes=outcomes)
+        self._reference_sources = sources([reference])
+        rows, problems = read_reference(self._reference_sources, model)
+        self._reference = profile_reference(1, model, rows, with_baseline=False)
+        self._reference_info = ReferenceInfo(
+            source=reference,
+            version=None,
+            set_at=None,
+            rows=rows.height,
+            labelled=rows["outcome"].count(),
+            rejected=len(problems),
+            in_force=True,
+        )
+
+    def report(
+        self,
+        current: str,
+        outcomes: Sequence[str] = (),
+        *,
+        episodes: bool = False,
+        weak_segments: bool = False,
+    ) -> Document:
+        """A plain file is summarised as it is read. Joins and searches go through a scratch database."""
+        found = sources([current])
+        scan = _Scan(Layout(self._model, self._reference.monitored, {None: self._reference}))
+        for source in found:
+            scan.read(source)
+        if not scan.days:
+            raise UserError(
+                f"{current} has no readable row" + (f": {scan.first_problem}" if scan.first_problem else "")
+            )
+        if episodes and not scan.dated:
+            raise UserError(f"{current}: episodes need a timestamp in every row")
+        days = {day: scan.layout.merge(parts) for day, parts in sorted(scan.days.items())}
+        measured = Measured(scan.layout, scan.layout.merge(list(days.values())))
+        since, until = measured.digest.first or 0, (measured.digest.last or 0) + 1
+        asked = outcomes or episodes or weak_segments or self._model.outcomes != Outcomes()
+        if asked or scan.needs_joins or scan.has_repeated_ids():
+            bounds = (since, until) if scan.dated else None
+            report = self._through_a_database(found, outcomes, bounds, episodes, weak_segments)
+        else:
+            report = self._from_digests(measured, days, until - since)
+            report.counts.rejected = scan.rejected
+        if not scan.dated:
+            report.timeline, report.timeline_seconds = [], None
+        report.references = [self._reference_info]
+        report.notes += [f"The first row left out: {scan.first_problem}"] if scan.first_problem else []
+        report.conclusion = conclude(report)
+        edges = [times.to_datetime(edge) if scan.dated else None for edge in (since, until)]
+        return Document(since=edges[0], until=edges[1], models={self._name: report}, source=current)
+
+    def _from_digests(self, measured: Measured, days: dict[int, Digest], length: int) -> ModelReport:
+        period = max(DAY, from_digests.period_for(length))
+        periods = from_digests.totals(measured, measured.layout.merge_periods(days.items(), period))
+        report = from_digests.describe(measured, measured, [], _INTERVAL)
+        from_digests.add_charts(report, measured, periods, period)
+        from_digests.add_estimate(report, measured, list(periods.values()))
+        return report
+
+    def _through_a_database(
+        self,
+        current: Sequence[Source],
+        outcomes: Sequence[str],
+        bounds: tuple[int, int] | None,
+        episodes: bool,
+        weak_segments: bool,
+    ) -> ModelReport:
+        from robust_agent.api import Agent
+        from robust_agent.assess.stored import Assessor
+        from robust_agent.jobs.catch_up import catch_up, workspace
+        from robust_agent.jobs.references import set_from_file
+
+        name, model = self._name, self._model
+        started = times.now()
+        with tempfile.TemporaryDirectory(prefix="robust-agent-") as folder:
+            config = Config(models={name: model}, database=f"sqlite:///{Path(folder, 'scratch.db')}")
+            with Agent(config) as agent:
+                agent.ingest(name, current)
+                agent.ingest(name, outcomes, outcomes=True)
+                with workspace(agent.database, name, model) as work:
+                    set_from_file(work, self._reference_info.source, self._reference_sources)
+                    catch_up(work, detect=episodes)
+                    report = Assessor(work, _INTERVAL).report(
+                        *bounds or (started, work.clock), search=weak_segments
+                    )
+        report.drift.silences = []  # A file simply ends.
+        return report

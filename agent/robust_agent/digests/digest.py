@@ -1,0 +1,77 @@
+"""All that is kept about a set of rows: a summary for each version and segment value, and histograms."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
+
+import msgspec
+
+from robust_agent.drift.histograms import Bins, Histograms, merge_histograms
+from robust_agent.stats.summary import Summary, merge
+from robust_agent.task import Task
+
+OTHER = "(other)"
+MISSING = "(missing)"
+MAX_VERSIONS = 50
+"""In one window. Past it, the smallest are pooled as `OTHER`."""
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class Digest(msgspec.Struct, omit_defaults=True):
+    served: dict[str, Summary] = {}
+    """By version."""
+    shadow: dict[str, Summary] = {}
+    segments: dict[str, dict[str, Summary]] = {}
+    histograms: dict[int, Histograms] = {}
+    """By the reference whose bins they use."""
+    first: int | None = None
+    last: int | None = None
+
+    def total(self, task: Task) -> Summary:
+        return _merged(task, list(self.served.values()))
+
+    def versions(self, task: Task) -> dict[str, Summary]:
+        return _merged_by_key(task, [self.served, self.shadow])
+
+
+def merge_digests(task: Task, bins: Mapping[int, Bins], parts: Sequence[Digest]) -> Digest:
+    """Histograms of a reference that is not in `bins` are left out: nothing can be contrasted with them."""
+    if len(parts) == 1 and len(parts[0].served) + len(parts[0].shadow) <= MAX_VERSIONS:
+        return parts[0]
+    histograms = _grouped(part.histograms for part in parts)
+    segments = _grouped(part.segments for part in parts)
+    return Digest(
+        served=_capped(task, _merged_by_key(task, (part.served for part in parts))),
+        shadow=_capped(task, _merged_by_key(task, (part.shadow for part in parts))),
+        segments={name: _merged_by_key(task, values) for name, values in segments.items()},
+        histograms={
+            key: merge_histograms(bins[key], some) for key, some in histograms.items() if key in bins
+        },
+        first=min((part.first for part in parts if part.first is not None), default=None),
+        last=max((part.last for part in parts if part.last is not None), default=None),
+    )
+
+
+def _grouped(mappings: Iterable[Mapping[K, V]]) -> dict[K, list[V]]:
+    groups = defaultdict(list)
+    for mapping in mappings:
+        for key, value in mapping.items():
+            groups[key].append(value)
+    return groups
+
+
+def _merged(task: Task, summaries: list[Summary]) -> Summary:
+    return summaries[0] if len(summaries) == 1 else merge(task, summaries)
+
+
+def _merged_by_key(task: Task, mappings: Iterable[Mapping[str, Summary]]) -> dict[str, Summary]:
+    return {key: _merged(task, summaries) for key, summaries in _grouped(mappings).items()}
+
+
+def _capped(task: Task, versions: dict[str, Summary]) -> dict[str, Summary]:
+    if len(versions) <= MAX_VERSIONS:
+        return versions
+    largest = set(sorted(versions, key=lambda name: -versions[name].predictions)[:MAX_VERSIONS])
+    return _merged_by_key(task, ({name if name in largest else OTHER: s} for name, s in versions.items()))

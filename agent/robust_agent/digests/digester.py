@@ -1,0 +1,125 @@
+"""Digests of any slices of one frame, whose columns are turned into arrays only once."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from robust_agent.arrays import Flags, Ints, Rows
+from robust_agent.config.schema import Model
+from robust_agent.digests.digest import MAX_VERSIONS, MISSING, OTHER, Digest
+from robust_agent.digests.layout import Layout, Monitored, Reference, drift_settings
+from robust_agent.drift.baseline import fit_baseline
+from robust_agent.drift.histograms import Binned, Histograms, assign, count, fit_bins
+from robust_agent.records.observe import segment_values, to_rows
+from robust_agent.stats.summary import Summary, summarise
+
+MAX_SEGMENT_VALUES = 200
+
+
+class Groups(NamedTuple):
+    names: list[str]
+    codes: Ints
+    """For each row a place in `names`, or -1 if it belongs to none."""
+
+
+class Digester:
+    def __init__(self, layout: Layout, frame: pl.DataFrame, *, labels_only: bool = False) -> None:
+        """With `labels_only`, the rows were digested before and have since got their labels."""
+        self.frame = frame
+        self.labels_only = labels_only
+        self.timestamps: Ints = frame["timestamp"].to_numpy()
+        self._layout = layout
+        self._rows = to_rows(frame, layout.model)
+        served: Flags = ~frame["shadow"].to_numpy()
+        versions = _admit(frame["version"], [], 20 * MAX_VERSIONS)
+        self._served = _only(versions, served)
+        self._shadow = None if served.all() else _only(versions, ~served)
+        self._segments = {name: _only(self._segment(name), served) for name in layout.segments}
+        self._binned = {} if labels_only else dict(self._bin(served))
+
+    def digest(self, part: slice = slice(None)) -> Digest:
+        rows, timestamps = self._rows[part], self.timestamps[part]
+        return Digest(
+            served=self._summaries(rows, self._served, part),
+            shadow=self._summaries(rows, self._shadow, part) if self._shadow else {},
+            segments={name: self._summaries(rows, groups, part) for name, groups in self._segments.items()},
+            histograms=dict(self._histograms(part)),
+            first=int(timestamps.min()),
+            last=int(timestamps.max()),
+        )
+
+    def buckets(self, span: int, part: slice = slice(None)) -> Iterator[tuple[int, slice]]:
+        """The start and the rows of each time bucket in a part of a frame that is sorted by time."""
+        offset = part.start or 0
+        starts = self.timestamps[part] // span * span
+        edges = [0, *(np.flatnonzero(np.diff(starts)) + 1).tolist(), len(starts)]
+        for begin, end in pairwise(edges):
+            yield int(starts[begin]), slice(offset + begin, offset + end)
+
+    def _segment(self, name: str) -> Groups:
+        values = segment_values(self.frame, name).fill_null(MISSING)
+        return _admit(values, self._layout.segment_values.setdefault(name, []), MAX_SEGMENT_VALUES)
+
+    def _bin(self, served: Flags) -> Iterator[tuple[int, tuple[Binned, Flags | None]]]:
+        owners = self._layout.reference_ids(self.frame).to_numpy()
+        for reference in self._layout.references.values():
+            mine = served & (owners == reference.id)
+            if mine.any():
+                binned = assign(reference.bins, reference.monitored.observe(self.frame, self._layout.model))
+                yield reference.id, (binned, None if mine.all() else mine)
+
+    def _histograms(self, part: slice) -> Iterator[tuple[int, Histograms]]:
+        for number, (binned, mine) in self._binned.items():
+            chosen = binned[part] if mine is None else binned[part][mine[part]]
+            yield number, count(self._layout.bins[number], chosen)
+
+    def _summaries(self, rows: Rows, groups: Groups, part: slice) -> dict[str, Summary]:
+        return {
+            groups.names[code]: summarise(self._layout.task, members, labels_only=self.labels_only)
+            for code, members in _split(rows, groups.codes[part])
+            if code >= 0
+        }
+
+
+def _admit(values: pl.Series, admitted: list[str], cap: int) -> Groups:
+    """Add the commonest new values to `admitted` while there is room; the rest become `OTHER`."""
+    if len(admitted) < cap:
+        counts = values.rename("value").value_counts().sort("count", "value", descending=[True, False])
+        known = {*admitted, OTHER}
+        admitted += [value for value in counts["value"].head(2 * cap) if value not in known][
+            : cap - len(admitted)
+        ]
+    names = [*admitted, OTHER]
+    codes = values.cast(pl.Enum(names), strict=False).to_physical().cast(pl.Int64).fill_null(len(admitted))
+    return Groups(names, codes.to_numpy())
+
+
+def _only(groups: Groups, chosen: Flags) -> Groups:
+    return Groups(groups.names, np.where(chosen, groups.codes, -1))
+
+
+def _split(rows: Rows, codes: Ints) -> Iterator[tuple[int, Rows]]:
+    if codes.min() == codes.max():
+        yield int(codes[0]), rows
+        return
+    order = np.argsort(codes.astype(np.int16), kind="stable")
+    for members in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1):
+        yield int(codes[members[0]]), rows[members]
+
+
+def profile_reference(
+    number: int, model: Model, rows: pl.DataFrame, *, with_baseline: bool = True
+) -> Reference:
+    """`rows` are clean, with a `dated` column. The baseline is only needed to find episodes."""
+    monitored = Monitored.of(model, rows)
+    observations = monitored.observe(rows, model)
+    if not rows["dated"].all():
+        observations = type(observations)(None, observations.rows, observations.inputs)
+    bins = fit_bins(observations)
+    layout = Layout(model, monitored, {None: Reference(number, monitored, Digest(), bins, None)})
+    digest = Digester(layout, rows.with_columns(shadow=False, version=pl.lit(""))).digest()
+    baseline = fit_baseline(layout.task, observations, drift_settings(model)) if with_baseline else None
+    return Reference(number, monitored, digest, bins, baseline)

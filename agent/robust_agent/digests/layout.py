@@ -1,0 +1,107 @@
+"""What a model's digests are made of: its inputs, its segments and its references."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import msgspec
+import polars as pl
+
+from robust_agent.arrays import Observations
+from robust_agent.config.schema import Features, Model
+from robust_agent.digests.digest import Digest, merge_digests
+from robust_agent.drift.baseline import Baseline
+from robust_agent.drift.histograms import Bins
+from robust_agent.drift.settings import Settings
+from robust_agent.records.features import infer_features, vector_widths
+from robust_agent.records.observe import to_observations
+from robust_agent.task import Task
+
+
+class Monitored(msgspec.Struct, frozen=True):
+    """The inputs that are watched."""
+
+    features: Features = Features()
+    widths: dict[str, int] = {}
+
+    @classmethod
+    def of(cls, model: Model, rows: pl.DataFrame) -> "Monitored":
+        features = model.features or infer_features(rows)
+        return cls(features, vector_widths(rows, features))
+
+    def observe(self, rows: pl.DataFrame, model: Model) -> Observations:
+        return to_observations(rows, model, self.features, self.widths)
+
+
+class Reference(msgspec.Struct, frozen=True):
+    """What is derived from a reference's rows."""
+
+    id: int
+    monitored: Monitored
+    digest: Digest
+    bins: Bins
+    baseline: Baseline | None
+
+
+@dataclass
+class Layout:
+    model: Model
+    monitored: Monitored
+    """For rows that have no reference, and for the search for weak segments."""
+    references: dict[str | None, Reference] = field(default_factory=dict)
+    """By version; under None, the one for all other versions."""
+    segment_values: dict[str, list[str]] = field(default_factory=dict)
+    """The values that have a summary of their own. It grows, up to a cap, as rows bring new ones."""
+
+    @cached_property
+    def task(self) -> Task:
+        return self.model.as_task()
+
+    @cached_property
+    def segments(self) -> tuple[str, ...]:
+        return segment_names(self.model)
+
+    @cached_property
+    def bins(self) -> dict[int, Bins]:
+        return {reference.id: reference.bins for reference in self.references.values()}
+
+    def reference_for(self, version: str) -> Reference | None:
+        return self.references.get(version) or self.references.get(None)
+
+    def reference_ids(self, rows: pl.DataFrame) -> pl.Series:
+        """For each row the id of its reference, or 0."""
+        ids = {version: reference.id for version, reference in self.references.items()}
+        fallback = ids.pop(None, 0)
+        if not ids:
+            return pl.repeat(fallback, rows.height, dtype=pl.Int64, eager=True)
+        return rows["version"].replace_strict(ids, default=fallback, return_dtype=pl.Int64)
+
+    def merge(self, parts: Sequence[Digest]) -> Digest:
+        return merge_digests(self.task, self.bins, parts)
+
+    def merge_periods(self, pieces: Iterable[tuple[int, Digest]], period: int) -> dict[int, Digest]:
+        """Digests by their start, merged into longer periods. Earliest first."""
+        grouped: dict[int, list[Digest]] = {}
+        for start, digest in pieces:
+            grouped.setdefault(start // period * period, []).append(digest)
+        return {start: self.merge(grouped[start]) for start in sorted(grouped)}
+
+
+def segment_names(model: Model) -> tuple[str, ...]:
+    return tuple(dict.fromkeys([*model.segments, *(goal.each for goal in model.goals if goal.each)]))
+
+
+def drift_settings(model: Model) -> Settings:
+    return Settings(
+        false_alarm_rows=model.drift.false_alarm_rows,
+        min_shift=model.drift.min_shift,
+        cadence=None if model.cadence is None else int(model.cadence),
+        timezone=model.timezone,
+    )
+
+
+def fingerprint(*settings: object) -> str:
+    """Equal for equal settings, in any process."""
+    encoded = msgspec.json.encode(settings, enc_hook=int, order="sorted")
+    return hashlib.blake2b(encoded, digest_size=8).hexdigest()

@@ -1,0 +1,43 @@
+"""Reading a reference from files."""
+
+import zlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import polars as pl
+
+from robust_agent.config.schema import Model
+from robust_agent.errors import UserError
+from robust_agent.files.reader import Chunk, Source
+from robust_agent.files.translated import chunks_of
+from robust_agent.records.clean import clean_predictions
+from robust_agent.records.frames import concat
+
+
+class ReferenceRows(NamedTuple):
+    rows: pl.DataFrame
+    """Clean, in time order."""
+    problems: list[str]
+    """One for each row that could not be read."""
+
+
+def read_reference(sources: Sequence[Source], model: Model) -> ReferenceRows:
+    frames, problems = [], []
+    for source in sources:
+        for chunk in chunks_of(source, model):
+            rows, found = clean_chunk(source, chunk, model)
+            frames.append(rows)
+            problems += found
+    if not any(frame.height for frame in frames):
+        cause = problems[0] if problems else f"{sources[0].name} has no rows"
+        raise UserError(f"the reference has no readable row: {cause}")
+    return ReferenceRows(concat(frames).sort("timestamp", maintain_order=True), problems)
+
+
+def clean_chunk(source: Source, chunk: Chunk, model: Model) -> tuple[pl.DataFrame, list[str]]:
+    """For rows that are not stored as predictions, and so need no id or timestamp."""
+    prefix = f"{zlib.crc32(source.name.encode(errors='replace')):x}"
+    cleaned = clean_predictions(chunk.frame, model, now=0, id_prefix=prefix, first_row=chunk.first_row)
+    problems = [(broken.line, broken.reason) for broken in chunk.broken]
+    problems += [(chunk.lines[reject.row], reject.reason) for reject in cleaned.rejects]
+    return cleaned.rows.drop("row"), [f"{source.name}:{line}: {reason}" for line, reason in sorted(problems)]

@@ -1,0 +1,109 @@
+"""Storing the bodies of HTTP requests, many in one commit."""
+
+import hashlib
+import itertools
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import polars as pl
+
+from robust_agent import times
+from robust_agent.config.schema import Model
+from robust_agent.files.reader import parse_json_records, read_body
+from robust_agent.intake.commit import Intake
+from robust_agent.intake.delivery import Delivery, Receipt, Tally
+from robust_agent.intake.load import chunk_delivery
+from robust_agent.records.collected import decode_batch
+from robust_agent.records.frames import from_records
+from robust_agent.store import losses
+from robust_agent.store.database import Session
+from robust_agent.store.losses import Defaults, Kind
+from robust_collectors import wire
+
+JSON = "application/json"
+JSON_LINES = (
+    "application/x-ndjson",
+    "application/ndjson",
+    "application/jsonl",
+    "application/jsonlines",
+    "application/x-jsonlines",
+    "application/json-lines",
+)
+FILE_TYPES = (
+    "text/csv",
+    "application/csv",
+    "text/tab-separated-values",
+    "application/vnd.apache.parquet",
+    "application/x-parquet",
+    "application/parquet",
+    "application/octet-stream",
+)
+CONTENT_TYPES = (JSON, *JSON_LINES, *FILE_TYPES, wire.CONTENT_TYPE)
+_SOURCE = "HTTP"
+
+
+@dataclass
+class Body:
+    """One request's records: as `records` if they are JSON, or else as deliveries."""
+
+    records: list[object] = field(default_factory=list)
+    deliveries: list[Delivery] = field(default_factory=list)
+    collector: str = ""
+    dropped: dict[str, int] = field(default_factory=dict)
+
+
+def decode(kind: Kind, data: bytes, content_type: str) -> Body:
+    if content_type == wire.CONTENT_TYPE:
+        collected = decode_batch(data)
+        delivery = Delivery(kind, collected.frame, "collector", _fresh_ids(), unreadable=collected.rejects)
+        return Body([], [delivery] if collected.frame.height else [], collected.collector, collected.dropped)
+    if content_type in FILE_TYPES:
+        digest = hashlib.sha256(data).hexdigest()
+        chunks = read_body(data, content_type)
+        return Body(deliveries=[chunk_delivery(kind, chunk, _SOURCE, digest, Defaults()) for chunk in chunks])
+    records, broken = parse_json_records(data, lines=content_type != JSON)
+    if not broken:
+        return Body(records)
+    skipped = {line.line for line in broken}
+    lines = itertools.islice((line for line in itertools.count(1) if line not in skipped), len(records))
+    delivery = records_delivery(kind, records, _SOURCE)
+    return Body(deliveries=[replace(delivery, lines=pl.Series(list(lines), dtype=pl.Int64), broken=broken)])
+
+
+def records_delivery(kind: Kind, records: Sequence[object], source: str) -> Delivery:
+    frame, unreadable = from_records(records)
+    return Delivery(kind, frame, source, _fresh_ids(), unreadable=unreadable, originals=records)
+
+
+def _fresh_ids() -> Defaults:
+    """For records without an id. Time-ordered ids keep the index's inserts at its end."""
+    return Defaults(id_prefix=f"{times.now():014x}{secrets.token_hex(4)}")
+
+
+def store(kind: Kind, session: Session, name: str, model: Model, bodies: Sequence[Body]) -> list[Receipt]:
+    """Commit the bodies together. Their JSON records become one frame, which costs little more than one."""
+    clock = times.now()
+    records = [record for body in bodies for record in body.records]
+    pooled = [records_delivery(kind, records, _SOURCE)] if records else []
+    deliveries = [*pooled, *(delivery for body in bodies for delivery in body.deliveries)]
+    intake = Intake(name, model, deliveries, clock) if deliveries else None
+    with session.transaction():
+        tallies = iter(intake.write(session, "live") if intake else [])
+        for body in sorted(bodies, key=lambda body: body.collector):
+            losses.note_drops(session, name, body.collector, body.dropped, clock)
+    pool = next(tallies) if pooled else Tally(0)
+    starts = itertools.accumulate((len(body.records) for body in bodies), initial=0)
+    return [
+        _combined([pool.part(start, start + len(body.records)), *(next(tallies) for _ in body.deliveries)])
+        for body, start in zip(bodies, starts, strict=False)
+    ]
+
+
+def _combined(tallies: Sequence[Tally]) -> Receipt:
+    receipts = [tally.receipt() for tally in tallies]
+    return Receipt(
+        accepted=sum(receipt.accepted for receipt in receipts),
+        duplicates=sum(receipt.duplicates for receipt in receipts),
+        rejected=[reject for receipt in receipts for reject in receipt.rejected],
+    )

@@ -1,0 +1,103 @@
+"""Storing deliveries: all the work that needs no database first, then one short transaction."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import accumulate
+
+import polars as pl
+
+from robust_agent.config.schema import Model
+from robust_agent.intake.delivery import Delivery, Tally
+from robust_agent.records.columns import Reject
+from robust_agent.records.frames import concat
+from robust_agent.store import batches, losses, outcomes, predictions
+from robust_agent.store.blocks import Shelf, pack_blocks
+from robust_agent.store.database import Session
+
+_NOT_KEPT_IN_BLOCKS = ("row", "dated", "outcome")
+# An outcome is small, but folding it brings its prediction into memory.
+_BYTES_AN_OUTCOME = 100
+
+
+class Intake:
+    """Deliveries of one kind for one model, ready to be committed together."""
+
+    def __init__(self, name: str, model: Model, deliveries: Sequence[Delivery], clock: int) -> None:
+        self._name = name
+        self._clock = clock
+        self.deliveries = deliveries
+        self._offsets = [0, *accumulate(delivery.frame.height for delivery in deliveries)]
+        self.rejects: list[Reject] = []
+        frames = []
+        for delivery, offset in zip(deliveries, self._offsets, strict=False):
+            cleaned = delivery.clean(model, clock)
+            frames.append(cleaned.rows.with_columns(pl.col("row") + offset))
+            self.rejects += [Reject(reject.row + offset, reject.reason) for reject in cleaned.rejects]
+        self.rows = concat(frames)
+        if deliveries[0].kind == "predictions":
+            self._narrow = predictions.narrow(self.rows)
+            self._blocks = pack_blocks(self.rows.drop(_NOT_KEPT_IN_BLOCKS))
+            self._outcomes = outcomes.narrow(_inline_outcomes(self.rows))
+        else:
+            self._outcomes = outcomes.narrow(self.rows)
+
+    def write(self, session: Session, origin: batches.Origin) -> list[Tally]:
+        """Inside the caller's transaction. Gives a tally for each delivery."""
+        duplicates: list[int] = []
+        rejects = self.rejects
+        if self.rows.height:
+            of_predictions = self.deliveries[0].kind == "predictions"
+            size = int(self.rows.estimated_size()) if of_predictions else self.rows.height * _BYTES_AN_OUTCOME
+            batch = batches.open_batch(session, self._name, origin, self._clock, size)
+            if of_predictions:
+                duplicates, refused = self._write_predictions(session, batch)
+                rejects = rejects + refused
+            else:
+                new = self._write_outcomes(session, batch, self._outcomes)
+                duplicates = self.rows["row"].filter(~self.rows["row"].is_in(new.implode())).to_list()
+        return self._tally(session, duplicates, rejects)
+
+    def _write_predictions(self, session: Session, batch: int) -> tuple[list[int], list[Reject]]:
+        duplicates, conflicts = predictions.insert(session, self._name, batch, self._narrow)
+        refused = [conflict.row for conflict in conflicts]
+        blocks = self._blocks
+        if duplicates or refused:
+            new = self.rows.filter(~pl.col("row").is_in(duplicates + refused))
+            blocks = pack_blocks(new.drop(_NOT_KEPT_IN_BLOCKS))
+        Shelf(session, self._name).put(blocks, batch)
+        # A repeated prediction may be the first to bring its outcome.
+        self._write_outcomes(session, batch, self._outcomes.filter(~pl.col("position").is_in(refused)))
+        return duplicates, conflicts
+
+    def _write_outcomes(self, session: Session, batch: int, narrow: pl.DataFrame) -> pl.Series:
+        new = outcomes.insert(session, self._name, batch, narrow)
+        if new.height:
+            batches.attach_outcomes(session, batch, new)
+        return new["position"]
+
+    def _tally(self, session: Session, duplicates: list[int], rejects: list[Reject]) -> list[Tally]:
+        tallies = [Tally(delivery.frame.height + len(delivery.broken)) for delivery in self.deliveries]
+        for owner, row in map(self._locate, sorted(duplicates)):
+            tallies[owner].duplicates.append(row)
+        own_rejects = defaultdict(list)
+        for reject in rejects:
+            owner, row = self._locate(reject.row)
+            own_rejects[owner].append(Reject(row, reject.reason))
+        kept = []
+        for owner, delivery in enumerate(self.deliveries):
+            entries = delivery.set_aside(own_rejects[owner], self._clock)
+            tallies[owner].rejected = [told for told, _ in entries]
+            kept += [record for _, record in entries]
+        losses.set_aside(session, self._name, kept)
+        return tallies
+
+    def _locate(self, row: int) -> tuple[int, int]:
+        """Which delivery a row came from, and its row there."""
+        owner = bisect_right(self._offsets, row) - 1
+        return owner, row - self._offsets[owner]
+
+
+def _inline_outcomes(rows: pl.DataFrame) -> pl.DataFrame:
+    known = rows.select("row", "outcome", "timestamp", "dated", id=predictions.OUTCOME_KEY)
+    return known.drop_nulls("outcome")

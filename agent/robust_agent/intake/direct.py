@@ -1,0 +1,28 @@
+"""A collector's transport that writes to the database itself."""
+
+from dataclasses import dataclass
+
+from robust_agent.config.schema import Model
+from robust_agent.errors import StoreError, UserError
+from robust_agent.intake import bodies
+from robust_agent.store.database import Database
+from robust_collectors import wire
+from robust_collectors.transport import Refused
+
+
+@dataclass(frozen=True)
+class DirectTransport:
+    database: Database
+    name: str
+    model: Model
+
+    def send(self, kind: wire.Kind, body: bytes) -> None:
+        try:
+            decoded = bodies.decode(kind, body, wire.CONTENT_TYPE)
+        except UserError as error:
+            raise Refused(str(error)) from error
+        try:
+            with self.database.session() as session:
+                bodies.store(kind, session, self.name, self.model, [decoded])
+        except StoreError as error:
+            raise ConnectionError(str(error)) from error

@@ -1,0 +1,133 @@
+"""Loading files and frames, a chunk at a time."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+import msgspec
+import polars as pl
+
+from robust_agent import times
+from robust_agent.config.schema import Model
+from robust_agent.errors import UserError
+from robust_agent.files.reader import Chunk, Source
+from robust_agent.files.translated import chunks_of, holds_outcomes
+from robust_agent.intake.commit import Intake
+from robust_agent.intake.delivery import Delivery, Receipt, Rejected
+from robust_agent.store import losses
+from robust_agent.store.database import Session
+from robust_agent.store.losses import Defaults, Kind
+
+_PROBLEMS_SHOWN = 10
+_FRAME_CHUNK_BYTES = 24 << 20
+# With this many unreadable rows and not one good, the fault is the command's or the configuration's.
+_HOPELESS_ROWS = 20
+
+
+@dataclass
+class Loaded:
+    accepted: int = 0
+    duplicates: int = 0
+    rejected: int = 0
+    problems: list[str] = field(default_factory=list)
+    """The place and reason of the first few rejected rows."""
+
+    def add(self, source: str, receipt: Receipt) -> None:
+        self.accepted += receipt.accepted
+        self.duplicates += receipt.duplicates
+        for reject in receipt.rejected:
+            self.add_problem(source, reject)
+
+    def add_problem(self, source: str, reject: Rejected) -> None:
+        self.rejected += 1
+        if len(self.problems) < _PROBLEMS_SHOWN:
+            place = f", row {reject.row}" if reject.line is None else f":{reject.line}"
+            self.problems.append(f"{source}{place}: {reject.reason}")
+
+
+def loading_lock(model: str) -> str:
+    """Held while files go in. The detectors wait for it, as the rest of a file may hold earlier rows."""
+    return f"load {model}"
+
+
+def id_prefix(digest: str) -> str:
+    return digest[:12]
+
+
+def chunk_delivery(kind: Kind, chunk: Chunk, source: str, digest: str, defaults: Defaults) -> Delivery:
+    defaults = msgspec.structs.replace(defaults, id_prefix=id_prefix(digest), first_row=chunk.first_row)
+    return Delivery(kind, chunk.frame, source, defaults, digest, chunk.lines, chunk.broken)
+
+
+def from_sources(
+    kind: Kind,
+    found: Sequence[Source],
+    model: Model,
+    defaults: Defaults,
+    on_progress: Callable[[float], None],
+) -> list[Iterator[Delivery]]:
+    """`on_progress` gets the share of all their bytes that is done."""
+    *before, total = accumulate((source.size for source in found), initial=0)
+
+    def deliveries(source: Source, done: int) -> Iterator[Delivery]:
+        digest = source.digest()
+        its_kind = "outcomes" if holds_outcomes(source, model) else kind
+        for chunk in chunks_of(source, model):
+            yield chunk_delivery(its_kind, chunk, source.name, digest, defaults)
+            on_progress((done + chunk.progress * source.size) / max(1, total))
+
+    return list(map(deliveries, found, before))
+
+
+def from_frame(kind: Kind, frame: pl.DataFrame, defaults: Defaults) -> Iterator[Delivery]:
+    if not frame.height:
+        return
+    digest = hashlib.sha256(frame.hash_rows(seed=0).to_numpy().tobytes()).hexdigest()
+    step = max(1, min(131_072, frame.height * _FRAME_CHUNK_BYTES // max(1, int(frame.estimated_size()))))
+    for first_row in range(0, frame.height, step):
+        its_defaults = msgspec.structs.replace(defaults, id_prefix=id_prefix(digest), first_row=first_row)
+        yield Delivery(kind, frame.slice(first_row, step), "data frame", its_defaults, digest)
+
+
+def load(session: Session, name: str, model: Model, deliveries: Iterable[Delivery], loaded: Loaded) -> None:
+    """One file or frame. Each chunk is a commit; after an interruption, load it again."""
+    started = times.now()
+    # Undated outcomes share one moment, so that the loss detector reads them in their predictions' order.
+    intakes = (
+        Intake(name, model, [delivery], started if delivery.kind == "outcomes" else times.now())
+        for delivery in deliveries
+    )
+    for number, intake in enumerate(_one_ahead(intakes)):
+        (delivery,) = intake.deliveries
+        with session.transaction():
+            if number == 0:
+                _refuse_if_hopeless(intake)
+                # What an earlier load set aside is read again now, perhaps under a mended configuration.
+                losses.release_source(session, name, delivery.source_digest or "")
+            (tally,) = intake.write(session, "file")
+        loaded.add(delivery.source, tally.receipt())
+
+
+def _refuse_if_hopeless(intake: Intake) -> None:
+    if intake.rows.is_empty() and len(intake.rejects) >= _HOPELESS_ROWS:
+        (delivery,) = intake.deliveries
+        hint = " If these are outcomes, add --outcomes." if _looks_like_outcomes(delivery) else ""
+        raise UserError(
+            f"{delivery.source}: none of its first {len(intake.rejects):,} rows can be read, so nothing "
+            f"of it was stored. The first: {intake.rejects[0].reason}.{hint}"
+        )
+
+
+def _looks_like_outcomes(delivery: Delivery) -> bool:
+    return delivery.kind == "predictions" and delivery.frame.width <= 3
+
+
+def _one_ahead(intakes: Iterator[Intake]) -> Iterator[Intake]:
+    """Prepare the next chunk while the database writes this one."""
+    with ThreadPoolExecutor(1) as pool:
+        upcoming = pool.submit(next, intakes, None)
+        while (intake := upcoming.result()) is not None:
+            upcoming = pool.submit(next, intakes, None)
+            yield intake

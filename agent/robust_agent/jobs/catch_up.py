@@ -1,0 +1,130 @@
+"""The one way in which the sidecar, `report` and `Agent` bring a model up to date."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import sqlalchemy as sa
+
+from robust_agent import times
+from robust_agent.config.schema import Model
+from robust_agent.digests.layout import Layout, Monitored, fingerprint
+from robust_agent.errors import UserError
+from robust_agent.jobs import references
+from robust_agent.jobs.fold import fold, mature
+from robust_agent.jobs.kserve import pair_halves
+from robust_agent.jobs.pull import pull_outcomes
+from robust_agent.jobs.tidy import merge_small_blocks
+from robust_agent.jobs.tree import SPANS, rebuild_stale
+from robust_agent.jobs.watch import watch
+from robust_agent.jobs.workspace import BEGINNING, END, Stopped, Workspace
+from robust_agent.store import batches, drift, summaries
+from robust_agent.store import references as stored_references
+from robust_agent.store.blocks import FOLDED, LABELS, Shelf, in_steps
+from robust_agent.store.database import Database
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def workspace(
+    database: Database, name: str, model: Model, stop: threading.Event | None = None
+) -> Iterator[Workspace]:
+    """Wait for the model's lock. While it is held, nothing but new batches can change."""
+    with database.session() as session, session.lock(model_lock(name)):
+        yield Workspace(session, name, model, times.now(), stop or threading.Event())
+
+
+def model_lock(name: str) -> str:
+    return f"jobs {name}"
+
+
+def catch_up(work: Workspace, *, detect: bool = True) -> None:
+    """If the summaries cannot be brought up to date, raise. Other failures go to `work.failures`."""
+    attempt(work, "kserve", pair_halves)
+    attempt(work, "pull", pull_outcomes)
+    attempt(work, "reference", references.follow_configured_file)
+    _summarise(work)
+    if attempt(work, "reference", references.follow_configured_period):
+        _summarise(work)
+    if detect and "reference" not in work.failures:
+        attempt(work, "drift", watch)
+    attempt(work, "tidy", merge_small_blocks)
+
+
+def attempt(work: Workspace, job: str, run: Callable[[Workspace], object]) -> object:
+    """Run a job that the others can do without. None if it failed."""
+    try:
+        return run(work)
+    except (Stopped, sa.exc.OperationalError):
+        raise
+    except Exception as error:
+        work.failures[job] = describe_failure(work.name, job, error)
+        work.load_progress()
+        work.layout.segment_values = work.progress.segment_values
+        return None
+
+
+def describe_failure(model: str, job: str, error: Exception) -> str:
+    if isinstance(error, UserError):
+        return str(error)
+    log.error("%s: the %s job failed", model, job, exc_info=error)
+    return f"{type(error).__name__}: {error}"
+
+
+def _summarise(work: Workspace) -> None:
+    _lay_out(work)
+    fold(work)
+    mature(work)
+    rebuild_stale(work)
+
+
+def _lay_out(work: Workspace) -> None:
+    """Work out what the summaries are made of, and start them again if that has changed."""
+    records = references.in_force(stored_references.history(work.session, work.name))
+    loaded = {version: references.load(work, record) for version, record in records.items()}
+    monitored = loaded[None].monitored if None in loaded else _first_inputs(work)
+    model = work.model
+    work.layout = Layout(model, monitored, loaded, work.progress.segment_values)
+    binned = sorted((reference.id, reference.monitored) for reference in loaded.values())
+    key = fingerprint(
+        work.layout.task, work.layout.segments, model.domain, work.wait, work.default_outcome, binned
+    )
+    if key != work.progress.layout:
+        _start_again(work, key)
+
+
+def _first_inputs(work: Workspace) -> Monitored:
+    """With no reference to say so, the inputs and their widths are those of the first rows that have any."""
+    known, configured = work.progress.first_inputs, work.model.features
+    complete = known and known.features.names and set(known.widths) == set(known.features.vector)
+    if known and complete and configured in (None, known.features):
+        return known
+    # Once a model's earliest rows have shown no inputs, only new rows can.
+    listed = work.shelf.find(~FOLDED) if known and configured in (None, known.features) else work.shelf.find()
+    if first := next(in_steps(listed), None):
+        work.progress.first_inputs = Monitored.of(work.model, work.shelf.read(first))
+    return work.progress.first_inputs or Monitored()
+
+
+def _start_again(work: Workspace, key: str) -> None:
+    session, progress = work.session, work.progress
+    # Only a model's first reference rewinds the detectors: after that, their alarms are history.
+    replay = bool(work.layout.references) and not progress.has_reference
+    progress.layout = key
+    progress.has_reference |= replay
+    progress.segment_values.clear()
+    progress.mature_until = BEGINNING if work.wait is None else work.clock - work.wait
+    with session.transaction():
+        for span in SPANS:
+            summaries.clear(session, work.name, span, progress.frozen_until, END)
+        batches.queue_again(
+            session, work.name, "replay" if replay else "refold", progress.frozen_until, work.clock
+        )
+        if replay:
+            drift.forget_all(session, work.name)
+            labels = Shelf(session, work.name, LABELS)
+            labels.remove(labels.find())
+            progress.watched_until = progress.labels_watched_until = BEGINNING
+        work.save_progress()

@@ -1,0 +1,93 @@
+"""Fetching outcomes from the user's own database, with their query."""
+
+import os
+import string
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+import sqlalchemy as sa
+
+from robust_agent.config.schema import Pull
+from robust_agent.digests.layout import fingerprint
+from robust_agent.errors import UserError
+from robust_agent.intake.bodies import records_delivery
+from robust_agent.intake.commit import Intake
+from robust_agent.jobs.workspace import Workspace
+from robust_agent.store import state
+from robust_agent.times import to_datetime
+
+_ROWS_A_COMMIT = 50_000
+# On PostgreSQL: the query can change nothing, and cannot hold the model's jobs up for ever.
+_POSTGRESQL_GUARDS = ("SET TRANSACTION READ ONLY", "SET LOCAL statement_timeout = '5min'")
+
+
+class _LastPull(msgspec.Struct):
+    query: str
+    """A fingerprint: another query starts from the beginning."""
+    started: int
+
+
+def pull_outcomes(work: Workspace) -> None:
+    if (pull := work.model.outcomes.pull) is None:
+        return
+    this = _LastPull(fingerprint(pull.query, work.model.classes, work.model.columns), work.clock)
+    last = state.load(work.session, work.name, "pull", _LastPull)
+    since = 0
+    if last and last.query == this.query:
+        if work.clock - last.started < pull.every:
+            return
+        since = last.started - pull.overlap
+    for records in _fetch(pull, since):
+        work.check_stop()
+        intake = Intake(
+            work.name, work.model, [records_delivery("outcomes", records, "outcomes.pull")], work.clock
+        )
+        if intake.rows.is_empty() and len(intake.rejects) == len(records) > 1:
+            raise UserError(f"outcomes.pull: no row of the query can be read: {intake.rejects[0].reason}")
+        with work.session.transaction():
+            intake.write(work.session, "file")
+    with work.session.transaction():
+        state.save(work.session, work.name, "pull", this)
+
+
+def _fetch(pull: Pull, since: int) -> Iterator[list[object]]:
+    query = sa.text(pull.query)
+    if "since" in query.compile().params:
+        query = query.bindparams(sa.bindparam("since", to_datetime(since), sa.DateTime(timezone=True)))
+    engine = _engine(pull.database)
+    try:
+        with engine.connect() as connection:
+            guards = {"postgresql": _POSTGRESQL_GUARDS, "sqlite": ("PRAGMA query_only = ON",)}
+            for guard in guards.get(engine.name, ()):
+                connection.exec_driver_sql(guard)
+            result = connection.execute(query, execution_options={"yield_per": _ROWS_A_COMMIT})
+            for rows in result.mappings().partitions():
+                yield [dict(row) for row in rows]
+    except sa.exc.SQLAlchemyError as error:
+        cause = " ".join(str(getattr(error, "orig", None) or error).split())
+        raise UserError(f"outcomes.pull: {cause}") from None
+    finally:
+        engine.dispose()
+
+
+def _engine(address: str) -> sa.Engine:
+    """No error repeats the address: it may hold a password."""
+    template = string.Template(address)
+    if unset := [
+        name for name in template.get_identifiers() if f"${{{name}}}" in address and name not in os.environ
+    ]:
+        raise UserError(f"outcomes.pull: the environment variable {unset[0]} is not set")
+    try:
+        url = sa.make_url(template.safe_substitute(os.environ))
+        if url.get_backend_name() == "sqlite" and not Path(url.database or "").is_file():
+            raise UserError(f"outcomes.pull: there is no database at {url.database}")
+        if url.drivername in ("postgres", "postgresql"):
+            url = url.set(drivername="postgresql+psycopg", query={"connect_timeout": "10", **url.query})
+        return sa.create_engine(url, poolclass=sa.NullPool, hide_parameters=True)
+    except ImportError as error:
+        raise UserError(f"outcomes.pull: install the database's driver, {error.name}") from None
+    except UserError:
+        raise
+    except (sa.exc.ArgumentError, ValueError):
+        raise UserError("outcomes.pull: database is not a URL like postgresql://USER@HOST/NAME") from None

@@ -1,0 +1,18 @@
+"""Merging the small blocks that trickling traffic leaves."""
+
+from robust_agent.jobs.workspace import Workspace
+from robust_agent.store.blocks import BLOCK_BYTES, BLOCK_ROWS, FOLDED, in_steps, pack_blocks
+from robust_agent.store.schema import blocks
+
+_WORTH_MERGING = 16
+
+
+def merge_small_blocks(work: Workspace) -> None:
+    small = work.shelf.find(FOLDED, blocks.c.rows < BLOCK_ROWS // 4, blocks.c.size < BLOCK_BYTES // 4)
+    for step in in_steps(small):
+        if len(step) >= _WORTH_MERGING:
+            work.check_stop()
+            merged = pack_blocks(work.shelf.read(step))
+            with work.session.transaction():
+                work.shelf.remove(step)
+                work.shelf.put(merged)

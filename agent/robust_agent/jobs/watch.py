@@ -1,0 +1,181 @@
+"""Feeding new rows and labels to the drift detectors, in order, and storing what they find."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from robust_agent.arrays import Inputs, Observations
+from robust_agent.config.schema import Period
+from robust_agent.digests.layout import drift_settings, fingerprint
+from robust_agent.digests.order import in_watching_order
+from robust_agent.intake.load import loading_lock
+from robust_agent.jobs import references
+from robust_agent.jobs.workspace import Workspace
+from robust_agent.records.frames import concat
+from robust_agent.records.observe import to_rows
+from robust_agent.store import batches, drift
+from robust_agent.store.blocks import LABELS, STEP_BYTES, Block, Shelf, in_steps, pack_blocks
+from robust_agent.store.schema import blocks
+from robust_agent.times import DAY, MINUTE, SECOND
+
+if TYPE_CHECKING:
+    from robust_agent.drift.watcher import Watcher
+
+ALLOWANCE = 10 * SECOND
+"""The detectors stay this far behind the clock, so that rows from several senders fall into one order."""
+RUN_PAUSE = 10 * MINUTE
+"""A batch model's run is over when nothing has come for this long."""
+_MOST_BYTES_HELD = 12 * STEP_BYTES
+
+
+def watch(work: Workspace) -> None:
+    if _is_loading(work):
+        return
+    watchers = _Watchers(work)
+    watchers.retire_unused()
+    if isinstance(period := work.model.reference, Period):
+        if not work.layout.references:
+            return
+        progress, (_, until) = work.progress, references.period_bounds(period, work.model)
+        progress.watched_until = max(progress.watched_until, until)
+    horizon = max(work.clock - ALLOWANCE, min(work.progress.last_file_arrival, work.clock) + 1)
+    _watch_rows(work, watchers, horizon)
+    _watch_labels(work, watchers, horizon)
+
+
+def _is_loading(work: Workspace) -> bool:
+    with work.session.lock(loading_lock(work.name), wait=False) as free:
+        return not free or batches.has_waiting(work.session, work.name, "file")
+
+
+def _watch_rows(work: Workspace, watchers: "_Watchers", horizon: int) -> None:
+    progress, cadence = work.progress, work.model.cadence
+    if (
+        cadence
+        and progress.last_prediction
+        and work.clock - progress.last_live_arrival < min(cadence // 4, RUN_PAUSE)
+    ):
+        horizon = min(horizon, progress.last_prediction - cadence // 2)
+    since = progress.watched_until
+    for rows in _in_time_order(work.shelf, work.shelf.overlapping(since, horizon)):
+        work.check_stop()
+        rows = rows.filter(pl.col("timestamp").is_between(since, horizon, "left"))
+        if rows.height:
+            watchers.observe(rows.filter(~pl.col("shadow")))
+            progress.watched_until = rows["timestamp"][-1] + 1
+            with work.session.transaction():
+                watchers.save()
+    if cadence and progress.watched_until > since:
+        watchers.settle()
+        with work.session.transaction():
+            watchers.save()
+
+
+def _watch_labels(work: Workspace, watchers: "_Watchers", horizon: int) -> None:
+    queue = Shelf(work.session, work.name, LABELS)
+    if not (due := queue.find(blocks.c.first < horizon)):
+        return
+    not_due = []
+    period = work.model.reference
+    first = references.period_bounds(period, work.model)[1] if isinstance(period, Period) else None
+    for rows in _in_time_order(queue, due):
+        work.check_stop()
+        if first is not None:
+            rows = rows.filter(pl.col("predicted_at") >= first)
+        not_due += pack_blocks(rows.filter(pl.col("timestamp") >= horizon))
+        # A label that comes out of turn is read now, as if it had just matured.
+        rows = rows.filter(pl.col("timestamp") < horizon)
+        rows = rows.with_columns(pl.col("timestamp").clip(work.progress.labels_watched_until))
+        if rows.height:
+            watchers.observe_labels(rows)
+            work.progress.labels_watched_until = rows["timestamp"][-1]
+    with work.session.transaction():
+        queue.remove(due)
+        queue.put(not_due)
+        watchers.save()
+
+
+def _in_time_order(shelf: Shelf, listed: Sequence[Block]) -> Iterator[pl.DataFrame]:
+    """Blocks overlap in time, so rows are held until no unread block can hold an earlier one."""
+    steps = list(in_steps(listed))
+    held: list[pl.DataFrame] = []
+    for step, following in zip(steps, [*steps[1:], None], strict=False):
+        held.append(shelf.read(step))
+        if following is None or sum(rows.estimated_size() for rows in held) > _MOST_BYTES_HELD:
+            ready, held = held, []
+        else:
+            early = pl.col("timestamp") < following[0].first
+            ready = [rows.filter(early) for rows in held]
+            held = [late for rows in held if (late := rows.filter(~early)).height]
+        yield in_watching_order(concat(ready))
+
+
+def watcher_names(work: Workspace) -> dict[int, str]:
+    """By reference id; 0 is for rows without a reference. Other settings make another watcher."""
+    key = references.profile_key(work.model)
+    names = {reference.id: f"{reference.id} {key}" for reference in work.layout.references.values()}
+    if None not in work.layout.references:
+        names[0] = f"0 {fingerprint(key, work.layout.monitored)}"
+    return names
+
+
+class _Watchers:
+    """One watcher for each reference, loaded when a row first needs it."""
+
+    def __init__(self, work: Workspace) -> None:
+        self._work = work
+        self._names = watcher_names(work)
+        self._references = {reference.id: reference for reference in work.layout.references.values()}
+        self._last_seen = drift.last_seen(work.session, work.name)
+        self._loaded: dict[int, Watcher] = {}
+
+    def retire_unused(self) -> None:
+        """Those of a replaced reference, and of a version that others have long taken over from."""
+        work = self._work
+        idle_since = max(self._last_seen.values(), default=0) - max(DAY, 2 * (work.model.cadence or 0))
+        for name, seen in list(self._last_seen.items()):
+            if name not in self._names.values() or seen < idle_since:
+                with work.session.transaction():
+                    drift.retire(work.session, work.name, name, seen, work.clock)
+                del self._last_seen[name]
+
+    def observe(self, rows: pl.DataFrame) -> None:
+        for number, its in self._by_reference(rows):
+            monitored = self._references[number].monitored if number else self._work.layout.monitored
+            self._watcher(number).observe(monitored.observe(its, self._work.model))
+            self._last_seen[self._names[number]] = its["timestamp"][-1]
+
+    def observe_labels(self, rows: pl.DataFrame) -> None:
+        for number, its in self._by_reference(rows):
+            labelled = Observations(its["predicted_at"].to_numpy(), to_rows(its, self._work.model), Inputs())
+            self._watcher(number).observe_labels(its["timestamp"].to_numpy(), labelled)
+            self._last_seen.setdefault(self._names[number], its["predicted_at"][-1])
+
+    def settle(self) -> None:
+        for watcher in self._loaded.values():
+            watcher.settle()
+
+    def save(self) -> None:
+        """With the job's progress, inside the caller's transaction."""
+        work = self._work
+        for number, watcher in self._loaded.items():
+            name = self._names[number]
+            drift.save_state(work.session, work.name, name, watcher.state, self._last_seen[name])
+            drift.save_changes(work.session, work.name, name, watcher.updates())
+        work.save_progress()
+
+    def _by_reference(self, rows: pl.DataFrame) -> Iterator[tuple[int, pl.DataFrame]]:
+        owners = self._work.layout.reference_ids(rows)
+        for number in owners.unique().sort():
+            yield number, rows.filter(owners == number)
+
+    def _watcher(self, number: int) -> "Watcher":
+        from robust_agent.drift.watcher import Watcher  # river takes a second to import
+
+        if number not in self._loaded:
+            work = self._work
+            baseline = self._references[number].baseline if number else None
+            saved = drift.load_state(work.session, work.name, self._names[number])
+            self._loaded[number] = Watcher(work.layout.task, drift_settings(work.model), baseline, saved)
+        return self._loaded[number]

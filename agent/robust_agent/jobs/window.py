@@ -1,0 +1,68 @@
+"""Reading any period: the buckets that lie inside it, and the raw rows at its two edges."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from robust_agent.digests.digest import Digest
+from robust_agent.digests.digester import Digester
+from robust_agent.jobs.tree import FINER, stored_digests
+from robust_agent.jobs.workspace import Workspace
+from robust_agent.store import summaries
+from robust_agent.times import DAY
+
+
+@dataclass(frozen=True)
+class Window:
+    since: int
+    until: int
+    """These differ from what was asked where the raw rows have expired."""
+    digest: Digest
+    periods: dict[int, Digest]
+    """The same rows by the start of their period, earliest first."""
+
+
+def read_window(work: Workspace, since: int, until: int, period: int | None = None) -> Window:
+    """`period` is one of the tree's spans, or a whole number of days."""
+    frozen = work.progress.frozen_until
+    if since < frozen:
+        since, period = since // DAY * DAY, period and max(period, DAY)
+    if until < frozen:
+        until = -(-until // DAY) * DAY
+    pieces = list(_cover(work, DAY, since, until, min(period or DAY, DAY))) if since < until else []
+    if period is None:
+        return Window(since, until, work.layout.merge([digest for _, digest in pieces]), {})
+    periods = work.layout.merge_periods(pieces, period)
+    return Window(since, until, work.layout.merge(list(periods.values())), periods)
+
+
+def extent(work: Workspace, since: int, until: int) -> int:
+    """About how much of the period lies between its first day with rows and its last."""
+    days = list(summaries.buckets(work.session, work.name, DAY, since // DAY * DAY, until))
+    return min(until, days[-1] + DAY) - max(since, days[0]) if days else 0
+
+
+def _cover(work: Workspace, span: int, since: int, until: int, coarsest: int) -> Iterator[tuple[int, Digest]]:
+    """Digests that together hold each row of the period once, none of them wider than `coarsest`."""
+    rest = [(since, until)]
+    inner_since, inner_until = -(-since // span) * span, until // span * span
+    if span <= coarsest and inner_since < inner_until:
+        yield from stored_digests(work, span, inner_since, inner_until)
+        rest = [(since, inner_since), (inner_until, until)]
+    for begin, end in rest:
+        if begin < end:
+            yield from _cover_from_below(work, span, begin, end, coarsest)
+
+
+def _cover_from_below(
+    work: Workspace, span: int, since: int, until: int, coarsest: int
+) -> Iterator[tuple[int, Digest]]:
+    for start, bucket in summaries.buckets(
+        work.session, work.name, span, since // span * span, until
+    ).items():
+        begin, end = max(since, start), min(until, start + span)
+        if bucket.split:
+            yield from _cover(work, FINER[span], begin, end, coarsest)
+            continue
+        for rows in work.rows(begin, end):
+            digester = Digester(work.layout, rows.sort("timestamp"))
+            yield from ((moment, digester.digest(part)) for moment, part in digester.buckets(coarsest))

@@ -1,0 +1,1 @@
+"""The sidecar: HTTP intake, the scheduled jobs and the gauges."""

@@ -1,0 +1,114 @@
+"""The HTTP routes."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import get_args
+
+import msgspec
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from robust_agent.api import Agent
+from robust_agent.errors import LimitError, StoreError, UserError
+from robust_agent.intake import bodies
+from robust_agent.intake.halves import store_halves
+from robust_agent.server.access import Guard
+from robust_agent.server.uploads import Uploads
+from robust_agent.server.writer import Post, Writer
+from robust_agent.serving.kserve import read_event
+from robust_agent.store.losses import Kind
+
+_STORES = {kind: partial(bodies.store, kind) for kind in get_args(Kind)}
+
+
+class Routes:
+    def __init__(self, agent: Agent, writer: Writer, scrape: Callable[[], bytes]) -> None:
+        self._agent = agent
+        self._writer = writer
+        self._scrape = scrape
+        self._uploads = Uploads()
+        # Reports are heavy; a page that many people reload must not take the memory or threads of intake.
+        self._one_report = asyncio.Semaphore()
+
+    async def records(self, kind: Kind, request: Request) -> Response:
+        name = self._model_name(request)
+        content_type = request.headers.get("content-type", bodies.JSON).partition(";")[0].strip().lower()
+        if content_type not in bodies.CONTENT_TYPES:
+            known = "application/json, application/x-ndjson, text/csv or application/vnd.apache.parquet"
+            raise HTTPException(415, f"the content type {content_type!r} is not supported; use {known}")
+        async with self._uploads.body(request) as data:
+            decode = partial(bodies.decode, kind, data, content_type)
+            return await self._stored(Post(name, len(data), decode, _STORES[kind]))
+
+    async def kserve(self, request: Request) -> Response:
+        name = self._model_name(request)
+        component = self._agent.config.model(name).kserve.component
+        async with self._uploads.body(request) as data:
+            decode = partial(read_event, dict(request.headers), data, component)
+            return await self._stored(Post(name, len(data), decode, store_halves))
+
+    async def _stored(self, post: Post) -> Response:
+        return _json(await asyncio.wrap_future(self._writer.submit(post)))
+
+    async def report(self, form: str, media_type: str, request: Request) -> Response:
+        query = request.query_params
+
+        def render() -> str:
+            return self._agent.report(
+                query.get("since", "7d"), query.get("until"), query.get("model")
+            ).render(form)
+
+        async with self._one_report:
+            text = await run_in_threadpool(render)
+        return Response(text, media_type=media_type, headers={"X-Content-Type-Options": "nosniff"})
+
+    def metrics(self, _: Request) -> Response:
+        return Response(self._scrape(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    async def healthz(self, _: Request) -> Response:
+        # Never a word about the database: in a pod, failing here would take the model out of service.
+        return _json({"status": "ok"})
+
+    def _model_name(self, request: Request) -> str:
+        name: str = request.path_params["model"]
+        try:
+            self._agent.config.model(name)
+        except UserError as error:
+            raise HTTPException(404, str(error)) from None
+        return name
+
+
+def build_app(routes: Routes, token: str | None) -> Starlette:
+    table = [
+        Route("/v1/models/{model}/predictions", partial(routes.records, "predictions"), methods=["POST"]),
+        Route("/v1/models/{model}/outcomes", partial(routes.records, "outcomes"), methods=["POST"]),
+        Route("/v1/models/{model}/kserve", routes.kserve, methods=["POST"]),
+        Route("/v1/report", partial(routes.report, "json", "application/json")),
+        Route("/", partial(routes.report, "text", "text/plain")),
+        Route("/metrics", routes.metrics),
+        Route("/healthz", routes.healthz),
+    ]
+    handlers = dict.fromkeys([HTTPException, UserError, StoreError, ClientDisconnect, Exception], _problem)
+    return Starlette(routes=table, middleware=[Middleware(Guard, token)], exception_handlers=handlers)
+
+
+async def _problem(_: Request, error: Exception) -> Response:
+    match error:
+        case HTTPException():
+            return _json({"error": error.detail}, error.status_code, error.headers)
+        case UserError() | ClientDisconnect():
+            return _json({"error": str(error)}, 413 if isinstance(error, LimitError) else 400)
+        case StoreError():
+            return _json({"error": str(error)}, 503, {"Retry-After": "5"})
+    return _json({"error": "internal error; the sidecar's log has the cause"}, 500)
+
+
+def _json(value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(msgspec.json.encode(value), status, headers, "application/json")

@@ -1,0 +1,104 @@
+"""Threads that store posted bodies. Whatever has queued up meanwhile shares one commit."""
+
+import queue
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any
+
+from robust_agent.config.schema import Config, Model
+from robust_agent.errors import StoreError
+from robust_agent.intake.delivery import Receipt
+from robust_agent.store.database import Database, Session
+
+# One prepares its rows while the database writes the other's.
+_THREADS = 2
+_BYTES_A_COMMIT = 8 << 20
+
+
+Store = Callable[[Session, str, Model, Sequence[Any]], list[Receipt]]
+"""Commits the decoded bodies of one model, and gives a receipt for each."""
+
+
+@dataclass
+class Post:
+    model: str
+    size: int
+    decode: Callable[[], Any]
+    store: Store
+    """Posts with the same model and `store` are committed together."""
+    answer: Future[Receipt] = field(default_factory=Future)
+
+
+class Writer:
+    def __init__(self, config: Config, database: Database) -> None:
+        self._config = config
+        self._database = database
+        self._posts: queue.SimpleQueue[Post | None] = queue.SimpleQueue()
+        self._threads = [
+            threading.Thread(target=self._run, name="writer", daemon=True) for _ in range(_THREADS)
+        ]
+
+    def start(self) -> None:
+        for thread in self._threads:
+            thread.start()
+
+    def stop(self, timeout: float) -> None:
+        self._posts.put(None)
+        for thread in self._threads:
+            thread.join(timeout / _THREADS)
+
+    def submit(self, post: Post) -> Future[Receipt]:
+        self._posts.put(post)
+        return post.answer
+
+    def _run(self) -> None:
+        while posts := self._take():
+            groups = defaultdict(list)
+            for post in posts:
+                if not post.answer.set_running_or_notify_cancel():
+                    continue
+                try:
+                    body = post.decode()
+                except Exception as error:
+                    post.answer.set_exception(error)
+                else:
+                    groups[post.model, post.store].append((post, body))
+            while groups:
+                self._store(groups.pop(next(iter(groups))))
+            del posts
+
+    def _take(self) -> list[Post]:
+        """Wait for a post, and take those behind it too. Empty once stopped."""
+        posts: list[Post] = []
+        size = 0
+        while size < _BYTES_A_COMMIT:
+            try:
+                post = self._posts.get(block=not posts)
+            except queue.Empty:
+                break
+            if post is None:
+                self._posts.put(None)
+                break
+            posts.append(post)
+            size += post.size
+        return posts
+
+    def _store(self, group: list[tuple[Post, Any]]) -> None:
+        name, store = group[0][0].model, group[0][0].store
+        try:
+            with self._database.session() as session:
+                receipts = store(session, name, self._config.model(name), [body for _, body in group])
+        except Exception as error:
+            if len(group) > 1 and not isinstance(error, StoreError):
+                # One sender's body must not fail the others'.
+                for entry in group:
+                    self._store([entry])
+                return
+            for post, _ in group:
+                post.answer.set_exception(error)
+        else:
+            for (post, _), receipt in zip(group, receipts, strict=True):
+                post.answer.set_result(receipt)

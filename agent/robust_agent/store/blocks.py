@@ -1,0 +1,153 @@
+"""Whole rows, inputs included, as compressed Arrow blocks in time order."""
+
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import polars as pl
+import polars.selectors as cs
+import sqlalchemy as sa
+
+from robust_agent import times
+from robust_agent.records.columns import INPUT
+from robust_agent.records.frames import concat
+from robust_agent.store.database import Session
+from robust_agent.store.schema import block_data, blocks
+
+PREDICTIONS = "predictions"
+LABELS = "labels"
+"""Labelled rows that wait for the loss detector. Their `timestamp` is when the label matured."""
+
+BLOCK_ROWS = 8_192
+BLOCK_BYTES = 4 << 20
+STEP_BYTES = 24 << 20
+"""About how much a job holds in memory at a time."""
+_BLOCKS_A_QUERY = 500
+FOLDED = blocks.c.batch.is_(None)
+
+
+class Block(NamedTuple):
+    id: int
+    rows: int
+    size: int
+    first: int
+    last: int
+
+
+class PackedBlock(NamedTuple):
+    rows: int
+    size: int
+    first: int
+    last: int
+    core: bytes
+    inputs: bytes | None
+
+
+def to_arrow(frame: pl.DataFrame) -> bytes:
+    buffer = io.BytesIO()
+    frame.write_ipc(buffer, compression="zstd", compat_level=pl.CompatLevel.oldest())
+    return buffer.getvalue()
+
+
+def from_arrow(data: bytes, columns: list[str] | None = None) -> pl.DataFrame:
+    return pl.read_ipc(io.BytesIO(data), columns=columns)
+
+
+def pack_blocks(rows: pl.DataFrame) -> list[PackedBlock]:
+    if rows.is_empty():
+        return []
+    rows = rows.sort("timestamp", maintain_order=True)
+    row_size = max(1, int(rows.estimated_size()) // rows.height)
+    step = max(1, min(BLOCK_ROWS, BLOCK_BYTES // row_size))
+    # A wrong clock must not stretch the time range of a block of good rows.
+    sane = rows["timestamp"].search_sorted(times.now() + times.DAY)
+    parts = (part for side in (rows[:sane], rows[sane:]) for part in side.iter_slices(step))
+    return [_pack(part, row_size) for part in parts]
+
+
+def _pack(rows: pl.DataFrame, row_size: int) -> PackedBlock:
+    inputs = [column for column in rows if column.name.startswith(INPUT)]
+    core = [column for column in rows if not column.name.startswith(INPUT)]
+    return PackedBlock(
+        rows=rows.height,
+        size=rows.height * row_size,
+        first=rows["timestamp"][0],
+        last=rows["timestamp"][-1],
+        core=to_arrow(pl.DataFrame(core)),
+        inputs=to_arrow(pl.DataFrame(inputs)) if inputs else None,
+    )
+
+
+def in_steps(listed: Iterable[Block]) -> Iterator[list[Block]]:
+    """Runs of blocks that fit in memory together."""
+    step: list[Block] = []
+    size = 0
+    for block in listed:
+        if step and (size + block.size > STEP_BYTES or len(step) == _BLOCKS_A_QUERY):
+            yield step
+            step, size = [], 0
+        step.append(block)
+        size += block.size
+    if step:
+        yield step
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """One model's blocks of one kind: its predictions, its waiting labels or a reference."""
+
+    session: Session
+    model: str
+    name: str = PREDICTIONS
+
+    def put(self, packed: Iterable[PackedBlock], batch: int | None = None) -> None:
+        for block in packed:
+            head = {"model": self.model, "shelf": self.name, "batch": batch} | block._asdict()
+            data = {part: head.pop(part) for part in ("core", "inputs")}
+            (number,) = self.session.execute(sa.insert(blocks), [head]).inserted_primary_key
+            self.session.execute(sa.insert(block_data), [{"id": number, **data}])
+
+    def remove(self, listed: Iterable[Block]) -> None:
+        for step in in_steps(listed):
+            for table in (blocks, block_data):
+                self.session.execute(sa.delete(table).where(table.c.id.in_([block.id for block in step])))
+
+    def find(self, *where: sa.ColumnElement[bool]) -> list[Block]:
+        """Earliest first."""
+        query = sa.select(*blocks.c[Block._fields]).where(*self._mine(), *where)
+        return [Block(*row) for row in self.session.execute(query.order_by(blocks.c.first, blocks.c.id))]
+
+    def overlapping(self, since: int, until: int) -> list[Block]:
+        """The folded blocks that may hold rows of the period."""
+        return self.find(FOLDED, blocks.c.last >= since, blocks.c.first < until)
+
+    def read(self, listed: Sequence[Block], inputs: Sequence[str] | None = None) -> pl.DataFrame:
+        """The rows of at least one block, with the named inputs only (default: all)."""
+        parts = block_data.c["id", "core"] if inputs is not None and not inputs else block_data.c
+        frames = []
+        for step in in_steps(listed):
+            query = sa.select(*parts).where(block_data.c.id.in_([block.id for block in step]))
+            stored = {number: data for number, *data in self.session.execute(query)}
+            frames += [_unpack(inputs, *stored.pop(block.id)) for block in step]
+        return concat(frames)
+
+    def between(self, since: int, until: int, inputs: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
+        """The folded rows of the period, a step at a time, in no particular order."""
+        for step in in_steps(self.overlapping(since, until)):
+            rows = self.read(step, inputs).filter(pl.col("timestamp").is_between(since, until, "left"))
+            if rows.height:
+                yield rows
+
+    def _mine(self) -> tuple[sa.ColumnElement[bool], ...]:
+        return blocks.c.model == self.model, blocks.c.shelf == self.name
+
+
+def _unpack(wanted: Sequence[str] | None, core: bytes, inputs: bytes | None = None) -> pl.DataFrame:
+    rows = from_arrow(core)
+    if inputs is None:
+        return rows
+    columns = from_arrow(inputs)
+    if wanted is not None:
+        columns = columns.select(cs.by_name([INPUT + name for name in wanted], require_all=False))
+    return rows.hstack(columns.get_columns())

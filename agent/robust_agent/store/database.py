@@ -1,0 +1,126 @@
+"""Connections, transactions and locks."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any
+
+import msgspec
+import polars as pl
+import sqlalchemy as sa
+
+from robust_agent.errors import StoreError
+from robust_agent.store import migrate
+from robust_agent.store.backends import Backend, backend_for
+
+_KEYS_A_QUERY = 65_536
+_POLARS_TYPES: dict[type, pl.DataType] = {str: pl.String(), int: pl.Int64(), float: pl.Float64()}
+
+
+class Session:
+    """One connection. A statement commits at once unless it runs inside `transaction`."""
+
+    def __init__(self, backend: Backend, connection: sa.Connection) -> None:
+        self.backend = backend
+        self.connection = connection
+
+    def execute(self, statement: sa.Executable, rows: Sequence[Mapping[str, Any]] | None = None) -> Any:
+        return self.connection.execute(statement, rows)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Keep it short: on SQLite every other writer waits."""
+        with self.backend.writer_gate:
+            self.connection.exec_driver_sql(self.backend.begin)
+            try:
+                yield
+                self.connection.exec_driver_sql("COMMIT")
+            except BaseException:
+                # A full disk or a lost server has rolled back already.
+                with suppress(sa.exc.SQLAlchemyError):
+                    self.connection.exec_driver_sql("ROLLBACK")
+                raise
+
+    def lock(self, name: str, *, wait: bool = True) -> AbstractContextManager[bool]:
+        return self.backend.lock(self.connection, name, wait)
+
+    def insert_new(self, table: sa.Table, rows: pl.DataFrame, **constants: object) -> int:
+        """Insert the rows whose key is new, and count them.
+
+        Sort them by key first: it is faster, and two writers then cannot deadlock.
+        """
+        if rows.is_empty():
+            return 0
+        present = rows.select(column.name for column in rows if column.null_count() < rows.height)
+        return self.backend.insert_new(self.connection, table, present, constants)
+
+    def upsert(self, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
+        if not rows:
+            return
+        insert = self.backend.insert(table)
+        others = {name: insert.excluded[name] for name in rows[0] if not table.c[name].primary_key}
+        self.execute(insert.on_conflict_do_update(index_elements=table.primary_key, set_=others), rows)
+
+    def lookup(
+        self, key: sa.Column[Any], keys: pl.Series, columns: Sequence[str], *where: sa.ColumnElement[bool]
+    ) -> pl.DataFrame:
+        """The rows whose `key` is among distinct `keys`. Floats keep 15 digits."""
+        schema = {name: _POLARS_TYPES[key.table.c[name].type.python_type] for name in columns}
+        parts = [pl.DataFrame(schema=schema)]
+        for listed in _json_lists(keys):
+            found = self.backend.matching(key, listed, where)
+            # One row of JSON lists: fetching row by row is slower, and fights for the GIL at each.
+            lists = self.execute(
+                sa.select(*(self.backend.json_list(found.c[name]) for name in columns))
+            ).one()
+            values = [msgspec.json.decode(text or "[]") for text in lists]
+            parts.append(pl.DataFrame(dict(zip(columns, values, strict=True)), schema, strict=False))
+        return pl.concat(parts)
+
+    def delete_keys(self, key: sa.Column[Any], keys: pl.Series, *where: sa.ColumnElement[bool]) -> int:
+        deletions = (
+            sa.delete(key.table).where(self.backend.among(key, listed), *where)
+            for listed in _json_lists(keys)
+        )
+        return sum(self.execute(deletion).rowcount for deletion in deletions)
+
+
+def _json_lists(keys: pl.Series) -> Iterator[str]:
+    ordered = keys.sort()
+    for start in range(0, len(ordered), _KEYS_A_QUERY):
+        yield msgspec.json.encode(ordered.slice(start, _KEYS_A_QUERY).to_list()).decode()
+
+
+class Database:
+    """Connects, and migrates, at first use: a sidecar can start while its database is away."""
+
+    def __init__(self, address: str) -> None:
+        self._backend = backend_for(address)
+        self._migrated = False
+        self.name = self._backend.engine.url.set(query={}).render_as_string().replace("+psycopg", "")
+
+    @contextmanager
+    def session(self) -> Iterator[Session]:
+        try:
+            with self._backend.engine.connect() as connection:
+                session = Session(self._backend, connection)
+                if not self._migrated:
+                    self._migrate(session)
+                yield session
+        except (sa.exc.IntegrityError, sa.exc.DataError):
+            raise
+        except sa.exc.DBAPIError as error:
+            cause = " ".join(str(error.orig).split())
+            raise StoreError(f"the database {self.name} failed: {cause}") from None
+        except sa.exc.TimeoutError:
+            raise StoreError(f"the database {self.name} has no free connection") from None
+
+    def _migrate(self, session: Session) -> None:
+        if not migrate.is_current(session.connection):
+            with session.lock("migrate"):
+                self._backend.prepare(session.connection)
+                with session.transaction():
+                    migrate.upgrade(session.connection)
+        self._migrated = True
+
+    def close(self) -> None:
+        self._backend.engine.dispose()

@@ -1,0 +1,130 @@
+"""What did not become a stored record: rows set aside, and rows that collectors dropped."""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal
+
+import msgspec
+import polars as pl
+import sqlalchemy as sa
+
+from robust_agent.config.spelling import storable
+from robust_agent.store.database import Session
+from robust_agent.store.schema import collector_drops, rejects
+
+Kind = Literal["predictions", "outcomes"]
+
+
+class Defaults(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What the sender said of rows that do not say it themselves."""
+
+    version: str | None = None
+    shadow: bool = False
+    id_prefix: str | None = None
+    first_row: int = 0
+
+
+class SetAside(msgspec.Struct, frozen=True):
+    kind: Kind | Literal["kserve"]
+    received: int
+    source: str
+    source_digest: str | None
+    """Of the file that it came in; None if it came by itself."""
+    line: int | None
+    reason: str
+    record: str
+    """As it came: JSON, or the text of a line that could not be read."""
+    defaults: Defaults
+
+    def __post_init__(self) -> None:
+        for name in ("reason", "record"):
+            msgspec.structs.force_setattr(self, name, storable(getattr(self, name)))
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for a resend, so that it is not counted twice."""
+        place = [self.source_digest, self.line] if self.source_digest else None
+        identity = msgspec.json.encode([self.kind, self.record, self.defaults.version, place])
+        return hashlib.blake2b(identity, digest_size=12).hexdigest()
+
+
+def set_aside(session: Session, model: str, records: Sequence[SetAside]) -> None:
+    if not records:
+        return
+    rows = [
+        msgspec.structs.asdict(record)
+        | {"fingerprint": record.fingerprint, "defaults": msgspec.json.encode(record.defaults).decode()}
+        for record in records
+    ]
+    frame = pl.DataFrame(rows, infer_schema_length=None).sort("fingerprint")
+    session.insert_new(rejects, frame, model=model)
+
+
+def _since(model: str, since: int) -> sa.ColumnElement[bool]:
+    return (rejects.c.model == model) & (rejects.c.received >= since)
+
+
+def _read(
+    session: Session, where: sa.ColumnElement[bool], order: Sequence[Any], limit: int
+) -> list[SetAside]:
+    query = sa.select(*rejects.c[SetAside.__struct_fields__]).where(where).order_by(*order).limit(limit)
+    rows = session.execute(query).mappings()
+    return [
+        msgspec.convert({**row, "defaults": msgspec.json.decode(row["defaults"])}, SetAside) for row in rows
+    ]
+
+
+def newest_rejected(session: Session, model: str, since: int, limit: int) -> list[SetAside]:
+    return _read(
+        session, _since(model, since), [rejects.c.received.desc(), rejects.c.source, rejects.c.line], limit
+    )
+
+
+def rejected(session: Session, model: str, since: int, page: int = 5_000) -> Iterator[list[SetAside]]:
+    """All the rows set aside since then, a page at a time."""
+    key, after = rejects.c.fingerprint, ""
+    while found := _read(session, _since(model, since) & (key > after), [key], page):
+        after = found[-1].fingerprint
+        yield found
+
+
+def discard(session: Session, model: str, since: int) -> int:
+    count: int = session.execute(sa.delete(rejects).where(_since(model, since))).rowcount
+    return count
+
+
+def release(session: Session, model: str, records: Sequence[SetAside]) -> None:
+    fingerprints = pl.Series([record.fingerprint for record in records], dtype=pl.String)
+    session.delete_keys(rejects.c.fingerprint, fingerprints, rejects.c.model == model)
+
+
+def release_source(session: Session, model: str, digest: str) -> None:
+    session.execute(sa.delete(rejects).where(rejects.c.model == model, rejects.c.source_digest == digest))
+
+
+def count_rejected(session: Session, model: str, since: int) -> int:
+    query = sa.select(sa.func.count()).where(_since(model, since))
+    count: int = session.execute(query).scalar_one()
+    return count
+
+
+def note_drops(session: Session, model: str, collector: str, totals: Mapping[str, int], clock: int) -> None:
+    """Collectors report running totals, so a resent or late batch changes nothing."""
+    for reason, total in sorted(totals.items()):
+        insert = session.backend.insert(collector_drops)
+        insert = insert.values(model=model, collector=collector, reason=reason, total=total, updated=clock)
+        session.execute(
+            insert.on_conflict_do_update(
+                index_elements=collector_drops.primary_key,
+                set_={"total": total, "updated": clock},
+                where=collector_drops.c.total < total,
+            )
+        )
+
+
+def count_dropped(session: Session, model: str, since: int) -> dict[str, int]:
+    """By reason, the totals of the collectors that have dropped something since then."""
+    columns = collector_drops.c
+    query = sa.select(columns.reason, sa.func.sum(columns.total)).group_by(columns.reason)
+    found = session.execute(query.where(columns.model == model, columns.updated >= since))
+    return {reason: int(total) for reason, total in found}

@@ -1,0 +1,80 @@
+"""The narrow `predictions` table: it knows repeats, and leads an outcome to its rows."""
+
+import zlib
+from collections.abc import Sequence
+
+import polars as pl
+
+from robust_agent.records.columns import CLASS_SCORE, Reject
+from robust_agent.store.database import Session
+from robust_agent.store.schema import predictions
+
+OUTCOME_KEY = pl.coalesce("outcome_id", "id")
+_KEY = ["id", "version"]
+_ANSWER = ["prediction", "score", "scores_checksum"]
+# The same score, once as float32 and once as text, is a repeat and not a conflict.
+_SCORE_TOLERANCE = 1e-6
+
+
+def narrow(rows: pl.DataFrame) -> pl.DataFrame:
+    """The table's columns and `row`, sorted by key."""
+    weighted = [
+        pl.col(name) * (1 + zlib.crc32(name.encode()) / 2**32)
+        for name in rows.columns
+        if name.startswith(CLASS_SCORE)
+    ]
+    checksum = pl.sum_horizontal(weighted) if weighted else pl.lit(None, pl.Float64)
+    kept = rows.select(
+        "row", *_KEY, "outcome_id", "timestamp", "shadow", "prediction", "score", scores_checksum=checksum
+    )
+    return kept.sort(_KEY, maintain_order=True)
+
+
+def insert(session: Session, model: str, batch: int, rows: pl.DataFrame) -> tuple[list[int], list[Reject]]:
+    """Insert narrow rows. Gives the `row` of each duplicate, and the conflicts."""
+    rows = rows.with_columns(first=(pl.col("id").ne_missing(pl.col("id").shift()) | _new_version()))
+    firsts = rows.filter("first").drop("row", "first")
+    if session.insert_new(predictions, firsts, model=model, batch=batch) == rows.height:
+        return [], []
+    stored = session.lookup(
+        predictions.c.id, rows["id"].unique(), [*_KEY, *_ANSWER, "batch"], predictions.c.model == model
+    )
+    repeats = rows.join(stored, on=_KEY, suffix="_stored").filter(
+        ~pl.col("first") | (pl.col("batch") != batch)
+    )
+    same = pl.col("prediction").eq_missing(pl.col("prediction_stored")) & _close("score")
+    same &= _close("scores_checksum")
+    conflicts = repeats.filter(~same).iter_rows(named=True)
+    return repeats.filter(same)["row"].to_list(), [Reject(row["row"], _conflict(row)) for row in conflicts]
+
+
+def _new_version() -> pl.Expr:
+    return pl.col("version").ne_missing(pl.col("version").shift())
+
+
+def _close(name: str) -> pl.Expr:
+    new, stored = pl.col(name), pl.col(f"{name}_stored")
+    near = new.is_close(stored, rel_tol=_SCORE_TOLERANCE, abs_tol=_SCORE_TOLERANCE)
+    return new.eq_missing(stored) | near.fill_null(False)
+
+
+def _conflict(row: dict[str, object]) -> str:
+    stored = row["prediction_stored"]
+    difference = "another score" if stored == row["prediction"] else f"another prediction ({stored})"
+    return f"conflict: id {row['id']!r} is already stored for this version with {difference}"
+
+
+def awaiting(session: Session, model: str, keys: pl.Series, other_than: Sequence[int]) -> pl.DataFrame:
+    """The `key` and `timestamp` of the predictions that these outcome ids belong to, outside some batches."""
+    where = predictions.c.model == model, predictions.c.batch.not_in(other_than)
+    by_id = session.lookup(
+        predictions.c.id, keys, ["id", "timestamp"], predictions.c.outcome_id.is_(None), *where
+    )
+    found = [by_id.rename({"id": "key"})]
+    shared = predictions.c.outcome_id.is_not(None)
+    if session.execute(predictions.select().where(where[0], shared).limit(1)).first():
+        by_outcome_id = session.lookup(
+            predictions.c.outcome_id, keys, ["outcome_id", "timestamp"], shared, *where
+        )
+        found.append(by_outcome_id.rename({"outcome_id": "key"}))
+    return pl.concat(found)

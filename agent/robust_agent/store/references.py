@@ -1,0 +1,56 @@
+"""Every reference that a model has had, with its rows."""
+
+from typing import Literal
+
+import msgspec
+import polars as pl
+import sqlalchemy as sa
+
+from robust_agent.store.blocks import Shelf, pack_blocks
+from robust_agent.store.database import Session
+from robust_agent.store.schema import references
+
+
+class Record(msgspec.Struct, frozen=True, kw_only=True):
+    id: int = 0
+    version: str | None = None
+    """None: for every version that has no reference of its own."""
+    origin: Literal["file", "period", "none", "command"]
+    """The first three follow the configuration; `command` is `reference set`."""
+    source: str
+    fingerprint: str
+    set_at: int
+    rows: int = 0
+    labelled: int = 0
+    rejected: int = 0
+
+
+def history(session: Session, model: str) -> list[Record]:
+    """Oldest first."""
+    query = sa.select(*references.c[Record.__struct_fields__]).where(references.c.model == model)
+    return [Record(**row) for row in session.execute(query.order_by(references.c.id)).mappings()]
+
+
+def add(session: Session, model: str, record: Record, rows: pl.DataFrame) -> None:
+    packed = pack_blocks(rows)
+    values = {name: value for name, value in msgspec.structs.asdict(record).items() if name != "id"}
+    with session.transaction():
+        (number,) = session.execute(sa.insert(references), [{"model": model, **values}]).inserted_primary_key
+        shelf(session, model, number).put(packed)
+
+
+def shelf(session: Session, model: str, number: int) -> Shelf:
+    return Shelf(session, model, f"reference {number}")
+
+
+def load_profile(session: Session, number: int, key: str) -> bytes | None:
+    """What was derived from the rows, if it was under the same settings."""
+    query = sa.select(references.c.profile).where(references.c.id == number, references.c.profile_key == key)
+    profile: bytes | None = session.execute(query).scalar()
+    return profile
+
+
+def save_profile(session: Session, number: int, key: str | None, profile: bytes | None) -> None:
+    session.execute(
+        sa.update(references).where(references.c.id == number).values(profile_key=key, profile=profile)
+    )

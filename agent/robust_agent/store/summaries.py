@@ -1,0 +1,81 @@
+"""Stored digests. A time bucket has one or more parts, which merge to its digest."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import polars as pl
+import sqlalchemy as sa
+
+from robust_agent.store.database import Session
+from robust_agent.store.schema import stale_seconds, summaries
+from robust_agent.times import SECOND
+
+
+class Bucket(NamedTuple):
+    rows: int = 0
+    parts: int = 0
+    split: bool = False
+    """Finer buckets cover it too."""
+
+
+class Part(NamedTuple):
+    span: int
+    start: int
+    rows: int
+    split: bool
+    digest: bytes
+
+
+def _within(model: str, span: int, since: int, until: int) -> sa.ColumnElement[bool]:
+    columns = summaries.c
+    return sa.and_(
+        columns.model == model, columns.span == span, columns.start >= since, columns.start < until
+    )
+
+
+def buckets(session: Session, model: str, span: int, since: int, until: int) -> dict[int, Bucket]:
+    """The buckets of one span that start in the period, by their start."""
+    start = summaries.c.start
+    split = sa.func.max(sa.cast(summaries.c.split, sa.Integer))
+    query = sa.select(start, sa.func.sum(summaries.c.rows), sa.func.count(), split)
+    found = session.execute(query.where(_within(model, span, since, until)).group_by(start).order_by(start))
+    return {start: Bucket(int(rows), parts, bool(split)) for start, rows, parts, split in found}
+
+
+def digests(session: Session, model: str, span: int, since: int, until: int) -> Iterator[tuple[int, bytes]]:
+    """The start and packed digest of each part, earliest first."""
+    query = sa.select(summaries.c.start, summaries.c.digest).where(_within(model, span, since, until))
+    yield from session.execute(query.order_by(summaries.c.start))
+
+
+def add(session: Session, model: str, parts: Sequence[Part]) -> None:
+    if parts:
+        session.execute(sa.insert(summaries), [{"model": model, **part._asdict()} for part in parts])
+
+
+def replace(session: Session, model: str, parts: Sequence[Part]) -> None:
+    """Make each part the only one of its bucket."""
+    for part in parts:
+        clear(session, model, part.span, part.start, part.start + 1)
+    add(session, model, parts)
+
+
+def clear(session: Session, model: str, span: int, since: int, until: int) -> None:
+    session.execute(sa.delete(summaries).where(_within(model, span, since, until)))
+
+
+def mark_stale(session: Session, model: str, timestamps: pl.Series) -> None:
+    """Ask for the buckets of these rows to be built again from the raw rows."""
+    seconds = (timestamps // SECOND * SECOND).unique().sort()
+    session.insert_new(stale_seconds, seconds.to_frame("start"), model=model)
+
+
+def stale(session: Session, model: str) -> list[int]:
+    query = sa.select(stale_seconds.c.start).where(stale_seconds.c.model == model).order_by("start")
+    return list(session.execute(query).scalars())
+
+
+def clear_stale(session: Session, model: str, since: int, until: int) -> None:
+    columns = stale_seconds.c
+    where = columns.model == model, columns.start >= since, columns.start < until
+    session.execute(sa.delete(stale_seconds).where(*where))

@@ -1,0 +1,68 @@
+import json
+
+import polars as pl
+import pytest
+from sklearn.metrics import f1_score
+
+from tests.support.models import ALWAYS, churn_log, settings, with_reference
+from tests.support.real_logs import LOGS, assert_agrees, expectations
+
+
+def test_it_needs_no_configuration_and_writes_nothing(command, tmp_path):
+    logs = {
+        name: churn_log(3_000, seed).drop("id", "timestamp") for seed, name in enumerate(["ref", "a", "b"])
+    }
+    logs["b"] = logs["b"].with_columns(pl.col("age") + 10)
+    for name, log in logs.items():
+        log.write_csv(tmp_path / f"{name}.csv")
+    result = command("compare", "ref.csv", "a.csv", "b.csv", "--format", "json")
+    for line, name in zip(result.out.splitlines(), "ab", strict=True):
+        report = json.loads(line)["models"]["model"]
+        expected = f1_score(logs[name]["outcome"], logs[name]["prediction"], pos_label="leave")
+        assert report["metrics"]["f1"]["value"] == pytest.approx(expected)
+        assert report["drift"]["features"]["age"]["shifted"] == (name == "b")
+    assert "guessed" in result.err
+    assert len(list(tmp_path.iterdir())) == 3
+
+
+@pytest.mark.parametrize("repeats", [0, 50])
+def test_it_agrees_with_the_stored_report(command, tmp_path, repeats):
+    goals = [{"name": "holds", "metric": "f1", "max_drop": 0.1, "each": "region"}]
+    (tmp_path / "robust-agent.yaml").write_text(
+        settings("sqlite:///a.db", {"m": with_reference(tmp_path, 3_000, goals=goals)})
+    )
+    log = churn_log(3_000)
+    pl.concat([log, log.head(repeats)]).write_parquet(tmp_path / "log.parquet")
+    compared = command("compare", "reference.parquet", "log.parquet", "--format", "json").model()
+    assert not (tmp_path / "a.db").exists()
+    command("ingest", "log.parquet")
+    stored = command("report", "--since", ALWAYS, "--format", "json").model()
+    for part in ("verdict", "counts", "confusion"):
+        assert compared[part] == stored[part]
+    for part in ("metrics", "reference", "change"):
+        for name, estimate in stored[part].items():
+            assert compared[part][name] == pytest.approx(estimate), name
+
+
+def test_episodes_and_weak_segments_are_options(command, tmp_path):
+    churn_log(10_000, seed=1).write_parquet(tmp_path / "ref.parquet")
+    careless = pl.when(pl.col("region") == "west").then(pl.lit("stay")).otherwise("prediction")
+    churn_log(10_000).with_columns(pl.col("age") + 20, prediction=careless).write_parquet(
+        tmp_path / "log.parquet"
+    )
+    plain = command("compare", "ref.parquet", "log.parquet", "--format", "json").model()
+    assert (plain["drift"]["episodes"], plain["weak_segments"]) == ([], [])
+    full = command(
+        "compare", "ref.parquet", "log.parquet", "--format", "json", "--episodes", "--weak-segments"
+    ).model()
+    assert full["drift"]["episodes"][0]["changes"][0]["signal"] == "age"
+    assert "west" in full["weak_segments"][0]["description"]
+
+
+@pytest.mark.parametrize("name", LOGS)
+def test_the_real_logs_agree_with_scikit_learn(command, shared_data, name):
+    files = [shared_data / name / f"{part}.parquet" for part in ("reference", "predictions", "outcomes")]
+    report = command("compare", *files[:2], "--outcomes", files[2], "--format", "json").model()
+    expected = expectations(shared_data / name)["metrics"]
+    assert_agrees(report["metrics"], expected["production"])
+    assert_agrees(report["reference"], expected["reference"])

@@ -1,0 +1,136 @@
+"""Goals through the whole path, above all with slow and one-sided labels."""
+
+from datetime import timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+from sklearn.metrics import cohen_kappa_score, precision_score, recall_score
+
+from robust_agent import times
+from tests.support.models import churn_log, days_ago, model_report, open_agent, with_reference
+
+FRAUD = {"task": "binary", "classes": ["fine", "fraud"], "positive": "fraud"}
+FRAUD_GOALS = [
+    {"name": "catches", "metric": "recall", "min": 0.55},
+    {"name": "precise", "metric": "precision", "min": 0.6},
+]
+
+
+@pytest.fixture
+def sqlite(tmp_path):
+    return f"sqlite:///{tmp_path / 'verdicts.db'}"
+
+
+def verdicts(report):
+    return {goal.name: goal.verdict for goal in report.goals}
+
+
+def payments(rows=300_000):
+    """0.3% are fraud. Recall is 0.7, precision about 0.3, and a chargeback takes up to 45 days."""
+    random = np.random.default_rng(3)
+    fraud = random.random(rows) < 0.003
+    flagged = random.random(rows) < np.where(fraud, 0.7, 0.005)
+    timestamps = pl.Series(random.integers(90 * times.DAY, size=rows)).cast(pl.Duration("us")) + days_ago(90)
+    delays = pl.Series(random.integers(45 * times.DAY, size=rows)).cast(pl.Duration("us"))
+    return pl.DataFrame(
+        {
+            "id": np.arange(rows),
+            "timestamp": timestamps,
+            "prediction": np.where(flagged, "fraud", "fine"),
+            "outcome": np.where(fraud, "fraud", "fine"),
+            "charged_back": timestamps + delays,
+        }
+    )
+
+
+def test_a_fraud_model_is_undecided_until_silence_has_a_meaning(tmp_path, sqlite):
+    log = payments()
+    chargebacks = log.filter(pl.col("charged_back") < days_ago(0), outcome="fraud")
+    with open_agent(tmp_path, sqlite, FRAUD | {"goals": FRAUD_GOALS}) as agent:
+        agent.ingest("churn", log.select("id", "timestamp", "prediction"))
+        agent.ingest("churn", chargebacks.select("id", "outcome", timestamp="charged_back"), outcomes=True)
+        before = model_report(agent, "30d")
+    assert verdicts(before) == {"catches": "undecided", "precise": "undecided"}
+    assert all("outcomes.default" in goal.reason for goal in before.goals)
+
+    configured = FRAUD | {"goals": FRAUD_GOALS, "outcomes": {"wait": "45d", "default": "fine"}}
+    with open_agent(tmp_path, sqlite, configured) as agent:
+        after = model_report(agent, "30d")
+    assert verdicts(after) == {"catches": "met", "precise": "violated"}
+    assert abs(after.matured.until - days_ago(45)) < timedelta(minutes=5)
+    truth = log.filter(pl.col("timestamp").is_between(after.matured.since, after.matured.until, "left"))
+    for name, oracle in {"recall": recall_score, "precision": precision_score}.items():
+        expected = oracle(truth["outcome"], truth["prediction"], pos_label="fraud")
+        assert after.matured.metrics[name].value == pytest.approx(expected)
+
+
+def test_silence_becomes_the_default_as_time_passes_and_a_late_label_corrects_it(
+    tmp_path, database, monkeypatch
+):
+    log = churn_log(600, start=days_ago(3), span=timedelta(days=2))
+    leavers = log.filter(outcome="leave").select("id", "outcome")
+    model = with_reference(tmp_path, 500, outcomes={"wait": "4d", "default": "stay"}, segments=["region"])
+    with open_agent(tmp_path, database, model) as agent:
+        agent.ingest("churn", log.drop("outcome"))
+        agent.ingest("churn", leavers.head(100), outcomes=True)
+        assert model_report(agent).counts.labelled == 100
+        real_now = times.now
+        monkeypatch.setattr(times, "now", lambda: real_now() + 2 * times.DAY)
+        assert 100 < model_report(agent).counts.labelled < 600
+        monkeypatch.setattr(times, "now", lambda: real_now() + 4 * times.DAY)
+        assert model_report(agent).counts.labelled == 600
+        agent.ingest("churn", leavers, outcomes=True)
+        report = model_report(agent)
+    assert report.counts.labelled == 600
+    for found, rows in ((report, log), (report.segments["region"]["west"], log.filter(region="west"))):
+        expected = precision_score(rows["outcome"], rows["prediction"], pos_label="leave")
+        assert found.metrics["precision"].value == pytest.approx(expected)
+
+
+def test_a_goal_for_each_segment_names_the_one_that_breaks_it(tmp_path, sqlite):
+    goals = [
+        {"name": "each", "metric": "accuracy", "max_drop": 0.06, "each": "region"},
+        {"name": "floor", "metric": "accuracy", "min": 0.6},
+    ]
+    broken = (
+        pl.when((pl.col("region") == "west") & (pl.col("age") > 40))
+        .then(pl.lit("stay"))
+        .otherwise("prediction")
+    )
+    with open_agent(tmp_path, sqlite, with_reference(tmp_path, goals=goals)) as agent:
+        agent.ingest("churn", churn_log(20_000).with_columns(prediction=broken))
+        report = model_report(agent)
+    assert (report.verdict, verdicts(report)) == ("violated", {"each": "violated", "floor": "met"})
+    by_region = {value: finding.verdict for value, finding in report.goals[0].segments.items()}
+    assert by_region == {"north": "met", "south": "met", "west": "violated"}
+    assert "west" in report.conclusion
+    assert any("west" in weak.description for weak in report.weak_segments)
+
+
+def test_a_window_without_labels_is_undecided_and_has_an_estimate(tmp_path, sqlite):
+    log = churn_log(10_000)
+    model = with_reference(tmp_path, goals=[{"name": "floor", "metric": "accuracy", "min": 0.5}])
+    with open_agent(tmp_path, sqlite, model) as agent:
+        agent.ingest("churn", log.drop("outcome"))
+        report = model_report(agent)
+    assert report.verdict == "undecided"
+    assert report.metrics["accuracy"].value is None
+    assert report.estimated["accuracy"].value == pytest.approx(
+        (log["outcome"] == log["prediction"]).mean(), abs=0.015
+    )
+
+
+def test_two_versions_on_the_same_ids_are_paired_even_without_labels(tmp_path, sqlite):
+    log = churn_log(5_000).drop("outcome")
+    cautious = log.with_columns(
+        prediction=pl.when(pl.col("score") > 0.7).then(pl.lit("leave")).otherwise(pl.lit("stay"))
+    )
+    with open_agent(tmp_path, sqlite) as agent:
+        agent.ingest("churn", log, version="v1")
+        agent.ingest("churn", cautious, version="v0", shadow=True)
+        (pair,) = model_report(agent).pairs
+    assert (pair.control, pair.candidate, pair.comparison.rows) == ("v1", "v0", 5_000)
+    assert pair.comparison.kappa.value == pytest.approx(
+        cohen_kappa_score(log["prediction"], cautious["prediction"])
+    )
