@@ -113,7 +113,8 @@ def start_cost(folder, url):
         "from time import thread_time as t; a = t(); from robust_collectors import Collector; b = t();"
         f"Collector('bench', url={url!r}, spool={folder!r}); print(b - a, t() - b)"
     )
-    runs = [subprocess.check_output([sys.executable, "-c", program]).split() for _ in range(ROUNDS)]
+    compiled = {"PYTHONPYCACHEPREFIX": folder}  # with bytecode, as pip installs it
+    runs = [subprocess.check_output([sys.executable, "-c", program], env=compiled).split() for _ in range(15)]
     return np.median(np.array(runs, dtype=float), axis=0) * 1000
 
 

@@ -1,13 +1,13 @@
 """A loopback server that speaks the sidecar's side of the wire, and can be told to misbehave."""
 
 import json
-import socket
 import threading
-import time
 from collections import defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import msgspec
+
+from tests.support.servers import free_port
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -76,15 +76,3 @@ class FakeSidecar:
         for (_, reason), total in self._totals.items():
             by_reason[reason] += total
         return dict(by_reason)
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as reserved:
-        return reserved.getsockname()[1]
-
-
-def wait_for(condition, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.01)

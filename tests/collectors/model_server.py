@@ -27,7 +27,7 @@ def in_a_thread(_):
 
 
 def unlogged(_):
-    return JSONResponse({"id": log.new_id(), "prediction": "leave"})
+    return JSONResponse({"id": log.new_id(), "prediction": "leave", "worker": os.getpid()})
 
 
 asgi = Starlette(routes=[Route("/predict", in_a_thread, methods=["POST"])])

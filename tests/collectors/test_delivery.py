@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from robust_collectors import Collector, wire
-from tests.collectors.fake_sidecar import FakeSidecar, wait_for
+from tests.collectors.fake_sidecar import FakeSidecar
+from tests.support.servers import eventually
 
 ROW = {f"x{place}": place / 7 for place in range(20)}
 
@@ -24,7 +25,7 @@ def test_each_kind_reaches_its_route_without_a_flush(up, collector):
     id = log.prediction({"age": 41}, prediction="leave", score=0.83, unit=7)
     log.outcome(id, "stay", timestamp=5.0)
     log.measurement(id, "rating", 4, timestamp=6.0)
-    wait_for(lambda: len(up.records) == 3)
+    eventually(lambda: len(up.records) == 3)
 
     [record] = up.records["predictions"]
     assert before <= record.pop("timestamp") <= time.time()
@@ -84,7 +85,7 @@ def test_retry_after_is_respected(up, collector):
     up.answer = lambda *_: (503, {"Retry-After": "20"}, b"")
     log = collector()
     fill(log, [1])
-    wait_for(lambda: up.requests)
+    eventually(lambda: up.requests)
     time.sleep(0.5)
     assert len(up.requests) == 1
 
@@ -143,10 +144,10 @@ def test_calls_and_flush_return_while_the_sidecar_hangs(up, collector, spool):
     up.awake.clear()
     log = collector()
     fill(log, [0])
-    wait_for(lambda: up.requests)
+    eventually(lambda: up.requests)
     fill(log, range(1, 100))
     assert not log.flush(0.05)
-    wait_for(lambda: list(spool.glob("*/*")))
+    eventually(lambda: list(spool.glob("*/*")))
     up.awake.set()
     assert log.flush(30)
     assert up.ids == list(range(100))
@@ -190,7 +191,7 @@ def test_a_forgotten_collector_delivers_and_ends_its_threads(up, spool):
     fill(log, [1])
     del log
     gc.collect()
-    wait_for(lambda: up.ids == [1] and set(threading.enumerate()) <= before)
+    eventually(lambda: up.ids == [1] and set(threading.enumerate()) <= before)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.collectors.fake_sidecar import wait_for
+from tests.support.servers import eventually
 
 LOG_TEN = "for id in range(10): log.prediction({'x': id}, 'stay', id=id)\n"
 
@@ -46,7 +46,7 @@ def test_a_hanging_sidecar_cannot_keep_the_process_from_exiting(up, launch, coll
 
 def test_what_was_spooled_survives_sigkill(away, launch, collector, spool):
     process = launch("log.predictions([{}] * 10, 'stay', id=range(10)); time.sleep(60)")
-    wait_for(lambda: any(file.stat().st_size for file in spool.glob("*/*")))
+    eventually(lambda: any(file.stat().st_size for file in spool.glob("*/*")))
     process.kill()
     process.wait()
     away.start()

@@ -1,10 +1,14 @@
 import http.client
 import json
+import signal
+import sqlite3
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
 import pytest
 
-from tests.collectors.fake_sidecar import free_port, wait_for
+from tests.support.servers import Sidecar, eventually, free_port
 
 APP = "tests.collectors.model_server"
 GUNICORN = "-m gunicorn --no-control-socket --preload --bind 127.0.0.1:{port} "
@@ -27,7 +31,7 @@ def serve(launch, command, **options):
             answers.append(predict(port))
         return answers
 
-    wait_for(answered)
+    eventually(answered)
     return process, port, answers
 
 
@@ -43,8 +47,46 @@ def serve(launch, command, **options):
 )
 def test_a_server_that_is_stopped_loses_nothing(up, launch, collector, command):
     process, port, answers = serve(launch, command)
-    answers += [predict(port) for _ in range(40)]
+    workers = 2 if "--workers" in command else 1
+    with ThreadPoolExecutor(4) as clients:
+        while len(answers) < 40 or len({answer["worker"] for answer in answers}) < workers:
+            answers += clients.map(predict, [port] * 40)
     process.terminate()
     process.wait(30)
     assert collector().flush(30)
-    assert set(up.ids) == {answer["id"] for answer in answers} and len(set(up.ids)) == 41
+    assert set(up.ids) == {answer["id"] for answer in answers} and len(set(up.ids)) == len(answers)
+
+
+def test_four_forked_workers_store_each_record_once_though_the_sidecar_is_killed(tmp_path, launch, collector):
+    model = "{task: binary, classes: [stay, leave], positive: leave}"
+    stop = threading.Event()
+
+    def stored():
+        with closing(sqlite3.connect(tmp_path / "agent.db", timeout=30)) as database:
+            return [id for (id,) in database.execute("SELECT id FROM predictions")]
+
+    def load():
+        while not stop.wait(0.002):
+            answers.append(predict(port))
+
+    with Sidecar(
+        tmp_path, f"database: sqlite:///agent.db\ninterval: 1s\nmodels: {{churn: {model}}}"
+    ) as sidecar:
+        server, port, answers = serve(launch, f"{GUNICORN} --workers 4 {APP}:wsgi", url=sidecar.url)
+        with ThreadPoolExecutor(4) as pool:
+            clients = [pool.submit(load) for _ in range(4)]
+            try:
+                eventually(lambda: len({answer["worker"] for answer in answers.copy()}) == 4 and stored())
+                sidecar.stop(signal.SIGKILL)
+                sidecar.start()
+                served = len(answers)
+                eventually(lambda: len(stored()) > served)
+            finally:
+                stop.set()
+        for client in clients:
+            client.result()
+        server.terminate()
+        assert server.wait(30) == 0
+        assert collector(url=sidecar.url).flush(30)
+        assert sorted(stored()) == sorted(answer["id"] for answer in answers)
+        eventually(lambda: sidecar.gauge("robust_predictions_total", model="churn") == len(answers))

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from robust_collectors.spool import Spool
 from robust_collectors.wire import Batch, pack
-from tests.collectors.fake_sidecar import FakeSidecar, wait_for
+from tests.collectors.fake_sidecar import FakeSidecar
+from tests.support.servers import eventually
 
 
 def leave_behind(log, ids):
@@ -20,7 +21,7 @@ def test_the_next_collectors_deliver_it_once_without_being_asked(away, collector
         leave_behind(collector(), range(start, start + 100))
     away.start()
     heirs = [collector() for _ in range(4)]
-    wait_for(lambda: len(away.ids) >= 1000)
+    eventually(lambda: len(away.ids) >= 1000)
     assert all(log.flush(30) for log in heirs)
     assert sorted(away.ids) == list(range(1000))
     assert list(spool.glob("*/*")) == []
