@@ -7,6 +7,7 @@ demo: .venv/.run
 	$(BIN)/robust-agent demo $(ARGS)
 
 test: .venv/.dev
+	$(BIN)/python -m compileall -q agent collectors
 	$(BIN)/pytest -q -n auto --dist loadfile $(ARGS)
 
 lint: .venv/.dev

@@ -68,11 +68,11 @@ class _Scan:
 
 
 class Comparison:
-    def __init__(self, name: str, model: Model, reference: str) -> None:
+    def __init__(self, name: str, model: Model, reference: str, files: Sequence[Source]) -> None:
         self._name = name
         outcomes = msgspec.structs.replace(model.outcomes, pull=None)
         self._model = msgspec.structs.replace(model, reference=None, outcomes=outcomes)
-        self._reference_sources = sources([reference])
+        self._reference_sources = files
         rows, problems = read_reference(self._reference_sources, model)
         self._reference = profile_reference(1, model, rows, with_baseline=False)
         self._reference_info = ReferenceInfo(

@@ -5,6 +5,7 @@ from typing import Literal
 
 import msgspec
 
+from robust_agent.assess.goals import needs_labels
 from robust_agent.assess.performance import Measured
 from robust_agent.assess.report import ChangeReport, EpisodeReport
 from robust_agent.drift.changes import Change, Episode, episodes
@@ -19,7 +20,7 @@ _WATCHED_METRICS = {
     "multilabel": ("f1_micro",),
     "regression": ("rmse",),
 }
-# Without a `max_drop` goal, a smaller loss than this counts as holding.
+# Unless a `max_drop` goal says otherwise, a smaller loss than this counts as holding.
 _TOLERATED_DROP = 0.03
 _TOLERATED_SHARE_OF_RMSE = 0.1
 
@@ -74,9 +75,9 @@ def _performance(measured: Measured) -> tuple[Literal["fell", "held", "unknown"]
     tolerated = {
         goal.metric: goal.max_drop
         for goal in measured.layout.model.goals
-        if goal.max_drop is not None and goal.of_class is None
+        if goal.max_drop is not None and goal.of_class is None and needs_labels(task, goal)
     }
-    names = list(tolerated or _WATCHED_METRICS[task.kind])
+    names = list(dict.fromkeys([*_WATCHED_METRICS[task.kind], *tolerated]))
     now, before = (measure(task, summary, names=names, reference=reference) for summary in (total, reference))
     verdicts = {}
     for name in names:

@@ -1,6 +1,5 @@
 """The commands that print a report."""
 
-import os
 import sys
 from collections.abc import Sequence
 from enum import StrEnum
@@ -9,11 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from robust_agent.cli.data import guess_from
 from robust_agent.cli.shared import ConfigOption, ModelOption, chosen_model, open_agent, warn
 from robust_agent.errors import UserError
 
 if TYPE_CHECKING:
     from robust_agent.config.schema import Model
+    from robust_agent.files.reader import Source
     from robust_agent.present.document import Document
 
 commands = typer.Typer()
@@ -70,8 +71,10 @@ def compare(
 ) -> None:
     """The same report straight from files. It needs no database and no configuration."""
     from robust_agent.compare import Comparison
+    from robust_agent.files.reader import sources
 
-    comparison = Comparison(*_configured_or_guessed(config, model, reference), reference)
+    files = sources([reference])
+    comparison = Comparison(*_configured_or_guessed(config, model, files[0]), reference, files)
     found = [
         comparison.report(path, outcomes or (), episodes=episodes, weak_segments=weak_segments)
         for path in current
@@ -80,20 +83,15 @@ def compare(
     _exit(found, check)
 
 
-def _configured_or_guessed(config: Path | None, name: str | None, sample: str) -> tuple[str, "Model"]:
-    from robust_agent.cli.data import guess_from
-    from robust_agent.config.load import find_config, load_config
+def _configured_or_guessed(config: Path | None, name: str | None, sample: "Source") -> tuple[str, "Model"]:
+    from robust_agent.config.load import FILE_NAME, config_path, find_config, load_config
 
-    try:
-        path = find_config(config)
-    except UserError:
-        if config or os.environ.get("ROBUST_AGENT_CONFIG"):
-            raise
-        guess = guess_from(sample)
+    if config is None and config_path(None) == Path(FILE_NAME) and not Path(FILE_NAME).exists():
+        guess, _ = guess_from(sample)
         warn("With no configuration, this was guessed (`robust-agent init` writes one to edit):")
         warn("".join(f"  {note}\n" for note in guess.notes))
         return name or "model", guess.model
-    settings = load_config(path)
+    settings = load_config(find_config(config))
     name = chosen_model(settings, name)
     return name, settings.model(name)
 

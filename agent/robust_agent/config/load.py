@@ -17,11 +17,14 @@ from robust_agent.errors import ConfigError
 FILE_NAME = "robust-agent.yaml"
 
 
-def find_config(explicit: Path | None) -> Path:
+def config_path(explicit: Path | None) -> Path:
     """The file that was named, else the one in `ROBUST_AGENT_CONFIG`, else the current folder's."""
     path = Path(explicit or os.environ.get("ROBUST_AGENT_CONFIG") or FILE_NAME).expanduser()
-    if path.is_dir():
-        path /= FILE_NAME
+    return path / FILE_NAME if path.is_dir() else path
+
+
+def find_config(explicit: Path | None) -> Path:
+    path = config_path(explicit)
     if not path.exists():
         raise ConfigError(
             f"there is no configuration at {path.absolute()}; write one with "

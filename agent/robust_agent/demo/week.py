@@ -51,7 +51,7 @@ def _configuration(folder: Path, usual_port: bool) -> Config:
         reference=str(folder / "reference.parquet"),
         segments=("camera",),
         goals=(
-            Goal(name="recall-floor", metric="recall", min=0.7),
+            Goal(name="recall-floor", metric="recall", min=0.8),
             Goal(name="precision-holds", metric="precision", max_drop=0.1),
         ),
     )
