@@ -1,5 +1,6 @@
 """The commands that set a model up and load its data."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
