@@ -76,8 +76,8 @@ def test_bad_lines_are_named_and_the_good_rows_go_in(read):
     ]
     assert lines == [3, 9, 10]
     assert list(broken) == [5, 7, 8, 11]
-    assert "2 cells but the header has 3" in broken[5]
-    assert "4 cells" in broken[7]
+    assert "3 cells but this row has 2" in broken[5]
+    assert "this row has 4" in broken[7]
     assert "quote" in broken[8]
 
 

@@ -64,6 +64,11 @@ def test_inputs_are_never_matched_by_place_when_widths_or_names_disagree():
     assert records({"instances": [renamed]}, [1], price())[0]["features"] == renamed
 
 
+def test_one_id_for_a_whole_batch_is_numbered_by_row():
+    request = {"inputs": [tensor("age", [2], [3, 4]), tensor("id", [1], ["order"], "BYTES")]}
+    assert [record["id"] for record in records(request, [1, 2], price())] == ["order:0", "order:1"]
+
+
 def test_a_setting_of_the_call_goes_on_every_row():
     request = {"inputs": [tensor("age", [2], [3, 4]), tensor("plan", [1], ["basic"], "BYTES")]}
     assert [record["features"]["plan"] for record in records(request, [1, 2], price())] == ["basic", "basic"]

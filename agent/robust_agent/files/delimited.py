@@ -158,4 +158,4 @@ def _fault(cells: list[str] | None, dialect: Dialect, named: int) -> str | None:
     cause = (
         "it may be cut short" if len(cells) < width else f"put quotes around cells with {dialect.separator!r}"
     )
-    return f"the row has {len(cells)} cells but the header has {named}; {cause}"
+    return f"the header has {named} cells but this row has {len(cells)}; {cause}"

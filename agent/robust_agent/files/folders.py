@@ -1,6 +1,7 @@
 """The data files in a folder."""
 
 import os
+import re
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -9,24 +10,7 @@ from robust_agent.errors import UserError
 # Hidden files, markers such as _SUCCESS, and the lock file of an open workbook.
 _SKIPPED_PREFIXES = (".", "_", "~$")
 # Named by what is skipped: logs come with any ending or none, and must not be passed over.
-_SKIPPED_SUFFIXES = (
-    ".md",
-    ".yaml",
-    ".yml",
-    ".toml",
-    ".py",
-    ".ipynb",
-    ".crc",
-    ".tmp",
-    ".lock",
-    ".db",
-    ".db-wal",
-    ".db-shm",
-    ".ini",
-    ".html",
-    ".pdf",
-    ".png",
-)
+_SKIPPED_ENDING = re.compile(r"\.(md|html|pdf|png|ya?ml|toml|ini|py|ipynb|crc|tmp|lock|db|db-wal|db-shm)$")
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -54,7 +38,7 @@ def partition_values(relative: Path) -> dict[str, str | None]:
 
 def _is_data(path: Path) -> bool:
     name = path.name.lower()
-    skipped = name.startswith(_SKIPPED_PREFIXES) or name.endswith(_SKIPPED_SUFFIXES)
+    skipped = name.startswith(_SKIPPED_PREFIXES) or _SKIPPED_ENDING.search(name)
     # Distributed jobs leave an empty file for each worker that had no rows.
     return not skipped and path.is_file() and path.stat().st_size > 0
 

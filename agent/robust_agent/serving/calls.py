@@ -6,7 +6,7 @@ from robust_agent.config.schema import Model
 from robust_agent.errors import UserError
 from robust_agent.serving.answers import answers
 from robust_agent.serving.inputs import layouts, named_inputs
-from robust_agent.serving.payloads import Payload
+from robust_agent.serving.payloads import Payload, check_rows
 from robust_agent.serving.tensors import Tensor, flatten, split_rows
 
 Record = dict[str, Any]
@@ -22,12 +22,17 @@ def call_records(
             raise UserError("the response holds no outputs")
         return []
     count = max(_count(outputs or inputs), 1)
+    check_rows(count)
     features = named_inputs(inputs, model) if _count(inputs) else {}
     columns = {"error": [response.error] * count} if response.error else answers(outputs, model)
     for field in ("id", "outcome_id", "unit"):
         if (name := model.columns.get(field, field)) in features:
             is_monitored = model.features and name in model.features.names
             columns[field] = features[name] if is_monitored else features.pop(name)
+    given = columns.get("id", [])
+    if len(given) > 1 and given[0] is not None and given.count(given[0]) == count:
+        # One id for the whole call: the rows would otherwise pass for repeats of the first.
+        call_id = str(columns.pop("id")[0])
     common = {name: value for name, value in shared.items() if value is not None}
     return [
         common | {"id": id_} | _row_of(columns, row) | {"features": _row_of(features, row)}

@@ -5,11 +5,13 @@ from typing import Any
 
 from robust_agent.config.schema import Features, Model
 from robust_agent.errors import UserError
-from robust_agent.serving.tensors import Tensor, cells_of
+from robust_agent.serving.tensors import Tensor, cells_of, check_values
 
 MAX_UNDECLARED_WIDTH = 4096
 """Wider tensors and longer texts, such as images, are kept only if the configuration lists them."""
 
+_MOST_NUMBERED = 256
+"""With no inputs declared, a wider tensor is taken for one vector."""
 _GENERIC_NAME = re.compile(r"(input[-_]*\d*)?", re.IGNORECASE)
 
 
@@ -36,6 +38,7 @@ def _repeat_shared(tensors: list[Tensor]) -> list[Tensor]:
     count = max(len(tensor.rows) for tensor in tensors)
     if odd := [tensor for tensor in tensors if len(tensor.rows) not in (1, count)]:
         raise UserError(f"input {odd[0].name!r} has {len(odd[0].rows)} rows, but another has {count}")
+    check_values(count * sum(tensor.width for tensor in tensors))
     return [Tensor(tensor.name, tensor.rows * (count // len(tensor.rows))) for tensor in tensors]
 
 
@@ -62,7 +65,10 @@ def _by_place(unnamed: list[Tensor], model: Model, given: set[str]) -> dict[str,
     (width,) = widths
     if model.features is None:
         is_plain = len(unnamed) == 1 and (width > 1 or not unnamed[0].name) and len(given) == 1
-        names, vectors = [f"x{place}" for place in range(width if is_plain and width <= 256 else 0)], []
+        names, vectors = (
+            [f"x{place}" for place in range(width if is_plain and width <= _MOST_NUMBERED else 0)],
+            [],
+        )
     else:
         names = [name for name in model.features.numeric + model.features.categorical if name not in given]
         vectors = [name for name in model.features.vector if name not in given]

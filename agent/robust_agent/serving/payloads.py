@@ -5,10 +5,9 @@ from typing import Any
 
 from robust_agent.errors import LimitError, UserError
 from robust_agent.serving.decoding import decode_json, decode_json_at, inflate
-from robust_agent.serving.tensors import Tensor, are_tensors, flatten, read_tensors
+from robust_agent.serving.tensors import Tensor, are_tensors, check_values, flatten, read_tensors
 
 MAX_ROWS = 100_000
-MAX_NAMED_VALUES = 5_000_000
 
 _REQUEST_KEYS = ("instances", "inputs", "dataframe_records", "dataframe_split", "examples")
 _RESPONSE_KEYS = ("predictions", "outputs", "results", "result")
@@ -22,8 +21,13 @@ class Payload:
     error: str | None = None
 
     def __post_init__(self) -> None:
-        if any(len(tensor.rows) > MAX_ROWS for tensor in self.tensors):
-            raise LimitError(f"one call holds over {MAX_ROWS:,} rows")
+        for tensor in self.tensors:
+            check_rows(len(tensor.rows))
+
+
+def check_rows(count: int) -> None:
+    if count > MAX_ROWS:
+        raise LimitError(f"one call holds over {MAX_ROWS:,} rows")
 
 
 def split_body(body: bytes) -> tuple[object, bytes]:
@@ -72,8 +76,7 @@ def from_rows(rows: list[Any]) -> list[Tensor]:
     if not all(isinstance(row, dict) and "b64" not in row for row in rows):
         return [Tensor("", list(map(_row, rows)))]
     names = dict.fromkeys(name for row in rows for name in row)
-    if len(names) * len(rows) > MAX_NAMED_VALUES:
-        raise LimitError(f"one call holds over {MAX_NAMED_VALUES:,} named values")
+    check_values(len(names) * len(rows))
     return [Tensor(name, [_row(row.get(name)) for row in rows]) for name in names]
 
 

@@ -55,8 +55,7 @@ def read_tensors(listed: object, binary: bytes) -> list[Tensor]:
         sent = msgspec.convert(listed, list[_Sent])
     except msgspec.ValidationError as error:
         raise UserError(f"a tensor is malformed: {error}") from None
-    if sum(math.prod(max(size, 1) for size in tensor.shape) for tensor in sent) > MAX_VALUES:
-        raise LimitError(f"the tensors hold over {MAX_VALUES:,} values")
+    check_values(sum(math.prod(max(size, 1) for size in tensor.shape) for tensor in sent))
     tensors, start = [], 0
     for tensor in sent:
         size = tensor.parameters.binary_data_size if tensor.parameters else None
@@ -68,6 +67,11 @@ def read_tensors(listed: object, binary: bytes) -> list[Tensor]:
             raise UserError(f"tensor {tensor.name!r} has shape {tensor.shape} but {len(values)} values")
         tensors.append(Tensor(tensor.name, split_rows(values, tensor.shape[0] if tensor.shape else 1)))
     return tensors
+
+
+def check_values(count: int) -> None:
+    if count > MAX_VALUES:
+        raise LimitError(f"one call holds over {MAX_VALUES:,} values")
 
 
 def split_rows(values: list[Any], rows: int) -> list[Any]:
