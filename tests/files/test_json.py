@@ -51,6 +51,11 @@ def test_bad_lines_are_named_and_the_good_rows_go_in(read):
     assert broken[4] == "not valid JSON: Expecting value at column 8"
 
 
+def test_a_log_cut_inside_a_character_loses_only_that_line(read):
+    rows, _, broken = read('{"id": "é"}\n{"id": "é'.encode()[:-1])
+    assert (rows, list(broken)) == ([{"id": "é"}], [2])
+
+
 def test_an_array_knows_its_lines_and_where_it_was_cut(read, small_blocks):
     content = json.dumps([{"id": str(number)} for number in range(20)], indent=1)
     rows, lines, broken = read(content[:-10])

@@ -1,5 +1,6 @@
 """A byte stream as blocks of text."""
 
+import codecs
 import io
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -29,17 +30,14 @@ class Block:
 
 def read_text(stream: BinaryIO, size: int | None = None) -> Iterator[str]:
     """Stretches of text cut anywhere, without a byte-order mark, and with one kind of line end."""
-    text = io.TextIOWrapper(stream, encoding="utf-8-sig")
+    # Never told of the end, so that a file cut inside a character is a file with a short last line.
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8-sig")(), translate=True)
     try:
-        while stretch := text.read(size or BLOCK):
-            yield stretch
+        while data := stream.read(size or BLOCK):
+            yield decoder.decode(data)
     except UnicodeDecodeError as error:
         near = error.object[max(error.start - 20, 0) : error.end + 10].decode(errors="replace")
         raise UserError(f"{NOT_UTF8}. The first bad byte is in {near!r}") from None
-    finally:
-        # Or the wrapper would close the stream, which its owner still asks for progress.
-        if not stream.closed:
-            text.detach()
 
 
 def line_blocks(stretches: Iterable[str]) -> Iterator[Block]:
