@@ -1,7 +1,8 @@
 """From a score to the chance that its class is the true one, as learned on the reference.
 
-A logistic regression on a linear spline of the log-odds, whose bends are penalised. Unlike an isotonic fit,
-it does not take the reference's noise for a pattern.
+A logistic regression on a linear spline of the log-odds. Stiff and supple fits are averaged by their
+marginal likelihood (Laplace's approximation). So, unlike an isotonic fit, it does not take the reference's
+noise for a pattern.
 """
 
 import numpy as np
@@ -12,8 +13,9 @@ from robust_agent.stats.score_table import ScoreTable, coarse_bits, coarsened
 
 _KNOTS = np.array([-12, -8, -5, -3, -2, -1, -0.5, 0, 0.5, 1, 2, 3, 5, 8, 12])
 _FARTHEST = 20
-# On the intercept, the slope, the step at the model's decision, and each bend.
-_PENALTIES = np.array([0.5, 0.05, 10, *[20] * len(_KNOTS)])
+# On the intercept and slope, and on each bend and the step at the decision: from nearly unchanged to supple.
+_STIFFNESS = ((30, 1e3), (1, 1e4), (1, 100), (1, 10), (1, 1))
+_PENALTIES = np.repeat(_STIFFNESS, [2, 1 + len(_KNOTS)], axis=1)
 
 
 class Calibration(Struct, frozen=True):
@@ -49,20 +51,28 @@ def fit(table: ScoreTable, design_effect: float, accuracy: float) -> Calibration
 
 
 def _fit_column(log_odds: Floats, predicted: Flags, positive: Flags, counts: Floats) -> Floats:
-    """Newton's method. It starts from a flat curve, from which its steps do not overshoot."""
-    terms = _terms(log_odds, predicted)
-    weights = np.zeros(len(terms))
-    weights[1] = -1
-    for _ in range(50):
-        chance = _sigmoid(log_odds + weights @ terms)
-        gradient = terms @ (counts * (positive - chance)) - _PENALTIES * weights
-        step = np.linalg.solve(
-            (terms * (counts * chance * (1 - chance))) @ terms.T + np.diag(_PENALTIES), gradient
+    terms, sign = _terms(log_odds, predicted), np.where(positive, -1, 1)
+
+    def cost(weights: Floats, penalties: Floats) -> float:
+        return float(
+            2 * counts @ np.logaddexp(0, sign * (log_odds + weights @ terms)) + penalties @ weights**2
         )
-        weights += step
-        if gradient @ step < 1e-6:
-            break
-    return weights
+
+    weights, fits, costs = np.zeros(len(terms)), [], []
+    for penalties in _PENALTIES:
+        for _ in range(100):
+            chance = _sigmoid(log_odds + weights @ terms)
+            gradient = terms @ (counts * (positive - chance)) - penalties * weights
+            curvature = (terms * (counts * chance * (1 - chance))) @ terms.T + np.diag(penalties)
+            step, before = np.linalg.solve(curvature, gradient), cost(weights, penalties)
+            if gradient @ step < 1e-3:
+                break
+            while cost(weights + step, penalties) > before:  # Newton overshoots where scores are saturated
+                step /= 2
+            weights = weights + step
+        fits.append(weights)
+        costs.append(before + np.linalg.slogdet(curvature)[1] - np.log(penalties).sum())
+    return np.asarray(np.average(fits, 0, np.exp((min(costs) - np.array(costs)) / 2)))
 
 
 def chances(calibration: Calibration, table: ScoreTable) -> Floats:

@@ -9,6 +9,7 @@ from robust_agent.arrays import Flags, Floats
 from robust_agent.stats.catalogue import metrics_for
 from robust_agent.stats.clustering import mean_effects, share_effect
 from robust_agent.stats.count_metrics import (
+    FEW_EVENTS,
     SHARE_PLACE,
     pooled_effects,
     pooled_multiclass,
@@ -26,8 +27,9 @@ from robust_agent.stats.score_table import pooled
 from robust_agent.stats.totals import ALL_RIGHT, Totals
 from robust_agent.task import Task
 
-TOO_FEW_EVENTS = f"an interval needs {MIN_EVENTS} labels of the rarer class"
-_THIN_CLASS = 10
+TOO_FEW_EVENTS = "too few labels of the rarer class for an interval"
+_SKEW_ALLOWANCE = 1.2
+"""Adding the squares of lopsided intervals falls a little short."""
 
 
 def to_estimate(name: str, bounded: Bounded | list[float]) -> Estimate:
@@ -45,12 +47,12 @@ def macro_averages(
     mean = np.where(defined, value, 0).sum(1) / classes
     reach = np.where(defined, [value - low, high - value], 0)
     # A thin class's bias does not average out over the classes as its noise does.
-    factor = np.array([inflation[name] for name in by_class])
+    factor = _SKEW_ALLOWANCE * np.array([inflation[name] for name in by_class])
     spread = np.sqrt(factor * np.where(thin, 0, reach**2).sum(-1) + np.where(thin, reach, 0).sum(-1) ** 2)
     spread = np.minimum(spread, reach.sum(-1))
-    # A class that occurs but has no value could have any.
-    unknown = (seen & ~defined).sum(1)
+    # A class that occurs but has no value could have any; so could an absent one, if the metric is a ratio.
     ranges = np.array([value_range(name) for name in by_class]).T
+    unknown = ((seen | np.isinf(ranges[1])[:, None]) & ~defined).sum(1)
     sums = mean * classes + spread * [[-1], [1]] + np.where(unknown > 0, unknown * ranges, 0)
     bounds = (sums / (classes + unknown)).clip(*ranges)
     averages = {}
@@ -152,7 +154,7 @@ class Classified:
 
     def _macro(self, by_class: dict[str, Bounded]) -> dict[str, Estimate]:
         tp, fp, fn, tn = self.cells
-        thin = np.minimum(tp + fn, fp + tn) < _THIN_CLASS * self.effects[SHARE_PLACE["recall"]]
+        thin = np.minimum(tp + fn, fp + tn) < FEW_EVENTS * self.effects[SHARE_PLACE["recall"]]
         return macro_averages(by_class, self._shared, tp + fp + fn > 0, thin)
 
     def _label_sets(self) -> dict[str, Estimate]:
@@ -199,4 +201,5 @@ class Classified:
             # An error counts against two classes, but against only one of their recalls or precisions.
             own = dict.fromkeys(SHARES.keys() - {"accuracy"}, 1.0)
             other = 2.0
+        own["calibration_error"] = self.columns  # noise biases every class the same way
         return {name: own.get(name, other) * self._shared_by_units for name in metrics_for("binary")}

@@ -24,8 +24,9 @@ def design_effect(sums: Floats, sizes: Floats, variance: Numbers, rows: Numbers,
     # Few units, or few events, cannot show how alike rows are: lean toward a unit counting as one row.
     # Hashing scatters the groups' sizes in proportion to the size of a unit, which gives that size.
     unit_size = (group_size - size / GROUPS) * GROUPS / (GROUPS - 1)
-    few_units = 6 * (1 / np.count_nonzero(sizes, axis=-1) - 1 / ENOUGH_UNITS)
-    doubt = np.maximum(few_units, 1 / (1 + np.minimum(variance, 1) * size)).clip(0, 1)
+    few_units = 4 * (1 / np.count_nonzero(sizes, axis=-1) - 1 / ENOUGH_UNITS)
+    events = np.minimum(variance, 1) * size / np.maximum(measured, 1)
+    doubt = np.maximum(few_units, 1 / (1 + events)).clip(0, 1)
     effect = np.minimum(measured + doubt * np.maximum(unit_size - measured, 0), group_size)
     return np.where(size > 0, 1 + np.maximum(effect - 1, 0) * size / rows, 1)
 

@@ -8,6 +8,8 @@ from robust_agent.stats.counts import COMPOSITES, FORMULAS, SHARES, f1_from_jacc
 from robust_agent.stats.intervals import Bounded, proportion
 from robust_agent.stats.moments import Moments
 
+FEW_EVENTS = 10
+
 _ABOVE, _BELOW = np.array(list(SHARES.values()), float).transpose(1, 0, 2)
 SHARE_PLACE = {name: place for place, name in enumerate(SHARES)}
 _RANGES = np.array([value_range(name) for name in COMPOSITES]).T[..., None]
@@ -46,6 +48,8 @@ def table_metrics(cells: Floats, effects: Floats, z: float) -> dict[str, Bounded
     # A unit that is hard in one class tends to be hard in the other: then its errors add up.
     together = effects[SHARE_PLACE["accuracy"]] / effects[1:3].mean(0)
     composites = _composites(cells, shares[:, :3], together.clip(1, 2))
+    # A ratio with few events under it is biased, and often defined only by luck.
+    composites[1:] = np.where(_RATIOS & ((trials / effects)[1:3].min(0) < FEW_EVENTS), np.nan, composites[1:])
     return metrics | dict(zip(COMPOSITES, composites.swapaxes(0, 1), strict=True))
 
 

@@ -63,7 +63,10 @@ def estimate(
     totals = totals_of(task, summary)
     if totals.served_scores is None:
         return None
-    waiting = totals.served_scores if totals.scores is None else without(totals.served_scores, totals.scores)
+    waiting = totals.served_scores
+    # Where labels are selective, so are the rows without one. Only all the rows together are a fair sample.
+    if totals.scores is not None and not find_bias(task, summary):
+        waiting = without(waiting, totals.scores)
     rows = round(waiting.entries.counts.sum() / waiting.columns)
     if not rows:
         return None

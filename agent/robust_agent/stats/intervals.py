@@ -19,6 +19,11 @@ MIN_EVENTS = 30
 """Intervals that rest on a normal approximation need this many rows, and as many of the rarer class."""
 
 
+def scatter() -> "np.random.Generator":
+    """For repeatable random splits. A common seed would line up with simulated data made from it."""
+    return np.random.default_rng(24029_5320_9417)
+
+
 def z_score(alpha: float) -> float:
     return -NormalDist().inv_cdf(alpha / 2)
 
@@ -38,9 +43,13 @@ def proportion(share: Numbers, trials: Numbers, z: float) -> Bounded:
 
 def _wilson_lower(events: Floats, trials: Numbers, z: float) -> Numbers:
     wilson = (events + z * z / 2 - z * np.sqrt(events * (1 - events / trials) + z * z / 4)) / (trials + z * z)
-    # With up to three events Wilson covers as little as 84%: use a Poisson bound (Brown, Cai, DasGupta 2001).
+    if not (events < 9.5).any():
+        return wilson
+    # With a few events Wilson covers as little as 84%: use a Poisson bound for up to three (Brown, Cai and
+    # DasGupta 2001), and the exact one while they are rare.
     poisson = math.erfc(z / math.sqrt(2)) ** (1 / np.abs(events)) * (0.59 + 0.41 * events) / trials
-    return np.where(events < 3.001, np.minimum(wilson, poisson), wilson).clip(0)
+    rare = np.where(events < np.minimum(9.5, trials / 20), _exact_lower(events, trials, z), wilson)
+    return np.minimum(wilson, np.where(events < 3.001, poisson, rare)).clip(0)
 
 
 def _exact_lower(events: Floats, trials: Numbers, z: float) -> Numbers:
@@ -56,10 +65,10 @@ def positive_mean(mean: Numbers, variance: Numbers, largest: Numbers, rows: Numb
     """A gamma interval for a mean of losses (after Fay and Feuer 1997).
 
     A sample from a heavy tail usually lacks its share of large values, so the upper bound allows for one
-    more row as bad as the worst seen.
+    more row, half as far again from the mean as the worst seen.
     """
     t = t_score(z, rows - 1)
-    extra = (largest - mean) / (rows + 1)
+    extra = 1.5 * (largest - mean) / (rows + 1)
     low = _gamma_quantile(mean, variance / rows, -t)
     return np.array([mean, low, _gamma_quantile(mean + extra, variance / rows + extra**2, t)])
 

@@ -10,13 +10,13 @@ from msgspec import structs
 from robust_agent.arrays import Floats, Ints, Rows
 from robust_agent.stats.catalogue import JUDGED_AS_OBSERVED, headline, metrics_for
 from robust_agent.stats.classification import Classified
-from robust_agent.stats.intervals import ALPHA, MIN_EVENTS, difference, t_score, z_score
+from robust_agent.stats.intervals import ALPHA, MIN_EVENTS, difference, scatter, t_score, z_score
 from robust_agent.stats.measure import measure
 from robust_agent.stats.results import Estimate, Pairing, finite_estimate
 from robust_agent.stats.summary import Summary, folded, merge, summarise, totals_of
 from robust_agent.task import Task
 
-_PARTS = 32
+_PARTS = 20
 _FEWEST_PARTS = 5
 _TOO_FEW = "too few labels or units for an interval"
 
@@ -85,7 +85,7 @@ def _differences(task: Task, control: Rows, candidate: Rows, agreeing: Summary) 
 
 
 def _parts(rows: Rows) -> Ints:
-    scattered = np.random.default_rng(0).permutation(len(rows))
+    scattered = scatter().permutation(len(rows))
     return (scattered if rows.unit is None else np.where(rows.unit < 0, scattered, rows.unit)) % _PARTS
 
 

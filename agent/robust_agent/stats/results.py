@@ -111,6 +111,6 @@ class Estimated(Struct, frozen=True, omit_defaults=True):
     metrics: dict[str, Estimate]
     """Empty once withdrawn."""
     rows: int
-    """The scored rows that have no label."""
+    """The scored rows that have no label; where labels are selective, all scored rows."""
     withdrawn: str | None = None
     record: TrackRecord | None = None

@@ -41,8 +41,9 @@ def calibration_error(bins: Floats, effect: Numbers, z: float) -> Bounded:
     """Noise alone opens a gap in every bin, so the lower bound also gives up what noise would add."""
     rows, expected, observed = bins
     share = (observed + 0.5) / (rows + 1)
-    variances = rows * share * (1 - share) * np.asarray(effect)[..., None]
+    gaps = np.abs(expected - observed)
+    variances = (rows * share * (1 - share) + gaps**2 / (rows + 1)) * np.asarray(effect)[..., None]
     count = rows.sum(-1)
     reach = z * np.sqrt(variances.sum(-1))
     noise = np.sqrt(2 / np.pi * variances).sum(-1)
-    return np.asarray((around(np.abs(expected - observed).sum(-1), reach + noise, reach) / count).clip(0, 1))
+    return np.asarray((around(gaps.sum(-1), reach + noise, reach) / count).clip(0, 1))

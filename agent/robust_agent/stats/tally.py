@@ -30,7 +30,11 @@ def run_starts(ordered: NDArray[Any]) -> Ints:
 
 def tally(keys: NDArray[Any], counts: NDArray[Any] | None = None) -> Tally:
     """Each key counts once, or by `counts`. Negative counts take away, down to 0."""
-    if counts is None:
+    if counts is None and keys.itemsize <= 2:  # numpy sorts narrow types slowly
+        dense = np.bincount(keys)
+        starts = np.flatnonzero(dense)
+        keys, totals = np.arange(len(dense), dtype=keys.dtype), dense[starts]
+    elif counts is None:
         keys = np.sort(keys)
         starts = run_starts(keys)
         totals = np.diff(starts, append=len(keys))

@@ -6,7 +6,7 @@ import numpy as np
 
 from robust_agent.arrays import Flags, Floats, Inputs, Ints, Rows
 from robust_agent.stats.conditions import SPANS, WIDTH, Cut, cut_inputs, describe
-from robust_agent.stats.intervals import ALPHA, MIN_EVENTS, difference
+from robust_agent.stats.intervals import ALPHA, MIN_EVENTS, difference, scatter
 from robust_agent.stats.measure import measure
 from robust_agent.stats.results import Estimate, WeakSegment
 from robust_agent.stats.summary import summarise
@@ -74,7 +74,7 @@ def _losses(task: Task, rows: Rows) -> Floats:
 
 def _half(rows: Rows) -> Flags:
     """A unit stays in one half, or its own quirks would confirm themselves."""
-    half = np.random.default_rng(0).random(len(rows)) < 0.5
+    half = scatter().random(len(rows)) < 0.5
     if rows.unit is None:
         return half
     return np.where(rows.unit < 0, half, (rows.unit.astype(np.uint64) * 0x9E3779B97F4A7C15) >> 63 == 0)
