@@ -12,6 +12,7 @@ import polars as pl
 from robust_agent import times
 from robust_agent.assess.report import ModelReport
 from robust_agent.assess.stored import Assessor
+from robust_agent.assess.upkeep import bring_up_to_date
 from robust_agent.config.load import find_config, load_config
 from robust_agent.config.schema import Config, Model
 from robust_agent.errors import UserError
@@ -20,12 +21,13 @@ from robust_agent.intake import load
 from robust_agent.intake.delivery import Delivery
 from robust_agent.intake.load import Loaded
 from robust_agent.jobs import references
-from robust_agent.jobs.catch_up import catch_up, workspace
+from robust_agent.jobs.catch_up import workspace
 from robust_agent.jobs.workspace import Workspace
 from robust_agent.present.document import Document
 from robust_agent.records.frames import from_pandas
 from robust_agent.store.database import Database
-from robust_agent.store.losses import Defaults, Kind
+from robust_agent.store.losses import Defaults
+from robust_collectors.wire import Kind
 
 if TYPE_CHECKING:
     from robust_collectors import Collector
@@ -115,7 +117,7 @@ class Agent:
     def caught_up(self, model: str) -> Iterator[Workspace]:
         """The model with all that was stored so far folded in, and its lock held."""
         with workspace(self.database, model, self.config.model(model)) as work:
-            catch_up(work)
+            bring_up_to_date(work, self.config.retention)
             yield work
 
     def _report(self, model: str, since: int, until: int) -> ModelReport:

@@ -12,6 +12,7 @@ import polars as pl
 from robust_agent import times
 from robust_agent.assess import model as from_digests
 from robust_agent.assess.conclusion import conclude
+from robust_agent.assess.goals import judge_goal
 from robust_agent.assess.performance import Measured
 from robust_agent.assess.report import ModelReport, ReferenceInfo
 from robust_agent.config.schema import Config, Model, Outcomes
@@ -125,7 +126,8 @@ class Comparison:
     def _from_digests(self, measured: Measured, days: dict[int, Digest], length: int) -> ModelReport:
         period = max(DAY, from_digests.period_for(length))
         periods = from_digests.totals(measured, measured.layout.merge_periods(days.items(), period))
-        report = from_digests.describe(measured, measured, [], _INTERVAL)
+        goals = [judge_goal(goal, measured, _INTERVAL) for goal in self._model.goals]
+        report = from_digests.describe(measured, goals, [])
         from_digests.add_charts(report, measured, periods, period)
         from_digests.add_estimate(report, measured, list(periods.values()))
         return report

@@ -5,6 +5,7 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+import robust_agent.api  # noqa: F401  (defines every table)
 from robust_agent import StoreError, UserError
 from robust_agent.store.database import Database
 from robust_agent.store.migrate import VERSION_TABLE

@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from robust_agent.assess.drift import feature_drift
-from robust_agent.assess.goals import judge_goal, needs_labels
 from robust_agent.assess.performance import Measured, performance, timeline
-from robust_agent.assess.report import Drift, ModelReport
+from robust_agent.assess.report import Drift, GoalResult, ModelReport
 from robust_agent.digests.digest import Digest
 from robust_agent.drift.changes import Change
 from robust_agent.stats.curves import curves
@@ -19,13 +18,8 @@ from robust_agent.times import DAY, HOUR, MINUTE, SECOND
 _MOST_POINTS = 100
 
 
-def describe(measured: Measured, matured: Measured, changes: Sequence[Change], interval: int) -> ModelReport:
-    """Goals that need labels are judged on `matured`; without `outcomes.wait` it is `measured` itself."""
+def describe(measured: Measured, goals: list[GoalResult], changes: Sequence[Change]) -> ModelReport:
     model = measured.layout.model
-    goals = [
-        judge_goal(goal, matured if needs_labels(measured.task, goal) else measured, interval)
-        for goal in model.goals
-    ]
     return ModelReport(
         **msgspec.structs.asdict(performance(measured)),
         task=model.task,

@@ -5,9 +5,12 @@ from typing import Literal
 
 import msgspec
 
+from robust_agent.audits.report import AuditReport
+from robust_agent.benchmarks.report import BenchmarkReport
 from robust_agent.drift.distances import FeatureDrift
 from robust_agent.stats.results import Confusion, Curves, Estimate, Estimated, Pairing, Verdict, WeakSegment
 from robust_agent.task import TaskKind
+from robust_agent.trials.report import IncidentReport, TrialReport
 
 Metrics = dict[str, Estimate]
 
@@ -76,6 +79,7 @@ class Finding(msgspec.Struct, kw_only=True):
     labels_needed: int | None
     pages: bool
     """Violated beyond the doubt that looking again and again leaves."""
+    judged_on: Literal["outcomes", "audits"] = "outcomes"
 
 
 class GoalResult(Finding, kw_only=True, rename={"of_class": "class"}):
@@ -161,10 +165,10 @@ class ModelReport(Performance, kw_only=True):
     pairs: list[Pair] = []
     weak_segments: list[WeakSegment] = []
     references: list[ReferenceInfo] = []
-    trials: list[object] = []
-    audits: list[object] = []
-    benchmarks: list[object] = []
-    incidents: list[object] = []
+    trials: list[TrialReport] = []
+    audits: list[AuditReport] = []
+    benchmarks: list[BenchmarkReport] = []
+    incidents: list[IncidentReport] = []
     notes: list[str] = []
     failures: dict[str, str] = {}
     """Why each job that failed did; what it would have found is missing."""

@@ -7,15 +7,14 @@ import msgspec
 
 from robust_agent import times
 from robust_agent.assess.drift import report_episode
-from robust_agent.assess.goals import judge_goal, needs_labels
 from robust_agent.assess.model import add_estimate
 from robust_agent.assess.report import EpisodeReport, GoalResult, ModelReport
-from robust_agent.assess.stored import Assessor
-from robust_agent.config.schema import Goal
+from robust_agent.assess.stored import Assessor, Evidence
 from robust_agent.jobs.workspace import BEGINNING, Workspace
 from robust_agent.store import losses, outcomes
 
-JOBS = ("metrics", "reference", "drift", "kserve", "pull", "tidy")
+JOBS = ("metrics", "reference", "drift", "kserve", "pull", "tidy", "retention", "trials", "audits", "ledger")
+_EVIDENCE_SHOWN = 30 * times.DAY
 
 
 class Totals(msgspec.Struct):
@@ -36,6 +35,7 @@ class Results(msgspec.Struct):
     goals: list[GoalResult]
     """Each judged on its own window."""
     open_episodes: list[EpisodeReport]
+    evidence: Evidence
 
 
 class Run(msgspec.Struct):
@@ -81,20 +81,16 @@ def compute_results(work: Workspace, windows: Sequence[str], interval: int) -> R
         history = assessor.track_record(assessor.mature_bounds(now, now)[1])
         for window, report in reports.items():
             add_estimate(report, assessor.measured(now - times.parse_span(window), now), history)
+    goals = [assessor.judge(goal, now - goal.window, now) for goal in work.model.goals]
+    assessor.record(goals, None)
     still_open = (episode for episode in assessor.episodes(now - 1, now) if episode.ended is None)
     return Results(
         totals=_totals(work),
         windows=reports,
-        goals=[_judge_on_its_window(assessor, goal) for goal in work.model.goals],
+        goals=goals,
+        evidence=assessor.evidence(now - max([_EVIDENCE_SHOWN, *map(times.parse_span, windows)]), now),
         open_episodes=[report_episode(episode, now, assessor.matured_part) for episode in still_open],
     )
-
-
-def _judge_on_its_window(assessor: Assessor, goal: Goal) -> GoalResult:
-    bounds = assessor.work.clock - goal.window, assessor.work.clock
-    if needs_labels(assessor.layout.task, goal):
-        bounds = assessor.mature_bounds(*bounds)
-    return judge_goal(goal, assessor.measured(*bounds), assessor.interval)
 
 
 def _totals(work: Workspace) -> Totals:

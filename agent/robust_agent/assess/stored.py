@@ -1,27 +1,47 @@
 """A model's report from its database. The caller holds its lock, and has caught up."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import msgspec
 
 from robust_agent.assess import model as from_digests
+from robust_agent.assess.audited import with_audits
 from robust_agent.assess.conclusion import conclude
 from robust_agent.assess.drift import episodes_within, report_change, report_episode
+from robust_agent.assess.goals import judge_goal, needs_labels
 from robust_agent.assess.performance import Measured, performance
-from robust_agent.assess.report import Matured, ModelReport, ReferenceInfo
+from robust_agent.assess.recording import record_findings
+from robust_agent.assess.report import GoalResult, Matured, ModelReport, ReferenceInfo
 from robust_agent.assess.samples import find_weak_segments, pair_versions
+from robust_agent.audits.hooks import audit_reports
+from robust_agent.audits.report import AuditReport
+from robust_agent.benchmarks import stored as benchmarks
+from robust_agent.benchmarks.report import BenchmarkReport
+from robust_agent.config.schema import Goal
 from robust_agent.digests.layout import Layout, drift_settings
-from robust_agent.drift.changes import Change, Episode
+from robust_agent.drift.changes import Change, Episode, episodes
 from robust_agent.drift.state import silences
+from robust_agent.jobs.catch_up import attempt
 from robust_agent.jobs.references import in_force
 from robust_agent.jobs.window import Window, extent, read_window
 from robust_agent.jobs.workspace import Workspace
 from robust_agent.stats.summary import Summary
 from robust_agent.store import drift, losses, outcomes, references
 from robust_agent.times import DAY, format_span, to_datetime
+from robust_agent.trials.hooks import incident_reports, trial_reports
+from robust_agent.trials.report import IncidentReport, TrialReport
 
 _TRACK_RECORD = 30 * DAY
+
+
+class Evidence(NamedTuple):
+    trials: list[TrialReport]
+    incidents: list[IncidentReport]
+    audits: list[AuditReport]
+    benchmarks: list[BenchmarkReport]
 
 
 class Assessor:
@@ -36,7 +56,7 @@ class Assessor:
         window = read_window(self.work, since, until, period)
         measured = self._measured[since, until] = Measured(self.layout, window.digest)
         periods = from_digests.totals(measured, window.periods)
-        report = self.brief(since, until)
+        report = self.brief(since, until, self.work.model.goals)
         from_digests.add_charts(report, measured, periods, period)
         from_digests.add_estimate(report, measured, self._history_before(window) + list(periods.values()))
         report.drift.episodes = [
@@ -46,18 +66,20 @@ class Assessor:
         report.pairs = pair_versions(self.work, self.measured(*judged), *judged)
         if search and not (report.matured or report).label_bias:
             report.weak_segments = find_weak_segments(self.work, self.measured(*judged), *judged)
+        report.trials, report.incidents, report.audits, report.benchmarks = self.evidence(since, until)
+        self.record(report.goals, (since, until))
         report.references = self._reference_history()
         report.notes = self._notes(report, window, since, until)
         report.conclusion = conclude(report)
         return report
 
-    def brief(self, since: int, until: int) -> ModelReport:
+    def brief(self, since: int, until: int, goals: Sequence[Goal] = ()) -> ModelReport:
         """Counts, metrics, goals and distances: what the gauges need."""
         work, measured = self.work, self.measured(since, until)
         judged = self.mature_bounds(since, until)
         found = self.episodes(since, until)
         changes = [c for episode in found for c in episode.changes if c.ended is None or c.ended > since]
-        report = from_digests.describe(measured, self.measured(*judged), changes, self.interval)
+        report = from_digests.describe(measured, [self.judge(goal, since, until) for goal in goals], changes)
         if judged != (since, until):
             fields = msgspec.structs.asdict(performance(self.measured(*judged)))
             report.matured = Matured(**fields, since=to_datetime(judged[0]), until=to_datetime(judged[1]))
@@ -71,6 +93,26 @@ class Assessor:
         report.drift.caveats = list(baseline.caveats) if baseline else []
         report.failures = work.failures
         return report
+
+    def judge(self, goal: Goal, since: int, until: int) -> GoalResult:
+        """A goal that needs labels is judged on rows that are old enough to have them."""
+        bounds = self.mature_bounds(since, until) if needs_labels(self.layout.task, goal) else (since, until)
+        result = judge_goal(goal, self.measured(*bounds), self.interval)
+        return with_audits(self.work, goal, result, self.measured(since, until), since, until, self.interval)
+
+    def evidence(self, since: int, until: int) -> Evidence:
+        work = self.work
+        return Evidence(
+            attempt(work, "trials", lambda _: trial_reports(work, since, until)) or [],
+            incident_reports(work, since, until),
+            attempt(work, "audits", lambda _: audit_reports(work, since, until)) or [],
+            benchmarks.latest(work.session, work.name, until),
+        )
+
+    def record(self, goals: Sequence[GoalResult], window: tuple[int, int] | None) -> None:
+        attempt(
+            self.work, "ledger", lambda work: record_findings(work, goals, episodes(self._changes), window)
+        )
 
     def measured(self, since: int, until: int) -> Measured:
         if (since, until) not in self._measured:
@@ -163,9 +205,7 @@ class Assessor:
                 "Goals are judged on the latest window whose rows are old enough."
             )
         if not window.digest.served and (latest := work.progress.last_prediction) is not None:
-            notes.append(
-                f"The latest prediction is from {to_datetime(latest):%Y-%m-%d %H:%M} UTC; try another --since."
-            )
+            notes.append(f"The latest prediction is from {to_datetime(latest):%Y-%m-%d %H:%M} UTC.")
         if not self.layout.references and "reference" not in work.failures:
             pending = work.model.reference is not None
             notes.append(

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from robust_agent.cli import data, reading, rejects, serving
+from robust_agent.cli import audits, benchmarks, data, erasure, evidence, reading, rejects, serving, trials
 from robust_agent.cli.shared import warn
 from robust_agent.errors import StoreError, UserError
 
@@ -15,8 +15,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # its tracebacks can print variables, and so passwords
     rich_markup_mode=None,
 )
-for commands in (serving.commands, data.commands, reading.commands, rejects.commands):
-    app.add_typer(commands)
+for group in (serving, data, reading, trials, audits, benchmarks, evidence, erasure, rejects):
+    app.add_typer(group.commands)
 
 
 def main() -> None:

@@ -23,6 +23,8 @@ commands = typer.Typer()
 class Format(StrEnum):
     text = "text"
     json = "json"
+    html = "html"
+    markdown = "markdown"
 
 
 FormatOption = Annotated[Format, typer.Option("--format")]
@@ -107,8 +109,13 @@ def write_report(
         for found in reports:
             show(found, Console(), everything=everything)
         return
-    between = "" if form == Format.json else "\n"
-    data = between.join(found.render(form, everything=everything) for found in reports).encode()
+    if form == Format.html:
+        from robust_agent.present.html import as_html
+
+        data = as_html(*reports).encode()
+    else:
+        between = "" if form == Format.json else "\n"
+        data = between.join(found.render(form, everything=everything) for found in reports).encode()
     if output:
         output.write_bytes(data)
     else:

@@ -7,7 +7,7 @@ import typer
 
 from robust_agent import times
 from robust_agent.cli.data import tell_loaded
-from robust_agent.cli.shared import ConfigOption, TextOrJson, TextOrJsonOption, open_agent, say
+from robust_agent.cli.shared import ConfigOption, TextOrJson, TextOrJsonOption, open_agent, print_json, say
 from robust_agent.errors import UserError
 from robust_agent.present.terminal import printable
 
@@ -30,8 +30,6 @@ def rejects(
     config: ConfigOption = None,
 ) -> None:
     """List the rows that were set aside and why, or try them again."""
-    import msgspec
-
     from robust_agent.intake import retry as retrying
     from robust_agent.store import losses
 
@@ -58,7 +56,7 @@ def rejects(
                     losses.newest_rejected(session, name, begin, limit),
                 )
     if form == TextOrJson.json and not (retry or discard):
-        print(msgspec.json.encode(listed).decode())
+        print_json(listed)
 
 
 def _list(model: str, count: int, entries: Iterable["SetAside"]) -> None:

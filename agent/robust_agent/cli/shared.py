@@ -1,7 +1,7 @@
 """Options and output that several commands have in common."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
@@ -15,6 +15,7 @@ from robust_agent.present.terminal import printable
 if TYPE_CHECKING:
     from robust_agent.api import Agent
     from robust_agent.config.schema import Config
+    from robust_agent.present.parts import Section
 
 ConfigOption = Annotated[
     Path | None,
@@ -51,6 +52,23 @@ def say(text: str) -> None:
 
 def warn(text: str) -> None:
     print(*map(printable, text.split("\n")), sep="\n", file=sys.stderr, flush=True)
+
+
+def print_json(value: object) -> None:
+    import msgspec
+
+    sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def print_sections(sections: "Iterable[Section]") -> None:
+    from rich.console import Console
+
+    from robust_agent.present.text import draw
+
+    console = Console(width=None if sys.stdout.isatty() else 120)
+    for part in draw(sections):
+        console.print(part)
 
 
 @contextmanager

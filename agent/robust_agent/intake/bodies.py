@@ -18,8 +18,9 @@ from robust_agent.records.collected import decode_batch
 from robust_agent.records.frames import from_records
 from robust_agent.store import losses
 from robust_agent.store.database import Session
-from robust_agent.store.losses import Defaults, Kind
+from robust_agent.store.losses import Defaults
 from robust_collectors import wire
+from robust_collectors.wire import Kind
 
 JSON = "application/json"
 JSON_LINES = (

@@ -11,7 +11,8 @@ from robust_agent.config.schema import Model
 from robust_agent.files.reader import BrokenLine
 from robust_agent.records.clean import clean_outcomes, clean_predictions
 from robust_agent.records.columns import Cleaned, Reject
-from robust_agent.store.losses import Defaults, Kind, SetAside
+from robust_agent.store.losses import Defaults, SetAside
+from robust_collectors.wire import Kind
 
 _LONGEST_KEPT_RECORD = 1 << 20
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from robust_agent.config.schema import Model
 from robust_agent.errors import StoreError, UserError
 from robust_agent.intake import bodies
+from robust_agent.intake.kinds import STORES
 from robust_agent.store.database import Database
 from robust_collectors import wire
 from robust_collectors.transport import Refused
@@ -23,6 +24,6 @@ class DirectTransport:
             raise Refused(str(error)) from error
         try:
             with self.database.session() as session:
-                bodies.store(kind, session, self.name, self.model, [decoded])
+                STORES[kind](session, self.name, self.model, [decoded])
         except StoreError as error:
             raise ConnectionError(str(error)) from error

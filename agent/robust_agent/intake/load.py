@@ -18,7 +18,8 @@ from robust_agent.intake.commit import Intake
 from robust_agent.intake.delivery import Delivery, Receipt, Rejected
 from robust_agent.store import losses
 from robust_agent.store.database import Session
-from robust_agent.store.losses import Defaults, Kind
+from robust_agent.store.losses import Defaults
+from robust_collectors.wire import Kind
 
 _PROBLEMS_SHOWN = 10
 _FRAME_CHUNK_BYTES = 24 << 20

@@ -20,6 +20,7 @@ from robust_agent.serving.kserve import Half, to_records
 from robust_agent.store import losses
 from robust_agent.store.database import Session
 from robust_agent.store.losses import Defaults, SetAside
+from robust_collectors.wire import Kind
 
 _NO_ID = "\x01no id"
 
@@ -80,7 +81,7 @@ def _retry_records(
         return
     first = readable[0]
     frame, unreadable = from_records(records)
-    kind: losses.Kind = "outcomes" if first.kind == "outcomes" else "predictions"
+    kind: Kind = "outcomes" if first.kind == "outcomes" else "predictions"
     defaults = Defaults(first.defaults.version, first.defaults.shadow, _NO_ID)
     intake = Intake(
         name,

@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 import sqlalchemy as sa
 
@@ -25,6 +26,7 @@ from robust_agent.store.blocks import FOLDED, LABELS, Shelf, in_steps
 from robust_agent.store.database import Database
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 
 @contextmanager
@@ -53,7 +55,7 @@ def catch_up(work: Workspace, *, detect: bool = True) -> None:
     attempt(work, "tidy", merge_small_blocks)
 
 
-def attempt(work: Workspace, job: str, run: Callable[[Workspace], object]) -> object:
+def attempt(work: Workspace, job: str, run: Callable[[Workspace], T]) -> T | None:
     """Run a job that the others can do without. None if it failed."""
     try:
         return run(work)

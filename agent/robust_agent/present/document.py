@@ -29,4 +29,12 @@ class Document(Report, kw_only=True):
             from robust_agent.present.text import as_plain_text
 
             return as_plain_text(self, everything=everything)
-        raise UserError(f"{form!r} is not a format; use text or json")
+        if form == "markdown":
+            from robust_agent.present.markdown import as_markdown
+
+            return as_markdown(self, everything=everything)
+        if form == "html":
+            from robust_agent.present.html import as_html
+
+            return as_html(self)
+        raise UserError(f"{form!r} is not a format; use text, json, html or markdown")

@@ -1,44 +1,18 @@
 """A model's report as headings, lines and tables, in reading order. Terminal text and Markdown draw it."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Literal
 
 from robust_agent.assess.conclusion import direction_of_change
 from robust_agent.assess.report import ModelReport, Performance, Slice
-from robust_agent.present import wording
+from robust_agent.present import audits, benchmarks, trials, wording
+from robust_agent.present.parts import TONES, Line, Section, Table
 from robust_agent.present.wording import number, share, with_interval
 from robust_agent.stats.catalogue import headline, metrics_for
 from robust_agent.stats.results import Estimate
 
-Tone = Literal["plain", "good", "bad", "doubt", "quiet"]
-TONES: dict[str, Tone] = {
-    **dict.fromkeys(("met", "better", "held"), "good"),
-    **dict.fromkeys(("violated", "worse", "fell"), "bad"),
-    **dict.fromkeys(("undecided", "unknown"), "doubt"),
-}
 _ROWS_SHOWN = 8
 _EPISODES_SHOWN = 3
 _CHANGES_SHOWN = 5
-
-
-@dataclass(frozen=True)
-class Line:
-    text: str
-    tone: Tone = "plain"
-    depth: int = 0
-
-
-@dataclass(frozen=True)
-class Table:
-    header: list[str]
-    rows: list[list[str | Line]]
-
-
-@dataclass(frozen=True)
-class Section:
-    title: str
-    parts: list[Line | Table] = field(default_factory=list)
 
 
 def outline(report: ModelReport, *, everything: bool = False) -> list[Section]:
@@ -58,6 +32,9 @@ def outline(report: ModelReport, *, everything: bool = False) -> list[Section]:
         ),
         Section("Weak segments", list(_weak_segments(report))),
         Section("Versions", list(_versions(report, most))),
+        *trials.sections(report),
+        *audits.sections(report),
+        *benchmarks.sections(report),
         Section("Notes", [Line(note, "quiet") for note in (*report.notes, *report.drift.caveats)]),
     ]
     return [section for section in sections if section.parts]

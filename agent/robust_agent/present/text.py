@@ -1,7 +1,7 @@
 """The report on a terminal."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from rich.console import Console, RenderableType
 from rich.padding import Padding
@@ -10,7 +10,8 @@ from rich.text import Text
 
 from robust_agent.assess.report import ModelReport, Report
 from robust_agent.present import wording
-from robust_agent.present.outline import TONES, Line, Table, Tone, outline
+from robust_agent.present.outline import outline
+from robust_agent.present.parts import TONES, Line, Section, Table, Tone
 from robust_agent.present.terminal import printable
 
 _STYLES: dict[Tone, str] = {"plain": "", "good": "green", "bad": "red", "doubt": "yellow", "quiet": "dim"}
@@ -38,7 +39,11 @@ def _model(report: Report, name: str, model: ModelReport, everything: bool) -> I
     yield _text(model.conclusion)
     yield _text(Line(wording.scope(report, model), "quiet"))
     yield from (_text(Line(problem, "doubt")) for problem in wording.problems(model))
-    for section in outline(model, everything=everything):
+    yield from draw(outline(model, everything=everything))
+
+
+def draw(sections: Iterable[Section]) -> Iterator[RenderableType]:
+    for section in sections:
         yield ""
         yield Text(printable(section.title), "bold")
         for part in section.parts:

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import get_args
 
 import msgspec
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
@@ -19,13 +18,12 @@ from robust_agent.api import Agent
 from robust_agent.errors import LimitError, StoreError, UserError
 from robust_agent.intake import bodies
 from robust_agent.intake.halves import store_halves
+from robust_agent.intake.kinds import STORES
 from robust_agent.server.access import Guard
 from robust_agent.server.uploads import Uploads
 from robust_agent.server.writer import Post, Writer
 from robust_agent.serving.kserve import read_event
-from robust_agent.store.losses import Kind
-
-_STORES = {kind: partial(bodies.store, kind) for kind in get_args(Kind)}
+from robust_collectors.wire import Kind
 
 
 class Routes:
@@ -45,7 +43,7 @@ class Routes:
             raise HTTPException(415, f"the content type {content_type!r} is not supported; use {known}")
         async with self._uploads.body(request) as data:
             decode = partial(bodies.decode, kind, data, content_type)
-            return await self._stored(Post(name, len(data), decode, _STORES[kind]))
+            return await self._stored(Post(name, len(data), decode, STORES[kind]))
 
     async def kserve(self, request: Request) -> Response:
         name = self._model_name(request)
@@ -87,11 +85,13 @@ class Routes:
 
 def build_app(routes: Routes, token: str | None) -> Starlette:
     table = [
-        Route("/v1/models/{model}/predictions", partial(routes.records, "predictions"), methods=["POST"]),
-        Route("/v1/models/{model}/outcomes", partial(routes.records, "outcomes"), methods=["POST"]),
+        *(
+            Route(f"/v1/models/{{model}}/{kind}", partial(routes.records, kind), methods=["POST"])
+            for kind in STORES
+        ),
         Route("/v1/models/{model}/kserve", routes.kserve, methods=["POST"]),
         Route("/v1/report", partial(routes.report, "json", "application/json")),
-        Route("/", partial(routes.report, "text", "text/plain")),
+        Route("/", partial(routes.report, "html", "text/html")),
         Route("/metrics", routes.metrics),
         Route("/healthz", routes.healthz),
     ]

@@ -9,9 +9,10 @@ import msgspec
 
 from robust_agent import times
 from robust_agent.assess.results import Results, Run, Status, compute_results
+from robust_agent.assess.upkeep import bring_up_to_date
 from robust_agent.config.schema import Config
 from robust_agent.errors import StoreError
-from robust_agent.jobs.catch_up import catch_up, describe_failure, model_lock
+from robust_agent.jobs.catch_up import describe_failure, model_lock
 from robust_agent.jobs.workspace import Stopped, Workspace
 from robust_agent.store import batches, state
 from robust_agent.store.database import Database, Session
@@ -94,7 +95,7 @@ class Scheduler:
         work = Workspace(session, name, self._config.models[name], times.now(), self._stop)
         results: Results | None = None
         try:
-            catch_up(work)
+            bring_up_to_date(work, self._config.retention)
             results = compute_results(work, self._config.windows, self._config.interval)
         except Stopped:
             raise

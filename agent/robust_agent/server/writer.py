@@ -3,23 +3,20 @@
 import queue
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
 
-from robust_agent.config.schema import Config, Model
+from robust_agent.config.schema import Config
 from robust_agent.errors import StoreError
 from robust_agent.intake.delivery import Receipt
-from robust_agent.store.database import Database, Session
+from robust_agent.intake.kinds import Store
+from robust_agent.store.database import Database
 
 # One prepares its rows while the database writes the other's.
 _THREADS = 2
 _BYTES_A_COMMIT = 8 << 20
-
-
-Store = Callable[[Session, str, Model, Sequence[Any]], list[Receipt]]
-"""Commits the decoded bodies of one model, and gives a receipt for each."""
 
 
 @dataclass

@@ -11,8 +11,7 @@ import sqlalchemy as sa
 from robust_agent.config.spelling import storable
 from robust_agent.store.database import Session
 from robust_agent.store.schema import collector_drops, rejects
-
-Kind = Literal["predictions", "outcomes"]
+from robust_collectors.wire import Kind
 
 
 class Defaults(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -70,7 +69,7 @@ def _read(
     query = sa.select(*rejects.c[SetAside.__struct_fields__]).where(where).order_by(*order).limit(limit)
     rows = session.execute(query).mappings()
     return [
-        msgspec.convert({**row, "defaults": msgspec.json.decode(row["defaults"])}, SetAside) for row in rows
+        SetAside(**{**row, "defaults": msgspec.json.decode(row["defaults"], type=Defaults)}) for row in rows
     ]
 
 

@@ -1,0 +1,5 @@
+import msgspec
+
+
+class AuditReport(msgspec.Struct):
+    name: str

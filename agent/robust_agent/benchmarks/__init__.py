@@ -1,0 +1,1 @@
+"""Benchmarks on fixed and perturbed data (clause 7.4, Annex A)."""

@@ -1,0 +1,5 @@
+import msgspec
+
+
+class BenchmarkReport(msgspec.Struct):
+    name: str

@@ -1,0 +1,5 @@
+"""Commands for audits."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands for benchmarks."""
+
+import typer
+
+commands = typer.Typer()

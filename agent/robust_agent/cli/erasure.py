@@ -1,0 +1,5 @@
+"""Commands for erasure."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands for evidence."""
+
+import typer
+
+commands = typer.Typer()

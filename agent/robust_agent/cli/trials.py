@@ -1,0 +1,5 @@
+"""Commands for trials."""
+
+import typer
+
+commands = typer.Typer()

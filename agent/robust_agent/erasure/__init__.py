@@ -1,0 +1,1 @@
+"""Getting data out, and getting rid of it."""

@@ -1,0 +1,1 @@
+"""Evidence for an assessor (clause 4.1.2)."""

@@ -1,0 +1,1 @@
+"""Field trials and incidents (clause 7.2)."""

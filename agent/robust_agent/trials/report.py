@@ -1,0 +1,9 @@
+import msgspec
+
+
+class TrialReport(msgspec.Struct):
+    name: str
+
+
+class IncidentReport(msgspec.Struct):
+    number: int
