@@ -4,6 +4,7 @@ import atexit
 import os
 import signal
 import sys
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -23,6 +24,7 @@ class Closing(Protocol):
 
 _running: set[Closing] = set()
 _finalising: set[int] = set()  # process ids
+_forking = threading.local()
 _exiting = False
 
 
@@ -31,8 +33,27 @@ def prepare(after_fork: Callable[[], None]) -> None:
     """Left to the first collector, so that importing the package changes nothing in the host."""
     atexit.register(_close_all)
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=_running.clear)
+        os.register_at_fork(before=_hold_sigterm, after_in_parent=_release_sigterm, after_in_child=_in_child)
         os.register_at_fork(after_in_child=after_fork)
+
+
+def _hold_sigterm() -> None:
+    """Python forgets a handled signal that reaches a child as it starts, and `Pool.terminate` then hangs."""
+    if signal.SIGTERM not in signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM]):
+        _forking.held = True
+
+
+def _release_sigterm() -> None:
+    if vars(_forking).pop("held", False):
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+
+
+def _in_child() -> None:
+    """Until it logs, a child has nothing to save, and SIGTERM should do what it did before."""
+    _running.clear()
+    if isinstance(handler := signal.getsignal(signal.SIGTERM), _OnSigterm):
+        signal.signal(signal.SIGTERM, handler.previous or signal.SIG_DFL)
+    _release_sigterm()
 
 
 def watch(delivery: Closing) -> None:
@@ -69,18 +90,18 @@ class _OnSigterm:
     """SIGTERM's default action skips atexit, and uvicorn ends its graceful shutdown with just that."""
 
     def __init__(self, previous: Callable[[int, FrameType | None], object] | None) -> None:
-        self._previous = previous
+        self.previous = previous
 
     def __getattr__(self, name: str) -> object:
         """Some libraries find the server that they run in through its handler's `__self__`."""
-        return getattr(self._previous, name)
+        return getattr(self.previous, name)
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
-        if self._previous or signal.getsignal(number) is not self:  # the host decides when to stop
+        if self.previous or signal.getsignal(number) is not self:  # the host decides when to stop
             for delivery in _running.copy():
                 delivery.hurry()
-            if self._previous:
-                self._previous(number, frame)
+            if self.previous:
+                self.previous(number, frame)
             return
         signal.signal(number, signal.SIG_DFL)
         deadline = time.monotonic() + EXIT_SECONDS

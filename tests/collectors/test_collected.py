@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import msgspec
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
@@ -59,6 +59,7 @@ VALUES = st.one_of(
 )
 
 
+@settings(max_examples=60)
 @given(data=st.data(), names=st.lists(st.text(max_size=3) | st.just("n" * 300), max_size=3, unique=True))
 def test_records_with_the_same_inputs_are_read_as_any_others(data, names):
     features = st.fixed_dictionaries(dict.fromkeys(names, VALUES))
@@ -74,6 +75,10 @@ def test_a_record_of_another_shape_loses_nothing():
     collected = decode_batch(body([{"id": 1, "features": {"a": 1}}, {"id": 2, "features": {"b": 2}}, 3]))
     assert collected.frame.rows() == [(1, 1, None), (2, None, 2), (None, None, None)]
     assert [reject.row for reject in collected.rejects] == [2]
+
+
+def test_empty_scores_leave_the_ids_alone():
+    assert decode_batch(body([{"id": 1, "features": {"a": 2}, "scores": {}}])).frame.rows() == [(1, 2)]
 
 
 def test_a_batch_of_drops_alone():

@@ -108,3 +108,15 @@ def test_children_of_multiprocessing_deliver_though_they_skip_atexit(up, launch)
     """)
     assert process.wait(30) == 0
     assert sorted(up.ids) == [0, 1, 2]
+
+
+def test_a_child_that_is_terminated_as_it_starts_dies(launch):
+    process = launch("""
+        for _ in range(20):
+            if not (child := os.fork()):
+                time.sleep(5)
+                os._exit(0)
+            os.kill(child, 15)
+            assert os.waitpid(child, 0)[1] == 15
+    """)
+    assert process.wait(30) == 0

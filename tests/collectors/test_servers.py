@@ -87,6 +87,12 @@ def test_four_forked_workers_store_each_record_once_though_the_sidecar_is_killed
             client.result()
         server.terminate()
         assert server.wait(30) == 0
-        assert collector(url=sidecar.url).flush(30)
+        heir = collector(url=sidecar.url)
+        assert heir.flush(30)
         assert sorted(stored()) == sorted(answer["id"] for answer in answers)
         eventually(lambda: sidecar.gauge("robust_predictions_total", model="churn") == len(answers))
+
+        heir.prediction({f"page{page}": "x" * 100_000 for page in range(11)}, "stay")
+        heir.settle(30)
+        report = sidecar.http.get("/v1/report?since=1h").json()
+        assert report["models"]["churn"]["counts"]["dropped"] == {"too_large": 1}

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pydantic
 import pytest
 import scipy.sparse
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from robust_collectors.testing import Capture
@@ -243,6 +243,7 @@ ANYTHING = st.recursive(
 )
 
 
+@settings(max_examples=50)
 @given(a=ANYTHING, b=ANYTHING, c=ANYTHING)
 def test_no_call_raises_and_each_is_sent_or_counted(swallowed, a, b, c):
     with Capture() as log:

@@ -73,15 +73,15 @@ def _uniform_frame(raws: list[msgspec.Raw], size: int) -> pl.DataFrame | None:
         name: values for name, values in cells.items() if name in first or values.count(None) < len(raws)
     }
     cells |= {INPUT + name: list(map(attrgetter(slot), inputs)) for slot, name in slots.items()}
-    columns = []
+    columns: dict[str, pl.Series] = {}
     for name, values in cells.items():
         if (column := _scalar_column(name, values)) is not None:
-            columns.append(column)
+            columns[name] = column
             continue
         frame, rejects = from_records([{name: value} for value in values])
         if rejects:
             return None
-        columns += frame.get_columns()
+        columns = frame.to_dict() | columns  # with nothing to show, it has a null `id`
     return pl.DataFrame(columns)
 
 
