@@ -4,11 +4,11 @@ import msgspec
 import numpy as np
 
 from robust_agent.arrays import Inputs, Ints, Observations
-from robust_agent.drift.blocks import run_starts
 from robust_agent.drift.embeddings import Projection, fit_projection
 from robust_agent.drift.norms import Norms, fit_norms
 from robust_agent.drift.pauses import Pauses, usual_pauses
 from robust_agent.drift.readings import Readings, read_labelled, read_served
+from robust_agent.drift.runs import split_runs
 from robust_agent.drift.settings import Settings
 from robust_agent.drift.wording import duration
 from robust_agent.task import Task
@@ -53,7 +53,7 @@ def _likely_order(readings: Readings, settings: Settings, dated: bool) -> Ints:
     key = readings.times
     if settings.cadence:
         ordered = np.sort(key)
-        key = np.searchsorted(ordered[run_starts(ordered, settings.cadence)], key, "right")
+        key = np.searchsorted(ordered[split_runs(ordered, settings.cadence)[0]], key, "right")
     elif np.all(key[1:] > key[:-1]):
         return np.arange(len(key))
     return shuffled[np.argsort(key[shuffled], kind="stable")]

@@ -53,21 +53,3 @@ def sum_blocks(signals: Scores, textures: Scores, times: Ints, hours: Ints, star
         .transpose(2, 0, 1)
         .astype(np.float64, order="C"),
     )
-
-
-def run_starts(times: Ints, cadence: int, current: tuple[int, int] | None = None) -> Ints:
-    """Where runs begin: after a pause of a quarter of the cadence, or once a run has lasted all of it.
-
-    `current` holds the first and last timestamp of a run that these rows may continue.
-    """
-    began, previous = current or (int(times[0]) - cadence, int(times[0]))
-    pauses = np.append(np.flatnonzero(np.diff(times, prepend=previous) >= cadence / 4), len(times))
-    starts: list[int] = []
-    while True:
-        after = starts[-1] + 1 if starts else 0
-        overdue = max(after, int(np.searchsorted(times, began + cadence)))
-        start = min(overdue, int(pauses[np.searchsorted(pauses, after)]))
-        if start >= len(times):
-            return np.array(starts, np.int64)
-        starts.append(start)
-        began = int(times[start])

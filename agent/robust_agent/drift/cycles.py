@@ -37,11 +37,10 @@ def fortnight_hours(times: Ints, timezone: str) -> Ints:
 
 
 class Band(NamedTuple):
-    """Blocks by signals."""
-
-    low: Floats
     centre: Floats
-    high: Floats
+    """Blocks by signals."""
+    sides: Floats
+    """Blocks by sides by signals: how far from the overall mean is still usual."""
 
 
 class Cycles(msgspec.Struct, frozen=True):
@@ -58,15 +57,15 @@ class Cycles(msgspec.Struct, frozen=True):
         It covers the hours on either side, for clock changes and for what moves within an hour, and the
         overall mean, for rows whose timestamps do not follow the rhythm.
         """
-        band = Band(*np.zeros((3, len(hours), size)))
+        band = Band(np.zeros((len(hours), size)), np.zeros((len(hours), 2, size)))
         if len(self.signals):
             hours = hours[:, :WEEK_HOURS] + hours[:, WEEK_HOURS:]
             rows = hours.sum(axis=1, keepdims=True)
             near = np.stack([np.roll(hours, shift, axis=1) for shift in (0, -1, 1)]) @ self.means / rows
             error = 2.5 * np.sqrt(np.square(hours) @ self.variances) / rows
-            band.low[:, self.signals] = (near.min(axis=0) - error).clip(max=0)
             band.centre[:, self.signals] = near[0]
-            band.high[:, self.signals] = (near.max(axis=0) + error).clip(min=0)
+            band.sides[:, 0, self.signals] = (error + near.max(axis=0)).clip(0)
+            band.sides[:, 1, self.signals] = (error - near.min(axis=0)).clip(0)
         return band
 
     def reach(self, size: int) -> Floats:

@@ -114,7 +114,9 @@ def _number(signal: Signal, scale: Scale, values: Floats, weights: Floats, share
         if stuck and line.role == "distance":
             return "stuck at one vector"
         if stuck:
-            return f"{label} stuck at {numbers([stuck[0][0]])[0]} (median was {was})".strip()
+            held = np.average(values == stuck[0][0], weights=weights)
+            extent = "" if held > 0.9 else f" in {percent(held)} of rows"
+            return f"{label} stuck at {numbers([stuck[0][0]])[0]}{extent} (median was {was})".strip()
     moved = abs(now[1] - median) > max(high - low, now[2] - now[0]) / 5
     if (signal.aspect == "place" or moved) and median != now[1]:
         return f"median {label} {was} to {to}".replace("  ", " ")

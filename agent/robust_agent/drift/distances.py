@@ -9,6 +9,7 @@ import numpy as np
 
 from robust_agent.arrays import Floats, Ints
 from robust_agent.drift.changes import Change
+from robust_agent.drift.evidence import chance_ratio
 from robust_agent.drift.histograms import (
     INFINITE,
     MISSING,
@@ -123,9 +124,7 @@ def _is_material(divergence: float, counts: Ints, inertia: float) -> bool:
     """With nothing changed, the divergence is a multiple of a chi-squared variable."""
     freedom = max(1, counts.shape[1] - 1)
     unit = inertia * float(np.sum(1 / counts.sum(axis=1))) / 8
-    spread = 2 / (9 * freedom)
-    quantile = freedom * (1 - spread + _SIGMAS * math.sqrt(spread)) ** 3  # Wilson and Hilferty
-    return divergence > max(unit * quantile, unit * freedom + _MATERIAL)
+    return divergence > max(unit * freedom * chance_ratio(freedom, _SIGMAS), unit * freedom + _MATERIAL)
 
 
 def _ordered_distances(column: Column, counts: Ints) -> tuple[float | None, float | None]:

@@ -41,3 +41,9 @@ def sampling_margin(inertia: Floats, skew: Floats, rows: int) -> Floats:
     variance = inertia / max(1, rows)
     margin: Floats = 3 * np.sqrt(variance) * (1 + 10 * variance.clip(max=0.1)) + 4 * skew * variance
     return margin
+
+
+def chance_ratio(freedom: int, sigmas: float) -> float:
+    """How far above its mean a chi-squared variable gets by chance, as a ratio (Wilson and Hilferty)."""
+    spread = 2 / (9 * freedom)
+    return (1 - spread + sigmas * math.sqrt(spread)) ** 3

@@ -6,10 +6,18 @@ import msgspec
 import numpy as np
 
 from robust_agent.arrays import Flags, Floats, Ints
-from robust_agent.drift.blocks import BLOCK_ROWS, run_starts
+from robust_agent.drift.blocks import BLOCK_ROWS
 from robust_agent.drift.cycles import FORTNIGHT_HOURS, Cycles, find_rhythms, fortnight_hours
-from robust_agent.drift.evidence import SIDES, alarm_threshold, sampling_margin, shift_sizes, tilt
+from robust_agent.drift.evidence import (
+    SIDES,
+    alarm_threshold,
+    chance_ratio,
+    sampling_margin,
+    shift_sizes,
+    tilt,
+)
 from robust_agent.drift.readings import Lines, Readings
+from robust_agent.drift.runs import split_runs
 from robust_agent.drift.scales import Scores
 from robust_agent.drift.settings import Settings
 from robust_agent.drift.signals import FAR, NEAR_STEPS, RATES, Encoder, Signal, fit_encoder
@@ -113,7 +121,6 @@ def fit_norms(lines: Lines, reference: Readings, settings: Settings, *, dated: b
     fast = _floor_at_place(encoder, fast)
     inertia = _floor_at_place(encoder, np.max([fast, *_slow_inertias(residuals, fast)], axis=0))
     margin = sampling_margin(inertia, skew, rows)
-    cycles = rhythms.cycles(fast)
 
     wandering = (
         watched.any(axis=0) & (inertia > max(_FEWEST_STRETCHES, rows / _FEWEST_STRETCHES)) & (rows >= 1000)
@@ -124,6 +131,7 @@ def fit_norms(lines: Lines, reference: Readings, settings: Settings, *, dated: b
     inertia[wandering] = tolerated.clip(BLOCK_ROWS, inertia[wandering])
     fast[wandering] = fast[wandering].clip(max=BLOCK_ROWS)
 
+    cycles = rhythms.cycles(fast * ~wandering)
     steps = survey.textures[NEAR_STEPS]
     step_weight = steps**2 / (rows * survey.step_squares).clip(1e-9)
     span = _block_span(reference.times, settings) if dated else 0.0
@@ -201,8 +209,7 @@ def _slow_inertias(residuals: Floats, fast: Floats) -> Iterator[Floats]:
         centred = residuals - residuals.mean(axis=0)
         squares = np.square(centred).sum(axis=0)
         inertia = length * squares / (count - 1)
-        spread = 2 / (9 * (count - 1))
-        by_chance = max(1.3, (1 - spread + 3.5 * spread**0.5) ** 3)
+        by_chance = max(1.3, chance_ratio(count - 1, 3.5))
         lagged = ((centred[1:] * centred[:-1]).sum(axis=0) / squares.clip(1e-12)).clip(0, 0.8)
         cautious = inertia * (1 + lagged) / (1 - lagged) * (1 + (2 / count) ** 0.5)
         yield np.where(inertia > fast * by_chance, cautious, 0)
@@ -229,6 +236,8 @@ def _longest_excursion(residuals: Floats, margin: Floats, skew: Floats, settings
 
 def _block_span(times: Ints, settings: Settings) -> float:
     if settings.cadence:
-        return settings.cadence * len(run_starts(np.sort(times), settings.cadence)) * BLOCK_ROWS / len(times)
+        return (
+            settings.cadence * len(split_runs(np.sort(times), settings.cadence)[0]) * BLOCK_ROWS / len(times)
+        )
     spans = np.abs(np.diff(times[::BLOCK_ROWS]))
     return float(np.median(spans)) * (1 - 1 / BLOCK_ROWS) if len(spans) else 0.0

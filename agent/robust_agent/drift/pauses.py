@@ -15,6 +15,7 @@ _MEMORY = 30 * DAY
 _TIMES_USUAL = 3
 _FEWEST_ARRIVALS = 50
 _SHORTEST = 10 * MINUTE
+_SHORTEST_FOR_LABELS = 6 * HOUR
 
 
 class Pauses(msgspec.Struct):
@@ -77,9 +78,11 @@ class Pauses(msgspec.Struct):
         if settings.cadence and self.kind == "traffic":
             return max(2 * settings.cadence, usual + settings.cadence)
         # Until a whole day has been seen, a quiet hour may be ordinary.
-        shortest = _SHORTEST if self.history >= DAY and self.kind == "traffic" else HOUR
+        shortest = (
+            _SHORTEST_FOR_LABELS if self.kind == "labels" else _SHORTEST if self.history >= DAY else HOUR
+        )
         limit = max(_TIMES_USUAL * usual, shortest, 2 * (settings.cadence or 0))
-        established = self.arrivals >= _FEWEST_ARRIVALS and self.history >= shortest
+        established = self.arrivals >= _FEWEST_ARRIVALS and self.history >= min(shortest, HOUR)
         return limit if established or self.history >= 2 * limit else None
 
 

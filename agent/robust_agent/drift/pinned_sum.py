@@ -1,9 +1,11 @@
 """A cumulative sum pinned to a known mean."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from river.base import DriftDetector
 
-from robust_agent.arrays import Floats
+from robust_agent.arrays import Floats, Ints
 from robust_agent.drift.evidence import SIDES, tilt
 
 EVIDENCE, ROWS, TOTAL = range(3)
@@ -13,7 +15,7 @@ class PinnedSum(DriftDetector):
     """Page's CUSUM test for standardised signals that leave a mean of zero, on either side.
 
     It finds the slight or slow departure that a running mean would follow. It does not restart after an
-    alarm: `drift_detected` holds until the evidence has drained, or until `forget`.
+    alarm: `drift_detected` holds until the evidence has drained, or is forgotten or muted.
 
     >>> import random
     >>> rng = random.Random(1)
@@ -37,32 +39,63 @@ class PinnedSum(DriftDetector):
         self._gain, self._slack = tilt(
             np.array(shifts)[:, None, None], np.zeros((2, 1)) if skew is None else skew
         )
-        self.sums = np.zeros((3, *self._gain.shape))
+        self._sums = np.zeros((3, self._gain.size))
+        self._limits = np.full(self._gain.shape, float(threshold))
+        self._follow(np.zeros(0, np.intp))
+
+    @property
+    def sums(self) -> Floats:
         """Evidence, and the rows and their total since it was last zero; each shifts by sides by signals."""
+        self._sums[:, self._live] = self._live_sums
+        return self._sums.reshape(3, *self._gain.shape)
+
+    @sums.setter
+    def sums(self, sums: Floats) -> None:
+        self._sums = sums.reshape(3, -1).copy()
+        self._follow(self._live)
+
+    def alarmed(self) -> list[int]:
+        """The signals that have passed the threshold and are not muted."""
+        passed = self._live[self._live_sums[EVIDENCE] > self._live_limits]
+        return sorted(set((passed % self._gain.shape[-1]).tolist()))
+
+    def forget(self, signals: list[int]) -> None:
+        self.sums[..., signals] = 0
+        self._follow(self._live)
+
+    def mute(self, signals: list[int], muted: bool = True) -> None:
+        self._limits[..., signals] = np.inf if muted else self.threshold
+        self._live_limits = self._limits.take(self._live)
 
     def update(self, x: int | float) -> None:
         means = np.full((1, 1), float(x))
-        self.add(self.weigh(means, np.ones(1), SIDES * means[:, None], np.ones((1, 2, 1)))[0])
+        next(self.update_many(means, np.ones(1), SIDES * means[:, None], np.ones((1, 2, 1))))
 
-    def weigh(self, means: Floats, rows: Floats, excess: Floats, weight: Floats) -> Floats:
-        """Steps for `add`, for many blocks and signals at once.
+    def update_many(self, means: Floats, rows: Floats, excess: Floats, weight: Floats) -> Iterator[int]:
+        """Read blocks of many signals, pausing after each with its number.
 
         `excess` is how far each side lies past what is usual, and `weight` how many independent rows a
         block is worth; both are blocks by sides by signals.
         """
-        steps = np.empty((len(means), *self.sums.shape))
-        evidence = np.subtract(excess[:, None], self._slack, out=steps[:, EVIDENCE])
-        evidence *= self._gain
-        evidence *= weight[:, None]
-        steps[:, ROWS] = rows[:, None, None, None]
-        steps[:, TOTAL] = (means * rows[:, None])[:, None, None]
-        return steps
+        # Most sums are zero and stay so.
+        rising = ((excess * (weight > 0)).max(axis=0) > self._slack) | (self.sums[EVIDENCE] > 0)
+        live = np.flatnonzero(rising)
+        self._follow(live)
+        steps = np.empty((len(means), 3, len(live)))
+        excess, weight, means = (
+            array.reshape(len(rows), -1).take(live, axis=1, mode="wrap") for array in (excess, weight, means)
+        )
+        steps[:, EVIDENCE] = (excess - self._slack.take(live)) * self._gain.take(live) * weight
+        steps[:, ROWS], steps[:, TOTAL] = rows[:, None], means * rows[:, None]
+        for block, step in enumerate(steps):
+            sums = self._live_sums
+            sums += step
+            evidence = sums[EVIDENCE]
+            sums *= np.heaviside(evidence, 0)
+            self._drift_detected = bool(np.count_nonzero(evidence > self._live_limits))
+            yield block
 
-    def add(self, step: Floats) -> None:
-        self.sums += step
-        evidence = self.sums[EVIDENCE]
-        self.sums *= (evidence > 0).astype(np.float64)
-        self._drift_detected = bool(evidence.max() > self.threshold)
-
-    def forget(self, signals: list[int]) -> None:
-        self.sums[..., signals] = 0
+    def _follow(self, live: Ints) -> None:
+        self._live = live
+        self._live_sums = self._sums.take(live, axis=1)
+        self._live_limits = self._limits.take(live)

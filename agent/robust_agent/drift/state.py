@@ -2,60 +2,60 @@
 
 import msgspec
 
-from robust_agent.arrays import Floats, Ints
+from robust_agent.arrays import Floats
+from robust_agent.drift.allowance import Learned
 from robust_agent.drift.blocks import Blocks
 from robust_agent.drift.changes import Change
 from robust_agent.drift.fields import Fields
 from robust_agent.drift.norms import Norms
 from robust_agent.drift.pauses import Pauses
+from robust_agent.drift.readings import Lines
+from robust_agent.drift.runs import Run
 from robust_agent.drift.sample import Sample
 from robust_agent.drift.settings import Settings
 
 
 class OpenChange(msgspec.Struct):
     change: Change
-    signal: int
-    side: int
-    """The signal that shows the change best, and its side."""
-    level: float
-    """That signal's standardised mean since the onset."""
     onset_row: int
     detected_row: int
-    reword_row: int
+    reword_row: int = 0
+    signal: int = 0
+    side: int = 0
+    level: float = 0.0
+    """The signal that shows the change best, its side, and its standardised mean since the onset."""
     gain: float = 0.0
     boundary: float = 0.0
     recovery: float = 0.0
-    """Evidence that the signal is back where the reference has it."""
+    """Evidence that the signal is back on the reference's side of `boundary`."""
     recovering_since: int = 0
 
 
 class Detection(msgspec.Struct):
     """The detectors of one stream. It starts afresh when the stream's norms do."""
 
-    sums: Floats
-    """The pinned sums, with the rows and the total behind each."""
-    textures: Floats
-    fast: Floats
-    margin: Floats
-    blocks: int = 0
-    rows: int = 0
+    learned: Learned
+    rows: int
     """Of the stream, up to the end of the last whole block."""
-    began: int | None = None
+    blocks: int = 0
+    began: int = 0
     now: int = 0
-    learning: bool = True
+    sums: Floats | None = None
     open: list[OpenChange] = []
     histories: dict[int, Floats] = {}
     """The block means that each Page-Hinkley test has read."""
-    block_rows: Ints | None = None
+    block_rows: list[int] = []
     """The sizes of as many recent blocks."""
 
 
 class StreamState(msgspec.Struct):
     sample: Sample | None = None
     partial: Blocks | None = None
+    run: Run | None = None
     detection: Detection | None = None
     norms: Norms | None = None
-    """Only where they come from production itself."""
+    lines: Lines | None = None
+    """These two only where production stands in for the reference."""
 
 
 class State(msgspec.Struct):

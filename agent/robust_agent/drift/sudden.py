@@ -7,7 +7,7 @@ import numpy as np
 from river.drift import PageHinkley
 
 HISTORY = 256
-"""A test restarts from the later half of its blocks when it has read this many."""
+"""A test restarts from the last quarter of its blocks when it has read this many."""
 
 
 class SuddenChange:
@@ -19,7 +19,7 @@ class SuddenChange:
 
     def update(self, mean: float, slack: float, threshold: float) -> bool:
         if len(self.history) >= HISTORY:
-            self.history, self._test = self.history[HISTORY // 2 :], None
+            self.history, self._test = self.history[-HISTORY // 4 :], None
         if self._test is None or self._test.delta != slack:
             self._test = PageHinkley(min_instances=2, delta=slack, threshold=math.inf, alpha=1)
             for earlier in self.history:

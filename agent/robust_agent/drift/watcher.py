@@ -83,6 +83,10 @@ class Watcher:
         """For a batch model: the rows passed so far end on the end of a run."""
         self._served.settle()
 
+    def settle_labels(self) -> None:
+        """For a batch model: no more labels are about to come. Otherwise a run's wait for the next run's."""
+        self._labelled.settle()
+
     def _note(self, change: Change) -> None:
         self._updates[change.key] = change
 
