@@ -1,0 +1,53 @@
+"""Whether a ledger entry mentions a person's id."""
+
+import re
+from collections.abc import Collection, Iterator
+
+import msgspec
+
+from robust_agent.store.chain import ERASURE, Entry
+
+_WORD = re.compile(r"\w+(?:[-.@+]\w+)*")
+_ID_FIELD = re.compile(r"(?:.*_)?(?:id|unit)s?")
+_IMPERSONAL = ("goal", "reference", "benchmark", ERASURE)
+
+
+class Mentions:
+    """An id counts as a whole value, or as a whole word of a text: `p-1` is not in `p-17`.
+
+    A plain number is more often a class, a version or a count, and erasing those would destroy evidence. It
+    counts only in a field for ids, and in what people wrote of an incident.
+    """
+
+    def __init__(self, identifiers: Collection[str]) -> None:
+        self._all = set(identifiers) - {""}
+        self._distinctive = {name for name in self._all if not re.fullmatch(r"\d{1,6}", name)}
+        self._phrases = [name for name in self._all if not _WORD.fullmatch(name)]
+
+    def found_in(self, entry: Entry) -> bool:
+        kind = entry.link.kind
+        if kind in _IMPERSONAL or (body := entry.body) is None:
+            return False
+        return self._in_text(body.subject, self._distinctive) or any(
+            self._in_text(text, self._all if kind == "incident" or of_ids else self._distinctive)
+            for text, of_ids in _texts(msgspec.json.decode(body.contents), of_ids=False)
+        )
+
+    def _in_text(self, text: str, wanted: set[str]) -> bool:
+        if text in wanted or not wanted.isdisjoint(_WORD.findall(text)):
+            return True
+        present = (phrase for phrase in self._phrases if phrase in text)
+        return any(re.search(rf"(?<!\w){re.escape(phrase)}(?!\w)", text) for phrase in present)
+
+
+def _texts(value: object, *, of_ids: bool) -> Iterator[tuple[str, bool]]:
+    """Each text, and whether it lies in a field for ids."""
+    if isinstance(value, str):
+        yield value, of_ids
+    elif isinstance(value, list):
+        for item in value:
+            yield from _texts(item, of_ids=of_ids)
+    elif isinstance(value, dict):
+        for name, item in value.items():
+            yield name, of_ids
+            yield from _texts(item, of_ids=of_ids or bool(_ID_FIELD.fullmatch(name)))
