@@ -96,6 +96,13 @@ def test_many_checks_need_stronger_evidence(many):
     assert judge(BINARY, goal, plainly, None, **many).verdict == "violated"
 
 
+def test_a_few_units_ask_for_more_units_rather_than_more_labels():
+    rows = table_rows(9000, 0, 1000, 0, unit=np.arange(10_000) % 3)
+    judgement = judge(BINARY, Requirement("recall", min=0.85), summarise(BINARY, rows), None)
+    assert (judgement.verdict, judgement.labels_needed) == ("undecided", None)
+    assert "too few units (about 3)" in judgement.reason
+
+
 def test_a_goal_for_one_class():
     summary = summarise(MULTICLASS, rows_of([0, 1, 1] * 100, [0, 1, 2] * 100))
     assert verdict(summary, "recall", MULTICLASS, min=0.9, of_class="a") == "met"

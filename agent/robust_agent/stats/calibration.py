@@ -14,7 +14,7 @@ from robust_agent.stats.score_table import ScoreTable, coarse_bits, coarsened
 _KNOTS = np.array([-12, -8, -5, -3, -2, -1, -0.5, 0, 0.5, 1, 2, 3, 5, 8, 12])
 _FARTHEST = 20
 # On the intercept and slope, and on each bend and the step at the decision: from nearly unchanged to supple.
-_STIFFNESS = ((30, 1e3), (1, 1e4), (1, 100), (1, 10), (1, 1))
+_STIFFNESS = ((1e3, 1e4), (30, 1e3), (1, 1e4), (1, 100), (1, 10), (1, 1))
 _PENALTIES = np.repeat(_STIFFNESS, [2, 1 + len(_KNOTS)], axis=1)
 
 

@@ -14,6 +14,7 @@ _ABOVE, _BELOW = np.array(list(SHARES.values()), float).transpose(1, 0, 2)
 SHARE_PLACE = {name: place for place, name in enumerate(SHARES)}
 _RANGES = np.array([value_range(name) for name in COMPOSITES]).T[..., None]
 _RATIOS = np.isinf(_RANGES[1])
+_FRAGILE = _RATIOS | np.isin(list(COMPOSITES), ["mcc", "cohen_kappa"])[:, None]
 
 # Prevalence, recall and specificity: all at their values, then each in turn at its two bounds.
 _WHICH_BOUND = np.array([[0, 1, 2, 0, 0, 0, 0], [0, 0, 0, 1, 2, 0, 0], [0, 0, 0, 0, 0, 1, 2]])
@@ -48,8 +49,10 @@ def table_metrics(cells: Floats, effects: Floats, z: float) -> dict[str, Bounded
     # A unit that is hard in one class tends to be hard in the other: then its errors add up.
     together = effects[SHARE_PLACE["accuracy"]] / effects[1:3].mean(0)
     composites = _composites(cells, shares[:, :3], together.clip(1, 2))
-    # A ratio with few events under it is biased, and often defined only by luck.
-    composites[1:] = np.where(_RATIOS & ((trials / effects)[1:3].min(0) < FEW_EVENTS), np.nan, composites[1:])
+    # With few events under them these are biased, and often defined only by luck.
+    composites[1:] = np.where(
+        _FRAGILE & ((trials / effects)[1:3].min(0) < FEW_EVENTS), np.nan, composites[1:]
+    )
     return metrics | dict(zip(COMPOSITES, composites.swapaxes(0, 1), strict=True))
 
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from robust_agent.stats.catalogue import JUDGED_AS_OBSERVED, Metric, metrics_for, per_class_metrics
 from robust_agent.stats.classification import TOO_FEW_EVENTS
+from robust_agent.stats.clustering import ENOUGH_UNITS
 from robust_agent.stats.intervals import ALPHA, MIN_EVENTS
 from robust_agent.stats.labels import evenly_covered, find_bias, labelled_share
 from robust_agent.stats.measure import change_between, measure, per_class
@@ -83,6 +84,8 @@ def judge(
         return Judgement(
             "undecided", shown, shown.reason, _labels_for_events(task, requirement, summary, shown)
         )
+    if 0 < (units := _units_seen(task, summary)) < ENOUGH_UNITS:
+        return Judgement("undecided", shown, f"the rows come from too few units (about {units}) to settle it")
     growth = _growth_needed(test)
     if growth is None and requirement.max_drop is not None:
         return Judgement(
@@ -170,6 +173,14 @@ def _bias(task: Task, requirement: Requirement, summary: Summary, reference: Sum
         if side and bias and labelled_share(task, side, bias, requirement.metric, requirement.of_class) != 1:
             return where + bias.reason
     return None
+
+
+def _units_seen(task: Task, summary: Summary) -> int:
+    """Nearly exact while they are few; 0 if most rows have none."""
+    served = totals_of(task, summary).failures
+    if served is None or served.group_sizes is None or 2 * served.group_sizes.sum() < served.count:
+        return 0
+    return int((served.group_sizes > 0).sum())
 
 
 def _growth_needed(test: _Test) -> float | None:
