@@ -24,6 +24,7 @@ from robust_agent.errors import UserError
 from robust_agent.files.reader import Source, sources
 from robust_agent.files.translated import chunks_of
 from robust_agent.present.document import Document
+from robust_agent.records.columns import by_time
 from robust_agent.times import DAY
 
 _INTERVAL = Config(models={}).interval
@@ -54,7 +55,7 @@ class _Scan:
         self.dated &= rows["dated"].all()
         self.needs_joins |= rows["outcome_id"].count() > 0
         self.id_hashes.append(rows["id"].hash().to_numpy())
-        digester = Digester(self.layout, rows if rows["timestamp"].is_sorted() else rows.sort("timestamp"))
+        digester = Digester(self.layout, by_time(rows))
         for day, part in digester.buckets(DAY):
             parts = self.days.setdefault(day, [])
             parts.append(digester.digest(part))

@@ -67,6 +67,24 @@ def test_an_old_undated_outcome_undoes_no_correction(agent):
     assert accuracy(agent) == 1
 
 
+def test_an_old_log_with_outcomes_undoes_no_correction_under_another_version(agent):
+    log = pl.DataFrame([{"id": "1", "prediction": "leave", "outcome": "stay"}])
+    agent.ingest("churn", log)
+    assert label(agent, "stay") == (0, 1, 0)
+    label(agent, "leave")
+    agent.ingest("churn", log)
+    agent.ingest("churn", log, version="v2")
+    assert accuracy(agent) == 1
+
+
+def test_a_log_exported_again_with_a_corrected_outcome_corrects_it(agent):
+    predict(agent, {"outcome": "stay"})
+    assert (accuracy(agent), label(agent, "stay", 0)) == (0, (0, 1, 0))
+    predict(agent, {"outcome": "leave"})
+    predict(agent, {"outcome": "stay"})
+    assert accuracy(agent) == 1
+
+
 def test_a_repeat_is_a_duplicate_and_another_answer_a_conflict(agent):
     assert predict(agent, {"score": 0.8}, {"score": 0.8}, {"score": 0.9}) == (1, 1, 1)
     assert predict(agent, {"score": 0.8, "prediction": "stay"}) == (0, 0, 1)
@@ -155,7 +173,8 @@ def test_a_frame_without_ids_can_be_loaded_twice(agent):
 
 def test_the_tables_can_be_joined_by_hand(agent):
     log = churn_log(100)
-    agent.ingest("churn", log)
+    agent.ingest("churn", log.drop("outcome"))
+    agent.ingest("churn", log.select("id", "outcome"), outcomes=True)
     query = """SELECT count(*) FROM predictions p JOIN outcomes o ON o.model = p.model AND o.id = p.id
                WHERE o.outcome = p.prediction"""
     with agent.database.session() as session:

@@ -1,5 +1,6 @@
 """The `robust-agent` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import os
 import sys
 
 import typer
@@ -20,6 +21,8 @@ for group in (serving, data, reading, trials, audits, benchmarks, evidence, eras
 
 
 def main() -> None:
+    # Our arrays are small: BLAS threads would only spin, and take the cores of the model next door.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         app(prog_name="robust-agent")
     except (UserError, StoreError) as error:

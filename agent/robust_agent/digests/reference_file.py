@@ -11,6 +11,7 @@ from robust_agent.errors import UserError
 from robust_agent.files.reader import Chunk, Source
 from robust_agent.files.translated import chunks_of
 from robust_agent.records.clean import clean_predictions
+from robust_agent.records.columns import by_time
 from robust_agent.records.frames import concat
 
 
@@ -31,7 +32,7 @@ def read_reference(sources: Sequence[Source], model: Model) -> ReferenceRows:
     if not any(frame.height for frame in frames):
         cause = problems[0] if problems else f"{sources[0].name} has no rows"
         raise UserError(f"the reference has no readable row: {cause}")
-    return ReferenceRows(concat(frames).sort("timestamp", maintain_order=True), problems)
+    return ReferenceRows(by_time(concat(frames)), problems)
 
 
 def clean_chunk(source: Source, chunk: Chunk, model: Model) -> tuple[pl.DataFrame, list[str]]:

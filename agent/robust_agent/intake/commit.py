@@ -54,27 +54,47 @@ class Intake:
                 duplicates, refused = self._write_predictions(session, batch)
                 rejects = rejects + refused
             else:
-                new = self._write_outcomes(session, batch, self._outcomes)
-                duplicates = self.rows["row"].filter(~self.rows["row"].is_in(new.implode())).to_list()
+                duplicates = self._write_outcomes(session, batch)
         return self._tally(session, duplicates, rejects)
 
     def _write_predictions(self, session: Session, batch: int) -> tuple[list[int], list[Reject]]:
-        duplicates, conflicts = predictions.insert(session, self._name, batch, self._narrow)
+        narrow, reported = self._narrow, outcomes.not_seen_before(session, self._name, self._outcomes)
+        if reported.height < self._outcomes.height:
+            seen = _rows_in(self._outcomes["position"]) & ~_rows_in(reported["position"])
+            narrow = narrow.with_columns(outcome=pl.when(~seen).then("outcome"))
+        duplicates, conflicts = predictions.insert(session, self._name, batch, narrow)
         refused = [conflict.row for conflict in conflicts]
         blocks = self._blocks
         if duplicates or refused:
-            new = self.rows.filter(~pl.col("row").is_in(duplicates + refused))
-            blocks = pack_blocks(new.drop(_NOT_KEPT_IN_BLOCKS))
+            new = ~_rows_in(pl.Series(duplicates + refused))
+            narrow, blocks = narrow.filter(new), pack_blocks(self.rows.filter(new).drop(_NOT_KEPT_IN_BLOCKS))
         Shelf(session, self._name).put(blocks, batch)
-        # A repeated prediction may be the first to bring its outcome.
-        self._write_outcomes(session, batch, self._outcomes.filter(~pl.col("position").is_in(refused)))
+        if reported.height:
+            self._write_their_outcomes(
+                session, batch, narrow, reported.filter(~pl.col("position").is_in(refused))
+            )
         return duplicates, conflicts
 
-    def _write_outcomes(self, session: Session, batch: int, narrow: pl.DataFrame) -> pl.Series:
-        new = outcomes.insert(session, self._name, batch, narrow)
-        if new.height:
-            batches.attach_outcomes(session, batch, new)
-        return new["position"]
+    def _write_their_outcomes(
+        self, session: Session, batch: int, new: pl.DataFrame, reported: pl.DataFrame
+    ) -> None:
+        """Most are in the new rows already. A repeated prediction may be the first to bring its outcome."""
+        inline = new.drop_nulls("outcome")
+        if inline.height:
+            outcomes.note_inline(session, self._name)
+        others = reported.filter(~pl.col("position").is_in(inline["row"].implode()))
+        inline = inline.select(
+            "id", "timestamp", "outcome", position=pl.lit(outcomes.INLINE_POSITION, pl.Int64)
+        )
+        apart = outcomes.insert(session, self._name, batch, others)
+        outcomes.announce(session, batch, pl.concat([inline, apart.drop("dated")]))
+
+    def _write_outcomes(self, session: Session, batch: int) -> list[int]:
+        new = outcomes.insert(
+            session, self._name, batch, outcomes.not_seen_before(session, self._name, self._outcomes)
+        )
+        outcomes.announce(session, batch, new)
+        return self.rows.filter(~_rows_in(new["position"]))["row"].to_list()
 
     def _tally(self, session: Session, duplicates: list[int], rejects: list[Reject]) -> list[Tally]:
         tallies = [Tally(delivery.frame.height + len(delivery.broken)) for delivery in self.deliveries]
@@ -96,6 +116,10 @@ class Intake:
         """Which delivery a row came from, and its row there."""
         owner = bisect_right(self._offsets, row) - 1
         return owner, row - self._offsets[owner]
+
+
+def _rows_in(rows: pl.Series) -> pl.Expr:
+    return pl.col("row").is_in(rows.implode())
 
 
 def _inline_outcomes(rows: pl.DataFrame) -> pl.DataFrame:

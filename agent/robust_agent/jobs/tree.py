@@ -12,6 +12,7 @@ from robust_agent.digests.digest import Digest
 from robust_agent.digests.digester import Digester
 from robust_agent.jobs.workspace import Workspace
 from robust_agent.packing import pack, unpack
+from robust_agent.records.columns import by_time
 from robust_agent.records.frames import concat
 from robust_agent.store import summaries
 from robust_agent.store.summaries import Bucket, Part
@@ -35,7 +36,7 @@ class Growth:
 
     def add(self, rows: pl.DataFrame, *, labels_only: bool = False) -> None:
         if rows.height:
-            digester = Digester(self._work.layout, rows.sort("timestamp"), labels_only=labels_only)
+            digester = Digester(self._work.layout, by_time(rows), labels_only=labels_only)
             self._add(digester, DAY, slice(0, rows.height), unseen=False)
 
     def _add(self, digester: Digester, span: int, within: slice, *, unseen: bool) -> None:
@@ -58,7 +59,7 @@ class Growth:
 
     def _split(self, span: int, start: int, new: pl.DataFrame) -> None:
         earlier = self._work.rows(start, start + span, also=self._batches)
-        rows = concat([*earlier, new]).sort("timestamp")
+        rows = by_time(concat([*earlier, new]))
         self._add(Digester(self._work.layout, rows), FINER[span], slice(0, rows.height), unseen=True)
 
     def write(self) -> None:

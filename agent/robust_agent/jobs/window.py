@@ -7,6 +7,7 @@ from robust_agent.digests.digest import Digest
 from robust_agent.digests.digester import Digester
 from robust_agent.jobs.tree import FINER, stored_digests
 from robust_agent.jobs.workspace import Workspace
+from robust_agent.records.columns import by_time
 from robust_agent.store import summaries
 from robust_agent.times import DAY
 
@@ -64,5 +65,5 @@ def _cover_from_below(
             yield from _cover(work, FINER[span], begin, end, coarsest)
             continue
         for rows in work.rows(begin, end):
-            digester = Digester(work.layout, rows.sort("timestamp"))
+            digester = Digester(work.layout, by_time(rows))
             yield from ((moment, digester.digest(part)) for moment, part in digester.buckets(coarsest))

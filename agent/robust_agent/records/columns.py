@@ -47,3 +47,8 @@ class Cleaned:
 
     rows: pl.DataFrame
     rejects: list[Reject]
+
+
+def by_time(rows: pl.DataFrame) -> pl.DataFrame:
+    """Rows of one instant keep their order. Most frames are in order already, and are not copied."""
+    return rows if rows["timestamp"].is_sorted() else rows.sort("timestamp", maintain_order=True)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import msgspec
 import polars as pl
 import sqlalchemy as sa
 
@@ -43,12 +44,14 @@ class Backend(ABC):
         """Insert the rows whose key is new, in order, and count them."""
 
     @abstractmethod
-    def matching(self, key: sa.Column[Any], keys: str, where: Where) -> sa.FromClause:
-        """The rows of the column's table whose key is in a JSON list, found through the index."""
+    def covering(
+        self, connection: sa.Connection, key: sa.Column[Any], keys: pl.Series, where: Where
+    ) -> sa.FromClause:
+        """At least the rows of the column's table that have one of the sorted keys."""
 
     @abstractmethod
-    def among(self, key: sa.Column[Any], keys: str) -> sa.ColumnElement[bool]:
-        """The condition that a text column is in a JSON list."""
+    def among(self, key: sa.Column[Any], keys: pl.Series) -> sa.ColumnElement[bool]:
+        """The condition that a text column has one of the keys."""
 
     @abstractmethod
     def json_list(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
@@ -81,6 +84,7 @@ class SQLite(Backend):
             connection.execute(f"PRAGMA {pragma}")
 
     def prepare(self, connection: sa.Connection) -> None:
+        connection.exec_driver_sql("PRAGMA page_size=8192")
         connection.exec_driver_sql("PRAGMA auto_vacuum=INCREMENTAL")
         connection.exec_driver_sql("PRAGMA journal_mode=WAL")
 
@@ -109,7 +113,8 @@ class SQLite(Backend):
         width = rows.width
         values: list[object] = [None] * (rows.height * width)
         for place, column in enumerate(rows):
-            values[place::width] = column.to_list()
+            # sqlite3 binds an int much faster than a bool.
+            values[place::width] = (column.cast(pl.Int8) if column.dtype == pl.Boolean else column).to_list()
         head = f"INSERT OR IGNORE INTO {table.name} ({_quoted([*constants, *rows.columns])}) SELECT "
         head += "?, " * len(constants) + "* FROM (VALUES "
         row = f"({','.join('?' * width)})"
@@ -121,11 +126,17 @@ class SQLite(Backend):
             inserted += connection.exec_driver_sql(statement, (*constants.values(), *part)).rowcount
         return inserted
 
-    def matching(self, key: sa.Column[Any], keys: str, where: Where) -> sa.FromClause:
-        return sa.select(key.table).where(self.among(key, keys), *where).subquery()
+    def covering(
+        self, connection: sa.Connection, key: sa.Column[Any], keys: pl.Series, where: Where
+    ) -> sa.FromClause:
+        # Time-ordered ids lie side by side, and one pass over them is ten times cheaper than a probe each.
+        nearby, too_many = key.between(keys[0], keys[-1]), 3 * len(keys)
+        crowded = sa.select(key).where(where[0], nearby).offset(too_many).limit(1)
+        wanted = self.among(key, keys) if connection.execute(crowded).first() else nearby
+        return sa.select(key.table).where(wanted, *where).subquery()
 
-    def among(self, key: sa.Column[Any], keys: str) -> sa.ColumnElement[bool]:
-        return key.in_(sa.select(sa.func.json_each(keys).table_valued("value")))
+    def among(self, key: sa.Column[Any], keys: pl.Series) -> sa.ColumnElement[bool]:
+        return key.in_(sa.select(sa.func.json_each(_json(keys)).table_valued("value")))
 
     def json_list(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
         return sa.func.json_group_array(column)
@@ -173,21 +184,23 @@ class PostgreSQL(Backend):
         )
         return connection.exec_driver_sql(statement, (*constants.values(), rows.write_json())).rowcount
 
-    def matching(self, key: sa.Column[Any], keys: str, where: Where) -> sa.FromClause:
+    def covering(
+        self, connection: sa.Connection, key: sa.Column[Any], keys: pl.Series, where: Where
+    ) -> sa.FromClause:
         wanted = self._elements(keys).table_valued("value")
         # OFFSET 0 pins one index probe a key: the planner misjudges a table that is growing fast.
         found = sa.select(key.table).where(key == wanted.c.value, *where).offset(0).lateral()
         return sa.select(found).select_from(wanted.join(found, sa.true())).subquery()
 
-    def among(self, key: sa.Column[Any], keys: str) -> sa.ColumnElement[bool]:
+    def among(self, key: sa.Column[Any], keys: pl.Series) -> sa.ColumnElement[bool]:
         return key == sa.any_(sa.func.array(sa.select(self._elements(keys)).scalar_subquery()))
 
     def json_list(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
         return sa.cast(sa.func.json_agg(column), sa.Text)
 
     @staticmethod
-    def _elements(keys: str) -> sa.Function[Any]:
-        return sa.func.json_array_elements_text(sa.cast(sa.literal(keys, sa.Text), sa.JSON))
+    def _elements(keys: pl.Series) -> sa.Function[Any]:
+        return sa.func.json_array_elements_text(sa.cast(sa.literal(_json(keys), sa.Text), sa.JSON))
 
 
 def backend_for(address: str) -> Backend:
@@ -205,6 +218,10 @@ def backend_for(address: str) -> Backend:
 
 def _digest(name: str) -> bytes:
     return hashlib.blake2b(f"robust-agent {name}".encode(), digest_size=8).digest()
+
+
+def _json(keys: pl.Series) -> str:
+    return msgspec.json.encode(keys.to_list()).decode()
 
 
 def _quoted(columns: Sequence[str]) -> str:

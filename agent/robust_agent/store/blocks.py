@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import polars as pl
-import polars.selectors as cs
 import sqlalchemy as sa
 
 from robust_agent import times
-from robust_agent.records.columns import INPUT
+from robust_agent.records.columns import INPUT, by_time
 from robust_agent.records.frames import concat
 from robust_agent.store.database import Session
 from robust_agent.store.schema import block_data, blocks
@@ -46,18 +45,19 @@ class PackedBlock(NamedTuple):
 
 def to_arrow(frame: pl.DataFrame) -> bytes:
     buffer = io.BytesIO()
-    frame.write_ipc(buffer, compression="zstd", compat_level=pl.CompatLevel.oldest())
+    frame.write_ipc_stream(buffer, compression="zstd", compat_level=pl.CompatLevel.oldest())
     return buffer.getvalue()
 
 
-def from_arrow(data: bytes, columns: list[str] | None = None) -> pl.DataFrame:
-    return pl.read_ipc(io.BytesIO(data), columns=columns)
+def from_arrow(data: bytes) -> pl.DataFrame:
+    # The stream format: opening the file format costs a millisecond, whatever its size.
+    return pl.read_ipc_stream(io.BytesIO(data))
 
 
 def pack_blocks(rows: pl.DataFrame) -> list[PackedBlock]:
     if rows.is_empty():
         return []
-    rows = rows.sort("timestamp", maintain_order=True)
+    rows = by_time(rows)
     row_size = max(1, int(rows.estimated_size()) // rows.height)
     step = max(1, min(BLOCK_ROWS, BLOCK_BYTES // row_size))
     # A wrong clock must not stretch the time range of a block of good rows.
@@ -149,5 +149,5 @@ def _unpack(wanted: Sequence[str] | None, core: bytes, inputs: bytes | None = No
         return rows
     columns = from_arrow(inputs)
     if wanted is not None:
-        columns = columns.select(cs.by_name([INPUT + name for name in wanted], require_all=False))
+        return rows.hstack([columns[INPUT + name] for name in wanted if INPUT + name in columns])
     return rows.hstack(columns.get_columns())

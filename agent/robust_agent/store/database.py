@@ -50,8 +50,14 @@ class Session:
         """
         if rows.is_empty():
             return 0
-        present = rows.select(column.name for column in rows if column.null_count() < rows.height)
-        return self.backend.insert_new(self.connection, table, present, constants)
+        # Each value that is sent costs time, and most batches have one version and no shadow.
+        varying = [rows.to_series(0)]
+        for column in rows.get_columns()[1:]:
+            if not column.eq_missing(column.head(1)).all():
+                varying.append(column)
+            elif not column.has_nulls():
+                constants[column.name] = column[0]
+        return self.backend.insert_new(self.connection, table, pl.DataFrame(varying), constants)
 
     def upsert(self, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
         if not rows:
@@ -63,31 +69,34 @@ class Session:
     def lookup(
         self, key: sa.Column[Any], keys: pl.Series, columns: Sequence[str], *where: sa.ColumnElement[bool]
     ) -> pl.DataFrame:
-        """The rows whose `key` is among distinct `keys`. Floats keep 15 digits."""
-        schema = {name: _POLARS_TYPES[key.table.c[name].type.python_type] for name in columns}
+        """The rows whose `key` is among distinct `keys`. Floats keep 15 digits.
+
+        The first condition must fix the columns that come before `key` in its index.
+        """
+        names = list(dict.fromkeys([*columns, key.name]))
+        schema = {name: _POLARS_TYPES[key.table.c[name].type.python_type] for name in names}
         parts = [pl.DataFrame(schema=schema)]
-        for listed in _json_lists(keys):
-            found = self.backend.matching(key, listed, where)
+        for some in _in_slices(keys):
+            found = self.backend.covering(self.connection, key, some, where)
             # One row of JSON lists: fetching row by row is slower, and fights for the GIL at each.
-            lists = self.execute(
-                sa.select(*(self.backend.json_list(found.c[name]) for name in columns))
-            ).one()
+            lists = self.execute(sa.select(*(self.backend.json_list(found.c[name]) for name in names))).one()
             values = [msgspec.json.decode(text or "[]") for text in lists]
-            parts.append(pl.DataFrame(dict(zip(columns, values, strict=True)), schema, strict=False))
-        return pl.concat(parts)
+            if values[0]:
+                rows = pl.DataFrame(dict(zip(names, values, strict=True)), schema, strict=False)
+                parts.append(rows.filter(pl.col(key.name).is_in(some.implode())))
+        return pl.concat(parts).select(columns)
 
     def delete_keys(self, key: sa.Column[Any], keys: pl.Series, *where: sa.ColumnElement[bool]) -> int:
         deletions = (
-            sa.delete(key.table).where(self.backend.among(key, listed), *where)
-            for listed in _json_lists(keys)
+            sa.delete(key.table).where(self.backend.among(key, some), *where) for some in _in_slices(keys)
         )
         return sum(self.execute(deletion).rowcount for deletion in deletions)
 
 
-def _json_lists(keys: pl.Series) -> Iterator[str]:
+def _in_slices(keys: pl.Series) -> Iterator[pl.Series]:
     ordered = keys.sort()
     for start in range(0, len(ordered), _KEYS_A_QUERY):
-        yield msgspec.json.encode(ordered.slice(start, _KEYS_A_QUERY).to_list()).decode()
+        yield ordered.slice(start, _KEYS_A_QUERY)
 
 
 class Database:

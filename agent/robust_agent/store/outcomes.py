@@ -1,4 +1,7 @@
-"""The `outcomes` table: every outcome reported, and which of them stands."""
+"""Every outcome reported, and which of them stands.
+
+An outcome that came in its prediction's record is in that row of `predictions`; the rest are in `outcomes`.
+"""
 
 import zlib
 from collections.abc import Sequence
@@ -6,45 +9,63 @@ from collections.abc import Sequence
 import polars as pl
 import sqlalchemy as sa
 
-from robust_agent.store import batches
+from robust_agent.store import batches, state
 from robust_agent.store.database import Session
-from robust_agent.store.schema import outcomes, unmatched_outcomes
+from robust_agent.store.schema import outcomes, predictions, unmatched_outcomes
 
-_KEY = ["id", "timestamp", "checksum"]
-COLUMNS = ["id", "outcome", "timestamp", "batch", "position"]
+_REPORT = ["id", "timestamp", "outcome"]
+_COLUMNS = [*_REPORT, "batch", "position"]
+_HAS_INLINE = "has inline outcomes"
+INLINE_POSITION = -1
+"""Within a batch, an outcome in the row of `predictions` counts as the first to arrive."""
 
 
 def narrow(rows: pl.DataFrame) -> pl.DataFrame:
-    """Clean outcomes without their repeats, sorted by key. `position` is their `row`."""
-    rows = rows.drop_nulls("outcome")
-    checksums = {text: zlib.crc32(text.encode()) for text in rows["outcome"].unique().to_list()}
-    checksum = pl.col("outcome").replace_strict(checksums, default=0, return_dtype=pl.Int64)
-    rows = rows.select("id", "timestamp", "outcome", "dated", checksum=checksum, position="row")
+    """Clean outcomes without their repeats. `position` is their `row`."""
+    rows = rows.select(*_REPORT, "dated", position="row").drop_nulls("outcome")
     if rows["id"].n_unique() == rows.height:
-        return rows.sort("id")
-    return rows.unique(_KEY, keep="first", maintain_order=True).sort(_KEY)
+        return rows
+    return rows.unique(_REPORT, keep="first", maintain_order=True)
+
+
+def not_seen_before(session: Session, model: str, rows: pl.DataFrame) -> pl.DataFrame:
+    """Without a date of its own, an outcome that was seen before must not undo a later correction."""
+    if rows["dated"].all():
+        return rows
+    seen = _reported(session, model, rows.filter(~pl.col("dated"))["id"].unique(), None)
+    return rows.join(seen.with_columns(dated=False), on=["id", "outcome", "dated"], how="anti")
 
 
 def insert(session: Session, model: str, batch: int, rows: pl.DataFrame) -> pl.DataFrame:
-    """Insert narrow outcomes, and give those that were new, in `COLUMNS`."""
-    mine = outcomes.c.model == model
-    if not rows["dated"].all():
-        # Without a date of its own, an outcome seen before must not undo a later correction.
-        undated = rows.filter(~pl.col("dated"))["id"].unique()
-        seen = session.lookup(outcomes.c.id, undated, ["id", "outcome"], mine).with_columns(dated=False)
-        rows = rows.join(seen, on=["id", "outcome", "dated"], how="anti", maintain_order="left")
-    if session.insert_new(outcomes, rows.drop("dated"), model=model, batch=batch) < rows.height:
-        mine &= outcomes.c.batch == batch
-        fresh = session.lookup(outcomes.c.id, rows["id"].unique(), ["position"], mine)
-        rows = rows.join(fresh, on="position", how="semi")
-    return rows.with_columns(batch=pl.lit(batch, pl.Int64)).select(COLUMNS)
+    """Insert narrow outcomes into `outcomes`, and give those that were new."""
+    if rows.is_empty():
+        return rows
+    if _has_inline(session, model):
+        rows = rows.join(_inline(session, model, rows["id"].unique()), on=_REPORT, how="anti")
+    checksums = {text: zlib.crc32(text.encode()) - 2**31 for text in rows["outcome"].unique().to_list()}
+    checksum = pl.col("outcome").replace_strict(checksums, default=0, return_dtype=pl.Int64)
+    keyed = rows.select(*_REPORT, "position", checksum=checksum).sort("id", "timestamp", "checksum")
+    if session.insert_new(outcomes, keyed, model=model, batch=batch) == rows.height:
+        return rows
+    where = outcomes.c.model == model, outcomes.c.batch == batch
+    return rows.join(
+        session.lookup(outcomes.c.id, rows["id"].unique(), ["position"], *where), on="position", how="semi"
+    )
+
+
+def announce(session: Session, batch: int, new: pl.DataFrame) -> None:
+    """Hand a batch's new outcomes to the jobs."""
+    if new.height:
+        batches.attach_outcomes(
+            session, batch, new.with_columns(batch=pl.lit(batch, pl.Int64)).select(_COLUMNS)
+        )
 
 
 def standing(reported: pl.DataFrame) -> pl.DataFrame:
     """For each id the outcome with the latest timestamp, then the later arrival."""
     if reported["id"].n_unique() == reported.height:
         return reported
-    return reported.sort("timestamp", "batch", "position").unique("id", keep="last")
+    return reported.sort("timestamp", "batch", "position", "outcome").unique("id", keep="last")
 
 
 def folded(session: Session, model: str, keys: pl.Series, also: Sequence[int] = ()) -> pl.DataFrame:
@@ -52,8 +73,33 @@ def folded(session: Session, model: str, keys: pl.Series, also: Sequence[int] = 
     unfolded = batches.waiting(model)
     if also:
         unfolded = unfolded.where(unfolded.selected_columns.id.not_in(also))
-    where = outcomes.c.model == model, outcomes.c.batch.not_in(unfolded)
-    return standing(session.lookup(outcomes.c.id, keys, COLUMNS, *where))
+    return standing(_reported(session, model, keys, unfolded))
+
+
+def _reported(session: Session, model: str, keys: pl.Series, unfolded: sa.Select[int] | None) -> pl.DataFrame:
+    def outside(table: sa.Table) -> sa.ColumnElement[bool]:
+        return sa.true() if unfolded is None else table.c.batch.not_in(unfolded)
+
+    apart = session.lookup(outcomes.c.id, keys, _COLUMNS, outcomes.c.model == model, outside(outcomes))
+    if not _has_inline(session, model):
+        return apart
+    return pl.concat([apart, _inline(session, model, keys, outside(predictions))])
+
+
+def _inline(session: Session, model: str, keys: pl.Series, *where: sa.ColumnElement[bool]) -> pl.DataFrame:
+    where = predictions.c.model == model, predictions.c.outcome.is_not(None), *where
+    found = session.lookup(predictions.c.id, keys, _COLUMNS[:-1], *where)
+    return found.with_columns(position=pl.lit(INLINE_POSITION, pl.Int64))
+
+
+def note_inline(session: Session, model: str) -> None:
+    """Until a model has one, no look-up needs to search `predictions`."""
+    if not _has_inline(session, model):
+        state.save(session, model, _HAS_INLINE, True)
+
+
+def _has_inline(session: Session, model: str) -> bool:
+    return bool(state.load(session, model, _HAS_INLINE, bool))
 
 
 def note_unmatched(session: Session, model: str, keys: pl.Series, received: int) -> None:

@@ -17,7 +17,7 @@ _SCORE_TOLERANCE = 1e-6
 
 
 def narrow(rows: pl.DataFrame) -> pl.DataFrame:
-    """The table's columns and `row`, sorted by key."""
+    """The table's columns, `row`, and `first` where a key is not a repeat. Sorted by key."""
     weighted = [
         pl.col(name) * (1 + zlib.crc32(name.encode()) / 2**32)
         for name in rows.columns
@@ -25,14 +25,17 @@ def narrow(rows: pl.DataFrame) -> pl.DataFrame:
     ]
     checksum = pl.sum_horizontal(weighted) if weighted else pl.lit(None, pl.Float64)
     kept = rows.select(
-        "row", *_KEY, "outcome_id", "timestamp", "shadow", "prediction", "score", scores_checksum=checksum
+        *_KEY,
+        *("row", "outcome_id", "timestamp", "shadow", "prediction", "score"),
+        scores_checksum=checksum,
+        outcome=pl.when(pl.col("outcome_id").is_null()).then("outcome"),
     )
-    return kept.sort(_KEY, maintain_order=True)
+    kept = kept.sort(_KEY if rows["version"].n_unique() > 1 else "id", maintain_order=True)
+    return kept.with_columns(first=pl.any_horizontal(pl.col(_KEY).ne_missing(pl.col(_KEY).shift())))
 
 
 def insert(session: Session, model: str, batch: int, rows: pl.DataFrame) -> tuple[list[int], list[Reject]]:
     """Insert narrow rows. Gives the `row` of each duplicate, and the conflicts."""
-    rows = rows.with_columns(first=(pl.col("id").ne_missing(pl.col("id").shift()) | _new_version()))
     firsts = rows.filter("first").drop("row", "first")
     if session.insert_new(predictions, firsts, model=model, batch=batch) == rows.height:
         return [], []
@@ -46,10 +49,6 @@ def insert(session: Session, model: str, batch: int, rows: pl.DataFrame) -> tupl
     same &= _close("scores_checksum")
     conflicts = repeats.filter(~same).iter_rows(named=True)
     return repeats.filter(same)["row"].to_list(), [Reject(row["row"], _conflict(row)) for row in conflicts]
-
-
-def _new_version() -> pl.Expr:
-    return pl.col("version").ne_missing(pl.col("version").shift())
 
 
 def _close(name: str) -> pl.Expr:

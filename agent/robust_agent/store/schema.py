@@ -47,6 +47,7 @@ predictions = Table(
     Column("prediction", Text),
     Column("score", Double),
     Column("scores_checksum", Double),
+    Column("outcome", Text),  # one that came in this very record; a row in `outcomes` would double the cost
     required("batch", BigInteger),
     Index(
         "predictions_by_outcome_id",
@@ -58,7 +59,7 @@ predictions = Table(
     sqlite_with_rowid=False,
 )
 
-# Every outcome ever reported, corrected ones too: that is how an old file is known to be old.
+# Every other outcome ever reported, corrected ones too: that is how an old file is known to be old.
 outcomes = Table(
     "outcomes",
     metadata,

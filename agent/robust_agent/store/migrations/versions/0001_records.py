@@ -120,6 +120,7 @@ def upgrade() -> None:
         sa.Column("prediction", sa.Text()),
         sa.Column("score", sa.Double()),
         sa.Column("scores_checksum", sa.Double()),
+        sa.Column("outcome", sa.Text()),
         sa.Column("batch", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("model", "id", "version"),
         sqlite_with_rowid=False,
