@@ -17,7 +17,7 @@ from robust_agent.stats.count_metrics import (
     table_metrics,
 )
 from robust_agent.stats.counts import ONE_CLASS, SHARES, UNDEFINED, value_range
-from robust_agent.stats.intervals import MIN_EVENTS, Bounded, proportion
+from robust_agent.stats.intervals import MIN_EVENTS, Bounded, proportion, tail_allowance
 from robust_agent.stats.losses import IS_POSITIVE, LOSSES
 from robust_agent.stats.matrix_metrics import Matrix, matrix_metrics
 from robust_agent.stats.ranking import Ranking
@@ -38,7 +38,7 @@ def to_estimate(name: str, bounded: Bounded | list[float]) -> Estimate:
 
 
 def macro_averages(
-    by_class: dict[str, Bounded], inflation: dict[str, float], seen: Flags, thin: Flags
+    by_class: dict[str, Bounded], inflation: dict[str, float], seen: Flags, thin: Flags, z: float
 ) -> dict[str, Estimate]:
     """Means over the classes that have a value. `inflation` is for errors that the classes share."""
     value, low, high = np.array(list(by_class.values())).swapaxes(0, 1)
@@ -47,7 +47,7 @@ def macro_averages(
     mean = np.where(defined, value, 0).sum(1) / classes
     reach = np.where(defined, [value - low, high - value], 0)
     # A thin class's bias does not average out over the classes as its noise does.
-    factor = _SKEW_ALLOWANCE * np.array([inflation[name] for name in by_class])
+    factor = _SKEW_ALLOWANCE * tail_allowance(reach, z) * np.array([inflation[name] for name in by_class])
     spread = np.sqrt(factor * np.where(thin, 0, reach**2).sum(-1) + np.where(thin, reach, 0).sum(-1) ** 2)
     spread = np.minimum(spread, reach.sum(-1))
     # A class that occurs but has no value could have any; so could an absent one, if the metric is a ratio.
@@ -155,7 +155,7 @@ class Classified:
     def _macro(self, by_class: dict[str, Bounded]) -> dict[str, Estimate]:
         tp, fp, fn, tn = self.cells
         thin = np.minimum(tp + fn, fp + tn) < FEW_EVENTS * self.effects[SHARE_PLACE["recall"]]
-        return macro_averages(by_class, self._shared, tp + fp + fn > 0, thin)
+        return macro_averages(by_class, self._shared, tp + fp + fn > 0, thin, self.z)
 
     def _label_sets(self) -> dict[str, Estimate]:
         moments = self.totals.row_cells

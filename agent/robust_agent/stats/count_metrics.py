@@ -5,7 +5,7 @@ import numpy as np
 from robust_agent.arrays import Floats
 from robust_agent.stats.clustering import ratio_effect, residual_variance, share_effect
 from robust_agent.stats.counts import COMPOSITES, FORMULAS, SHARES, f1_from_jaccard, value_range
-from robust_agent.stats.intervals import Bounded, proportion
+from robust_agent.stats.intervals import Bounded, proportion, tail_allowance
 from robust_agent.stats.moments import Moments
 
 FEW_EVENTS = 10
@@ -14,7 +14,7 @@ _ABOVE, _BELOW = np.array(list(SHARES.values()), float).transpose(1, 0, 2)
 SHARE_PLACE = {name: place for place, name in enumerate(SHARES)}
 _RANGES = np.array([value_range(name) for name in COMPOSITES]).T[..., None]
 _RATIOS = np.isinf(_RANGES[1])
-_FRAGILE = _RATIOS | np.isin(list(COMPOSITES), ["mcc", "cohen_kappa"])[:, None]
+_FRAGILE = _RATIOS | np.isin(list(COMPOSITES), ["mcc", "cohen_kappa", "confusion_entropy"])[:, None]
 
 # Prevalence, recall and specificity: all at their values, then each in turn at its two bounds.
 _WHICH_BOUND = np.array([[0, 1, 2, 0, 0, 0, 0], [0, 0, 0, 1, 2, 0, 0], [0, 0, 0, 0, 0, 1, 2]])
@@ -48,7 +48,7 @@ def table_metrics(cells: Floats, effects: Floats, z: float) -> dict[str, Bounded
     metrics["f1"] = f1_from_jaccard(metrics.pop("jaccard"))
     # A unit that is hard in one class tends to be hard in the other: then its errors add up.
     together = effects[SHARE_PLACE["accuracy"]] / effects[1:3].mean(0)
-    composites = _composites(cells, shares[:, :3], together.clip(1, 2))
+    composites = _composites(cells, shares[:, :3], together.clip(1, 2), z)
     # With few events under them these are biased, and often defined only by luck.
     composites[1:] = np.where(
         _FRAGILE & ((trials / effects)[1:3].min(0) < FEW_EVENTS), np.nan, composites[1:]
@@ -56,7 +56,7 @@ def table_metrics(cells: Floats, effects: Floats, z: float) -> dict[str, Bounded
     return metrics | dict(zip(COMPOSITES, composites.swapaxes(0, 1), strict=True))
 
 
-def _composites(cells: Floats, shares: Bounded, inflation: Floats) -> Bounded:
+def _composites(cells: Floats, shares: Bounded, inflation: Floats, z: float) -> Bounded:
     """Prevalence, recall and specificity fix the table and are independent. Move each to its bounds, and add
     the squares of what that does to the metric: the delta method, but sound when a cell is small or empty."""
     prevalence, recall, specificity = shares[_WHICH_BOUND, np.arange(3)[:, None]]
@@ -69,6 +69,7 @@ def _composites(cells: Floats, shares: Bounded, inflation: Floats) -> Bounded:
     moves = np.where(logged[:, None], np.log(results / value[:, None]), results - value[:, None])
     moves = moves[:, 1:].reshape(len(results), 3, 2, -1)
     reach = np.array([moves.min(2).clip(None, 0), moves.max(2).clip(0)])
+    inflation = inflation * tail_allowance(np.abs(reach).swapaxes(2, 3), z)
     steps = np.sqrt((reach**2).sum(2) * inflation) * np.array([-1, 1])[:, None, None]
     bounds = np.where(logged, value * np.exp(steps), value + steps).clip(*_RANGES)
     return np.concatenate([value[None], bounds])

@@ -108,7 +108,7 @@ def _metrics(
         return whole | only_column(by_class)
     every = np.ones(len(effect), bool)
     shared = dict.fromkeys(by_class, 2.0 if task.kind == "multiclass" else float(len(effect)))
-    return whole | macro_averages(by_class, shared, ~every, ~every)
+    return whole | macro_averages(by_class, shared, ~every, ~every, z)
 
 
 def _expected_metrics(

@@ -15,6 +15,7 @@ Numbers: TypeAlias = Any
 """A float, or an array of them."""
 
 ALPHA = 0.05
+_PAST_95 = 1.96
 MIN_EVENTS = 30
 """Intervals that rest on a normal approximation need this many rows, and as many of the rarer class."""
 
@@ -36,7 +37,7 @@ def t_score(z: float, freedom: Numbers) -> Numbers:
 
 def proportion(share: Numbers, trials: Numbers, z: float) -> Bounded:
     """Wilson's interval. Past 95% its tails are too thin, and Clopper and Pearson's takes over."""
-    lower = _wilson_lower if z < 1.96 else _exact_lower
+    lower = _wilson_lower if z < _PAST_95 else _exact_lower
     below, above = lower(np.array([share, 1 - share]) * trials, trials, z)
     return np.array([share, below, 1 - above])
 
@@ -59,6 +60,16 @@ def _exact_lower(events: Floats, trials: Numbers, z: float) -> Numbers:
     h = 2 / (a + b)
     w = z * np.sqrt(h + curve) / h - (b - a) * (curve + 5 / 6 - 2 / (3 * h))
     return np.where(events < 0.999, 0, events / (events + others * np.exp(2 * w)))
+
+
+def tail_allowance(reach: Floats, z: float) -> Numbers:
+    """Past 95%, adding the squares of lopsided intervals gives too thin a tail: a factor for that sum.
+
+    The first axis of `reach` is below and above, and its last is the parts that are added.
+    """
+    if z < _PAST_95:
+        return 1.0
+    return np.nan_to_num(reach.max(0).sum(-1) / reach.min(0).sum(-1), nan=1).clip(1, 3)
 
 
 def positive_mean(mean: Numbers, variance: Numbers, largest: Numbers, rows: Numbers, z: float) -> Bounded:
