@@ -1,20 +1,21 @@
 """What the sidecar's jobs leave behind for scrapes, which never read raw rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import msgspec
 
 from robust_agent import times
-from robust_agent.assess.drift import report_episode
-from robust_agent.assess.model import add_estimate
-from robust_agent.assess.report import EpisodeReport, GoalResult, ModelReport
-from robust_agent.assess.stored import Assessor, Evidence
-from robust_agent.jobs.workspace import BEGINNING, Workspace
-from robust_agent.store import losses, outcomes
+from robust_agent.assess.gauges import WindowGauges
+from robust_agent.assess.report import EpisodeReport, GoalResult
+from robust_agent.audits.report import AuditReport
+from robust_agent.jobs.workspace import Workspace
+from robust_agent.stats.results import Estimate, Verdict
+from robust_agent.task import TaskKind
+from robust_agent.trials.report import Severity, TrialReport
 
 JOBS = ("metrics", "reference", "drift", "kserve", "pull", "tidy", "retention", "trials", "audits", "ledger")
-_EVIDENCE_SHOWN = 30 * times.DAY
 
 
 class Totals(msgspec.Struct):
@@ -29,38 +30,92 @@ class Totals(msgspec.Struct):
     last_outcome: int | None
 
 
-class Results(msgspec.Struct):
+class Incidents(msgspec.Struct):
+    open: dict[Severity, int]
+    last_occurred: int | None
+
+
+class Benchmarked(msgspec.Struct):
+    verdict: Verdict
+    clean: Estimate
+    worst_drops: dict[str, float]
+    """By perturbation."""
+
+
+class BenchmarkRun(msgspec.Struct):
+    name: str
+    ran: int
+    metric: str
+    versions: dict[str, Benchmarked]
+
+
+class Results(msgspec.Struct, kw_only=True):
+    """Equal from run to run while nothing happens. It holds no row's id, which erasure would miss."""
+
+    basis: str
+    """A fingerprint of all that the windows, goals and episodes rest on, but for the clock."""
+    task: TaskKind
+    featured: list[str]
+    wait: int | None
     totals: Totals
-    windows: dict[str, ModelReport]
+    windows: dict[str, WindowGauges]
     goals: list[GoalResult]
     """Each judged on its own window."""
     open_episodes: list[EpisodeReport]
-    evidence: Evidence
+    watched: bool
+    """False if the detectors could not run, so that no episode says nothing."""
+    silent: list[str]
+    """Of `traffic` and `labels`, those that have stopped."""
+    trials: list[TrialReport]
+    incidents: Incidents
+    audits: list[AuditReport]
+    benchmarks: list[BenchmarkRun]
 
 
-class Run(msgspec.Struct):
-    """The latest run of one model's jobs."""
+class JobRecord(msgspec.Struct, array_like=True):
+    failures: int = 0
+    last_success: int | None = None
+    last_failure: int | None = None
+    cause: str | None = None
+    """Why it failed, if it did at the latest run."""
 
-    agent: int
-    """Tells the agents that share a database apart."""
+
+class Run(msgspec.Struct, kw_only=True):
+    """The latest run of one model's jobs. It is small, because every agent keeps reading it."""
+
+    number: int
     started: int
     finished: int
-    results: Results | None
-    failures: dict[str, str]
-    last_success: dict[str, int]
+    results_from: int | None
+    """The start of the run that stored the results that still stand; None if this one has none."""
+    jobs: dict[str, JobRecord]
 
     @classmethod
-    def after(cls, last: "Run | None", work: Workspace, results: Results | None, agent: int) -> "Run":
-        finished = times.now()
-        succeeded = {job: finished for job in JOBS if results and job not in work.failures}
+    def after(cls, last: "Run | None", work: Workspace, results_from: int | None) -> "Run":
+        finished, jobs = times.now(), {}
+        for job in dict.fromkeys([*JOBS, *work.failures]):
+            record = last.jobs.get(job, JobRecord()) if last else JobRecord()
+            if job in work.failures:
+                record = JobRecord(record.failures + 1, record.last_success, finished, work.failures[job])
+            elif results_from is not None and (job != "drift" or detectors_ran(work)):
+                record = JobRecord(record.failures, finished, record.last_failure)
+            jobs[job] = record
         return cls(
-            agent,
-            work.clock,
-            finished,
-            results,
-            work.failures,
-            (last.last_success if last else {}) | succeeded,
+            number=last.number + 1 if last else 1,
+            started=work.clock,
+            finished=finished,
+            results_from=results_from,
+            jobs=jobs,
         )
+
+
+def detectors_ran(work: Workspace) -> bool:
+    return work.failures.keys().isdisjoint(("reference", "drift"))
+
+
+class Latest(NamedTuple):
+    run: Run
+    results: Results | None
 
 
 @dataclass
@@ -68,39 +123,14 @@ class Status:
     """What one agent knows. Its scheduler writes it and scrapes read it."""
 
     interval: int
-    models: dict[str, Run | None]
+    models: dict[str, Latest | None]
     database_up: bool | None = None
-    backlog: dict[str, tuple[int, int]] = field(default_factory=dict)
-    """For each model with waiting work: how many batches, and when the oldest came."""
+    backlog: dict[str, tuple[int, int]] | None = None
+    """For each model with waiting work: how many batches, and when the oldest came. None if unknown."""
+    listeners: list[Callable[[str, Latest], None]] = field(default_factory=list)
+    """Called in the scheduler's threads, so that a scrape finds their work done."""
 
-
-def compute_results(work: Workspace, windows: Sequence[str], interval: int) -> Results:
-    assessor, now = Assessor(work, interval), work.clock
-    reports = {window: assessor.brief(now - times.parse_span(window), now) for window in windows}
-    if work.layout.references and work.layout.task.kind != "regression":
-        history = assessor.track_record(assessor.mature_bounds(now, now)[1])
-        for window, report in reports.items():
-            add_estimate(report, assessor.measured(now - times.parse_span(window), now), history)
-    goals = [assessor.judge(goal, now - goal.window, now) for goal in work.model.goals]
-    assessor.record(goals, None)
-    still_open = (episode for episode in assessor.episodes(now - 1, now) if episode.ended is None)
-    return Results(
-        totals=_totals(work),
-        windows=reports,
-        goals=goals,
-        evidence=assessor.evidence(now - max([_EVIDENCE_SHOWN, *map(times.parse_span, windows)]), now),
-        open_episodes=[report_episode(episode, now, assessor.matured_part) for episode in still_open],
-    )
-
-
-def _totals(work: Workspace) -> Totals:
-    session, name, progress = work.session, work.name, work.progress
-    return Totals(
-        predictions=progress.predictions,
-        outcomes=progress.outcomes,
-        unmatched_outcomes=outcomes.count_unmatched(session, name, BEGINNING),
-        rejected=losses.count_rejected(session, name, BEGINNING),
-        dropped=losses.count_dropped(session, name, BEGINNING),
-        last_prediction=progress.last_prediction,
-        last_outcome=progress.last_outcome,
-    )
+    def publish(self, model: str, latest: Latest) -> None:
+        for listener in self.listeners:
+            listener(model, latest)
+        self.models[model] = latest

@@ -13,6 +13,7 @@ from starlette.middleware import Middleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
+from starlette.types import ASGIApp
 
 from robust_agent.api import Agent
 from robust_agent.errors import LimitError, StoreError, UserError
@@ -20,6 +21,7 @@ from robust_agent.intake import bodies
 from robust_agent.intake.halves import store_halves
 from robust_agent.intake.kinds import STORES
 from robust_agent.server.access import Guard
+from robust_agent.server.counting import Answers, Counted
 from robust_agent.server.uploads import Uploads
 from robust_agent.server.writer import Post, Writer
 from robust_agent.serving.kserve import read_event
@@ -32,6 +34,7 @@ class Routes:
         self._writer = writer
         self._scrape = scrape
         self._uploads = Uploads()
+        self.answers = Answers()
         # Reports are heavy; a page that many people reload must not take the memory or threads of intake.
         self._one_report = asyncio.Semaphore()
 
@@ -68,7 +71,7 @@ class Routes:
         return Response(text, media_type=media_type, headers={"X-Content-Type-Options": "nosniff"})
 
     def metrics(self, _: Request) -> Response:
-        return Response(self._scrape(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(self._scrape() + self.answers.scrape(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     async def healthz(self, _: Request) -> Response:
         # Never a word about the database: in a pod, failing here would take the model out of service.
@@ -83,7 +86,7 @@ class Routes:
         return name
 
 
-def build_app(routes: Routes, token: str | None) -> Starlette:
+def build_app(routes: Routes, token: str | None) -> ASGIApp:
     table = [
         *(
             Route(f"/v1/models/{{model}}/{kind}", partial(routes.records, kind), methods=["POST"])
@@ -96,7 +99,8 @@ def build_app(routes: Routes, token: str | None) -> Starlette:
         Route("/healthz", routes.healthz),
     ]
     handlers = dict.fromkeys([HTTPException, UserError, StoreError, ClientDisconnect, Exception], _problem)
-    return Starlette(routes=table, middleware=[Middleware(Guard, token)], exception_handlers=handlers)
+    app = Starlette(routes=table, middleware=[Middleware(Guard, token)], exception_handlers=handlers)
+    return Counted(app, routes.answers)
 
 
 async def _problem(_: Request, error: Exception) -> Response:

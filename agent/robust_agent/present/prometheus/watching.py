@@ -1,0 +1,53 @@
+"""Drift, data quality and silences."""
+
+from robust_agent.assess.gauges import FAULTS, FeatureGauges
+from robust_agent.assess.report import EpisodeReport
+from robust_agent.assess.results import Results
+from robust_agent.present.prometheus.families import Series
+from robust_agent.times import from_datetime
+
+MOST_CHANGES = 20
+
+
+def add_results(series: Series, results: Results) -> None:
+    if results.watched or results.open_episodes:
+        _add_episodes(series, results.open_episodes)
+    if results.watched:
+        help = "1 if they have stopped for much longer than they usually do."
+        series.state("silent", help, "stream", ("traffic", "labels"), results.silent)
+    for name, window in results.windows.items():
+        for feature, gauges in window.features.items():
+            _add_feature(series.of(window=name, feature=feature), gauges)
+
+
+def _add_episodes(series: Series, episodes: list[EpisodeReport]) -> None:
+    series.add("drift_active", "1 while a drift episode is open.", bool(episodes))
+    series.state(
+        "drift_performance",
+        "1 for what the labels show of performance during an open episode.",
+        "performance",
+        ("fell", "held", "unknown"),
+        (episode.performance for episode in episodes),
+    )
+    onset = min((from_datetime(episode.onset) for episode in episodes), default=None)
+    series.moment("drift_onset", "When the earliest open episode began.", onset)
+    onsets: dict[tuple[str, str], int] = {}
+    for episode in reversed(episodes):
+        for change in episode.changes:
+            if change.ended is None:
+                onsets.setdefault((change.signal, change.kind), from_datetime(change.onset))
+    for (signal, kind), began in list(onsets.items())[:MOST_CHANGES]:
+        series.of(signal=signal, kind=kind).moment("drift_change", "When a change that lasts began.", began)
+
+
+def _add_feature(series: Series, gauges: FeatureGauges) -> None:
+    help = "Jensen-Shannon distance from the reference: 0 is the same, 1 is nothing in common."
+    series.add("feature_distance", help, gauges.distance)
+    series.add(
+        "feature_shifted",
+        "1 if the input has moved by more than chance and enough to matter.",
+        gauges.shifted,
+    )
+    for fault, share in zip(FAULTS, gauges.faults, strict=True):
+        if share or fault == "missing":
+            series.of(fault=fault).add("feature_fault_ratio", "Share of rows with this fault.", share)
