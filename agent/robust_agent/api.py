@@ -20,8 +20,9 @@ from robust_agent.files.reader import Source, sources
 from robust_agent.intake import load
 from robust_agent.intake.delivery import Delivery
 from robust_agent.intake.load import Loaded
+from robust_agent.intake.naming import with_named_inputs
 from robust_agent.jobs import references
-from robust_agent.jobs.catch_up import workspace
+from robust_agent.jobs.catch_up import attempt, workspace
 from robust_agent.jobs.workspace import Workspace
 from robust_agent.present.document import Document
 from robust_agent.records.frames import from_pandas
@@ -72,7 +73,7 @@ class Agent:
 
         `version` and `shadow` apply to the rows that have none of their own.
         """
-        settings = self.config.model(model)
+        settings = self._with_named_inputs(model)
         if outcomes and (version or shadow):
             raise UserError("an outcome serves every version, so outcomes take no version and no shadow")
         loaded = Loaded()
@@ -89,7 +90,7 @@ class Agent:
         from robust_agent.intake.direct import DirectTransport
         from robust_collectors import Collector
 
-        transport = DirectTransport(self.database, model, self.config.model(model))
+        transport = DirectTransport(self.database, model, self._with_named_inputs(model))
         self._collectors.append(Collector(model, transport=transport, **options))
         return self._collectors[-1]
 
@@ -119,6 +120,14 @@ class Agent:
         with workspace(self.database, model, self.config.model(model)) as work:
             bring_up_to_date(work, self.config.retention)
             yield work
+
+    def _with_named_inputs(self, name: str) -> Model:
+        model = self.config.model(name)
+        if model.features:
+            return model
+        with workspace(self.database, name, model) as work:
+            attempt(work, "reference", references.follow_configured_file)  # `report` tells of a failure
+            return with_named_inputs(work.session, name, model)
 
     def _report(self, model: str, since: int, until: int) -> ModelReport:
         with self.caught_up(model) as work:

@@ -190,3 +190,15 @@ def test_a_missing_reference_spares_the_metrics(tmp_path, sqlite):
         report = agent.report(START).models["churn"]
     assert "gone.parquet" in report.failures["reference"]
     assert (report.counts.labelled, report.drift.watched) == (100, False)
+
+
+def test_unnamed_inputs_take_their_names_from_the_reference(tmp_path, sqlite):
+    log = aged(churn_log(2_000), START).select("prediction", features=pl.concat_list("age", "spend"))
+    churn_log(2_000).drop("region").write_parquet(tmp_path / "reference.parquet")
+    with open_agent(tmp_path, sqlite, BINARY | {"reference": "reference.parquet"}) as agent:
+        agent.ingest("churn", log)
+        features = model_report(agent).drift.features
+    assert [(features[name].missing, features[name].shifted) for name in ("age", "spend")] == [
+        (0, True),
+        (0, False),
+    ]

@@ -1,5 +1,7 @@
 """The `robust-agent` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -23,6 +25,9 @@ for group in (serving, data, reading, trials, audits, benchmarks, evidence, eras
 def main() -> None:
     # Our arrays are small: BLAS threads would only spin, and take the cores of the model next door.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports make many objects and little garbage; searching them, also at exit, is a fifth of a report.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="robust-agent")
     except (UserError, StoreError) as error:

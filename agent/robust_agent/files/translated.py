@@ -7,10 +7,12 @@ from robust_agent.config.schema import Model
 from robust_agent.files.reader import Chunk, Source
 from robust_agent.serving.sagemaker import Translation, recognise
 
+_ROWS = 65_536
+
 
 def chunks_of(source: Source, model: Model) -> Iterator[Chunk]:
     translation = _translation(source, model)
-    return source.chunks(translate=translation.translate if translation else None)
+    return source.chunks(_ROWS, translation.translate if translation else None)
 
 
 def holds_outcomes(source: Source, model: Model) -> bool:

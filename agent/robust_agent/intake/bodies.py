@@ -4,9 +4,7 @@ import hashlib
 import itertools
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-
-import polars as pl
+from dataclasses import dataclass, field
 
 from robust_agent import times
 from robust_agent.config.schema import Model
@@ -14,6 +12,7 @@ from robust_agent.files.reader import parse_json_records, read_body
 from robust_agent.intake.commit import Intake
 from robust_agent.intake.delivery import Delivery, Receipt, Tally
 from robust_agent.intake.load import chunk_delivery
+from robust_agent.intake.naming import with_named_inputs
 from robust_agent.records.collected import decode_batch
 from robust_agent.records.frames import from_records
 from robust_agent.store import losses
@@ -66,10 +65,11 @@ def decode(kind: Kind, data: bytes, content_type: str) -> Body:
     records, broken = parse_json_records(data, lines=content_type != JSON)
     if not broken:
         return Body(records)
-    skipped = {line.line for line in broken}
-    lines = itertools.islice((line for line in itertools.count(1) if line not in skipped), len(records))
-    delivery = records_delivery(kind, records, _SOURCE)
-    return Body(deliveries=[replace(delivery, lines=pl.Series(list(lines), dtype=pl.Int64), broken=broken)])
+    deliveries = [
+        Delivery(kind, chunk.frame, _SOURCE, _fresh_ids(chunk.first_row), None, chunk.lines, chunk.broken)
+        for chunk in read_body(data, content_type)
+    ]
+    return Body(deliveries=deliveries)
 
 
 def records_delivery(kind: Kind, records: Sequence[object], source: str) -> Delivery:
@@ -77,9 +77,9 @@ def records_delivery(kind: Kind, records: Sequence[object], source: str) -> Deli
     return Delivery(kind, frame, source, _fresh_ids(), unreadable=unreadable, originals=records)
 
 
-def _fresh_ids() -> Defaults:
+def _fresh_ids(first_row: int = 0) -> Defaults:
     """For records without an id. Time-ordered ids keep the index's inserts at its end."""
-    return Defaults(id_prefix=f"{times.now():014x}{secrets.token_hex(4)}")
+    return Defaults(id_prefix=f"{times.now():014x}{secrets.token_hex(4)}", first_row=first_row)
 
 
 def store(kind: Kind, session: Session, name: str, model: Model, bodies: Sequence[Body]) -> list[Receipt]:
@@ -88,7 +88,7 @@ def store(kind: Kind, session: Session, name: str, model: Model, bodies: Sequenc
     records = [record for body in bodies for record in body.records]
     pooled = [records_delivery(kind, records, _SOURCE)] if records else []
     deliveries = [*pooled, *(delivery for body in bodies for delivery in body.deliveries)]
-    intake = Intake(name, model, deliveries, clock) if deliveries else None
+    intake = Intake(name, with_named_inputs(session, name, model), deliveries, clock) if deliveries else None
     with session.transaction():
         tallies = iter(intake.write(session, "live") if intake else [])
         for body in sorted(bodies, key=lambda body: body.collector):

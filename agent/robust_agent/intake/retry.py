@@ -13,6 +13,7 @@ from robust_agent.intake.commit import Intake
 from robust_agent.intake.delivery import Delivery, Rejected
 from robust_agent.intake.halves import insert_half
 from robust_agent.intake.load import Loaded
+from robust_agent.intake.naming import with_named_inputs
 from robust_agent.records.columns import Cleaned, Reject
 from robust_agent.records.frames import from_records
 from robust_agent.records.names import numbered_ids
@@ -54,7 +55,7 @@ class _Retried(Delivery):
 
 
 def retry(session: Session, name: str, model: Model, since: int, clock: int) -> Loaded:
-    loaded = Loaded()
+    loaded, model = Loaded(), with_named_inputs(session, name, model)
     for page in losses.rejected(session, name, since):
         groups = defaultdict(list)
         for entry in page:

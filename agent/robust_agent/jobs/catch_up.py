@@ -44,9 +44,9 @@ def model_lock(name: str) -> str:
 
 def catch_up(work: Workspace, *, detect: bool = True) -> None:
     """If the summaries cannot be brought up to date, raise. Other failures go to `work.failures`."""
+    attempt(work, "reference", references.follow_configured_file)
     attempt(work, "kserve", pair_halves)
     attempt(work, "pull", pull_outcomes)
-    attempt(work, "reference", references.follow_configured_file)
     _summarise(work)
     if attempt(work, "reference", references.follow_configured_period):
         _summarise(work)

@@ -6,9 +6,11 @@ from collections.abc import Iterator, Sequence
 import msgspec
 import sqlalchemy as sa
 
+from robust_agent.config.schema import Model
 from robust_agent.errors import UserError
 from robust_agent.intake.bodies import records_delivery
 from robust_agent.intake.commit import Intake
+from robust_agent.intake.naming import with_named_inputs
 from robust_agent.jobs.workspace import Workspace
 from robust_agent.packing import unpack
 from robust_agent.serving.kserve import Half, to_records
@@ -23,7 +25,7 @@ _BYTES_A_STEP = 4 << 20
 def pair_halves(work: Workspace) -> None:
     for calls in _ready_calls(work):
         work.check_stop()
-        _store(work, calls)
+        _store(work, with_named_inputs(work.session, work.name, work.model), calls)
 
 
 def _ready_calls(work: Workspace) -> Iterator[list[str]]:
@@ -47,7 +49,7 @@ def _ready_calls(work: Workspace) -> Iterator[list[str]]:
         yield calls
 
 
-def _store(work: Workspace, calls: Sequence[str]) -> None:
+def _store(work: Workspace, model: Model, calls: Sequence[str]) -> None:
     session = work.session
     chosen = (halves.c.model == work.name) & halves.c.call.in_(calls)
     found: dict[str, dict[str, Half]] = defaultdict(dict)
@@ -58,7 +60,7 @@ def _store(work: Workspace, calls: Sequence[str]) -> None:
     unreadable = []
     for sides in found.values():
         try:
-            records += to_records(sides.get("request"), sides.get("response"), work.model)
+            records += to_records(sides.get("request"), sides.get("response"), model)
         except UserError as error:
             kept = msgspec.json.encode(list(sides.values())).decode()
             unreadable.append(

@@ -9,10 +9,11 @@ import polars as pl
 from robust_agent import times
 from robust_agent.config.schema import Model, Period
 from robust_agent.digests.digester import profile_reference
-from robust_agent.digests.layout import Reference, drift_settings, fingerprint, segment_names
+from robust_agent.digests.layout import Monitored, Reference, drift_settings, fingerprint, segment_names
 from robust_agent.digests.reference_file import read_reference
 from robust_agent.errors import UserError
 from robust_agent.files.reader import Source, sources
+from robust_agent.intake.naming import remember_inputs
 from robust_agent.jobs.window import read_window
 from robust_agent.jobs.workspace import Workspace
 from robust_agent.packing import pack, unpack
@@ -55,7 +56,7 @@ def set_from_file(
         labelled=rows["outcome"].count(),
         rejected=len(problems),
     )
-    references.add(work.session, work.name, record, rows)
+    _add(work, record, rows)
     return problems
 
 
@@ -88,7 +89,7 @@ def follow_configured_period(work: Workspace) -> bool:
         labelled=total.labelled,
     )
     rows = concat(frames).drop("key", "reported").with_columns(dated=True)
-    references.add(work.session, work.name, record, rows.sort("timestamp", "id"))
+    _add(work, record, rows.sort("timestamp", "id"))
     return True
 
 
@@ -118,6 +119,13 @@ def load(work: Workspace, record: Record) -> Reference:
     with work.session.transaction():
         references.save_profile(work.session, record.id, key, pack(reference))
     return reference
+
+
+def _add(work: Workspace, record: Record, rows: pl.DataFrame) -> None:
+    if record.version is None:
+        with work.session.transaction():
+            remember_inputs(work.session, work.name, Monitored.of(work.model, rows).features)
+    references.add(work.session, work.name, record, rows)
 
 
 def _last_configured(work: Workspace) -> Record | None:

@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Sequence
 
 import polars as pl
+import sqlalchemy as sa
 
 from robust_agent.records.columns import CLASS_SCORE, Reject
 from robust_agent.store.database import Session
@@ -71,7 +72,8 @@ def awaiting(session: Session, model: str, keys: pl.Series, other_than: Sequence
     )
     found = [by_id.rename({"id": "key"})]
     shared = predictions.c.outcome_id.is_not(None)
-    if session.execute(predictions.select().where(where[0], shared).limit(1)).first():
+    # min() makes both databases ask the partial index, which is empty for most models.
+    if session.execute(sa.select(sa.func.min(predictions.c.outcome_id)).where(where[0], shared)).scalar():
         by_outcome_id = session.lookup(
             predictions.c.outcome_id, keys, ["outcome_id", "timestamp"], shared, *where
         )
