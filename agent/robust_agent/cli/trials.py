@@ -1,5 +1,214 @@
-"""Commands for trials."""
+"""Commands for field trials and incidents."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from robust_agent import times
+from robust_agent.cli.shared import (
+    ConfigOption,
+    ModelOption,
+    TextOrJson,
+    TextOrJsonOption,
+    chosen_model,
+    open_agent,
+    print_json,
+    print_sections,
+    say,
+    warn,
+)
+
+if TYPE_CHECKING:
+    from robust_agent.jobs.workspace import Workspace
+    from robust_agent.trials.report import TrialReport
+
 commands = typer.Typer()
+trial = typer.Typer(help="Field trials: decide on a version in real use.", no_args_is_help=True)
+incident = typer.Typer(help="Record what went wrong in the field, and what was done.", no_args_is_help=True)
+commands.add_typer(trial, name="trial")
+commands.add_typer(incident, name="incident")
+
+ProtocolFile = Annotated[Path, typer.Argument(help="The protocol, in YAML.")]
+TrialName = Annotated[str, typer.Argument(help="The `name` in its protocol.")]
+ActionOption = Annotated[str | None, typer.Option(help="What was done about it.")]
+
+
+class Severity(StrEnum):
+    minor = "minor"
+    major = "major"
+    critical = "critical"
+
+
+@trial.command(epilog="Example: robust-agent trial start v4-rollout.yaml")
+def start(
+    file: ProtocolFile,
+    retrospective: Annotated[
+        bool, typer.Option("--retrospective", help="Allow a start in the past. The trial is marked so.")
+    ] = False,
+    config: ConfigOption = None,
+) -> None:
+    """Freeze a protocol, and say how many units it will probably need."""
+    from robust_agent.config.document import read_document
+    from robust_agent.present.trials import RETROSPECTIVE
+    from robust_agent.present.wording import moment
+    from robust_agent.trials import lifecycle
+    from robust_agent.trials.protocol import Protocol
+
+    document = read_document(file, Protocol)
+    with open_agent(config) as agent, agent.caught_up(document.value.model) as work:
+        started, size = lifecycle.start(work, document, retrospective=retrospective)
+    protocol, zone = started.protocol, work.model.timezone
+    since, until = (moment(times.to_datetime(when), zone) for when in (protocol.since, protocol.until))
+    say(f"Started {protocol.name}, a {protocol.design} trial of {protocol.model}: {since} to {until} {zone}.")
+    say(f"The protocol is frozen, with SHA-256 {started.protocol_hash}.")
+    if retrospective:
+        say(RETROSPECTIVE)
+    if size.units is None:
+        say(f"The units that it needs cannot be estimated: {size.basis}.")
+    else:
+        say(f"It will probably need about {size.units:,} units with an outcome ({size.basis}).")
+        if size.units > protocol.planned_units:
+            warn(f"warning: {protocol.planned_units:,} are planned, so it may well end inconclusive")
+    if protocol.design == "randomised" and protocol.assignment == "assign":
+        say(f"Serve each unit robust_collectors.assign({protocol.name!r}, unit, {protocol.arms}).")
+
+
+@trial.command(epilog="Example: robust-agent trial status v4-rollout --format json")
+def status(name: TrialName, form: TextOrJsonOption = TextOrJson.text, config: ConfigOption = None) -> None:
+    """Look at a trial with all that is stored, and record a decision if there is one."""
+    from robust_agent.trials import lifecycle
+
+    with _model_of_trial(config, name) as work:
+        report = lifecycle.status(work, name)
+    _show(report, work.model.timezone, form)
+
+
+@trial.command(
+    epilog='Example: robust-agent trial amend v4-rollout.yaml --reason "Traffic was lower than planned"'
+)
+def amend(
+    file: ProtocolFile,
+    reason: Annotated[str, typer.Option(help="Why. It is recorded with the changes.")],
+    config: ConfigOption = None,
+) -> None:
+    """Replace a running trial's protocol with an edited file."""
+    from robust_agent.config.document import read_document
+    from robust_agent.trials import lifecycle
+    from robust_agent.trials.protocol import Protocol
+
+    document = read_document(file, Protocol)
+    with open_agent(config) as agent, agent.caught_up(document.value.model) as work:
+        amendment = lifecycle.amend(work, document, reason)
+    say(f"Amended {document.value.name}. The protocol now has SHA-256 {amendment.protocol_hash}.")
+    say("\n".join(f"  {change}" for change in amendment.changes))
+
+
+@trial.command(epilog='Example: robust-agent trial stop v4-rollout --reason "v5 replaces it"')
+def stop(
+    name: TrialName,
+    reason: Annotated[str | None, typer.Option(help="Why. It is recorded with the decision.")] = None,
+    form: TextOrJsonOption = TextOrJson.text,
+    config: ConfigOption = None,
+) -> None:
+    """End a trial now. It is inconclusive unless a last look decides it."""
+    from robust_agent.trials import lifecycle
+
+    with _model_of_trial(config, name) as work:
+        report = lifecycle.stop(work, name, reason)
+    _show(report, work.model.timezone, form)
+
+
+@incident.command(epilog='Example: robust-agent incident add "Scores stuck at 0" --severity major --id r17')
+def add(
+    summary: Annotated[str, typer.Argument(help="What happened.")],
+    severity: Annotated[Severity, typer.Option()],
+    model: ModelOption = None,
+    occurred: Annotated[
+        str | None, typer.Option(help="When it happened. Default: when it became known.")
+    ] = None,
+    known: Annotated[str, typer.Option(help="When it became known.")] = "now",
+    ids: Annotated[list[str] | None, typer.Option("--id", help="A prediction involved. Repeat it.")] = None,
+    trial: Annotated[str | None, typer.Option(help="The trial that it happened in.")] = None,
+    action: ActionOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Record an incident."""
+    from robust_agent.trials import incidents
+
+    with open_agent(config) as agent, agent.database.session() as session:
+        name, clock = chosen_model(agent.config, model), times.now()
+        zone = agent.config.model(name).timezone
+        added = incidents.add(
+            session,
+            name,
+            summary,
+            severity.value,
+            clock,
+            occurred=times.parse_instant(occurred or known, clock, zone),
+            known=times.parse_instant(known, clock, zone),
+            trial=trial,
+            ids=ids or (),
+            action=action,
+        )
+    say(f"Recorded incident {added.number} of {name}.")
+
+
+@incident.command("list", epilog="Example: robust-agent incident list --format json")
+def list_incidents(
+    model: Annotated[str | None, typer.Option(help="Default: every model.")] = None,
+    form: TextOrJsonOption = TextOrJson.text,
+    config: ConfigOption = None,
+) -> None:
+    """List the incidents, open and closed."""
+    from robust_agent.present.trials import incident_section
+    from robust_agent.trials import incidents
+
+    with open_agent(config) as agent, agent.database.session() as session:
+        zones = {
+            name: agent.config.model(name).timezone for name in ([model] if model else agent.config.models)
+        }
+        found = {name: listed for name in zones if (listed := incidents.of_model(session, name))}
+    if form == TextOrJson.json:
+        print_json([one for listed in found.values() for one in listed])
+    elif found:
+        print_sections(incident_section(f"Incidents of {name}", found[name], zones[name]) for name in found)
+    else:
+        say("No incident is recorded.")
+
+
+@incident.command(epilog='Example: robust-agent incident close 1 --action "Rolled back to v3"')
+def close(
+    number: Annotated[int, typer.Argument(min=1, max=2**62, help="As `incident list` shows it.")],
+    action: ActionOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Close an incident. It must say what was done."""
+    from robust_agent.trials import incidents
+
+    with open_agent(config) as agent, agent.database.session() as session:
+        incidents.close(session, number, action, times.now())
+    say(f"Closed incident {number}.")
+
+
+@contextmanager
+def _model_of_trial(config: Path | None, name: str) -> Iterator["Workspace"]:
+    from robust_agent.trials import store
+
+    with open_agent(config) as agent:
+        with agent.database.session() as session:
+            model = store.named(session, name).protocol.model
+        with agent.caught_up(model) as work:
+            yield work
+
+
+def _show(report: "TrialReport", zone: str, form: TextOrJson) -> None:
+    from robust_agent.present.trials import trial_section
+
+    if form == TextOrJson.json:
+        print_json(report)
+    else:
+        print_sections([trial_section(report, zone)])

@@ -1,0 +1,65 @@
+"""The demo's shadow trial of a second network, and its incident."""
+
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from robust_agent import times
+from robust_agent.api import Agent
+from robust_agent.config.document import Document, Place
+from robust_agent.demo.network import Network
+from robust_agent.demo.traffic import FAULT_AFTER, FAULT_GAIN, FAULTY_INPUT, INPUTS, Traffic
+from robust_agent.trials import incidents, lifecycle
+from robust_agent.trials.protocol import Primary, Protocol
+
+_TRIAL = f"without-{FAULTY_INPUT}"
+_SERVED, _CANDIDATE = "v1", "v2"
+_TRAINING_ROWS = 1_000
+_NOTICED_AFTER = 5 * times.HOUR
+_IDS_LISTED = 3
+
+
+def run(agent: Agent, model_name: str, traffic: Traffic, week: pl.DataFrame) -> None:
+    """`week` is what `traffic.week` gave; its rows were served with their places as ids."""
+    week = week.drop("id", strict=False).with_row_index("id").with_columns(at=pl.col("timestamp").dt.epoch())
+    fault = week["at"][0] + FAULT_AFTER
+    since_the_fault = week.filter(pl.col("at").is_between(fault, times.now(), "left"))
+    agent.ingest(model_name, _shadow(traffic, since_the_fault), version=_CANDIDATE, shadow=True)
+    protocol = Protocol(
+        name=_TRIAL,
+        model=model_name,
+        design="shadow",
+        rationale=f"{_CANDIDATE} was trained without {FAULTY_INPUT}, so the sensor fault should spare it",
+        start=times.to_datetime(fault).isoformat(),
+        duration="14d",
+        arms=(_SERVED, _CANDIDATE),
+        primary=Primary(metric="f1"),
+        outcome_wait="12h",
+        planned_units=5_000,
+    )
+    wrong = since_the_fault.filter(pl.col("prediction") != pl.col("outcome"))["id"].head(_IDS_LISTED)
+    with agent.caught_up(model_name) as work:
+        lifecycle.start(work, Document(protocol, Place(Path(_TRIAL), {})), retrospective=True)
+        lifecycle.status(work, _TRIAL)
+        incidents.add(
+            work.session,
+            model_name,
+            f"The {FAULTY_INPUT} sensor reads {FAULT_GAIN:.0%} of its true value (simulated)",
+            "major",
+            work.clock,
+            occurred=fault,
+            known=fault + _NOTICED_AFTER,
+            ids=wrong.cast(pl.String).to_list(),
+            action=f"{_CANDIDATE}, which does not use that sensor, was tried as a shadow",
+        )
+
+
+def _shadow(traffic: Traffic, rows: pl.DataFrame) -> pl.DataFrame:
+    inputs = [name for name in INPUTS if name != FAULTY_INPUT]
+    earlier = traffic.week(0, _TRAINING_ROWS, faulty=False)
+    labels = (earlier["outcome"] == "foliage").to_numpy()
+    network = Network(earlier[inputs].to_numpy(), labels, np.random.default_rng(2))
+    scores = network.scores(rows[inputs].to_numpy())
+    predictions = pl.Series(np.where(scores >= 0.5, "foliage", "other"))
+    return rows.select("id", "timestamp", "camera", score=scores, prediction=predictions)

@@ -1,0 +1,59 @@
+"""Whether the trial was run as planned. A failed check makes it invalid."""
+
+import math
+
+import numpy as np
+
+from robust_agent.stats.intervals import proportion, z_score
+from robust_agent.stats.sequential import level_of_one_look, multiplier, split_evidence
+from robust_agent.stats.unit_sums import contrast
+from robust_agent.trials.report import Check
+from robust_agent.trials.tallies import Tallies
+
+CHECK_ALPHA = 0.001
+"""The chance that one check ever fails a sound trial."""
+TOLERATED_MISPLACED = 0.01
+"""A rollout takes a moment to reach every server."""
+
+
+def run_checks(tallies: Tallies) -> list[Check]:
+    units = [len(arm.units) for arm in tallies.arrived]
+    checks = []
+    if (shares := tallies.protocol.shares) and sum(units):
+        checks += [_split(units, shares), _wrong_arm(tallies, sum(units))]
+    if tallies.coverage and all(arm.sums.rows for arm in tallies.coverage):
+        checks.append(_missing_outcomes(tallies))
+    return checks
+
+
+def _split(units: list[int], shares: list[float]) -> Check:
+    detail = f"the candidate has {units[1] / sum(units):.1%} of the units, and {shares[1]:.1%} were planned"
+    return Check(name="split", passed=split_evidence(units, shares) < -math.log(CHECK_ALPHA), detail=detail)
+
+
+@np.errstate(all="ignore")
+def _wrong_arm(tallies: Tallies, units: int) -> Check:
+    protocol, misplaced = tallies.protocol, len(tallies.misplaced)
+    z = z_score(level_of_one_look(units / protocol.planned_units, CHECK_ALPHA))
+    passed = bool(proportion(misplaced / units, units, z)[1] <= TOLERATED_MISPLACED)
+    if protocol.assignment == "external":
+        return Check(name="wrong_arm", passed=passed, detail=f"{misplaced:,} units were served both versions")
+    detail = f"{misplaced:,} of {units:,} units were served a version that `assign` does not give them"
+    if not passed:
+        detail += (
+            " (log the `unit` that was assigned; if something else randomises, say `assignment: external`)"
+        )
+    return Check(name="wrong_arm", passed=passed, detail=detail)
+
+
+def _missing_outcomes(tallies: Tallies) -> Check:
+    protocol = tallies.protocol
+    control, candidate = (arm.side() for arm in tallies.coverage)
+    z = multiplier(protocol.total([control.units, candidate.units]) / protocol.planned_units, CHECK_ALPHA)
+    gap = contrast(control, candidate, z, paired=protocol.design == "shadow")
+    return Check(
+        name="missing_outcomes",
+        passed=gap.low is None or gap.high is None or gap.low <= 0 <= gap.high,
+        detail=f"{1 - candidate.value:.1%} of the candidate's rows cannot be judged, "
+        f"and {1 - control.value:.1%} of the control's",
+    )

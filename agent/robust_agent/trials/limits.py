@@ -1,0 +1,75 @@
+"""Guardrails, and the goals of a `single` trial: fixed limits on the candidate."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from robust_agent.config.schema import Bounds
+from robust_agent.stats.catalogue import JUDGED_AS_OBSERVED
+from robust_agent.stats.intervals import MIN_EVENTS
+from robust_agent.stats.results import Estimate, Verdict
+from robust_agent.stats.sequential import level_of_one_look
+from robust_agent.trials.protocol import FixedGoal, Guardrail, in_words, subject
+from robust_agent.trials.report import Limit
+from robust_agent.trials.sources import Source
+from robust_agent.trials.tallies import Segment, Tallies
+
+Stated = tuple[Guardrail, Segment | None, Bounds]
+
+
+def judge_limits(
+    judged: Sequence[Guardrail], tallies: Tallies, source_for: Callable[[Guardrail], Source], *, ended: bool
+) -> list[tuple[Limit, bool]]:
+    """Each limit, and whether the value seen so far lies within it.
+
+    One `violated` rejects the candidate, so those share `alpha`. All must be `met`, so each has it all.
+    """
+    protocol = tallies.protocol
+    stated = [entry for one in judged for entry in _by_segment(one, tallies)]
+    found = []
+    for one, segment, bounds in stated:
+        source = source_for(one)
+        progress = protocol.total(source.units()) / protocol.planned_units
+        estimate = source.of_candidate(one, segment, level_of_one_look(progress, protocol.alpha))
+        verdict = _verdict(estimate, bounds)
+        if verdict == "violated" and len(stated) > 1:
+            level = level_of_one_look(progress, protocol.alpha / len(stated))
+            verdict = _verdict(source.of_candidate(one, segment, level), bounds)
+        seen = _verdict(Estimate(estimate.value, estimate.value, estimate.value), bounds)
+        if one.metric in JUDGED_AS_OBSERVED and (ended or seen == "violated"):
+            verdict = seen
+        if verdict == "met" and source.units()[-1] < MIN_EVENTS:
+            verdict = "undecided"
+        found.append((_limit(one, segment, bounds, verdict, estimate), seen == "met"))
+    return found
+
+
+def _by_segment(judged: Guardrail, tallies: Tallies) -> list[Stated]:
+    bounds = Bounds(judged.min, judged.max)
+    if not isinstance(judged, FixedGoal) or judged.each is None:
+        return [(judged, None, bounds)]
+    values = sorted({*tallies.arrived[-1].segments[judged.each], *judged.required_values})
+    stated: list[Stated] = [(judged, (judged.each, v), judged.limits_by_value.get(v, bounds)) for v in values]
+    return stated or [(judged, None, bounds)]
+
+
+def _verdict(estimate: Estimate, bounds: Bounds) -> Verdict:
+    if estimate.low is None or estimate.high is None:
+        return "undecided"
+    floor = -math.inf if bounds.min is None else bounds.min
+    ceiling = math.inf if bounds.max is None else bounds.max
+    if estimate.high < floor or estimate.low > ceiling:
+        return "violated"
+    return "met" if floor <= estimate.low and estimate.high <= ceiling else "undecided"
+
+
+def _limit(
+    judged: Guardrail, segment: Segment | None, bounds: Bounds, verdict: Verdict, estimate: Estimate
+) -> Limit:
+    metric = subject(judged.metric, judged.of_class)
+    where = f" where {segment[0]} is {segment[1]}" if segment else ""
+    return Limit(
+        name=(judged.name if isinstance(judged, FixedGoal) else metric) + where,
+        requirement=f"{metric} {in_words(bounds)}{where}",
+        verdict=verdict,
+        estimate=estimate,
+    )

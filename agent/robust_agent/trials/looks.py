@@ -1,0 +1,168 @@
+"""Looking at a running trial: when it is worth it, and what is recorded."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from msgspec.structs import asdict, replace
+
+from robust_agent.intake import measurements
+from robust_agent.intake.load import loading_lock
+from robust_agent.jobs.workspace import Workspace
+from robust_agent.store import ledger
+from robust_agent.times import MINUTE, SECOND, to_datetime
+from robust_agent.trials import audited, store
+from robust_agent.trials.decide import decide
+from robust_agent.trials.protocol import Frozen, in_words
+from robust_agent.trials.reading import Reader
+from robust_agent.trials.report import Finding, TrialReport
+from robust_agent.trials.store import Mark, Trial
+from robust_agent.trials.tallies import Tallies
+
+_GROWTH = 0.05
+"""Looks this far apart cost, all together, about twenty times the last one."""
+_ALWAYS_LOOK_ROWS = 20_000
+_REST_A_ROW = SECOND // 1000
+"""Some hundred times what reading a row costs."""
+_FILES_SETTLE = 2 * MINUTE
+_FEWEST_ROWS_A_LOOK = 500
+_SAMPLED_MOMENTS = 100_000
+_ABOUT_THE_ANALYSIS = ("primary", "alpha", "planned_units", "population", "goals", "outcome_wait", "labels")
+
+
+def look_routinely(work: Workspace, trial: Trial, *, fresh: bool) -> None:
+    """A look reads all the trial's rows, so unless it must be `fresh` a large trial waits for more."""
+    mark, last = _mark(work, trial.protocol), trial.looked
+    if not _changed(work, trial, mark):
+        return
+    if last and not fresh and mark.rows > _ALWAYS_LOOK_ROWS:
+        new = abs(mark.rows - last.rows) + abs(mark.outcomes - last.outcomes)
+        if new < _GROWTH * mark.rows and mark.clock - last.clock < mark.rows * _REST_A_ROW:
+            return
+    with work.session.lock(loading_lock(work.name), wait=False) as no_file_is_loading:
+        settled = no_file_is_loading and work.progress.last_file_arrival + _FILES_SETTLE < work.clock
+    finding, moment = _find(work, trial.protocol, ended=_is_over(work, trial.protocol))
+    if finding.decision in ("invalid", "inconclusive") and not settled:
+        # These rest on rows being absent, and the next file may bring them.
+        reason = f"files are still coming in; as things stand, {finding.reason}"
+        finding, mark = replace(finding, decision="continue", reason=reason), replace(mark, others="held")
+    _keep(work, trial, finding, moment, mark)
+
+
+def look(work: Workspace, trial: Trial) -> None:
+    """Bring the trial up to date with everything stored."""
+    mark = _mark(work, trial.protocol)
+    if _changed(work, trial, mark):
+        _keep(work, trial, *_find(work, trial.protocol, ended=_is_over(work, trial.protocol)), mark)
+
+
+def last_look(work: Workspace, trial: Trial, reason: str | None) -> None:
+    finding, moment = _find(work, trial.protocol, ended=True)
+    stopped = f"Stopped by hand: {reason}" if reason else "Stopped by hand."
+    _keep(work, trial, replace(finding, notes=[*finding.notes, stopped]), moment, None)
+
+
+def report_of(trial: Trial) -> TrialReport:
+    protocol, primary = trial.protocol, trial.protocol.primary
+    finding = replace(trial.finding, notes=[*trial.finding.notes, *_amendment_notes(trial)])
+    return TrialReport(
+        **asdict(finding),
+        name=protocol.name,
+        model=protocol.model,
+        design=protocol.design,
+        retrospective=protocol.retrospective,
+        labels=protocol.labels,
+        metric=primary.name if primary else None,
+        margin=primary.margin if primary else None,
+        alpha=protocol.alpha,
+        planned_units=protocol.planned_units,
+        population={name: in_words(allowed) for name, allowed in protocol.population.items()},
+        rationale=protocol.rationale,
+        protocol_hash=trial.protocol_hash,
+        amendments=trial.amendments,
+        registered=to_datetime(trial.registered),
+        start=to_datetime(protocol.since),
+        end=to_datetime(protocol.until),
+        decided=None if trial.decided is None else to_datetime(trial.decided),
+        data_until=None if trial.data_until is None else to_datetime(trial.data_until),
+    )
+
+
+def _amendment_notes(trial: Trial) -> Iterator[str]:
+    start = to_datetime(trial.protocol.since)
+    changed = {c.split(":")[0] for amended in trial.amendments if amended.at > start for c in amended.changes}
+    if keys := [key for key in _ABOUT_THE_ANALYSIS if key in changed]:
+        yield (
+            f"Amended after the start: {', '.join(keys)}. "
+            "If the results so far led to that, the chance of a wrong decision is above alpha."
+        )
+
+
+def _mark(work: Workspace, protocol: Frozen) -> Mark:
+    measured = protocol.measurement and measurements.last_change(work.session, work.name)
+    return Mark(
+        clock=work.clock,
+        rows=sum(block.rows for block in work.shelf.overlapping(protocol.since, protocol.until)),
+        outcomes=work.progress.outcomes,
+        others=f"{work.progress.layout} {measured} {audited.fingerprint(work, protocol)}",
+    )
+
+
+def _changed(work: Workspace, trial: Trial, mark: Mark) -> bool:
+    protocol, last = trial.protocol, trial.looked
+    if trial.decided is not None:
+        return False
+    if last is None or replace(last, clock=mark.clock) != mark:
+        return True
+    if last.clock < protocol.until + protocol.wait <= mark.clock:
+        return True
+    # Time alone lets rows in: those that have waited long enough, and those that were dated ahead.
+    return any(work.shelf.overlapping(last.clock - lag, mark.clock - lag) for lag in {0, protocol.wait})
+
+
+def _is_over(work: Workspace, protocol: Frozen) -> bool:
+    """Rows can be audited long after they were logged, so only `trial stop` ends a trial on audits."""
+    return protocol.labels == "outcomes" and work.clock >= protocol.until + protocol.wait
+
+
+def _find(work: Workspace, protocol: Frozen, *, ended: bool) -> tuple[Finding, int]:
+    """The finding, and the moment of the look that gave it."""
+    tallies = Tallies(protocol, work.layout.task)
+    reader = Reader(work, tallies)
+    for moment in _earlier_looks(work, protocol):
+        reader.advance(moment)
+        if (finding := decide(tallies)).decision != "continue":
+            return finding, moment
+    reader.advance(work.clock)
+    return decide(tallies, ended=ended, audits=audited.source(work, protocol)), work.clock
+
+
+def _earlier_looks(work: Workspace, protocol: Frozen) -> Iterator[int]:
+    """When people would have looked, had a retrospective trial been running at the time."""
+    if not protocol.retrospective or protocol.labels == "audit":
+        return
+    since, until = protocol.since, min(protocol.until, work.clock)
+    stride = sum(block.rows for block in work.shelf.overlapping(since, until)) // _SAMPLED_MOMENTS + 1
+    parts = [
+        rows["timestamp"].gather_every(stride).to_numpy() for rows in work.shelf.between(since, until, [])
+    ]
+    arrivals = np.concatenate([np.zeros(0, np.int64), *parts])
+    events = np.sort(np.concatenate([arrivals, arrivals + protocol.wait]))
+    events = events[events < work.clock]
+    place, previous = 0, None
+    while (place := place + max(2 * _FEWEST_ROWS_A_LOOK // stride, int(_GROWTH * place), 1)) < len(events):
+        if events[place] != previous:
+            yield (previous := int(events[place]))
+
+
+def _keep(work: Workspace, trial: Trial, finding: Finding, moment: int, mark: Mark | None) -> None:
+    protocol = trial.protocol
+    if finding.decision == "inconclusive" and protocol.retrospective and not finding.units and mark:
+        finding = replace(finding, decision="continue", reason="nothing counts yet: ingest the period's rows")
+    trial.finding, trial.looked = finding, mark
+    trial.data_until = min(moment, protocol.until) if moment > protocol.since else None
+    if finding.decision != "continue":
+        trial.decided = work.clock
+    with work.session.transaction():
+        store.save(work.session, trial)
+        if trial.decided is not None:
+            ledger.record(work.session, work.name, "trial", protocol.name, report_of(trial), work.clock)
