@@ -1,6 +1,5 @@
 """Choices that every process makes alike, with no network call. The hash must never change."""
 
-import hashlib
 import math
 from collections.abc import Mapping
 
@@ -9,6 +8,8 @@ from robust_collectors.values import key_text
 
 def fraction(salt: str, key: object) -> float:
     """Uniform on [0, 1) over keys, and independent between salts."""
+    import hashlib  # loading OpenSSL would be a tenth of this package's import time
+
     text = f"{len(salt)}:{salt}:{key_text(key)}"
     digest = hashlib.sha256(text.encode(errors="replace")).digest()
     return (int.from_bytes(digest[:8], "big") >> 11) / (1 << 53)

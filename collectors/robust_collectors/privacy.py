@@ -1,7 +1,5 @@
 """Inputs that must not leave the process as they are."""
 
-import hashlib
-import hmac
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,11 +11,13 @@ class Privacy:
     def __init__(
         self, leave_out: Iterable[str], hashed: Iterable[str], key: str | bytes | None, notices: Notices
     ) -> None:
+        import hmac
+
         self._leave_out, self._hashed = _names(leave_out), _names(hashed)
         if self._hashed and not key:
             raise ValueError("hashed inputs need a secret hash_key: without one, anyone can hash a guess")
         key = key or b""
-        self._hmac = hmac.new(key.encode() if isinstance(key, str) else key, digestmod=hashlib.sha256)
+        self._hmac = hmac.new(key.encode() if isinstance(key, str) else key, digestmod="sha256")
         self._notices = notices
 
     def __bool__(self) -> bool:

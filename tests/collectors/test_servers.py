@@ -96,3 +96,4 @@ def test_four_forked_workers_store_each_record_once_though_the_sidecar_is_killed
         heir.settle(30)
         report = sidecar.http.get("/v1/report?since=1h").json()
         assert report["models"]["churn"]["counts"]["dropped"] == {"too_large": 1}
+        eventually(lambda: sidecar.gauge("robust_collector_dropped_total", reason="too_large") == 1)
