@@ -2,18 +2,40 @@
 
 from collections.abc import Collection
 
+import polars as pl
+from msgspec.structs import replace
+
+from robust_agent.audits import store
 from robust_agent.audits.report import AuditReport
-from robust_agent.jobs.workspace import Workspace
+from robust_agent.audits.results import refresh
+from robust_agent.jobs.workspace import BEGINNING, END, Workspace
+
+_DISAGREEMENTS_SHOWN = 10
 
 
 def audit_reports(work: Workspace, since: int, until: int) -> list[AuditReport]:
-    return []
+    return [
+        replace(report, disagreements=report.disagreements[:_DISAGREEMENTS_SHOWN])
+        for report in store.reports(work.session, work.name, since, until)
+    ]
 
 
 def needs_rows_since(work: Workspace) -> int | None:
-    """Retention keeps the raw rows from this moment on."""
+    """Retention need keep nothing: an audit has its own copy of the rows that it drew."""
     return None
 
 
 def forget(work: Workspace, ids: Collection[str], units: Collection[str]) -> None:
     """Inside the caller's transaction."""
+    changed = []
+    for audit in store.overlapping(work.session, work.name, BEGINNING, END):
+        rows = store.read_sample(work.session, audit)
+        if rows.is_empty():
+            continue
+        gone = rows.filter(pl.col("id").is_in(list(ids)) | pl.col("unit").is_in(list(units)))["id"].to_list()
+        if gone:
+            store.write_sample(work.session, audit, rows.filter(~pl.col("id").is_in(gone)))
+            audit.review.remove(gone)
+            store.save_review(work.session, audit)
+            changed.append(audit)
+    refresh(work, changed)

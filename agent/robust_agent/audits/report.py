@@ -46,8 +46,6 @@ class AuditReport(Struct, kw_only=True):
     drawn: datetime
     since: datetime
     until: datetime
-    version: str | None
-    """If the draw was restricted to one."""
     goal: str | None
     """That the draw was aimed at."""
     method: str

@@ -1,8 +1,22 @@
 """Tables for audits."""
 
+import sqlalchemy as sa
+from alembic import op
+
+from robust_agent.store.schema import KEY, SERIAL
+
 revision = "0004"
 down_revision = "0003"
 
 
 def upgrade() -> None:
-    pass
+    op.create_table(
+        "audits",
+        sa.Column("id", SERIAL, primary_key=True),
+        sa.Column("model", KEY, nullable=False),
+        sa.Column("since", sa.BigInteger(), nullable=False),
+        sa.Column("until", sa.BigInteger(), nullable=False),
+        sa.Column("plan", sa.LargeBinary(), nullable=False),
+        sa.Column("review", sa.LargeBinary(), nullable=False),
+        sa.Column("report", sa.LargeBinary()),
+    )

@@ -1,0 +1,102 @@
+"""What is kept of a draw: enough to give any row's probability, and to describe the rows that were not drawn."""
+
+from collections.abc import Iterator
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from robust_agent.arrays import Flags, Floats, Rows
+from robust_agent.digests.digest import MISSING, OTHER
+from robust_agent.jobs.workspace import Workspace
+from robust_agent.records.observe import segment_values
+from robust_agent.stats.design import CONTROLS, Design
+
+TIME_BINS = 128
+Segment = tuple[str, str]
+"""An input, and one of its values."""
+
+
+class Census(msgspec.Struct):
+    """Of all the rows that could have been drawn, or of one segment's."""
+
+    controls: np.ndarray
+    timeline: np.ndarray
+    """Rows in equal stretches of time."""
+
+    @classmethod
+    def empty(cls) -> "Census":
+        return cls(np.zeros(CONTROLS), np.zeros(TIME_BINS))
+
+    @property
+    def rows(self) -> int:
+        return int(self.timeline.sum())
+
+
+class Plan(msgspec.Struct, kw_only=True):
+    design: Design
+    method: str
+    each: str | None = None
+    balance: dict[str, float] = {}
+    """What multiplies the weights for each value of `each`, so that all get a like share of the draw."""
+    first: int
+    last: int
+    """The timelines reach from `first` to just before `last`."""
+    whole: Census = msgspec.field(default_factory=Census.empty)
+    segments: dict[str, dict[str, Census]] = {}
+    threshold: float = 0.0
+    batch: int = 0
+    unfolded: list[int] = []
+    """Rows of a later batch than `batch`, or of these, came too late to be drawn."""
+    drawn: int
+    goal: str | None
+    blind: bool
+
+    def appraise(self, work: Workspace, frame: pl.DataFrame, rows: Rows) -> tuple[Floats, Floats]:
+        """Each row's weight in the draw, and its controls."""
+        weights, controls = self.design.appraise(rows)
+        if self.each:
+            values = segment_of(work, frame, self.each)
+            weights *= values.replace_strict(self.balance, default=1, return_dtype=pl.Float64).to_numpy()
+        return weights, controls
+
+    def probabilities(self, weights: Floats) -> Floats:
+        return np.minimum(weights * self.threshold, 1)
+
+    def had_arrived(self, batches: pl.Series) -> Flags:
+        return ((batches < self.batch) & ~batches.is_in(self.unfolded)).to_numpy()
+
+    def census(self, segment: Segment | None) -> Census | None:
+        """None if the input was no segment at the time."""
+        if segment is None:
+            return self.whole
+        values = self.segments.get(segment[0])
+        return None if values is None else values.get(segment[1], Census.empty())
+
+    def count(self, work: Workspace, frame: pl.DataFrame, controls: Floats) -> None:
+        bins = (frame["timestamp"].to_numpy() - self.first) / (self.last - self.first) * TIME_BINS
+        bins = bins.astype(np.int64).clip(0, TIME_BINS - 1)
+        for census, members in self._members(work, frame):
+            census.controls += controls[members].sum(0)
+            census.timeline += np.bincount(bins[members], minlength=TIME_BINS)
+
+    def rows_before(self, moments: Floats, segment: Segment | None) -> Floats:
+        timeline = (self.census(segment) or Census.empty()).timeline
+        edges = np.linspace(self.first, self.last, TIME_BINS + 1)
+        return np.asarray(np.interp(moments, edges, np.append(0, timeline.cumsum())))
+
+    def _members(self, work: Workspace, frame: pl.DataFrame) -> Iterator[tuple[Census, slice | np.ndarray]]:
+        yield self.whole, slice(None)
+        for name in work.layout.segments:
+            groups = segment_of(work, frame, name).to_frame("value").with_row_index().group_by("value").all()
+            censuses = self.segments.setdefault(name, {})
+            for value, members in zip(groups["value"], groups["index"], strict=True):
+                yield censuses.setdefault(value, Census.empty()), members.to_numpy()
+
+
+def segment_of(work: Workspace, frame: pl.DataFrame, name: str) -> pl.Series:
+    """Each row's value, as the report's segments name it."""
+    values = segment_values(frame, name).fill_null(MISSING)
+    if (known := work.layout.segment_values.get(name)) is None:
+        return values
+    return values.set(~values.is_in(known), OTHER)
