@@ -32,7 +32,7 @@ def check_model_name(name: str) -> None:
     """A name goes into URLs, file names and Prometheus labels."""
     if not re.fullmatch(r"\w[\w .@+-]{0,127}(?<! )", name):
         raise UserError(
-            "a model's name is up to 128 letters, digits, spaces and `_.@+-`, and starts with a letter or digit"
+            "a model's name is up to 128 letters, digits, spaces and `_.@+-`, with no symbol first"
         )
 
 
@@ -45,6 +45,9 @@ def checked_model(name: str, model: Model, folder: Path, place: Place) -> Model:
     for check in (_check_task, _check_classes, _check_times, _check_inputs, _check_domain, _check_columns):
         check(model, place)
     check_positive(model.cadence, place / "cadence")
+    check_positive(model.kserve.wait, place / "kserve" / "wait")
+    if model.outcomes.pull:
+        check_positive(model.outcomes.pull.every, place / "outcomes" / "pull" / "every")
     check_positive(model.drift.false_alarm_rows, place / "drift" / "false_alarm_rows")
     check_positive(model.drift.min_shift, place / "drift" / "min_shift")
     return replace(
@@ -73,9 +76,9 @@ def _check_task(model: Model, place: Place) -> None:
             raise (place / key).error(f"does not apply to a {model.task} task")
     if model.threshold is not None and model.scores != "logits" and not 0 <= model.threshold <= 1:
         raise (place / "threshold").error("must lie from 0 to 1, unless the model has `scores: logits`")
-    if bounds := model.output_range:
-        if bounds.min is None or bounds.max is None or bounds.min >= bounds.max:
-            raise (place / "output_range").error("needs a min, and a max above it")
+    bounds = model.output_range
+    if bounds and (bounds.min is None or bounds.max is None or bounds.min >= bounds.max):
+        raise (place / "output_range").error("needs a min, and a max above it")
 
 
 def _check_classes(model: Model, place: Place) -> None:

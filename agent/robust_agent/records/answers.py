@@ -15,7 +15,7 @@ from robust_agent.records.numbers import NO_VALUE, Numbers, read_numbers, why_un
 from robust_agent.records.problems import Problems, shown
 
 # Not "none" or "?": those may well be an answer that the classes lack.
-_NO_ANSWER = frozenset(NO_VALUE) - {"none", "?", "-"}
+NO_ANSWER = frozenset(NO_VALUE) - {"none", "?", "-"}
 _QUOTED = r"""'([^']*)'|"([^"]*)\""""
 
 
@@ -37,7 +37,7 @@ def read_answers(column: pl.Series, model: Model, problems: Problems) -> pl.Seri
         try:
             answers[place] = read(text, model.classes)
         except _Unreadable as error:
-            causes[place] = None if text.strip().lower() in _NO_ANSWER else str(error)
+            causes[place] = None if text.strip().lower() in NO_ANSWER else str(error)
     problems.blame_values(column, found, causes)
     return texts(found, answers)
 

@@ -138,3 +138,9 @@ def categories(column: pl.Series) -> Categories:
 def only(rows: Flags, column: pl.Series) -> pl.Series:
     """The column, null outside `rows`."""
     return column.zip_with(pl.Series(rows), repeated(None, pl.Null, len(column)).cast(column.dtype))
+
+
+def sample(column: pl.Series, rows: int = 20_000) -> pl.Series:
+    """Values from all through the column, which may be sorted."""
+    values = column.drop_nulls() if column.null_count() else column
+    return values if len(values) <= rows else values[np.linspace(0, len(values) - 1, rows).astype(np.uint32)]

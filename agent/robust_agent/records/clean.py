@@ -31,7 +31,7 @@ def clean_predictions(
     id_prefix: str | None = None,
     first_row: int = 0,
 ) -> Cleaned:
-    """`version` and `shadow` fill the rows that have none; a row without an id is numbered after `id_prefix`."""
+    """`version` and `shadow` fill rows that have none; a row without an id is numbered after `id_prefix`."""
     problems = Problems(frame.height)
     if frame.width > MAX_FIELDS:
         problems.add(problems.good, f"there are {frame.width:,} columns; the limit is {MAX_FIELDS:,}")

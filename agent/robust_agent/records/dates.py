@@ -3,7 +3,7 @@
 import re
 from datetime import date
 
-_MONTHS = ["january", "february", "march", "april", "may", "june", "july", "august", "september", "october", "november", "december"]
+_MONTHS = "january february march april may june july august september october november december"
 _WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ")
 _PARTS = re.compile(r"[0-9]+|[a-z]+")
 _ORDINAL = re.compile(r"(?<=[0-9])(?:st|nd|rd|th)\b(?: of)?")
@@ -21,7 +21,7 @@ def field_order(time_format: str | None) -> str | None:
 
 
 def read_date(text: str, order: str | None) -> date:
-    """13/09/2026 needs an order as 01/09/2026 does: a file must not be read one way here and another there."""
+    """13/09/2026 needs an order as 01/09/2026 does: a file must not be read two ways."""
     text = _ORDINAL.sub("", _WEEKDAY.sub("", text.lower()))
     if re.fullmatch("[0-9]{8}", text):
         return date.fromisoformat(text)
@@ -36,7 +36,7 @@ def read_date(text: str, order: str | None) -> date:
     named = [place for place, part in enumerate(parts) if part.isalpha()]
     if len(parts) != 3 or named not in ([0], [1]) or len(name := parts[named[0]]) < 3:
         raise ValueError(text)
-    parts[named[0]] = str([month.startswith(name) for month in _MONTHS].index(True) + 1)
+    parts[named[0]] = str([month.startswith(name) for month in _MONTHS.split()].index(True) + 1)
     return _date(parts, "mdy" if named == [0] else "ymd" if len(parts[0]) == 4 else "dmy")
 
 

@@ -8,7 +8,7 @@ import polars as pl
 
 from robust_agent.config.schema import Features
 from robust_agent.config.spelling import fold
-from robust_agent.records.cells import as_text, categories, holds_numbers
+from robust_agent.records.cells import as_text, categories, holds_numbers, sample
 from robust_agent.records.layout import claim_inputs
 from robust_agent.records.numbers import read_numbers
 from robust_agent.records.observe import input_columns
@@ -18,12 +18,13 @@ Kind: TypeAlias = Literal[
     "numeric", "categorical", "vector", "identifier", "free text", "time", "nested", "empty"
 ]
 
-SAMPLE_ROWS = 20_000
 _ENOUGH_ROWS = 50
 """With fewer rows, a column of values that all differ may still be a category."""
 _MOSTLY = 0.9
 _ID_NAME = re.compile(r"(?:^|_)(?:id|uuid|guid)$")
 _CAMEL_ID_NAME = re.compile(r"[a-z]I[dD]$")
+_CODE_NAME = re.compile(r"(?:^|_)(?:code|zip|zipcode|postcode)$")
+_ROW_NUMBER_NAMES = ("index", "level_0", "row", "row_number")
 _TIME = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}|^[0-9]{1,2}[/.][0-9]{1,2}[/.][0-9]{4}"
 
 
@@ -53,12 +54,6 @@ def vector_widths(clean: pl.DataFrame, features: Features) -> dict[str, int]:
     }
 
 
-def sample(column: pl.Series, rows: int = SAMPLE_ROWS) -> pl.Series:
-    """Values from all through the column, which may be sorted."""
-    values = column.drop_nulls() if column.null_count() else column
-    return values if len(values) <= rows else values[np.linspace(0, len(values) - 1, rows).astype(np.uint32)]
-
-
 def _kind(name: str, column: pl.Series) -> Kind:
     if not len(column):
         return "empty"
@@ -71,7 +66,7 @@ def _kind(name: str, column: pl.Series) -> Kind:
             return "nested"
     named_as_id = bool(_ID_NAME.search(fold(name)) or _CAMEL_ID_NAME.search(name))
     if column.dtype != pl.Boolean and not named_as_id and _is_quantity(column):
-        return "identifier" if _is_counter(name, column) else "numeric"
+        return _kind_of_integers(name, column) if column.dtype.is_integer() else "numeric"
     return _kind_of_text(column, named_as_id)
 
 
@@ -84,13 +79,13 @@ def _is_quantity(column: pl.Series) -> bool:
     return bool(readable and readable >= _MOSTLY * (readable + unreadable.sum()) and not codes)
 
 
-def _is_counter(name: str, column: pl.Series) -> bool:
-    """A row number, such as the index that pandas saves."""
-    return fold(name) in ("index", "level_0", "row", "row_number") and bool(
-        (values := read_numbers(column).values).size > 1
-        and (values % 1 == 0).all()
-        and column.n_unique() == len(column)
-    )
+def _kind_of_integers(name: str, column: pl.Series) -> Kind:
+    """Small integers that repeat are usually codes: an hour, a weekday, a flag."""
+    values = np.unique(column.cast(pl.Float64).to_numpy())
+    if fold(name) in _ROW_NUMBER_NAMES and len(values) == len(column):
+        return "identifier"
+    small = values[0] >= 0 and values[-1] <= 31 and len(column) >= max(_ENOUGH_ROWS, 5 * len(values))
+    return "categorical" if small or _CODE_NAME.search(fold(name)) else "numeric"
 
 
 def _kind_of_text(column: pl.Series, named_as_id: bool) -> Kind:

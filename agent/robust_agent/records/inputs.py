@@ -90,7 +90,10 @@ def _plain_numbers_or_text(column: pl.Series) -> pl.Series:
     text = as_text(column)
     if text.head(16).cast(pl.Float64, strict=False).null_count() > text.head(16).null_count():
         return text
-    return text.cast(pl.Float64) if text.str.contains(_PLAIN).all() else text
+    if not text.str.contains(_PLAIN).all():
+        return text
+    whole = text.cast(pl.Int64, strict=False)
+    return whole if whole.null_count() == text.null_count() else text.cast(pl.Float64)
 
 
 def _check_text(column: pl.Series, problems: Problems) -> None:

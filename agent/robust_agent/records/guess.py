@@ -1,0 +1,155 @@
+"""A model's configuration, guessed from a sample of its records."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from msgspec.structs import replace
+
+from robust_agent.config.schema import Features, Model
+from robust_agent.config.spelling import fold
+from robust_agent.errors import UserError
+from robust_agent.records.cells import as_text, sample
+from robust_agent.records.clean import clean_predictions
+from robust_agent.records.columns import CLASS_SCORE
+from robust_agent.records.features import Kind, features_of, input_kinds
+from robust_agent.records.guess_task import Evidence, guess_task
+from robust_agent.records.layout import unnested
+from robust_agent.records.numbers import read_numbers
+from robust_agent.records.problems import Problems
+from robust_agent.records.timestamps import read_timestamps
+from robust_agent.records.usual_names import find_columns, score_groups
+
+_SAMPLE_CELLS = 5_000_000
+_LEFT_OUT = {
+    "identifier": "identifiers",
+    "free text": "free text",
+    "time": "times",
+    "nested": "objects or uneven lists",
+    "empty": "empty",
+}
+
+
+@dataclass(frozen=True)
+class Guess:
+    model: Model
+    notes: list[str]
+    """A sentence for each thing guessed."""
+
+
+def guess_model(frame: pl.DataFrame) -> Guess:
+    if frame.is_empty():
+        raise UserError("the sample has no rows")
+    columns = unnested(frame)
+    evidence = Evidence(find_columns(columns), score_groups(columns))
+    model = guess_task(evidence)
+    if model.task == "regression":
+        evidence.fields = {
+            field: c for field, c in evidence.fields.items() if field not in ("score", "scores")
+        }
+    model = replace(model, columns=_renames(evidence), time_format=_time_format(evidence, model))
+    _note_missing_fields(evidence)
+    return Guess(replace(model, features=_features(frame, evidence, model)), evidence.notes)
+
+
+def _renames(evidence: Evidence) -> dict[str, str]:
+    renames = {
+        field: column.name.strip()
+        for field, column in evidence.fields.items()
+        if fold(column.name) != fold(field) and not column.name.startswith(CLASS_SCORE)
+    }
+    if renames:
+        evidence.notes.append(f"Read {_some([f'{column} as {field}' for field, column in renames.items()])}.")
+    return renames
+
+
+def _time_format(evidence: Evidence, model: Model) -> str | None:
+    """Only what the sample settles: one day past the 12th tells the day from the month."""
+    if "timestamp" not in evidence.fields:
+        return None
+    column = sample(evidence.fields["timestamp"])
+    readable = _readable_times(column, model)
+    if readable > 0.9:
+        return None
+    numbers = read_numbers(column).values
+    if not np.isnan(numbers).all():
+        days = np.nanmin(numbers) >= 20_000 and np.nanmax(numbers) < 80_000
+        formats = ["spreadsheet_days" if days else "epoch_seconds"]
+    else:
+        formats = _numeric_date_formats(as_text(column)[0])
+    shares = {option: _readable_times(column, replace(model, time_format=option)) for option in formats}
+    best = [option for option in formats if shares[option] == max(shares.values()) > max(readable, 0.9)]
+    if len(best) == 1:
+        evidence.notes.append(f"Times are read as {best[0]}.")
+        return best[0]
+    choices = " or ".join(f'"{option}"' for option in best) or "to their strftime codes"
+    evidence.notes.append(f"The sample does not settle how to read its times: set time_format {choices}.")
+    return None
+
+
+def _numeric_date_formats(example: str) -> list[str]:
+    """The date's part is enough: the time of day is read in any usual form."""
+    day = example.split()[0] if example.strip() else ""
+    mark = next((mark for mark in "/-." if mark in day), "/")
+    year = "%Y" if len(day.split(mark)[-1]) >= 4 else "%y"
+    return [mark.join((first, second, year)) for first, second in (("%d", "%m"), ("%m", "%d"))]
+
+
+def _readable_times(column: pl.Series, model: Model) -> float:
+    problems = Problems(len(column))
+    read_timestamps(column, model, problems)
+    return float(problems.good.mean())
+
+
+def _note_missing_fields(evidence: Evidence) -> None:
+    consequences = {
+        "id": "later outcomes cannot be joined to these rows",
+        "timestamp": "rows are dated when they are ingested",
+        "outcome": "performance waits for `ingest --outcomes`",
+    }
+    evidence.notes += [
+        f"There is no {field}, so {so}." for field, so in consequences.items() if field not in evidence.fields
+    ]
+
+
+def _features(frame: pl.DataFrame, evidence: Evidence, model: Model) -> Features:
+    rows = np.linspace(0, frame.height - 1, min(frame.height, max(1000, _SAMPLE_CELLS // frame.width)))
+    # Times that await their format must not cost the sample its rows.
+    times = [evidence.fields["timestamp"].name] if "timestamp" in evidence.fields else []
+    cleaned = clean_predictions(frame[rows.astype(np.uint32)].drop(times), model, now=0)
+    if cleaned.rejects:
+        first = cleaned.rejects[0].reason
+        problem = f"{len(cleaned.rejects):,} of {len(rows):,} rows cannot be read; the first: {first}"
+        if cleaned.rows.is_empty():
+            raise UserError(problem)
+        evidence.notes.append(f"{problem}.")
+    kinds = input_kinds(cleaned.rows)
+    for name in evidence.spare:
+        kinds.pop(name.strip(), None)
+    kinds |= dict.fromkeys(_codes_kept_as_text(frame, kinds), "categorical")
+    features = features_of(kinds)
+    for kind in ("numeric", "categorical", "vector"):
+        if names := getattr(features, kind):
+            evidence.notes.append(f"{kind.capitalize()} inputs: {_some(names)}.")
+    for kind, plural in _LEFT_OUT.items():
+        if names := [name for name in kinds if kinds[name] == kind]:
+            evidence.notes.append(f"Stored but not monitored, as {plural}: {_some(names)}.")
+    return features
+
+
+def _codes_kept_as_text(frame: pl.DataFrame, kinds: dict[str, Kind]) -> list[str]:
+    """In a file that has types, digits were stored as text on purpose."""
+    if not any(dtype.is_numeric() for dtype in frame.dtypes):
+        return []
+    return [
+        column.name
+        for column in frame
+        if kinds.get(column.name) == "numeric"
+        and isinstance(column.dtype, pl.String | pl.Categorical | pl.Enum)
+        and as_text(column).str.contains("^[0-9]+$").all()
+        and column.n_unique() <= 200
+    ]
+
+
+def _some(names: list[str] | tuple[str, ...]) -> str:
+    return ", ".join(names[:12]) + (f" and {len(names) - 12:,} more" if len(names) > 12 else "")
