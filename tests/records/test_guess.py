@@ -47,7 +47,7 @@ def guessed(**columns):
 @pytest.mark.parametrize("log", LOGS)
 def test_real_logs(shared_data, tmp_path, log, file, save):
     expected = json.loads((shared_data / log / "expected.json").read_text())
-    guess = guess_model(save(pl.read_parquet(shared_data / log / f"{file}.parquet").head(9000)))
+    guess = guess_model(save(pl.read_parquet(shared_data / log / f"{file}.parquet").gather_every(5)))
     assert guess.model == Model(
         task=expected["task"],
         classes=tuple(expected["classes"] or ()),

@@ -100,7 +100,7 @@ def _from_formatted(text: pl.Series) -> Numbers:
 def _undecorated(cell: pl.Expr) -> pl.Expr:
     """Without a currency or percent sign, and with a plain minus for `−` and for accountants' brackets."""
     return (
-        cell.str.replace(r"\s*[$€£¥₹%]\s*", "")
+        cell.str.replace(r"^([-+−(]?)[$€£¥₹]\s*|\s*[$€£¥₹%]$", "${1}")
         .str.replace("−", "-", literal=True)
         .str.replace(r"^\(([0-9][0-9.,]*\.[0-9]+|[0-9.]+)\)$", "-${1}")
     )
