@@ -147,6 +147,7 @@ def test_a_mistake_names_its_place_and_cure(refusal, line, message):
         ("- a", "expected a mapping"),
         ("models: {}", "at least one model"),
         ("models:\n\tm: {}", "line 2: is indented with a tab"),
+        ("listen:\xa0a:1\nmodels: {}", "line 1: has a no-break space"),
         ("models: {m: {task: binary", "is not valid YAML"),
         ("models: {a/b: {task: regression}}", "a model's name"),
         ("models: {m: {task: binary, classes: [a, b]}}", "positive: is required"),

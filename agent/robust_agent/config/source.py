@@ -77,7 +77,7 @@ def _check_size(path: Path, data: bytes) -> None:
             anchor, start = opened.pop()
             sizes[anchor] = total - start
         total += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
-        line = event.start_mark.line + 1
+        line = event.start_mark.line + 1 if event.start_mark else None
         if len(opened) > MAX_DEPTH:
             raise error_at(path, line, (), f"is nested deeper than the limit of {MAX_DEPTH} levels")
         if total > MAX_VALUES:
@@ -90,6 +90,9 @@ def _syntax_error(path: Path, data: bytes, error: yaml.MarkedYAMLError) -> Confi
     text = b"".join(data.splitlines()[line : line + 1])
     if re.match(rb" *\t", text):
         return error_at(path, line + 1, (), "is indented with a tab; YAML needs spaces")
+    if stray := re.search(rb"(?m)(?:^ *|:)\xc2\xa0", data):
+        line = data.count(b"\n", 0, stray.start())
+        return error_at(path, line + 1, (), "has a no-break space where YAML needs a plain one")
     message = f"is not valid YAML: {error.problem}"
     if error.context and error.context_mark:
         message += f" ({error.context}, from line {error.context_mark.line + 1})"

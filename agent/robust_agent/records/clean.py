@@ -78,7 +78,7 @@ def _missing(field: str, fields: Columns, model: Model) -> str:
 
 
 def _identity(fields: Columns, prefix: str, first_row: int, problems: Problems) -> Columns:
-    columns = {
+    columns: Columns = {
         name: read_ids(fields[name], problems) for name in ("id", "outcome_id", "unit") if name in fields
     }
     if "id" not in columns or columns["id"].null_count():

@@ -129,7 +129,7 @@ def _typed(values: Sequence[Any], types: set[type]) -> pl.Series | None:
     if types == {int, float}:
         column = pl.Series(values, dtype=pl.Float64)
         large = np.flatnonzero(np.abs(column.to_numpy()) >= EXACT_INTEGERS)
-        return None if any(type(values[row]) is int for row in large) else column
+        return None if any(type(values[row]) is int for row in large.tolist()) else column
     if types == {date} or (types == {datetime} and len({not value.tzinfo for value in values if value}) == 1):
         return pl.Series(values)
     dtype = _sole_type(types)

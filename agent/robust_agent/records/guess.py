@@ -123,6 +123,8 @@ def _features(frame: pl.DataFrame, evidence: Evidence, model: Model) -> Features
         if cleaned.rows.is_empty():
             raise UserError(problem)
         evidence.notes.append(f"{problem}.")
+    if 2 * cleaned.rows["error"].count() > cleaned.rows.height:
+        evidence.notes.append("Most rows have an `error`, which marks a failed call: rename it if it is not.")
     kinds = input_kinds(cleaned.rows)
     for name in evidence.spare:
         kinds.pop(name.strip(), None)

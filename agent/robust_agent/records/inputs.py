@@ -1,5 +1,7 @@
 """Inputs as they are stored: compact, and still readable if the configuration changes their type."""
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 
@@ -55,7 +57,9 @@ def _tensor(column: pl.Series, features: Features) -> dict[str, pl.Series]:
             for name, values in zip(names, matrix.T, strict=True)
         }
     else:
-        lists = column.to_list() if is_list(column) else [decoded(text) for text in as_text(column)]
+        lists: list[Any] = (
+            column.to_list() if is_list(column) else [decoded(text) for text in as_text(column)]
+        )
         fits = [isinstance(items, list) and len(items) == len(names) for items in lists]
         records = [
             dict(zip(names, items, strict=True)) if ok else {} for items, ok in zip(lists, fits, strict=True)
