@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 Moment = str | datetime | timedelta
 Location = str | os.PathLike[str]
+_FLUSH_SECONDS = 120
 
 
 class Agent:
@@ -56,7 +57,9 @@ class Agent:
 
     def close(self) -> None:
         while self._collectors:
-            self._collectors.pop().close()
+            collector = self._collectors.pop()
+            collector.flush(_FLUSH_SECONDS)
+            collector.close()
         self.database.close()
 
     def ingest(
@@ -86,12 +89,15 @@ class Agent:
         return loaded
 
     def collector(self, model: str, **options: Any) -> "Collector":
-        """A `Collector` that writes to the database, with no sidecar. Closing the agent closes it."""
+        """A `Collector` that writes to the database, with no sidecar. Closing the agent closes it.
+
+        It is for batch jobs, so by default it waits for the database rather than drop a record.
+        """
         from robust_agent.intake.direct import DirectTransport
         from robust_collectors import Collector
 
         transport = DirectTransport(self.database, model, self._with_named_inputs(model))
-        self._collectors.append(Collector(model, transport=transport, **options))
+        self._collectors.append(Collector(model, transport=transport, **{"block": True} | options))
         return self._collectors[-1]
 
     def set_reference(self, model: str, path: Location, version: str | None = None) -> list[str]:
@@ -103,7 +109,7 @@ class Agent:
     def report(self, since: Moment = "7d", until: Moment | None = None, model: str | None = None) -> Document:
         """The rows with `since <= timestamp < until`. Each is a span back from now, or a moment."""
         for collector in self._collectors:
-            collector.flush(timeout=60)
+            collector.flush(_FLUSH_SECONDS)
         clock = times.now()
         begin = times.parse_instant(since, clock)
         end = clock if until is None else times.parse_instant(until, clock)
