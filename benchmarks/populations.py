@@ -1,0 +1,78 @@
+"""Simulated models whose true metrics can be had from a very large sample."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from robust_agent.arrays import Rows
+from robust_agent.task import Task
+
+CLASSES = ("a", "b", "c", "d")
+
+
+@dataclass(frozen=True)
+class Population:
+    kind: str
+    rare: bool = False
+    """Classifiers: one class has 2% prevalence. Regression: errors and outcomes have heavy, skewed tails."""
+    unit_rows: int = 1
+    likeness: float = 0.5
+    """How much of the variance of their class, their difficulty and their latency a unit's rows share."""
+
+    @property
+    def task(self):
+        return Task(self.kind, {"binary": CLASSES[:2], "regression": ()}.get(self.kind, CLASSES))
+
+    def draw(self, rng, count):
+        return self.draw_versions(rng, count, 1)[0]
+
+    def draw_versions(self, rng, count, versions=2):
+        """The same rows as answered by a model and by slightly noisier copies of it."""
+        unit = np.arange(count) // self.unit_rows
+
+        def normal(*width):
+            own = rng.standard_normal((count, *width))
+            if self.unit_rows == 1:
+                return own
+            common = rng.standard_normal((unit[-1] + 1, *width))[unit]
+            return np.sqrt(1 - self.likeness) * own + np.sqrt(self.likeness) * common
+
+        outcome, signal = getattr(self, f"_{self.kind}")(normal)
+        shared = {
+            "failed": normal() > 2.05,
+            "in_domain": normal() > -1.3,
+            "latency": np.exp(normal() - 3),
+            "unit": rng.integers(0, 2**32, unit[-1] + 1)[unit] if self.unit_rows > 1 else None,
+        }
+        everywhere, rows = np.ones(count, bool), []
+        for version in range(versions):
+            predicted, scores = self._answer(signal + 0.4 * version * rng.standard_normal(signal.shape))
+            rows.append(Rows(predicted, everywhere, outcome, everywhere, scores, **shared))
+        return rows
+
+    def _binary(self, normal):
+        outcome = normal() > (2.054 if self.rare else 0.524)
+        return outcome.astype(int), 2 * normal() + 4 * outcome - (3.5 if self.rare else 2.5)
+
+    def _multiclass(self, normal):
+        outcome = np.searchsorted([-0.25, 0.52, 2.054 if self.rare else 1.04], normal())
+        return outcome, 1.5 * normal(4) + 3 * np.eye(4)[outcome] - [0, 0, 0, 2 * self.rare]
+
+    def _multilabel(self, normal):
+        cause = (normal(4) + normal(1)) / np.sqrt(2)
+        outcome = cause > [0, 0.3, 0.6, 2.054 if self.rare else 1]
+        return outcome, np.sqrt(2) * (normal(4) + normal(1)) + 4 * outcome - [2, 2.5, 2.5, 3.5]
+
+    def _regression(self, normal):
+        if self.rare:
+            outcome = 3 * np.exp(0.7 * normal())
+            return outcome, outcome + 0.3 * outcome * normal() + 0.1
+        outcome = 10 + 3 * normal()
+        return outcome, outcome + normal() + 0.2
+
+    def _answer(self, signal):
+        if self.kind == "regression":
+            return signal, None
+        if self.kind == "multiclass":
+            return signal.argmax(1), np.exp(signal) / np.exp(signal).sum(1, keepdims=True)
+        return (signal > 0).astype(int if self.kind == "binary" else bool), 1 / (1 + np.exp(-signal))
