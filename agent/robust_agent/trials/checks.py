@@ -1,4 +1,7 @@
-"""Whether the trial was run as planned. A failed check makes it invalid."""
+"""Whether the trial was run as planned. A failed check makes it invalid.
+
+A flaw can fake a difference sooner than its check can prove it, so weaker signs hold `adopt` back.
+"""
 
 import math
 
@@ -14,6 +17,10 @@ CHECK_ALPHA = 0.001
 """The chance that one check ever fails a sound trial."""
 TOLERATED_MISPLACED = 0.01
 """A rollout takes a moment to reach every server."""
+_DOUBTFUL_Z = 2.33
+_OTHER_RANDOMISER = (
+    "log the `unit` that was assigned; if something else randomises, say `assignment: external`"
+)
 
 
 def run_checks(tallies: Tallies) -> list[Check]:
@@ -27,8 +34,13 @@ def run_checks(tallies: Tallies) -> list[Check]:
 
 
 def _split(units: list[int], shares: list[float]) -> Check:
-    detail = f"the candidate has {units[1] / sum(units):.1%} of the units, and {shares[1]:.1%} were planned"
-    return Check(name="split", passed=split_evidence(units, shares) < -math.log(CHECK_ALPHA), detail=detail)
+    share = units[1] / sum(units)
+    return Check(
+        name="split",
+        passed=split_evidence(units, shares) < -math.log(CHECK_ALPHA),
+        doubtful=abs(share - shares[1]) > _DOUBTFUL_Z * math.sqrt(shares[0] * shares[1] / sum(units)),
+        detail=f"the candidate has {share:.1%} of the units, and {shares[1]:.1%} were planned",
+    )
 
 
 @np.errstate(all="ignore")
@@ -36,24 +48,29 @@ def _wrong_arm(tallies: Tallies, units: int) -> Check:
     protocol, misplaced = tallies.protocol, len(tallies.misplaced)
     z = z_score(level_of_one_look(units / protocol.planned_units, CHECK_ALPHA))
     passed = bool(proportion(misplaced / units, units, z)[1] <= TOLERATED_MISPLACED)
+    detail = f"{misplaced:,} of {units:,} units were served "
     if protocol.assignment == "external":
-        return Check(name="wrong_arm", passed=passed, detail=f"{misplaced:,} units were served both versions")
-    detail = f"{misplaced:,} of {units:,} units were served a version that `assign` does not give them"
-    if not passed:
-        detail += (
-            " (log the `unit` that was assigned; if something else randomises, say `assignment: external`)"
-        )
-    return Check(name="wrong_arm", passed=passed, detail=detail)
+        detail += "both versions"
+    else:
+        detail += "a version that `assign` does not give them" + ("" if passed else f" ({_OTHER_RANDOMISER})")
+    return Check(
+        name="wrong_arm", passed=passed, doubtful=misplaced > TOLERATED_MISPLACED * units, detail=detail
+    )
 
 
 def _missing_outcomes(tallies: Tallies) -> Check:
     protocol = tallies.protocol
     control, candidate = (arm.side() for arm in tallies.coverage)
-    z = multiplier(protocol.total([control.units, candidate.units]) / protocol.planned_units, CHECK_ALPHA)
-    gap = contrast(control, candidate, z, paired=protocol.design == "shadow")
+
+    def differ(z: float) -> bool:
+        gap = contrast(control, candidate, z, paired=protocol.design == "shadow")
+        return gap.low is not None and gap.high is not None and not gap.low <= 0 <= gap.high
+
+    progress = protocol.total([control.units, candidate.units]) / protocol.planned_units
     return Check(
         name="missing_outcomes",
-        passed=gap.low is None or gap.high is None or gap.low <= 0 <= gap.high,
+        passed=not differ(multiplier(progress, CHECK_ALPHA)),
+        doubtful=differ(_DOUBTFUL_Z),
         detail=f"{1 - candidate.value:.1%} of the candidate's rows cannot be judged, "
         f"and {1 - control.value:.1%} of the control's",
     )

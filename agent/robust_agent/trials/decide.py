@@ -42,6 +42,9 @@ def decide(tallies: Tallies, *, ended: bool = False, audits: Source | None = Non
     lenient = ended or units >= protocol.planned_units
     open_guardrails = [g for g, within in guardrails if g.verdict != "met" and not (lenient and within)]
     finding = _conclude(protocol, finding, open_guardrails)
+    doubts = [check.detail for check in finding.checks if check.doubtful]
+    if finding.decision == "adopt" and doubts and not ended:
+        return replace(finding, decision="continue", reason=f"{finding.reason}, but {'; '.join(doubts)}")
     if ended and finding.decision == "continue":
         return replace(finding, decision="inconclusive", reason=f"the trial has ended, and {finding.reason}")
     return finding
@@ -102,7 +105,7 @@ def _arms(tallies: Tallies, comparison: Comparison | None, outcomes: Source) -> 
             role="candidate" if version == versions[-1] else "control",
             planned_share=shares[arm] if shares else None,
             units=len(tallies.arrived[arm].units),
-            rows=tallies.arrived[arm].summary.predictions,
+            rows=tallies.arrived[arm].rows,
             labelled=(comparison.labelled if comparison else outcomes.labelled())[arm],
             estimate=comparison.arms[arm] if comparison else None,
         )
@@ -115,5 +118,5 @@ def _notes(tallies: Tallies) -> Iterator[str]:
         yield f"{tallies.unpaired:,} of the control's rows have no row of the candidate with the same id."
     elif not tallies.outside:
         for version, arm in zip(tallies.protocol.versions, tallies.arrived, strict=True):
-            if not arm.summary.predictions:
+            if not arm.rows:
                 yield f"No row of version {version!r} has come for the trial's period."

@@ -133,7 +133,8 @@ def _find(work: Workspace, protocol: Frozen, *, ended: bool) -> tuple[Finding, i
         if (finding := decide(tallies)).decision != "continue":
             return finding, moment
     reader.advance(work.clock)
-    return decide(tallies, ended=ended, audits=audited.source(work, protocol)), work.clock
+    audits = audited.Audited(work, protocol) if protocol.labels == "audit" else None
+    return decide(tallies, ended=ended, audits=audits), work.clock
 
 
 def _earlier_looks(work: Workspace, protocol: Frozen) -> Iterator[int]:

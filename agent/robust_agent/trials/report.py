@@ -38,6 +38,8 @@ class Limit(Struct, kw_only=True):
 class Check(Struct, kw_only=True):
     name: Literal["split", "wrong_arm", "missing_outcomes"]
     passed: bool
+    doubtful: bool = False
+    """It leans toward failing, which holds `adopt` back until the trial ends."""
     detail: str
 
 

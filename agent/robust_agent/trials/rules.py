@@ -88,6 +88,8 @@ def _check_population(protocol: Protocol, model: Model, place: Place) -> None:
             raise (place / name).error("needs a min, a max, or a list of values")
         if isinstance(allowed, Bounds):
             check_order(allowed.min, allowed.max, place / name)
+            if protocol.labels == "audit":
+                raise (place / name).error("with `labels: audit` this takes a list of values, not a range")
 
 
 def _check_goals(protocol: Protocol, model: Model, place: Place) -> None:

@@ -50,15 +50,19 @@ class Summed:
 class Summarised:
     """One arm's rows in all, and by segment."""
 
-    def __init__(self, task: Task) -> None:
-        self.task = task
+    def __init__(self, task: Task, *, only_counts: bool = False) -> None:
+        self.task, self.only_counts = task, only_counts
+        self.rows = 0
         self.summary = Summary()
         self.segments: dict[str, dict[str, Summary]] = defaultdict(dict)
         self.units = UnitSet()
 
     def add(self, batch: Batch, counted: Ints) -> None:
-        self.summary = self._with(self.summary, batch.rows)
+        self.rows += len(batch.rows)
         self.units.add(counted)
+        if self.only_counts:
+            return
+        self.summary = self._with(self.summary, batch.rows)
         for name, column in batch.segments.items():
             known = self.segments[name]
             order = np.argsort(column.codes, kind="stable")
@@ -90,7 +94,8 @@ class Tallies:
     def __init__(self, protocol: Frozen, task: Task) -> None:
         self.protocol, self.task = protocol, task
         arms, primary = protocol.versions, protocol.primary
-        self.arrived = [Summarised(task) for _ in arms]
+        limited = bool(protocol.guardrails or protocol.fixed_goals)
+        self.arrived = [Summarised(task, only_counts=not limited or arm != arms[-1]) for arm in arms]
         self.matured = [Summarised(task) for _ in arms]
         metric = primary and primary.sums(task)
         self.primary = [Summed(metric) for _ in arms] if metric else []

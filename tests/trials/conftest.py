@@ -1,0 +1,21 @@
+import pytest
+
+from tests.trials.field import Field
+
+
+@pytest.fixture
+def open_field(tmp_path):
+    opened = []
+
+    def open_field(model=None, database=None):
+        opened.append(Field(tmp_path, model, database))
+        return opened[-1]
+
+    yield open_field
+    for field in opened:
+        field.agent.close()
+
+
+@pytest.fixture
+def field(open_field):
+    return open_field()

@@ -1,0 +1,76 @@
+import json
+import re
+import shlex
+from pathlib import Path
+
+import yaml
+
+from robust_agent.demo import trial
+from robust_agent.demo.traffic import Traffic
+from robust_agent.times import DAY, now
+from robust_agent.trials import hooks
+from tests.support.models import START, model_report
+from tests.trials.field import COMMON, RANDOMISED, served
+
+MANUAL = (Path(__file__).parents[2] / "docs" / "trials.md").read_text()
+
+
+def test_the_manuals_commands_work_as_written(field, command, tmp_path):
+    protocol = re.search(r"```yaml\n(.*?)```", MANUAL, re.S)[1]
+    (tmp_path / "v4-rollout.yaml").write_text(protocol)
+    printed = ""
+    for line in re.findall(r"^robust-agent (.*)", MANUAL, re.M):
+        if "amend" in line:
+            (tmp_path / "v4-rollout.yaml").write_text(protocol.replace("28d", "42d"))
+        printed += command(*shlex.split(line, comments=True)).out
+    assert re.search(r"probably need about [\d,]+ units", printed)
+    report = command("report", "--format", "json").model()
+    assert [(t["decision"], len(t["amendments"])) for t in report["trials"]] == [("inconclusive", 1)]
+    assert [(i["trial"], bool(i["closed"])) for i in report["incidents"]] == [("v4-rollout", True)]
+
+
+def test_a_trial_over_past_data_is_marked_everywhere(field, command, tmp_path):
+    field.ingest(served(1500, (0.9, 0.7)))
+    (tmp_path / "past.yaml").write_text(yaml.safe_dump(COMMON | RANDOMISED))
+    assert "--retrospective" in command("trial", "start", "past.yaml", status=2).err
+    assert "Retrospective" in command("trial", "start", "past.yaml", "--retrospective").out
+    status = json.loads(command("trial", "status", "rollout", "--format", "json").out)
+    assert (status["decision"], status["harmful"], status["retrospective"]) == ("reject", True, True)
+    assert status["difference"]["low"] < -0.2 < status["difference"]["high"] < 0
+    for shown in (
+        ("trial", "status", "rollout"),
+        ("report", "--since", START.isoformat()),
+    ):
+        assert re.search("REJECT, HARMFUL.*Retrospective", command(*shown).out, re.S)
+    assert "did you mean 'rollout'" in command("trial", "status", "rolout", status=2).err
+    assert "stands" in command("trial", "stop", "rollout", status=2).err
+
+
+def test_an_incident_keeps_its_facts_until_an_id_is_forgotten(open_field, database, command):
+    field, add = open_field(database=database), ("incident", "add", "Scores stuck", "--severity", "major")
+    command(*add, "--occurred", "2026-03-01", "--known", "2026-03-02", "--id", "007", "--id", "17.0")
+    assert "becomes known after" in command(*add, "--occurred", "1h", "--known", "2h", status=2).err
+    assert "no trial" in command(*add, "--trial", "x", status=2).err
+    assert "--action" in command("incident", "close", 1, status=2).err
+    assert "no incident 2" in command("incident", "close", 2, status=2).err
+    assert [incident.ids for incident in model_report(field.agent, "1d").incidents] == [["007", "17"]]
+    assert model_report(field.agent, "2026-01-01", "2026-02-01").incidents == []
+    command("incident", "close", 1, "--action", "Restarted")
+    with field.on(0) as work, work.session.transaction():
+        hooks.forget(work, ["17"], [])
+    (incident,) = json.loads(command("incident", "list", "--format", "json").out)
+    assert (incident["ids"], incident["known"], incident["action"]) == (
+        ["007"],
+        "2026-03-02T00:00:00Z",
+        "Restarted",
+    )
+
+
+def test_the_demo_adopts_the_network_that_ignores_the_faulty_sensor(open_field):
+    field = open_field({"task": "binary", "classes": ["other", "foliage"], "positive": "foliage"})
+    traffic = Traffic()
+    week = traffic.week(now() - 7 * DAY, 10_000, faulty=True)
+    field.ingest(week.with_row_index("id").select("id", "timestamp", "prediction", "outcome"), version="v1")
+    trial.run(field.agent, "churn", traffic, week)
+    report = model_report(field.agent, "7d")
+    assert ([found.decision for found in report.trials], len(report.incidents)) == (["adopt"], 1)
