@@ -33,20 +33,17 @@ def make_logs(folder: Path, peers: Path, large: bool) -> None:
         pl.concat(tenths).sink_parquet(folder / "10m.parquet")
 
 
-def stored(folder: Path, size: str, costs: dict[str, list[Cost]]) -> float:
-    """Gives the database's megabytes after the ingest."""
+def stored(folder: Path, size: str, costs: dict[str, list[Cost]]) -> None:
     place = folder / "agent"
     place.mkdir()
     run(place, *AGENT, "init", folder / "ref.parquet", "--model", "m")
     costs[f"ingest {size}"].append(run(place, *AGENT, "ingest", folder / f"{size}.parquet"))
-    megabytes = (place / "robust-agent.db").stat().st_size / 1e6
+    database = place / "robust-agent.db"
+    ingested = database.stat().st_size / 1e6
     for name in ("first report", "report", "report", "report"):
         costs[f"{name} {size}"].append(run(place, *AGENT, "report", "--since", "7d"))
-    print(
-        f"{size}: {megabytes:.0f} MB on disk, {(place / 'robust-agent.db').stat().st_size / 1e6:.0f} MB with summaries"
-    )
+    print(f"{size}: {ingested:.0f} MB on disk, {database.stat().st_size / 1e6:.0f} MB with summaries")
     shutil.rmtree(place)
-    return megabytes
 
 
 def measure(folder: Path, options: argparse.Namespace) -> dict[str, Cost]:

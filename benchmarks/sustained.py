@@ -25,6 +25,7 @@ from tests.support.servers import Postgres, Sidecar, eventually
 
 MODEL = {"task": "binary", "classes": ["0", "1"], "positive": "1", "reference": "reference.parquet"}
 CONNECTIONS = 64
+POST = b"POST /v1/models/m/predictions HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%s"
 
 
 def rows(count: int, seed: int) -> pl.DataFrame:
@@ -80,20 +81,16 @@ def flat_out(sidecar: Sidecar, options: argparse.Namespace) -> None:
     eventually(lambda: sidecar.gauge("robust_predictions_total") == options.prefill + options.rows, 3600)
     shown = time.perf_counter() - started
     stop.set()
-    print(
-        f"stored {options.rows / acknowledged:,.0f} rows/s; in the gauges {shown - acknowledged:.1f} s after the last"
-    )
-    print(
-        f"end to end {options.rows / shown:,.0f} rows/s; sidecar {(process_usage(pid)[0] - cpu) / options.rows * 1e6:.1f} CPU µs a row"
-    )
+    cpu_a_row = (process_usage(pid)[0] - cpu) / options.rows
+    print(f"stored {options.rows / acknowledged:,.0f} rows/s; gauges {shown - acknowledged:.1f} s later")
+    print(f"end to end {options.rows / shown:,.0f} rows/s; sidecar {cpu_a_row * 1e6:.1f} CPU µs a row")
     print("peak MB by quarter:", [round(part.max()) for part in np.array_split(np.array(memory), 4)])
 
 
 async def post_singly(port: int, bodies: Iterator[bytes]) -> None:
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
     for body in bodies:
-        head = f"POST /v1/models/m/predictions HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n"
-        writer.write(head.encode() + body)
+        writer.write(POST % (len(body), body))
         assert b'"accepted":1' in await reader.readuntil(b"]}")
     writer.close()
 
@@ -103,9 +100,7 @@ async def single_rows(sidecar: Sidecar, connections: int, count: int) -> None:
     bodies = iter([msgspec.json.encode(record) for record in records])
     started = time.perf_counter()
     await asyncio.gather(*(post_singly(sidecar.port, bodies) for _ in range(connections)))
-    print(
-        f"single-row posts on {connections} connections: {count / (time.perf_counter() - started):,.0f} a second"
-    )
+    print(f"single rows, {connections} connections: {count / (time.perf_counter() - started):,.0f} posts/s")
 
 
 def idle(sidecar: Sidecar, seconds: int) -> None:

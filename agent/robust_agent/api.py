@@ -57,9 +57,7 @@ class Agent:
 
     def close(self) -> None:
         while self._collectors:
-            collector = self._collectors.pop()
-            collector.flush(_FLUSH_SECONDS)
-            collector.close()
+            self._collectors.pop().close()
         self.database.close()
 
     def ingest(

@@ -117,6 +117,8 @@ class Delivery:
         self._route.notices.emit()
 
     def close(self, deadline: float) -> None:
+        if self._route.block and self._started:  # a batch job would rather end late than lose its last rows
+            self._drain(float("inf"), lambda: self._closed or bool(self._courier.failures))
         self.settle(deadline)
         self._stop()
 

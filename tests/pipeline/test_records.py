@@ -235,3 +235,10 @@ def test_endless_segment_and_version_values_stay_bounded(tmp_path, database):
     for slices, most in ((report.segments["region"], 201), (report.versions, 51)):
         assert len(slices) <= most
         assert sum(found.counts.predictions for found in slices.values()) == 3_000
+
+
+def test_a_batch_job_that_outruns_the_database_loses_nothing(agent):
+    with agent.collector("churn", queue_bytes=100_000) as log:
+        for number in range(5_000):
+            log.prediction({"age": number}, "stay")
+    assert model_report(agent).counts.predictions == 5_000

@@ -7,7 +7,7 @@ from scipy import stats
 from robust_agent.stats.curves import MAX_POINTS, curves
 from robust_agent.stats.intervals import proportion, z_score
 from robust_agent.stats.matrix_metrics import Matrix
-from robust_agent.stats.measure import change, measure
+from robust_agent.stats.measure import change_between, measure
 from robust_agent.stats.ranking import Ranking
 from robust_agent.stats.summary import summarise, totals_of
 from tests.stats.logs import BINARY, MULTICLASS, REGRESSION, TASKS, random_rows, rows_of, table
@@ -26,7 +26,9 @@ def test_newcombes_examples():
         (0.2553, 0.3662), abs=5e-5
     )
     assert bounds(measure(BINARY, table(0, 0, 20, 0))["recall"]) == pytest.approx((0, 0.1611), abs=5e-5)
-    moved = change(BINARY, table(56, 0, 14, 0), table(48, 0, 32, 0))["recall"]
+    moved = change_between(
+        *(measure(BINARY, t)["recall"] for t in (table(56, 0, 14, 0), table(48, 0, 32, 0)))
+    )
     assert bounds(moved) == pytest.approx((0.0524, 0.3339), abs=5e-5)
 
 

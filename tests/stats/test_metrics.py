@@ -13,7 +13,7 @@ from sklearn import metrics as sk
 from robust_agent.arrays import Rows
 from robust_agent.stats.catalogue import headline, metrics_for
 from robust_agent.stats.counts import FORMULAS
-from robust_agent.stats.measure import change, confusion, measure, per_class
+from robust_agent.stats.measure import change_between, confusion, measure, per_class
 from robust_agent.stats.summary import Summary, merge, summarise
 from robust_agent.task import Task
 from tests.stats.logs import (
@@ -269,7 +269,8 @@ def test_no_number_puts_a_nan_or_infinity_in_the_results(records):
         summarise(REGRESSION, rows_of(predicted, outcome, latency=abs(outcome), unit=np.arange(len(outcome))))
     ]
     summary = merge(REGRESSION, [*parts, summarise(REGRESSION, random_rows(REGRESSION, 400))])
-    for e in (*measure(REGRESSION, parts[0]).values(), *change(REGRESSION, summary, parts[0]).values()):
+    now, before = (measure(REGRESSION, side, reference=parts[0]).values() for side in (summary, parts[0]))
+    for e in (*before, *map(change_between, now, before)):
         assert all(math.isfinite(number) for number in (e.value, e.low, e.high) if number is not None)
         assert e.low is not None or e.reason
 

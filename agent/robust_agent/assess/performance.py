@@ -10,8 +10,8 @@ from robust_agent.assess.report import Counts, Metrics, ModelCounts, Performance
 from robust_agent.digests.digest import Digest
 from robust_agent.digests.layout import Layout, Reference
 from robust_agent.stats.catalogue import headline
-from robust_agent.stats.measure import change, confusion, label_bias, measure, per_class
-from robust_agent.stats.summary import Summary
+from robust_agent.stats.measure import change_between, confusion, label_bias, measure, per_class
+from robust_agent.stats.summary import Summary, folded
 from robust_agent.task import Task
 from robust_agent.times import to_datetime
 
@@ -31,7 +31,7 @@ class Measured:
 
     @cached_property
     def total(self) -> Summary:
-        return self.digest.total(self.task)
+        return folded(self.task, self.digest.total(self.task))
 
     @cached_property
     def reference(self) -> Reference | None:
@@ -43,7 +43,7 @@ class Measured:
 
     @cached_property
     def reference_total(self) -> Summary | None:
-        return self.reference.digest.total(self.task) if self.reference else None
+        return folded(self.task, self.reference.digest.total(self.task)) if self.reference else None
 
     def reference_segment(self, name: str, value: str) -> Summary | None:
         """A value that the reference lacks is held to the reference as a whole."""
@@ -53,11 +53,11 @@ class Measured:
 
 def performance(measured: Measured) -> Performance:
     task, total, reference = measured.task, measured.total, measured.reference_total
-    whole = _slice(task, total, reference)
+    whole, before = _contrast(task, total, reference)
     return Performance(
         counts=ModelCounts(**msgspec.structs.asdict(whole.counts)),
         metrics=whole.metrics,
-        reference=_measure_reference(task, reference),
+        reference=before,
         change=whole.change,
         label_bias=whole.label_bias,
         per_class=per_class(task, total),
@@ -92,23 +92,21 @@ def timeline(measured: Measured, periods: Mapping[int, Summary]) -> list[Point]:
     ]
 
 
-def _slice(task: Task, summary: Summary, reference: Summary | None) -> Slice:
+def _contrast(task: Task, summary: Summary, reference: Summary | None) -> tuple[Slice, Metrics]:
+    """The slice, and the reference's metrics."""
+    summary = folded(task, summary)
+    now = measure(task, summary, reference=reference)
+    before = measure(task, reference, reference=reference) if reference else {}
+    change = {name: change_between(now[name], was) for name, was in before.items()}
     return Slice(
-        counts=counts(summary),
-        metrics=measure(task, summary, reference=reference),
-        change=change(task, summary, reference) if reference else {},
-        label_bias=label_bias(task, summary),
-    )
-
-
-def _measure_reference(task: Task, reference: Summary | None) -> Metrics:
-    return measure(task, reference, reference=reference) if reference else {}
+        counts=counts(summary), metrics=now, change=change, label_bias=label_bias(task, summary)
+    ), before
 
 
 def _segment(measured: Measured, name: str) -> dict[str, Slice]:
     values = sorted(measured.digest.segments.get(name, {}).items())
     return {
-        value: _slice(measured.task, summary, measured.reference_segment(name, value))
+        value: _contrast(measured.task, summary, measured.reference_segment(name, value))[0]
         for value, summary in values
     }
 
@@ -121,11 +119,11 @@ def _versions(measured: Measured) -> dict[str, Version]:
     versions = {}
     for name, summary in sorted(summaries.items()):
         own = measured.layout.reference_for(name)
-        reference = own.digest.total(task) if own else None
+        found, before = _contrast(task, summary, own.digest.total(task) if own else None)
         versions[version_label(name)] = Version(
-            **msgspec.structs.asdict(_slice(task, summary, reference)),
+            **msgspec.structs.asdict(found),
             shadow=name not in digest.served,
-            reference=_measure_reference(task, reference),
+            reference=before,
         )
     return versions
 

@@ -88,7 +88,7 @@ class Assessor:
         report.counts.dropped = losses.count_dropped(work.session, work.name, since)
         report.drift.active = any(episode.ended is None for episode in found)
         report.drift.watched = bool(self._last_seen) and work.progress.watched_until > since
-        report.drift.silences = [report_change(silence) for silence in self._silences(min(until, work.clock))]
+        report.drift.silences = [report_change(silence) for silence in self.silences(min(until, work.clock))]
         baseline = measured.reference and measured.reference.baseline
         report.drift.caveats = list(baseline.caveats) if baseline else []
         report.failures = work.failures
@@ -167,7 +167,7 @@ class Assessor:
             return []
         return self.track_record(self.mature_bounds(window.since, window.since)[1])
 
-    def _silences(self, moment: int) -> list[Change]:
+    def silences(self, moment: int) -> list[Change]:
         work = self.work
         if not self._last_seen or (work.progress.last_prediction or 0) >= moment:
             return []

@@ -100,7 +100,7 @@ def _lay_out(work: Workspace) -> None:
 def _first_inputs(work: Workspace) -> Monitored:
     """With no reference to say so, the inputs and their widths are those of the first rows that have any."""
     known, configured = work.progress.first_inputs, work.model.features
-    complete = known and known.features.names and set(known.widths) == set(known.features.vector)
+    complete = known and known.features.names and all(known.widths.values())
     if known and complete and configured in (None, known.features):
         return known
     # Once a model's earliest rows have shown no inputs, only new rows can.

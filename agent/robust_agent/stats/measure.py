@@ -68,13 +68,8 @@ def per_class(
     }
 
 
-def change(task: Task, summary: Summary, reference: Summary) -> dict[str, Estimate]:
-    """The window minus the reference."""
-    now, before = (measure(task, side, reference=reference) for side in (summary, reference))
-    return {name: change_between(now[name], before[name]) for name in now}
-
-
 def change_between(now: Estimate, before: Estimate) -> Estimate:
+    """The window minus the reference."""
     if before.reason and before.reason != now.reason:
         before = replace(before, reason=f"in the reference, {before.reason}")
     return difference(now, before)
