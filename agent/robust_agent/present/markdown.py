@@ -1,5 +1,72 @@
-from robust_agent.assess.report import Report
+"""The report as GitHub-flavoured Markdown, for a pull request or a job's summary."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+
+from robust_agent.assess.report import ModelReport, Report
+from robust_agent.present import wording
+from robust_agent.present.outline import outline
+from robust_agent.present.parts import TONES, Line, Table, Tone
+from robust_agent.present.terminal import printable
+
+_MARKS: dict[Tone, str] = {"good": "✅ ", "bad": "❌ ", "doubt": "⚠️ ", "plain": "", "quiet": ""}
+_WORD = re.compile(r"[^\s`|\\]+|[`|\\]")
+_LINKED = re.compile(r"[@#$]|[!&~%]\w|://|www\.|:[\w+-]+:|\bGH-\d|\b[0-9a-f]{7,40}\b", re.IGNORECASE)
+"""Hosts find mentions, references, addresses, formulas and emoji after escapes are undone, but not in code."""
+_MARKUP = re.compile(r"[\\|*\[\]<>&~]|(?<![^\W_])_|_(?![^\W_])")
+_OPENS_A_BLOCK = re.compile(r"^(\d+(?=[.)](?: |$))|(?=[-+=](?!\d)))")
 
 
 def as_markdown(report: Report, *, everything: bool = False) -> str:
-    raise NotImplementedError
+    blocks = list(_fleet(report))
+    for name, model in report.models.items():
+        blocks += _model(report, name, model, everything)
+    return "\n\n".join(blocks) + "\n"
+
+
+def literal(text: str) -> str:
+    """Markdown that shows `text` as it is, on one line."""
+    return _OPENS_A_BLOCK.sub(r"\1\\", _WORD.sub(_word, printable(text).strip()))
+
+
+def _word(found: re.Match[str]) -> str:
+    word = found[0]
+    if word == "`":
+        return "&#96;"  # A backslash would leave it to pair with a backtick of ours.
+    return f"`{word}`" if _LINKED.search(word) else _MARKUP.sub(r"\\\g<0>", word)
+
+
+def _fleet(report: Report) -> Iterator[str]:
+    if len(report.models) > 1:
+        rows: list[list[str | Line]] = [
+            [name, Line(model.verdict, TONES[model.verdict]), model.conclusion]
+            for name, model in report.models.items()
+        ]
+        yield _table(Table(["model", "verdict", ""], rows))
+
+
+def _model(report: Report, name: str, model: ModelReport, everything: bool) -> Iterator[str]:
+    yield f"## {_text(Line(f'{name}: {model.verdict.upper()}', TONES[model.verdict]))}"
+    yield literal(model.conclusion)
+    yield literal(wording.scope(report, model))
+    yield from _parts(Line(problem, "doubt") for problem in wording.problems(model))
+    for section in outline(model, everything=everything):
+        yield f"### {literal(section.title)}"
+        yield from _parts(section.parts)
+
+
+def _parts(parts: Iterable[Line | Table]) -> Iterator[str]:
+    for are_lines, run in groupby(parts, lambda part: isinstance(part, Line)):
+        yield ("\n" if are_lines else "\n\n").join(
+            _table(part) if isinstance(part, Table) else f"{'  ' * part.depth}- {_text(part)}" for part in run
+        )
+
+
+def _table(table: Table) -> str:
+    rows = [map(literal, table.header), ["---"] * len(table.header), *(map(_text, row) for row in table.rows)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _text(cell: str | Line) -> str:
+    return literal(cell) if isinstance(cell, str) else _MARKS[cell.tone] + literal(cell.text)
