@@ -8,16 +8,17 @@ from robust_agent.drift.blocks import BLOCK_ROWS
 from robust_agent.drift.evidence import chance_ratio, sampling_margin
 from robust_agent.drift.norms import Norms
 from robust_agent.drift.readings import FAULTS
-from robust_agent.drift.signals import FAR_PAIRS, FAR_STEPS, NEAR_STEPS, PAIRS, RATES, SQUARES, SUMS
+from robust_agent.drift.signals import FAR, FAR_PAIRS, FAR_STEPS, NEAR_STEPS, PAIRS, RATES, SQUARES, SUMS
 from robust_agent.times import DAY
 
 _LEARNING_ROWS, _LEARNING_SPAN = 20_000, 8 * DAY
 """Learning stops once production has passed both."""
+FASTEST = 1000.0
 _MOST_INERTIA = 2000.0
 _LARGEST_MARGIN = 0.5
 _BATCH_BLOCKS = tuple(2 * 4**level for level in range(8))
-_DATED_LEVELS = 2
-"""A dated reference shows the longer time scales itself, however thin it is."""
+_SHORT_LEVELS = 2
+_ROWS_FOR_RHYTHMS = 5000
 
 
 class Learned(msgspec.Struct):
@@ -29,12 +30,14 @@ class Learned(msgspec.Struct):
     batches: Floats
     """For each length of batch: the total at its start, the last one's mean, and the sum and the largest of
     the squared steps between means."""
+    haste: float = 1.0
+    """How many times faster than in the reference the rows have come, on average."""
     blocks: int = 0
     done: bool = False
 
 
 def nothing_learned(norms: Norms) -> Learned:
-    size, levels = len(norms.mean), _DATED_LEVELS if norms.dated else len(_BATCH_BLOCKS)
+    size, levels = len(norms.mean), len(_BATCH_BLOCKS)
     return Learned(
         norms.fast, norms.margin, np.zeros_like(norms.textures), np.zeros(size), np.zeros((levels, 4, size))
     )
@@ -52,6 +55,7 @@ class Allowance:
         self._follows = ~encoder.having(*FAULTS) & ~norms.wandering
         self._centred = ~encoder.having(*RATES) & ~norms.wandering
         self._cyclic = ~encoder.having(*FAULTS, "stuck", "unseen")
+        self._outcomes = self._centred & [signal.line.kind == "outcome" for signal in encoder.signals]
         self._near = _mean(norms.textures, NEAR_STEPS, PAIRS)
         self._far = _mean(norms.textures, FAR_STEPS, FAR_PAIRS)
         self._continuous = np.zeros(encoder.line_count, bool)
@@ -66,7 +70,7 @@ class Allowance:
         learned.blocks += 1
         learned.textures += textures
         learned.total += residuals
-        for level, length in enumerate(_BATCH_BLOCKS[: len(learned.batches)]):
+        for level, length in enumerate(_BATCH_BLOCKS):
             if learned.blocks % length:
                 break
             start, previous, squares, largest = learned.batches[level]
@@ -80,16 +84,25 @@ class Allowance:
     def review(self, span: int) -> None:
         """Revise the allowances, after production has run for `span`."""
         norms, learned = self._norms, self.learned
+        learned.haste = min(max(1.0, learned.blocks * norms.block_span / (span + 1)), FASTEST)
+        # A thin sample has too few rows in each hour to show a rhythm.
+        blind = not norms.dated or (norms.rows < _ROWS_FOR_RHYTHMS and learned.haste > 3)
         factor = self._inertia_factor()
         by_rows = (norms.fast * factor[self._lines]).clip(max=_MOST_INERTIA) * self._follows
         inertia = np.maximum(norms.fast, by_rows)
-        learned.inertia = np.maximum(inertia, self._batch_inertia(inertia + norms.slow) * self._centred)
+        by_batches = self._batch_inertia(
+            inertia + norms.slow, _BATCH_BLOCKS if blind else _BATCH_BLOCKS[:_SHORT_LEVELS]
+        )
+        learned.inertia = np.maximum(inertia, by_batches * self._centred)
         # A reference drawn from such traffic is less sure of its mean than it seemed.
         doubt = sampling_margin(learned.inertia, norms.skew, norms.rows).clip(max=_LARGEST_MARGIN)
         learned.margin = np.maximum(norms.margin, doubt * (learned.inertia > norms.fast))
-        if not norms.dated:
+        if blind:
             slow = self._slow_variance(factor, cycles_seen=span >= 2 * DAY)
             learned.margin += 2 * np.sqrt(slow)[self._lines] * self._cyclic
+            # Labels come without the inputs that would reveal a cycle, so at first one is assumed.
+            if span < 2 * DAY and learned.blocks * BLOCK_ROWS < _LEARNING_ROWS:
+                learned.margin += _LARGEST_MARGIN * self._outcomes
         learned.done = learned.blocks * BLOCK_ROWS >= _LEARNING_ROWS and span >= _LEARNING_SPAN
 
     def _compare(self, steps: int, pairs: int, usual: Floats) -> tuple[Floats, Floats]:
@@ -107,12 +120,12 @@ class Allowance:
         factor = (2 / ratio - self._roughness) / (2 - self._roughness)
         return np.where(smoother, 1 + 1.25 * (factor - 1), 1)
 
-    def _batch_inertia(self, known: Floats) -> Floats:
+    def _batch_inertia(self, known: Floats, lengths: tuple[int, ...]) -> Floats:
         """Allan's variance without its largest step, where clearly above what is known. It is doubled,
         because longer batches would show more.
         """
         found = np.zeros_like(known)
-        for length, (_, _, squares, largest) in zip(_BATCH_BLOCKS, self.learned.batches, strict=False):
+        for length, (_, _, squares, largest) in zip(lengths, self.learned.batches, strict=False):
             if (steps := self.learned.blocks // length - 2) < 3:
                 break
             inertia = length * BLOCK_ROWS * (squares - largest) / steps / 2
@@ -123,12 +136,16 @@ class Allowance:
         """By line. Variance that the reference has and distant rows do not show is in something slower,
         like a daily cycle. Once production has had time to show such a cycle, it has to.
         """
-        ratio, variance = self._compare(FAR_STEPS, FAR_PAIRS, self._far)
-        variance = variance * factor
+        if self.learned.blocks * BLOCK_ROWS < 3 * FAR:  # few distant pairs yet
+            ratio, variance = self._compare(NEAR_STEPS, PAIRS, self._near)
+        else:
+            ratio, variance = self._compare(FAR_STEPS, FAR_PAIRS, self._far)
+            variance = variance * factor
         lack = np.where(np.log(ratio) < -2.5 * np.sqrt(variance), 1 - ratio, 0)
         if (weights := self._continuous / variance).any():
             shared = 1 - weights @ ratio / weights.sum()
-            lack = np.maximum(lack, shared * (shared * np.sqrt(weights.sum()) > 2.5))
+            if shared * np.sqrt(weights.sum()) > 3:
+                lack = np.maximum(1 - ratio, shared)
         if cycles_seen:
             textures = self.learned.textures
             shown = _variance(textures) - _mean(textures, FAR_STEPS, FAR_PAIRS) / 2

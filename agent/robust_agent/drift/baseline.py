@@ -42,7 +42,8 @@ def fit_baseline(task: Task, reference: Observations, settings: Settings) -> Bas
         labelled = fit_norms(*read_labelled(task, answers), settings, dated=dated)
     pauses = usual_pauses(np.sort(readings.times)) if dated else Pauses("traffic")
     caveats = _caveats(served, labelled, pauses.history if dated else None, settings)
-    return Baseline(served, labelled, projections, pauses, sorted(reference.inputs.unlisted), caveats)
+    fields = sorted(name for name, present in reference.inputs.unlisted.items() if present.any())
+    return Baseline(served, labelled, projections, pauses, fields, caveats)
 
 
 def _likely_order(readings: Readings, settings: Settings, dated: bool) -> Ints:

@@ -1,7 +1,10 @@
 """Rows summed into the blocks that the detectors read: 25 rows each, or a batch model's whole run."""
 
+from typing import Any
+
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from robust_agent.arrays import Floats, Ints, Selection
 from robust_agent.drift.cycles import FORTNIGHT_HOURS
@@ -38,8 +41,6 @@ class Blocks(msgspec.Struct, frozen=True):
 
 def sum_blocks(signals: Scores, textures: Scores, times: Ints, hours: Ints, starts: Ints) -> Blocks:
     rows = np.diff(starts, append=len(times))
-    # Short sums are exact in single precision, which is faster.
-    precision = np.float32 if rows.max() <= BLOCK_ROWS else np.float64
     cells = np.repeat(np.arange(len(starts)) * FORTNIGHT_HOURS, rows) + hours
     return Blocks(
         rows,
@@ -48,8 +49,15 @@ def sum_blocks(signals: Scores, textures: Scores, times: Ints, hours: Ints, star
         np.bincount(cells, minlength=len(starts) * FORTNIGHT_HOURS)
         .reshape(len(starts), -1)
         .astype(np.float64),
-        np.add.reduceat(signals, starts, axis=1, dtype=precision).T.astype(np.float64, order="C"),
-        np.add.reduceat(textures, starts, axis=2, dtype=precision)
-        .transpose(2, 0, 1)
-        .astype(np.float64, order="C"),
+        _sums(signals, starts, rows).T.astype(np.float64, order="C"),
+        _sums(textures, starts, rows).transpose(2, 0, 1).astype(np.float64, order="C"),
     )
+
+
+def _sums(values: Scores, starts: Ints, rows: Ints) -> NDArray[Any]:
+    """Along the last axis, and exact: single precision is enough for a short block."""
+    if len(rows) < 3 or rows.max() > BLOCK_ROWS or rows[1:-1].min() < BLOCK_ROWS:
+        return np.add.reduceat(values, starts, axis=-1, dtype=np.float64)
+    head, whole, tail = np.split(values, [starts[1], starts[-1]], axis=-1)
+    sums = whole.reshape(*values.shape[:-1], len(rows) - 2, BLOCK_ROWS) @ np.ones(BLOCK_ROWS, np.float32)
+    return np.concatenate([head.sum(axis=-1, keepdims=True), sums, tail.sum(axis=-1, keepdims=True)], axis=-1)

@@ -104,3 +104,9 @@ def compact(column: Categories) -> Categories:
     """The same column, without the values that no row has."""
     used, codes = np.unique(np.append(-1, column.codes), return_inverse=True)
     return Categories((codes[1:] - 1).astype(np.int32), [column.values[i] for i in used[1:].tolist()])
+
+
+def joined(first: Categories, second: Categories) -> Categories:
+    places = {value: place for place, value in enumerate(first.values)}
+    recoded = np.array([*(places.setdefault(value, len(places)) for value in second.values), -1], np.int32)
+    return Categories(np.append(first.codes, recoded[second.codes]), list(places))

@@ -54,8 +54,7 @@ class Cycles(msgspec.Struct, frozen=True):
     def band(self, hours: Floats, size: int) -> Band:
         """What is usual for blocks that hold so many rows from each hour of the fortnight.
 
-        It covers the hours on either side, for clock changes and for what moves within an hour, and the
-        overall mean, for rows whose timestamps do not follow the rhythm.
+        It covers the hours on either side, for clock changes and for what moves within an hour.
         """
         band = Band(np.zeros((len(hours), size)), np.zeros((len(hours), 2, size)))
         if len(self.signals):
@@ -64,8 +63,8 @@ class Cycles(msgspec.Struct, frozen=True):
             near = np.stack([np.roll(hours, shift, axis=1) for shift in (0, -1, 1)]) @ self.means / rows
             error = 2.5 * np.sqrt(np.square(hours) @ self.variances) / rows
             band.centre[:, self.signals] = near[0]
-            band.sides[:, 0, self.signals] = (error + near.max(axis=0)).clip(0)
-            band.sides[:, 1, self.signals] = (error - near.min(axis=0)).clip(0)
+            band.sides[:, 0, self.signals] = error + near.max(axis=0)
+            band.sides[:, 1, self.signals] = error - near.min(axis=0)
         return band
 
     def reach(self, size: int) -> Floats:
@@ -93,8 +92,11 @@ class Rhythms(NamedTuple):
         return Cycles(signals, on_grid(means, 1024), on_grid(variances.clip(max=_LARGEST_ERROR**2), 1 << 16))
 
 
-def find_rhythms(sums: Floats, rows: Floats) -> Rhythms:
-    """From each standardised signal's sum, and the number of rows, in each hour of the fortnight."""
+def find_rhythms(sums: Floats, rows: Floats, parents: Ints) -> Rhythms:
+    """From each standardised signal's sum, and the number of rows, in each hour of the fortnight.
+
+    A signal takes on its parent's rhythm, which moves it too, if too faintly for the halves to agree on.
+    """
     best = Rhythms(*np.zeros((3, *sums.shape)), np.zeros(sums.shape[1]))  # type: ignore[call-arg]
     for groups, halves in _SHAPES:
         members = (
@@ -110,7 +112,10 @@ def find_rhythms(sums: Floats, rows: Floats) -> Rhythms:
         better = (agreement * np.sqrt(np.count_nonzero(weights)) > 2.5) & (
             gain > best.explained + _LEAST_GAIN
         )
+        better |= better[parents]
         whole = (totals.sum(axis=0) / counts.sum(axis=0).clip(1))[groups]
-        for kept, found in zip(best, (whole, counts.sum(axis=0)[groups], held_out, gain), strict=True):
+        for kept, found in zip(
+            best, (whole, counts.sum(axis=0)[groups], held_out, gain.clip(1e-6)), strict=True
+        ):
             np.copyto(kept, found, where=better)
     return best

@@ -5,7 +5,7 @@ from copy import deepcopy
 import numpy as np
 
 from robust_agent.arrays import Floats
-from robust_agent.drift.allowance import Allowance, nothing_learned
+from robust_agent.drift.allowance import FASTEST, Allowance, nothing_learned
 from robust_agent.drift.blocks import BLOCK_ROWS, Blocks
 from robust_agent.drift.describe import strength
 from robust_agent.drift.evidence import SIDES, alarm_threshold, shift_sizes, tilt
@@ -14,19 +14,23 @@ from robust_agent.drift.norms import Norms
 from robust_agent.drift.pinned_sum import EVIDENCE, ROWS, TOTAL, PinnedSum
 from robust_agent.drift.sample import Sample
 from robust_agent.drift.settings import Settings
-from robust_agent.drift.signals import RATES
+from robust_agent.drift.signals import NEAR_STEPS, PAIRS, RATES
 from robust_agent.drift.state import Detection
 from robust_agent.drift.sudden import HISTORY, SuddenChange
 
-_REVIEW_BLOCKS = 16
-_FASTEST = 1000
+_EARLY_BLOCKS = 16
+_GLIDING_STEP = 0.25
+"""A mean squared step; that of independent rows is 2."""
+_SAME_PACE = 1.5
 _SUDDEN_SLACK = 0.5
+_POOL_ROWS = 100
+"""river takes one number at a time, so it reads the means of several blocks."""
 _RECOVERY_SHARE = 0.75
 """Of the evidence that opens a change, what ends one."""
 
 
 def new_detection(norms: Norms, rows: int) -> Detection:
-    return Detection(nothing_learned(norms), rows=rows)
+    return Detection(nothing_learned(norms), np.zeros_like(norms.mean), rows)
 
 
 class Detectors:
@@ -46,6 +50,7 @@ class Detectors:
         for index, topic in enumerate(self._ledger.topics):
             self._members.setdefault(topic, []).append(index)
         levels = norms.encoder.having("place", "share") & floating
+        self._may_glide = norms.wandering & norms.encoder.having("place")
         self._watched = norms.watched & ~levels
         self._leeway = _SUDDEN_SLACK * (~norms.encoder.having(*RATES) & floating)
         self._threshold = alarm_threshold(settings, int(norms.watched.sum()))
@@ -57,7 +62,7 @@ class Detectors:
         if state.sums is not None:
             self._pinned.sums = state.sums
         else:
-            usual = [0.0] * (norms.rows // BLOCK_ROWS)
+            usual = [0.0] * (norms.rows // _POOL_ROWS)
             self._sudden = {
                 i: SuddenChange(usual) for i in np.flatnonzero(levels & norms.watched[0]).tolist()
             }
@@ -86,12 +91,11 @@ class Detectors:
             if not state.blocks:
                 state.began = state.now = int(blocks.first[0])
             # Allowances change only at fixed blocks, so that batching cannot matter.
-            stop = start + (
-                1 if state.blocks < _REVIEW_BLOCKS else _REVIEW_BLOCKS - state.blocks % _REVIEW_BLOCKS
-            )
+            period = _review_period(state.blocks)
+            stop = start + period - state.blocks % period
             self._read_between_reviews(blocks[start:stop], sample)
             start = stop
-        del state.block_rows[:-HISTORY]
+        del state.pool_rows[:-HISTORY]
 
     def _read_between_reviews(self, blocks: Blocks, sample: Sample) -> None:
         state, norms, learned = self._state, self._norms, self._state.learned
@@ -100,36 +104,53 @@ class Detectors:
         band = norms.cycles.band(blocks.hours, len(norms.mean))
         residuals = means - band.centre
         learning = not learned.done and not self._settings.cadence
-        if learning and state.blocks < _REVIEW_BLOCKS:  # too early to judge a block without its own texture
+        if learning and state.blocks < _EARLY_BLOCKS:  # too early to judge a block without its own texture
             self._allowance.note(blocks.textures[0] * self._calm_lines, residuals[0])
-            self._allowance.review(0)
+            self._allowance.review(int(blocks.last[0]) - state.began)
             learning = False
-        usual = band.sides + (learned.margin + self._leeway)
-        worth = rows[:, None] / (learned.inertia + norms.slow * self._haste(blocks)[:, None])
+        usual = self._widened(band.sides, blocks) + (learned.margin + self._leeway)
+        haste = self._haste(blocks)[:, None]
+        worth = rows[:, None] / (learned.inertia + norms.slow * haste)
+        # A coarse value, such as the hour, repeats for longer the faster the rows come.
+        watched = self._watched & ~(norms.coarse & ((haste > _SAME_PACE) | (not norms.dated)))[:, None]
         # Where a rare event is more usual, it is also noisier.
-        weight = worth[:, None] * self._watched / (1 + norms.skew * usual)
+        weight = worth[:, None] * watched / (1 + norms.skew * np.maximum(usual, 0))
         sizes, firsts, lasts = blocks.rows.tolist(), blocks.first.tolist(), blocks.last.tolist()
         for block in self._pinned.update_many(means, rows, SIDES * means[:, None] - usual, weight):
             state.blocks, state.rows = state.blocks + 1, state.rows + sizes[block]
             state.now = max(state.now, lasts[block])
-            state.block_rows.append(sizes[block])
             if learning:
                 self._allowance.note(blocks.textures[block] * self._calm_lines, residuals[block])
             if self._sudden:
-                self._find_sudden(means[block].tolist(), worth[block], sample)
+                state.pool += means[block] * sizes[block]
+                state.pooled_rows += sizes[block]
+                if state.pooled_rows >= _POOL_ROWS:
+                    self._find_sudden(worth[block] * state.pooled_rows / sizes[block], sample)
             if state.open:
-                self._follow_open(residuals[block], worth[block], firsts[block], sample)
+                self._follow_open(residuals[block], worth[block], sizes[block], firsts[block], sample)
             if self._pinned.drift_detected:
                 self._open_alarmed(sample)
-        if learning and state.blocks % _REVIEW_BLOCKS == 0:
+        if learning and state.blocks % _review_period(state.blocks) == 0:
             self._allowance.review(state.now - state.began)
+
+    def _widened(self, sides: Floats, blocks: Blocks) -> Floats:
+        """Rows whose timestamps do not follow a rhythm sit at the overall mean, so that is usual too. Only
+        where a wandering signal glides from row to row are its timestamps known to be true.
+        """
+        if not len(self._norms.cycles.signals):
+            return sides
+        pairs, steps = (
+            blocks.textures[:, part, self._norms.encoder.line_numbers] for part in (PAIRS, NEAR_STEPS)
+        )
+        gliding = self._may_glide & (steps < _GLIDING_STEP * pairs)
+        return np.where(gliding[:, None], sides, np.maximum(sides, 0))
 
     def _haste(self, blocks: Blocks) -> Floats:
         """How many times faster than in the reference the rows come."""
         cadence = self._settings.cadence
         spans = cadence * BLOCK_ROWS / blocks.rows if cadence else blocks.last - blocks.first
-        haste: Floats = (self._norms.block_span / (spans + 1)).clip(1, _FASTEST)
-        return haste
+        haste: Floats = (self._norms.block_span / (spans + 1)).clip(1, FASTEST)
+        return np.maximum(haste, self._state.learned.haste)
 
     def _set_open(self, topic: Topic, is_open: bool) -> None:
         members = self._members[topic]
@@ -170,12 +191,10 @@ class Detectors:
         if not self._floating and topic.aspect == "shape" and signal.line.role not in ("category", "rate"):
             self._sudden[signal.number] = SuddenChange()
 
-    def _follow_open(self, residuals: Floats, worth: Floats, first: int, sample: Sample) -> None:
+    def _follow_open(self, residuals: Floats, worth: Floats, size: int, first: int, sample: Sample) -> None:
         state, ledger = self._state, self._ledger
         needed = _RECOVERY_SHARE * self._threshold
-        for topic in (
-            () if self._floating else ledger.recovered(residuals, worth, state.block_rows[-1], first, needed)
-        ):
+        for topic in () if self._floating else ledger.recovered(residuals, worth, size, first, needed):
             ledger.end(topic, ledger.open[topic].recovering_since)
             self._set_open(topic, False)
             self._pinned.forget(self._members[topic])
@@ -183,12 +202,13 @@ class Detectors:
                 self._sudden.pop(index, None)
         for topic, held in ledger.open.items():
             if state.rows >= held.reword_row and not held.recovery:
-                held.reword_row = 2 * state.rows - held.detected_row
-                if (lead := self._lead(topic)) is not None:
-                    ledger.word(held, lead, sample)
+                ledger.word(held, self._lead(topic) or Lead(held.signal, held.side, held.level, 0), sample)
 
-    def _find_sudden(self, means: list[float], worth: Floats, sample: Sample) -> None:
+    def _find_sudden(self, worth: Floats, sample: Sample) -> None:
         state, topics, held_by_topic = self._state, self._ledger.topics, self._ledger.open
+        means = (state.pool / state.pooled_rows).tolist()
+        state.pool_rows.append(state.pooled_rows)
+        state.pool[:] = state.pooled_rows = 0
         thresholds = (self._threshold / (self._sudden_gain * worth)).tolist()
         # The slack is rounded because a test has to be replayed whenever it changes.
         slacks = (self._sudden_slack + (state.learned.margin[0] - self._norms.margin[0]).round(1)).tolist()
@@ -198,8 +218,8 @@ class Detectors:
             noise = 1.0 if held is None else (1 + min(abs(held.level), 2.0)) ** 2
             if not test.update(means[index], slacks[index], thresholds[index] * noise):
                 continue
-            blocks, before, after = test.restart()
-            rows = sum(state.block_rows[-blocks:])
+            pools, before, after = test.restart()
+            rows = sum(state.pool_rows[-pools:])
             if held is None:
                 self._begin(Lead(index, int(after < before), after, rows), sample)
             elif (
@@ -209,6 +229,10 @@ class Detectors:
             ):
                 self._pinned.forget(self._members[topics[index]])
                 self._begin(Lead(index, int(after < 0), after, rows), sample)
+
+
+def _review_period(blocks: int) -> int:
+    return 1 if blocks < _EARLY_BLOCKS else 8 if blocks < 64 else 16 if blocks < 256 else 64
 
 
 def _moves_away(before: float, after: float, slack: float) -> bool:

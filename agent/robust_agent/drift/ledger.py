@@ -97,6 +97,8 @@ class Ledger:
         for topic, held in self.open.items():
             departure = residuals.item(held.signal) * (-1 if held.side else 1)
             if not held.recovery:
+                if departure >= held.boundary:
+                    continue
                 held.recovering_since = first
             step = held.gain * worth.item(held.signal) * (held.boundary - departure)
             held.recovery = min(max(0.0, held.recovery + min(step, most)), needed)

@@ -82,16 +82,19 @@ class PinnedSum(DriftDetector):
         live = np.flatnonzero(rising)
         self._follow(live)
         steps = np.empty((len(means), 3, len(live)))
-        excess, weight, means = (
-            array.reshape(len(rows), -1).take(live, axis=1, mode="wrap") for array in (excess, weight, means)
+        excess, weight = (
+            array.reshape(len(rows), -1).take(live % excess[0].size, axis=1) for array in (excess, weight)
         )
         steps[:, EVIDENCE] = (excess - self._slack.take(live)) * self._gain.take(live) * weight
-        steps[:, ROWS], steps[:, TOTAL] = rows[:, None], means * rows[:, None]
+        steps[:, ROWS], steps[:, TOTAL] = (
+            rows[:, None],
+            (means * rows[:, None]).take(live % means.shape[1], axis=1),
+        )
         for block, step in enumerate(steps):
             sums = self._live_sums
             sums += step
             evidence = sums[EVIDENCE]
-            sums *= np.heaviside(evidence, 0)
+            sums *= (evidence > 0).astype(np.float64)
             self._drift_detected = bool(np.count_nonzero(evidence > self._live_limits))
             yield block
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robust_agent.arrays import Categories, Flags, Floats, Inputs, Ints, Observations, Rows, Selection
-from robust_agent.drift.cells import compact
+from robust_agent.drift.cells import compact, joined
 from robust_agent.drift.embeddings import Projection
 from robust_agent.drift.wording import quoted
 from robust_agent.task import Task
@@ -57,13 +57,12 @@ class Readings(msgspec.Struct, frozen=True):
         return Readings(self.times, self.numbers, codes, [column.values for column in columns], self.faults)
 
     def followed_by(self, later: "Readings") -> "Readings":
-        """A category may then be listed twice in `values`."""
-        offsets = np.array([len(values) for values in self.values], np.int32)[:, None]
+        columns = [joined(self.category(line), later.category(line)) for line in range(len(self.values))]
         return Readings(
             np.append(self.times, later.times),
             np.hstack([self.numbers, later.numbers]),
-            np.hstack([self.codes, np.where(later.codes < 0, -1, later.codes + offsets)]),
-            [first + second for first, second in zip(self.values, later.values, strict=True)],
+            _stack([column.codes for column in columns], len(self) + len(later), np.int32),
+            [column.values for column in columns],
             np.hstack([self.faults, later.faults]),
         )
 

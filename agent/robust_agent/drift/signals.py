@@ -16,7 +16,8 @@ FAR = 60
 """Rows this far apart share only what moves slowly. Encoding looks back no further."""
 RATES = ("beyond", "stuck", "unseen", *FAULTS)
 """Signals that flag a row. The others are centred on the reference, and zero where a value is missing."""
-PAIRS, NEAR_STEPS, FAR_PAIRS, FAR_STEPS, SUMS, SQUARES = range(6)
+TEXTURES = 6
+PAIRS, NEAR_STEPS, FAR_PAIRS, FAR_STEPS, SUMS, SQUARES = range(TEXTURES)
 """A line's texture: how much it differs from the row before and from one `FAR` back, and its moments."""
 
 _MOST_SHARES = 32
@@ -71,6 +72,11 @@ class Encoder(msgspec.Struct, frozen=True, dict=True):
         return np.array([0 if signal.aspect in FAULTS else signal.number for signal in self.signals])
 
     @property
+    def parents(self) -> Ints:
+        """For a spread or a dependence, its line's place; for any other signal, itself."""
+        return np.where(self.having("spread", "dependence"), self.line_numbers, np.arange(len(self.signals)))
+
+    @property
     def line_count(self) -> int:
         return len(self.scales) + len(self.shares)
 
@@ -85,7 +91,7 @@ class Encoder(msgspec.Struct, frozen=True, dict=True):
         """Signals by rows, and textures by lines by rows. The first `context` rows are only looked back on."""
         size, count = len(readings), len(self.scales)
         signals = np.empty((len(self.signals), size), np.float32)
-        textures = np.zeros((6, self.line_count, size), np.float32)
+        textures = np.zeros((TEXTURES, self.line_count, size), np.float32)
         at = 4 * count + len(self.partners.lines)
         self._encode_numbers(readings.numbers, signals[:at], textures[:, :count])
         for line, shares in enumerate(self.shares):

@@ -7,12 +7,12 @@ from robust_agent.drift.allowance import Learned
 from robust_agent.drift.blocks import Blocks
 from robust_agent.drift.changes import Change
 from robust_agent.drift.fields import Fields
-from robust_agent.drift.norms import Norms
 from robust_agent.drift.pauses import Pauses
 from robust_agent.drift.readings import Lines
 from robust_agent.drift.runs import Run
 from robust_agent.drift.sample import Sample
 from robust_agent.drift.settings import Settings
+from robust_agent.drift.stand_in import StandIn
 
 
 class OpenChange(msgspec.Struct):
@@ -35,6 +35,8 @@ class Detection(msgspec.Struct):
     """The detectors of one stream. It starts afresh when the stream's norms do."""
 
     learned: Learned
+    pool: Floats
+    """Each signal's total over the `pooled_rows` that Page-Hinkley has yet to read."""
     rows: int
     """Of the stream, up to the end of the last whole block."""
     blocks: int = 0
@@ -43,9 +45,10 @@ class Detection(msgspec.Struct):
     sums: Floats | None = None
     open: list[OpenChange] = []
     histories: dict[int, Floats] = {}
-    """The block means that each Page-Hinkley test has read."""
-    block_rows: list[int] = []
-    """The sizes of as many recent blocks."""
+    """The means that each Page-Hinkley test has read."""
+    pool_rows: list[int] = []
+    """The rows behind as many recent means."""
+    pooled_rows: int = 0
 
 
 class StreamState(msgspec.Struct):
@@ -53,9 +56,8 @@ class StreamState(msgspec.Struct):
     partial: Blocks | None = None
     run: Run | None = None
     detection: Detection | None = None
-    norms: Norms | None = None
+    stand_in: StandIn | None = None
     lines: Lines | None = None
-    """These two only where production stands in for the reference."""
 
 
 class State(msgspec.Struct):

@@ -1,22 +1,23 @@
 """A stream of readings, cut into blocks for its detectors."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from robust_agent.arrays import Ints
+from robust_agent.arrays import Ints, Observations
 from robust_agent.drift.blocks import BLOCK_ROWS, sum_blocks
 from robust_agent.drift.cycles import fortnight_hours
 from robust_agent.drift.detectors import Detectors, new_detection
 from robust_agent.drift.ledger import Report
-from robust_agent.drift.norms import Norms, fit_norms
+from robust_agent.drift.norms import Norms
 from robust_agent.drift.readings import Lines, Readings
 from robust_agent.drift.runs import split_runs
 from robust_agent.drift.sample import DENSITY, Sample
 from robust_agent.drift.settings import Settings
 from robust_agent.drift.signals import FAR
+from robust_agent.drift.stand_in import STAND_IN_ROWS, fit_stand_in
 from robust_agent.drift.state import Detection, StreamState
 
-STAND_IN_ROWS = 500
-"""Without a reference, so many rows of production take its place."""
 _RENEWAL_ROWS = 1000
 
 
@@ -29,29 +30,35 @@ class Stream:
         self, norms: Norms | None, settings: Settings, state: StreamState, report: Report, *, served: bool
     ) -> None:
         self._settings, self._report, self._served = settings, report, served
-        self._stands_in, self._floating = norms is None, served and norms is None
-        self._norms, self._lines = norms or state.norms, state.lines
+        self._floating = served and norms is None
+        self._stand_in, self._lines = state.stand_in, state.lines
+        self._norms = state.stand_in.norms if state.stand_in else norms
         self._sample, self._partial, self._run = state.sample, state.partial, state.run
         self._detectors = None if self._norms is None else self._detectors_for(self._norms, state.detection)
 
     @property
     def state(self) -> StreamState:
         detection = None if self._detectors is None else self._detectors.state
-        stand_in = (self._norms, self._lines) if self._stands_in else (None, None)
-        return StreamState(self._sample, self._partial, self._run, detection, *stand_in)
-
-    @property
-    def rows_at_once(self) -> int:
-        return STAND_IN_ROWS if self._norms is None else self._norms.encoder.rows_at_once
+        return StreamState(self._sample, self._partial, self._run, detection, self._stand_in, self._lines)
 
     @property
     def _may_renew(self) -> bool:
         return self._floating or self._norms is None
 
-    def observe(self, lines: Lines, readings: Readings) -> None:
-        self._lines = lines
+    def observe(
+        self, observations: Observations, read: Callable[[Observations], tuple[Lines, Readings]]
+    ) -> None:
+        """In pieces, so that temporary memory does not grow with the number of rows."""
+        start = 0
+        while start < len(observations):
+            stop = start + (STAND_IN_ROWS if self._norms is None else self._norms.encoder.rows_at_once)
+            self._observe(*read(observations[start:stop]))
+            start = stop
+
+    def _observe(self, lines: Lines, readings: Readings) -> None:
+        self._lines = lines if self._may_renew else None
         if self._sample is None:
-            density = STAND_IN_ROWS if self._stands_in and self._settings.cadence else DENSITY
+            density = STAND_IN_ROWS if self._may_renew and self._settings.cadence else DENSITY
             self._sample = Sample(readings[:0], np.zeros(0, np.int64), density)
         while len(readings):
             if self._settings.cadence:
@@ -115,12 +122,8 @@ class Stream:
             if self._detectors.rows_since_alarm < rows_since_alarm:
                 return
             self._detectors.end_all()
-        if self._settings.cadence:
-            rows = sample.evenly(latest)
-            rows = rows[np.random.default_rng(0).permutation(len(rows))]
-        else:
-            rows = sample.readings[-latest:]
-        self._norms = fit_norms(self._lines, rows, self._settings, dated=True)
+        self._stand_in = fit_stand_in(self._lines, sample, latest, self._settings, self._stand_in)
+        self._norms = self._stand_in.norms
         self._detectors = self._detectors_for(self._norms, new_detection(self._norms, sample.end))
 
     def _detectors_for(self, norms: Norms, state: Detection | None) -> Detectors:

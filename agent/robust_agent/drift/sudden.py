@@ -6,12 +6,12 @@ from collections.abc import Iterable
 import numpy as np
 from river.drift import PageHinkley
 
-HISTORY = 256
-"""A test restarts from the last quarter of its blocks when it has read this many."""
+HISTORY = 128
+"""A test restarts from the last quarter of its means when it has read this many."""
 
 
 class SuddenChange:
-    """One signal's test. Its state is the block means that it has read, which any release of river can replay."""
+    """One signal's test. Its state is the means that it has read, which any release of river can replay."""
 
     def __init__(self, history: Iterable[float] = ()) -> None:
         self.history = list(history)
@@ -30,11 +30,11 @@ class SuddenChange:
         return self._test.drift_detected
 
     def restart(self) -> tuple[int, float, float]:
-        """Start again from the likeliest break. Gives the blocks since it, and the mean before and after."""
+        """Start again from the likeliest break. Gives the number of means since it, and the mean before and after."""
         history = np.array(self.history)
         before = np.arange(1, len(history))
         contrast = np.cumsum(history - history.mean())[:-1] ** 2 / (before * before[::-1])
         split = int(contrast.argmax()) + 1
-        # The break's own block is part old, part new.
+        # The break's own mean is part old, part new.
         self.history, self._test = self.history[split + 1 :], None
         return len(history) - split, float(history[:split].mean()), float(history[split:].mean())

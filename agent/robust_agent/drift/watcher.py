@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from copy import deepcopy
+from functools import partial
 
 from robust_agent.arrays import Ints, Observations
 from robust_agent.drift.baseline import Baseline
@@ -59,11 +60,7 @@ class Watcher:
             projections = {
                 name: origin_projection(rows.shape[1]) for name, rows in observations.inputs.vector.items()
             }
-        start = 0
-        while start < len(times):
-            stop = start + self._served.rows_at_once
-            self._served.observe(*read_served(self._task, observations[start:stop], projections))
-            start = stop
+        self._served.observe(observations, partial(read_served, self._task, projections=projections))
 
     def observe_labels(self, matured: Ints, observations: Observations) -> None:
         """Labelled rows, in the order in which their labels matured."""
@@ -75,9 +72,7 @@ class Watcher:
         if not len(matured):
             return
         self._note_all(self._labels.observe(matured, self._settings))
-        step = self._labelled.rows_at_once
-        for start in range(0, len(matured), step):
-            self._labelled.observe(*read_labelled(self._task, observations[start : start + step]))
+        self._labelled.observe(observations, partial(read_labelled, self._task))
 
     def settle(self) -> None:
         """For a batch model: the rows passed so far end on the end of a run."""

@@ -1,0 +1,89 @@
+"""CPU time and temporary memory of detection and of histograms, best of five.
+
+python -m benchmarks.drift.speed
+"""
+
+import time
+import tracemalloc
+from functools import partial
+
+import numpy as np
+
+from benchmarks.drift.streams import SETTINGS, TASK, Traffic, clock, feed, observations
+from robust_agent.drift.baseline import fit_baseline
+from robust_agent.drift.histograms import assign, count, fit_bins
+from robust_agent.drift.state import State
+from robust_agent.drift.watcher import Watcher
+from robust_agent.packing import pack, unpack
+
+
+def seconds(work):
+    def once():
+        start = time.process_time()
+        work()
+        return time.process_time() - start
+
+    return min(once() for _ in range(5))
+
+
+def detection(name, reference, rows):
+    baseline = reference and fit_baseline(TASK, reference, SETTINGS)
+
+    def work():
+        watcher = Watcher(TASK, SETTINGS, baseline)
+        feed(watcher, rows)
+        return watcher
+
+    tracemalloc.start()
+    state = pack(work().state)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+
+    def job():
+        watcher = Watcher(TASK, SETTINGS, baseline, unpack(state, State))
+        feed(watcher, rows[-30:])
+        pack(watcher.state)
+
+    rate, restart = len(rows) / seconds(work), 1000 * seconds(job)
+    print(f"| {name} | {rate:,.0f} | {peak / 1e6:.0f} | {len(state) / 1e6:.2f} | {restart:.0f} |", flush=True)
+
+
+def embeddings(size, rng):
+    vector = {"text": rng.standard_normal((size, 4096), np.float32)}
+    return observations(clock(0, size), rng.normal(size=(1, size)), rng, vector=vector)
+
+
+def shift_all(x):
+    x += 1
+
+
+def main():
+    print(
+        "| Detection, labels included | Rows a second | Temporary MB | State MB | Restart, ms |\n|---|---|---|---|---|"
+    )
+    plain, office, wide = Traffic("independent", 1), Traffic("office", 1), Traffic("independent", 1, 500)
+    times = clock(0, 200_000)
+    detection("20 inputs", plain.reference(), plain.rows(times))
+    detection("20 inputs with rhythms", office.reference(), office.rows(times))
+    detection("20 inputs, all shifted", plain.reference(), plain.rows(times, shift_all))
+    detection("20 inputs, no reference", None, plain.rows(times))
+    detection("500 inputs", wide.reference(), wide.rows(times[:20_000]))
+    detection("An embedding 4,096 wide", embeddings(2000, plain.rng), embeddings(10_000, plain.rng))
+
+    reference, million = plain.reference(50_000), plain.rows(clock(0, 1_000_000))
+    bins = fit_bins(reference)
+    small = assign(bins, million[:10])
+    jobs = {
+        "Baseline of 50,000 rows": partial(fit_baseline, TASK, reference, SETTINGS),
+        "Baseline of 1M rows": partial(fit_baseline, TASK, million, SETTINGS),
+        "Bins of 50,000 rows": partial(fit_bins, reference),
+        "Histograms of 1M rows": lambda: count(bins, assign(bins, million)),
+        "Counting 10,000 buckets of 10 rows": lambda: [count(bins, small) for _ in range(10_000)],
+    }
+    print("\n| With 20 inputs | Seconds |\n|---|---|")
+    for name, work in jobs.items():
+        print(f"| {name} | {seconds(work):.2f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
