@@ -23,7 +23,9 @@ from robust_agent.assess.results import (
 from robust_agent.assess.stored import Assessor
 from robust_agent.audits.report import AuditReport
 from robust_agent.benchmarks.report import BenchmarkReport, VersionResult
+from robust_agent.config.schema import Goal
 from robust_agent.digests.layout import fingerprint
+from robust_agent.jobs.catch_up import attempt
 from robust_agent.jobs.workspace import BEGINNING, END, Workspace
 from robust_agent.stats.summary import Summary
 from robust_agent.store import losses, outcomes, summaries
@@ -31,7 +33,7 @@ from robust_agent.trials.report import IncidentReport, Severity, TrialReport
 
 EVIDENCE_SHOWN = 30 * times.DAY
 MOST_OF_EACH_EVIDENCE = 10
-_KEPT_AT_MOST = 10 * times.MINUTE
+_KEPT_AT_MOST = times.HOUR
 """A little depends on the clock alone, such as the days that make an estimate's track record."""
 
 
@@ -42,8 +44,9 @@ def compute_results(work: Workspace, windows: Sequence[str], interval: int, last
     evidence = assessor.evidence(now - longest, now)
     basis = _basis(assessor, windows, now - longest, evidence.audits)
     meter = _Meter(assessor, last if last and last.results and last.results.basis == basis else None)
-    goals = meter.goals()
+    goals = [meter.goal(place, goal) for place, goal in enumerate(work.model.goals)]
     assessor.record(goals, None)
+    silences = attempt(work, "drift", lambda _: assessor.silences(now)) or []
     return Results(
         basis=basis,
         task=work.model.task,
@@ -54,7 +57,7 @@ def compute_results(work: Workspace, windows: Sequence[str], interval: int, last
         goals=goals,
         open_episodes=meter.open_episodes(),
         watched=detectors_ran(work),
-        silent=[silence.kind for silence in assessor._silences(now)],
+        silent=[silence.kind for silence in silences],
         trials=_trials(evidence.trials),
         incidents=_incidents(evidence.incidents),
         audits=_audits(evidence.audits),
@@ -97,13 +100,12 @@ class _Meter:
         )
         return window_gauges(current, mature, changes, lambda: self._history)
 
-    def goals(self) -> list[GoalResult]:
-        return [
-            self._last.goals[place]
-            if self._last and self._holds_the_same_rows(goal.window)
-            else self._assessor.judge(goal, self._now - goal.window, self._now)
-            for place, goal in enumerate(self._work.model.goals)
-        ]
+    def goal(self, place: int, goal: Goal) -> GoalResult:
+        """An audit can grow too old for a goal without any row leaving its window."""
+        kept = self._last.goals[place] if self._last else None
+        if kept and kept.judged_on == "outcomes" and self._holds_the_same_rows(goal.window):
+            return kept
+        return self._assessor.judge(goal, self._now - goal.window, self._now)
 
     def open_episodes(self) -> list[EpisodeReport]:
         if self._last and self._holds_the_same_rows(0):

@@ -104,14 +104,11 @@ def _add_goal(series: Series, goal: GoalResult) -> None:
 
 
 def _add_goal_lines(series: Series, goal: GoalResult, metric: Metric, reference: float | None) -> None:
-    floors, ceilings = [goal.min], [goal.max]
+    floor, ceiling = goal.min, goal.max
     if goal.max_drop is not None and reference is not None:
-        low, high = (
-            (-abs(reference), abs(reference)) if metric.direction == "zero" else (reference, reference)
-        )
-        floors.append(None if metric.direction == "lower" else low - goal.max_drop)
-        ceilings.append(None if metric.direction == "higher" else high + goal.max_drop)
-    for side, limits, strictest in (("min", floors, max), ("max", ceilings, min)):
-        line = strictest((limit for limit in limits if limit is not None), default=None)
+        low, high = (-abs(reference), abs(reference)) if metric.direction == "zero" else (reference,) * 2
+        floor = None if metric.direction == "lower" else low - goal.max_drop
+        ceiling = None if metric.direction == "higher" else high + goal.max_drop
+    for side, line in (("min", floor), ("max", ceiling)):
         its = series.of(goal=goal.name, metric=goal.metric, side=side)
         its.add("goal_line", "Where the goal's limit lies, in the metric's own units.", line)

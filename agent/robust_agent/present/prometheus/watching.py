@@ -1,5 +1,8 @@
 """Drift, data quality and silences."""
 
+from heapq import nlargest
+from operator import itemgetter
+
 from robust_agent.assess.gauges import FAULTS, FeatureGauges
 from robust_agent.assess.report import EpisodeReport
 from robust_agent.assess.results import Results
@@ -7,6 +10,7 @@ from robust_agent.present.prometheus.families import Series
 from robust_agent.times import from_datetime
 
 MOST_CHANGES = 20
+MOST_FAULTS = 30
 
 
 def add_results(series: Series, results: Results) -> None:
@@ -18,6 +22,7 @@ def add_results(series: Series, results: Results) -> None:
     for name, window in results.windows.items():
         for feature, gauges in window.features.items():
             _add_feature(series.of(window=name, feature=feature), gauges)
+        _add_faults(series.of(window=name), window.features)
 
 
 def _add_episodes(series: Series, episodes: list[EpisodeReport]) -> None:
@@ -48,6 +53,16 @@ def _add_feature(series: Series, gauges: FeatureGauges) -> None:
         "1 if the input has moved by more than chance and enough to matter.",
         gauges.shifted,
     )
-    for fault, share in zip(FAULTS, gauges.faults, strict=True):
-        if share or fault == "missing":
-            series.of(fault=fault).add("feature_fault_ratio", "Share of rows with this fault.", share)
+
+
+def _add_faults(series: Series, features: dict[str, FeatureGauges]) -> None:
+    """The commonest. Nothing missing is worth a series; the other faults have one only if they occur."""
+    found = [
+        (share, feature, fault)
+        for feature, gauges in sorted(features.items())
+        for fault, share in zip(FAULTS, gauges.faults, strict=True)
+        if share or fault == "missing"
+    ]
+    for share, feature, fault in nlargest(MOST_FAULTS, found, key=itemgetter(0)):
+        its = series.of(feature=feature, fault=fault)
+        its.add("feature_fault_ratio", "Share of rows in which the input has this fault.", share)

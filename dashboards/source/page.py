@@ -1,0 +1,101 @@
+"""What every dashboard has: its variables, its links to the others, and episodes as annotations."""
+
+from collections.abc import Mapping, Sequence
+
+from grafana_foundation_sdk.builders import dashboard as build
+from grafana_foundation_sdk.models import dashboard as models
+
+from dashboards.source.panels import SOURCE, Panel
+from dashboards.source.queries import MODEL, MODELS, one
+
+TITLES = {
+    "fleet": "Fleet overview",
+    "performance": "Model performance",
+    "drift": "Drift and data quality",
+    "evidence": "Field trials and evidence",
+    "health": "Agent health",
+}
+_OF_ALL_MODELS = ("fleet", "health")
+
+
+def page(
+    name: str,
+    description: str,
+    sections: Mapping[str, Sequence[Panel]],
+    variables: Sequence[build.QueryVariable] = (),
+) -> models.Dashboard:
+    board = build.Dashboard(f"robust-agent: {TITLES[name]}").uid(f"robust-{name}").description(description)
+    board.tags(["robust-agent"]).time("now-24h", "now").refresh("1m")
+    board.tooltip(models.DashboardCursorSync.CROSSHAIR)
+    several = name in _OF_ALL_MODELS
+    board.variables([*_shared_variables(several=several), *variables])
+    board.annotations(_annotations(MODELS if several else MODEL, shown=not several))
+    board.links([_link(name, other) for other in TITLES if other != name])
+    for title, panels in sections.items():
+        board.with_row(build.Row(title))
+        for panel in panels:
+            board.with_panel(panel)
+    built = board.build()
+    for number, placed in enumerate(built.panels or [], 1):
+        placed.id_val = number
+    # The SDK's default folds these away into a menu.
+    for link in built.links or []:
+        link.placement = None
+    for annotation in (built.annotations and built.annotations.list_val) or []:
+        annotation.placement = None
+    return built
+
+
+def choice(name: str, series: str, label: str) -> build.QueryVariable:
+    query = f"label_values({series}, {label})"
+    variable = build.QueryVariable(name).label(name.capitalize()).datasource(SOURCE).query(query)
+    variable.definition(query).sort(models.VariableSort.NATURAL_ASC)
+    return variable.refresh(models.VariableRefresh.ON_TIME_RANGE_CHANGED)
+
+
+def every(variable: build.QueryVariable) -> build.QueryVariable:
+    return variable.multi(True).include_all(True).current(models.VariableOption(text="All", value="$__all"))
+
+
+def address(name: str, model: str = "") -> str:
+    return f"/d/robust-{name}?${{datasource:queryparam}}&${{window:queryparam}}{model and f'&{model}'}"
+
+
+def to_the_model(name: str) -> str:
+    """From a table's cell that holds a model's name."""
+    return address(name, "var-model=${__value.raw:percentencode}&${__url_time_range}")
+
+
+def _shared_variables(
+    *, several: bool
+) -> list[build.DatasourceVariable | build.QueryVariable | build.AdHocVariable]:
+    model = choice("model", "robust_results_current", "model")
+    window = choice("window", f"robust_window_predictions{{{MODELS if several else MODEL}}}", "window")
+    filters = build.AdHocVariable("filters").label("Filter").datasource(SOURCE)
+    return [
+        build.DatasourceVariable("datasource").label("Data source").type("prometheus"),
+        every(model).all_value(".+") if several else model,
+        window.current(models.VariableOption(text="24h", value="24h")),
+        filters.description("Choose a job or namespace if several deployments use one model name."),
+    ]
+
+
+def _annotations(where: str, *, shown: bool) -> list[build.AnnotationQuery]:
+    def annotation(name: str, color: str, query: str, title: str) -> build.AnnotationQuery:
+        made = build.AnnotationQuery().name(name).datasource(SOURCE).enable(shown).icon_color(color)
+        return made.expr(query).title_format(title).step("1m")
+
+    episodes = f"{one('drift_active', where)} == 1"
+    onsets = f"1000 * {one('drift_change_timestamp_seconds', where, 'model, signal')}"
+    return [
+        annotation("Drift episodes", "orange", episodes, "{{model}}: drift episode"),
+        annotation("Onsets", "purple", onsets, "{{model}}: {{signal}} began to change").use_value_for_time(
+            True
+        ),
+    ]
+
+
+def _link(origin: str, target: str) -> build.DashboardLink:
+    same_choice = (origin in _OF_ALL_MODELS) == (target in _OF_ALL_MODELS)
+    link = build.DashboardLink(TITLES[target]).type(models.DashboardLinkType.LINK).icon("dashboard")
+    return link.url(address(target, "${model:queryparam}" if same_choice else "")).keep_time(True)
