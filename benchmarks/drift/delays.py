@@ -4,8 +4,8 @@ python -m benchmarks.drift.delays [RUNS] [FIRST_SEED]
 """
 
 import sys
-from dataclasses import dataclass
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 from river import drift

@@ -6,7 +6,6 @@ python -m benchmarks.drift.false_alarms [MILLIONS_OF_ROWS] [FIRST_SEED] [SCENARI
 import sys
 from dataclasses import replace
 from functools import cache, partial
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +18,6 @@ from benchmarks.drift.streams import (
     SETTINGS,
     START,
     STEP,
-    TASK,
     Traffic,
     clock,
     observations,

@@ -157,3 +157,20 @@ def test_a_fault_ends_when_it_is_repaired():
     batches = [traffic.rows(clock(0, 500), fill(np.nan)), traffic.rows(clock(500, 1000))]
     (change,) = watch(traffic.reference(5000), batches)
     assert row_of(change.ended) == 500
+
+
+@pytest.mark.parametrize(
+    ("kinds", "words"),
+    [(3, "plan: share of '0' 3"), (20_000, "plan: '0', which was rare, is in 100% of rows")],
+)
+def test_a_category_that_is_one_value_from_the_first_row(kinds, words):
+    reference = table(
+        categorical={"plan": map(str, np.random.default_rng(1).integers(kinds, size=5000))}, start=-1
+    )
+    (change,) = watch(reference, [table(categorical={"plan": ["0"] * 2500})])
+    assert change.description.startswith(words)
+
+
+def test_a_spread_that_is_narrow_from_the_first_row_is_not_taken_for_smoothness():
+    (change,) = watch(table({"x": normal(5000)}, start=-1), [table({"x": 0.3 * normal(600, 1)})])
+    assert "the middle 80% of values" in change.description

@@ -18,6 +18,8 @@ _MOST_INERTIA = 2000.0
 _LARGEST_MARGIN = 0.5
 _BATCH_BLOCKS = tuple(2 * 4**level for level in range(8))
 _SHORT_LEVELS = 2
+_LONGEST_STILL = 1500
+"""A line that has not moved in so many rows has stopped, and is not merely slow."""
 _ROWS_FOR_RHYTHMS = 5000
 
 
@@ -54,7 +56,7 @@ class Allowance:
         self._lines = encoder.line_numbers
         self._follows = ~encoder.having(*FAULTS) & ~norms.wandering
         self._centred = ~encoder.having(*RATES) & ~norms.wandering
-        self._cyclic = ~encoder.having(*FAULTS, "stuck", "unseen")
+        self._cyclic = ~encoder.having(*FAULTS, "stuck", "unseen", "repeated")
         self._outcomes = self._centred & [signal.line.kind == "outcome" for signal in encoder.signals]
         self._near = _mean(norms.textures, NEAR_STEPS, PAIRS)
         self._far = _mean(norms.textures, FAR_STEPS, FAR_PAIRS)
@@ -96,7 +98,7 @@ class Allowance:
         learned.inertia = np.maximum(inertia, by_batches * self._centred)
         # A reference drawn from such traffic is less sure of its mean than it seemed.
         doubt = sampling_margin(learned.inertia, norms.skew, norms.rows).clip(max=_LARGEST_MARGIN)
-        learned.margin = np.maximum(norms.margin, doubt * (learned.inertia > norms.fast))
+        learned.margin = np.maximum(norms.margin, doubt * (learned.inertia > norms.fast) * self._centred)
         if blind:
             slow = self._slow_variance(factor, cycles_seen=span >= 2 * DAY)
             learned.margin += 2 * np.sqrt(slow)[self._lines] * self._cyclic
@@ -116,9 +118,18 @@ class Allowance:
     def _inertia_factor(self) -> Floats:
         """By line: how much more inertia an AR(1) process has for taking steps this much smaller."""
         ratio, variance = self._compare(NEAR_STEPS, PAIRS, self._near)
+        ratio = ratio / self._narrowing()
         smoother: Flags = np.log(ratio) < -2 * np.sqrt(variance)
         factor = (2 / ratio - self._roughness) / (2 - self._roughness)
         return np.where(smoother, 1 + 1.25 * (factor - 1), 1)
+
+    def _narrowing(self) -> Floats:
+        """Steps also shrink when a line narrows, but then distant rows are no further apart than neighbours."""
+        rows = self.learned.blocks * BLOCK_ROWS
+        ratio, _ = self._compare(FAR_STEPS, FAR_PAIRS, self._far)
+        moves = ratio * self.learned.textures[FAR_PAIRS] * self._norms.step_weight
+        known = (rows >= 3 * FAR) & (moves >= 5) | (rows >= _LONGEST_STILL)
+        return np.where(known, (1.5 * ratio).clip(max=1), 1)
 
     def _batch_inertia(self, known: Floats, lengths: tuple[int, ...]) -> Floats:
         """Allan's variance without its largest step, where clearly above what is known. It is doubled,

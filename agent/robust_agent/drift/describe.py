@@ -6,10 +6,11 @@ from collections import Counter
 import numpy as np
 
 from robust_agent.arrays import Categories, Floats
+from robust_agent.drift.cells import Vocabulary
 from robust_agent.drift.norms import Norms
 from robust_agent.drift.readings import Readings
 from robust_agent.drift.scales import Scale, place_scores
-from robust_agent.drift.signals import RATES, Shares, Signal
+from robust_agent.drift.signals import RATES, Signal
 from robust_agent.drift.wording import numbers, percent, quoted
 
 _FAULT_WORDS = {
@@ -45,16 +46,11 @@ def describe(norms: Norms, index: int, level: float, recent: Readings, weights: 
     before, after = map(percent, _shares(norms, index, level))
     if signal.aspect in _FAULT_WORDS:
         text = f"{_FAULT_WORDS[signal.aspect]} in {after} of rows (was {before})"
-    elif signal.aspect in ("share", "unseen"):
+    elif signal.line.role == "category":
         line = signal.number - len(encoder.scales)
-        words = encoder.shares[line].vocabulary
-        if signal.aspect == "unseen":
-            text = (
-                f"unseen {_unseen(encoder.shares[line], recent.category(line), weights)} in {after} of rows"
-            )
-        else:
-            name = quoted(words.common[signal.part]) if signal.part < len(words.common) else "rare values"
-            text = f"share of {name} {before} to {after}"
+        text = _category(
+            signal, encoder.shares[line].vocabulary, recent.category(line), weights, before, after
+        )
     elif signal.aspect == "dependence":
         text = _dependence(norms, signal, recent, weights)
     elif signal.line.role == "direction":
@@ -64,13 +60,24 @@ def describe(norms: Norms, index: int, level: float, recent: Readings, weights: 
     return f"{signal.line.signal}: {text}"
 
 
-def _unseen(shares: Shares, column: Categories, weights: Floats) -> str:
-    new = shares.vocabulary.slots(column) == shares.vocabulary.unseen_slot
-    counts: Counter[str] = Counter()
-    for code, weight in zip(column.codes[new].tolist(), weights[new].tolist(), strict=True):
-        counts[column.values[code]] += weight
-    names = ", ".join(quoted(name) for name, _ in counts.most_common(3))
-    return f"{'category' if len(counts) == 1 else 'categories'} {names}{' and others' * (len(counts) > 3)}".strip()
+def _category(
+    signal: Signal, words: Vocabulary, column: Categories, weights: Floats, before: str, after: str
+) -> str:
+    if signal.aspect == "share":
+        name = quoted(words.common[signal.part]) if signal.part < len(words.common) else "rare values"
+        return f"share of {name} {before} to {after}"
+    slots = words.slots(column)
+    chosen = (slots == words.unseen_slot) | ((slots == words.rare_slot) & (signal.aspect == "repeated"))
+    totals = np.bincount(column.codes[chosen], weights[chosen])
+    ranked = sorted((-totals[code], column.values[code]) for code in np.flatnonzero(totals))
+    if signal.aspect == "repeated" and ranked:
+        return (
+            f"{quoted(ranked[0][1])}, which was rare, is in {percent(-ranked[0][0] / weights.sum())} of rows"
+        )
+    names = ", ".join(quoted(name) for _, name in ranked[:3]) + " and others" * (len(ranked) > 3)
+    return (
+        f"unseen {'category' if len(ranked) == 1 else 'categories'} {names}".strip() + f" in {after} of rows"
+    )
 
 
 def _dependence(norms: Norms, signal: Signal, recent: Readings, weights: Floats) -> str:
@@ -123,7 +130,7 @@ def _number(signal: Signal, scale: Scale, values: Floats, weights: Floats, share
     if signal.aspect == "beyond":
         first, last = numbers([least, most])
         return f"{label} far outside the reference's range ({first} to {last}) in {share} of rows".strip()
-    if signal.aspect == "place" or (low, high) == (now[0], now[2]):
+    if signal.aspect == "place" or median in (low, high) or (low, high) == (now[0], now[2]):
         with np.errstate(over="ignore", invalid="ignore"):
             was, to = numbers([scale.mean, np.average(values, weights=weights)])
         return f"mean {label} {was} to {to}".replace("  ", " ")

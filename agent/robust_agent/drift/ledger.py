@@ -19,7 +19,7 @@ from robust_agent.times import DAY
 
 Report = Callable[[Change], None]
 
-_SHAPE = ("place", "spread", "share", "beyond", "stuck")
+_SHAPE = ("place", "spread", "share", "beyond", "stuck", "repeated")
 _FIRST_REWORDING = 100
 _RECOVERY_ROWS = 200
 """No change ends on fewer ordinary rows, or a fault that comes and goes would alert at every return."""

@@ -121,6 +121,8 @@ def _sides(signal: Signal, mean: float, settings: Settings) -> tuple[bool, bool]
     aspect, line = signal.aspect, signal.line
     if aspect == "stuck":
         return line.kind in ("input", "output") and line.role != "direction" and not settings.cadence, False
+    if aspect == "repeated":
+        return not settings.cadence, False
     if aspect == "missing":
         return True, mean > 0.5
     if aspect == "spread":

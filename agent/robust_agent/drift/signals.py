@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from robust_agent.arrays import Flags, Floats, Ints
+from robust_agent.arrays import Categories, Flags, Floats, Ints
 from robust_agent.drift.cells import Vocabulary, cut, fit_vocabulary
 from robust_agent.drift.partners import Partners, fit_partners
 from robust_agent.drift.readings import FAULTS, Line, Lines, Readings
@@ -14,7 +14,7 @@ from robust_agent.drift.scales import Scale, Scores, fit_scale, on_grid, place_s
 
 FAR = 60
 """Rows this far apart share only what moves slowly. Encoding looks back no further."""
-RATES = ("beyond", "stuck", "unseen", *FAULTS)
+RATES = ("beyond", "stuck", "unseen", "repeated", *FAULTS)
 """Signals that flag a row. The others are centred on the reference, and zero where a value is missing."""
 TEXTURES = 6
 PAIRS, NEAR_STEPS, FAR_PAIRS, FAR_STEPS, SUMS, SQUARES = range(TEXTURES)
@@ -62,7 +62,7 @@ class Encoder(msgspec.Struct, frozen=True, dict=True):
             zip(self.lines.categories, self.shares, strict=True), len(numbers)
         ):
             found += [Signal("share", line, number, slot) for slot in range(len(shares.expected))]
-            found.append(Signal("unseen", line, number))
+            found += [Signal("unseen", line, number), Signal("repeated", line, number)]
         return found + [
             Signal(fault, line, i) for fault in FAULTS for i, line in enumerate(self.lines.faults)
         ]
@@ -95,14 +95,9 @@ class Encoder(msgspec.Struct, frozen=True, dict=True):
         at = 4 * count + len(self.partners.lines)
         self._encode_numbers(readings.numbers, signals[:at], textures[:, :count])
         for line, shares in enumerate(self.shares):
-            slots = shares.vocabulary.slots(readings.category(line))
-            table = _share_table(shares)
-            table.take(slots, axis=1, out=signals[at : at + len(table)], mode="clip")
-            at += len(table)
-            known = slots < shares.vocabulary.unseen_slot
-            for lag, pairs in ((1, PAIRS), (FAR, FAR_PAIRS)):
-                both = textures[pairs, count + line, lag:] = known[lag:] & known[:-lag]
-                textures[pairs + 1, count + line, lag:] = both & (slots[lag:] != slots[:-lag])
+            stop = at + len(shares.expected) + 2
+            _encode_categories(readings.category(line), shares, signals[at:stop], textures[:, count + line])
+            at = stop
         codes = np.arange(1, len(FAULTS) + 1, dtype=np.uint8)[:, None, None]
         signals[at:] = (readings.faults == codes).reshape(-1, size)
         return signals[:, context:], textures[:, :, context:]
@@ -151,15 +146,27 @@ def _number_textures(place: Scores, usable: Flags, textures: Scores) -> None:
     np.square(textures[SUMS], out=textures[SQUARES])
 
 
+def _encode_categories(column: Categories, shares: Shares, signals: Scores, textures: Scores) -> None:
+    words, codes = shares.vocabulary, column.codes
+    slots = words.slots(column)
+    if words.open_ended:
+        slots[slots == words.unseen_slot] = words.rare_slot
+    _share_table(shares).take(slots, axis=1, out=signals[:-1], mode="clip")
+    # Rare values have no share of their own, but one that takes over keeps meeting itself.
+    signals[-1, :FAR] = 0
+    signals[-1, FAR:] = (codes[FAR:] == codes[:-FAR]) & (slots[FAR:] == words.rare_slot)
+    known = slots < words.unseen_slot
+    for lag, pairs in ((1, PAIRS), (FAR, FAR_PAIRS)):
+        both = textures[pairs, lag:] = known[lag:] & known[:-lag]
+        textures[pairs + 1, lag:] = both & (codes[lag:] != codes[:-lag])
+
+
 def _share_table(shares: Shares) -> Scores:
     """Signals by slots: each share's, then the flag for unseen values."""
     count, words = len(shares.expected), shares.vocabulary
     table = np.zeros((count + 1, count + 2), np.float32)
     table[:count, :count] = on_grid(np.eye(count) - shares.expected[:, None], 4096)
-    if words.open_ended:
-        table[:, words.unseen_slot] = table[:, words.rare_slot]
-    else:
-        table[count, words.unseen_slot] = 1
+    table[count, words.unseen_slot] = 1
     return table
 
 
