@@ -31,7 +31,7 @@ class Result(Struct, kw_only=True):
 
     rows: int
     failed: int
-    """The rows without a usable answer. The metrics leave them out; no goal is met on their account."""
+    """The rows without a usable answer. They count as wrong; metrics of scores and numbers leave them out."""
     failure: str | None = None
     """Why the first of them failed."""
     estimate: Estimate

@@ -1,5 +1,47 @@
-"""Commands for benchmarks."""
+"""The command that runs a benchmark."""
+
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
+from robust_agent.cli.shared import (
+    ConfigOption,
+    TextOrJson,
+    TextOrJsonOption,
+    open_agent,
+    print_json,
+    print_sections,
+    progress_bar,
+    warn,
+)
+
 commands = typer.Typer()
+
+
+@commands.command(epilog="Example: robust-agent benchmark benchmark.yaml --check")
+def benchmark(
+    file: Annotated[Path, typer.Argument(help="Names the data and the versions. Callables in it are run.")],
+    form: TextOrJsonOption = TextOrJson.text,
+    check: Annotated[
+        bool,
+        typer.Option("--check", help="Exit with 1 if a version violates a goal, or else 3 if undecided."),
+    ] = False,
+    config: ConfigOption = None,
+) -> None:
+    """Run versions of a model on fixed data, clean and perturbed, and find where their goals break."""
+    from robust_agent.benchmarks.run import run_benchmark
+    from robust_agent.present.benchmarks import in_full
+    from robust_agent.stats.goals import overall
+
+    with open_agent(config) as agent, progress_bar("Benchmarking") as on_progress:
+        report = run_benchmark(agent.config, agent.database, file, on_progress=on_progress)
+    if form == TextOrJson.json:
+        print_json(report)
+    else:
+        print_sections(in_full(report, agent.config.model(report.model).timezone))
+    if check:
+        if not report.goals:
+            warn("No goals are set, so --check has nothing to pass.")
+        verdict = overall(version.verdict for version in report.versions.values())
+        raise typer.Exit({"met": 0, "violated": 1, "undecided": 3}[verdict])

@@ -1,0 +1,117 @@
+"""Putting blocks of inputs to one version of a model."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from robust_agent.arrays import Rows
+from robust_agent.benchmarks.data import Block
+from robust_agent.benchmarks.functions import Importer, ModelFailure, guarded
+from robust_agent.benchmarks.outputs import as_records
+from robust_agent.benchmarks.servers import Server
+from robust_agent.benchmarks.spec import VersionSpec
+from robust_agent.config.document import Place
+from robust_agent.config.rules import check_positive
+from robust_agent.config.schema import Model
+from robust_agent.config.spelling import storable
+from robust_agent.records.cells import shortened
+from robust_agent.records.clean import clean_predictions
+from robust_agent.records.frames import concat
+from robust_agent.records.observe import to_rows
+
+_SPLIT_INTO = 8
+_FAILURE_CHARS = 200
+
+
+class Reply(NamedTuple):
+    rows: pl.DataFrame
+    """Clean, one for each row of the block. `prediction` is null where it failed."""
+    failure: str | None
+
+
+@dataclass(frozen=True)
+class Version:
+    source: str
+    ask: Callable[[Any], object]
+    as_array: bool = False
+    prepare: Callable[[Any], Any] | None = None
+
+    def reply(self, block: Block, model: Model, batch_size: int) -> Reply:
+        batches = (block[start : start + batch_size] for start in range(0, len(block), batch_size))
+        records = concat([frame for batch in batches for frame in self._records(batch, model)])
+        cleaned = clean_predictions(records, model, now=0)
+        every_row = pl.DataFrame({"row": np.arange(len(block))})
+        rows = every_row.join(cleaned.rows, on="row", how="left", maintain_order="left")
+        causes = [*rows["error"].drop_nulls().head(1), *(_unusable(r.reason) for r in cleaned.rejects[:1])]
+        return Reply(rows, shortened(causes[0], _FAILURE_CHARS) if causes else None)
+
+    def _records(self, batch: Block, model: Model) -> Iterator[pl.DataFrame]:
+        """A batch that fails is split, so that one bad row does not count against its neighbours."""
+        try:
+            yield as_records(self.ask(self._prepared(batch)), len(batch), model)
+        except ModelFailure as failure:
+            if len(batch) == 1:
+                yield pl.DataFrame({"error": [storable(" ".join(str(failure).split()))]})
+                return
+            step = -(-len(batch) // _SPLIT_INTO)
+            for start in range(0, len(batch), step):
+                yield from self._records(batch[start : start + step], model)
+
+    def _prepared(self, batch: Block) -> Any:
+        """Always a copy: a model that works in place must not alter what the next one gets."""
+        if isinstance(batch, pl.DataFrame):
+            batch = batch.to_numpy(order="c").copy() if self.as_array else batch.clone()
+        else:
+            batch = batch.copy()
+        return guarded(self.prepare, batch) if self.prepare else batch
+
+
+def of_function(function: Callable[[Any], Any], source: str) -> Version:
+    return Version(source, partial(guarded, function))
+
+
+def open_version(given: str | VersionSpec, place: Place, importer: Importer, stack: ExitStack) -> Version:
+    """A server's connection is closed with `stack`."""
+    spec = given
+    if isinstance(spec, str):
+        spec = VersionSpec(url=spec) if "://" in spec else VersionSpec(call=spec)
+    if spec.url and not spec.call:
+        check_positive(spec.timeout, place / "timeout")
+        server = stack.enter_context(closing(Server(spec.url, spec, place)))
+        version = Version(server.source, server)
+    elif spec.call and not (spec.url or spec.protocol or spec.token_env or spec.tensor):
+        version = of_function(importer.find(spec.call, place), spec.call)
+    else:
+        raise place.error("takes either `call`, or `url` with its `protocol`, `token_env` and `tensor`")
+    prepare = importer.find(spec.prepare, place / "prepare") if spec.prepare else None
+    return replace(version, as_array=spec.as_array, prepare=prepare)
+
+
+class Answers(NamedTuple):
+    """One version's answers to a whole data set."""
+
+    rows: Rows
+    failure: str | None
+
+
+def joined(replies: Sequence[Reply], truth: Rows, model: Model) -> Answers:
+    """A classifier that fails has answered wrongly: leaving the row out would reward failing on hard ones."""
+    rows = to_rows(concat([reply.rows for reply in replies]), model)
+    failed, predicted, answered = ~rows.answered, rows.predicted.copy(), rows.answered
+    if model.task != "regression":
+        right = truth.outcome[failed]
+        predicted[failed] = ~right if model.task == "multilabel" else (right + 1) % len(model.classes)
+        answered = truth.answered
+    failure = next((reply.failure for reply in replies if reply.failure), None)
+    scored = Rows(predicted, answered, truth.outcome, answered, rows.scores, failed=failed, unit=truth.unit)
+    return Answers(scored, failure)
+
+
+def _unusable(reason: str) -> str:
+    empty = reason.endswith(("is empty", "`columns: {prediction: NAME}`"))
+    return "its answer is empty or NaN" if empty else f"its answer cannot be used: {reason}"
