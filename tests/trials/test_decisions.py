@@ -214,3 +214,22 @@ def test_a_routine_look_between_two_files_does_not_void_the_trial(field):
     assert field.routine(8).decision == "continue"
     field.ingest(rows.filter(~IS_CANDIDATE))
     assert field.routine(8).decision == "adopt"
+
+
+def test_adoption_waits_while_a_check_leans_toward_failing(field):
+    report = outcome(field, RANDOMISED, served(1000, (0.6, 0.9)).filter(IS_CANDIDATE | ~one_in(6)))
+    assert (report.decision, failed_checks(report), report.checks[0].doubtful) == ("continue", [], True)
+    assert field.status(28).decision == "adopt"
+
+
+def test_a_regression_trial_stops_on_one_large_error(open_field):
+    field, errors = open_field({"task": "regression"}), np.random.default_rng(0).normal(size=600)
+    rows = served(600).with_columns(outcome=1e9, prediction=1e9 + pl.Series(errors), latency=0.1)
+    guardrails = [{"metric": "max_error", "max": 10}, {"metric": "latency_p95", "max": 0.2}]
+    report = outcome(field, RANDOMISED | {"primary": {"metric": "rmse"}, "guardrails": guardrails}, rows)
+    assert [guardrail.verdict for guardrail in report.guardrails] == ["undecided", "met"]
+    in_candidate = (rows["version"] == "v4").to_numpy()
+    assert report.arms[1].estimate.value == pytest.approx(np.sqrt(np.mean(errors[in_candidate] ** 2)))
+    field.ingest(rows.filter(IS_CANDIDATE)[:1].with_columns(id=pl.lit("wild"), prediction=1e300))
+    report = field.status()
+    assert (report.decision, report.harmful, report.difference.value) == ("reject", True, None)
