@@ -1,12 +1,17 @@
 """The configured goals, judged in all and for each segment value."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import msgspec
 
-from robust_agent.assess.performance import Measured, counts
+from robust_agent.assess.performance import Measured
 from robust_agent.assess.report import Finding, GoalResult
+from robust_agent.audits.goals import requirement_of
 from robust_agent.config.schema import Goal
 from robust_agent.stats.catalogue import metrics_for, per_class_metrics
-from robust_agent.stats.goals import Requirement, judge, overall
+from robust_agent.stats.goals import judge, overall
+from robust_agent.stats.results import Judgement
 from robust_agent.stats.summary import Summary
 from robust_agent.task import Task
 from robust_agent.times import DAY
@@ -17,16 +22,29 @@ def needs_labels(task: Task, goal: Goal) -> bool:
     return known[goal.metric].source != "traffic"
 
 
+class Part(NamedTuple):
+    """Rows on which a goal is judged by itself: all of them, or one segment value's."""
+
+    value: str | None
+    summary: Summary
+    reference: Summary | None
+    comparisons: int
+
+
 def judge_goal(goal: Goal, measured: Measured, interval: int) -> GoalResult:
     """`interval` is how often the sidecar looks, which sets how much evidence a page needs."""
-    looks = max(1, 365 * DAY // interval)
-    whole = _finding(goal, measured.task, measured.total, measured.reference_total, 1, looks)
+    return across_parts(goal, measured, lambda part: on_outcomes(goal, measured.task, part, interval))
+
+
+def across_parts(goal: Goal, measured: Measured, find: Callable[[Part], Finding]) -> GoalResult:
+    whole = find(Part(None, measured.total, measured.reference_total, 1))
     segments = {}
     if goal.each:
         values = measured.digest.segments.get(goal.each, {})
         for value, summary in sorted(values.items()):
-            reference = measured.reference_segment(goal.each, value)
-            segments[value] = _finding(goal, measured.task, summary, reference, len(values), looks)
+            segments[value] = find(
+                Part(value, summary, measured.reference_segment(goal.each, value), len(values))
+            )
     if segments:
         whole = _across(goal, whole, segments)
     stated = {
@@ -35,27 +53,33 @@ def judge_goal(goal: Goal, measured: Measured, interval: int) -> GoalResult:
     return GoalResult(**msgspec.structs.asdict(whole), **stated, segments=segments)
 
 
-def _finding(
-    goal: Goal, task: Task, summary: Summary, reference: Summary | None, comparisons: int, looks: int
-) -> Finding:
-    requirement = Requirement(
-        metric=goal.metric, min=goal.min, max=goal.max, max_drop=goal.max_drop, of_class=goal.of_class
-    )
-    judgement = judge(task, requirement, summary, reference, comparisons=comparisons)
-    pages = judgement.verdict == "violated" and (
-        judge(task, requirement, summary, reference, comparisons=comparisons, looks=looks).verdict
-        == "violated"
-    )
+def on_outcomes(goal: Goal, task: Task, part: Part, interval: int) -> Finding:
+    def judged(looks: int) -> Judgement:
+        return judge(
+            task,
+            requirement_of(goal),
+            part.summary,
+            part.reference,
+            comparisons=part.comparisons,
+            looks=looks,
+        )
+
+    return as_finding(judged, part.summary.labelled, part, interval)
+
+
+def as_finding(judged: Callable[[int], Judgement], labelled: int, part: Part, interval: int) -> Finding:
+    """`judged` takes the number of looks to correct for."""
+    judgement, predictions = judged(1), part.summary.predictions
     return Finding(
         verdict=judgement.verdict,
         value=judgement.estimate.value,
         low=judgement.estimate.low,
         high=judgement.estimate.high,
-        labelled=summary.labelled,
-        coverage=counts(summary).coverage,
+        labelled=labelled,
+        coverage=labelled / predictions if predictions else None,
         reason=judgement.reason,
         labels_needed=judgement.labels_needed,
-        pages=pages,
+        pages=judgement.verdict == "violated" and judged(max(1, 365 * DAY // interval)).verdict == "violated",
     )
 
 
@@ -63,8 +87,11 @@ def _across(goal: Goal, whole: Finding, segments: dict[str, Finding]) -> Finding
     verdict = overall([finding.verdict for finding in segments.values()])
     deciding = [value for value, finding in segments.items() if finding.verdict == verdict]
     named = ", ".join(deciding[:5]) + (f" and {len(deciding) - 5} more" if len(deciding) > 5 else "")
-    reason = None if verdict == "met" else f"{verdict} where {goal.each} is {named}"
-    if verdict == "undecided" and (cause := segments[deciding[0]].reason):
+    reason: str | None = f"{verdict} where {goal.each} is {named}"
+    audited = [finding for finding in segments.values() if finding.judged_on == "audits"]
+    if verdict == "met":
+        reason = whole.reason if audited and whole.judged_on == "audits" and whole.verdict == "met" else None
+    elif cause := segments[deciding[0]].reason:
         reason = f"{reason} ({deciding[0]}: {cause})"
     return msgspec.structs.replace(
         whole,
@@ -72,4 +99,5 @@ def _across(goal: Goal, whole: Finding, segments: dict[str, Finding]) -> Finding
         reason=reason,
         labels_needed=None,
         pages=any(finding.pages for finding in segments.values()),
+        judged_on="audits" if audited else whole.judged_on,
     )

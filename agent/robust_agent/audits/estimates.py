@@ -30,6 +30,7 @@ from robust_agent.stats.weighted_measure import measure_weighted
 
 Population = Mapping[str, Sequence[str]]
 """For each input that restricts it, the values allowed."""
+_EVERYONE: Population = {}
 
 
 class _Reading(NamedTuple):
@@ -68,7 +69,7 @@ class AuditedRows:
     ) -> dict[str, Estimate]:
         reference = self.work.layout.references.get(None) if "relative_max_error" in names else None
         task = self.work.layout.task
-        total = reference and reference.digest.total(task)
+        total = reference.digest.total(task) if reference else None
         first, *others = (
             measure_weighted(task, *reading, names, of_class=of_class, alpha=alpha, reference=total)
             for reading in self.readings
@@ -86,7 +87,7 @@ class Pool:
         until: int,
         *,
         version: str | None = None,
-        population: Population = {},
+        population: Population = _EVERYONE,
         segment: Segment | None = None,
     ) -> AuditedRows:
         """Without a `version`, the answers that were served."""
@@ -145,7 +146,7 @@ class Pool:
         plans = [sample.audit.plan for sample in self.samples]
         edges = np.unique(np.clip([edge for plan in plans for edge in (plan.first, plan.last)], since, until))
         counts = [np.diff(plan.rows_before(edges, segment)) for plan in plans]
-        return round(np.max(counts, 0).sum())
+        return round(float(np.max(counts, 0).sum()))
 
 
 def pool(work: Workspace, since: int, until: int, inputs: Sequence[str] = ()) -> Pool | None:
@@ -162,7 +163,7 @@ def audited(
     until: int,
     *,
     version: str | None = None,
-    population: Population = {},
+    population: Population = _EVERYONE,
     segment: Segment | None = None,
 ) -> AuditedRows | None:
     """None unless an audit has labelled one of these rows."""

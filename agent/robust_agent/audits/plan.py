@@ -1,4 +1,4 @@
-"""What is kept of a draw: enough to give any row's probability, and to describe the rows that were not drawn."""
+"""What is kept of a draw: enough to give any row's probability, and to describe the rows left out."""
 
 from collections.abc import Iterator
 
@@ -57,7 +57,8 @@ class Plan(msgspec.Struct, kw_only=True):
         weights, controls = self.design.appraise(rows)
         if self.each:
             values = segment_of(work, frame, self.each)
-            weights *= values.replace_strict(self.balance, default=1, return_dtype=pl.Float64).to_numpy()
+            least = min(self.balance.values())
+            weights *= values.replace_strict(self.balance, default=least, return_dtype=pl.Float64).to_numpy()
         return weights, controls
 
     def probabilities(self, weights: Floats) -> Floats:

@@ -38,7 +38,7 @@ class Review(msgspec.Struct):
     def standings(self, kind: TaskKind) -> pl.DataFrame:
         """`id`, `outcome` and `tied` of every row that has an answer."""
         rows = [(id, *self.standing(kind, id)) for id in self.answers | self.rulings]
-        schema = pl.Schema({"id": pl.String, "outcome": pl.String, "tied": pl.List(pl.String)})
+        schema = {"id": pl.String(), "outcome": pl.String(), "tied": pl.List(pl.String)}
         return pl.DataFrame(rows, schema, orient="row")
 
     def remove(self, ids: Iterable[str]) -> None:

@@ -14,6 +14,7 @@ from robust_agent.stats.counts import FORMULAS
 from robust_agent.stats.entries import columns_of
 from robust_agent.stats.losses import probabilities
 from robust_agent.stats.score_table import Probabilities, score_table
+from robust_agent.stats.summary import Summary, totals_of
 from robust_agent.stats.totals import class_flags
 from robust_agent.stats.weighted_counts import gradient
 from robust_agent.task import Task
@@ -31,9 +32,9 @@ _FLOOR = 0.2
 class Design(Struct, frozen=True, kw_only=True):
     task: Task
     chances: np.ndarray
-    """That the class is true: by whether it was predicted, by column, and by log-odds. The last is for no score."""
+    """That the class is true: by whether it was predicted, by column, and by log-odds (last: no score)."""
     stakes: np.ndarray
-    """The square of what the outcome does to the metric: by whether the class was predicted, and by column."""
+    """The square of what the outcome does to the metric: by whether it was predicted, and by column."""
     guided: float = 0.0
     aimed: float = 0.0
     even: float = 1.0
@@ -123,3 +124,17 @@ def threshold(keys: Floats, size: int) -> float:
     Just `size` keys lie below it, and a row's probability is its weight times it, up to 1.
     """
     return float(np.partition(keys, size)[size]) if len(keys) > size else np.inf
+
+
+def score_shift(task: Task, window: Summary, labels: Summary) -> float:
+    """The largest gap, in any class, between the distributions of the window's scores and the labels'."""
+    tables = totals_of(task, window).served_scores, totals_of(task, labels).scores
+    shares = []
+    for table in tables:
+        if table is None:
+            return 1.0
+        places = table.column * (len(_GRID) + 1) + np.searchsorted(_GRID + _STEP / 2, table.log_odds)
+        counts = np.bincount(places, table.entries.counts, table.columns * (len(_GRID) + 1))
+        below = counts.reshape(table.columns, -1).cumsum(1)
+        shares.append(below / below[:, -1:])
+    return float(np.abs(shares[0] - shares[1]).max())

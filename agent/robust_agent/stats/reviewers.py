@@ -59,7 +59,7 @@ def _fleiss(votes: Floats) -> Estimate:
     chance, rows = by_chance.mean(), len(votes)
     kappa = (agreeing.mean() - chance) / (1 - chance)
     influence = (agreeing - 2 * (1 - kappa) * by_chance) / (1 - chance)
-    # Agreement's own interval, stretched by the ratio of the standard errors, keeps its skew and its width at 1.
+    # Agreement's interval, stretched by the ratio of the standard errors, has some width even at 1.
     stretch = influence.std() / agreeing.std() if agreeing.std() > 1e-9 else 1 / (1 - chance)
     plain = agreeing.mean() * (1 - agreeing.mean())
     effect = agreeing.var() / plain if agreeing.std() > 1e-9 else 1

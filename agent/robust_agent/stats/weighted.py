@@ -18,7 +18,7 @@ class Weighted:
     def __init__(
         self, probabilities: Floats, controls: Floats, totals: Floats, inside: Flags, units: Ints | None
     ) -> None:
-        """`controls` is rows by controls. All rows tune the weights; those `inside` are the ones described."""
+        """`controls` is rows by controls. All rows tune the weights; those `inside` are described."""
         plain = 1 / probabilities
         root = np.sqrt(plain * (plain - 1))
         usable = (np.count_nonzero(controls * root[:, None], axis=0) >= _ROWS_A_CONTROL) & (

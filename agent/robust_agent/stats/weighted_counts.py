@@ -67,9 +67,11 @@ def by_class(task: Task, rows: Rows, sample: Weighted, z: float, names: list[str
     return tables(sample, _members(task, rows), z, names)
 
 
-def averaged(by_class: dict[str, Bounded], shared: dict[str, float], cells: Floats) -> dict[str, Estimate]:
+def averaged(
+    by_class: dict[str, Bounded], shared: dict[str, float], cells: Floats, z: float
+) -> dict[str, Estimate]:
     tp, fp, fn, tn = cells
-    return macro_averages(by_class, shared, tp + fp + fn > 0, np.minimum(tp + fn, fp + tn) < FEW_EVENTS)
+    return macro_averages(by_class, shared, tp + fp + fn > 0, np.minimum(tp + fn, fp + tn) < FEW_EVENTS, z)
 
 
 def count_metrics(
@@ -80,7 +82,7 @@ def count_metrics(
     if task.kind == "binary":
         return only_column(by_class(task, rows, sample, z, sorted(stems)).metrics)
     names = sorted(stems & FORMULAS.keys() | {"recall", "accuracy"})
-    estimates = averaged(*by_class(task, rows, sample, z, names))
+    estimates = averaged(*by_class(task, rows, sample, z, names), z)
     right = (rows.predicted == rows.outcome).reshape(len(rows), -1).all(1)[None]
     whole = tables(sample, cell_flags(np.ones_like(right), right), z, ["precision"])
     accuracy = whole.metrics["precision"][:, 0]

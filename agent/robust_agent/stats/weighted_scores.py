@@ -37,7 +37,7 @@ class Scored:
         each = [self.of_class(column) for column in range(len(self.positive))]
         by_class = {name: np.stack([one[name] for one in each], 1) for name in each[0]}
         shared = dict.fromkeys(by_class, 2.0 if self.task.kind == "multiclass" else float(len(each)))
-        estimates = averaged(by_class, shared, cell_flags(self.predicted, self.positive).sum(-1))
+        estimates = averaged(by_class, shared, cell_flags(self.predicted, self.positive).sum(-1), self.z)
         micro = only_column(self._pooled(slice(None)))
         estimates |= {f"{name}_micro": estimate for name, estimate in micro.items()}
         estimates |= {f"{name}_macro": micro[name] for name in LOSSES}
