@@ -41,6 +41,8 @@ class Entry(msgspec.Struct, frozen=True):
     link: Link
     text: str | None
     """The body as it was hashed: one line of JSON. None once erased."""
+    filed_under: str | None = None
+    """In a database: the copy of the body's subject by which it is found."""
 
     @property
     def body(self) -> Body | None:

@@ -89,7 +89,7 @@ def latest(session: Session, model: str, kinds: Collection[str]) -> dict[tuple[s
 
 def entries(session: Session, model: str | None = None) -> Iterator[Entry]:
     """In order, a page at a time."""
-    query = sa.select(*ledger.c[Link.__struct_fields__], ledger.c.body).order_by(ledger.c.number).limit(_PAGE)
+    query = sa.select(*ledger.c[*Link.__struct_fields__, "body", "subject"]).order_by("number").limit(_PAGE)
     if model is not None:
         query = query.where(ledger.c.model == model)
     page = session.execute(query).all()
@@ -105,8 +105,8 @@ def head(session: Session) -> tuple[int, str]:
 
 
 def _entry(row: Any) -> Entry:
-    *link, body = row
-    return Entry(Link(**dict(zip(Link.__struct_fields__, link, strict=True))), body)
+    *link, body, subject = row
+    return Entry(Link(**dict(zip(Link.__struct_fields__, link, strict=True))), body, subject)
 
 
 def _last_contents(session: Session, model: str, kind: str, subject: str) -> bytes:

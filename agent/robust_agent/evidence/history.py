@@ -1,0 +1,64 @@
+"""Ledger entries in words."""
+
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
+
+import msgspec
+
+from robust_agent.present.parts import TONES, Line, Table
+from robust_agent.present.wording import moment, plural, with_interval
+from robust_agent.stats.results import Estimate
+from robust_agent.store.chain import Entry
+
+_MOST = 200
+
+
+def history(entries: Iterable[Entry], *kinds: str) -> list[Line | Table]:
+    """The entries of these kinds, oldest first. Nothing if there are none."""
+    chosen = [entry for entry in entries if entry.link.kind in kinds]
+    parts: list[Line | Table] = []
+    if len(chosen) > _MOST:
+        parts.append(Line(f"The {len(chosen) - _MOST:,} earlier ones are in entries.jsonl.", "quiet"))
+    if chosen:
+        parts.append(Table(["entry", "recorded (UTC)", "subject", "what"], list(map(_row, chosen[-_MOST:]))))
+    return parts
+
+
+def protocols(entries: Iterable[Entry], trials: Collection[str]) -> Iterator[tuple[str, Table]]:
+    """Each of these trials' protocols in full, as first frozen and after each amendment."""
+    for entry in entries:
+        if entry.link.kind == "protocol" and (body := entry.body) and body.subject in trials:
+            fields = _flat(msgspec.json.decode(body.contents))
+            title = f"Protocol of {body.subject}, entry {entry.link.number}, {moment(entry.recorded)} UTC"
+            yield title, Table(["field", "value"], [[name, value] for name, value in fields])
+
+
+def _row(entry: Entry) -> list[str | Line]:
+    start, body = [str(entry.link.number), moment(entry.recorded)], entry.body
+    if body is None:
+        return [*start, entry.link.kind, Line("Erased on request.", "quiet")]
+    return [*start, body.subject, _in_words(entry.link.kind, msgspec.json.decode(body.contents))]
+
+
+def _in_words(kind: str, contents: dict[str, Any]) -> Line:
+    if kind == "verdict":
+        figure = with_interval(Estimate(contents["value"], contents["low"], contents["high"]))
+        words = [
+            f"{contents['verdict']}: {figure} on {plural(contents['labelled'], 'label')}",
+            contents["reason"],
+        ]
+        return Line("; ".join(filter(None, words)), TONES[contents["verdict"]])
+    if kind == "episode":
+        signals = ", ".join(dict.fromkeys(change["signal"] for change in contents["changes"]))
+        return Line(f"{'Ended' if contents['ended'] else 'Open'}: {signals}")
+    return Line("; ".join(f"{name}: {value}" for name, value in _flat(contents)))
+
+
+def _flat(value: object, path: str = "") -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _flat(item, f"{path}.{name}" if path else name)
+    elif isinstance(value, list) and any(isinstance(item, dict) for item in value):
+        yield from _flat(dict(enumerate(value, 1)), path)
+    elif value not in (None, []):
+        yield path, ", ".join(map(str, value)) if isinstance(value, list) else str(value)
