@@ -105,9 +105,8 @@ def _peer_delay(detector, values, change_row):
 
 
 def main(runs=100, first_seed=10_000):
-    print(
-        "| Change | Median rows | 90th percentile | Ranked first | ADWIN | PageHinkley |\n|---|---|---|---|---|---|"
-    )
+    print("| Change | Median rows | 90th percentile | Ranked first | ADWIN | PageHinkley |")
+    print("|---|---|---|---|---|---|")
     for case in CASES:
         results = np.array([run(case, seed) for seed in range(first_seed, first_seed + runs)], float)
         median, _, adwin, hinkley = np.quantile(results, 0.5, axis=0, method="higher")
@@ -115,10 +114,8 @@ def main(runs=100, first_seed=10_000):
         cells = [
             f"{rows:,.0f}" if np.isfinite(rows) else "not found" for rows in (median, late, adwin, hinkley)
         ]
-        print(
-            f"| {case.name} | {cells[0]} | {cells[1]} | {results[:, 1].mean():.0%} | {cells[2]} | {cells[3]} |",
-            flush=True,
-        )
+        cells.insert(2, f"{results[:, 1].mean():.0%}")
+        print("", case.name, *cells, "", sep=" | ", flush=True)
 
 
 if __name__ == "__main__":

@@ -74,9 +74,8 @@ def main():
         changes = log.changes()
         found = episodes(changes)
         ended = sum(episode.ended is not None for episode in found)
-        print(
-            f"| {folder.name} | {log.weeks:.0f} | {len(changes)} | {len(changes) / log.weeks:.2f} | {len(found)} | {ended} |"
-        )
+        rate = f"{len(changes) / log.weeks:.2f}"
+        print("", folder.name, round(log.weeks), len(changes), rate, len(found), ended, "", sep=" | ")
         for change in changes if "--verbose" in sys.argv else ():
             print(
                 "   ", *map(_day, (change.onset, change.detected, change.ended)), change.description, sep="  "

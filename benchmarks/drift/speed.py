@@ -58,9 +58,8 @@ def shift_all(x):
 
 
 def main():
-    print(
-        "| Detection, labels included | Rows a second | Temporary MB | State MB | Restart, ms |\n|---|---|---|---|---|"
-    )
+    print("| Detection, labels included | Rows a second | Temporary MB | State MB | Restart, ms |")
+    print("|---|---|---|---|---|")
     plain, office, wide = Traffic("independent", 1), Traffic("office", 1), Traffic("independent", 1, 500)
     times = clock(0, 200_000)
     detection("20 inputs", plain.reference(), plain.rows(times))

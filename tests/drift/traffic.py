@@ -20,7 +20,7 @@ def categories(values):
 
 
 def table(numeric=None, categorical=None, *, start=0, seed=0, **inputs):
-    """Rows with these inputs, and outputs that have nothing to do with them. A start below 0 is a reference's."""
+    """Rows with these inputs and unrelated outputs. A start below 0 makes a reference."""
     numeric = {name: np.asarray(values, float) for name, values in (numeric or {}).items()}
     categorical = {name: categories(list(values)) for name, values in (categorical or {}).items()}
     columns = [

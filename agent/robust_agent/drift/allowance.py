@@ -124,7 +124,7 @@ class Allowance:
         return np.where(smoother, 1 + 1.25 * (factor - 1), 1)
 
     def _narrowing(self) -> Floats:
-        """Steps also shrink when a line narrows, but then distant rows are no further apart than neighbours."""
+        """Steps also shrink when a line narrows, but then those between distant rows shrink alike."""
         rows = self.learned.blocks * BLOCK_ROWS
         ratio, _ = self._compare(FAR_STEPS, FAR_PAIRS, self._far)
         moves = ratio * self.learned.textures[FAR_PAIRS] * self._norms.step_weight

@@ -91,7 +91,8 @@ def _caveats(served: Norms | None, labelled: Norms | None, span: int | None, set
     elif span < 6.5 * DAY:
         cycle = "daily or weekly" if span < 2 * DAY and not settings.cadence else "weekly"
         caveats.append(
-            f"The reference is short: it covers {duration(span)}, so a {cycle} cycle may be reported as drift."
+            f"The reference is short: it covers {duration(span)}, "
+            f"so a {cycle} cycle may be reported as drift."
         )
     if slow := _wandering(served):
         names = ", ".join(slow[:5]) + (f" and {len(slow) - 5} more" if len(slow) > 5 else "")

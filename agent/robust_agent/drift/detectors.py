@@ -5,24 +5,20 @@ from copy import deepcopy
 import numpy as np
 
 from robust_agent.arrays import Floats
-from robust_agent.drift.allowance import FASTEST, Allowance, nothing_learned
-from robust_agent.drift.blocks import BLOCK_ROWS, Blocks
+from robust_agent.drift.allowance import Allowance, nothing_learned
+from robust_agent.drift.blocks import Blocks
 from robust_agent.drift.describe import strength
-from robust_agent.drift.evidence import SIDES, alarm_threshold, shift_sizes, tilt
+from robust_agent.drift.evidence import alarm_threshold, shift_sizes, tilt
 from robust_agent.drift.ledger import Lead, Ledger, Report, Topic
 from robust_agent.drift.norms import Norms
 from robust_agent.drift.pinned_sum import EVIDENCE, ROWS, TOTAL, PinnedSum
 from robust_agent.drift.sample import Sample
 from robust_agent.drift.settings import Settings
-from robust_agent.drift.signals import NEAR_STEPS, PAIRS, RATES
 from robust_agent.drift.state import Detection
 from robust_agent.drift.sudden import HISTORY, SuddenChange
+from robust_agent.drift.weighing import SUDDEN_SLACK, Weigher
 
 _EARLY_BLOCKS = 16
-_GLIDING_STEP = 0.25
-"""A mean squared step; that of independent rows is 2."""
-_SAME_PACE = 1.5
-_SUDDEN_SLACK = 0.5
 _POOL_ROWS = 100
 """river takes one number at a time, so it reads the means of several blocks."""
 _RECOVERY_SHARE = 0.75
@@ -49,23 +45,19 @@ class Detectors:
         self._members: dict[Topic, list[int]] = {}
         for index, topic in enumerate(self._ledger.topics):
             self._members.setdefault(topic, []).append(index)
-        levels = norms.encoder.having("place", "share") & floating
-        self._may_glide = norms.wandering & norms.encoder.having("place")
-        self._watched = norms.watched & ~levels
-        self._leeway = _SUDDEN_SLACK * (~norms.encoder.having(*RATES) & floating)
+        self._weigher = Weigher(norms, settings.cadence, floating=floating)
         self._threshold = alarm_threshold(settings, int(norms.watched.sum()))
         self._pinned = PinnedSum(tuple(shift_sizes(settings)), self._threshold, norms.skew)
         self._calm_lines = np.ones(norms.encoder.line_count)
         self._sudden = {index: SuddenChange(means.tolist()) for index, means in state.histories.items()}
         self._sudden_gain = tilt(np.ones(1), norms.skew.max(axis=0))[0]
-        self._sudden_slack = max(_SUDDEN_SLACK, settings.min_shift / 2) + norms.cycles.reach(len(levels))
+        self._sudden_slack = max(SUDDEN_SLACK, settings.min_shift / 2) + norms.cycles.reach(len(norms.mean))
         if state.sums is not None:
             self._pinned.sums = state.sums
         else:
             usual = [0.0] * (norms.rows // _POOL_ROWS)
-            self._sudden = {
-                i: SuddenChange(usual) for i in np.flatnonzero(levels & norms.watched[0]).tolist()
-            }
+            unpinned = np.flatnonzero(self._weigher.unpinned & norms.watched[0])
+            self._sudden = {index: SuddenChange(usual) for index in unpinned.tolist()}
         for topic in self._ledger.open:
             self._set_open(topic, True)
 
@@ -98,59 +90,27 @@ class Detectors:
         del state.pool_rows[:-HISTORY]
 
     def _read_between_reviews(self, blocks: Blocks, sample: Sample) -> None:
-        state, norms, learned = self._state, self._norms, self._state.learned
-        rows = blocks.rows.astype(np.float64)
-        means = (blocks.sums / rows[:, None] - norms.mean) / norms.deviation
-        band = norms.cycles.band(blocks.hours, len(norms.mean))
-        residuals = means - band.centre
-        learning = not learned.done and not self._settings.cadence
+        state, levels = self._state, self._weigher.levels(blocks)
+        learning = not state.learned.done and not self._settings.cadence
         if learning and state.blocks < _EARLY_BLOCKS:  # too early to judge a block without its own texture
-            self._allowance.note(blocks.textures[0] * self._calm_lines, residuals[0])
+            self._allowance.note(blocks.textures[0] * self._calm_lines, levels.residuals[0])
             self._allowance.review(int(blocks.last[0]) - state.began)
             learning = False
-        usual = self._widened(band.sides, blocks) + (learned.margin + self._leeway)
-        haste = self._haste(blocks)[:, None]
-        worth = rows[:, None] / (learned.inertia + norms.slow * haste)
-        # A coarse value, such as the hour, repeats for longer the faster the rows come.
-        watched = self._watched & ~(norms.coarse & ((haste > _SAME_PACE) | (not norms.dated)))[:, None]
-        # Where a rare event is more usual, it is also noisier.
-        weight = worth[:, None] * watched / (1 + norms.skew * np.maximum(usual, 0))
+        worth, excess, weight = self._weigher.weights(blocks, levels, state.learned)
         sizes, firsts, lasts = blocks.rows.tolist(), blocks.first.tolist(), blocks.last.tolist()
-        for block in self._pinned.update_many(means, rows, SIDES * means[:, None] - usual, weight):
+        for block in self._pinned.update_many(levels.means, blocks.rows.astype(np.float64), excess, weight):
             state.blocks, state.rows = state.blocks + 1, state.rows + sizes[block]
             state.now = max(state.now, lasts[block])
             if learning:
-                self._allowance.note(blocks.textures[block] * self._calm_lines, residuals[block])
+                self._allowance.note(blocks.textures[block] * self._calm_lines, levels.residuals[block])
             if self._sudden:
-                state.pool += means[block] * sizes[block]
-                state.pooled_rows += sizes[block]
-                if state.pooled_rows >= _POOL_ROWS:
-                    self._find_sudden(worth[block] * state.pooled_rows / sizes[block], sample)
+                self._pool(levels.means[block], worth[block], sizes[block], sample)
             if state.open:
-                self._follow_open(residuals[block], worth[block], sizes[block], firsts[block], sample)
+                self._follow_open(levels.residuals[block], worth[block], sizes[block], firsts[block], sample)
             if self._pinned.drift_detected:
                 self._open_alarmed(sample)
         if learning and state.blocks % _review_period(state.blocks) == 0:
             self._allowance.review(state.now - state.began)
-
-    def _widened(self, sides: Floats, blocks: Blocks) -> Floats:
-        """Rows whose timestamps do not follow a rhythm sit at the overall mean, so that is usual too. Only
-        where a wandering signal glides from row to row are its timestamps known to be true.
-        """
-        if not len(self._norms.cycles.signals):
-            return sides
-        pairs, steps = (
-            blocks.textures[:, part, self._norms.encoder.line_numbers] for part in (PAIRS, NEAR_STEPS)
-        )
-        gliding = self._may_glide & (steps < _GLIDING_STEP * pairs)
-        return np.where(gliding[:, None], sides, np.maximum(sides, 0))
-
-    def _haste(self, blocks: Blocks) -> Floats:
-        """How many times faster than in the reference the rows come."""
-        cadence = self._settings.cadence
-        spans = cadence * BLOCK_ROWS / blocks.rows if cadence else blocks.last - blocks.first
-        haste: Floats = (self._norms.block_span / (spans + 1)).clip(1, FASTEST)
-        return np.maximum(haste, self._state.learned.haste)
 
     def _set_open(self, topic: Topic, is_open: bool) -> None:
         members = self._members[topic]
@@ -204,16 +164,22 @@ class Detectors:
             if state.rows >= held.reword_row and not held.recovery:
                 ledger.word(held, self._lead(topic) or Lead(held.signal, held.side, held.level, 0), sample)
 
-    def _find_sudden(self, worth: Floats, sample: Sample) -> None:
-        state, topics, held_by_topic = self._state, self._ledger.topics, self._ledger.open
-        means = (state.pool / state.pooled_rows).tolist()
-        state.pool_rows.append(state.pooled_rows)
-        state.pool[:] = state.pooled_rows = 0
+    def _pool(self, means: Floats, worth: Floats, size: int, sample: Sample) -> None:
+        state = self._state
+        state.pool += means * size
+        state.pooled_rows += size
+        if (rows := state.pooled_rows) >= _POOL_ROWS:
+            state.pool_rows.append(rows)
+            self._find_sudden((state.pool / rows).tolist(), worth * rows / size, sample)
+            state.pool[:] = state.pooled_rows = 0
+
+    def _find_sudden(self, means: list[float], worth: Floats, sample: Sample) -> None:
+        state, topics = self._state, self._ledger.topics
         thresholds = (self._threshold / (self._sudden_gain * worth)).tolist()
         # The slack is rounded because a test has to be replayed whenever it changes.
         slacks = (self._sudden_slack + (state.learned.margin[0] - self._norms.margin[0]).round(1)).tolist()
         for index, test in list(self._sudden.items()):
-            held = held_by_topic.get(topics[index]) if held_by_topic else None
+            held = self._ledger.open.get(topics[index])
             # An input that has changed may also have grown noisier.
             noise = 1.0 if held is None else (1 + min(abs(held.level), 2.0)) ** 2
             if not test.update(means[index], slacks[index], thresholds[index] * noise):

@@ -28,7 +28,7 @@ class _Field(msgspec.Struct, array_like=True):
 
 class Fields(msgspec.Struct):
     known: list[str] = []
-    """In the reference. A log and a reference seldom carry the same extras, so that difference is no change."""
+    """In the reference. It seldom has the same extras as a log, so that difference is no change."""
     rows: int = 0
     fields: dict[str, _Field] = {}
 

@@ -17,7 +17,7 @@ class Run(NamedTuple):
 def split_runs(times: Ints, cadence: int, current: Run | None = None, fewest: int = 1) -> tuple[Ints, Run]:
     """The rows at which runs begin, and the run then in progress. These rows may continue `current`.
 
-    A run of at least `fewest` rows ends at a pause of a quarter of the cadence, or on having lasted all of it.
+    A run of at least `fewest` rows ends at a pause of a quarter of the cadence, or after a whole one.
     """
     starts = [] if current else [0]
     began, latest, rows = current or Run(int(times[0]), int(times[0]), 0)

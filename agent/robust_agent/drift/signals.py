@@ -88,7 +88,7 @@ class Encoder(msgspec.Struct, frozen=True, dict=True):
         return np.array([signal.aspect in aspects for signal in self.signals])
 
     def encode(self, readings: Readings, context: int) -> tuple[Scores, Scores]:
-        """Signals by rows, and textures by lines by rows. The first `context` rows are only looked back on."""
+        """Signals by rows, and textures by lines by rows, less the first `context` rows."""
         size, count = len(readings), len(self.scales)
         signals = np.empty((len(self.signals), size), np.float32)
         textures = np.zeros((TEXTURES, self.line_count, size), np.float32)

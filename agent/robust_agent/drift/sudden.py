@@ -30,7 +30,7 @@ class SuddenChange:
         return self._test.drift_detected
 
     def restart(self) -> tuple[int, float, float]:
-        """Start again from the likeliest break. Gives the number of means since it, and the mean before and after."""
+        """Start again from the likeliest break. Gives the means since it, and the levels around it."""
         history = np.array(self.history)
         before = np.arange(1, len(history))
         contrast = np.cumsum(history - history.mean())[:-1] ** 2 / (before * before[::-1])

@@ -79,7 +79,9 @@ class Watcher:
         self._served.settle()
 
     def settle_labels(self) -> None:
-        """For a batch model: no more labels are about to come. Otherwise a run's wait for the next run's."""
+        """For a batch model: no more labels are about to come. Without this, a run's labels are judged when
+        the next run's begin.
+        """
         self._labelled.settle()
 
     def _note(self, change: Change) -> None:
