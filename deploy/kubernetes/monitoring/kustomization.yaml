@@ -1,0 +1,4 @@
+# For the Prometheus Operator.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [scrape, rules.yaml]
