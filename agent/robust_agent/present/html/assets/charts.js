@@ -1,0 +1,146 @@
+// Draws each Chart of charts.py with uPlot. Colours come from page.css.
+(() => {
+  const root = document.documentElement;
+  const colour = (name) => getComputedStyle(root).getPropertyValue(`--${name}`).trim();
+  const FONT = `11px ${getComputedStyle(document.body).fontFamily}`;
+  const DASHES = { reference: [2, 3], goal: [6, 4] };
+  const FEW_POINTS = 16;
+
+  const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 4 });
+  const percent = new Intl.NumberFormat("en", { style: "percent", maximumFractionDigits: 1 });
+  const extreme = (value) => value && (Math.abs(value) < 1e-4 || Math.abs(value) >= 1e15);
+  const tick = (value) => (extreme(value) ? value.toExponential(1) : compact.format(value + 0));
+  const DAY = 86400;
+  // For ticks at least this far apart: their format, and what is added when the year, month or day turns.
+  const DATES = [
+    [365 * DAY, "{YYYY}", null, null, null, null, null, null, 1],
+    [28 * DAY, "{MMM}", "\n{YYYY}", null, null, null, null, null, 1],
+    [DAY, "{D} {MMM}", "\n{YYYY}", null, null, null, null, null, 1],
+    [0, "{HH}:{mm}", "\n{D} {MMM}", null, "\n{D} {MMM}", null, null, null, 1],
+  ];
+
+  function axes(chart) {
+    const shared = { font: FONT, stroke: () => colour("quiet"), ticks: { show: false }, gap: 4 };
+    const across = { ...shared, grid: { show: false }, size: 34, space: 48 };
+    if (chart.zone) across.values = DATES;
+    else if (chart.labels) {
+      const values = (_, places) => places.map((place) => chart.labels[place]?.replace(/ (?=to )|(?<=^below|^above) /, "\n") ?? "");
+      Object.assign(across, { values, incrs: [1, 2, 3, 4, 5, 10, 20], space: 64 });
+    } else {
+      const values = (_, places) => places.map(tick);
+      Object.assign(across, { values, size: 20, space: 36, label: chart.x_title, labelFont: FONT, labelSize: 16 });
+    }
+    const up = {
+      ...shared,
+      grid: { stroke: () => colour("line"), width: 1 },
+      size: (_, values) => 14 + 6 * Math.max(4, ...(values ?? []).map((text) => text.length)),
+      space: 26,
+      values: (_, values) => values.map(chart.percent ? percent.format : tick),
+    };
+    return [across, up];
+  }
+
+  // A value between two gaps has no line, so it needs its dot.
+  const isolated = (y) => y.flatMap((value, i) => (value != null && y[i - 1] == null && y[i + 1] == null ? [i] : []));
+
+  function look(chart, line, place) {
+    const paint = () => colour(line.style);
+    if (chart.bars) {
+      const paths = uPlot.paths.bars({ size: [place ? 0.5 : 0.9, 60] });
+      return { paths, fill: paint, width: 0, points: { show: false } };
+    }
+    if (line.style in DASHES) return { stroke: paint, dash: dashes(line.style), points: { show: false } };
+    const filter = () => (chart.x.length > FEW_POINTS ? isolated(line.y) : null);
+    return { stroke: paint, width: 1.75, points: { show: true, size: 5, width: 0, fill: paint, filter } };
+  }
+
+  const dashes = (style) => DASHES[style].map((length) => length * uPlot.pxRatio);
+
+  function inside(plot, paint) {
+    const { ctx, bbox } = plot;
+    ctx.save();
+    ctx.beginPath();
+    ctx.rect(bbox.left, bbox.top, bbox.width, bbox.height);
+    ctx.clip();
+    ctx.beginPath();
+    paint(ctx, bbox);
+    ctx.restore();
+  }
+
+  function shade(plot, spans) {
+    inside(plot, (ctx, box) => {
+      for (const span of spans) {
+        const [from, to] = span.map((time) => plot.valToPos(time, "x", true));
+        ctx.rect(from, box.top, Math.max(to - from, 2), box.height);
+      }
+      ctx.fillStyle = colour("shade");
+      ctx.fill();
+    });
+  }
+
+  function rule(plot, { style, y }) {
+    inside(plot, (ctx, box) => {
+      const height = plot.valToPos(y, "y", true);
+      ctx.moveTo(box.left, height);
+      ctx.lineTo(box.left + box.width, height);
+      ctx.setLineDash(dashes(style));
+      ctx.lineWidth = 1.5 * uPlot.pxRatio;
+      ctx.strokeStyle = colour(style);
+      ctx.stroke();
+    });
+  }
+
+  function create(element) {
+    const chart = JSON.parse(element.dataset.chart);
+    const tip = element.parentElement.querySelector(".tip");
+    const data = [chart.x];
+    const series = [{}];
+    const bands = [];
+    chart.series.forEach((line, place) => {
+      if (line.low) {
+        bands.push({ series: [data.length, data.length + 1], fill: () => `${colour(line.style)}38` });
+        data.push(line.high, line.low);
+        series.push(...[0, 1].map(() => ({ stroke: "transparent", points: { show: false } })));
+      }
+      data.push(line.y);
+      series.push(look(chart, line, place));
+    });
+    const point = ({ cursor }) => {
+      tip.textContent = chart.tips[cursor.idx] ?? "";
+      tip.hidden = !tip.textContent;
+    };
+    const options = {
+      ...size(element),
+      series,
+      bands,
+      axes: axes(chart),
+      padding: [8, chart.labels ? 22 : 14, 0, 0],
+      scales: {
+        x: { time: Boolean(chart.zone), range: chart.x_range },
+        y: { range: chart.y_range ?? ((_, least, most) => [0, 1.08 * most || 1]) },
+      },
+      tzDate: (seconds) => uPlot.tzDate(new Date(seconds * 1000), chart.zone),
+      legend: { show: false },
+      cursor: { y: false, drag: { x: false }, points: { show: false } },
+      hooks: {
+        drawClear: [(plot) => shade(plot, chart.shades ?? [])],
+        draw: [(plot) => chart.rules?.forEach((line) => rule(plot, line))],
+        setCursor: [point],
+      },
+    };
+    return new uPlot(options, data, element);
+  }
+
+  const size = (element) => ({ width: element.clientWidth, height: element.clientHeight });
+  const plots = new Map([...document.querySelectorAll(".plot")].map((element) => [element, create(element)]));
+  const repaint = () => plots.forEach((plot, element) => plot.setSize(size(element)));
+  addEventListener("resize", repaint);
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", repaint);
+  // A canvas is not laid out again for paper, so it is drawn at paper's size and in its colours first.
+  for (const [event, printing] of [["beforeprint", true], ["afterprint", false]]) {
+    addEventListener(event, () => {
+      root.classList.toggle("printing", printing);
+      repaint();
+    });
+  }
+})();

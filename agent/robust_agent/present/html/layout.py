@@ -1,0 +1,57 @@
+"""The sections of the shared outline, sorted into the places that the page has for them."""
+
+from dataclasses import dataclass, field
+
+from robust_agent.assess.report import ModelReport
+from robust_agent.benchmarks.report import BenchmarkReport
+from robust_agent.present import benchmarks, trials
+from robust_agent.present.html.limits import Gauge, Limits, gauge
+from robust_agent.present.outline import outline
+from robust_agent.present.parts import Section, Table
+from robust_agent.present.wording import UNDEFINED, leading_metrics
+from robust_agent.stats.results import Estimate
+
+
+@dataclass
+class Layout:
+    performance: list[tuple[Section, Section]] = field(default_factory=list)
+    """The leading metrics, and the rest."""
+    inputs: Section | None = None
+    others: list[Section] = field(default_factory=list)
+    benchmarks: dict[str, BenchmarkReport] = field(default_factory=dict)
+    """By the title of a benchmark's section."""
+    differences: dict[str, tuple[Gauge, Estimate]] = field(default_factory=dict)
+    """By the title of a trial's section."""
+
+
+def arrange(model: ModelReport) -> Layout:
+    layout = Layout()
+    for section in outline(model, everything=True):
+        if section.title.startswith("Performance"):
+            layout.performance.append(_split(section, leading_metrics(model)))
+        elif section.title.startswith("Inputs"):
+            layout.inputs = section
+        elif section.title not in ("Goals", "Drift"):  # These two are drawn instead.
+            layout.others.append(section)
+    for benchmark in model.benchmarks:
+        layout.benchmarks[benchmarks.summary(benchmark).title] = benchmark
+    for trial in model.trials:
+        if trial.difference.value is not None:
+            title = trials.trial_section(trial, model.timezone).title
+            layout.differences[title] = gauge([trial.difference], Limits(), 0), trial.difference
+    return layout
+
+
+def _split(section: Section, leading: list[str]) -> tuple[Section, Section]:
+    """The lines after the table say why values are missing, so they go where those are."""
+    shown, folded = Section(section.title), Section(section.title)
+    target = shown
+    for part in section.parts:
+        if isinstance(part, Table):
+            rows = [row for name in leading for row in part.rows if row[0] == name]
+            shown.parts.append(Table(part.header, rows))
+            folded.parts.append(Table(part.header, [row for row in part.rows if row[0] not in leading]))
+            target = shown if any(row[1] == UNDEFINED for row in rows) else folded
+        else:
+            target.parts.append(part)
+    return shown, folded

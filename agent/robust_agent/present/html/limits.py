@@ -1,0 +1,93 @@
+"""Where a goal's limits lie, and an interval placed against them."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from robust_agent.assess.report import Finding, GoalResult, ModelReport
+from robust_agent.stats.catalogue import Direction, metrics_for, per_class_metrics
+from robust_agent.stats.results import Estimate
+
+_MARGIN = 0.2
+_LABEL_WIDTH = 22
+
+
+class Limits(NamedTuple):
+    floor: float | None = None
+    ceiling: float | None = None
+
+    def stated(self) -> list[float]:
+        return [limit for limit in self if limit is not None]
+
+
+@dataclass(frozen=True)
+class Scale:
+    low: float
+    high: float
+
+    def place(self, value: float) -> float:
+        """In percent from the left, kept on the scale."""
+        if self.low == self.high:
+            return 50
+        return round(100 * min(1, max(0, (value - self.low) / (self.high - self.low))), 2)
+
+
+@dataclass(frozen=True)
+class Gauge:
+    """Intervals on one scale, so that the segments of a goal can be read against each other."""
+
+    scale: Scale
+    limits: Limits
+
+    def has_room_at(self, value: float) -> bool:
+        """For a label that does not run into a limit's."""
+        place = self.scale.place
+        return all(abs(place(value) - place(limit)) > _LABEL_WIDTH for limit in self.limits.stated())
+
+
+def scale_around(values: list[float], margin: float) -> Scale:
+    low, high = min(values), max(values)
+    room = margin * ((high - low) or abs(high) or 1)
+    return Scale(low - room, high + room)
+
+
+def gauge(estimates: list[Estimate] | list[Finding], limits: Limits, *also: float) -> Gauge:
+    ends = [end for found in estimates for end in (found.low, found.value, found.high) if end is not None]
+    return Gauge(scale_around([*ends, *limits.stated(), *also], _MARGIN), limits)
+
+
+def goal_gauge(model: ModelReport, goal: GoalResult, findings: list[Finding]) -> Gauge | None:
+    """None where the figures reported are not those that the limit applies to."""
+    limits = Limits(goal.min, goal.max)
+    if goal.max_drop is None:
+        return gauge(findings, limits)
+    direction = _direction(model, goal)
+    if limits.stated() or direction == "zero":
+        return None
+    return gauge(findings, _around(0, goal.max_drop, direction), 0)
+
+
+def levels(model: ModelReport, metric: str) -> list[float]:
+    """The values of a metric at which a goal on all classes is broken."""
+    found = []
+    reference = model.reference.get(metric, Estimate(None)).value
+    for goal in model.goals:
+        if goal.metric == metric and goal.of_class is None:
+            found += Limits(goal.min, goal.max).stated()
+            # With `each`, every segment has a reference of its own.
+            if goal.max_drop is not None and reference is not None and not goal.each:
+                found += _around(reference, goal.max_drop, _direction(model, goal)).stated()
+    return sorted(set(found))
+
+
+def _direction(model: ModelReport, goal: GoalResult) -> Direction:
+    known = metrics_for(model.task) if goal.of_class is None else per_class_metrics(model.task)
+    return known[goal.metric].direction
+
+
+def _around(reference: float, drop: float, direction: Direction) -> Limits:
+    return {
+        "higher": Limits(floor=reference - drop),
+        "lower": Limits(ceiling=reference + drop),
+        "neither": Limits(reference - drop, reference + drop),
+        "zero": Limits(-abs(reference) - drop, abs(reference) + drop),
+    }[direction]
