@@ -61,7 +61,7 @@ def _trials() -> list[Panel]:
             "The interval holds however often you look. The candidate must be shown on the good side of red.",
             "trial_difference",
             TRIAL,
-            limit=("margin", one("trial_line", TRIAL)),
+            {"margin": one("trial_line", TRIAL)},
             width=10,
         ),
         rows(

@@ -3,7 +3,7 @@
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from dashboards.source.page import page, to_the_model
-from dashboards.source.panels import COUNT, SHARE, Column, figure, history, lines, rows
+from dashboards.source.panels import COUNT, SHARE, Column, Panel, figure, history, lines, rows
 from dashboards.source.performance import goals
 from dashboards.source.queries import CURRENT, DRIFT, MODELS, SILENCE, VERDICT, one, per_minute
 
@@ -47,7 +47,7 @@ def dashboard() -> Dashboard:
         figure(title, description, Column(f"sum({query})", COUNT), alarm=color)
         for title, (description, query, color) in COUNTS.items()
     ]
-    over_time = [
+    over_time: list[Panel] = [
         history("Verdicts", "The worst among each model's goals.", VERDICTS, "{{model}}", VERDICT.shown),
         history("Drift", "Episodes, and what labels show of them.", DRIFTS, "{{model}}", DRIFT.shown),
         lines(

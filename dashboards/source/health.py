@@ -3,7 +3,7 @@
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from dashboards.source.page import page, to_the_model
-from dashboards.source.panels import AGE, COUNT, SECONDS, SHARE, Column, Panel, figure, lines, rows
+from dashboards.source.panels import AGE, COUNT, SECONDS, SHARE, Column, Panel, figure, history, lines, rows
 from dashboards.source.queries import CURRENT, MODELS, State, age, one, per_minute
 
 DATABASE = [State("down", "red"), State("up", "green")]
@@ -132,10 +132,5 @@ def _processes() -> list[Panel]:
     cpu = "rate(robust_process_cpu_seconds_total[$__rate_interval])"
     return [
         lines("CPU", "Of one core, for each agent.", {"{{instance}}": cpu}, SHARE),
-        lines(
-            "Memory",
-            "Resident, for each agent.",
-            {"{{instance}}": "robust_process_resident_memory_bytes"},
-            "bytes",
-        ),
+        history("Database", "As each agent finds it.", "robust_database_up", "{{instance}}", DATABASE),
     ]

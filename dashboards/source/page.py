@@ -29,7 +29,7 @@ def page(
     board.tooltip(models.DashboardCursorSync.CROSSHAIR)
     several = name in _OF_ALL_MODELS
     board.variables([*_shared_variables(several=several), *variables])
-    board.annotations(_annotations(MODELS if several else MODEL, shown=not several))
+    board.annotations([*_annotations(MODELS if several else MODEL, shown=not several)])
     board.links([_link(name, other) for other in TITLES if other != name])
     for title, panels in sections.items():
         board.with_row(build.Row(title))
@@ -39,10 +39,9 @@ def page(
     for number, placed in enumerate(built.panels or [], 1):
         placed.id_val = number
     # The SDK's default folds these away into a menu.
-    for link in built.links or []:
-        link.placement = None
-    for annotation in (built.annotations and built.annotations.list_val) or []:
-        annotation.placement = None
+    annotations = built.annotations.list_val if built.annotations else None
+    for control in (*(built.links or []), *(annotations or [])):
+        vars(control)["placement"] = None
     return built
 
 

@@ -23,6 +23,7 @@ from dashboards.source.queries import State, one
 
 SOURCE = kinds.DataSourceRef(type_val="prometheus", uid="${datasource}")
 COUNT, NUMBER, SHARE, SECONDS, AGE = "locale", "none", "percentunit", "s", "dtdurations"
+_NO_LIMITS = {"reference": ("text", [2, 6]), "estimated": ("purple", [6, 4])}
 
 Panel = bargauge.Panel | stat.Panel | statetimeline.Panel | table.Panel | timeseries.Panel
 P = TypeVar("P", bound=Panel)
@@ -70,31 +71,22 @@ def lines(
 
 
 def band(
-    title: str,
-    description: str,
-    name: str,
-    where: str,
-    *,
-    limit: tuple[str, str],
-    beside: Mapping[str, str] | None = None,
-    width: int = 12,
+    title: str, description: str, name: str, where: str, beside: Mapping[str, str], *, width: int = 12
 ) -> timeseries.Panel:
-    """A value inside its interval. `limit` is the legend and query of the lines that it must not cross."""
-    own = {
-        legend: one(name + end, where) for legend, end in (("value", ""), ("low", "_low"), ("high", "_high"))
-    }
-    panel = lines(title, description, {**own, limit[0]: limit[1], **(beside or {})}, width=width)
+    """A value inside its interval. `beside` has further lines by legend: limits, but for `_NO_LIMITS`."""
+    ends = {"value": "", "low": "_low", "high": "_high"}
+    queries = {legend: one(name + end, where) for legend, end in ends.items()}
+    named = (
+        f'label_replace({query}, "line", "{legend}", "goal", "(.*)")' for legend, query in beside.items()
+    )
+    panel = lines(title, description, queries | {"{{line}}": " or ".join(named)}, width=width)
     edge = {"custom.lineWidth": 0, "custom.hideFrom": {"legend": True, "tooltip": False, "viz": False}}
-    styles = [
-        _line("blue"),
-        _line("blue") | edge,
-        _line("blue") | edge | {"custom.fillBelowTo": "low", "custom.fillOpacity": 20},
-        _line("red", [10, 10]),
-        _line("text", [2, 6]),
-        _line("purple", [6, 4]),
-    ]
-    for place, style in enumerate(styles[: len(own) + 1 + len(beside or {})]):
+    fill = {"custom.fillBelowTo": "low", "custom.fillOpacity": 20}
+    styles = _line("blue"), _line("blue") | edge, _line("blue") | edge | fill, _line("red", [10, 10])
+    for place, style in enumerate(styles):
         panel.override_by_query(_letter(place), _properties(style))
+    for legend in filter(_NO_LIMITS.__contains__, beside):
+        panel.override_by_name(legend, _properties(_line(*_NO_LIMITS[legend])))
     return panel
 
 

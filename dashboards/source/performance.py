@@ -66,11 +66,11 @@ def _metrics() -> list[Panel]:
     each = band(
         "$featured",
         "The band is the 95% interval. Red: a goal's limit, though the goal may be judged on another window. "
-        "Dotted: the reference. Purple: estimated from scores without labels, which never decides a goal.",
+        "Dotted: the reference. Purple: estimated without labels, unless labels have contradicted that.",
         "${featured}",
         IN_WINDOW,
-        limit=("{{goal}}", one("goal_line", f'{IN_WINDOW}, metric="$featured"', "goal, side")),
-        beside={
+        {
+            "goal $1": one("goal_line", f'{IN_WINDOW}, metric="$featured"', "goal, side"),
             "reference": one("${featured}_reference", IN_WINDOW),
             "estimated": one("${featured}_estimated", IN_WINDOW),
         },

@@ -70,7 +70,8 @@ class Routes:
             text = await run_in_threadpool(render)
         return Response(text, media_type=media_type, headers={"X-Content-Type-Options": "nosniff"})
 
-    def metrics(self, _: Request) -> Response:
+    async def metrics(self, _: Request) -> Response:
+        # It only joins finished text, which is quicker than waiting for a thread behind busy jobs.
         return Response(self._scrape() + self.answers.scrape(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     async def healthz(self, _: Request) -> Response:

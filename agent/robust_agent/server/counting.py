@@ -1,9 +1,10 @@
-"""This process's own series: its HTTP answers, its memory and its CPU time."""
+"""This process's own series: its HTTP answers and its CPU time."""
 
+import time
 from collections import Counter
 from collections.abc import Iterator
 
-from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, Metric
 from prometheus_client.registry import Collector
 from starlette.applications import Starlette
@@ -17,12 +18,9 @@ _CODES_FROM_ZERO = (200, 400, 401, 403, 404, 413, 415, 500, 503)
 class Answers(Collector):
     def __init__(self) -> None:
         self.counts: Counter[tuple[str, int]] = Counter()
-        self._registry = CollectorRegistry()
-        self._registry.register(self)
-        ProcessCollector("robust", registry=self._registry)
 
     def scrape(self) -> bytes:
-        return generate_latest(self._registry)
+        return generate_latest(self)
 
     def collect(self) -> Iterator[Metric]:
         family = CounterMetricFamily(
@@ -31,6 +29,9 @@ class Answers(Collector):
         for (route, code), count in list(self.counts.items()):
             family.add_metric([route, str(code)], count)
         yield family
+        yield CounterMetricFamily(
+            "robust_process_cpu_seconds", "CPU time of this agent.", time.process_time()
+        )
 
 
 class Counted:

@@ -96,7 +96,7 @@ class Scheduler:
         with self._adopting:
             for name, data in session.execute(query).all():
                 # Another release may have written it; the next run replaces it.
-                with suppress(msgspec.ValidationError):
+                with suppress(msgspec.DecodeError):
                     run, known = unpack(data, Run), self.status.models[name]
                     if not known or known.run != run:
                         self.status.publish(name, Latest(run, _results_of(session, name, run, known)))

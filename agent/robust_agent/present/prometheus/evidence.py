@@ -62,7 +62,9 @@ def _line(trial: TrialReport, results: Results) -> float | None:
     if not trial.margin:
         return trial.margin
     metric = metrics_for(results.task).get(trial.metric or "")
-    return metric and (-trial.margin if metric.direction == "higher" else trial.margin)
+    if metric is None:
+        return None
+    return -trial.margin if metric.direction == "higher" else trial.margin
 
 
 def _add_audit(series: Series, audit: AuditReport, results: Results) -> None:
