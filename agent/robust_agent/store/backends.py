@@ -34,6 +34,10 @@ class Backend(ABC):
         """Hold a lock across processes; false if another holds it and `wait` is false."""
 
     @abstractmethod
+    def fence(self, connection: sa.Connection, name: str, exclusive: bool) -> None:
+        """Hold a lock until the transaction ends."""
+
+    @abstractmethod
     def insert(self, table: sa.Table) -> Any:
         """An INSERT that has `on_conflict_do_update`."""
 
@@ -101,6 +105,9 @@ class SQLite(Backend):
         finally:
             lock.release()
 
+    def fence(self, connection: sa.Connection, name: str, exclusive: bool) -> None:
+        """SQLite has one writer at a time."""
+
     def insert(self, table: sa.Table) -> Any:
         from sqlalchemy.dialects.sqlite import insert
 
@@ -160,7 +167,7 @@ class PostgreSQL(Backend):
     @contextmanager
     def lock(self, connection: sa.Connection, name: str, wait: bool) -> Iterator[bool]:
         # On the connection that writes: if it is lost, so is the lock, and so is every further write.
-        number = sa.literal(int.from_bytes(_digest(name), signed=True), sa.BigInteger)
+        number = _lock_number(name)
         acquire = sa.func.pg_advisory_lock if wait else sa.func.pg_try_advisory_lock
         held = connection.scalar(sa.select(acquire(number))) is not False
         try:
@@ -168,6 +175,10 @@ class PostgreSQL(Backend):
         finally:
             if held and not connection.invalidated:
                 connection.execute(sa.select(sa.func.pg_advisory_unlock(number)))
+
+    def fence(self, connection: sa.Connection, name: str, exclusive: bool) -> None:
+        acquire = sa.func.pg_advisory_xact_lock if exclusive else sa.func.pg_advisory_xact_lock_shared
+        connection.execute(sa.select(acquire(_lock_number(name))))
 
     def insert(self, table: sa.Table) -> Any:
         from sqlalchemy.dialects.postgresql import insert
@@ -218,6 +229,10 @@ def backend_for(address: str) -> Backend:
 
 def _digest(name: str) -> bytes:
     return hashlib.blake2b(f"robust-agent {name}".encode(), digest_size=8).digest()
+
+
+def _lock_number(name: str) -> sa.ColumnElement[int]:
+    return sa.literal(int.from_bytes(_digest(name), signed=True), sa.BigInteger)
 
 
 def _json(keys: pl.Series) -> str:

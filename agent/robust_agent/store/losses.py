@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from robust_agent.config.spelling import storable
 from robust_agent.store.database import Session
 from robust_agent.store.schema import collector_drops, rejects
+from robust_agent.times import DAY
 from robust_collectors.wire import Kind
 
 
@@ -34,6 +35,8 @@ class SetAside(msgspec.Struct, frozen=True):
     record: str
     """As it came: JSON, or the text of a line that could not be read."""
     defaults: Defaults
+    records: int = 1
+    """Refused records are not kept, and one entry counts all those of a delivery."""
 
     def __post_init__(self) -> None:
         for name in ("reason", "record"):
@@ -102,21 +105,25 @@ def release_source(session: Session, model: str, digest: str) -> None:
 
 
 def count_rejected(session: Session, model: str, since: int) -> int:
-    query = sa.select(sa.func.count()).where(_since(model, since))
-    count: int = session.execute(query).scalar_one()
-    return count
+    query = sa.select(sa.func.sum(rejects.c.records)).where(_since(model, since))
+    return int(session.execute(query).scalar() or 0)
 
 
 def note_drops(session: Session, model: str, collector: str, totals: Mapping[str, int], clock: int) -> None:
     """Collectors report running totals, so a resent or late batch changes nothing."""
     for reason, total in sorted(totals.items()):
         insert = session.backend.insert(collector_drops)
-        insert = insert.values(model=model, collector=collector, reason=reason, total=total, updated=clock)
+        grown = collector_drops.c.total < total
+        news = {"total": total, "updated": clock}
+        insert = insert.values(model=model, collector=collector, reason=reason, heard=clock, **news)
+        changes = {
+            name: sa.case((grown, insert.excluded[name]), else_=collector_drops.c[name]) for name in news
+        }
         session.execute(
             insert.on_conflict_do_update(
                 index_elements=collector_drops.primary_key,
-                set_={"total": total, "updated": clock},
-                where=collector_drops.c.total < total,
+                set_={**changes, "heard": clock},
+                where=grown | (collector_drops.c.heard < clock - DAY),
             )
         )
 

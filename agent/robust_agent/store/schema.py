@@ -151,6 +151,7 @@ rejects = Table(
     required("reason", Text),
     required("record", Text),
     required("defaults", Text),
+    Column("records", BigInteger, nullable=False, server_default="1"),
     Index("rejects_by_time", "model", "received"),
     Index("rejects_by_source", "model", "source_digest"),
 )
@@ -212,7 +213,11 @@ collector_drops = Table(
     key("reason"),
     required("total", BigInteger),
     required("updated", BigInteger),
+    Column("heard", BigInteger, nullable=False, server_default="0"),  # last reported, to within a day
 )
+
+# Salted digests of the ids and units that were forgotten.
+tombstones = Table("tombstones", metadata, key("model"), key("digest"), sqlite_with_rowid=False)
 
 # Small documents that a model's jobs keep: their progress, their latest results.
 model_state = Table("model_state", metadata, key("model"), key("name"), required("value", LargeBinary))

@@ -1,0 +1,61 @@
+"""Taking stored rows out, for retention and erasure alike."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+import sqlalchemy as sa
+
+from robust_agent.store import outcomes, predictions
+from robust_agent.store.blocks import Block, PackedBlock, Shelf
+from robust_agent.store.database import Session
+from robust_agent.store.schema import blocks
+from robust_agent.store.schema import outcomes as outcome_table
+from robust_agent.store.schema import predictions as prediction_table
+
+_KEYS_A_TRANSACTION = 8_192
+_LONG_FOLDED = 0
+"""The number of no batch."""
+
+
+def replace_block(shelf: Shelf, block: Block, packed: list[PackedBlock]) -> None:
+    """Inside the caller's transaction. Rows that waited to be folded still do."""
+    batch = shelf.session.execute(sa.select(blocks.c.batch).where(blocks.c.id == block.id)).scalar()
+    shelf.remove([block])
+    shelf.put(packed, batch)
+
+
+def drop_predictions(session: Session, model: str, rows: pl.DataFrame) -> pl.Series:
+    """Inside the caller's transaction. Their outcomes go too, unless another row awaits them.
+
+    Gives the ids of the outcomes that went.
+    """
+    keys = rows.select(predictions.OUTCOME_KEY.unique()).to_series()
+    inline = outcomes.folded(session, model, keys).filter(position=outcomes.INLINE_POSITION)
+    columns = prediction_table.c
+    for (version,), its in rows.select("id", "version").group_by("version"):
+        session.delete_keys(columns.id, its["id"], columns.model == model, columns.version == version)
+    gone = unawaited(session, model, keys)
+    drop_outcomes(session, model, gone)
+    # An outcome that came in a dropped row's record may be another row's too.
+    outcomes.insert(session, model, _LONG_FOLDED, inline.filter(~pl.col("id").is_in(gone.implode())))
+    return gone
+
+
+def unawaited(session: Session, model: str, keys: pl.Series) -> pl.Series:
+    """Those of the distinct outcome ids that belong to no stored prediction."""
+    awaited = predictions.awaiting(session, model, keys, other_than=[])["key"]
+    return keys.filter(~keys.is_in(awaited.implode()))
+
+
+def drop_outcomes(session: Session, model: str, keys: pl.Series) -> None:
+    session.delete_keys(outcome_table.c.id, keys, outcome_table.c.model == model)
+    outcomes.note_matched(session, model, keys)
+
+
+def key_pages(session: Session, key: sa.Column[Any], *where: sa.ColumnElement[bool]) -> Iterator[pl.Series]:
+    """The keys of the matching rows, as many at a time as a short transaction can delete."""
+    query, after = sa.select(key).where(*where).distinct().order_by(key).limit(_KEYS_A_TRANSACTION), ""
+    while page := session.execute(query.where(key > after)).scalars().all():
+        after = page[-1]
+        yield pl.Series(page, dtype=pl.String)
