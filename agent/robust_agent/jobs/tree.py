@@ -10,8 +10,9 @@ import polars as pl
 
 from robust_agent.digests.digest import Digest
 from robust_agent.digests.digester import Digester
+from robust_agent.jobs.frozen import readable
 from robust_agent.jobs.workspace import Workspace
-from robust_agent.packing import pack, unpack
+from robust_agent.packing import pack
 from robust_agent.records.columns import by_time
 from robust_agent.records.frames import concat
 from robust_agent.store import summaries
@@ -73,8 +74,7 @@ class Growth:
 
 
 def stored_digests(work: Workspace, span: int, since: int, until: int) -> list[tuple[int, Digest]]:
-    found = summaries.digests(work.session, work.name, span, since, until)
-    return [(start, unpack(data, Digest)) for start, data in found]
+    return list(readable(work, summaries.digests(work.session, work.name, span, since, until)))
 
 
 def compact(work: Workspace, span: int, start: int) -> None:

@@ -24,6 +24,16 @@ class Stopped(Exception):
     """The process was asked to stop. What was committed stands, and the rest waits."""
 
 
+class Era(msgspec.Struct, frozen=True):
+    """The settings under which the days from `since` on were frozen."""
+
+    since: int
+    task: str
+    bins: dict[int, str]
+    """A fingerprint for each reference."""
+    segments: tuple[str, ...]
+
+
 class Progress(msgspec.Struct):
     """Saved in the same transaction as the work that it describes."""
 
@@ -45,6 +55,9 @@ class Progress(msgspec.Struct):
     labels_watched_until: int = BEGINNING
     frozen_until: int = BEGINNING
     """Earlier days have lost their raw rows, and keep only their summaries."""
+    eras: list[Era] = []
+    swept_until: int = BEGINNING
+    """Rejects, unmatched outcomes and the like that came earlier are gone."""
 
 
 @dataclass
