@@ -126,13 +126,15 @@ def simulated():
     random = np.random.default_rng(1)
     reference, rare = simulated_log(random, 10_000), {"centre": -7, "spread": 5.5}
     for truth in TRUTHS:
-        log = simulated_log(random, 50_000, truth)
-        compare(truth, BINARY, reference, log, metrics=["accuracy", "f1", "roc_auc"])
-    compare("calibrated", BINARY, None, simulated_log(random, 50_000), metrics=["accuracy"])
+        log = simulated_log(random, 20_000, truth)
+        compare(truth, BINARY, reference, log, metrics=["accuracy", "f1"])
+    compare("calibrated", BINARY, None, simulated_log(random, 20_000), metrics=["accuracy"], sizes=[200])
+    log = simulated_log(random, 20_000, "overconfident")
+    compare("overconfident", BINARY, reference, log, metrics=["roc_auc", "log_loss"], sizes=[200])
     reference = simulated_log(random, 10_000, **rare)
     for truth in list(TRUTHS)[:3]:
-        log = simulated_log(random, 50_000, truth, **rare)
-        compare(f"rare, {truth}", BINARY, reference, log, aim="recall", metrics=["recall", "precision"])
+        log = simulated_log(random, 20_000, truth, **rare)
+        compare(f"rare, {truth}", BINARY, reference, log, aim="recall", metrics=["recall"], sizes=[200])
 
 
 def real():
@@ -169,8 +171,8 @@ def answer(work, path, log, share=1.0):
     record(work, asked["audit"][0], [read_filled(source) for source in sources([path])])
 
 
-def pooled(runs=200):
-    """End to end: three overlapping audits with different aims, one half answered, under a wrong calibration."""
+def pooled(runs=150):
+    """End to end: three overlapping audits of different aims, one half answered, badly calibrated."""
     random, start, covered = np.random.default_rng(2), from_datetime(START), []
     goals = [{"name": "recall", "metric": "recall", "min": 0.5, "each": "site"}]
     reference, log = simulated_log(random, 3_000), simulated_log(random, 5_000, "overconfident")
@@ -217,7 +219,6 @@ def sizes(runs=40):
 
 
 def large(millions=10):
-    """Memory is that of a process of its own, which only draws."""
     random = np.random.default_rng(4)
     with opened(BINARY | {"segments": ["site"]}, simulated_log(random, 10_000)) as (agent, folder):
         for part in range(millions):

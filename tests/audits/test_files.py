@@ -42,7 +42,7 @@ def awkward(tmp_path):
         prediction=pl.Series(["stay", "leave"] * 4),
         outcome=pl.Series(["stay", "leave"] * 4),
         reviewer=pl.lit("an input"),
-        **{"=note": pl.Series(["=cmd()", "+x", "-x", "@x", " =1", "-1.5", "Zoë", 'a,\n"b"'])},
+        **{"=note": pl.Series(["=cmd()", "+x", "-x", "@x", "a;=1", "-1.5", "Zoë", 'a,\n"b"'])},
     )
     with unlabelled(tmp_path, log) as agent:
         yield agent, log
@@ -77,7 +77,7 @@ def test_text_never_becomes_a_formula(awkward, tmp_path):
     with (tmp_path / "a.csv").open(encoding="utf-8-sig", newline="") as file:
         cells = {cell for row in csv.reader(file) for cell in row}
     assert {cell for cell in cells if cell.strip().startswith(("=", "+", "@", "-x"))} == set()
-    assert {"-1.5", "Zoë", 'a,\n"b"', "'=cmd()", "input_reviewer"} < cells
+    assert {"a;'=1", "-1.5", "Zoë", 'a,\n"b"', "'=cmd()", "input_reviewer"} < cells
     drawn(agent, tmp_path / "a.xlsx")
     sheet = zipfile.ZipFile(tmp_path / "a.xlsx").read("xl/worksheets/sheet1.xml")
     assert b"<f>" not in sheet and b'<formula1>"stay,leave"' in sheet
@@ -116,12 +116,14 @@ def test_without_row_numbers_a_changed_id_is_never_guessed(awkward, tmp_path):
 
 
 def test_repeats_corrections_and_old_files(agent, path, log, tmp_path):
-    right = filled(path, log)
+    right = filled(path, log, "Zoë")
     wrong = flipped(right, FIRST_FIVE).head(40)
     report, file = recorded(agent, path, wrong)
     assert (file.new, report.labelled, report.unreviewed) == (40, 40, 20)
-    corrected, file = recorded(agent, tmp_path / "later.csv", right.with_columns(reviewer=pl.lit(" a")))
-    assert (file.new, file.corrected, file.repeated, corrected.reviewers) == (20, 5, 35, {"A": 60})
+    corrected, file = recorded(
+        agent, tmp_path / "later.csv", right.with_columns(reviewer=pl.lit(" zoe\u0308"))
+    )
+    assert (file.new, file.corrected, file.repeated, corrected.reviewers) == (20, 5, 35, {"Zoë": 60})
     report, file = recorded(agent, path)
     assert (file.outdated, report) == (5, corrected)
 

@@ -23,9 +23,7 @@ def with_audits(
         return result
     audits = pool(work, since, until)
     early = max(0, until - work.progress.mature_until) if work.wait else 0
-    if early and not (
-        audits and audits.within(since, until).covered >= ENOUGH_COVER * measured.total.answered > 0
-    ):
+    if early and not (audits and audits.cover(since, until, measured.digest) >= ENOUGH_COVER):
         # Reviewers take time as outcomes do, so fall back on the window that those are judged on.
         since, until = since - early, until - early
         if audits := pool(work, since, until):
@@ -77,7 +75,7 @@ class _Judge:
             self.interval,
         )
         found.judged_on = "audits"
-        share = rows.covered / max(part.summary.answered, 1)
+        share = self.audits.cover(self.since, self.until, self.measured.digest, segment)
         cover = f"{math.floor(100 * share)}% of the window's predictions"
         if share < ENOUGH_COVER:
             reason = f"audits could draw from only {cover}, where it is {found.verdict}; audit the rest"

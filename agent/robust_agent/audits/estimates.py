@@ -18,6 +18,7 @@ from robust_agent.audits import store
 from robust_agent.audits.plan import Segment, segment_of
 from robust_agent.audits.samples import LABELLED, TIED, Sample, load_samples
 from robust_agent.audits.store import BATCH, SOURCE
+from robust_agent.digests.digest import Digest
 from robust_agent.jobs.workspace import Workspace
 from robust_agent.records.cells import category_text
 from robust_agent.records.frames import concat
@@ -54,8 +55,6 @@ class AuditedRows:
     """Without the tied rows; then, if there are any, with all broken for the model, and all against it."""
     audits: int
     """How many are pooled."""
-    covered: int
-    """About how many of the period's predictions, or of the segment's, they could have drawn."""
 
     @property
     def labelled(self) -> int:
@@ -103,7 +102,18 @@ class Pool:
             totals = sum(known, np.zeros(CONTROLS))
             weighted = Weighted(reading.probabilities, controls, totals, inside, reading.rows.unit)
             readings.append((reading.rows[inside], weighted))
-        return AuditedRows(self.work, readings, len(self.samples), self._covered(since, until, segment))
+        return AuditedRows(self.work, readings, len(self.samples))
+
+    def cover(self, since: int, until: int, window: Digest, segment: Segment | None = None) -> float:
+        """About what share of the period's predictions, or of a segment's, the audits could have drawn."""
+        plans = [sample.audit.plan for sample in self.samples]
+        if segment and all(plan.census(segment) for plan in plans):
+            answered = window.segments[segment[0]][segment[1]].answered
+        else:
+            segment, answered = None, sum(summary.answered for summary in window.served.values())
+        edges = np.unique(np.clip([edge for plan in plans for edge in (plan.first, plan.last)], since, until))
+        counts = [np.diff(plan.rows_before(edges, segment)) for plan in plans]
+        return float(np.max(counts, 0).sum()) / answered if answered else 0
 
     @cached_property
     def _readings(self) -> list[_Reading]:
@@ -141,12 +151,6 @@ class Pool:
         by_id = frame.select("id", missed=missed).select(pl.col("missed").product().over("id"))
         probabilities = 1 - by_id.to_series().to_numpy()
         return _Reading(frame, rows, probabilities, controls).only(rows.labelled & (probabilities > 0))
-
-    def _covered(self, since: int, until: int, segment: Segment | None) -> int:
-        plans = [sample.audit.plan for sample in self.samples]
-        edges = np.unique(np.clip([edge for plan in plans for edge in (plan.first, plan.last)], since, until))
-        counts = [np.diff(plan.rows_before(edges, segment)) for plan in plans]
-        return round(float(np.max(counts, 0).sum()))
 
 
 def pool(work: Workspace, since: int, until: int, inputs: Sequence[str] = ()) -> Pool | None:

@@ -3,6 +3,7 @@
 import csv
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -66,32 +67,26 @@ class Ids:
 
     def __init__(self, by_place: dict[int, str]) -> None:
         self._by_place = by_place
-        self._by_text = {as_plain_text(id): id for id in by_place.values()} | {
-            id: id for id in by_place.values()
-        }
-        self._by_number: dict[float, str | None] = {}
+        self._by_text = {spell(id): id for spell in (as_plain_text, str) for id in by_place.values()}
+        self._by_number: dict[float | None, list[str]] = defaultdict(list)
         for id in by_place.values():
-            if (number := _number(id)) is not None:
-                self._by_number[number] = None if number in self._by_number else id
+            self._by_number[_number(id)].append(id)
 
     def find(self, entry: Entry) -> str | None:
-        place, number = _number(entry.row), _number(entry.id)
-        expected = None if place is None else self._by_place.get(int(place))
-        if expected is not None and _is_rounding(entry.id, expected):
+        expected = self._by_place.get(int(_number(entry.row) or 0))
+        if expected is None:
+            return self._without_row(entry.id)
+        if _is_rounding(entry.id, expected):
             return expected
-        if entry.id in self._by_text:
-            # Without its row's number, 7 may have been 007.
-            certain = (
-                expected is not None
-                or number is None
-                or self._by_number.get(number)
-                or str(int(number)) != entry.id
-            )
-            return self._by_text[entry.id] if certain else None
-        if expected is not None and _number(expected) is None and _DATE_OR_FLAG.fullmatch(expected):
-            return expected
-        exact = number is not None and abs(number) < 1e15 and "e" not in entry.id.lower()
-        return self._by_number.get(number) if exact and number is not None else None
+        became_a_date = _number(expected) is None and _DATE_OR_FLAG.fullmatch(expected)
+        return self._by_text.get(entry.id, expected if became_a_date else None)
+
+    def _without_row(self, cell: str) -> str | None:
+        number = _number(cell)
+        if number is None or abs(number) >= 1e15 or "e" in cell.lower() or re.match("0[0-9]", cell):
+            return self._by_text.get(cell)
+        alike = self._by_number[number]  # 7 may have been 007
+        return alike[0] if len(alike) == 1 else None
 
 
 def _number(text: str) -> float | None:

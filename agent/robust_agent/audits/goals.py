@@ -9,6 +9,7 @@ from robust_agent.arrays import Rows
 from robust_agent.audits.estimates import AuditedRows, pool
 from robust_agent.audits.guidance import Guidance
 from robust_agent.audits.plan import Plan, segment_of
+from robust_agent.audits.samples import LABELLED
 from robust_agent.config.schema import Goal
 from robust_agent.digests.digest import Digest
 from robust_agent.jobs.workspace import Workspace
@@ -55,11 +56,8 @@ class Sizing(NamedTuple):
 
     def from_answers(self, since: int, until: int) -> Need | None:
         """If earlier audits of this window show where the value lies."""
-        audits, task = pool(self.work, since, until), self.work.layout.task
-        if (
-            not audits
-            or audits.within(since, until).covered < ENOUGH_COVER * self.window.total(task).answered
-        ):
+        audits = pool(self.work, since, until)
+        if not audits or audits.cover(since, until, self.window) < ENOUGH_COVER:
             return None
         each = self.goal.each
         segments = [(each, value) for value in self.window.segments.get(each, {})] if each else [None]
@@ -75,7 +73,10 @@ class Sizing(NamedTuple):
         if not all(needs):
             return None
         rows = max(needs) * len(segments)
-        return Need(rows, f"Going by earlier audits, {self.goal.name} needs about {rows:,} more rows.")
+        said = f"Going by earlier audits, {self.goal.name} needs about {rows:,} more rows."
+        if waiting := sum(sample.asked.filter(~LABELLED).height for sample in audits.samples):
+            said += f" Their {waiting:,} unreviewed or tied rows would count toward that."
+        return Need(rows, said)
 
     def from_rehearsal(self, plan: Plan, guidance: Guidance, frame: pl.DataFrame, rows: Rows) -> Need:
         goal, error = self.goal, self._error(guidance)

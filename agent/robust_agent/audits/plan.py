@@ -6,11 +6,12 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from robust_agent.arrays import Flags, Floats, Rows
+from robust_agent.arrays import Flags, Floats, Ints, Rows
 from robust_agent.digests.digest import MISSING, OTHER
 from robust_agent.jobs.workspace import Workspace
 from robust_agent.records.observe import segment_values
 from robust_agent.stats.design import CONTROLS, Design
+from robust_agent.task import Task
 
 TIME_BINS = 128
 Segment = tuple[str, str]
@@ -61,6 +62,9 @@ class Plan(msgspec.Struct, kw_only=True):
             weights *= values.replace_strict(self.balance, default=least, return_dtype=pl.Float64).to_numpy()
         return weights, controls
 
+    def fits(self, task: Task) -> bool:
+        return (self.design.task.kind, self.design.task.classes) == (task.kind, task.classes)
+
     def probabilities(self, weights: Floats) -> Floats:
         return np.minimum(weights * self.threshold, 1)
 
@@ -81,10 +85,10 @@ class Plan(msgspec.Struct, kw_only=True):
             census.controls += controls[members].sum(0)
             census.timeline += np.bincount(bins[members], minlength=TIME_BINS)
 
-    def rows_before(self, moments: Floats, segment: Segment | None) -> Floats:
+    def rows_before(self, moments: Ints, segment: Segment | None) -> Floats:
         timeline = (self.census(segment) or Census.empty()).timeline
-        edges = np.linspace(self.first, self.last, TIME_BINS + 1)
-        return np.asarray(np.interp(moments, edges, np.append(0, timeline.cumsum())))
+        edges = np.linspace(0, self.last - self.first, TIME_BINS + 1)
+        return np.asarray(np.interp(moments - self.first, edges, np.append(0, timeline.cumsum())))
 
     def _members(self, work: Workspace, frame: pl.DataFrame) -> Iterator[tuple[Census, slice | np.ndarray]]:
         yield self.whole, slice(None)

@@ -1,5 +1,6 @@
 """Taking reviewers' answers in."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -49,12 +50,14 @@ class _Answer(NamedTuple):
 def read_filled(source: Source, reviewer: str | None = None) -> Filled:
     """A line that names nobody goes to `reviewer`, or to the file's only one, or to the file's name."""
     filled = Filled(source.name, f"{source.digest()} {reviewer}")
-    entries = read_entries(source, filled.problems)
+    entries = [
+        entry._replace(reviewer=_tidied(entry.reviewer)) for entry in read_entries(source, filled.problems)
+    ]
     audits = {entry.audit.lower() for entry in entries} - {""}
     names = {entry.reviewer.casefold(): entry.reviewer for entry in entries if entry.reviewer}
-    default = reviewer or (next(iter(names.values())) if len(names) == 1 else "")
+    default = _tidied(reviewer or "") or (next(iter(names.values())) if len(names) == 1 else "")
     if not names and not default:
-        default, filled.named_after_file = PurePath(source.name).stem, True
+        default, filled.named_after_file = _tidied(PurePath(source.name).stem), True
     for entry in entries:
         audit = entry.audit.lower() or (next(iter(audits)) if len(audits) == 1 else "")
         answers = filled.by_audit.setdefault(audit, []) if audit else []
@@ -70,7 +73,7 @@ def read_filled(source: Source, reviewer: str | None = None) -> Filled:
 def record(work: Workspace, name: str, files: Sequence[Filled], *, adjudicate: bool = False) -> AuditReport:
     """Record what the files hold for one audit. An adjudicator's answer stands whatever the others are."""
     audit = store.named(work.session, name)
-    if audit.plan.design.task != work.layout.task:
+    if not audit.plan.fits(work.layout.task):
         raise UserError(f"the task or the classes of {work.name} have changed since {name} was drawn")
     rows = store.read_sample(work.session, audit, ())
     ids = Ids(dict(rows[PLACE, "id"].drop_nulls().iter_rows()) if rows.height else {})
@@ -82,6 +85,11 @@ def record(work: Workspace, name: str, files: Sequence[Filled], *, adjudicate: b
         store.save_review(work.session, audit)
         # Later audits may rest on these answers.
         return results.refresh(work, [audit, *_resting_on(work, audit, with_it)])[0]
+
+
+def _tidied(name: str) -> str:
+    """Two spellings of one name would count as two reviewers who agree."""
+    return shortened(storable(unicodedata.normalize("NFKC", " ".join(name.split()))))
 
 
 def _resting_on(work: Workspace, audit: Audit, others: Sequence[Audit]) -> list[Audit]:
@@ -104,8 +112,7 @@ def _answers(model: Model, audit: Audit, ids: Ids, entries: list[Entry], filled:
                 (entry.line, f"the id {shown(entry.id)} matches no single row of {audit.name}")
             )
             continue
-        reviewer = shortened(storable(" ".join(entry.reviewer.split())))
-        found[id, spellings.setdefault(reviewer.casefold(), reviewer)][outcome] = entry.line
+        found[id, spellings.setdefault(entry.reviewer.casefold(), entry.reviewer)][outcome] = entry.line
     for (id, reviewer), lines in found.items():
         if len(lines) > 1:
             filled.problems.append(

@@ -21,7 +21,8 @@ AUDIT, ID, ROW, OUTCOME, REVIEWER = "audit", "id", "audit_row", "outcome", "revi
 """A spreadsheet rewrites an id such as 007 when it opens a CSV file. The row's number then identifies it."""
 
 _CELL_CHARACTERS = 32_000
-_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
+# Where the list separator is a semicolon, a spreadsheet may also start a cell inside one of ours.
+_FORMULA = re.compile(r'(?:^|(?<=[;\t\r\n]))(?=[ "]*[=+\-@\uff1d\uff0b\uff0d\uff20])')
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _LONGEST_CHOICES = 255
 
@@ -55,7 +56,7 @@ def write_ties(path: Path, session: Session, model: Model, report: AuditReport) 
 
 def as_plain_text(cell: str) -> str:
     """An apostrophe keeps a spreadsheet from running the text as a formula."""
-    return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+    return cell if _NUMBER.fullmatch(cell) else _FORMULA.sub("'", cell)
 
 
 def _grid(audit: Audit, rows: pl.DataFrame) -> Grid:

@@ -14,7 +14,7 @@ _AUDITS_SHOWN, _DISPUTES_SHOWN, _SEGMENTS_SHOWN = 3, 5, 20
 
 
 def sections(report: ModelReport) -> list[Section]:
-    metrics = [*headline(report.task), *(goal.metric for goal in report.goals if goal.of_class is None)]
+    metrics = [*(goal.metric for goal in report.goals), *headline(report.task)]
     found = [_section(audit, metrics, report.timezone, 0) for audit in report.audits[-_AUDITS_SHOWN:]]
     if earlier := len(report.audits) - len(found):
         found[-1].parts.append(
@@ -24,7 +24,7 @@ def sections(report: ModelReport) -> list[Section]:
 
 
 def section(audit: AuditReport, model: Model, *, every_dispute: bool = False) -> Section:
-    metrics = [*headline(model.task), *(goal.metric for goal in model.goals if goal.of_class is None)]
+    metrics = [*(goal.metric for goal in model.goals), *headline(model.task)]
     return _section(audit, metrics, model.timezone, audit.disputed if every_dispute else _DISPUTES_SHOWN)
 
 

@@ -19,7 +19,7 @@ from robust_agent.stats.totals import class_flags
 from robust_agent.stats.weighted import Weighted
 from robust_agent.task import Task
 
-UNSEEN_ROWS = 0.3
+UNSEEN_ROWS = 0.35
 """A sample may lack the errors among the rows that it seldom draws, so allow for part of one in each cell."""
 
 
@@ -56,10 +56,16 @@ def tables(sample: Weighted, members: Floats | Flags, z: float, names: list[str]
     for name in names:
         slopes = gradient(name, smoothed)
         influence = np.einsum("kc,kcn->nc", slopes, members)
-        variance = sample.variance(influence) + UNSEEN_ROWS * ((typical * slopes) ** 2).sum(0)
-        effective = np.nan_to_num(variance / (smoothed * slopes**2).sum(0), nan=sample.typical_weight)
-        metrics[name] = table_metrics(cells / effective, np.ones((len(SHARES), len(effective))), z)[name]
-        shared[name] = max(1.0, float(sample.variance(influence.sum(1, keepdims=True))[0] / variance.sum()))
+        variance = sample.variance(influence)
+        # Each bound allows for unseen rows in the cells that would pull the metric its way.
+        unseen = UNSEEN_ROWS * typical * slopes**2 * [slopes < 0, slopes > 0]
+        variances = variance + (typical * unseen).sum(1)
+        effective = np.nan_to_num(variances / (cells * slopes**2 + unseen).sum(1), nan=sample.typical_weight)
+        both = table_metrics(np.tile(cells, 2) / effective.ravel(), np.ones((len(SHARES), effective.size)), z)
+        below, above = np.split(both[name], 2, 1)
+        metrics[name] = np.array([below[0], below[1], above[2]])
+        together = sample.variance(influence.sum(1, keepdims=True))[0]
+        shared[name] = max(1.0, float(together / variance.sum()))
     return Tables(metrics, shared, members.sum(-1))
 
 
