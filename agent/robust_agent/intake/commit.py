@@ -1,19 +1,21 @@
 """Storing deliveries: all the work that needs no database first, then one short transaction."""
 
 from bisect import bisect_right
-from collections import defaultdict
 from collections.abc import Sequence
 from itertools import accumulate
 
 import polars as pl
 
 from robust_agent.config.schema import Model
+from robust_agent.intake import refusals
 from robust_agent.intake.delivery import Delivery, Tally
+from robust_agent.intake.refusals import Screen
 from robust_agent.records.columns import Reject
 from robust_agent.records.frames import concat
 from robust_agent.store import batches, losses, outcomes, predictions
 from robust_agent.store.blocks import Shelf, pack_blocks
 from robust_agent.store.database import Session
+from robust_agent.store.losses import SetAside
 
 _NOT_KEPT_IN_BLOCKS = ("row", "dated", "outcome")
 # An outcome is small, but folding it brings its prediction into memory.
@@ -25,7 +27,9 @@ class Intake:
 
     def __init__(self, name: str, model: Model, deliveries: Sequence[Delivery], clock: int) -> None:
         self._name = name
+        self._model = model
         self._clock = clock
+        self._of_predictions = deliveries[0].kind == "predictions"
         self.deliveries = deliveries
         self._offsets = [0, *accumulate(delivery.frame.height for delivery in deliveries)]
         self.rejects: list[Reject] = []
@@ -34,8 +38,11 @@ class Intake:
             cleaned = delivery.clean(model, clock)
             frames.append(cleaned.rows.with_columns(pl.col("row") + offset))
             self.rejects += [Reject(reject.row + offset, reject.reason) for reject in cleaned.rejects]
-        self.rows = concat(frames)
-        if deliveries[0].kind == "predictions":
+        self._prepare(concat(frames))
+
+    def _prepare(self, rows: pl.DataFrame) -> None:
+        self.rows = rows
+        if self._of_predictions:
             self._narrow = predictions.narrow(self.rows)
             self._blocks = pack_blocks(self.rows.drop(_NOT_KEPT_IN_BLOCKS))
             self._outcomes = outcomes.narrow(_inline_outcomes(self.rows))
@@ -45,17 +52,25 @@ class Intake:
     def write(self, session: Session, origin: batches.Origin) -> list[Tally]:
         """Inside the caller's transaction. Gives a tally for each delivery."""
         duplicates: list[int] = []
-        rejects = self.rejects
-        if self.rows.height:
-            of_predictions = self.deliveries[0].kind == "predictions"
-            size = int(self.rows.estimated_size()) if of_predictions else self.rows.height * _BYTES_AN_OUTCOME
+        conflicts: list[Reject] = []
+        screen = Screen.of(session, self._name)
+        refused = self._leave_out_refused(screen) if screen else []
+        if (rows := self.rows).height:
+            size = int(rows.estimated_size()) if self._of_predictions else rows.height * _BYTES_AN_OUTCOME
             batch = batches.open_batch(session, self._name, origin, self._clock, size)
-            if of_predictions:
-                duplicates, refused = self._write_predictions(session, batch)
-                rejects = rejects + refused
+            if self._of_predictions:
+                duplicates, conflicts = self._write_predictions(session, batch)
             else:
                 duplicates = self._write_outcomes(session, batch)
-        return self._tally(session, duplicates, rejects)
+        tallies, kept = self._tally(duplicates, self.rejects + conflicts, refused)
+        losses.set_aside(session, self._name, screen.blanked(kept, self._model) if screen else kept)
+        return tallies
+
+    def _leave_out_refused(self, screen: Screen) -> list[Reject]:
+        refused = screen.predictions(self.rows) if self._of_predictions else screen.outcomes(self.rows)
+        if refused:
+            self._prepare(self.rows.filter(~_rows_in(pl.Series([reject.row for reject in refused]))))
+        return refused
 
     def _write_predictions(self, session: Session, batch: int) -> tuple[list[int], list[Reject]]:
         narrow, reported = self._narrow, outcomes.not_seen_before(session, self._name, self._outcomes)
@@ -96,21 +111,27 @@ class Intake:
         outcomes.announce(session, batch, new)
         return self.rows.filter(~_rows_in(new["position"]))["row"].to_list()
 
-    def _tally(self, session: Session, duplicates: list[int], rejects: list[Reject]) -> list[Tally]:
+    def _tally(
+        self, duplicates: list[int], rejects: list[Reject], refused: list[Reject]
+    ) -> tuple[list[Tally], list[SetAside]]:
         tallies = [Tally(delivery.frame.height + len(delivery.broken)) for delivery in self.deliveries]
         for owner, row in map(self._locate, sorted(duplicates)):
             tallies[owner].duplicates.append(row)
-        own_rejects = defaultdict(list)
-        for reject in rejects:
-            owner, row = self._locate(reject.row)
-            own_rejects[owner].append(Reject(row, reject.reason))
+        own_rejects, own_refused = self._by_delivery(rejects), self._by_delivery(refused)
         kept = []
         for owner, delivery in enumerate(self.deliveries):
             entries = delivery.set_aside(own_rejects[owner], self._clock)
-            tallies[owner].rejected = [told for told, _ in entries]
-            kept += [record for _, record in entries]
-        losses.set_aside(session, self._name, kept)
-        return tallies
+            told, counted = refusals.count(delivery, own_refused[owner], self._clock)
+            tallies[owner].rejected = sorted([*(entry[0] for entry in entries), *told], key=lambda r: r.row)
+            kept += [record for _, record in entries] + counted
+        return tallies, kept
+
+    def _by_delivery(self, rejects: list[Reject]) -> list[list[Reject]]:
+        own: list[list[Reject]] = [[] for _ in self.deliveries]
+        for reject in rejects:
+            owner, row = self._locate(reject.row)
+            own[owner].append(Reject(row, reject.reason))
+        return own
 
     def _locate(self, row: int) -> tuple[int, int]:
         """Which delivery a row came from, and its row there."""

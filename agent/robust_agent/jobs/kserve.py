@@ -11,6 +11,7 @@ from robust_agent.errors import UserError
 from robust_agent.intake.bodies import records_delivery
 from robust_agent.intake.commit import Intake
 from robust_agent.intake.naming import with_named_inputs
+from robust_agent.intake.refusals import Screen
 from robust_agent.jobs.workspace import Workspace
 from robust_agent.packing import unpack
 from robust_agent.serving.kserve import Half, to_records
@@ -71,6 +72,8 @@ def _store(work: Workspace, model: Model, calls: Sequence[str]) -> None:
     with session.transaction():
         if intake:
             intake.write(session, "live")
+        if unreadable and (screen := Screen.of(session, work.name)):
+            unreadable = screen.blanked(unreadable, model)
         losses.set_aside(session, work.name, unreadable)
         # By side: a half that came after they were read has not been used.
         for side in ("request", "response"):

@@ -14,6 +14,7 @@ from robust_agent.digests.reference_file import read_reference
 from robust_agent.errors import UserError
 from robust_agent.files.reader import Source, sources
 from robust_agent.intake.naming import remember_inputs
+from robust_agent.intake.refusals import FORGOTTEN, Screen
 from robust_agent.jobs.window import read_window
 from robust_agent.jobs.workspace import Workspace
 from robust_agent.packing import pack, unpack
@@ -46,6 +47,9 @@ def set_from_file(
 ) -> list[str]:
     """Only the configured file has a fingerprint. Gives the problems of the rows that were left out."""
     rows, problems = read_reference(found, work.model)
+    if screen := Screen.of(work.session, work.name):
+        forgotten = screen.forgotten(rows)
+        rows, problems = rows.filter(~forgotten), problems + [f"{path}: {FORGOTTEN}"] * int(forgotten.sum())
     record = Record(
         version=version,
         origin="file" if fingerprint else "command",
@@ -67,6 +71,8 @@ def follow_configured_period(work: Workspace) -> bool:
         return False
     since, until = period_bounds(period, work.model)
     if (work.progress.last_prediction or since) < until:
+        return False
+    if since < work.progress.frozen_until and period_is_copied(work, since, until):
         return False
     total = read_window(work, since, until).digest.total(work.layout.task)
     previous, identity = _last_configured(work), fingerprint(since, until)
@@ -91,6 +97,11 @@ def follow_configured_period(work: Workspace) -> bool:
     rows = concat(frames).drop("key", "reported").with_columns(dated=True)
     _add(work, record, rows.sort("timestamp", "id"))
     return True
+
+
+def period_is_copied(work: Workspace, since: int, until: int) -> bool:
+    previous = _last_configured(work)
+    return previous is not None and previous.fingerprint == fingerprint(since, until)
 
 
 def period_bounds(period: Period, model: Model) -> tuple[int, int]:
