@@ -16,7 +16,7 @@ from robust_agent.jobs import references
 from robust_agent.jobs.fold import fold, mature
 from robust_agent.jobs.kserve import pair_halves
 from robust_agent.jobs.pull import pull_outcomes
-from robust_agent.jobs.tidy import merge_small_blocks
+from robust_agent.jobs.tidy import tidy
 from robust_agent.jobs.tree import SPANS, rebuild_stale
 from robust_agent.jobs.watch import watch
 from robust_agent.jobs.workspace import BEGINNING, END, Stopped, Workspace
@@ -52,7 +52,7 @@ def catch_up(work: Workspace, *, detect: bool = True) -> None:
         _summarise(work)
     if detect and "reference" not in work.failures:
         attempt(work, "drift", watch)
-    attempt(work, "tidy", merge_small_blocks)
+    attempt(work, "tidy", tidy)
 
 
 def attempt(work: Workspace, job: str, run: Callable[[Workspace], T]) -> T | None:

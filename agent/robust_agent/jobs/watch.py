@@ -30,7 +30,7 @@ _MOST_BYTES_HELD = 12 * STEP_BYTES
 
 
 def watch(work: Workspace) -> None:
-    if _is_loading(work):
+    if is_loading(work):
         return
     watchers = _Watchers(work)
     watchers.retire_unused()
@@ -44,7 +44,7 @@ def watch(work: Workspace) -> None:
     _watch_labels(work, watchers, horizon)
 
 
-def _is_loading(work: Workspace) -> bool:
+def is_loading(work: Workspace) -> bool:
     with work.session.lock(loading_lock(work.name), wait=False) as free:
         return not free or batches.has_waiting(work.session, work.name, "file")
 
