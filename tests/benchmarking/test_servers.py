@@ -4,6 +4,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import msgspec
 import numpy as np
+import pandas as pd
 import pytest
 
 from robust_agent.benchmarks import servers
@@ -84,6 +85,22 @@ def test_each_protocol_gives_what_the_callable_gives(benchmark, table, server):
         ("visits", "INT64", [64]),
         ("plan", "BYTES", [64]),
     ]
+
+
+def test_kserves_own_runtimes_get_instances_that_make_frames(benchmark, table, server):
+    def runtime(_, body):
+        try:
+            frame = pd.concat(map(pd.DataFrame, body["instances"]))
+        except ValueError:
+            return 500, "Internal Server Error"
+        return 200, {"predictions": local(frame).tolist()}
+
+    server.answer = runtime
+    version = {"url": server.url + V1, "protocol": "v1-frame"}
+    report = benchmark({"local": local}, versions={"v": version}, perturbations=[])
+    assert report.versions["v"].clean == report.versions["local"].clean
+    with pytest.raises(UserError, match="protocol: v1-frame"):
+        benchmark(versions={"v": server.url + V1})
 
 
 def test_a_prepared_array_is_sent_as_one_tensor(benchmark, table, server):

@@ -137,6 +137,17 @@ def test_further_sets_and_versions_stand_side_by_side(benchmark, table, tmp_path
     assert lazy.against_first.changed.value == pytest.approx((table["spend"] > 0).mean())
 
 
+def test_a_csv_gives_the_declared_features_in_their_order_and_types(benchmark, tmp_path):
+    (tmp_path / "data.csv").write_text(
+        "zip,hour,note,visits,spend,outcome\n007,3,x,12,1.5,stay\n010,4,y,,2,leave"
+    )
+    features = {"numeric": ["spend", "visits"], "categorical": ["hour", "zip"]}
+    seen = []
+    model = {"v": lambda batch: seen.append(batch) or by_spend(batch)}
+    benchmark(model, BINARY | {"features": features}, data="data.csv", perturbations=[])
+    assert repr(seen[0].rows()) == "[(1.5, 12, 3, '007'), (2.0, None, 4, '010')]"
+
+
 def scores(batch):
     return 1 / (1 + np.exp(-batch["spend"].to_numpy()))
 

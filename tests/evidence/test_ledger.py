@@ -116,6 +116,14 @@ def test_erasure_takes_what_mentions_a_person_and_the_chain_still_verifies(sessi
     )
 
 
+def test_a_damaged_entry_stops_neither_recording_nor_erasure(session):
+    record(session, "about p-17")
+    session.execute(sa.text("UPDATE ledger SET body = body || '}'"))
+    record(session, "about p-18")
+    assert verify_database(session).entry == 1
+    assert erase(session, "p-17") == 1
+
+
 def test_replicas_writing_at_once_make_one_chain(database, session):
     def replica(name):
         with closing(Database(database)) as own, own.session() as mine:

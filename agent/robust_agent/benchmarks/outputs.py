@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 import polars as pl
 
+from robust_agent.benchmarks.data import Array
 from robust_agent.benchmarks.functions import ModelFailure, described
 from robust_agent.config.schema import Model
 from robust_agent.records.columns import CLASS_SCORE
@@ -19,10 +20,8 @@ _FIELDS = ("prediction", "score", "scores", "error")
 
 
 def as_records(output: object, rows: int, model: Model) -> pl.DataFrame:
-    if _is_score_matrix(output, rows, model):
-        # The usual answer of a network, and the largest: it skips being taken apart row by row.
-        names = [CLASS_SCORE + name for name in model.classes]
-        return pl.DataFrame(np.array(output, np.float64), names, orient="row")
+    if isinstance(output, np.ndarray) and (names := _evident_columns(output, rows, model)):
+        return pl.DataFrame(np.array(output, np.float64).reshape(rows, -1), names, orient="row")
     try:
         response = output if isinstance(output, Payload) else read_response({"outputs": _plain(output)})
         request = Payload([Tensor("row", list(range(rows)))])
@@ -36,10 +35,16 @@ def as_records(output: object, rows: int, model: Model) -> pl.DataFrame:
     return from_records([{name: record.get(name) for name in _FIELDS} for record in records])[0]
 
 
-def _is_score_matrix(output: object, rows: int, model: Model) -> bool:
-    if model.task != "multiclass" or not isinstance(output, np.ndarray):
-        return False
-    return bool(output.dtype.kind == "f" and output.shape == (rows, len(model.classes)))
+def _evident_columns(output: Array, rows: int, model: Model) -> list[str]:
+    """A network's usual answer, an array of floats that can mean one thing only, need not be read by row."""
+    if output.dtype.kind != "f":
+        return []
+    single, scored = output.shape in ((rows,), (rows, 1)), model.threshold is not None
+    if model.task == "regression":
+        return ["prediction"] if single else []
+    if output.shape == (rows, len(model.classes)) and (scored or model.task == "multiclass"):
+        return [CLASS_SCORE + name for name in model.classes]
+    return ["score"] if single and scored and model.task == "binary" else []
 
 
 def _plain(output: Any) -> Any:

@@ -43,7 +43,7 @@ class Server:
             self._secrets.append(_token(spec.token_env, parts, place / "token_env"))
             self._headers["Authorization"] = f"Bearer {self._secrets[-1]}"
         self._connection = _connection(parts, spec.timeout / SECOND)
-        self._has_answered = False
+        self._has_answered = self._has_accepted = False
 
     def __call__(self, batch: Block) -> Payload:
         batch = batch if isinstance(batch, pl.DataFrame) else np.asarray(batch)  # as `prepare` left it
@@ -51,6 +51,7 @@ class Server:
         for secret in self._secrets if status != 200 or b'"error"' in body else ():
             body = body.replace(secret.encode(), b"***")
         if status == 200:
+            self._has_accepted = True
             try:
                 return read_response(*split_body(body))
             except UserError as error:
@@ -62,6 +63,8 @@ class Server:
             )
         if status in _BUSY or status in _NOT_THE_MODEL:
             raise UserError(f"{self.source} answered {answer}")
+        if self._protocol == "v1" and isinstance(batch, pl.DataFrame) and not self._has_accepted:
+            answer = f"{answer[:120]} (KServe's own runtimes need `protocol: v1-frame` or `as_array: true`)"
         raise ModelFailure(answer)
 
     def close(self) -> None:
@@ -118,7 +121,7 @@ def _protocol_of(path: str, place: Place) -> Protocol:
     for ending, protocol in _ENDINGS.items():
         if path.rstrip("/").endswith(ending):
             return protocol
-    raise place.error(f"the url ends in none of {', '.join(_ENDINGS)}; set `protocol` to v1, v2 or mlflow")
+    raise place.error(f"the url ends in none of {', '.join(_ENDINGS)}; set `protocol`, such as to v2")
 
 
 def _token(variable: str, parts: SplitResult, place: Place) -> str:

@@ -8,7 +8,7 @@ from robust_agent.benchmarks.report import Kind
 from robust_agent.config.schema import Goal, Section, Span
 from robust_agent.times import MINUTE
 
-Protocol = Literal["v1", "v2", "mlflow"]
+Protocol = Literal["v1", "v1-frame", "v2", "mlflow"]
 
 
 class DataSpec(Section, frozen=True, kw_only=True):

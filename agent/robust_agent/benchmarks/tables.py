@@ -67,4 +67,13 @@ def _inputs(frame: pl.DataFrame, model: Model) -> dict[str, pl.Series]:
         model = replace(model, features=replace(model.features, categorical=()))
     typed = stored_inputs(layout, model, problems)
     refuse_problems(problems)
-    return layout.inputs | {name.removeprefix(INPUT): column for name, column in typed.items()}
+    inputs = layout.inputs | {name.removeprefix(INPUT): column for name, column in typed.items()}
+    return inputs | {name: _whole_if_written_so(raw, inputs[name]) for name, raw in layout.inputs.items()}
+
+
+def _whole_if_written_so(raw: pl.Series, typed: pl.Series) -> pl.Series:
+    """A server whose schema says integer refuses 3.0."""
+    if raw.dtype != pl.String or not typed.dtype.is_float():
+        return typed
+    whole = raw.cast(pl.Int64, strict=False)
+    return whole if whole.null_count() == typed.null_count() else typed

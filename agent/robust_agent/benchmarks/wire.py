@@ -21,9 +21,10 @@ def request_body(batch: Block, protocol: Protocol, tensor: str | None) -> bytes:
         if protocol == "mlflow":
             return msgspec.json.encode({"dataframe_split": {"columns": batch.columns, "data": batch.rows()}})
         numbers = (column.name for column in batch if column.dtype.is_float())
-        return _with_nan(
-            {"instances": batch.with_columns(batch[n].fill_null(np.nan) for n in numbers).to_dicts()}
-        )
+        filled = batch.with_columns(batch[name].fill_null(np.nan) for name in numbers)
+        # KServe's own runtimes make a data frame of each instance, and cannot make one of single values.
+        instances = [filled.to_dict(as_series=False)] if protocol == "v1-frame" else filled.to_dicts()
+        return _with_nan({"instances": instances})
     rows = batch.tolist()
     document = {"instances": [{tensor: row} for row in rows] if tensor else rows}
     has_nan = batch.dtype.kind == "f" and not np.isfinite(batch).all()

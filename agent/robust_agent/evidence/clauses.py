@@ -42,7 +42,7 @@ def clauses(report: ModelReport) -> list[Clause]:
             _some(changes, "metric", "contrasted"),
             "Needs outcomes in both the reference and the period.",
         ),
-        Clause("6", "Formal methods", "", "This tool proves nothing; attach proofs made elsewhere."),
+        Clause("6", "Formal methods", "", "Proofs are made with other tools, and go beside this pack."),
         Clause(
             "7.2",
             "Field trials",

@@ -30,7 +30,12 @@ def protocols(entries: Iterable[Entry], trials: Collection[str]) -> Iterator[tup
         if entry.link.kind == "protocol" and (body := entry.body) and body.subject in trials:
             fields = _flat(msgspec.json.decode(body.contents))
             title = f"Protocol of {body.subject}, entry {entry.link.number}, {moment(entry.recorded)} UTC"
-            yield title, Table(["field", "value"], [[name, value] for name, value in fields])
+            yield (
+                title,
+                Table(
+                    ["field", "value"], [[name.removeprefix("protocol."), value] for name, value in fields]
+                ),
+            )
 
 
 def _row(entry: Entry) -> list[str | Line]:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 
 import msgspec
 
-from robust_agent.store.chain import ERASURE, Entry
+from robust_agent.store.chain import ERASURE, Body, Entry
 
 _WORD = re.compile(r"\w+(?:[-.@+]\w+)*")
 _ID_FIELD = re.compile(r"(?:.*_)?(?:id|unit)s?")
@@ -26,8 +26,12 @@ class Mentions:
 
     def found_in(self, entry: Entry) -> bool:
         kind = entry.link.kind
-        if kind in _IMPERSONAL or (body := entry.body) is None:
+        if kind in _IMPERSONAL or entry.text is None:
             return False
+        try:
+            body = msgspec.json.decode(entry.text, type=Body)
+        except msgspec.DecodeError:  # A damaged entry must not stand in the way of an erasure.
+            return self._in_text(entry.text, self._distinctive)
         return self._in_text(body.subject, self._distinctive) or any(
             self._in_text(text, self._all if kind == "incident" or of_ids else self._distinctive)
             for text, of_ids in _texts(msgspec.json.decode(body.contents), of_ids=False)
