@@ -1,0 +1,18 @@
+"""A copy of a SQLite database that is in use."""
+
+from pathlib import Path
+
+from robust_agent.erasure.files import private_file
+from robust_agent.errors import UserError
+from robust_agent.store import space
+from robust_agent.store.database import Database
+
+
+def back_up(database: Database, path: Path) -> None:
+    if not database.name.startswith("sqlite"):
+        raise UserError("this copies SQLite only; for PostgreSQL, use `pg_dump --format=custom`")
+    # Never over another file: it might be the database itself, or its only good copy.
+    if path.exists():
+        raise UserError(f"{path} exists; choose another name")
+    with database.session() as session, private_file(path) as partial:
+        space.copy_to(session, partial)

@@ -1,0 +1,75 @@
+"""Forgetting ids and units. Tombstones come first and rows last, so an interrupted run can be repeated."""
+
+from dataclasses import dataclass
+
+from robust_agent.api import Agent
+from robust_agent.audits import hooks as audits
+from robust_agent.erasure import queues, shelves, traces
+from robust_agent.erasure.subjects import Subjects
+from robust_agent.jobs.catch_up import attempt, catch_up, workspace
+from robust_agent.jobs.kserve import pair_halves
+from robust_agent.jobs.workspace import BEGINNING, Workspace
+from robust_agent.store import gate, ledger, removal, space
+from robust_agent.times import to_datetime
+from robust_agent.trials import hooks as trials
+
+
+@dataclass
+class Forgotten:
+    erased: dict[str, int]
+    """How many of each kind of thing."""
+    out_of_reach: list[str]
+
+
+def forget(agent: Agent, model: str, subjects: Subjects) -> Forgotten:
+    with workspace(agent.database, model, agent.config.model(model)) as work:
+        _bury(work, subjects)
+        attempt(work, "kserve", pair_halves)  # A call may hold other people's rows too.
+        subjects = subjects.with_ids([*shelves.ids_of(work, subjects), *queues.ids_of(work, subjects)])
+        _bury(work, subjects)
+        erased = _erase(work, subjects)
+        catch_up(work, detect=False)
+        if space.is_file(work.session):
+            space.scrub(work.session)
+        return Forgotten(erased, _out_of_reach(work))
+
+
+def _bury(work: Workspace, subjects: Subjects) -> None:
+    with gate.changing(work.session, work.name) as its:
+        gate.bury(work.session, work.name, its, "id", subjects.ids)
+        gate.bury(work.session, work.name, its, "unit", subjects.units)
+
+
+def _erase(work: Workspace, subjects: Subjects) -> dict[str, int]:
+    session, ids, units = work.session, subjects.ids.to_list(), subjects.units.to_list()
+    with session.transaction():
+        removal.drop_outcomes(session, work.name, subjects.ids)
+        queues.erase_waiting_outcomes(work, subjects.ids)
+        trials.forget(work, ids, units)
+        audits.forget(work, ids, units)
+        entries = ledger.erase(session, work.name, [*ids, *units])
+    traces.erase(work, subjects)
+    shelves.erase_labels(work, subjects)
+    return {
+        "predictions, with their outcomes": shelves.erase_predictions(work, subjects),
+        "reference rows": shelves.erase_from_references(work, subjects),
+        "records set aside": queues.erase_rejects(work, subjects),
+        "waiting KServe calls": queues.erase_calls(work, subjects),
+        "contents of ledger entries": entries,
+    }
+
+
+def _out_of_reach(work: Workspace) -> list[str]:
+    places = [
+        "backups; after restoring one, forget again",
+        "exports, evidence packs, saved reports and reviewers' files",
+        "collectors' spools and the files that you ingested; what they send again is refused",
+        "the text of drift alarms, which may quote an input's value, and the detectors' numbers",
+    ]
+    if isinstance(path := work.model.reference, str):
+        places.append(f"the reference file {path}; its forgotten rows are left out when it is read")
+    if (frozen := work.progress.frozen_until) > BEGINNING:
+        places.append(f"the summaries of the days before {to_datetime(frozen):%Y-%m-%d}, whose rows expired")
+    if not space.is_file(work.session):
+        places.append("PostgreSQL's dead rows, until VACUUM FULL, and its write-ahead log and archives")
+    return places
