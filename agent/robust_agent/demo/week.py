@@ -11,6 +11,7 @@ import polars as pl
 from robust_agent import times
 from robust_agent.api import Agent
 from robust_agent.config.schema import Config, Goal, Model, Span
+from robust_agent.demo import audit, benchmark, trial
 from robust_agent.demo.traffic import FAULT_AFTER, FAULT_GAIN, FAULTY_INPUT, INPUTS, Traffic
 from robust_agent.errors import StoreError
 from robust_agent.present.document import Document
@@ -31,14 +32,18 @@ def simulated_week(tell: Callable[[str], None], *, usual_port: bool) -> Iterator
     tell("      the collector, the sidecar, the database and the report.")
     traffic, start = Traffic(), times.now() - 7 * DAY + 5 * times.MINUTE
     fault = moment(times.to_datetime(start + FAULT_AFTER))
-    tell("Simulated: the week's clock, three cameras, labels that come hours late, and a sensor fault:")
+    tell("Simulated: the week's clock, three cameras, late labels, two reviewers, and a sensor fault:")
     tell(f"      from {fault} UTC, day five, {FAULTY_INPUT} reads {FAULT_GAIN:.0%} of its true value.\n")
     with tempfile.TemporaryDirectory(prefix="robust-agent-demo-") as name:
         folder = Path(name)
         reference = traffic.week(start - 7 * DAY, _REFERENCE_ROWS, faulty=False)
         reference.drop("known").write_parquet(folder / "reference.parquet")
         with Agent(_configuration(folder, usual_port)) as agent, Sidecar(agent) as sidecar:
-            _serve(traffic.week(start, _PRODUCTION_ROWS, faulty=True), sidecar.url, folder)
+            week = traffic.week(start, _PRODUCTION_ROWS, faulty=True).with_row_index("id")
+            _serve(week, sidecar.url, folder)
+            trial.run(agent, MODEL, traffic, week)
+            audit.run(agent, MODEL, week)
+            benchmark.run(agent, MODEL, traffic, folder)
             yield agent.report("7d"), sidecar.url
 
 
@@ -75,7 +80,7 @@ def _is_free(address: str) -> bool:
 
 def _serve(week: pl.DataFrame, url: str, folder: Path) -> None:
     now = times.to_datetime(times.now())
-    week = week.filter(pl.col("timestamp") < now).with_row_index("id")
+    week = week.filter(pl.col("timestamp") < now)
     with Collector(MODEL, version="v1", url=url, spool=folder / "spool") as log:
         for row in week.iter_rows(named=True):
             features = {name: row[name] for name in (*INPUTS, "camera")}
