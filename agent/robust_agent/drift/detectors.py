@@ -46,7 +46,9 @@ class Detectors:
         for index, topic in enumerate(self._ledger.topics):
             self._members.setdefault(topic, []).append(index)
         self._weigher = Weigher(norms, settings.cadence, floating=floating)
-        self._threshold = alarm_threshold(settings, int(norms.watched.sum()))
+        self._threshold = alarm_threshold(
+            settings, int(norms.watched.sum()), labels=norms.encoder.lines.of_labels
+        )
         self._pinned = PinnedSum(tuple(shift_sizes(settings)), self._threshold, norms.skew)
         self._calm_lines = np.ones(norms.encoder.line_count)
         self._sudden = {index: SuddenChange(means.tolist()) for index, means in state.histories.items()}

@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from robust_agent.arrays import Floats
-from robust_agent.drift.blocks import BLOCK_ROWS
 from robust_agent.drift.settings import Settings
 
 SIDES = np.array([1.0, -1.0])[:, None]
@@ -16,13 +15,14 @@ def shift_sizes(settings: Settings) -> Floats:
     return np.array([settings.min_shift * times for times in (1, 2.5, 5, 15)])
 
 
-def alarm_threshold(settings: Settings, sides: int) -> float:
-    """A sum of log-likelihood ratios reaches h less than once in exp(h) blocks (Lorden, 1971).
+def alarm_threshold(settings: Settings, sides: int, *, labels: bool) -> float:
+    """By Siegmund's approximation, one of a side's sums reaches h less than once in 50 exp(h) rows.
 
-    The budget is shared by the served rows and the labels, and within each by every side that is watched.
-    The sums for one side's shift sizes rise together, and count as two.
+    Served rows and labels each have half the budget, shared by every side that they watch. Served rows
+    keep a fourfold reserve, because their many signals rest on many estimates of noise.
     """
-    return math.log(max(settings.false_alarm_rows / BLOCK_ROWS, 10) * 2 * 2 * max(1, sides))
+    reserve = 1 if labels else 4
+    return math.log(max(settings.false_alarm_rows / 50, 5) * 2 * reserve * max(1, sides))
 
 
 def tilt(shift: Floats, skew: Floats) -> tuple[Floats, Floats]:

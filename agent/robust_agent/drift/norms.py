@@ -63,7 +63,7 @@ def fit_norms(lines: Lines, reference: Readings, settings: Settings, *, dated: b
     fast = fast_inertia(
         survey.steps / (2 * rows) / deviation**2, survey.variance / deviation**2 - rhythms.explained
     )
-    threshold = alarm_threshold(settings, int(watched.sum()))
+    threshold = alarm_threshold(settings, int(watched.sum()), labels=lines.of_labels)
     noise = measure_noise(encoder, residuals, fast, skew, shift_sizes(settings), threshold)
     span = _block_span(reference.times, settings) if dated else 0.0
     # A wandering signal's longest excursion already holds the error of its rhythm.

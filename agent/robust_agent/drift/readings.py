@@ -30,6 +30,10 @@ class Lines(msgspec.Struct, frozen=True):
     categories: list[Line]
     faults: list[Line]
 
+    @property
+    def of_labels(self) -> bool:
+        return any(line.kind == "loss" for line in self.numbers)
+
 
 class Readings(msgspec.Struct, frozen=True):
     """Each array is lines by rows."""
