@@ -56,7 +56,7 @@ class Assessor:
         window = read_window(self.work, since, until, period)
         measured = self._measured[since, until] = Measured(self.layout, window.digest)
         periods = from_digests.totals(measured, window.periods)
-        report = self.brief(since, until, self.work.model.goals)
+        report = self._figures(since, until)
         from_digests.add_charts(report, measured, periods, period)
         from_digests.add_estimate(report, measured, self._history_before(window) + list(periods.values()))
         report.drift.episodes = [
@@ -66,20 +66,23 @@ class Assessor:
         report.pairs = pair_versions(self.work, self.measured(*judged), *judged)
         if search and not (report.matured or report).label_bias:
             report.weak_segments = find_weak_segments(self.work, self.measured(*judged), *judged)
-        report.trials, report.incidents, report.audits, report.benchmarks = self.evidence(since, until)
+        report.trials, report.incidents, report.audits, report.benchmarks = self.evidence(
+            since, until, fresh=True
+        )
         self.record(report.goals, (since, until))
         report.references = self._reference_history()
         report.notes = self._notes(report, window, since, until)
         report.conclusion = conclude(report)
         return report
 
-    def brief(self, since: int, until: int, goals: Sequence[Goal] = ()) -> ModelReport:
-        """Counts, metrics, goals and distances: what the gauges need."""
+    def _figures(self, since: int, until: int) -> ModelReport:
+        """Counts, metrics, goals and distances."""
         work, measured = self.work, self.measured(since, until)
         judged = self.mature_bounds(since, until)
         found = self.episodes(since, until)
         changes = [c for episode in found for c in episode.changes if c.ended is None or c.ended > since]
-        report = from_digests.describe(measured, [self.judge(goal, since, until) for goal in goals], changes)
+        goals = [self.judge(goal, since, until) for goal in work.model.goals]
+        report = from_digests.describe(measured, goals, changes)
         if judged != (since, until):
             fields = msgspec.structs.asdict(performance(self.measured(*judged)))
             report.matured = Matured(**fields, since=to_datetime(judged[0]), until=to_datetime(judged[1]))
@@ -100,10 +103,11 @@ class Assessor:
         result = judge_goal(goal, self.measured(*bounds), self.interval)
         return with_audits(self.work, goal, result, self.measured(since, until), since, until, self.interval)
 
-    def evidence(self, since: int, until: int) -> Evidence:
+    def evidence(self, since: int, until: int, *, fresh: bool = False) -> Evidence:
+        """Unless `fresh`, a large trial is looked at only when enough has changed."""
         work = self.work
         return Evidence(
-            attempt(work, "trials", lambda _: trial_reports(work, since, until)) or [],
+            attempt(work, "trials", lambda _: trial_reports(work, since, until, fresh=fresh)) or [],
             incident_reports(work, since, until),
             attempt(work, "audits", lambda _: audit_reports(work, since, until)) or [],
             benchmarks.latest(work.session, work.name, until),

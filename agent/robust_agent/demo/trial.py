@@ -11,7 +11,7 @@ from robust_agent.config.document import Document, Place
 from robust_agent.demo.network import Network
 from robust_agent.demo.traffic import FAULT_AFTER, FAULT_GAIN, FAULTY_INPUT, INPUTS, Traffic
 from robust_agent.trials import incidents, lifecycle
-from robust_agent.trials.protocol import Primary, Protocol
+from robust_agent.trials.protocol import Guardrail, Primary, Protocol
 
 _TRIAL = f"without-{FAULTY_INPUT}"
 _SERVED, _CANDIDATE = "v1", "v2"
@@ -35,6 +35,7 @@ def run(agent: Agent, model_name: str, traffic: Traffic, week: pl.DataFrame) -> 
         duration="14d",
         arms=(_SERVED, _CANDIDATE),
         primary=Primary(metric="f1"),
+        guardrails=(Guardrail(metric="precision", min=0.7),),
         outcome_wait="12h",
         planned_units=5_000,
     )

@@ -9,8 +9,9 @@ import polars as pl
 
 from robust_agent.config.schema import Model
 from robust_agent.errors import UserError
+from robust_agent.intake import measurements
 from robust_agent.intake.commit import Intake
-from robust_agent.intake.delivery import Delivery, Rejected
+from robust_agent.intake.delivery import Delivery, Receipt, Rejected
 from robust_agent.intake.halves import insert_half
 from robust_agent.intake.load import Loaded
 from robust_agent.intake.naming import with_named_inputs
@@ -60,16 +61,16 @@ def retry(session: Session, name: str, model: Model, since: int, clock: int) -> 
         groups = defaultdict(list)
         for entry in page:
             groups[entry.kind, entry.source, entry.defaults.version, entry.defaults.shadow].append(entry)
-        for entries in groups.values():
-            if entries[0].kind == "kserve":
+        for (kind, *_), entries in groups.items():
+            if kind == "kserve":
                 _retry_calls(session, name, model, entries, loaded)
             else:
-                _retry_records(session, name, model, entries, clock, loaded)
+                _retry_records(session, name, model, kind, entries, clock, loaded)
     return loaded
 
 
 def _retry_records(
-    session: Session, name: str, model: Model, entries: list[SetAside], clock: int, loaded: Loaded
+    session: Session, name: str, model: Model, kind: Kind, entries: list[SetAside], clock: int, loaded: Loaded
 ) -> None:
     readable, records = [], []
     for entry in entries:
@@ -82,18 +83,18 @@ def _retry_records(
         return
     first = readable[0]
     frame, unreadable = from_records(records)
-    kind: Kind = "outcomes" if first.kind == "outcomes" else "predictions"
     defaults = Defaults(first.defaults.version, first.defaults.shadow, _NO_ID)
-    intake = Intake(
-        name,
-        model,
-        [_Retried(kind, frame, first.source, defaults, unreadable=unreadable, entries=readable)],
-        clock,
-    )
+    delivery = _Retried(kind, frame, first.source, defaults, unreadable=unreadable, entries=readable)
     with session.transaction():
         losses.release(session, name, readable)
-        (tally,) = intake.write(session, "file")
-    loaded.add(first.source, tally.receipt())
+        if kind == "measurements":
+            receipt = Receipt()
+            measurements.write(
+                session, name, delivery, measurements.clean(delivery, model, clock), receipt, clock
+            )
+        else:
+            receipt = Intake(name, model, [delivery], clock).write(session, "file")[0].receipt()
+    loaded.add(first.source, receipt)
 
 
 def _retry_calls(session: Session, name: str, model: Model, entries: list[SetAside], loaded: Loaded) -> None:
