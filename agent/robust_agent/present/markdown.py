@@ -11,17 +11,28 @@ from robust_agent.present.parts import TONES, Line, Table, Tone
 from robust_agent.present.terminal import printable
 
 _MARKS: dict[Tone, str] = {"good": "✅ ", "bad": "❌ ", "doubt": "⚠️ ", "plain": "", "quiet": ""}
-_WORD = re.compile(r"[^\s`|\\]+|[`|\\]")
+_LONGEST_COMMENT = 60_000
+"""GitHub refuses a comment of more than 65,536 characters."""
+_COMMAND = r"(?<!\S)`robust-agent [a-z -]*[a-z]`(?=[.,;]?(?:\s|$))"
+_WORD = re.compile(rf"({_COMMAND})|[^\s`|\\]+|[`|\\]")
 _LINKED = re.compile(r"[@#$]|[!&~%]\w|://|www\.|:[\w+-]+:|\bGH-\d|\b[0-9a-f]{7,40}\b", re.IGNORECASE)
-"""Hosts find mentions, references, addresses, formulas and emoji after escapes are undone, but not in code."""
+"""Hosts find mentions, references, addresses, formulas and emoji once escapes are undone, but not in code."""
 _MARKUP = re.compile(r"[\\|*\[\]<>&~]|(?<![^\W_])_|_(?![^\W_])")
 _OPENS_A_BLOCK = re.compile(r"^(\d+(?=[.)](?: |$))|(?=[-+=](?!\d)))")
 
 
 def as_markdown(report: Report, *, everything: bool = False) -> str:
-    blocks = list(_fleet(report))
-    for name, model in report.models.items():
-        blocks += _model(report, name, model, everything)
+    """The worst model first. Without `everything`, the details stop where a comment must."""
+    models = sorted(
+        report.models.items(), key=lambda entry: ("violated", "undecided", "met").index(entry[1].verdict)
+    )
+    blocks = [_fleet(models)] if len(models) > 1 else []
+    for place, (name, model) in enumerate(models):
+        details = "\n\n".join(_model(report, name, model, everything))
+        if place and not everything and sum(map(len, [*blocks, details])) > _LONGEST_COMMENT:
+            blocks.append(f"The details of {len(models) - place:,} more are left out (--all lists them).")
+            break
+        blocks.append(details)
     return "\n\n".join(blocks) + "\n"
 
 
@@ -32,18 +43,18 @@ def literal(text: str) -> str:
 
 def _word(found: re.Match[str]) -> str:
     word = found[0]
+    if found[1]:
+        return word
     if word == "`":
         return "&#96;"  # A backslash would leave it to pair with a backtick of ours.
     return f"`{word}`" if _LINKED.search(word) else _MARKUP.sub(r"\\\g<0>", word)
 
 
-def _fleet(report: Report) -> Iterator[str]:
-    if len(report.models) > 1:
-        rows: list[list[str | Line]] = [
-            [name, Line(model.verdict, TONES[model.verdict]), model.conclusion]
-            for name, model in report.models.items()
-        ]
-        yield _table(Table(["model", "verdict", ""], rows))
+def _fleet(models: list[tuple[str, ModelReport]]) -> str:
+    rows: list[list[str | Line]] = [
+        [name, Line(model.verdict, TONES[model.verdict]), model.conclusion] for name, model in models
+    ]
+    return _table(Table(["model", "verdict", ""], rows))
 
 
 def _model(report: Report, name: str, model: ModelReport, everything: bool) -> Iterator[str]:

@@ -27,8 +27,10 @@ def worst_first(goals: list[GoalResult]) -> list[GoalResult]:
 
 
 def unmet_segments(goal: GoalResult) -> list[tuple[str, Finding]]:
+    """The violated first, and of those the furthest from the limit."""
     unmet = [(value, finding) for value, finding in goal.segments.items() if finding.verdict != "met"]
-    return sorted(unmet, key=lambda entry: (severity(entry[1].verdict), -entry[1].labelled))
+    limit = goal.min or goal.max or 0
+    return sorted(unmet, key=lambda entry: (severity(entry[1].verdict), -abs((entry[1].value or 0) - limit)))
 
 
 def alarms(model: ModelReport) -> list[Line]:
@@ -72,7 +74,7 @@ def _goals(model: ModelReport, verdict: str) -> list[GoalResult]:
 
 def _leading_episode(model: ModelReport) -> EpisodeReport | None:
     """One that is over matters only if it may be why a goal is violated."""
-    for episode in ranked_episodes(model):
+    for episode in ranked_episodes(model) if model.counts.predictions else ():
         if episode.ended is None or (episode.performance == "fell" and model.verdict == "violated"):
             return episode
     return None
@@ -97,10 +99,10 @@ def _for_drift(model: ModelReport) -> Iterator[str]:
         return
     change = episode.changes[0]
     if episode.performance == "held":
-        yield "If the drift is expected and lasting, make recent rows the reference: `robust-agent reference set`."
+        yield "If the drift is expected to last, renew the reference: `robust-agent reference set`."
     elif change.kind in ("input", "dependence", "field"):
         when = wording.moment(change.onset, model.timezone)
-        yield f"Find out what changed in {change.signal} around {when}. If its source is at fault, repair that."
+        yield f"Find out what changed in {change.signal} around {when}. If its source is at fault, mend it."
     else:
         yield f"Find out what changed around {wording.moment(change.onset, model.timezone)}."
 

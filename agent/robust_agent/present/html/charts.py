@@ -15,7 +15,7 @@ from robust_agent.present.wording import moment, number, plural, share, with_int
 from robust_agent.stats.catalogue import metrics_for
 from robust_agent.stats.results import Curve, Estimate
 
-_METRICS_SHOWN, _SWEEPS_SHOWN = 11, 12
+_SWEEPS_SHOWN = 12
 _VERSION_STYLES = ("first", "second", "third", "fourth")
 
 
@@ -58,13 +58,14 @@ def over_time(model: ModelReport) -> list[Chart]:
     if len(model.timeline) < 2 or not (step := model.timeline_seconds):
         return []
     periods = dict(_periods(model.timeline, step))
-    named = [goal.metric for goal in model.goals if goal.of_class is None]
+    goals = sorted(model.goals, key=lambda goal: goal.verdict != "violated")
+    named = [goal.metric for goal in goals if goal.of_class is None]
     names = [
         name
         for name in dict.fromkeys([*named, *model.timeline[0].metrics])
         if any(_at(point, name).value is not None for point in model.timeline)
     ]
-    charts = [*(_metric(model, name, periods) for name in names[:_METRICS_SHOWN]), _traffic(model, periods)]
+    charts = [*(_metric(model, name, periods) for name in names), _traffic(model, periods)]
     begin, end = min(periods) - step / 2, max(periods) + step / 2
     for chart in charts:
         chart.zone, chart.x_range = model.timezone, (begin, end)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from robust_agent.assess.report import ChangeReport, EpisodeReport, ModelReport
+from robust_agent.assess.report import EpisodeReport, ModelReport
 from robust_agent.drift.distances import FeatureDrift, Histogram
 from robust_agent.present.html import charts
 from robust_agent.present.html.limits import Scale
@@ -33,12 +33,13 @@ class Categories:
 
 def axis(model: ModelReport, until: datetime | None) -> Axis:
     """Spans the rows and the episodes: a window may be far longer than either."""
-    changes: list[EpisodeReport | ChangeReport] = [*model.drift.episodes]
-    changes += [change for episode in model.drift.episodes for change in episode.changes]
-    times = [when for found in changes for when in (found.onset, found.detected, found.ended) if when]
+    episodes = model.drift.episodes
+    times = [when for found in episodes for when in (found.onset, found.detected, found.ended) if when]
     if model.timeline:
         end = model.timeline[-1].start + timedelta(seconds=model.timeline_seconds or 0)
         times += [model.timeline[0].start, min(end, until or end)]
+    elif until:
+        times.append(until)
     return Axis(min(times), max(times))
 
 

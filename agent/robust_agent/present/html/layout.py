@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from robust_agent.assess.report import ModelReport
 from robust_agent.benchmarks.report import BenchmarkReport
 from robust_agent.present import benchmarks, trials
@@ -26,7 +28,8 @@ class Layout:
 
 def arrange(model: ModelReport) -> Layout:
     layout = Layout()
-    for section in outline(model, everything=True):
+    # The page draws the episodes itself, and wording thousands of changes takes long.
+    for section in outline(replace(model, drift=replace(model.drift, episodes=[])), everything=True):
         if section.title.startswith("Performance"):
             layout.performance.append(_split(section, leading_metrics(model)))
         elif section.title.startswith("Inputs"):

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from robust_agent.assess.report import Finding, GoalResult, ModelReport
-from robust_agent.stats.catalogue import Direction, metrics_for, per_class_metrics
+from robust_agent.stats.catalogue import Direction, Metric, metrics_for, per_class_metrics
 from robust_agent.stats.results import Estimate
 
 _MARGIN = 0.2
 _LABEL_WIDTH = 22
+"""In percent of a gauge."""
 
 
 class Limits(NamedTuple):
@@ -46,7 +47,8 @@ class Gauge:
 
 def scale_around(values: list[float], margin: float) -> Scale:
     low, high = min(values), max(values)
-    room = margin * ((high - low) or abs(high) or 1)
+    # Rounding error must not be stretched into a trend.
+    room = max(margin * (high - low), abs(high) / 1000) or margin
     return Scale(low - room, high + room)
 
 
@@ -56,12 +58,11 @@ def gauge(estimates: list[Estimate] | list[Finding], limits: Limits, *also: floa
 
 
 def goal_gauge(model: ModelReport, goal: GoalResult, findings: list[Finding]) -> Gauge | None:
-    """None where the figures reported are not those that the limit applies to."""
-    limits = Limits(goal.min, goal.max)
+    """None for a drop in bias: its limit applies to the size of the bias, not to the change reported."""
     if goal.max_drop is None:
-        return gauge(findings, limits)
-    direction = _direction(model, goal)
-    if limits.stated() or direction == "zero":
+        return gauge(findings, Limits(goal.min, goal.max))
+    direction = metric_of(model, goal).direction
+    if direction == "zero":
         return None
     return gauge(findings, _around(0, goal.max_drop, direction), 0)
 
@@ -75,13 +76,13 @@ def levels(model: ModelReport, metric: str) -> list[float]:
             found += Limits(goal.min, goal.max).stated()
             # With `each`, every segment has a reference of its own.
             if goal.max_drop is not None and reference is not None and not goal.each:
-                found += _around(reference, goal.max_drop, _direction(model, goal)).stated()
+                found += _around(reference, goal.max_drop, metric_of(model, goal).direction).stated()
     return sorted(set(found))
 
 
-def _direction(model: ModelReport, goal: GoalResult) -> Direction:
+def metric_of(model: ModelReport, goal: GoalResult) -> Metric:
     known = metrics_for(model.task) if goal.of_class is None else per_class_metrics(model.task)
-    return known[goal.metric].direction
+    return known[goal.metric]
 
 
 def _around(reference: float, drop: float, direction: Direction) -> Limits:

@@ -6,7 +6,7 @@
   const DASHES = { reference: [2, 3], goal: [6, 4] };
   const FEW_POINTS = 16;
 
-  const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 4 });
+  const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 5 });
   const percent = new Intl.NumberFormat("en", { style: "percent", maximumFractionDigits: 1 });
   const extreme = (value) => value && (Math.abs(value) < 1e-4 || Math.abs(value) >= 1e15);
   const tick = (value) => (extreme(value) ? value.toExponential(1) : compact.format(value + 0));
@@ -75,6 +75,8 @@
       }
       ctx.fillStyle = colour("shade");
       ctx.fill();
+      // Episodes overlap, so each one's onset is marked as well.
+      for (const [onset] of spans) ctx.fillRect(plot.valToPos(onset, "x", true), box.top, 3 * uPlot.pxRatio, box.height);
     });
   }
 
@@ -90,7 +92,7 @@
     });
   }
 
-  function create(element) {
+  function create(element, size) {
     const chart = JSON.parse(element.dataset.chart);
     const tip = element.parentElement.querySelector(".tip");
     const data = [chart.x];
@@ -110,7 +112,7 @@
       tip.hidden = !tip.textContent;
     };
     const options = {
-      ...size(element),
+      ...size,
       series,
       bands,
       axes: axes(chart),
@@ -131,9 +133,11 @@
     return new uPlot(options, data, element);
   }
 
-  const size = (element) => ({ width: element.clientWidth, height: element.clientHeight });
-  const plots = new Map([...document.querySelectorAll(".plot")].map((element) => [element, create(element)]));
-  const repaint = () => plots.forEach((plot, element) => plot.setSize(size(element)));
+  // All are measured before any is drawn, or the page would be laid out again for each.
+  const elements = [...document.querySelectorAll(".plot")];
+  const sizes = () => elements.map((element) => ({ width: element.clientWidth, height: element.clientHeight }));
+  const plots = sizes().map((size, place) => create(elements[place], size));
+  const repaint = () => sizes().forEach((size, place) => plots[place].setSize(size));
   addEventListener("resize", repaint);
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", repaint);
   // A canvas is not laid out again for paper, so it is drawn at paper's size and in its colours first.

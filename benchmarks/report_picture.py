@@ -1,0 +1,31 @@
+"""Makes docs/report.png, the top of the demo's page: python -m benchmarks.report_picture"""
+
+import io
+from pathlib import Path
+
+from PIL import Image
+
+from robust_agent.demo.week import simulated_week
+from tests.presenting.browser import chromium
+
+PICTURE = Path(__file__).parent.parent / "docs" / "report.png"
+WIDTH = 1100
+
+
+def main():
+    with simulated_week(lambda _: None, usual_port=False) as (report, _):
+        html = report.render("html")
+    with chromium() as browser:
+        page = browser.new_page(viewport={"width": WIDTH, "height": 1400}, device_scale_factor=1.5)
+        page.set_content(html)
+        chart = page.locator("figure").first.bounding_box()
+        shot = page.screenshot(
+            clip={"x": 0, "y": 0, "width": WIDTH, "height": chart["y"] + chart["height"] + 11}
+        )
+    Image.open(io.BytesIO(shot)).quantize(method=Image.Quantize.MAXCOVERAGE, kmeans=2).save(
+        PICTURE, optimize=True
+    )
+
+
+if __name__ == "__main__":
+    main()
