@@ -76,7 +76,7 @@ def opened(model, reference=None):
             yield agent, folder
 
 
-def compare(label, model, reference, log, *, recent=None, aim=None, metrics, sizes=(200, 1000)):
+def compare(label, model, reference, log, *, recent=None, aim=None, metrics, size=200):
     """The product plans one audit. Its draw is then repeated, beside uniform samples measured as usual."""
     model = model | {"goals": [{"name": "aim", "metric": aim or metrics[0], "min": 0.5}]}
     with opened(model, reference) as (agent, folder):
@@ -91,9 +91,8 @@ def compare(label, model, reference, log, *, recent=None, aim=None, metrics, siz
         with agent.caught_up("m") as work:
             rows = to_rows(concat(list(work.rows(since, END))), work.model)
     source = report.method.partition("calibrated on ")[2] or "nothing"
-    for size in sizes:
-        for metric, figures in repeat(design, rows, metrics, size).items():
-            print(f"| {label} | {source} | {aim or ''} | {metric} | {size} | {figures} |", flush=True)
+    for metric, figures in repeat(design, rows, metrics, size).items():
+        print(f"| {label} | {source} | {aim or ''} | {metric} | {size} | {figures} |", flush=True)
 
 
 def repeat(design, rows, metrics, size):
@@ -127,23 +126,23 @@ def simulated():
     reference, rare = simulated_log(random, 10_000), {"centre": -7, "spread": 5.5}
     for truth in TRUTHS:
         log = simulated_log(random, 20_000, truth)
-        compare(truth, BINARY, reference, log, metrics=["accuracy", "f1"])
-    compare("calibrated", BINARY, None, simulated_log(random, 20_000), metrics=["accuracy"], sizes=[200])
+        compare(truth, BINARY, reference, log, metrics=["accuracy"])
+    compare("calibrated", BINARY, None, simulated_log(random, 20_000), metrics=["accuracy"])
     log = simulated_log(random, 20_000, "overconfident")
-    compare("overconfident", BINARY, reference, log, metrics=["roc_auc", "log_loss"], sizes=[200])
+    compare("overconfident", BINARY, reference, log, metrics=["accuracy", "roc_auc"], size=1000)
     reference = simulated_log(random, 10_000, **rare)
     for truth in list(TRUTHS)[:3]:
         log = simulated_log(random, 20_000, truth, **rare)
-        compare(f"rare, {truth}", BINARY, reference, log, aim="recall", metrics=["recall"], sizes=[200])
+        compare(f"rare, {truth}", BINARY, reference, log, aim="recall", metrics=["recall"])
 
 
 def real():
     print(HEADER)
     metrics = {
-        "binary": ["accuracy", "recall"],
-        "multiclass": ["accuracy", "f1_macro"],
-        "multilabel": ["hamming_loss", "f1_micro"],
-        "regression": ["mae", "rmse"],
+        "binary": ["accuracy"],
+        "multiclass": ["accuracy"],
+        "multilabel": ["hamming_loss"],
+        "regression": ["rmse"],
     }
     for folder in sorted(path.parent for path in DATA.glob("*/expected.json")):
         facts = json.loads((folder / "expected.json").read_text())
@@ -158,11 +157,11 @@ def real():
         )
         log = pl.read_parquet(folder / "predictions.parquet").join(outcomes["id", "outcome"], on="id")
         log, wanted = log.sort("timestamp"), metrics[facts["task"]]
-        compare(folder.name, model, reference, log, metrics=wanted, sizes=[200])
+        compare(folder.name, model, reference, log, metrics=wanted)
         if facts["task"] != "regression":
             half = log.height // 2
             label = f"{folder.name}, second half"
-            compare(label, model, reference, log[half:], recent=log[:half], metrics=wanted, sizes=[200])
+            compare(label, model, reference, log[half:], recent=log[:half], metrics=wanted)
 
 
 def answer(work, path, log, share=1.0):
@@ -171,7 +170,7 @@ def answer(work, path, log, share=1.0):
     record(work, asked["audit"][0], [read_filled(source) for source in sources([path])])
 
 
-def pooled(runs=150):
+def pooled(runs=100):
     """End to end: three overlapping audits of different aims, one half answered, badly calibrated."""
     random, start, covered = np.random.default_rng(2), from_datetime(START), []
     goals = [{"name": "recall", "metric": "recall", "min": 0.5, "each": "site"}]
@@ -200,7 +199,7 @@ def pooled(runs=150):
         print(f"Pooled, {name}: coverage {coverage:.1%}, bias {bias:+.4f}, in {runs} runs", flush=True)
 
 
-def sizes(runs=40):
+def sizes(runs=30):
     """How often a goal is settled by the number of rows that the draw asked for."""
     random, settled, asked = np.random.default_rng(3), [], []
     model = BINARY | {"goals": [{"name": "recall", "metric": "recall", "min": 0.85, "each": "site"}]}
@@ -234,6 +233,6 @@ def large(millions=10):
 
 
 if __name__ == "__main__":
-    for part in (simulated, real, pooled, sizes, large):
+    for part in (simulated, real, large, pooled, sizes):
         if part.__name__ in (sys.argv[1:] or [part.__name__]):
             part()

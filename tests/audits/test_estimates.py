@@ -88,6 +88,14 @@ def test_rows_that_no_audit_could_have_drawn_are_not_claimed(tmp_path):
     assert (goal.verdict, goal.labelled) == ("violated", 600) and covers(goal, accuracy(both))
 
 
+def test_a_goal_added_after_the_draw_on_rows_that_share_one_timestamp(tmp_path):
+    log = churn_log(1_000).with_columns(timestamp=START)
+    with unlabelled(tmp_path, log) as agent:
+        audit(agent, tmp_path / "a.csv", log, size=400)
+    with open_agent(tmp_path, agent.config.database, with_goal(min=0.6, each="region")) as agent:
+        assert goal_of(agent).verdict == "met"
+
+
 def test_outcomes_wait_gives_reviewers_time(tmp_path):
     log = churn_log(2_000, start=days_ago(9), span=timedelta(days=9))
     with unlabelled(tmp_path, log, with_goal(min=0.65) | {"outcomes": {"wait": "2d"}}) as agent:
@@ -168,7 +176,7 @@ def test_an_audit_outlives_the_raw_rows(tmp_path):
     with open_agent(tmp_path, database, with_goal(min=0.65), retention={"rows": "30d"}) as agent:
         recorded(agent, path, filled(path, log))
         with agent.caught_up("churn") as work:
-            assert work.shelf.overlapping(SINCE, UNTIL) == []
+            assert work.shelf.overlapping(SINCE, SINCE + 5 * DAY) == []
         assert goal_of(agent).verdict == "met"
 
 

@@ -112,7 +112,7 @@ def test_a_guided_draw_is_unbiased_and_saves_labels_if_the_calibration_is_right(
     if not right:
         rows = replace(rows, outcome=rows.outcome ^ (random.random(len(rows)) < 0.05))
     truth = sk.accuracy_score(rows.outcome, rows.predicted)
-    design = aim(uniform_design(BINARY, rows, None, None), rows, "accuracy", None, 0.7)
+    design = aim(uniform_design(BINARY, rows, None, None), rows, "accuracy", None, 0.6)
     weights, controls = design.appraise(rows)
     found = []
     for _ in range(250):

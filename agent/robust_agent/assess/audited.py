@@ -80,7 +80,7 @@ class _Judge:
         if share < ENOUGH_COVER:
             reason = f"audits could draw from only {cover}, where it is {found.verdict}; audit the rest"
             return replace(found, verdict="undecided", reason=reason, labels_needed=None, pages=False)
-        basis = f"judged on {rows.labelled:,} audited rows"
+        basis = f"judged on {rows.labelled:,} audited row{'s' * (rows.labelled > 1)}"
         basis += "" if share > 0.995 else f", which speak for {cover}"
         return replace(found, reason=f"{found.reason}; {basis}" if found.reason else basis)
 

@@ -75,8 +75,9 @@ def draw(
         batches.close_batches(session, [plan.batch])
         audit = store.add(session, work.name, since, until, plan)
         store.write_sample(session, audit, rows.with_columns(pl.col(SOURCE).fill_null(audit.id)))
-        (report,) = results.refresh(work, [audit])
+        report = results.describe(work, audit)
         sheet.write(output, work.model, audit, rows)
+        results.save(work, [audit], [report])
     return Drawn(report, need)
 
 

@@ -82,6 +82,8 @@ class Sizing(NamedTuple):
         goal, error = self.goal, self._error(guidance)
         if goal.metric in JUDGED_AS_OBSERVED:
             return Need(None, f"An audit can show that {goal.name} is violated, but never that it is met.")
+        if goal.max_drop is not None and self._reference(None) is None:
+            return Need(None, f"An audit cannot settle {goal.name}: `max_drop` needs a reference.")
         if error is None:
             return Need(
                 None, f"Without any label, nothing tells how many rows {goal.name} needs; a first audit will."

@@ -17,7 +17,7 @@ from robust_agent.stats.summary import Summary, summarise
 from robust_agent.times import DAY
 
 RECENT = 30 * DAY
-TRUST = 0.7
+TRUST = 0.6
 """The most of a draw that follows a calibration. The rest bounds the harm when that is wrong."""
 _TRUST_BY_SHIFT = (0.05, 0.15), (TRUST, 0.2)
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from robust_agent.audits import store
 from robust_agent.audits.report import AuditReport
-from robust_agent.audits.results import refresh
+from robust_agent.audits.results import describe, save
 from robust_agent.jobs.workspace import BEGINNING, END, Workspace
 
 _DISAGREEMENTS_SHOWN = 10
@@ -38,4 +38,4 @@ def forget(work: Workspace, ids: Collection[str], units: Collection[str]) -> Non
             audit.review.remove(gone)
             store.save_review(work.session, audit)
             changed.append(audit)
-    refresh(work, changed)
+    save(work, changed, [describe(work, audit) for audit in changed])

@@ -80,11 +80,11 @@ def record(work: Workspace, name: str, files: Sequence[Filled], *, adjudicate: b
     for filled in files:
         if entries := filled.by_audit.get(name):
             _take(audit.review, filled, _answers(work.model, audit, ids, entries, filled), adjudicate)
-    with_it = store.overlapping(work.session, work.name, audit.since, audit.until)
+    report, later = results.describe(work, audit), _resting_on(work, audit)
     with work.session.transaction():
         store.save_review(work.session, audit)
-        # Later audits may rest on these answers.
-        return results.refresh(work, [audit, *_resting_on(work, audit, with_it)])[0]
+        results.save(work, [audit, *later], [report, *(results.describe(work, other) for other in later)])
+    return report
 
 
 def _tidied(name: str) -> str:
@@ -92,7 +92,9 @@ def _tidied(name: str) -> str:
     return shortened(storable(unicodedata.normalize("NFKC", " ".join(name.split()))))
 
 
-def _resting_on(work: Workspace, audit: Audit, others: Sequence[Audit]) -> list[Audit]:
+def _resting_on(work: Workspace, audit: Audit) -> list[Audit]:
+    """The later audits that drew a row which this one had answered."""
+    others = store.overlapping(work.session, work.name, audit.since, audit.until)
     later = ((other, store.read_sample(work.session, other, ())) for other in others if other.id > audit.id)
     return [other for other, rows in later if rows.height and audit.id in rows[store.SOURCE]]
 

@@ -22,16 +22,14 @@ from robust_agent.times import to_datetime
 _SELECTIVE = "the rows that were answered differ from those that were skipped"
 
 
-def refresh(work: Workspace, audits: Sequence[Audit]) -> list[AuditReport]:
+def save(work: Workspace, audits: Sequence[Audit], reports: Sequence[AuditReport]) -> None:
     """Inside the caller's transaction."""
-    reports = [describe(work, audit) for audit in audits]
     for audit, report in zip(audits, reports, strict=True):
         store.save_report(work.session, audit, report)
     for report in reports:
         # Without ids, the entry outlives a request to forget one.
         entry = msgspec.structs.replace(report, disagreements=[])
         ledger.record(work.session, work.name, "audit", report.name, entry, work.clock)
-    return reports
 
 
 def describe(work: Workspace, audit: Audit) -> AuditReport:

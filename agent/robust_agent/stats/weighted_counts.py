@@ -19,8 +19,8 @@ from robust_agent.stats.totals import class_flags
 from robust_agent.stats.weighted import Weighted
 from robust_agent.task import Task
 
-UNSEEN_ROWS = 0.35
-"""A sample may lack the errors among the rows that it seldom draws, so allow for part of one in each cell."""
+UNSEEN_ROWS = 0.7
+"""A sample may lack the errors among the rows that it seldom draws, so each cell allows for so many."""
 
 
 class Tables(NamedTuple):
@@ -50,16 +50,20 @@ def tables(sample: Weighted, members: Floats | Flags, z: float, names: list[str]
     weights = sample.weights
     cells = members @ weights
     sides = members[::2] + members[1::2]
-    typical = np.nan_to_num((sides @ weights**2) / (sides @ weights), nan=sample.typical_weight).repeat(2, 0)
-    smoothed = cells + UNSEEN_ROWS * typical
+    usual, heavy = (
+        np.nan_to_num(sides @ weights**power / (sides @ weights ** (power - 1)), nan=sample.typical_weight)
+        for power in (1, 3)
+    )
+    allowance, heavy = UNSEEN_ROWS * usual.repeat(2, 0), heavy.repeat(2, 0)
+    smoothed = cells + allowance
     metrics, shared = {}, {}
     for name in names:
         slopes = gradient(name, smoothed)
         influence = np.einsum("kc,kcn->nc", slopes, members)
         variance = sample.variance(influence)
         # Each bound allows for unseen rows in the cells that would pull the metric its way.
-        unseen = UNSEEN_ROWS * typical * slopes**2 * [slopes < 0, slopes > 0]
-        variances = variance + (typical * unseen).sum(1)
+        unseen = allowance * slopes**2 * [slopes < 0, slopes > 0]
+        variances = variance + (heavy * unseen).sum(1)
         effective = np.nan_to_num(variances / (cells * slopes**2 + unseen).sum(1), nan=sample.typical_weight)
         both = table_metrics(np.tile(cells, 2) / effective.ravel(), np.ones((len(SHARES), effective.size)), z)
         below, above = np.split(both[name], 2, 1)
