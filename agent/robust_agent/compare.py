@@ -125,7 +125,7 @@ class Comparison:
         return Document(since=edges[0], until=edges[1], models={self._name: report}, source=current)
 
     def _from_digests(self, measured: Measured, days: dict[int, Digest], length: int) -> ModelReport:
-        period = max(DAY, from_digests.period_for(length))
+        period = max(DAY, from_digests.period_for(length, measured.total.predictions))
         periods = from_digests.totals(measured, measured.layout.merge_periods(days.items(), period))
         goals = [judge_goal(goal, measured, _INTERVAL) for goal in self._model.goals]
         report = from_digests.describe(measured, goals, [])

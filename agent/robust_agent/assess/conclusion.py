@@ -61,8 +61,10 @@ def _contrast(report: ModelReport) -> str:
 
 def _drift(report: ModelReport) -> str:
     drift = report.drift
+    if not report.counts.predictions:
+        return ""
     if still_open := [episode for episode in drift.episodes if episode.ended is None]:
-        episode = still_open[-1]
+        episode = max(still_open, key=lambda episode: (episode.performance == "fell", episode.onset))
         return f"Drift is under way, led by {episode.changes[0].signal}, {_PERFORMANCE[episode.performance]}."
     if drift.episodes:
         count = len(drift.episodes)
@@ -74,7 +76,7 @@ def _drift(report: ModelReport) -> str:
     if shifted:
         more = f" and {len(shifted) - 3} more" if len(shifted) > 3 else ""
         return f"Inputs differ from the reference: {', '.join(shifted[:3])}{more}."
-    return "No drift was found." if report.counts.predictions and (drift.watched or drift.features) else ""
+    return "No drift was found." if drift.watched or drift.features else ""
 
 
 def _silence(report: ModelReport) -> str:

@@ -23,6 +23,7 @@ _WATCHED_METRICS = {
 # Unless a `max_drop` goal says otherwise, a smaller loss than this counts as holding.
 _TOLERATED_DROP = 0.03
 _TOLERATED_SHARE_OF_RMSE = 0.1
+_FEWEST_LABELS = 30
 
 
 def feature_drift(measured: Measured, changes: Sequence[Change]) -> dict[str, FeatureDrift]:
@@ -70,8 +71,11 @@ def _performance(measured: Measured) -> tuple[Literal["fell", "held", "unknown"]
     task, total, reference = measured.task, measured.total, measured.reference_total
     if reference is None or not reference.labelled:
         return "unknown", "there is no labelled reference to contrast it with"
-    if not total.labelled:
-        return "unknown", "none of its rows is labelled"
+    if total.labelled < _FEWEST_LABELS:
+        return (
+            "unknown",
+            f"only {total.labelled} of its rows have labels" if total.labelled else "it has no labelled row",
+        )
     tolerated = {
         goal.metric: goal.max_drop
         for goal in measured.layout.model.goals

@@ -16,6 +16,7 @@ from robust_agent.stats.summary import Summary
 from robust_agent.times import DAY, HOUR, MINUTE, SECOND
 
 _MOST_POINTS = 100
+_FEW_ROWS = 50_000
 
 
 def describe(measured: Measured, goals: list[GoalResult], changes: Sequence[Change]) -> ModelReport:
@@ -48,10 +49,12 @@ def totals(measured: Measured, periods: Mapping[int, Digest]) -> dict[int, Summa
     return {start: digest.total(measured.task) for start, digest in periods.items() if digest.served}
 
 
-def period_for(length: int) -> int:
-    """The step of a timeline."""
+def period_for(length: int, rows: int) -> int:
+    """The step of a timeline. Steps within a quiet day are read from raw rows, so they are for few rows."""
     if length <= 3 * HOUR:
         return 5 * MINUTE
     if length <= 3 * DAY:
         return HOUR
+    if length <= 14 * DAY and rows <= _FEW_ROWS:
+        return 6 * HOUR
     return -(-length // (_MOST_POINTS * DAY)) * DAY

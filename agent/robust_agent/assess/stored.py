@@ -52,7 +52,7 @@ class Assessor:
 
     def report(self, since: int, until: int, *, search: bool = True) -> ModelReport:
         """The whole report. `search` is for weak segments."""
-        period = from_digests.period_for(extent(self.work, since, until))
+        period = from_digests.period_for(*extent(self.work, since, until))
         window = read_window(self.work, since, until, period)
         measured = self._measured[since, until] = Measured(self.layout, window.digest)
         periods = from_digests.totals(measured, window.periods)

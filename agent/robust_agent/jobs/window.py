@@ -23,7 +23,7 @@ class Window:
 
 
 def read_window(work: Workspace, since: int, until: int, period: int | None = None) -> Window:
-    """`period` is one of the tree's spans, or a whole number of days."""
+    """`period` divides a day, or is a whole number of days."""
     frozen = work.progress.frozen_until
     if since < frozen:
         since, period = since // DAY * DAY, period and max(period, DAY)
@@ -36,10 +36,11 @@ def read_window(work: Workspace, since: int, until: int, period: int | None = No
     return Window(since, until, work.layout.merge(list(periods.values())), periods)
 
 
-def extent(work: Workspace, since: int, until: int) -> int:
-    """About how much of the period lies between its first day with rows and its last."""
-    days = list(summaries.buckets(work.session, work.name, DAY, since // DAY * DAY, until))
-    return min(until, days[-1] + DAY) - max(since, days[0]) if days else 0
+def extent(work: Workspace, since: int, until: int) -> tuple[int, int]:
+    """About how much of the period lies between its first day with rows and its last, and how many rows."""
+    days = summaries.buckets(work.session, work.name, DAY, since // DAY * DAY, until)
+    length = min(until, max(days) + DAY) - max(since, min(days)) if days else 0
+    return length, sum(day.rows for day in days.values())
 
 
 def _cover(work: Workspace, span: int, since: int, until: int, coarsest: int) -> Iterator[tuple[int, Digest]]:

@@ -172,7 +172,8 @@ def _classes(found: Performance, most: int | None) -> Iterator[Table | Line]:
 def _slices(
     report: ModelReport, name: str, slices: Mapping[str, Slice], most: int | None
 ) -> Iterator[Table | Line]:
-    goals = [goal.metric for goal in report.goals if goal.of_class is None and goal.each in (name, None)]
+    fitting = (goal for goal in report.goals if goal.of_class is None and goal.each in (name, None))
+    goals = [goal.metric for goal in sorted(fitting, key=lambda goal: goal.each is None)]
     metric = goals[0] if goals else headline(report.task)[0]
     largest = sorted(slices.items(), key=lambda entry: -entry[1].counts.predictions)
     rows: list[list[str | Line]] = []

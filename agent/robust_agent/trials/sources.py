@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from robust_agent.stats.counts import FORMULAS, value_range
 from robust_agent.stats.labels import evenly_covered, find_bias, labelled_share
 from robust_agent.stats.measure import measure, per_class
 from robust_agent.stats.results import Estimate
@@ -70,7 +71,8 @@ class Logged:
         for arm in self._arms if primary.metric else ():
             if reason := _selective(self._task, arm.summary, primary.metric or "", primary.of_class):
                 difference = Estimate(difference.value, reason=reason)
-        return Comparison(difference, [level(s, z) for s in sides], [arm.sums.rows for arm in summed], units)
+        levels = [_possible(level(side, z), primary) for side in sides]
+        return Comparison(difference, levels, [arm.sums.rows for arm in summed], units)
 
 
 def estimate_of(task: Task, summary: Summary, metric: str, of_class: str | None, alpha: float) -> Estimate:
@@ -84,3 +86,11 @@ def _selective(task: Task, summary: Summary, metric: str, of_class: str | None) 
     if described(task, metric, of_class).source == "traffic" or not (bias := find_bias(task, summary)):
         return None
     return None if labelled_share(task, summary, bias, metric, of_class) == 1 else bias.reason
+
+
+def _possible(estimate: Estimate, primary: Primary) -> Estimate:
+    """A symmetric interval can reach past the ends of a metric such as F1."""
+    if primary.metric not in FORMULAS or estimate.low is None or estimate.high is None:
+        return estimate
+    lowest, highest = value_range(primary.metric or "")
+    return replace(estimate, low=max(estimate.low, lowest), high=min(estimate.high, highest))
