@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from robust_agent.erasure.files import private_file
-from robust_agent.errors import UserError
+from robust_agent.errors import StoreError, UserError
 from robust_agent.store import space
 from robust_agent.store.database import Database
 
@@ -14,5 +14,8 @@ def back_up(database: Database, path: Path) -> None:
     # Never over another file: it might be the database itself, or its only good copy.
     if path.exists():
         raise UserError(f"{path} exists; choose another name")
-    with database.session() as session, private_file(path) as partial:
-        space.copy_to(session, partial)
+    try:
+        with database.session() as session, private_file(path) as partial:
+            space.copy_to(session, partial)
+    except StoreError as error:  # SQLite does not say which of the two disks is full.
+        raise StoreError(f"while copying to {path}, {error}") from None

@@ -1,8 +1,10 @@
 """Joined rows to a file, a step at a time."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import polars as pl
 
@@ -53,10 +55,19 @@ def _write_parquet(frames: Iterable[pl.DataFrame], path: Path) -> None:
     for number, frame in enumerate(frames):
         parts.append(path.with_name(f"{number}.part"))
         group = max(group, frame.height)
-        with parts[-1].open("wb") as part:
+        with _writing(parts[-1]) as part:
             frame.write_parquet(part, compression="lz4", statistics=False)
-    with path.open("wb") as file:
+    with _writing(path) as file:
         pl.scan_parquet(parts, glob=False).sink_parquet(file, row_group_size=group)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[BinaryIO]:
+    try:
+        with path.open("wb") as file:
+            yield file
+    except pl.exceptions.ComputeError as error:  # That is how its Parquet writer tells of a full disk.
+        raise OSError(str(error).rpartition("IO error: ")[2]) from None
 
 
 def _write_csv(frames: Iterable[pl.DataFrame], path: Path, verbatim: bool) -> int:

@@ -6,12 +6,14 @@ from robust_agent.api import Agent
 from robust_agent.audits import hooks as audits
 from robust_agent.erasure import queues, shelves, traces
 from robust_agent.erasure.subjects import Subjects
+from robust_agent.errors import StoreError
 from robust_agent.jobs.catch_up import attempt, catch_up, workspace
 from robust_agent.jobs.kserve import pair_halves
 from robust_agent.jobs.workspace import BEGINNING, Workspace
 from robust_agent.store import gate, ledger, removal, space
 from robust_agent.times import to_datetime
 from robust_agent.trials import hooks as trials
+from robust_agent.trials import incidents
 
 
 @dataclass
@@ -22,16 +24,23 @@ class Forgotten:
 
 
 def forget(agent: Agent, model: str, subjects: Subjects) -> Forgotten:
-    with workspace(agent.database, model, agent.config.model(model)) as work:
-        _bury(work, subjects)
-        attempt(work, "kserve", pair_halves)  # A call may hold other people's rows too.
-        subjects = subjects.with_ids([*shelves.ids_of(work, subjects), *queues.ids_of(work, subjects)])
-        _bury(work, subjects)
-        erased = _erase(work, subjects)
-        catch_up(work, detect=False)
-        if space.is_file(work.session):
-            space.scrub(work.session)
-        return Forgotten(erased, _out_of_reach(work))
+    try:
+        with workspace(agent.database, model, agent.config.model(model)) as work:
+            return _forget(work, subjects)
+    except StoreError as error:
+        raise StoreError(f"{error}. The erasure is not complete; run the command again.") from None
+
+
+def _forget(work: Workspace, subjects: Subjects) -> Forgotten:
+    _bury(work, subjects)
+    attempt(work, "kserve", pair_halves)  # A call may hold other people's rows too.
+    subjects = subjects.with_ids([*shelves.ids_of(work, subjects), *queues.ids_of(work, subjects)])
+    _bury(work, subjects)
+    erased = _erase(work, subjects)
+    catch_up(work, detect=False)
+    if space.is_file(work.session):
+        space.scrub(work.session)
+    return Forgotten(erased, _out_of_reach(work))
 
 
 def _bury(work: Workspace, subjects: Subjects) -> None:
@@ -66,6 +75,8 @@ def _out_of_reach(work: Workspace) -> list[str]:
         "collectors' spools and the files that you ingested; what they send again is refused",
         "the text of drift alarms, which may quote an input's value, and the detectors' numbers",
     ]
+    if incidents.of_model(work.session, work.name):
+        places.append("what people wrote of incidents; see `robust-agent incident list`")
     if isinstance(path := work.model.reference, str):
         places.append(f"the reference file {path}; its forgotten rows are left out when it is read")
     if (frozen := work.progress.frozen_until) > BEGINNING:

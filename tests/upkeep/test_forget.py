@@ -1,0 +1,140 @@
+import json
+import subprocess
+
+import polars as pl
+import pytest
+from sklearn.metrics import accuracy_score
+
+from robust_agent.intake import bodies
+from robust_agent.intake.halves import store_halves
+from robust_agent.jobs import catch_up
+from robust_agent.serving.kserve import Half
+from robust_agent.store import ledger
+from tests.support.models import BINARY, model_report, open_agent
+from tests.upkeep.looking import assert_same_figures, count, day, days, tables_holding
+
+MARK = "Zq7marker"
+UNIT = f"{MARK}-unit"
+
+
+def with_person(log, every=50):
+    """Some rows are one person's, who can be told by their unit, their ids and an input."""
+    theirs = pl.int_range(pl.len()) % every == 0
+    return log.with_columns(
+        id=pl.when(theirs).then(MARK + pl.col("id")).otherwise("id"),
+        unit=pl.when(theirs).then(pl.lit(UNIT)).otherwise("u" + pl.col("id").str.tail(1)),
+        region=pl.when(theirs).then(pl.lit(f"{MARK}-town")).otherwise("region"),
+    )
+
+
+def post(agent, kind, text):
+    with agent.database.session() as session:
+        body = bodies.decode(kind, text.encode(), "application/x-ndjson")
+        return bodies.store(kind, session, "churn", agent.config.model("churn"), [body])[0]
+
+
+def send_lone_request(agent, call):
+    body = json.dumps({"instances": [{"unit": UNIT, "age": 3}]}).encode()
+    with agent.database.session() as session:
+        store_halves(session, "churn", None, [Half(call, "request", None, call, {}, body)])
+
+
+def test_a_unit_leaves_no_trace_and_cannot_come_back(tmp_path, database, command):
+    log, pending, reference = (with_person(days(first, 2)) for first in (0, 2, 5))
+    reference.write_parquet(tmp_path / "reference.parquet")
+    unreadable = f'{{"id": "{MARK}-bad", "unit": "{UNIT}", "prediction": "?!"}}\n{{"unit": "{UNIT}", cut\n'
+    with open_agent(tmp_path, database, BINARY | {"reference": "reference.parquet"}) as agent:
+        agent.ingest("churn", log.drop("outcome"))
+        agent.ingest("churn", log[:200].select("id", "outcome"), outcomes=True)
+        post(agent, "outcomes", f'{{"id": "{MARK}-bad", "outcome": "stay"}}')
+        command("audit", "draw", "--since", day(0).isoformat(), "--size", 400, "--output", "audit.csv")
+        command("incident", "add", "A wrong answer", "--severity", "major", "--id", log["id"][0])
+        agent.ingest("churn", log[200:300].select("id", "outcome"), outcomes=True)
+        with catch_up.workspace(agent.database, "churn", agent.config.model("churn")) as work:
+            catch_up.catch_up(work, detect=False)  # leaves labels in the queue
+        agent.ingest("churn", log[300:].select("id", "outcome"), outcomes=True)
+        agent.ingest("churn", pending)
+        post(agent, "predictions", unreadable + '{"id": "other", "prediction": "?!"}')
+        send_lone_request(agent, f"{MARK}-call")
+        with agent.database.session() as session, session.transaction():
+            ledger.append(session, "churn", "trial", "rollout", {"reason": f"{UNIT} complained"}, 0)
+        assert tables_holding(agent, MARK) >= {
+            *("predictions", "outcomes", "unmatched_outcomes", "block_data", "batches"),
+            *("rejects", "kserve_halves", "model_references", "incidents", "ledger"),
+        }
+
+        told = command("forget", "--unit", UNIT).out
+        assert "predictions, with their outcomes: 16" in told and "reference rows: 8" in told
+        assert "backups" in told and "reference.parquet" in told
+        assert ("PostgreSQL" in told) == database.startswith("postgresql")
+        assert tables_holding(agent, MARK) == set()
+        for file in tmp_path.glob("test.db*"):
+            assert file.is_dir() or MARK.encode() not in read_without_unlocking(file)
+        others = pl.concat([log, pending]).filter(pl.col("unit") != UNIT)
+        report = model_report(agent)
+        assert (report.counts.labelled, report.counts.rejected) == (others.height, 1)
+        assert report.metrics["accuracy"].value == accuracy_score(others["outcome"], others["prediction"])
+        assert report.references[0].rows == 392
+
+        assert agent.ingest("churn", log.drop("unit")).rejected == 8
+        assert agent.ingest("churn", pending.select("id", "outcome"), outcomes=True).rejected == 8
+        receipt = post(
+            agent, "predictions", f'{{"id": "{MARK}-new", "unit": "{UNIT}", "prediction": "stay"}}'
+        )
+        assert "forgotten" in receipt.rejected[0].reason
+        post(agent, "outcomes", f'{{"id": "{MARK}-new", "outcome": "stay"}}')
+        post(agent, "predictions", unreadable)
+        reference.reverse().write_parquet(tmp_path / "reference.parquet")
+        again = model_report(agent)
+        assert_same_figures(again, report)
+        assert (again.counts.rejected, again.references[-1].rows) == (1 + 8 + 8 + 1 + 1 + 2, 392)
+        assert tables_holding(agent, MARK) == set()
+
+
+def read_without_unlocking(path):
+    """Closing a file in this process would drop SQLite's locks on it."""
+    return subprocess.run(["cat", path], capture_output=True, check=True).stdout
+
+
+def test_a_shared_outcome_goes_with_the_last_row_that_awaits_it(tmp_path, sqlite, command):
+    rows = pl.DataFrame({"id": ["1", "2", "3"], "outcome_id": "case", "prediction": "stay"})
+    outcome = pl.DataFrame({"id": ["case"], "outcome": ["stay"]})
+    with open_agent(tmp_path, sqlite) as agent:
+        agent.ingest("churn", rows[:2])
+        agent.ingest("churn", outcome, outcomes=True)
+        command("forget", "--id", "1.0")
+        assert model_report(agent).counts.labelled == 1
+        (tmp_path / "people.csv").write_text("id\n2\n")
+        command("forget", "--from", "people.csv")
+        assert (model_report(agent).counts.predictions, count(agent, "outcomes")) == (0, 0)
+        assert agent.ingest("churn", outcome, outcomes=True).rejected == 1
+        assert (
+            agent.ingest("churn", rows).accepted
+            == agent.ingest("churn", outcome, outcomes=True).accepted
+            == 1
+        )
+
+
+def test_a_unit_that_is_a_segment_and_all_of_a_day(tmp_path, sqlite, command):
+    log = pl.concat(
+        [
+            days(0, 1, 20).with_columns(unit=pl.lit(UNIT), region=pl.lit(MARK)),
+            days(1, 1).with_columns(unit=pl.lit("u")),
+        ]
+    )
+    with open_agent(tmp_path, sqlite, BINARY | {"segments": ["unit"]}) as agent:
+        agent.ingest("churn", log)
+        model_report(agent)
+        command("forget", "--unit", UNIT)
+        assert model_report(agent).counts.predictions == 200
+        assert tables_holding(agent, MARK) == set()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error"),
+    [((), "say what to forget"), (("--id", " "), "say what"), (("--from", "names.csv"), "named id or unit")],
+)
+def test_nothing_to_forget_is_an_error(tmp_path, sqlite, command, arguments, error):
+    open_agent(tmp_path, sqlite).close()
+    (tmp_path / "names.csv").write_text("name\nada\n")
+    assert error in command("forget", *arguments, status=2).err
