@@ -161,6 +161,7 @@ def test_leftovers_expire_and_the_count_of_drops_stands(tmp_path, database, set_
     with open_agent(tmp_path, database, **KEEP) as agent:
         agent.ingest("churn", log.drop("outcome"))
         report_drops(gone=5, also_gone=2, alive=10)
+        assert first_kept(agent) == 3
         assert (
             agent.ingest("churn", log[:2].select("id", "outcome", "timestamp"), outcomes=True).rejected == 2
         )
