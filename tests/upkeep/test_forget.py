@@ -138,3 +138,14 @@ def test_nothing_to_forget_is_an_error(tmp_path, sqlite, command, arguments, err
     open_agent(tmp_path, sqlite).close()
     (tmp_path / "names.csv").write_text("name\nada\n")
     assert error in command("forget", *arguments, status=2).err
+
+
+def test_a_resent_measurement_of_a_forgotten_id_is_refused(command, tmp_path):
+    with open_agent(tmp_path, f"sqlite:///{tmp_path / 'a.db'}") as agent:
+        agent.ingest("churn", days(0, 1, rows=5))
+        command("forget", "--model", "churn", "--id", MARK)
+        with agent.collector("churn") as log:
+            log.measurement(MARK, "rating", 4)
+            log.measurement("someone else", "rating", 5)
+        assert (count(agent, "measurements"), model_report(agent).counts.rejected) == (1, 1)
+    assert MARK.encode() not in (tmp_path / "a.db").read_bytes()

@@ -78,13 +78,8 @@ def test_a_backfill_goes_in_piece_by_piece(tmp_path, sqlite, set_day):
     ("settings", "first"),
     [
         ({}, 7),
-        (
-            {
-                "outcomes": {"wait": "2d"},
-                "goals": [{"name": "g", "metric": "f1", "min": 0.5, "window": "4d"}],
-            },
-            4,
-        ),
+        ({"outcomes": {"wait": "5d"}}, 4),
+        ({"goals": [{"name": "g", "metric": "f1", "min": 0.5, "window": "9d"}]}, 7),
         ({"reference": {"since": "2026-03-04", "until": "2026-03-11"}}, 2),
         ({"reference": {"since": "2026-03-04", "until": "2026-03-06"}}, 7),
         ({"reference": {"since": "2026-03-04", "until": "2026-04-01"}}, 0),
@@ -97,7 +92,7 @@ def test_rows_that_are_needed_stay(tmp_path, sqlite, set_day, settings, first):
         assert first_kept(agent) == first_kept(agent) == first
 
 
-def test_rows_stay_for_the_detectors_a_load_a_trial_and_a_window(tmp_path, sqlite, set_day):
+def test_rows_stay_for_the_detectors_a_load_and_a_trial(tmp_path, sqlite, set_day):
     set_day(10.5)
     with open_agent(tmp_path, sqlite) as agent, agent.database.session() as loader:
         agent.ingest("churn", days(0, 10, rows=20))
@@ -110,8 +105,6 @@ def test_rows_stay_for_the_detectors_a_load_a_trial_and_a_window(tmp_path, sqlit
             assert work.progress.frozen_until == BEGINNING
             expire(work, DAY, from_datetime(day(2.5)))
             assert work.progress.frozen_until == from_datetime(day(2))
-            expire(work, DAY, None, [5 * DAY])
-            assert work.progress.frozen_until == from_datetime(day(5))
 
 
 def test_a_commit_in_flight_holds_its_day_open(tmp_path, database, set_day):

@@ -24,6 +24,7 @@ from robust_agent.config.schema import Goal
 from robust_agent.digests.layout import Layout, drift_settings
 from robust_agent.drift.changes import Change, Episode, episodes
 from robust_agent.drift.state import silences
+from robust_agent.jobs import frozen
 from robust_agent.jobs.catch_up import attempt
 from robust_agent.jobs.references import in_force
 from robust_agent.jobs.window import Window, extent, read_window
@@ -53,6 +54,8 @@ class Assessor:
     def report(self, since: int, until: int, *, search: bool = True) -> ModelReport:
         """The whole report. `search` is for weak segments."""
         period = from_digests.period_for(*extent(self.work, since, until))
+        if since < self.work.progress.frozen_until:
+            period = max(period, DAY)
         window = read_window(self.work, since, until, period)
         measured = self._measured[since, until] = Measured(self.layout, window.digest)
         periods = from_digests.totals(measured, window.periods)
@@ -145,8 +148,10 @@ class Assessor:
         layout, record = self.work.layout, in_force(self._records).get(None)
         if record is None or record.origin != "period":
             return layout
-        stored = layout.references[None]
-        latest = read_window(self.work, *map(int, record.source.split("/"))).digest
+        stored, (since, until) = layout.references[None], map(int, record.source.split("/"))
+        if since < self.work.progress.frozen_until:
+            return layout
+        latest = read_window(self.work, since, until).digest
         digest = msgspec.structs.replace(stored.digest, served=latest.served, segments=latest.segments)
         return replace(
             layout, references=layout.references | {None: msgspec.structs.replace(stored, digest=digest)}
@@ -197,7 +202,7 @@ class Assessor:
         ]
 
     def _notes(self, report: ModelReport, window: Window, since: int, until: int) -> list[str]:
-        work, notes = self.work, []
+        work, notes = self.work, frozen.notes(self.work, since, until)
         if (window.since, window.until) != (since, until):
             edges = " to ".join(
                 f"{to_datetime(edge):%Y-%m-%d %H:%M}" for edge in (window.since, window.until)

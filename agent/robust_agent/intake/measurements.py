@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from robust_agent import times
 from robust_agent.config.schema import Model
+from robust_agent.intake import refusals
 from robust_agent.intake.bodies import Body, records_delivery
 from robust_agent.intake.delivery import Delivery, Receipt
 from robust_agent.records.answers import checked_numbers
@@ -46,7 +47,7 @@ def store_measurements(session: Session, name: str, model: Model, bodies: Sequen
     with session.transaction():
         for receipt, parts in zip(receipts, read, strict=True):
             for delivery, cleaned in parts:
-                write(session, name, delivery, cleaned, receipt, clock)
+                write(session, name, model, delivery, cleaned, receipt, clock)
         for body in sorted(bodies, key=lambda body: body.collector):
             losses.note_drops(session, name, body.collector, body.dropped, clock)
     return receipts
@@ -67,23 +68,36 @@ def clean(delivery: Delivery, model: Model, clock: int) -> Cleaned:
     problems.blame(fields.get("value", nothing), np.abs(values) > LARGEST, f"is beyond ±{LARGEST:g}")
     instants, dated = read_timestamps(fields.get("timestamp", nothing), model, problems)
     rows = pl.DataFrame(columns | {"timestamp": np.where(dated, instants, clock), "dated": dated})
-    return Cleaned(rows.filter(problems.good), [*delivery.unreadable, *problems.rejects()])
+    return Cleaned(
+        rows.with_row_index("row").filter(problems.good), [*delivery.unreadable, *problems.rejects()]
+    )
 
 
 def write(
-    session: Session, model: str, delivery: Delivery, cleaned: Cleaned, receipt: Receipt, clock: int
+    session: Session,
+    name: str,
+    model: Model,
+    delivery: Delivery,
+    cleaned: Cleaned,
+    receipt: Receipt,
+    clock: int,
 ) -> None:
     """Inside the caller's transaction. Adds what became of the records to `receipt`."""
-    fresh = _unseen(session, model, cleaned.rows)
+    screen = refusals.Screen.of(session, name)
+    refused = screen.measurements(cleaned.rows) if screen else []
+    rows = cleaned.rows.filter(~pl.col("row").is_in([reject.row for reject in refused])).drop("row")
+    fresh = _unseen(session, name, rows)
     if fresh.height:
         # First, because its row lock makes writers take turns: two of them then cannot deadlock.
-        state.save(session, model, _LAST_CHANGE, clock)
-        session.upsert(measurements, fresh.with_columns(model=pl.lit(model)).to_dicts())
+        state.save(session, name, _LAST_CHANGE, clock)
+        session.upsert(measurements, fresh.with_columns(model=pl.lit(name)).to_dicts())
     entries = delivery.set_aside(cleaned.rejects, clock)
-    losses.set_aside(session, model, [kept for _, kept in entries])
+    told_of_refusals, counted = refusals.count(delivery, refused, clock)
+    kept = [entry for _, entry in entries]
+    losses.set_aside(session, name, (screen.blanked(kept, model) if screen else kept) + counted)
     receipt.accepted += fresh.height
-    receipt.duplicates += cleaned.rows.height - fresh.height
-    receipt.rejected += [told for told, _ in entries]
+    receipt.duplicates += rows.height - fresh.height
+    receipt.rejected += [told for told, _ in entries] + told_of_refusals
 
 
 def standing(session: Session, model: str, name: str, ids: pl.Series) -> pl.DataFrame:

@@ -50,6 +50,9 @@ class Screen:
             rows, self._buried("id", rows["id"]) | (orphaned & unawaited), frozen & unawaited
         )
 
+    def measurements(self, rows: pl.DataFrame) -> list[Reject]:
+        return [Reject(row, FORGOTTEN) for row in rows["row"].filter(self._buried("id", rows["id"]))]
+
     def forgotten(self, rows: pl.DataFrame) -> pl.Series:
         by_id = self._buried("id", rows["id"]) | self._buried("id", rows["outcome_id"])
         return by_id | self._buried("unit", rows["unit"])

@@ -90,7 +90,7 @@ def _retry_records(
         if kind == "measurements":
             receipt = Receipt()
             measurements.write(
-                session, name, delivery, measurements.clean(delivery, model, clock), receipt, clock
+                session, name, model, delivery, measurements.clean(delivery, model, clock), receipt, clock
             )
         else:
             receipt = Intake(name, model, [delivery], clock).write(session, "file")[0].receipt()

@@ -1,6 +1,6 @@
 """Expiring raw rows. A day is frozen first, in one transaction, and its rows are then deleted in many."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import polars as pl
 
@@ -18,10 +18,9 @@ from robust_agent.store.summaries import Part
 from robust_agent.times import DAY
 
 
-def expire(work: Workspace, keep: int, needed_since: int | None, windows: Sequence[int] = ()) -> None:
-    """Keep at least the last `keep` of time, all from `needed_since` on, and the rows of these windows."""
-    longest = max([0, *windows, *(goal.window for goal in work.model.goals)])
-    horizon = _midnight(work.clock - max(keep, (work.wait or 0) + longest))
+def expire(work: Workspace, keep: int, needed_since: int | None) -> None:
+    """Keep at least the last `keep` of time, all from `needed_since` on, and the rows that await labels."""
+    horizon = _midnight(work.clock - max(keep, work.wait + DAY if work.wait else 0))
     due = summaries.buckets(work.session, work.name, DAY, work.progress.frozen_until, horizon)
     if due and not is_loading(work):
         line = _midnight(min(horizon, END if needed_since is None else needed_since, *_holds(work)))

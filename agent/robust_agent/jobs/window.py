@@ -26,7 +26,7 @@ def read_window(work: Workspace, since: int, until: int, period: int | None = No
     """`period` divides a day, or is a whole number of days."""
     frozen = work.progress.frozen_until
     if since < frozen:
-        since, period = since // DAY * DAY, period and max(period, DAY)
+        since = since // DAY * DAY
     if until < frozen:
         until = -(-until // DAY) * DAY
     pieces = list(_cover(work, DAY, since, until, min(period or DAY, DAY))) if since < until else []
