@@ -73,7 +73,7 @@ def _quality() -> list[Panel]:
     return [
         bars(
             "Commonest faults",
-            "Share of rows that are missing, of the wrong type, infinite, outside the range or unseen.",
+            "Share of rows that are missing, mistyped, infinite, outside the domain or an unseen category.",
             f"topk(10, {FAULTS})",
             "{{feature}}: {{fault}}",
             SHARE,
