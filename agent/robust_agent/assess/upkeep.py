@@ -1,6 +1,5 @@
 """Catching up, and then letting go of the raw rows that nothing needs any more."""
 
-from robust_agent.audits import hooks as audits
 from robust_agent.config.schema import Retention
 from robust_agent.jobs.catch_up import attempt, catch_up
 from robust_agent.jobs.retention import expire
@@ -11,9 +10,4 @@ from robust_agent.trials import hooks as trials
 def bring_up_to_date(work: Workspace, retention: Retention) -> None:
     catch_up(work)
     if (keep := retention.rows) is not None:
-        attempt(work, "retention", lambda _: expire(work, keep, _needed_since(work)))
-
-
-def _needed_since(work: Workspace) -> int | None:
-    moments = (trials.needs_rows_since(work), audits.needs_rows_since(work))
-    return min((moment for moment in moments if moment is not None), default=None)
+        attempt(work, "retention", lambda _: expire(work, keep, trials.needs_rows_since(work)))

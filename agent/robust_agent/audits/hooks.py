@@ -1,4 +1,4 @@
-"""What the report, retention and erasure need of audits."""
+"""What the report and erasure need of audits."""
 
 from collections.abc import Collection
 
@@ -18,11 +18,6 @@ def audit_reports(work: Workspace, since: int, until: int) -> list[AuditReport]:
         replace(report, disagreements=report.disagreements[:_DISAGREEMENTS_SHOWN])
         for report in store.reports(work.session, work.name, since, until)
     ]
-
-
-def needs_rows_since(work: Workspace) -> int | None:
-    """Retention need keep nothing: an audit has its own copy of the rows that it drew."""
-    return None
 
 
 def forget(work: Workspace, ids: Collection[str], units: Collection[str]) -> None:

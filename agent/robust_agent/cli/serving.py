@@ -27,7 +27,7 @@ def demo(
         if serve:
             warn(f"\nThe sidecar is up until Ctrl-C.\n  report   {url}/\n  as JSON  {url}/v1/report?since=7d")
             warn(f"  gauges   {url}/metrics")
-            stop.wait()
+            _wait_for(stop)
 
 
 @commands.command(epilog="Example: robust-agent run --config /etc/robust-agent.yaml")
@@ -47,8 +47,14 @@ def run(
     token = os.environ.get("ROBUST_AGENT_TOKEN", "").strip() or None
     with open_agent(config) as agent, Sidecar(agent, token, run_jobs=not intake_only) as sidecar:
         log.info("listening on %s, storing in %s", sidecar.url, agent.database.name)
-        stop.wait()
+        _wait_for(stop)
     log.info("stopped")
+
+
+def _wait_for(stop: threading.Event) -> None:
+    # A signal can land on another thread, and its handler runs only once this one wakes.
+    while not stop.wait(0.2):
+        pass
 
 
 def _stop_on_signal() -> threading.Event:
