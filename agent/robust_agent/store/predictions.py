@@ -68,14 +68,14 @@ def awaiting(session: Session, model: str, keys: pl.Series, other_than: Sequence
     """The `key` and `timestamp` of the predictions that these outcome ids belong to, outside some batches."""
     where = predictions.c.model == model, predictions.c.batch.not_in(other_than)
     by_id = session.lookup(
-        predictions.c.id, keys, ["id", "timestamp"], predictions.c.outcome_id.is_(None), *where
+        predictions.c.id, keys, ["id", "timestamp"], *where, predictions.c.outcome_id.is_(None)
     )
     found = [by_id.rename({"id": "key"})]
     shared = predictions.c.outcome_id.is_not(None)
     # min() makes both databases ask the partial index, which is empty for most models.
     if session.execute(sa.select(sa.func.min(predictions.c.outcome_id)).where(where[0], shared)).scalar():
         by_outcome_id = session.lookup(
-            predictions.c.outcome_id, keys, ["outcome_id", "timestamp"], shared, *where
+            predictions.c.outcome_id, keys, ["outcome_id", "timestamp"], *where, shared
         )
         found.append(by_outcome_id.rename({"outcome_id": "key"}))
     return pl.concat(found)
