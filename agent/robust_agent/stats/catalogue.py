@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from robust_agent.task import TaskKind
+from robust_agent.task import Task, TaskKind
 
 Direction = Literal["higher", "lower", "zero", "neither"]
 Source = Literal["classes", "scores", "numbers", "traffic"]
@@ -111,6 +111,10 @@ def metrics_for(kind: TaskKind) -> dict[str, Metric]:
 def per_class_metrics(kind: TaskKind) -> dict[str, Metric]:
     """Each class is taken as the positive one, against the rest."""
     return _TWO_CLASSES if kind in ("multiclass", "multilabel") else {}
+
+
+def described(task: Task, metric: str, of_class: str | None) -> Metric:
+    return (metrics_for if of_class is None else per_class_metrics)(task.kind)[metric]
 
 
 def headline(kind: TaskKind) -> tuple[str, ...]:

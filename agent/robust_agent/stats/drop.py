@@ -7,16 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from robust_agent.arrays import Floats, Ints, Rows
-from robust_agent.stats.catalogue import JUDGED_AS_OBSERVED, Metric, metrics_for, per_class_metrics
-from robust_agent.stats.intervals import ALPHA, MIN_EVENTS, difference, scatter, t_score, z_score
-from robust_agent.stats.measure import measure, per_class
-from robust_agent.stats.results import Estimate, finite_estimate
+from robust_agent.stats.catalogue import JUDGED_AS_OBSERVED, Metric, described
+from robust_agent.stats.intervals import difference
+from robust_agent.stats.jackknife import lopsidedness, paired_interval, parts_of, seen_reach
+from robust_agent.stats.measure import estimate_of
+from robust_agent.stats.results import Estimate
 from robust_agent.stats.summary import Summary, summarise
 from robust_agent.task import Task
-
-_PARTS = 20
-_FEWEST_PARTS = 5
-_TOO_FEW = "too few labels or units for an interval"
 
 
 @dataclass(frozen=True)
@@ -29,12 +26,10 @@ class Gauge:
 
     @property
     def metric(self) -> Metric:
-        return (metrics_for if self.of_class is None else per_class_metrics)(self.task.kind)[self.name]
+        return described(self.task, self.name, self.of_class)
 
     def read(self, summary: Summary, reference: Summary) -> Estimate:
-        if self.of_class is None:
-            return measure(self.task, summary, names=[self.name], reference=reference)[self.name]
-        return per_class(self.task, summary, classes=[self.of_class])[self.of_class][self.name]
+        return estimate_of(self.task, summary, self.name, self.of_class, reference=reference)
 
 
 class Badness:
@@ -49,7 +44,7 @@ class Badness:
 
     @cached_property
     def without_each_part(self) -> Floats:
-        part = _parts(self._rows)
+        part = parts_of(len(self._rows), _numbered(self._rows.unit))
         values = np.array([self._read(self._rows[part != number]).value for number in np.unique(part)], float)
         return -values if self._turned else values
 
@@ -71,31 +66,27 @@ def paired_drop(before: Badness, after: Badness) -> Estimate:
     drop = unpaired_drop(before, after)
     if drop.value is None or drop.low is None or before.gauge.name in JUDGED_AS_OBSERVED:
         return drop
-    differences = after.without_each_part - before.without_each_part
-    if before.labelled < MIN_EVENTS or len(differences) < _FEWEST_PARTS or np.isnan(differences).any():
+    seen = seen_reach(after.without_each_part - before.without_each_part, before.labelled)
+    if math.isnan(seen):
         return drop
-    freedom = len(differences) - 1
-    seen = t_score(z_score(ALPHA), freedom) * differences.std() * math.sqrt(freedom)
-    reach = math.hypot(seen, max(_unseen(before), _unseen(after)))
-    return finite_estimate(drop.value, drop.value - reach, drop.value + reach, _TOO_FEW, _TOO_FEW)
+    return paired_interval(drop.value, seen, max(_unseen(before), _unseen(after)))
 
 
 def _unseen(side: Badness) -> float:
-    """What the few changed rows that a sample can miss might add: answers that never differed are not proven
-    equal. For a share of n rows, its interval's lopsidedness and squared width add up to about 4/n."""
-    value, low, high = side.estimate.value, side.estimate.low, side.estimate.high
-    assert value is not None and low is not None and high is not None
+    """For a share of n rows, its interval's lopsidedness and squared width add up to about 4/n."""
+    low, high = side.estimate.low, side.estimate.high
+    assert low is not None and high is not None
     width = high - low if side.gauge.metric.source in ("classes", "traffic") else 0
-    return abs(high + low - 2 * value) + width * min(width, 1)
+    return lopsidedness(side.estimate) + width * min(width, 1)
 
 
-def _parts(rows: Rows) -> Ints:
-    """A unit's rows stay together."""
-    part = scatter().permutation(len(rows))
-    if rows.unit is not None:
-        known = rows.unit >= 0
-        part[known] = np.unique(rows.unit[known], return_inverse=True)[1]
-    return part % _PARTS
+def _numbered(unit: Ints | None) -> Ints | None:
+    """Counted from 0, so that the few units of a small data set fill the parts evenly."""
+    if unit is None:
+        return None
+    numbered = unit.copy()
+    numbered[unit >= 0] = np.unique(unit[unit >= 0], return_inverse=True)[1]
+    return numbered
 
 
 def _negated(estimate: Estimate) -> Estimate:

@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from robust_agent.stats.catalogue import JUDGED_AS_OBSERVED, Metric, metrics_for, per_class_metrics
+from robust_agent.stats.catalogue import JUDGED_AS_OBSERVED, described
 from robust_agent.stats.classification import TOO_FEW_EVENTS
 from robust_agent.stats.clustering import ENOUGH_UNITS
 from robust_agent.stats.intervals import ALPHA, MIN_EVENTS
-from robust_agent.stats.labels import evenly_covered, find_bias, labelled_share
-from robust_agent.stats.measure import change_between, measure, per_class
+from robust_agent.stats.labels import find_bias
+from robust_agent.stats.measure import change_between, estimate_of
+from robust_agent.stats.missing_labels import allowing_for_missing_labels, selective
 from robust_agent.stats.results import Estimate, Judgement, Verdict
 from robust_agent.stats.summary import Summary, folded, totals_of
 from robust_agent.task import Task
@@ -26,7 +28,7 @@ class Requirement(Struct, frozen=True):
     of_class: str | None = None
 
 
-class _Test(NamedTuple):
+class Contrast(NamedTuple):
     """`judged` must lie from `floor` to `ceiling`."""
 
     shown: Estimate
@@ -43,6 +45,22 @@ class _Test(NamedTuple):
         if high < self.floor or low > self.ceiling:
             return "violated"
         return "met" if self.floor <= low and high <= self.ceiling else "undecided"
+
+    def labels_needed(self, labelled: int) -> int | None:
+        """About how many more would move the interval clear of the nearest limit, if any number will do."""
+        growth = _growth_needed(self)
+        return None if growth is None else _about(labelled * growth)
+
+
+class Evidence(Protocol):
+    """What one goal's metric is judged on: logged outcomes, or a sample."""
+
+    def estimate(self, alpha: float) -> Estimate: ...
+
+    def may_miss_the_worst_row(self) -> bool: ...
+
+    def undecided(self, requirement: Requirement, contrast: Contrast, reason: str) -> Judgement:
+        """Gives `reason` unless it knows a better one, and the labels that would settle the goal."""
 
 
 def overall(verdicts: Iterable[Verdict]) -> Verdict:
@@ -63,70 +81,81 @@ def judge(
     looks: int = 1,
 ) -> Judgement:
     """`violated` is corrected for the segment values judged together, and for how often an alert looks."""
+    logged = _Logged(task, folded(task, summary), requirement.metric, requirement.of_class, reference)
+    return judge_on(task, requirement, logged, reference, comparisons * looks)
+
+
+def judge_on(
+    task: Task, requirement: Requirement, evidence: Evidence, reference: Summary | None, chances: int
+) -> Judgement:
+    """`violated` is corrected for the number of `chances` that it had to come about."""
     if requirement.max_drop is not None and (requirement.min, requirement.max) != (None, None):
         parts = (replace(requirement, min=None, max=None), replace(requirement, max_drop=None))
-        both = [
-            judge(task, part, summary, reference, comparisons=2 * comparisons, looks=looks) for part in parts
-        ]
+        both = [judge_on(task, part, evidence, reference, 2 * chances) for part in parts]
         verdict = overall(judgement.verdict for judgement in both)
         return next(judgement for judgement in both if judgement.verdict == verdict)
-    summary = folded(task, summary)
-    test = _test(task, requirement, summary, reference, ALPHA)
-    shown, chances, reason = test.shown, comparisons * looks, None
-    if test.verdict == "violated" and chances > 1:
-        test = _test(task, requirement, summary, reference, ALPHA / chances)
+    contrast = _contrast(task, requirement, evidence, reference, ALPHA)
+    reason = "the interval lies on both sides of the limit"
+    if contrast.verdict == "violated" and chances > 1:
+        stricter = _contrast(task, requirement, evidence, reference, ALPHA / chances)
+        contrast = stricter._replace(shown=contrast.shown)
         reason = f"it looks violated, but among {chances:,} checks that could be chance"
-    if test.verdict != "undecided":
-        return Judgement(test.verdict, shown)
-    if bias := _bias(task, requirement, summary, reference):
-        return Judgement("undecided", shown, bias)
-    if test.judged.low is None:
-        return Judgement(
-            "undecided", shown, shown.reason, _labels_for_events(task, requirement, summary, shown)
-        )
-    if 0 < (units := _units_seen(task, summary)) < ENOUGH_UNITS:
-        return Judgement("undecided", shown, f"the rows come from too few units (about {units}) to settle it")
-    growth = _growth_needed(test)
-    if growth is None and requirement.max_drop is not None:
-        return Judgement(
-            "undecided", shown, "the reference is too small to settle a change this near the limit"
-        )
-    reason = reason or "the interval lies on both sides of the limit"
-    if growth is None or _metric(task, requirement).source == "traffic":
-        return Judgement("undecided", shown, reason)
-    return Judgement("undecided", shown, reason, _about(summary.labelled * growth))
+    if contrast.verdict == "undecided":
+        return evidence.undecided(requirement, contrast, reason)
+    return Judgement(contrast.verdict, contrast.shown)
 
 
-def _metric(task: Task, requirement: Requirement) -> Metric:
-    return (metrics_for if requirement.of_class is None else per_class_metrics)(task.kind)[requirement.metric]
+@dataclass(frozen=True)
+class _Logged:
+    task: Task
+    summary: Summary
+    metric: str
+    of_class: str | None
+    reference: Summary | None
+
+    def estimate(self, alpha: float) -> Estimate:
+        subject = self.task, self.summary, self.metric, self.of_class
+        return allowing_for_missing_labels(estimate_of(*subject, alpha, self.reference), *subject)
+
+    def may_miss_the_worst_row(self) -> bool:
+        return find_bias(self.task, self.summary) is not None
+
+    def undecided(self, requirement: Requirement, contrast: Contrast, reason: str) -> Judgement:
+        task, summary, shown = self.task, self.summary, contrast.shown
+        if bias := _bias(task, requirement, summary, self.reference):
+            return Judgement("undecided", shown, bias)
+        if contrast.judged.low is None:
+            needed = _labels_for_events(task, requirement, summary, shown)
+            return Judgement("undecided", shown, shown.reason, needed)
+        if 0 < (units := _units_seen(task, summary)) < ENOUGH_UNITS:
+            reason = f"the rows come from too few units (about {units}) to settle it"
+            return Judgement("undecided", shown, reason)
+        needed = contrast.labels_needed(summary.labelled)
+        if needed is None and requirement.max_drop is not None:
+            reason = "the reference is too small to settle a change this near the limit"
+        needs_labels = described(task, self.metric, self.of_class).source != "traffic"
+        return Judgement("undecided", shown, reason, needed if needs_labels else None)
 
 
-def _test(
-    task: Task, requirement: Requirement, summary: Summary, reference: Summary | None, alpha: float
-) -> _Test:
-    window = _evidence(task, requirement, summary, reference, alpha)
-    if requirement.max_drop is None:
-        floor = -math.inf if requirement.min is None else requirement.min
-        ceiling = math.inf if requirement.max is None else requirement.max
-        return _Test(window, _as_judged(task, requirement, window, summary), window, floor, ceiling)
-    if reference is None:
-        change = Estimate(None, reason="`max_drop` needs a reference")
-        return _Test(change, change, window, -math.inf, math.inf)
-    before = _evidence(task, requirement, reference, reference, alpha)
-    judged = change = change_between(window, before)
-    direction, drop = _metric(task, requirement).direction, requirement.max_drop
-    if direction == "zero":
-        judged = change_between(_magnitude(window), _magnitude(before))
-    floor = -drop if direction in ("higher", "neither") else -math.inf
-    ceiling = math.inf if direction == "higher" else drop
-    return _Test(change, _as_judged(task, requirement, judged, summary), window, floor, ceiling)
-
-
-def _as_judged(task: Task, requirement: Requirement, estimate: Estimate, summary: Summary) -> Estimate:
-    """A largest error is taken as it is. Where labels are selective, a larger one may be hiding."""
-    if requirement.metric not in JUDGED_AS_OBSERVED or estimate.value is None:
-        return estimate
-    return Estimate(estimate.value, estimate.value, math.inf if find_bias(task, summary) else estimate.value)
+def _contrast(
+    task: Task, requirement: Requirement, evidence: Evidence, reference: Summary | None, alpha: float
+) -> Contrast:
+    metric, of_class, drop = requirement.metric, requirement.of_class, requirement.max_drop
+    shown = judged = window = evidence.estimate(alpha)
+    floor = -math.inf if requirement.min is None else requirement.min
+    ceiling = math.inf if requirement.max is None else requirement.max
+    if drop is not None and reference is None:
+        shown = judged = Estimate(None, reason="`max_drop` needs a reference")
+    elif drop is not None and reference is not None:
+        before = _Logged(task, reference, metric, of_class, reference).estimate(alpha)
+        direction = described(task, metric, of_class).direction
+        shown = change_between(window, before)
+        judged = change_between(_magnitude(window), _magnitude(before)) if direction == "zero" else shown
+        floor = -drop if direction in ("higher", "neither") else -math.inf
+        ceiling = math.inf if direction == "higher" else drop
+    if metric in JUDGED_AS_OBSERVED and (worst := judged.value) is not None:
+        judged = Estimate(worst, worst, math.inf if evidence.may_miss_the_worst_row() else worst)
+    return Contrast(shown, judged, window, floor, ceiling)
 
 
 def _magnitude(estimate: Estimate) -> Estimate:
@@ -137,41 +166,11 @@ def _magnitude(estimate: Estimate) -> Estimate:
     )
 
 
-def _evidence(
-    task: Task, requirement: Requirement, summary: Summary, reference: Summary | None, alpha: float
-) -> Estimate:
-    """The metric, with its interval widened or withheld as far as the missing labels demand."""
-
-    def measured(rows: Summary) -> Estimate:
-        name, label = requirement.metric, requirement.of_class
-        if label is None:
-            return measure(task, rows, names=[name], alpha=alpha, reference=reference)[name]
-        return per_class(task, rows, classes=[label], alpha=alpha)[label][name]
-
-    estimate, source = measured(summary), _metric(task, requirement).source
-    if source == "traffic" or estimate.value is None or estimate.low is None or estimate.high is None:
-        return estimate
-    if bias := find_bias(task, summary):
-        known = labelled_share(task, summary, bias, requirement.metric, requirement.of_class)
-        if known is None:
-            return Estimate(estimate.value, reason=bias.reason)
-        return replace(estimate, low=estimate.low * known, high=estimate.high * known + 1 - known)
-    even = evenly_covered(task, summary) if source == "classes" else None
-    if even is None or (corrected := measured(even).value) is None:
-        return estimate
-    shift = corrected - estimate.value
-    return replace(estimate, low=estimate.low + min(shift, 0), high=estimate.high + max(shift, 0))
-
-
 def _bias(task: Task, requirement: Requirement, summary: Summary, reference: Summary | None) -> str | None:
-    """Only where it, rather than the number of labels, stands in the way."""
-    if _metric(task, requirement).source == "traffic":
-        return None
     sides = {"": summary, "in the reference, ": None if requirement.max_drop is None else reference}
     for where, side in sides.items():
-        bias = side and find_bias(task, side)
-        if side and bias and labelled_share(task, side, bias, requirement.metric, requirement.of_class) != 1:
-            return where + bias.reason
+        if side and (reason := selective(task, side, requirement.metric, requirement.of_class)):
+            return where + reason
     return None
 
 
@@ -183,12 +182,12 @@ def _units_seen(task: Task, summary: Summary) -> int:
     return int((served.group_sizes > 0).sum())
 
 
-def _growth_needed(test: _Test) -> float | None:
-    """By what share the window must grow for its interval to clear the nearest limit, if any will do."""
-    judged, window = test.judged, test.window
+def _growth_needed(contrast: Contrast) -> float | None:
+    """As a share of the window. The reference's part of the interval does not shrink."""
+    judged, window = contrast.judged, contrast.window
     assert judged.value is not None and judged.low is not None and judged.high is not None
     assert window.value is not None and window.low is not None and window.high is not None
-    limit = min(test.floor, test.ceiling, key=lambda limit: abs(limit - (judged.value or 0)))
+    limit = min(contrast.floor, contrast.ceiling, key=lambda limit: abs(limit - (judged.value or 0)))
     if limit < judged.value:
         reach, own = judged.value - judged.low, window.value - window.low
     else:
@@ -202,7 +201,8 @@ def _growth_needed(test: _Test) -> float | None:
 def _labels_for_events(task: Task, requirement: Requirement, summary: Summary, shown: Estimate) -> int | None:
     cells = totals_of(task, summary).cells
     if cells is None:
-        too_few = shown.value is not None and _metric(task, requirement).source == "numbers"
+        source = described(task, requirement.metric, requirement.of_class).source
+        too_few = shown.value is not None and source == "numbers"
         return MIN_EVENTS - summary.labelled if too_few and summary.labelled < MIN_EVENTS else None
     positives = cells[0] + cells[2]
     if requirement.of_class is not None:

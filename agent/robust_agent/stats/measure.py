@@ -33,7 +33,7 @@ def measure(
     totals, z = totals_of(task, summary), z_score(alpha)
     found = traffic_metrics(totals, z) if "traffic" in sources else {}
     if totals.numbers is not None and "numbers" in sources:
-        width = _output_width(task, reference) if "relative_max_error" in wanted else None
+        width = output_width(task, reference) if "relative_max_error" in wanted else None
         found |= regression_metrics(totals.numbers, width, z)
     if totals.cells is not None and sources - {"traffic"}:
         classified = Classified(task, totals, z)
@@ -68,6 +68,20 @@ def per_class(
     }
 
 
+def estimate_of(
+    task: Task,
+    summary: Summary,
+    metric: str,
+    of_class: str | None,
+    alpha: float = ALPHA,
+    reference: Summary | None = None,
+) -> Estimate:
+    """One metric, of the whole task or of one class."""
+    if of_class is None:
+        return measure(task, summary, names=[metric], alpha=alpha, reference=reference)[metric]
+    return per_class(task, summary, classes=[of_class], alpha=alpha)[of_class][metric]
+
+
 def change_between(now: Estimate, before: Estimate) -> Estimate:
     """The window minus the reference."""
     if before.reason and before.reason != now.reason:
@@ -100,7 +114,7 @@ def _missing(summary: Summary, totals: Totals) -> Estimate:
     )
 
 
-def _output_width(task: Task, reference: Summary | None) -> float | None:
+def output_width(task: Task, reference: Summary | None) -> float | None:
     if task.output_range:
         return task.output_range[1] - task.output_range[0]
     numbers = None if reference is None else totals_of(task, reference).numbers

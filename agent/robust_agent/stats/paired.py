@@ -1,24 +1,20 @@
 """Two versions of a model on the same rows."""
 
-import math
 from dataclasses import replace
 from itertools import accumulate
 
 import numpy as np
 from msgspec import structs
 
-from robust_agent.arrays import Floats, Ints, Rows
+from robust_agent.arrays import Floats, Rows
 from robust_agent.stats.catalogue import JUDGED_AS_OBSERVED, headline, metrics_for
 from robust_agent.stats.classification import Classified
-from robust_agent.stats.intervals import ALPHA, MIN_EVENTS, difference, scatter, t_score, z_score
+from robust_agent.stats.intervals import ALPHA, difference, z_score
+from robust_agent.stats.jackknife import lopsidedness, paired_interval, parts_of, seen_reach
 from robust_agent.stats.measure import measure
-from robust_agent.stats.results import Estimate, Pairing, finite_estimate
+from robust_agent.stats.results import Estimate, Pairing
 from robust_agent.stats.summary import Summary, folded, merge, summarise, totals_of
 from robust_agent.task import Task
-
-_PARTS = 20
-_FEWEST_PARTS = 5
-_TOO_FEW = "too few labels or units for an interval"
 
 
 @np.errstate(all="ignore")
@@ -62,8 +58,8 @@ def _agreement(task: Task, agreeing: Summary) -> tuple[Estimate, Estimate]:
 
 
 def _differences(task: Task, control: Rows, candidate: Rows, agreeing: Summary) -> dict[str, Estimate]:
-    """A jackknife over parts that keep units whole: one method for every metric, which sees the pairing."""
-    names, part = headline(task.kind), _parts(control)
+    """Each part is summarised once, and serves every metric."""
+    names, part = headline(task.kind), parts_of(len(control), control.unit)
     places = [np.flatnonzero(part == number) for number in np.unique(part)]
     (first, first_without), (second, second_without) = (
         _leave_one_out(task, [summarise(task, rows[place]) for place in places])
@@ -71,22 +67,14 @@ def _differences(task: Task, control: Rows, candidate: Rows, agreeing: Summary) 
     )
     before, after = measure(task, first, names=names), measure(task, second, names=names)
     differences = {name: difference(after[name], before[name]) for name in names}
-    spread = np.full(len(names), np.nan)
-    if len(control) >= MIN_EVENTS and len(places) >= _FEWEST_PARTS:
-        spread = (second_without - first_without).std(0) * math.sqrt(len(places) - 1)
-    for name, error in zip(names, spread, strict=True):
+    for column, name in enumerate(names):
         value = differences[name].value
         if value is None or differences[name].low is None or name in JUDGED_AS_OBSERVED:
             continue
+        seen = seen_reach(second_without[:, column] - first_without[:, column], len(control))
         unseen = _unseen(task, name, first, agreeing, (before[name], after[name]))
-        reach = math.hypot(t_score(z_score(ALPHA), len(places) - 1) * error, unseen)
-        differences[name] = finite_estimate(value, value - reach, value + reach, _TOO_FEW, _TOO_FEW)
+        differences[name] = paired_interval(value, seen, unseen)
     return differences
-
-
-def _parts(rows: Rows) -> Ints:
-    scattered = scatter().permutation(len(rows))
-    return (scattered if rows.unit is None else np.where(rows.unit < 0, scattered, rows.unit)) % _PARTS
 
 
 def _leave_one_out(task: Task, parts: list[Summary]) -> tuple[Summary, Floats]:
@@ -104,10 +92,9 @@ def _leave_one_out(task: Task, parts: list[Summary]) -> tuple[Summary, Floats]:
 def _unseen(
     task: Task, name: str, control: Summary, agreeing: Summary, sides: tuple[Estimate, Estimate]
 ) -> float:
-    """What the rows that a sample can miss might add. Without it, versions that never differed would seem
-    proven equal."""
+    """For a metric of counts, the effect of three more rows on which the versions differ."""
     if metrics_for(task.kind)[name].source != "classes":
-        return max(abs((e.high or 0) + (e.low or 0) - 2 * (e.value or 0)) for e in sides)
+        return max(map(lopsidedness, sides))
     cells = totals_of(task, control).cells
     assert cells is not None
     tp, fp, fn, tn = cells

@@ -4,10 +4,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from robust_agent.arrays import Rows
-from robust_agent.stats.catalogue import JUDGED_AS_OBSERVED, metrics_for, per_class_metrics
+from robust_agent.stats.catalogue import JUDGED_AS_OBSERVED, described, metrics_for
 from robust_agent.stats.classification import to_estimate
 from robust_agent.stats.intervals import ALPHA, z_score
-from robust_agent.stats.measure import _output_width
+from robust_agent.stats.measure import output_width
 from robust_agent.stats.moments import GROUPS, moments_of
 from robust_agent.stats.regression import regression_metrics
 from robust_agent.stats.results import Estimate
@@ -41,10 +41,9 @@ def measure_weighted(
         return dict.fromkeys(names, NO_ANSWERS)
     z = z_score(alpha)
     if task.kind == "regression":
-        found = _regression(rows, sample, z, _output_width(task, reference))
+        found = _regression(rows, sample, z, output_width(task, reference))
         return {name: found[name] for name in names}
-    catalogue = (metrics_for if of_class is None else per_class_metrics)(task.kind)
-    of_counts = [name for name in names if catalogue[name].source == "classes"]
+    of_counts = [name for name in names if described(task, name, of_class).source == "classes"]
     scored = len(of_counts) < len(names) and rows.scores is not None and not np.isnan(rows.scores).any()
     if of_class is None:
         found = count_metrics(task, rows, sample, z, of_counts) if of_counts else {}
@@ -58,7 +57,7 @@ def measure_weighted(
     return {name: found.get(name, Estimate(None, reason=unscored)) for name in names}
 
 
-def _regression(rows: Rows, sample: Weighted, z: float, output_width: float | None) -> dict[str, Estimate]:
+def _regression(rows: Rows, sample: Weighted, z: float, width: float | None) -> dict[str, Estimate]:
     values = number_variables(rows.predicted, rows.outcome)
     plain = moments_of(values, np.full(len(rows), GROUPS))
     assert plain is not None
@@ -74,6 +73,6 @@ def _regression(rows: Rows, sample: Weighted, z: float, output_width: float | No
         deviations**4 @ weights,
     )
     moments = replace(plain, count=count, mean=mean, second=second, third=third, fourth=fourth)
-    found = regression_metrics(moments, output_width, z)
+    found = regression_metrics(moments, width, z)
     note = "among the audited rows; the others may hold a larger one"
     return found | {name: replace(found[name], note=note) for name in JUDGED_AS_OBSERVED}
