@@ -1,0 +1,197 @@
+"""The manual's examples, run as written on small files."""
+
+import json
+import os
+import sqlite3
+import subprocess
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime
+from itertools import accumulate
+from pathlib import Path
+
+import httpx
+import numpy as np
+import polars as pl
+import pytest
+from sqlalchemy import text
+from starlette.applications import Starlette
+
+from robust_agent import Agent
+from robust_collectors.testing import Capture
+from tests.docs.manual import arguments, blocks, shell_lines
+from tests.support.models import BINARY, churn_log, days_ago, model_report, open_agent, settings
+from tests.support.servers import COMMAND, eventually, free_port, program
+
+DATABASE = "sqlite:///robust-agent.db"
+
+
+@pytest.fixture(autouse=True)
+def address(tmp_path, monkeypatch):
+    """A folder with the files that the pages name, and a free port in place of the default one."""
+    monkeypatch.chdir(tmp_path)
+    for seed, name in enumerate(["validation", "v4-validation"]):
+        churn_log(300, seed, days_ago(30), prefix=name).write_parquet(f"{name}.parquet")
+    week = churn_log(200, 2, days_ago(6.5), span=days_ago(0.5) - days_ago(6.5))
+    week.write_parquet("last-week.parquet")
+    week.drop("outcome").write_parquet("predictions.parquet")
+    week.select("id", "outcome").write_csv("labels.csv")
+    address = f"127.0.0.1:{free_port()}"
+    monkeypatch.setenv("ROBUST_AGENT_LISTEN", address)
+    monkeypatch.setenv("ROBUST_AGENT_URL", f"http://{address}")
+    monkeypatch.setenv("ROBUST_AGENT_SPOOL", str(tmp_path))
+    monkeypatch.setenv("no_proxy", "*")
+    return address
+
+
+@contextmanager
+def sidecar(line):
+    with subprocess.Popen([*COMMAND, *arguments(line)]) as process:
+        try:
+            health = f"{os.environ['ROBUST_AGENT_URL']}/healthz"
+            eventually(lambda: process.poll() is not None or httpx.get(health).is_success)
+            assert process.poll() is None
+            yield
+        finally:
+            process.terminate()
+    assert process.returncode == 0
+
+
+def run_python(code):
+    names = {}
+    exec(code, names)
+    return names
+
+
+def counts():
+    with Agent.open("robust-agent.yaml") as agent:
+        found = model_report(agent).counts
+    return found.predictions, found.labelled, found.rejected
+
+
+def test_the_readme(command):
+    compare, init, run, report = filter(arguments, shell_lines("README.md"))
+    (logging,) = blocks("README.md", "python")
+    assert "accuracy" in command(*arguments(compare)).out
+    command(*arguments(init))
+    with sidecar(run):
+        with run_python(logging)["log"] as log:
+            assert log.flush(30)
+        assert "churn" in command(*arguments(report)).out
+    assert counts() == (1, 1, 0)
+
+
+def test_reports(command):
+    Path("robust-agent.yaml").write_text(settings(DATABASE, {"churn": BINARY}))
+    (script,) = blocks("docs/report.md", "python")
+    made = run_python(script)
+    assert made["plain"]["models"]["churn"]["counts"]["labelled"] == 200
+    assert made["verdict"] == "undecided" and "<html" in made["page"]
+    week, january, compared, reference = (command(*arguments(x)).out for x in shell_lines("docs/report.md"))
+    assert "accuracy" in week and "accuracy" in compared and "version v4" in reference
+    assert not january and "churn" in Path("january.html").read_text()
+
+
+def test_the_sidecar(command, address, monkeypatch):
+    run, post, *rejects = shell_lines("docs/sidecar.md")
+    Path("robust-agent.yaml").write_text(*blocks("docs/sidecar.md", "yaml"))
+    monkeypatch.setenv("LABELS_URL", "sqlite:///labels.db")
+    with closing(sqlite3.connect("labels.db")) as labels, labels:
+        labels.execute("CREATE TABLE labels (order_id, result, updated)")
+        labels.execute("INSERT INTO labels VALUES ('order-17', 'stay', ?)", [str(datetime.now(UTC))])
+    program("curl")
+    with sidecar(run):
+        post = post.replace("localhost:24029", address)
+        assert address in post
+        answer = json.loads(subprocess.check_output(post, shell=True))
+        unreadable = {"id": "order-18", "prediction": "perhaps"}
+        refusal = httpx.post(f"http://{address}/v1/models/churn/predictions", json=unreadable).json()
+    documented = json.loads(*blocks("docs/sidecar.md", "json"))
+    assert answer == {"accepted": 1, "duplicates": 0, "rejected": []} and answer.keys() == documented.keys()
+    assert refusal["rejected"][0].keys() == documented["rejected"][0].keys()
+    assert counts() == (1, 1, 1)
+    listed, *_ = [command(*arguments(line)).out for line in rejects]
+    assert "perhaps" in listed and counts() == (1, 1, 0)
+
+
+class Leavers:
+    def predict_proba(self, frame):
+        return np.tile([0.2, 0.8], (len(frame), 1))
+
+    def predict(self, frame):
+        return np.full(len(frame), "leave")
+
+
+@pytest.mark.parametrize(
+    ("page", "logged"), [("docs/collector.md", [1, 2, 3, 0, 0, 0, 1]), ("docs/trials.md", [1])]
+)
+def test_the_collector(page, logged, monkeypatch):
+    """`logged` is the predictions that each example makes."""
+    made = []
+
+    def collector(*model, **options):
+        made.append(Capture(*model, **options))
+        return made[-1]
+
+    monkeypatch.setattr("robust_collectors.Collector", collector)
+    monkeypatch.setattr("robust_collectors.testing.Capture", collector)
+    monkeypatch.setenv("HASH_KEY", "a key of at least 32 characters.")
+    names = {
+        **dict.fromkeys(["request_id", "user_id", "answer"], "leave"),
+        **dict.fromkeys(["request_ids", "customers"], ("a", "b")),
+        "features": {"age": 41},
+        "frame": pl.DataFrame({"age": [41, 52]}),
+        "predict": lambda features: "leave",
+        "model": Leavers(),
+        "app": Starlette(),
+        "os": os,
+    }
+    totals = []
+    for example in blocks(page, "python"):
+        exec(example, names)
+        totals.append(sum(len(log.records()) for log in made))
+    for log in made:
+        log.close()
+    assert totals == list(accumulate(logged))
+
+
+def test_export_and_forget(command, tmp_path):
+    rows = churn_log(20, start=days_ago(8), prefix="order-").with_columns(
+        unit=pl.format("customer-{}", pl.int_range(20))
+    )
+    with open_agent(tmp_path, DATABASE) as agent:
+        agent.ingest("churn", rows)
+    Path("people.csv").write_text("unit\ncustomer-9\n")
+    for line in filter(arguments, shell_lines("docs/operations.md")):
+        command(*arguments(line))
+    assert pl.read_parquet("rows.parquet").height == 20 and counts() == (17, 17, 0)
+
+
+def test_the_query_gives_each_standing_outcome(tmp_path, database):
+    first, second, third = days_ago(3), days_ago(2), days_ago(1)
+    predictions = {
+        "id": ["unlabelled", "inline", "overruled", "corrected", "sharing"],
+        "outcome_id": [None, None, None, None, "corrected"],
+        "outcome": [None, "stay", "stay", None, None],
+        "prediction": "stay",
+        "timestamp": second,
+    }
+    outcomes = [
+        ("inline", "leave", first),
+        ("overruled", "leave", third),
+        ("corrected", "leave", third),
+        ("corrected", "stay", second),
+    ]
+    with open_agent(tmp_path, database) as agent:
+        agent.ingest("churn", pl.DataFrame(predictions))
+        later = pl.DataFrame(outcomes, ["id", "outcome", "timestamp"], orient="row")
+        agent.ingest("churn", later, outcomes=True)
+        with agent.database.session() as session:
+            rows = session.execute(text(*blocks("docs/architecture.md", "sql"))).all()
+        assert model_report(agent).metrics["accuracy"].value == 1 / 4
+    assert {row.id: row.outcome for row in rows} == {
+        "unlabelled": None,
+        "inline": "stay",
+        "overruled": "leave",
+        "corrected": "leave",
+        "sharing": "leave",
+    }
