@@ -39,12 +39,7 @@ class Contrast(NamedTuple):
 
     @property
     def verdict(self) -> Verdict:
-        low, high = self.judged.low, self.judged.high
-        if low is None or high is None:
-            return "undecided"
-        if high < self.floor or low > self.ceiling:
-            return "violated"
-        return "met" if self.floor <= low and high <= self.ceiling else "undecided"
+        return verdict_on(self.judged, self.floor, self.ceiling)
 
     def labels_needed(self, labelled: int) -> int | None:
         """About how many more would move the interval clear of the nearest limit, if any number will do."""
@@ -61,6 +56,15 @@ class Evidence(Protocol):
 
     def undecided(self, requirement: Requirement, contrast: Contrast, reason: str) -> Judgement:
         """Gives `reason` unless it knows a better one, and the labels that would settle the goal."""
+
+
+def verdict_on(estimate: Estimate, floor: float, ceiling: float) -> Verdict:
+    low, high = estimate.low, estimate.high
+    if low is None or high is None:
+        return "undecided"
+    if high < floor or low > ceiling:
+        return "violated"
+    return "met" if floor <= low and high <= ceiling else "undecided"
 
 
 def overall(verdicts: Iterable[Verdict]) -> Verdict:
