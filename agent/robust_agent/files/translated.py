@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from robust_agent.config.schema import Model
+from robust_agent.files.date_order import with_settled_dates
 from robust_agent.files.reader import Chunk, Source
 from robust_agent.serving.sagemaker import Translation, recognise
 
@@ -12,7 +13,8 @@ _ROWS = 65_536
 
 def chunks_of(source: Source, model: Model) -> Iterator[Chunk]:
     translation = _translation(source, model)
-    return source.chunks(_ROWS, translation.translate if translation else None)
+    translate = translation.translate if translation else None
+    return with_settled_dates(lambda: source.chunks(_ROWS, translate), model)
 
 
 def holds_outcomes(source: Source, model: Model) -> bool:

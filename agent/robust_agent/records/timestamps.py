@@ -32,7 +32,7 @@ _COMPACT = r"^((?:19|20)[0-9]{6})T?([0-9]{2})([0-9]{2})([0-9]{2})((?:\.[0-9]+)?Z
 
 _UNREADABLE = "is not a time; write ISO 8601 (2027-01-31T14:00:00Z), or give the model a `time_format`"
 _AMBIGUOUS = (
-    "is ambiguous: the file does not say whether the day or the month comes first; "
+    "is written in an ambiguous form, in which either the day or the month may come first; "
     'give the model a `time_format`, such as "%d/%m/%Y" or "%m/%d/%Y"'
 )
 _AMBIGUOUS_NUMBER = (
