@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from numpy.testing import assert_array_equal
 
 from robust_agent.config.schema import Bounds, Features
+from robust_agent.errors import UserError
 from robust_agent.records import limits
 from robust_agent.records.features import infer_features
 from robust_agent.records.frames import concat, from_pandas, from_records
@@ -200,3 +201,12 @@ def test_pandas():
         "in:x": [0.5, None],
         "7": [[1.0, 2.0], None],
     }
+
+
+@pytest.mark.parametrize("name", ["details", "features"])
+def test_a_pandas_cell_that_is_nested_too_deeply_is_not_dropped_in_silence(name):
+    cell = 1
+    for _ in range(20):
+        cell = {"inner": cell}
+    with pytest.raises(UserError, match=r"row 1: .* nested deeper"):
+        from_pandas(pd.DataFrame({name: [None, cell]}))

@@ -1,4 +1,7 @@
-"""Decimal commas, which come with semicolons wherever people write numbers that way."""
+"""Decimal commas, which come with semicolons wherever people write numbers that way.
+
+`records.numbers` sees one column of one batch. Only here are the file's other columns and earlier rows known.
+"""
 
 from dataclasses import replace
 
@@ -6,14 +9,13 @@ import polars as pl
 
 from robust_agent.errors import UserError
 from robust_agent.files.chunk import Piece
+from robust_agent.records.numbers import EITHER_MARK
 
 _GROUP_MARK = "[. \u00a0\u202f]"
 _COMMA_NUMBER = (
     rf"^\s*[+-]?([0-9]+|[1-9][0-9]{{0,2}}({_GROUP_MARK}[0-9]{{3}})+)(,[0-9]+)?([eE][+-]?[0-9]+)?\s*$"
 )
 _POINT_NUMBER = r"^\s*[+-]?([0-9]*|[1-9][0-9]{0,2}(,[0-9]{3})+)\.[0-9]+([eE][+-]?[0-9]+)?\s*$"
-_EITHER = r"^\s*[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}\s*$"
-"""1,234 and 1.234 are each a thousand times larger in one country than in another."""
 _SEVERAL_COMMAS = r"^[0-9]+(,[0-9]+){2,}$"
 _IDENTIFIERS = frozenset({"id", "outcome_id", "unit", "version"})
 _ANSWERS = frozenset({"prediction", "outcome"})
@@ -43,12 +45,12 @@ class DecimalCommas:
             return False
         cells = column.filter(column.str.contains(",", literal=True))
         numbers = cells.str.contains(_COMMA_NUMBER)
-        plain = (numbers & ~cells.str.contains(_EITHER)).any()
+        plain = (numbers & ~cells.str.contains(EITHER_MARK)).any()
         return plain and 2 * numbers.sum() > len(cells) and not cells.str.contains(_SEVERAL_COMMAS).any()
 
     def _settle(self, column: pl.Series, lines: pl.Series) -> None:
         """A column that does not show its own convention follows the file's decimal mark, if there is one."""
-        unsure = column.str.contains(_EITHER)
+        unsure = column.str.contains(EITHER_MARK)
         if not unsure.any() or 2 * (unsure | column.str.contains(_COMMA_NUMBER)).sum() <= column.count():
             return
         row = unsure.arg_true()[0]
@@ -64,7 +66,7 @@ class DecimalCommas:
 
 def _shows_points(column: pl.Series) -> bool:
     cells = column.filter(column.str.contains(".", literal=True))
-    plain = cells.str.contains(_POINT_NUMBER) & ~cells.str.contains(_EITHER)
+    plain = cells.str.contains(_POINT_NUMBER) & ~cells.str.contains(EITHER_MARK)
     return bool(plain.sum() > column.str.contains(",", literal=True).sum())
 
 

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from functools import lru_cache
 from operator import attrgetter
-from types import NoneType
 from typing import Annotated, Any
 
 import msgspec
@@ -11,7 +10,7 @@ import polars as pl
 
 from robust_agent.errors import UserError
 from robust_agent.records.columns import INPUT, Reject
-from robust_agent.records.frames import from_records
+from robust_agent.records.frames import from_records, typed_columns
 from robust_collectors.wire import Prediction
 
 # Reasons become Prometheus labels, so their form and number are bounded.
@@ -22,7 +21,6 @@ _MOST_RECORDS = 1_000_000
 _MOST_UNIFORM_INPUTS = 1000
 """msgspec searches a struct's fields one by one if they come out of order."""
 _FIELDS = [name for name in Prediction.__struct_fields__ if name != "features"]
-_SCALARS = {float: pl.Float64, int: pl.Int64, str: pl.String, bool: pl.Boolean}
 
 
 class _Batch(msgspec.Struct):
@@ -73,16 +71,9 @@ def _uniform_frame(raws: list[msgspec.Raw], size: int) -> pl.DataFrame | None:
         name: values for name, values in cells.items() if name in first or values.count(None) < len(raws)
     }
     cells |= {INPUT + name: list(map(attrgetter(slot), inputs)) for slot, name in slots.items()}
-    columns: dict[str, pl.Series] = {}
-    for name, values in cells.items():
-        if (column := _scalar_column(name, values)) is not None:
-            columns[name] = column
-            continue
-        frame, rejects = from_records([{name: value} for value in values])
-        if rejects:
-            return None
-        columns = frame.to_dict() | columns  # with nothing to show, it has a null `id`
-    return pl.DataFrame(columns)
+    reasons: dict[int, str] = {}
+    columns = typed_columns(cells, reasons)
+    return pl.DataFrame(columns) if columns and not reasons else None
 
 
 @lru_cache(maxsize=64)
@@ -92,12 +83,3 @@ def _decoder(names: tuple[str, ...]) -> tuple[msgspec.msgpack.Decoder[Any], dict
     inputs = msgspec.defstruct("Inputs", [(slot, Any, None) for slot in slots], rename=slots, **strict)
     fields: list[Any] = [("features", inputs), *((name, Any, None) for name in _FIELDS)]
     return msgspec.msgpack.Decoder(msgspec.defstruct("Record", fields, **strict)), slots
-
-
-def _scalar_column(name: str, values: list[Any]) -> pl.Series | None:
-    types = set(map(type, values)) - {NoneType}
-    dtype = _SCALARS.get(types.pop()) if len(types) == 1 else None
-    try:
-        return dtype and pl.Series(name, values, dtype=dtype)
-    except (OverflowError, TypeError):  # past 63 bits
-        return None

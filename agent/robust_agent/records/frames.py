@@ -1,7 +1,7 @@
 """Frames from Python records, from pandas, and from other frames, with no value lost to a type."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date, datetime
 from itertools import chain
 from operator import itemgetter
@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from robust_agent.config.spelling import storable
+from robust_agent.errors import UserError
 from robust_agent.records import limits
 from robust_agent.records.cells import (
     EXACT_INTEGERS,
@@ -43,8 +44,7 @@ def from_records(records: Sequence[object]) -> tuple[pl.DataFrame, list[Reject]]
     for row, record in enumerate(records):
         if objects[row] is _NOTHING:
             reasons[row] = f"a record must be an object with named fields, not {type(record).__name__}"
-    fields = _fields(objects, reasons)
-    columns = {name: _column(name, values, reasons) for name, values in fields.items()}
+    columns = typed_columns(_transposed(objects, reasons), reasons)
     frame = pl.DataFrame(columns or {"id": repeated(None, pl.Null, len(records))})
     if reasons:
         rows = np.arange(len(records))
@@ -52,8 +52,9 @@ def from_records(records: Sequence[object]) -> tuple[pl.DataFrame, list[Reject]]
     return frame, [Reject(row, reasons[row]) for row in sorted(reasons)]
 
 
-def _fields(objects: list[dict[Any, Any]], reasons: dict[int, str]) -> dict[str, Sequence[Any]]:
-    fields = _transposed(objects, reasons)
+def typed_columns(cells: Mapping[str, Sequence[Any]], reasons: dict[int, str]) -> dict[str, pl.Series]:
+    """A column for each field, and for each entry of a nested one. `reasons` gains the unreadable rows."""
+    fields = dict(cells)
     for field, prefix in NESTED.items():
         values = fields.get(field, ())
         if dict in (types := set(map(type, values))):
@@ -63,7 +64,7 @@ def _fields(objects: list[dict[Any, Any]], reasons: dict[int, str]) -> dict[str,
                 del fields[field]
             else:
                 fields[field] = [None if type(value) is dict else value for value in values]
-    return fields
+    return {name: _column(name, values, reasons) for name, values in fields.items()}
 
 
 def _transposed(objects: list[dict[Any, Any]], reasons: dict[int, str]) -> dict[str, Sequence[Any]]:
@@ -178,9 +179,11 @@ def _pandas_columns(name: str, column: Any) -> dict[str, pl.Series]:
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
         return {name: pl.Series(column.to_numpy())}
     values = column.astype(object).where(column.notna(), None).tolist()
-    if name in NESTED:
-        return from_records([{name: value} for value in values])[0].to_dict()
-    return {name: _column(name, values, {})}
+    reasons: dict[int, str] = {}
+    columns = typed_columns({name: values}, reasons)
+    if reasons:
+        raise UserError(f"data frame, row {min(reasons)}: {reasons[min(reasons)]}")
+    return columns
 
 
 def concat(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:

@@ -12,8 +12,10 @@ from robust_agent.records.cells import as_text, present
 NO_VALUE = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "-", "?")
 """What exports write, in any letter case, where a number or a time is missing."""
 
+EITHER_MARK = r"^\s*[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}\s*$"
+"""1,234 and 1.234 are each a thousand times larger in one country than in another."""
+
 _GROUPS = r"[1-9][0-9]{0,2}(?:,[0-9]{2,3})*,[0-9]{3}"  # 1,234,567 and 12,34,567
-_EITHER = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 _POINT_STYLE = rf"^[-+]?(?:{_GROUPS}|[0-9]*)(?:\.[0-9]*)?(?:e[-+]?[0-9]+)?$"
 _COMMA_STYLE = r"^[-+]?(?:[1-9][0-9]{0,2}(?:\.[0-9]{3})+|[0-9]*)(?:,[0-9]+)?(?:e[-+]?[0-9]+)?$"
 _SPACED_GROUPS = r"^[-+]?[0-9]{1,3}(?:[\s'’][0-9]{3})+(?:[.,][0-9]+)?$"
@@ -35,7 +37,7 @@ def read_numbers(column: pl.Series) -> Numbers:
 
 
 def why_unreadable(text: str) -> str:
-    if re.search(_EITHER, text.strip()):
+    if re.search(EITHER_MARK, text):
         return "is ambiguous: the separator may mark decimals or thousands; write it like 1234 or 1.234"
     return "is not a number"
 
@@ -89,7 +91,7 @@ def _from_formatted(text: pl.Series) -> Numbers:
         .with_columns(
             point=bare.str.contains(_POINT_STYLE),
             comma=bare.str.contains(_COMMA_STYLE),
-            either=bare.str.contains(_EITHER),
+            either=bare.str.contains(EITHER_MARK),
         )
         .select(number=number, blank=cell.is_in(NO_VALUE))
         .collect()
