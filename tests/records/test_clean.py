@@ -325,3 +325,32 @@ def test_any_record_is_kept_or_rejected(records, model, features):
 def test_any_column_type_in_any_field(values):
     for field in (*RECORD_FIELDS, "x", "v"):
         check_accounted_for(pl.DataFrame({"error": ["e", "e"], field: values}), BINARY)
+
+
+@pytest.mark.parametrize("errors", [[0.5, -1.0, None], ["0.5", "2", None], [-1, 2, 0], [1, 2, 0]])
+def test_residuals_named_error_are_not_failed_calls(errors):
+    rows = clean({"prediction": [3, 7, 5], "outcome": [4, 5, 5], "error": errors}).rows
+    assert rows["error"].count() == 0 and rows["in:error"].count() >= 2
+
+
+@pytest.mark.parametrize("errors", [[503, 0, -1], [503.0, math.nan, 500.0], ["0.5", None, "timeout"]])
+def test_error_codes_are_failed_calls(errors):
+    rows = clean({"prediction": [3, 7, 5], "outcome": [4, 5, 5], "error": errors}).rows
+    assert rows["error"].is_not_null().to_list() == [True, False, True]
+
+
+def test_an_accent_is_the_same_in_one_character_or_two():
+    assert column("prediction", ["cafe\u0301"], MULTICLASS, classes=("caf\u00e9", "tea")) == ["caf\u00e9"]
+
+
+def test_only_a_reference_may_lack_answers_and_only_altogether():
+    def kept(columns, as_reference=True):
+        model = replace(BINARY, features=Features(numeric=("age",)))
+        return clean_predictions(pl.DataFrame(columns), model, now=NOW, as_reference=as_reference).rows.height
+
+    training_set = {"age": [30, 40], "outcome": ["stay", "leave"]}
+    assert kept(training_set) == 2
+    assert kept(training_set, as_reference=False) == 0
+    assert kept(training_set | {"prediction": ["stay", None]}) == 1
+    assert kept(training_set | {"score": [0.1, 0.9]}) == 0
+    assert kept({"height": [1, 2]}) == 0

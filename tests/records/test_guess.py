@@ -206,3 +206,10 @@ def test_any_name_loads_back_equal(tmp_path, names):
     model = replace(model, columns={"outcome": names[0]})
     text = render_config("my model", Guess(model, names), "a #b.csv")
     assert loaded(tmp_path, text, "my model") == replace(model, reference=str(tmp_path / "a #b.csv"))
+
+
+def test_residuals_are_neither_failures_nor_inputs():
+    sample = {"prediction": [1.5, 2.5], "outcome": [1.0, 2.75], "error": [0.5, -0.25], "x": [0.1, 0.2]}
+    guess = guess_model(pl.DataFrame(sample))
+    assert guess.model.features == Features(numeric=("x",))
+    assert any("residuals" in note for note in guess.notes)

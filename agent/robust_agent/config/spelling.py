@@ -1,6 +1,7 @@
 """When two spellings mean the same value or the same name."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -24,7 +25,9 @@ def canonical(text: str) -> str | None:
         return None
     if _PLAIN_NUMBER.fullmatch(text):
         return repr(float(text) + 0.0).removesuffix(".0")
-    return text.lower() if text in ("True", "TRUE", "False", "FALSE") else storable(text)
+    if text in ("True", "TRUE", "False", "FALSE"):
+        return text.lower()
+    return unicodedata.normalize("NFC", storable(text))  # é is one character or two, by who typed it
 
 
 @lru_cache(maxsize=1 << 15)

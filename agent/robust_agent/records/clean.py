@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from robust_agent.arrays import Floats
+from robust_agent.arrays import Flags, Floats
 from robust_agent.config.fields import scores_each_class
 from robust_agent.config.schema import Model
 from robust_agent.config.spelling import storable
@@ -30,8 +30,12 @@ def clean_predictions(
     shadow: bool = False,
     id_prefix: str | None = None,
     first_row: int = 0,
+    as_reference: bool = False,
 ) -> Cleaned:
-    """`version` and `shadow` fill rows that have none; a row without an id is numbered after `id_prefix`."""
+    """`version` and `shadow` fill rows that have none; a row without an id is numbered after `id_prefix`.
+
+    A reference may lack the model's answers altogether, as a training set does.
+    """
     problems = Problems(frame.height)
     if frame.width > MAX_FIELDS:
         problems.add(problems.good, f"there are {frame.width:,} columns; the limit is {MAX_FIELDS:,}")
@@ -42,7 +46,8 @@ def clean_predictions(
     columns |= _identity(fields, id_prefix or "row", first_row, problems)
     columns |= _timing(fields, model, now, problems)
     columns |= _circumstances(fields, storable(version or ""), shadow, problems)
-    columns |= _answers(layout, model, columns["error"], problems)
+    excused = present(columns["error"]) | (as_reference and _has_inputs_only(layout, model))
+    columns |= _answers(layout, model, excused, problems)
     columns |= stored_inputs(layout, model, problems)
     return _cleaned(columns, problems)
 
@@ -116,8 +121,15 @@ def _circumstances(fields: Columns, version: str, shadow: bool, problems: Proble
     return columns
 
 
-def _answers(layout: Layout, model: Model, errors: pl.Series, problems: Problems) -> Columns:
-    fields, nothing = layout.fields, repeated(None, pl.String, len(errors))
+def _has_inputs_only(layout: Layout, model: Model) -> bool:
+    answers = layout.nested_scores or any(name.startswith(("prediction", "score")) for name in layout.fields)
+    wanted = model.features.names if model.features else layout.inputs
+    return not answers and any(name in layout.inputs for name in wanted)
+
+
+def _answers(layout: Layout, model: Model, excused: Flags, problems: Problems) -> Columns:
+    """The `excused` rows need no prediction."""
+    fields, nothing = layout.fields, repeated(None, pl.String, len(excused))
     columns = {
         name: read_answers(fields[name], model, problems) if name in fields else nothing
         for name in ("prediction", "outcome")
@@ -126,7 +138,7 @@ def _answers(layout: Layout, model: Model, errors: pl.Series, problems: Problems
     if columns["prediction"].null_count():
         if (implied := implied_predictions(scores, model)) is not None:
             columns["prediction"] = columns["prediction"].fill_null(implied)
-        unanswered = ~present(columns["prediction"]) & ~present(errors)
+        unanswered = ~present(columns["prediction"]) & ~excused
         problems.add(unanswered, _no_prediction(fields, scores, model))
     for place, values in sorted(scores.items()):
         name = CLASS_SCORE + model.classes[place] if scores_each_class(model) else "score"

@@ -17,6 +17,7 @@ from robust_agent.records.guess_task import Evidence, guess_task
 from robust_agent.records.layout import unnested
 from robust_agent.records.numbers import read_numbers
 from robust_agent.records.problems import Problems
+from robust_agent.records.residuals import holds_residuals
 from robust_agent.records.timestamps import read_timestamps
 from robust_agent.records.usual_names import find_columns, score_groups
 
@@ -42,6 +43,9 @@ def guess_model(frame: pl.DataFrame) -> Guess:
         raise UserError("the sample has no rows")
     columns = unnested(frame)
     evidence = Evidence(find_columns(columns), score_groups(columns))
+    if "error" in evidence.fields and holds_residuals(evidence.fields):
+        evidence.spare.append(evidence.fields.pop("error").name)
+        evidence.notes.append("The column `error` holds residuals, so it does not mark failed calls.")
     model = guess_task(evidence)
     if model.task == "regression":
         evidence.fields = {

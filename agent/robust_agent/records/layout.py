@@ -13,6 +13,7 @@ from robust_agent.config.spelling import fold, storable, unambiguous
 from robust_agent.records.cells import is_list, present, shortened
 from robust_agent.records.columns import CLASS_SCORE, INPUT
 from robust_agent.records.frames import NESTED, coalesce, from_records
+from robust_agent.records.residuals import holds_residuals
 
 _INDEX_COLUMN = re.compile(r"|Unnamed: [0-9]+|__index_level_[0-9]+__|__UNNAMED__[0-9]+")
 
@@ -39,6 +40,8 @@ def lay_out(frame: pl.DataFrame, model: Model) -> Layout:
     if "features" in inputs:
         fields.remove("features")
     found = _claim(flat, fields, inputs, model.columns)
+    if "error" in found and holds_residuals(found):
+        flat["error"] = found.pop("error")
     if not nested_inputs:
         # In a flat file, one column may be both a record field and a listed input.
         flat |= {name: found[name] for name in inputs if name in found and name not in flat}
