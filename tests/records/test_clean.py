@@ -2,6 +2,7 @@ import math
 from datetime import date, timedelta
 from decimal import Decimal
 
+import msgspec
 import numpy as np
 import polars as pl
 import pytest
@@ -354,3 +355,17 @@ def test_only_a_reference_may_lack_answers_and_only_altogether():
     assert kept(training_set | {"prediction": ["stay", None]}) == 1
     assert kept(training_set | {"score": [0.1, 0.9]}) == 0
     assert kept({"height": [1, 2]}) == 0
+
+
+def test_binary_scores_may_be_single_or_in_pairs_within_one_batch():
+    scores = [0.4, [0.3, 0.7], None, [0.1, 0.2, 0.7]]
+    cleaned = clean([{"prediction": "stay", "score": score} for score in scores], BINARY)
+    assert cleaned.rows["score"].to_list() == [0.4, 0.7, None]
+    assert "a list of 2 numbers" in cleaned.rejects[0].reason
+
+
+def test_a_latency_may_be_a_timedelta_as_the_collector_sends_it():
+    sent = [timedelta(milliseconds=20), timedelta(minutes=2), timedelta(0), 0.5]
+    latencies = msgspec.msgpack.decode(msgspec.msgpack.encode(sent))
+    rows = clean([{"prediction": 1, "latency": latency} for latency in latencies]).rows
+    assert rows["latency"].to_list() == [0.02, 120, 0, 0.5]

@@ -14,6 +14,7 @@ from robust_agent.records.inputs import stored_inputs
 from robust_agent.records.layout import Layout, find_fields, lay_out
 from robust_agent.records.limits import MAX_FIELDS
 from robust_agent.records.names import numbered_ids, read_errors, read_flags, read_ids, read_versions
+from robust_agent.records.numbers import durations_as_seconds
 from robust_agent.records.problems import Problems
 from robust_agent.records.scores import implied_predictions, read_scores
 from robust_agent.records.timestamps import read_timestamps
@@ -115,7 +116,7 @@ def _circumstances(fields: Columns, version: str, shadow: bool, problems: Proble
     if "error" in fields:
         columns["error"] = read_errors(fields["error"])
     if "latency" in fields:
-        seconds = checked_numbers(fields["latency"], problems).values
+        seconds = checked_numbers(durations_as_seconds(fields["latency"]), problems).values
         problems.blame(fields["latency"], (seconds < 0) | np.isinf(seconds), "is not a number of seconds")
         columns["latency"] = pl.Series(seconds, nan_to_null=True)
     return columns

@@ -36,6 +36,13 @@ def read_numbers(column: pl.Series) -> Numbers:
     return Numbers(column.cast(pl.Float64).to_numpy(), np.zeros(len(column), np.bool_))
 
 
+def durations_as_seconds(column: pl.Series) -> pl.Series:
+    """A collector sends a `timedelta` in ISO 8601, such as PT0.02S."""
+    if column.dtype != pl.String:
+        return column
+    return column.str.replace(r"^PT([0-9.]+)S$", "${1}").replace("P0D", "0")
+
+
 def why_unreadable(text: str) -> str:
     if re.search(EITHER_MARK, text):
         return "is ambiguous: the separator may mark decimals or thousands; write it like 1234 or 1.234"

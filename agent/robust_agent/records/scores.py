@@ -8,7 +8,7 @@ from robust_agent.config.fields import class_score_fields
 from robust_agent.config.schema import Model
 from robust_agent.config.spelling import classes_of
 from robust_agent.records.answers import checked_numbers, labels_text
-from robust_agent.records.cells import is_empty, is_list, present, texts
+from robust_agent.records.cells import is_empty, is_list, only, present, texts
 from robust_agent.records.layout import Layout
 from robust_agent.records.problems import Problems
 from robust_agent.records.vectors import read_matrix
@@ -46,8 +46,15 @@ def _unnamed(
     field: str, column: pl.Series, model: Model, problems: Problems
 ) -> list[tuple[int, pl.Series, Floats]]:
     """One score for the positive class, or a list with one for each class in the declared order."""
-    if model.task == "binary" and field == "score" and not is_list(column):
-        return [(model.as_task().positive, column, checked_numbers(column, problems).values)]
+    if model.task != "binary" or field != "score" or is_list(column):
+        return _listed(column, model, problems)
+    pairs = []
+    if column.dtype == pl.String and (lists := column.str.starts_with("[").fill_null(False).to_numpy()).any():
+        pairs, column = _listed(only(lists, column), model, problems), only(~lists, column)
+    return [*pairs, (model.as_task().positive, column, checked_numbers(column, problems).values)]
+
+
+def _listed(column: pl.Series, model: Model, problems: Problems) -> list[tuple[int, pl.Series, Floats]]:
     matrix, wrong = read_matrix(column, len(model.classes), np.float64)
     problems.blame(column, wrong, f"is not a list of {len(model.classes)} numbers, one for each class")
     return [
