@@ -12,7 +12,7 @@ import polars as pl
 from robust_agent import times
 from robust_agent.assess import model as from_digests
 from robust_agent.assess.conclusion import conclude
-from robust_agent.assess.goals import judge_goal
+from robust_agent.assess.goals import allowing_for_rejects, judge_goal
 from robust_agent.assess.performance import Measured
 from robust_agent.assess.report import ModelReport, ReferenceInfo
 from robust_agent.config.schema import Config, Model, Outcomes
@@ -114,8 +114,7 @@ class Comparison:
             bounds = (since, until) if scan.dated else None
             report = self._through_a_database(found, outcomes, bounds, episodes, weak_segments)
         else:
-            report = self._from_digests(measured, days, until - since)
-            report.counts.rejected = scan.rejected
+            report = self._from_digests(measured, days, until - since, scan.rejected)
         if not scan.dated:
             report.timeline, report.timeline_seconds = [], None
         report.references = [self._reference_info]
@@ -124,11 +123,15 @@ class Comparison:
         edges = [times.to_datetime(edge) if scan.dated else None for edge in (since, until)]
         return Document(since=edges[0], until=edges[1], models={self._name: report}, source=current)
 
-    def _from_digests(self, measured: Measured, days: dict[int, Digest], length: int) -> ModelReport:
+    def _from_digests(
+        self, measured: Measured, days: dict[int, Digest], length: int, rejected: int
+    ) -> ModelReport:
         period = max(DAY, from_digests.period_for(length, measured.total.predictions))
         periods = from_digests.totals(measured, measured.layout.merge_periods(days.items(), period))
         goals = [judge_goal(goal, measured, _INTERVAL) for goal in self._model.goals]
+        goals = [allowing_for_rejects(goal, rejected, measured.total.predictions) for goal in goals]
         report = from_digests.describe(measured, goals, [])
+        report.counts.rejected = rejected
         from_digests.add_charts(report, measured, periods, period)
         from_digests.add_estimate(report, measured, list(periods.values()))
         return report

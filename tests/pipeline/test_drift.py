@@ -202,3 +202,11 @@ def test_unnamed_inputs_take_their_names_from_the_reference(tmp_path, sqlite):
         (0, True),
         (0, False),
     ]
+
+
+def test_a_training_set_serves_as_the_reference_of_the_inputs(tmp_path, sqlite):
+    churn_log(10_000, seed=3).select("age", "spend", "region").write_parquet(tmp_path / "reference.parquet")
+    with open_agent(tmp_path, sqlite, BINARY | {"reference": "reference.parquet"}) as agent:
+        agent.ingest("churn", aged(churn_log(10_000)))
+        (episode,) = model_report(agent).drift.episodes
+    assert [change.signal for change in episode.changes] == ["age"]

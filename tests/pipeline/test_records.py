@@ -242,3 +242,9 @@ def test_a_batch_job_that_outruns_the_database_loses_nothing(agent):
         for number in range(5_000):
             log.prediction({"age": number}, "stay")
     assert model_report(agent).counts.predictions == 5_000
+
+
+def test_a_batch_job_is_told_of_records_that_were_set_aside(agent, caplog):
+    with agent.collector("churn") as log:
+        log.prediction({}, "perhaps")
+    assert "perhaps" in caplog.text

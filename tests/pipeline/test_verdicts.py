@@ -134,3 +134,14 @@ def test_two_versions_on_the_same_ids_are_paired_even_without_labels(tmp_path, s
     assert pair.comparison.kappa.value == pytest.approx(
         cohen_kappa_score(log["prediction"], cautious["prediction"])
     )
+
+
+def test_no_goal_is_met_on_the_few_rows_that_could_be_read(tmp_path, sqlite, command):
+    log = churn_log(1_500).with_columns(score=(pl.col("score") / (1 - pl.col("score"))).log())
+    log.write_parquet(tmp_path / "logits.parquet")
+    model = with_reference(tmp_path, 500, goals=[{"name": "floor", "metric": "recall", "min": 0.9}])
+    with open_agent(tmp_path, sqlite, model) as agent:
+        agent.ingest("churn", log)
+        (goal,) = model_report(agent).goals
+    assert (goal.low > 0.9, goal.verdict, "set aside" in goal.reason) == (True, "undecided", True)
+    command("compare", "reference.parquet", "logits.parquet", "--check", status=3)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import msgspec
+from msgspec.structs import asdict, replace
 
 from robust_agent.assess.performance import Measured
 from robust_agent.assess.report import Finding, GoalResult
@@ -15,6 +15,8 @@ from robust_agent.stats.results import Judgement
 from robust_agent.stats.summary import Summary
 from robust_agent.task import Task
 from robust_agent.times import DAY
+
+_TOLERATED_REJECTS = 0.05
 
 
 def needs_labels(task: Task, goal: Goal) -> bool:
@@ -36,6 +38,21 @@ def judge_goal(goal: Goal, measured: Measured, interval: int) -> GoalResult:
     return across_parts(goal, measured, lambda part: on_outcomes(goal, measured.task, part, interval))
 
 
+def allowing_for_rejects(result: GoalResult, rejected: int, stored: int) -> GoalResult:
+    """The rows that could be read are no fair sample, as when only the logits from 0 to 1 got in."""
+    if result.verdict != "met" or rejected <= _TOLERATED_REJECTS * (rejected + stored):
+        return result
+    reason = (
+        f"{rejected:,} records were set aside, too many to vouch for the rest; "
+        "mend the cause and load them again, or discard them with `robust-agent rejects --discard`"
+    )
+    segments = {
+        value: replace(finding, verdict="undecided") if finding.verdict == "met" else finding
+        for value, finding in result.segments.items()
+    }
+    return replace(result, verdict="undecided", reason=reason, segments=segments)
+
+
 def across_parts(goal: Goal, measured: Measured, find: Callable[[Part], Finding]) -> GoalResult:
     whole = find(Part(None, measured.total, measured.reference_total, 1))
     segments = {}
@@ -50,7 +67,7 @@ def across_parts(goal: Goal, measured: Measured, find: Callable[[Part], Finding]
     stated = {
         name: getattr(goal, name) for name in ("name", "metric", "of_class", "min", "max", "max_drop", "each")
     }
-    return GoalResult(**msgspec.structs.asdict(whole), **stated, segments=segments)
+    return GoalResult(**asdict(whole), **stated, segments=segments)
 
 
 def on_outcomes(goal: Goal, task: Task, part: Part, interval: int) -> Finding:
@@ -93,7 +110,7 @@ def _across(goal: Goal, whole: Finding, segments: dict[str, Finding]) -> Finding
         reason = whole.reason if audited and whole.judged_on == "audits" and whole.verdict == "met" else None
     elif cause := segments[deciding[0]].reason:
         reason = f"{reason} ({deciding[0]}: {cause})"
-    return msgspec.structs.replace(
+    return replace(
         whole,
         verdict=verdict,
         reason=reason,

@@ -11,7 +11,7 @@ from robust_agent.assess import model as from_digests
 from robust_agent.assess.audited import with_audits
 from robust_agent.assess.conclusion import conclude
 from robust_agent.assess.drift import episodes_within, report_change, report_episode
-from robust_agent.assess.goals import judge_goal, needs_labels
+from robust_agent.assess.goals import allowing_for_rejects, judge_goal, needs_labels
 from robust_agent.assess.performance import Measured, performance
 from robust_agent.assess.recording import record_findings
 from robust_agent.assess.report import GoalResult, Matured, ModelReport, ReferenceInfo
@@ -28,7 +28,7 @@ from robust_agent.jobs import frozen
 from robust_agent.jobs.catch_up import attempt
 from robust_agent.jobs.references import in_force
 from robust_agent.jobs.window import Window, extent, read_window
-from robust_agent.jobs.workspace import Workspace
+from robust_agent.jobs.workspace import END, Workspace
 from robust_agent.stats.summary import Summary
 from robust_agent.store import drift, losses, outcomes, references
 from robust_agent.times import DAY, format_span, to_datetime
@@ -104,7 +104,11 @@ class Assessor:
         """A goal that needs labels is judged on rows that are old enough to have them."""
         bounds = self.mature_bounds(since, until) if needs_labels(self.layout.task, goal) else (since, until)
         result = judge_goal(goal, self.measured(*bounds), self.interval)
-        return with_audits(self.work, goal, result, self.measured(since, until), since, until, self.interval)
+        result = with_audits(
+            self.work, goal, result, self.measured(since, until), since, until, self.interval
+        )
+        rejected = losses.count_rejected(self.work.session, self.work.name, bounds[0])
+        return allowing_for_rejects(result, rejected, extent(self.work, bounds[0], END)[1] if rejected else 0)
 
     def evidence(self, since: int, until: int, *, fresh: bool = False) -> Evidence:
         """Unless `fresh`, a large trial is looked at only when enough has changed."""

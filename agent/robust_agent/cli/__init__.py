@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import sys
 
@@ -28,6 +29,8 @@ def main() -> None:
     # Imports make many objects and little garbage; searching them, also at exit, is a fifth of a report.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         app(prog_name="robust-agent")
     except (UserError, StoreError) as error:

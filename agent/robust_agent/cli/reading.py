@@ -27,7 +27,7 @@ class Format(StrEnum):
     markdown = "markdown"
 
 
-FormatOption = Annotated[Format, typer.Option("--format")]
+FormatOption = Annotated[Format, typer.Option("--format", help="HTML is one self-contained file.")]
 OutputOption = Annotated[Path | None, typer.Option("--output", help="Write to this file.")]
 AllOption = Annotated[bool, typer.Option("--all", help="List every metric, segment and episode.")]
 CheckOption = Annotated[
@@ -112,15 +112,14 @@ def write_report(
     if form == Format.html:
         from robust_agent.present.html import as_html
 
-        data = as_html(*reports).encode()
+        data = as_html(*reports)
     else:
         between = "" if form == Format.json else "\n"
-        data = between.join(found.render(form, everything=everything) for found in reports).encode()
+        data = between.join(found.render(form, everything=everything) for found in reports)
     if output:
-        output.write_bytes(data)
+        output.write_text(data, encoding="utf-8")
     else:
-        sys.stdout.buffer.write(data)
-        sys.stdout.buffer.flush()
+        print(data, end="", flush=True)
 
 
 def _exit(reports: Sequence["Document"], check: bool) -> None:

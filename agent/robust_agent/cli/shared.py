@@ -28,7 +28,7 @@ class TextOrJson(StrEnum):
     json = "json"
 
 
-TextOrJsonOption = Annotated[TextOrJson, typer.Option("--format")]
+TextOrJsonOption = Annotated[TextOrJson, typer.Option("--format", help="For people, or for programs.")]
 ModelOption = Annotated[str | None, typer.Option("--model", help="May be left out if there is only one.")]
 
 
@@ -57,8 +57,7 @@ def warn(text: str) -> None:
 def print_json(value: object) -> None:
     import msgspec
 
-    sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
-    sys.stdout.buffer.flush()
+    print(msgspec.json.encode(value).decode(), flush=True)
 
 
 def print_sections(sections: "Iterable[Section]") -> None:

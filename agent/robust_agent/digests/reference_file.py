@@ -26,7 +26,7 @@ def read_reference(sources: Sequence[Source], model: Model) -> ReferenceRows:
     frames, problems = [], []
     for source in sources:
         for chunk in chunks_of(source, model):
-            rows, found = clean_chunk(source, chunk, model)
+            rows, found = clean_chunk(source, chunk, model, as_reference=True)
             frames.append(rows)
             problems += found
     if not any(frame.height for frame in frames):
@@ -35,10 +35,14 @@ def read_reference(sources: Sequence[Source], model: Model) -> ReferenceRows:
     return ReferenceRows(by_time(concat(frames)), problems)
 
 
-def clean_chunk(source: Source, chunk: Chunk, model: Model) -> tuple[pl.DataFrame, list[str]]:
+def clean_chunk(
+    source: Source, chunk: Chunk, model: Model, *, as_reference: bool = False
+) -> tuple[pl.DataFrame, list[str]]:
     """For rows that are not stored as predictions, and so need no id or timestamp."""
     prefix = f"{zlib.crc32(source.name.encode(errors='replace')):x}"
-    cleaned = clean_predictions(chunk.frame, model, now=0, id_prefix=prefix, first_row=chunk.first_row)
+    cleaned = clean_predictions(
+        chunk.frame, model, now=0, id_prefix=prefix, first_row=chunk.first_row, as_reference=as_reference
+    )
     problems = [(broken.line, broken.reason) for broken in chunk.broken]
     problems += [(chunk.lines[reject.row], reject.reason) for reject in cleaned.rejects]
     return cleaned.rows.drop("row"), [f"{source.name}:{line}: {reason}" for line, reason in sorted(problems)]

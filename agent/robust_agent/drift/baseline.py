@@ -26,24 +26,28 @@ class Baseline(msgspec.Struct, frozen=True):
     fields: list[str]
     caveats: list[str]
     """Where this reference falls short of what the settings promise."""
+    has_outputs: bool = True
 
 
 def fit_baseline(task: Task, reference: Observations, settings: Settings) -> Baseline:
     times = reference.timestamps
     dated = times is not None and len(times) > 1 and bool(times.min() < times.max())
     projections = {name: fit_projection(vectors) for name, vectors in reference.inputs.vector.items()}
-    lines, readings = read_served(task, reference, projections, reference=True)
+    has_outputs = bool(reference.rows.answered.any())
+    lines, readings = read_served(task, reference, projections, reference=True, outputs=has_outputs)
     order = _likely_order(readings, settings, dated)
     served = labelled = None
-    if len(order) >= FEWEST_ROWS:
+    if len(order) >= FEWEST_ROWS and lines.faults:  # Else there is nothing in it to watch.
         served = fit_norms(lines, readings[order], settings, dated=dated)
     answers = Observations(times, reference.rows, Inputs())[order[reference.rows.labelled[order]]]
     if len(answers) >= FEWEST_ROWS:
         labelled = fit_norms(*read_labelled(task, answers), settings, dated=dated)
     pauses = usual_pauses(np.sort(readings.times)) if dated else Pauses("traffic")
     caveats = _caveats(served, labelled, pauses.history if dated else None, settings)
+    if served is not None and not has_outputs:
+        caveats.append("The reference has no predictions, so the model's outputs are not watched.")
     fields = sorted(name for name, present in reference.inputs.unlisted.items() if present.any())
-    return Baseline(served, labelled, projections, pauses, fields, caveats)
+    return Baseline(served, labelled, projections, pauses, fields, caveats, has_outputs)
 
 
 def _likely_order(readings: Readings, settings: Settings, dated: bool) -> Ints:

@@ -75,10 +75,15 @@ Columns = Iterator[tuple[Line, Floats | Categories | NDArray[np.uint8]]]
 
 
 def read_served(
-    task: Task, observations: Observations, projections: dict[str, Projection], *, reference: bool = False
+    task: Task,
+    observations: Observations,
+    projections: dict[str, Projection],
+    *,
+    reference: bool = False,
+    outputs: bool = True,
 ) -> tuple[Lines, Readings]:
     inputs = _inputs(observations.inputs, projections, reference)
-    return _gather(observations, inputs, _outputs(task, observations.rows))
+    return _gather(observations, inputs, _outputs(task, observations.rows) if outputs else iter(()))
 
 
 def read_labelled(task: Task, observations: Observations) -> tuple[Lines, Readings]:

@@ -2,9 +2,12 @@
 
 import math
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import numpy as np
-from river.drift import PageHinkley
+
+if TYPE_CHECKING:
+    from river.drift import PageHinkley
 
 HISTORY = 128
 """A test restarts from the last quarter of its means when it has read this many."""
@@ -21,6 +24,8 @@ class SuddenChange:
         if len(self.history) >= HISTORY:
             self.history, self._test = self.history[-HISTORY // 4 :], None
         if self._test is None or self._test.delta != slack:
+            from river.drift import PageHinkley  # a second and 70 MB, which steady traffic never needs
+
             self._test = PageHinkley(min_instances=2, delta=slack, threshold=math.inf, alpha=1)
             for earlier in self.history:
                 self._test.update(earlier)

@@ -55,12 +55,14 @@ class Watcher:
         self._note_all(self._traffic.observe(times, self._settings))
         self._note_all(self._fields.observe(times, observations.inputs.unlisted))
         if self._baseline is not None and self._baseline.served is not None:
-            projections = self._baseline.projections
+            projections, outputs = self._baseline.projections, self._baseline.has_outputs
         else:
+            outputs = True
             projections = {
                 name: origin_projection(rows.shape[1]) for name, rows in observations.inputs.vector.items()
             }
-        self._served.observe(observations, partial(read_served, self._task, projections=projections))
+        read = partial(read_served, self._task, projections=projections, outputs=outputs)
+        self._served.observe(observations, read)
 
     def observe_labels(self, matured: Ints, observations: Observations) -> None:
         """Labelled rows, in the order in which their labels matured."""

@@ -1,5 +1,6 @@
 """A collector's transport that writes to the database itself."""
 
+import logging
 from dataclasses import dataclass
 
 from robust_agent.config.schema import Model
@@ -9,6 +10,8 @@ from robust_agent.intake.kinds import STORES
 from robust_agent.store.database import Database
 from robust_collectors import wire
 from robust_collectors.transport import Refused
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,10 @@ class DirectTransport:
             raise Refused(str(error)) from error
         try:
             with self.database.session() as session:
-                STORES[kind](session, self.name, self.model, [decoded])
+                (receipt,) = STORES[kind](session, self.name, self.model, [decoded])
         except StoreError as error:
             raise ConnectionError(str(error)) from error
+        if rejected := receipt.rejected:
+            log.warning(
+                "%s: %d records were set aside. The first: %s", self.name, len(rejected), rejected[0].reason
+            )

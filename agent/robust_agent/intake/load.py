@@ -112,7 +112,10 @@ def load(session: Session, name: str, model: Model, deliveries: Iterable[Deliver
 
 
 def _refuse_if_hopeless(intake: Intake) -> None:
-    if intake.rows.is_empty() and len(intake.rejects) >= _HOPELESS_ROWS:
+    no_column = intake.rejects and all(
+        reject.reason.startswith("there is no column") for reject in intake.rejects
+    )
+    if intake.rows.is_empty() and (no_column or len(intake.rejects) >= _HOPELESS_ROWS):
         (delivery,) = intake.deliveries
         hint = " If these are outcomes, add --outcomes." if _looks_like_outcomes(delivery) else ""
         raise UserError(

@@ -26,7 +26,7 @@ ALLOWANCE = 10 * SECOND
 """The detectors stay this far behind the clock, so that rows from several senders fall into one order."""
 RUN_PAUSE = 10 * MINUTE
 """A batch model's run is over when nothing has come for this long."""
-_MOST_BYTES_HELD = 12 * STEP_BYTES
+_MOST_BYTES_HELD = 24 * STEP_BYTES
 
 
 def watch(work: Workspace) -> None:
@@ -49,13 +49,13 @@ def is_loading(work: Workspace) -> bool:
         return not free or batches.has_waiting(work.session, work.name, "file")
 
 
+def _run_goes_on(work: Workspace, cadence: int) -> bool:
+    return work.clock - work.progress.last_live_arrival < min(cadence // 4, RUN_PAUSE)
+
+
 def _watch_rows(work: Workspace, watchers: "_Watchers", horizon: int) -> None:
     progress, cadence = work.progress, work.model.cadence
-    if (
-        cadence
-        and progress.last_prediction
-        and work.clock - progress.last_live_arrival < min(cadence // 4, RUN_PAUSE)
-    ):
+    if cadence and progress.last_prediction and _run_goes_on(work, cadence):
         horizon = min(horizon, progress.last_prediction - cadence // 2)
     since = progress.watched_until
     for rows in _in_time_order(work.shelf, work.shelf.overlapping(since, horizon)):
@@ -73,7 +73,7 @@ def _watch_rows(work: Workspace, watchers: "_Watchers", horizon: int) -> None:
 
 
 def _watch_labels(work: Workspace, watchers: "_Watchers", horizon: int) -> None:
-    queue = Shelf(work.session, work.name, LABELS)
+    queue, cadence = Shelf(work.session, work.name, LABELS), work.model.cadence
     if not (due := queue.find(blocks.c.first < horizon)):
         return
     not_due = []
@@ -90,6 +90,8 @@ def _watch_labels(work: Workspace, watchers: "_Watchers", horizon: int) -> None:
         if rows.height:
             watchers.observe_labels(rows)
             work.progress.labels_watched_until = rows["timestamp"][-1]
+    if cadence and not _run_goes_on(work, cadence):
+        watchers.settle_labels()
     with work.session.transaction():
         queue.remove(due)
         queue.put(not_due)
@@ -156,6 +158,10 @@ class _Watchers:
         for watcher in self._loaded.values():
             watcher.settle()
 
+    def settle_labels(self) -> None:
+        for watcher in self._loaded.values():
+            watcher.settle_labels()
+
     def save(self) -> None:
         """With the job's progress, inside the caller's transaction."""
         work = self._work
@@ -171,7 +177,7 @@ class _Watchers:
             yield number, rows.filter(owners == number)
 
     def _watcher(self, number: int) -> "Watcher":
-        from robust_agent.drift.watcher import Watcher  # river takes a second to import
+        from robust_agent.drift.watcher import Watcher  # not for a report that has no new rows
 
         if number not in self._loaded:
             work = self._work

@@ -2,7 +2,6 @@
 
 import gzip
 import io
-import zlib
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -11,6 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from robust_agent.errors import LimitError, UserError
+from robust_agent.serving.decoding import GZIP_ERRORS, GZIP_MAGIC
 
 MAX_BODY_BYTES = 64 << 20
 MAX_BYTES_IN_FLIGHT = 2 * MAX_BODY_BYTES
@@ -62,11 +62,11 @@ def _is_gzip(request: Request, data: bytes) -> bool:
     if encoding not in ("identity", "gzip", "x-gzip"):
         raise HTTPException(415, f"the content encoding {encoding!r} is not supported; use gzip")
     # KServe's logger forwards compressed bodies without saying so.
-    return encoding != "identity" or data.startswith(b"\x1f\x8b")
+    return encoding != "identity" or data.startswith(GZIP_MAGIC)
 
 
 def _inflate_some(stream: gzip.GzipFile) -> bytes:
     try:
         return stream.read(1 << 20)
-    except (OSError, EOFError, zlib.error) as error:
+    except GZIP_ERRORS as error:
         raise UserError(f"the body is not valid gzip: {error}") from None

@@ -16,7 +16,7 @@ from robust_agent.store.database import Database
 
 # One prepares its rows while the database writes the other's.
 _THREADS = 2
-_BYTES_A_COMMIT = 8 << 20
+_BYTES_A_COMMIT = 4 << 20
 
 
 @dataclass

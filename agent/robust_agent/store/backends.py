@@ -84,7 +84,7 @@ class SQLite(Backend):
 
     @staticmethod
     def _configure(connection: Any, _: object) -> None:
-        for pragma in ("synchronous=FULL", "cache_size=-16000", "journal_size_limit=67108864"):
+        for pragma in ("synchronous=FULL", "cache_size=-4000", "journal_size_limit=67108864"):
             connection.execute(f"PRAGMA {pragma}")
 
     def prepare(self, connection: sa.Connection) -> None:

@@ -8,7 +8,7 @@ import msgspec
 from robust_agent.store.chain import ERASURE, Body, Entry
 
 _WORD = re.compile(r"\w+(?:[-.@+]\w+)*")
-_ID_FIELD = re.compile(r"(?:.*_)?(?:id|unit)s?")
+_ID_FIELD = re.compile(r"(?:.*_)?(?:id|unit)s?|summary|action|notes?|resolution")
 _IMPERSONAL = ("goal", "reference", "benchmark", ERASURE)
 
 
@@ -16,7 +16,7 @@ class Mentions:
     """An id counts as a whole value, or as a whole word of a text: `p-1` is not in `p-17`.
 
     A plain number is more often a class, a version or a count, and erasing those would destroy evidence. It
-    counts only in a field for ids, and in what people wrote of an incident.
+    counts only in a field for ids, and in what people wrote of an incident or a trial.
     """
 
     def __init__(self, identifiers: Collection[str]) -> None:
@@ -33,7 +33,7 @@ class Mentions:
         except msgspec.DecodeError:  # A damaged entry must not stand in the way of an erasure.
             return self._in_text(entry.text, self._distinctive)
         return self._in_text(body.subject, self._distinctive) or any(
-            self._in_text(text, self._all if kind == "incident" or of_ids else self._distinctive)
+            self._in_text(text, self._all if of_ids else self._distinctive)
             for text, of_ids in _texts(msgspec.json.decode(body.contents), of_ids=False)
         )
 
@@ -45,7 +45,7 @@ class Mentions:
 
 
 def _texts(value: object, *, of_ids: bool) -> Iterator[tuple[str, bool]]:
-    """Each text, and whether it lies in a field for ids."""
+    """Each text, and whether it lies in a field for ids or for people's own words."""
     if isinstance(value, str):
         yield value, of_ids
     elif isinstance(value, list):
