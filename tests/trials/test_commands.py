@@ -3,12 +3,13 @@ import re
 import shlex
 from pathlib import Path
 
+import polars as pl
 import yaml
 
 from robust_agent.demo import trial
 from robust_agent.demo.traffic import Traffic
 from robust_agent.times import DAY, now
-from robust_agent.trials import hooks
+from robust_agent.trials import hooks, lifecycle
 from tests.support.models import START, model_report
 from tests.trials.field import COMMON, RANDOMISED, served
 
@@ -33,7 +34,8 @@ def test_a_trial_over_past_data_is_marked_everywhere(field, command, tmp_path):
     field.ingest(served(1500, (0.9, 0.7)))
     (tmp_path / "past.yaml").write_text(yaml.safe_dump(COMMON | RANDOMISED))
     assert "--retrospective" in command("trial", "start", "past.yaml", status=2).err
-    assert "Retrospective" in command("trial", "start", "past.yaml", "--retrospective").out
+    started = command("trial", "start", "past.yaml", "--retrospective").out
+    assert "Retrospective" in started and "Serve each unit" not in started
     status = json.loads(command("trial", "status", "rollout", "--format", "json").out)
     assert (status["decision"], status["harmful"], status["retrospective"]) == ("reject", True, True)
     assert status["difference"]["low"] < -0.2 < status["difference"]["high"] < 0
@@ -64,6 +66,25 @@ def test_an_incident_keeps_its_facts_until_an_id_is_forgotten(open_field, databa
         "2026-03-02T00:00:00Z",
         "Restarted",
     )
+
+
+def test_forgotten_names_leave_what_people_wrote_and_the_rest_stays_evidence(field, command, tmp_path):
+    field.start(RANDOMISED)
+    field.ingest(served(100).with_columns(unit=pl.format("ann{}@example.org", "unit")))
+    command("incident", "add", "r0-7 (not r0-70) was wrong", "--severity", "major")
+    command("incident", "close", 1, "--action", "Wrote to ann7@example.org.")
+    with field.on(1) as work:
+        lifecycle.amend(work, field.document(RANDOMISED | {"duration": "30d"}), "to look into r0-7")
+        lifecycle.stop(work, "rollout", "ann7@example.org complained")
+    assert not command("forget", "--unit", "ann7@example.org").err
+    command("evidence", "export", "--since", START.isoformat(), "--output", "pack")
+    command("evidence", "verify", "pack")
+    for file in (tmp_path / "pack").iterdir():
+        assert not re.search(r"r0-7\b|ann7@", file.read_text())
+    entries = (tmp_path / "pack" / "entries.jsonl").read_text()
+    for kept in ("[forgotten] (not r0-70) was wrong", "Wrote to [forgotten].", "[forgotten] complained"):
+        assert kept in entries
+    assert "no stored prediction" in command("forget", "--id", "ann8@example.org").err
 
 
 def test_the_demo_adopts_the_network_that_ignores_the_faulty_sensor(open_field):

@@ -104,7 +104,8 @@ def test_a_retrospective_trial_stops_where_looks_in_time_order_would_have(field)
 
 def test_a_retrospective_trial_waits_for_its_rows(field):
     field.start(RANDOMISED, on=60, retrospective=True)
-    assert field.status(60).decision == "continue"
+    waiting = field.status(60)
+    assert waiting.decision == "continue" and "population" in waiting.reason
     field.ingest(served(1000))
     assert field.status(60).decision == "inconclusive"
 
@@ -114,6 +115,8 @@ def test_a_retrospective_trial_waits_for_its_rows(field):
     [
         ({}, lambda rows: rows.filter(IS_CANDIDATE | ~one_in(4)), "split"),
         ({}, lambda rows: rows.with_columns(pl.col("unit") + 10_000 * one_in(9)), "wrong_arm"),
+        ({}, lambda rows: rows.with_columns(pl.col("unit") + 10_000 * one_in(2)), "wrong_arm"),
+        ({}, lambda rows: rows.with_columns(pl.col("unit") // 2 + 10_000), "wrong_arm"),
         ({"assignment": "external"}, lambda rows: rows.with_columns(pl.col("unit") // 2), "wrong_arm"),
         (
             {},
@@ -128,9 +131,33 @@ def test_a_failed_check_makes_it_invalid(field, protocol, spoil, check):
     assert (report.decision, report.harmful, failed_checks(report)) == ("invalid", False, [check])
 
 
-def test_another_randomiser_is_fine_when_the_protocol_says_so(field):
-    rows = served(2000, (0.7, 0.9)).with_columns(pl.col("unit") + 10_000)
-    assert outcome(field, RANDOMISED | {"assignment": "external"}, rows).decision == "adopt"
+@pytest.mark.parametrize(
+    ("stated", "decision", "on_trust"),
+    [
+        ({}, "adopt", True),
+        ({"arms": {"v3": 0.9, "v4": 0.1}}, "adopt", True),
+        ({"assignment": "external"}, "adopt", False),
+        ({"assignment": "assign"}, "invalid", False),
+    ],
+)
+def test_another_randomiser_is_fine_unless_the_protocol_rules_it_out(field, stated, decision, on_trust):
+    protocol = RANDOMISED | stated
+    rows = served(3000, (0.7, 0.9), arms=protocol["arms"]).with_columns(pl.col("unit") + 10_000)
+    report = outcome(field, protocol, rows)
+    assert (report.decision, "on trust" in report.checks[1].detail) == (decision, on_trust)
+
+
+def test_a_retrospective_trial_is_not_adopted_on_a_flaw_that_its_later_rows_prove(field):
+    lopsided = served(4000, (0.6, 0.9), days=(7, 14), first=1000).filter(IS_CANDIDATE | ~one_in(3))
+    field.ingest(pl.concat([served(1000, (0.6, 0.9)), lopsided]))
+    field.start(RANDOMISED, on=60, retrospective=True)
+    report = field.status(60)
+    assert (report.decision, failed_checks(report)) == ("invalid", ["split"])
+
+
+def test_an_early_interval_stays_within_what_is_possible(field):
+    difference = outcome(field, RANDOMISED | {"planned_units": 50_000}, served(100)).difference
+    assert (difference.low, difference.high) == (-1, 1)
 
 
 def test_selective_labels_decide_nothing(field):

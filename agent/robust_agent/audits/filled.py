@@ -1,6 +1,7 @@
 """Reading a reviewers' file as the spreadsheet saved it."""
 
 import csv
+import io
 import math
 import re
 from collections import defaultdict
@@ -55,8 +56,8 @@ def _entries(source: Source, chunk: Chunk, problems: list[tuple[int, str]]) -> I
         yield Entry(line, *cells)
     for broken in chunk.broken:
         # The reader sets aside a workbook's row whose id was rounded. Here the row's number makes up for it.
-        cells = next(csv.reader([broken.text]), []) if "digits" in broken.reason else []
-        if len(cells) == len(names) and ROW in names:
+        cells = next(csv.reader(io.StringIO(broken.text, newline="")), [])
+        if len(cells) == len(names) and ROW in names and any(map(_too_long_to_keep, cells)):
             yield Entry(broken.line, *("" if place is None else cells[place].strip() for place in places))
         else:
             problems.append((broken.line, broken.reason))
@@ -83,7 +84,7 @@ class Ids:
 
     def _without_row(self, cell: str) -> str | None:
         number = _number(cell)
-        if number is None or abs(number) >= 1e15 or "e" in cell.lower() or re.match("0[0-9]", cell):
+        if number is None or _too_long_to_keep(cell) or "e" in cell.lower() or re.match("0[0-9]", cell):
             return self._by_text.get(cell)
         alike = self._by_number[number]  # 7 may have been 007
         return alike[0] if len(alike) == 1 else None
@@ -95,6 +96,10 @@ def _number(text: str) -> float | None:
     except ValueError:
         return None
     return number if math.isfinite(number) else None
+
+
+def _too_long_to_keep(cell: str) -> bool:
+    return abs(_number(cell) or 0) >= 1e15
 
 
 def _is_rounding(cell: str, id: str) -> bool:

@@ -110,9 +110,8 @@ def _answers(model: Model, audit: Audit, ids: Ids, entries: list[Entry], filled:
         if not good or outcome is None:
             continue
         if (id := ids.find(entry)) is None:
-            filled.problems.append(
-                (entry.line, f"the id {shown(entry.id)} matches no single row of {audit.name}")
-            )
+            problem = f"the id {shown(entry.id)} matches no single row of {audit.name}"
+            filled.problems.append((entry.line, f"{problem}; it was changed, or has been forgotten"))
             continue
         found[id, spellings.setdefault(entry.reviewer.casefold(), entry.reviewer)][outcome] = entry.line
     for (id, reviewer), lines in found.items():

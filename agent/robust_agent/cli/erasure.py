@@ -64,6 +64,8 @@ def forget(
     say("Out of reach:")
     for place in forgotten.out_of_reach:
         say(f"  {place}")
+    if not any(forgotten.erased.values()):
+        warn(f"warning: no stored prediction of {name} matched; check the spelling, and --id against --unit")
 
 
 @commands.command(epilog="Example: robust-agent backup monday.db")

@@ -73,7 +73,7 @@ def start(
         say(f"It will probably need about {size.units:,} units with an outcome ({size.basis}).")
         if size.units > protocol.planned_units:
             warn(f"warning: {protocol.planned_units:,} are planned, so it may well end inconclusive")
-    if protocol.design == "randomised" and protocol.assignment == "assign":
+    if protocol.design == "randomised" and protocol.assignment != "external" and not retrospective:
         say(f"Serve each unit robust_collectors.assign({protocol.name!r}, unit, {protocol.arms}).")
 
 

@@ -14,6 +14,7 @@ from robust_agent.store import gate, ledger, removal, space
 from robust_agent.times import to_datetime
 from robust_agent.trials import hooks as trials
 from robust_agent.trials import incidents
+from robust_agent.trials import store as trial_store
 
 
 @dataclass
@@ -76,7 +77,9 @@ def _out_of_reach(work: Workspace) -> list[str]:
         "the text of drift alarms, which may quote an input's value, and the detectors' numbers",
     ]
     if incidents.of_model(work.session, work.name):
-        places.append("what people wrote of incidents; see `robust-agent incident list`")
+        places.append("what people wrote of incidents, other than ids and units; see `incident list`")
+    if trial_store.of_model(work.session, work.name):
+        places.append("the text of trials' protocols, which is frozen")
     if isinstance(path := work.model.reference, str):
         places.append(f"the reference file {path}; its forgotten rows are left out when it is read")
     if (frozen := work.progress.frozen_until) > BEGINNING:

@@ -19,7 +19,7 @@ TOLERATED_MISPLACED = 0.01
 """A rollout takes a moment to reach every server."""
 _DOUBTFUL_Z = 2.33
 _OTHER_RANDOMISER = (
-    "log the `unit` that was assigned; if something else randomises, say `assignment: external`"
+    " (the split is not that of `assign` on the logged `unit`, so that it was random is taken on trust)"
 )
 
 
@@ -27,7 +27,7 @@ def run_checks(tallies: Tallies) -> list[Check]:
     units = [len(arm.units) for arm in tallies.arrived]
     checks = []
     if (shares := tallies.protocol.shares) and sum(units):
-        checks += [_split(units, shares), _wrong_arm(tallies, sum(units))]
+        checks += [_split(units, shares), _wrong_arm(tallies, units, shares)]
     if tallies.coverage and all(arm.sums.rows for arm in tallies.coverage):
         checks.append(_missing_outcomes(tallies))
     return checks
@@ -44,17 +44,30 @@ def _split(units: list[int], shares: list[float]) -> Check:
 
 
 @np.errstate(all="ignore")
-def _wrong_arm(tallies: Tallies, units: int) -> Check:
-    protocol, misplaced = tallies.protocol, len(tallies.misplaced)
-    z = z_score(level_of_one_look(units / protocol.planned_units, CHECK_ALPHA))
-    passed = bool(proportion(misplaced / units, units, z)[1] <= TOLERATED_MISPLACED)
-    detail = f"{misplaced:,} of {units:,} units were served "
-    if protocol.assignment == "external":
-        detail += "both versions"
+def _wrong_arm(tallies: Tallies, by_arm: list[int], shares: list[float]) -> Check:
+    protocol, units = tallies.protocol, sum(by_arm)
+    progress = units / protocol.planned_units
+
+    def follows_assign(z: float) -> bool:
+        """Another randomiser agrees with `assign` as often as chance has it, and a faulty use does not."""
+        if protocol.assignment:
+            return protocol.assignment == "assign"
+        by_chance = by_arm[0] * shares[1] + by_arm[1] * shares[0]
+        return abs(len(tallies.misplaced) - by_chance) > z * math.sqrt(units * shares[0] * shares[1])
+
+    proven = tallies.misplaced if follows_assign(multiplier(progress, CHECK_ALPHA)) else tallies.crossed
+    fewest = proportion(len(proven) / units, units, z_score(level_of_one_look(progress, CHECK_ALPHA)))[1]
+    if follows_assign(_DOUBTFUL_Z):
+        suspected, served = len(tallies.misplaced), "a version that `assign` does not give them"
     else:
-        detail += "a version that `assign` does not give them" + ("" if passed else f" ({_OTHER_RANDOMISER})")
+        suspected, served = len(tallies.crossed), "both versions"
+        if len(tallies.misplaced) > suspected:
+            served += _OTHER_RANDOMISER
     return Check(
-        name="wrong_arm", passed=passed, doubtful=misplaced > TOLERATED_MISPLACED * units, detail=detail
+        name="wrong_arm",
+        passed=bool(fewest <= TOLERATED_MISPLACED),
+        doubtful=suspected > TOLERATED_MISPLACED * units,
+        detail=f"{suspected:,} of {units:,} units were served {served}",
     )
 
 

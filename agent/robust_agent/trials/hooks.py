@@ -3,11 +3,13 @@
 from collections.abc import Collection
 
 import polars as pl
+from msgspec.structs import replace
 
 from robust_agent.intake import measurements
 from robust_agent.jobs.workspace import Workspace
 from robust_agent.times import from_datetime
 from robust_agent.trials import incidents, looks, store
+from robust_agent.trials.redaction import redacted
 from robust_agent.trials.report import IncidentReport, TrialReport
 
 
@@ -48,8 +50,21 @@ def needs_rows_since(work: Workspace) -> int | None:
 def forget(work: Workspace, ids: Collection[str], units: Collection[str]) -> None:
     """Inside the caller's transaction. `ids` include those of the units' rows: no unit is stored here."""
     measurements.forget(work.session, work.name, pl.Series(list(ids), dtype=pl.String))
-    incidents.forget(work.session, work.name, ids)
-    for trial in store.of_model(work.session, work.name):
-        if trial.decided is None:
-            trial.looked = None
-            store.save(work.session, trial)
+    trials, names = store.of_model(work.session, work.name), {*ids, *units}
+    reworded = [trial for trial in trials if _redact_reasons(trial, names)]
+    for trial in trials:
+        trial.looked = None
+        store.save(work.session, trial)
+    incidents.forget(work.session, work.name, ids, units, work.clock)
+    for trial in reworded:
+        if trial.decided is not None:
+            looks.record_decision(work, trial)
+
+
+def _redact_reasons(trial: store.Trial, names: Collection[str]) -> bool:
+    """Those given for amending and for stopping it. True if any changed."""
+    before = trial.amendments, trial.finding
+    trial.amendments = [replace(one, reason=redacted(one.reason, names)) for one in trial.amendments]
+    notes = [redacted(note, names) if note.startswith(looks.STOPPED) else note for note in before[1].notes]
+    trial.finding = replace(trial.finding, notes=notes)
+    return (trial.amendments, trial.finding) != before

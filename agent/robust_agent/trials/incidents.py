@@ -16,6 +16,7 @@ from robust_agent.store.database import Session
 from robust_agent.store.schema import KEY, key, metadata, required
 from robust_agent.times import to_datetime
 from robust_agent.trials import store
+from robust_agent.trials.redaction import redacted
 from robust_agent.trials.report import IncidentReport, Severity
 
 incidents = sa.Table(
@@ -59,7 +60,7 @@ def add(
             ids=_as_stored(ids),
             action=action and storable(action),
         )
-        _record(session, incident, clock)
+        _record(session, [incident], clock)
     return incident
 
 
@@ -75,7 +76,7 @@ def close(session: Session, number: int, action: str | None, clock: int) -> Inci
         if not actions:
             raise UserError(f"say what was done about incident {number}, with --action")
         incident = replace(found[0], closed=to_datetime(clock), action="; ".join(actions))
-        _record(session, incident, clock)
+        _record(session, [incident], clock)
     return incident
 
 
@@ -83,11 +84,20 @@ def of_model(session: Session, model: str) -> list[IncidentReport]:
     return _read(session, incidents.c.model == model)
 
 
-def forget(session: Session, model: str, ids: Collection[str]) -> None:
-    gone = set(ids)
+def forget(session: Session, model: str, ids: Collection[str], units: Collection[str], clock: int) -> None:
+    """The ledger's entries that name them are about to be erased, so what remains is recorded again."""
+    gone, names = set(ids), {*ids, *units}
+    changed = []
     for incident in of_model(session, model):
-        if not gone.isdisjoint(incident.ids):
-            _save(session, replace(incident, ids=[id for id in incident.ids if id not in gone]))
+        kept = replace(
+            incident,
+            ids=[id for id in incident.ids if id not in gone],
+            summary=redacted(incident.summary, names),
+            action=incident.action and redacted(incident.action, names),
+        )
+        if kept != incident:
+            changed.append(kept)
+    _record(session, changed, clock)
 
 
 def _as_stored(ids: Sequence[str]) -> list[str]:
@@ -103,14 +113,12 @@ def _read(session: Session, where: sa.ColumnElement[bool]) -> list[IncidentRepor
     return [msgspec.json.decode(text, type=IncidentReport) for text in session.execute(query).scalars()]
 
 
-def _save(session: Session, incident: IncidentReport) -> None:
-    text = msgspec.json.encode(incident).decode()
-    session.upsert(incidents, [{"number": incident.number, "model": incident.model, "incident": text}])
-
-
-def _record(session: Session, incident: IncidentReport, clock: int) -> None:
-    _save(session, incident)
-    # With the ids in it, forgetting one of them would erase the whole entry.
-    contents = asdict(incident)
-    contents["predictions_involved"] = len(contents.pop("ids"))
-    ledger.record(session, incident.model, "incident", str(incident.number), contents, clock)
+def _record(session: Session, changed: Sequence[IncidentReport], clock: int) -> None:
+    for incident in changed:
+        text = msgspec.json.encode(incident).decode()
+        session.upsert(incidents, [{"number": incident.number, "model": incident.model, "incident": text}])
+    for incident in changed:
+        # With the ids in it, forgetting one of them would erase the whole entry.
+        contents = asdict(incident)
+        contents["predictions_involved"] = len(contents.pop("ids"))
+        ledger.record(session, incident.model, "incident", str(incident.number), contents, clock)

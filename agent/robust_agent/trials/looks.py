@@ -11,6 +11,7 @@ from robust_agent.jobs.workspace import Workspace
 from robust_agent.store import ledger
 from robust_agent.times import MINUTE, SECOND, to_datetime
 from robust_agent.trials import audited, store
+from robust_agent.trials.checks import run_checks
 from robust_agent.trials.decide import decide
 from robust_agent.trials.protocol import Frozen, in_words
 from robust_agent.trials.reading import Reader
@@ -18,6 +19,7 @@ from robust_agent.trials.report import Finding, TrialReport
 from robust_agent.trials.store import Mark, Trial
 from robust_agent.trials.tallies import Tallies
 
+STOPPED = "Stopped by hand"
 _GROWTH = 0.05
 """Looks this far apart cost, all together, about twenty times the last one."""
 _ALWAYS_LOOK_ROWS = 20_000
@@ -26,6 +28,9 @@ _REST_A_ROW = SECOND // 1000
 _FILES_SETTLE = 2 * MINUTE
 _FEWEST_ROWS_A_LOOK = 500
 _SAMPLED_MOMENTS = 100_000
+_NOTHING_COUNTS = (
+    "nothing counts yet: ingest the period's rows and outcomes, or check the versions and the population"
+)
 _ABOUT_THE_ANALYSIS = ("primary", "alpha", "planned_units", "population", "goals", "outcome_wait", "labels")
 
 
@@ -57,7 +62,7 @@ def look(work: Workspace, trial: Trial) -> None:
 
 def last_look(work: Workspace, trial: Trial, reason: str | None) -> None:
     finding, moment = _find(work, trial.protocol, ended=True)
-    stopped = f"Stopped by hand: {reason}" if reason else "Stopped by hand."
+    stopped = f"{STOPPED}: {reason}" if reason else f"{STOPPED}."
     _keep(work, trial, replace(finding, notes=[*finding.notes, stopped]), moment, None)
 
 
@@ -131,10 +136,21 @@ def _find(work: Workspace, protocol: Frozen, *, ended: bool) -> tuple[Finding, i
     for moment in _earlier_looks(work, protocol):
         reader.advance(moment)
         if (finding := decide(tallies)).decision != "continue":
-            return finding, moment
+            return _unless_flawed(finding, moment, reader, tallies, work.clock)
     reader.advance(work.clock)
     audits = audited.Audited(work, protocol) if protocol.labels == "audit" else None
     return decide(tallies, ended=ended, audits=audits), work.clock
+
+
+def _unless_flawed(
+    finding: Finding, moment: int, reader: Reader, tallies: Tallies, clock: int
+) -> tuple[Finding, int]:
+    """An early `adopt` may rest on a flaw that only the later rows prove, and those are at hand."""
+    if finding.decision == "adopt" and finding.checks:
+        reader.advance(clock)
+        if not all(check.passed for check in run_checks(tallies)):
+            return decide(tallies), clock
+    return finding, moment
 
 
 def _earlier_looks(work: Workspace, protocol: Frozen) -> Iterator[int]:
@@ -158,7 +174,7 @@ def _earlier_looks(work: Workspace, protocol: Frozen) -> Iterator[int]:
 def _keep(work: Workspace, trial: Trial, finding: Finding, moment: int, mark: Mark | None) -> None:
     protocol = trial.protocol
     if finding.decision == "inconclusive" and protocol.retrospective and not finding.units and mark:
-        finding = replace(finding, decision="continue", reason="nothing counts yet: ingest the period's rows")
+        finding = replace(finding, decision="continue", reason=_NOTHING_COUNTS)
     trial.finding, trial.looked = finding, mark
     trial.data_until = min(moment, protocol.until) if moment > protocol.since else None
     if finding.decision != "continue":
@@ -166,4 +182,8 @@ def _keep(work: Workspace, trial: Trial, finding: Finding, moment: int, mark: Ma
     with work.session.transaction():
         store.save(work.session, trial)
         if trial.decided is not None:
-            ledger.record(work.session, work.name, "trial", protocol.name, report_of(trial), work.clock)
+            record_decision(work, trial)
+
+
+def record_decision(work: Workspace, trial: Trial) -> None:
+    ledger.record(work.session, work.name, "trial", trial.protocol.name, report_of(trial), work.clock)

@@ -51,7 +51,7 @@ class Protocol(Section, frozen=True, kw_only=True):
     start: str | None = None
     duration: str
     arms: dict[str, float] | tuple[str, ...] = ()
-    assignment: Literal["assign", "external"] = "assign"
+    assignment: Literal["assign", "external"] | None = None
     version: str | None = None
     population: dict[str, Bounds | tuple[str, ...]] = msgspec.field(default_factory=dict)
     primary: Primary | None = None

@@ -20,7 +20,7 @@ _SHADOW_CORRELATION = 0.6
 """That of two models which are right on 85% of rows and agree on 90%."""
 _WORTH_FINDING = 0.1
 _LARGEST = 10**9
-_GUESS = "a guess, as there are no labelled rows"
+_GUESS = "a guess, as there are no labelled rows from before the start"
 
 
 class Size(NamedTuple):

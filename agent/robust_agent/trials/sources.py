@@ -1,5 +1,6 @@
 """Where a look gets its estimates: from the logged rows here, or from audits."""
 
+import math
 import typing
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -71,7 +72,9 @@ class Logged:
         for arm in self._arms if primary.metric else ():
             if reason := _selective(self._task, arm.summary, primary.metric or "", primary.of_class):
                 difference = Estimate(difference.value, reason=reason)
-        levels = [_possible(level(side, z), primary) for side in sides]
+        lowest, highest = value_range(primary.metric) if primary.metric in FORMULAS else (-math.inf, math.inf)
+        levels = [_within(level(side, z), lowest, highest) for side in sides]
+        difference = _within(difference, lowest - highest, highest - lowest)
         return Comparison(difference, levels, [arm.sums.rows for arm in summed], units)
 
 
@@ -88,9 +91,8 @@ def _selective(task: Task, summary: Summary, metric: str, of_class: str | None) 
     return None if labelled_share(task, summary, bias, metric, of_class) == 1 else bias.reason
 
 
-def _possible(estimate: Estimate, primary: Primary) -> Estimate:
+def _within(estimate: Estimate, lowest: float, highest: float) -> Estimate:
     """A symmetric interval can reach past the ends of a metric such as F1."""
-    if primary.metric not in FORMULAS or estimate.low is None or estimate.high is None:
+    if estimate.low is None or estimate.high is None:
         return estimate
-    lowest, highest = value_range(primary.metric or "")
     return replace(estimate, low=max(estimate.low, lowest), high=min(estimate.high, highest))

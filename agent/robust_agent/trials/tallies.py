@@ -102,7 +102,10 @@ class Tallies:
         self.primary_waits = primary is not None and needs_outcomes(task, primary)
         known = share_of(lambda rows: rows.answered, lambda rows: rows.labelled)
         self.coverage = [Summed(known) for _ in arms] if self.primary_waits else []
+        self.crossed = UnitSet()
+        """Those that met both versions."""
         self.misplaced = UnitSet()
+        """Those that met another version than `assign` gives them."""
         self.outside = 0
         """Rows left out because they are not of the population."""
         self.unpaired = 0
@@ -149,8 +152,8 @@ class Tallies:
 
     def _note_misplaced(self, arm: int, units: pl.Series, numbers: Ints) -> None:
         protocol = self.protocol
-        self.misplaced.add(numbers[self.arrived[1 - arm].units.holds(numbers)])
-        if protocol.assignment == "assign" and isinstance(protocol.arms, dict):
+        self.crossed.add(numbers[self.arrived[1 - arm].units.holds(numbers)])
+        if protocol.assignment != "external" and isinstance(protocol.arms, dict):
             firsts = np.unique(numbers, return_index=True)[1]
             firsts = firsts[~self.arrived[arm].units.holds(numbers[firsts])]
             version = protocol.versions[arm]
