@@ -1,6 +1,7 @@
 """Seeded field trials through the product's own decision code.
 
-python benchmarks/trials.py [wrong] [split] [missing] [shadow] [sizing] [electricity] [cost] [--trials N]
+python benchmarks/trials.py [wrong] [limits] [split] [missing] [shadow] [sizing] [electricity] [cost]
+    [--trials N]
 """
 
 import argparse
@@ -14,6 +15,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import polars as pl
 import yaml
@@ -25,7 +27,7 @@ from robust_agent.stats.sequential import units_to_show
 from robust_agent.task import Task
 from robust_agent.trials import hooks, lifecycle
 from robust_agent.trials.decide import decide
-from robust_agent.trials.protocol import Frozen, Primary, Protocol
+from robust_agent.trials.protocol import FixedGoal, Frozen, Guardrail, Primary, Protocol
 from robust_agent.trials.report import Finding, TrialReport
 from robust_agent.trials.tallies import Batch, Tallies
 from robust_collectors import assign
@@ -33,6 +35,8 @@ from robust_collectors import assign
 BINARY, REGRESSION = Task("binary", ("no", "yes")), Task("regression")
 ELECTRICITY = Path(__file__).parents[2] / "shared" / "data" / "electricity"
 Random = np.random.Generator
+_SCATTER = 2_654_435_761
+"""Rows carry a 32-bit hash of their unit."""
 
 
 @dataclass(frozen=True)
@@ -97,7 +101,8 @@ def randomised_rows(world: World, random: Random, units: np.ndarray, arm: int) -
         rows = replace(rows, labelled=shown)
     if world.metric == "mae":
         rows = replace(rows, predicted=random.lognormal(0, 1.5, count), outcome=np.zeros(count))
-    return Batch(rows, pl.Series(units.repeat(world.rows_a_unit)))
+    of_rows = units.repeat(world.rows_a_unit)
+    return Batch(replace(rows, unit=of_rows * _SCATTER % 2**32), pl.Series(of_rows))
 
 
 def shadow_rows(world: World, random: Random, units: np.ndarray) -> list[Batch]:
@@ -171,6 +176,35 @@ def _count_wrong(worlds: dict[str, World], trials: int) -> None:
         naive = np.mean([t_test_ever_rejects(world, seed) for seed in range(trials)])
         share = 1 - decisions.pop("continue", 0) / trials
         print(f"  {name:32} {share:5.1%} | {naive:5.1%}   {dict(decisions)}", flush=True)
+
+
+def limits(trials: int) -> None:
+    """The truth lies exactly on the limit, the worst place: either verdict is as good as wrong."""
+    print(f"A true value on its limit, 50 looks, {trials} trials each")
+    few_units = World(rows_a_unit=20, units=2_000, planned_units=1_000, batch=40)
+    for name, world in {"one row a unit": World(), "20 correlated rows a unit": few_units}.items():
+        goal = FixedGoal(name="floor", metric="accuracy", min=world.accuracy[1])
+        single = {"design": "single", "arms": (), "version": "b", "primary": None, "fixed_goals": (goal,)}
+        protocol = msgspec.structs.replace(world.protocol(), **single)
+        decisions = Counter(_at_its_limit(world, protocol, seed) for seed in range(trials))
+        print(f"  single, {name:28} {dict(decisions)}", flush=True)
+    world = World(accuracy=(0.99, 0.99))
+    protocol = msgspec.structs.replace(world.protocol(), guardrails=(Guardrail(metric="accuracy", min=0.99),))
+    decisions = Counter(_at_its_limit(world, protocol, seed) for seed in range(trials))
+    print(f"  guardrail, {'1% errors':25} {dict(decisions)}")
+
+
+def _at_its_limit(world: World, protocol: Frozen, seed: int) -> str:
+    """The first verdict on the protocol's one limit."""
+    tallies = Tallies(protocol, BINARY)
+    for arms in batches(world, np.random.default_rng(seed)):
+        served = arms[-len(protocol.versions) :]
+        tallies.arrive(served)
+        tallies.mature(served)
+        finding = decide(tallies)
+        if (verdict := (finding.goals or finding.guardrails)[0].verdict) != "undecided":
+            break
+    return verdict
 
 
 def split(trials: int) -> None:
@@ -285,7 +319,9 @@ def cost(_: int, rows: int = 1_000_000) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (wrong, split, missing, shadow, sizing, electricity, cost)}
+    parts = {
+        part.__name__: part for part in (wrong, limits, split, missing, shadow, sizing, electricity, cost)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", choices=list(parts))
     parser.add_argument("--trials", type=int, default=400)
