@@ -1,6 +1,6 @@
 """Seeded field trials through the product's own decision code.
 
-python benchmarks/trials.py [wrong] [limits] [split] [missing] [shadow] [sizing] [electricity] [cost]
+python -m benchmarks.trials [wrong] [limits] [split] [missing] [shadow] [sizing] [electricity] [cost]
     [--trials N]
 """
 

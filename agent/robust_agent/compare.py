@@ -110,7 +110,8 @@ class Comparison:
         measured = Measured(scan.layout, scan.layout.merge(list(days.values())))
         since, until = measured.digest.first or 0, (measured.digest.last or 0) + 1
         asked = outcomes or episodes or weak_segments or self._model.outcomes != Outcomes()
-        if asked or scan.needs_joins or scan.has_repeated_ids():
+        repeats = scan.has_repeated_ids()
+        if asked or scan.needs_joins or repeats:
             bounds = (since, until) if scan.dated else None
             report = self._through_a_database(found, outcomes, bounds, episodes, weak_segments)
         else:
@@ -119,6 +120,8 @@ class Comparison:
             report.timeline, report.timeline_seconds = [], None
         report.references = [self._reference_info]
         report.notes += [f"The first row left out: {scan.first_problem}"] if scan.first_problem else []
+        if repeats and not report.versions:
+            report.notes.append("Ids repeat, and each counts once. If they name users, they are the `unit`.")
         report.conclusion = conclude(report)
         edges = [times.to_datetime(edge) if scan.dated else None for edge in (since, until)]
         return Document(since=edges[0], until=edges[1], models={self._name: report}, source=current)

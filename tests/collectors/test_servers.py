@@ -63,6 +63,8 @@ def test_four_forked_workers_store_each_record_once_though_the_sidecar_is_killed
 
     def stored():
         with closing(sqlite3.connect(tmp_path / "agent.db", timeout=30)) as database:
+            if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'predictions'").fetchall():
+                return []  # The sidecar answers before it has made its tables.
             return [id for (id,) in database.execute("SELECT id FROM predictions")]
 
     def load():

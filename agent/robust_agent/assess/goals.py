@@ -9,7 +9,7 @@ from robust_agent.assess.performance import Measured
 from robust_agent.assess.report import Finding, GoalResult
 from robust_agent.audits.goals import requirement_of
 from robust_agent.config.schema import Goal
-from robust_agent.stats.catalogue import metrics_for, per_class_metrics
+from robust_agent.stats.catalogue import described
 from robust_agent.stats.goals import judge, overall
 from robust_agent.stats.results import Judgement
 from robust_agent.stats.summary import Summary
@@ -20,8 +20,7 @@ _TOLERATED_REJECTS = 0.05
 
 
 def needs_labels(task: Task, goal: Goal) -> bool:
-    known = metrics_for(task.kind) if goal.of_class is None else per_class_metrics(task.kind)
-    return known[goal.metric].source != "traffic"
+    return described(task, goal.metric, goal.of_class).source != "traffic"
 
 
 class Part(NamedTuple):

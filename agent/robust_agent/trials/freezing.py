@@ -9,13 +9,14 @@ from robust_agent.config.schema import Bounds, Goal
 from robust_agent.errors import UserError
 from robust_agent.jobs.workspace import Workspace
 from robust_agent.records.cells import category_text
+from robust_agent.stats.catalogue import described
 from robust_agent.stats.intervals import ALPHA
+from robust_agent.stats.measure import estimate_of
 from robust_agent.stats.summary import Summary
 from robust_agent.times import DAY, parse_instant, to_datetime
-from robust_agent.trials.protocol import FixedGoal, Frozen, Protocol, described
+from robust_agent.trials.protocol import FixedGoal, Frozen, Protocol
 from robust_agent.trials.rules import checked
 from robust_agent.trials.sizing import Size, size_of
-from robust_agent.trials.sources import estimate_of
 
 _UNITS_WHEN_UNKNOWN = 10_000
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from robust_agent.config.schema import Bounds, Section
 from robust_agent.stats.additive import Additive, additive, mean_of
-from robust_agent.stats.catalogue import Metric, metrics_for, per_class_metrics
+from robust_agent.stats.catalogue import described
 from robust_agent.task import Task
 from robust_agent.times import parse_instant, parse_span
 from robust_agent.trials.report import Design
@@ -125,10 +125,6 @@ class Frozen(Protocol, frozen=True, kw_only=True):
 
 def subject(metric: str, of_class: str | None) -> str:
     return metric if of_class is None else f"{metric} of {of_class}"
-
-
-def described(task: Task, metric: str, of_class: str | None) -> Metric:
-    return (metrics_for if of_class is None else per_class_metrics)(task.kind)[metric]
 
 
 def needs_outcomes(task: Task, judged: Primary | Guardrail) -> bool:

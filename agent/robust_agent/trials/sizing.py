@@ -8,11 +8,12 @@ import polars as pl
 from robust_agent.intake import measurements
 from robust_agent.jobs.window import read_window
 from robust_agent.jobs.workspace import BEGINNING, Workspace
+from robust_agent.stats.catalogue import described
 from robust_agent.stats.intervals import ALPHA, MIN_EVENTS, z_score
+from robust_agent.stats.measure import estimate_of
 from robust_agent.stats.sequential import units_to_show
 from robust_agent.times import DAY
-from robust_agent.trials.protocol import FixedGoal, Frozen, Guardrail, Primary, described, needs_outcomes
-from robust_agent.trials.sources import estimate_of
+from robust_agent.trials.protocol import FixedGoal, Frozen, Guardrail, Primary, needs_outcomes
 
 _RECENT = 30 * DAY
 _RECENT_BLOCKS = 8

@@ -3,10 +3,11 @@
 import sqlalchemy as sa
 from alembic import op
 
-from robust_agent.store.schema import KEY, SERIAL
-
 revision = "0004"
 down_revision = "0003"
+
+KEY = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+SERIAL = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 
 def upgrade() -> None:

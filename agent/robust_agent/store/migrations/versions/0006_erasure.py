@@ -3,10 +3,10 @@
 import sqlalchemy as sa
 from alembic import op
 
-from robust_agent.store.schema import KEY
-
 revision = "0006"
 down_revision = "0005"
+
+KEY = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
 
 def upgrade() -> None:
