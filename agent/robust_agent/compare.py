@@ -1,15 +1,15 @@
 """The report straight from files."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
 import numpy as np
-import polars as pl
 
 from robust_agent import times
+from robust_agent.ahead import one_ahead
 from robust_agent.assess import model as from_digests
 from robust_agent.assess.conclusion import conclude
 from robust_agent.assess.goals import allowing_for_rejects, judge_goal
@@ -44,23 +44,23 @@ class _Scan:
     needs_joins: bool = False
 
     def read(self, source: Source) -> None:
+        for digester in one_ahead(self._digesters(source)):
+            for day, part in digester.buckets(DAY):
+                parts = self.days.setdefault(day, [])
+                parts.append(digester.digest(part))
+                if len(parts) > _PARTS_BEFORE_MERGING:
+                    parts[:] = [self.layout.merge(parts)]
+
+    def _digesters(self, source: Source) -> Iterator[Digester]:
         for chunk in chunks_of(source, self.layout.model):
             rows, problems = clean_chunk(source, chunk, self.layout.model)
             self.rejected += len(problems)
             self.first_problem = self.first_problem or next(iter(problems), None)
             if rows.height:
-                self._add(rows)
-
-    def _add(self, rows: pl.DataFrame) -> None:
-        self.dated &= rows["dated"].all()
-        self.needs_joins |= rows["outcome_id"].count() > 0
-        self.id_hashes.append(rows["id"].hash().to_numpy())
-        digester = Digester(self.layout, by_time(rows))
-        for day, part in digester.buckets(DAY):
-            parts = self.days.setdefault(day, [])
-            parts.append(digester.digest(part))
-            if len(parts) > _PARTS_BEFORE_MERGING:
-                parts[:] = [self.layout.merge(parts)]
+                self.dated &= rows["dated"].all()
+                self.needs_joins |= rows["outcome_id"].count() > 0
+                self.id_hashes.append(rows["id"].hash().to_numpy())
+                yield Digester(self.layout, by_time(rows))
 
     def has_repeated_ids(self) -> bool:
         hashes = np.concatenate(self.id_hashes)

@@ -7,7 +7,6 @@ from msgspec.structs import asdict, replace
 
 from robust_agent.assess.performance import Measured
 from robust_agent.assess.report import Finding, GoalResult
-from robust_agent.audits.goals import requirement_of
 from robust_agent.config.schema import Goal
 from robust_agent.stats.catalogue import described
 from robust_agent.stats.goals import judge, overall
@@ -73,7 +72,7 @@ def on_outcomes(goal: Goal, task: Task, part: Part, interval: int) -> Finding:
     def judged(looks: int) -> Judgement:
         return judge(
             task,
-            requirement_of(goal),
+            goal.requirement(),
             part.summary,
             part.reference,
             comparisons=part.comparisons,

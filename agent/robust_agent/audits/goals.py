@@ -15,7 +15,7 @@ from robust_agent.digests.digest import Digest
 from robust_agent.jobs.workspace import Workspace
 from robust_agent.stats.catalogue import JUDGED_AS_OBSERVED
 from robust_agent.stats.design import ASSUMED_ERROR
-from robust_agent.stats.goals import Requirement, overall
+from robust_agent.stats.goals import overall
 from robust_agent.stats.measure import measure
 from robust_agent.stats.rehearsal import LARGEST, Part, Rehearsal
 from robust_agent.stats.results import Judgement
@@ -32,14 +32,10 @@ class Need(NamedTuple):
     explanation: str
 
 
-def requirement_of(goal: Goal) -> Requirement:
-    return Requirement(goal.metric, goal.min, goal.max, goal.max_drop, goal.of_class)
-
-
 def judge_audited(goal: Goal, rows: AuditedRows, reference: Summary | None, chances: int = 1) -> Judgement:
     return judge_sample(
         rows.work.layout.task,
-        requirement_of(goal),
+        goal.requirement(),
         lambda alpha: rows.estimate(goal.metric, of_class=goal.of_class, alpha=alpha),
         rows.labelled,
         reference,
@@ -90,7 +86,7 @@ class Sizing(NamedTuple):
             )
         weights, controls = plan.appraise(self.work, frame, rows)
         rehearsal = Rehearsal(
-            plan.design, requirement_of(goal), rows, weights, controls, self._parts(frame), error
+            plan.design, goal.requirement(), rows, weights, controls, self._parts(frame), error
         )
         needed, expected = rehearsal.rows_needed(), rehearsal.expected()
         if expected.value is None:

@@ -12,7 +12,7 @@ from robust_agent.benchmarks.versions import Answers
 from robust_agent.config.schema import Goal
 from robust_agent.stats.catalogue import JUDGED_AS_OBSERVED, headline
 from robust_agent.stats.drop import Badness, Gauge, paired_drop, unpaired_drop
-from robust_agent.stats.goals import Requirement, judge
+from robust_agent.stats.goals import judge
 from robust_agent.stats.measure import measure
 from robust_agent.stats.results import Estimate, Verdict
 from robust_agent.stats.summary import Summary, folded, summarise
@@ -77,8 +77,7 @@ class Baseline:
     def _verdict(self, goal: Goal, summary: Summary, drops: dict[Gauge, Estimate]) -> Verdict:
         gauge = self.criteria.gauge(goal)
         if goal.max_drop is None:
-            requirement = Requirement(goal.metric, goal.min, goal.max, of_class=goal.of_class)
-            verdict = judge(gauge.task, requirement, summary, self.summary).verdict
+            verdict = judge(gauge.task, goal.requirement(), summary, self.summary).verdict
         else:
             verdict = _within(drops[gauge], goal.max_drop, as_observed=goal.metric in JUDGED_AS_OBSERVED)
         if not summary.failed or _counts_failures(gauge):

@@ -6,6 +6,7 @@ import msgspec
 from msgspec import field
 
 from robust_agent.errors import UserError
+from robust_agent.stats.goals import Requirement
 from robust_agent.task import Task, TaskKind
 from robust_agent.times import DAY, SECOND
 
@@ -72,6 +73,9 @@ class Goal(Section, frozen=True, kw_only=True, rename={"of_class": "class"}):
     of_class: str | None = None
     each: str | None = None
     window: Span = Span(7 * DAY)
+
+    def requirement(self) -> Requirement:
+        return Requirement(self.metric, self.min, self.max, self.max_drop, self.of_class)
 
 
 class Drift(Section, frozen=True):

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import accumulate
 
@@ -10,6 +9,7 @@ import msgspec
 import polars as pl
 
 from robust_agent import times
+from robust_agent.ahead import one_ahead
 from robust_agent.config.schema import Model
 from robust_agent.errors import UserError
 from robust_agent.files.reader import Chunk, Source
@@ -100,7 +100,7 @@ def load(session: Session, name: str, model: Model, deliveries: Iterable[Deliver
         Intake(name, model, [delivery], started if delivery.kind == "outcomes" else times.now())
         for delivery in deliveries
     )
-    for number, intake in enumerate(_one_ahead(intakes)):
+    for number, intake in enumerate(one_ahead(intakes)):
         (delivery,) = intake.deliveries
         with session.transaction():
             if number == 0:
@@ -126,12 +126,3 @@ def _refuse_if_hopeless(intake: Intake) -> None:
 
 def _looks_like_outcomes(delivery: Delivery) -> bool:
     return delivery.kind == "predictions" and delivery.frame.width <= 3
-
-
-def _one_ahead(intakes: Iterator[Intake]) -> Iterator[Intake]:
-    """Prepare the next chunk while the database writes this one."""
-    with ThreadPoolExecutor(1) as pool:
-        upcoming = pool.submit(next, intakes, None)
-        while (intake := upcoming.result()) is not None:
-            upcoming = pool.submit(next, intakes, None)
-            yield intake
