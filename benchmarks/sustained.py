@@ -96,7 +96,9 @@ async def post_singly(port: int, bodies: Iterator[bytes]) -> None:
 
 
 async def single_rows(sidecar: Sidecar, connections: int, count: int) -> None:
-    records = rows(count, connections).with_columns(id=pl.Series(random_ids(count))).to_dicts()
+    records = (
+        rows(count, connections).drop("outcome").with_columns(id=pl.Series(random_ids(count))).to_dicts()
+    )
     bodies = iter([msgspec.json.encode(record) for record in records])
     started = time.perf_counter()
     await asyncio.gather(*(post_singly(sidecar.port, bodies) for _ in range(connections)))
@@ -134,8 +136,9 @@ def main() -> None:
         stack.enter_context(sidecar)
         eventually(lambda: sidecar.gauge("robust_predictions_total") == options.prefill, 3600)
         flat_out(sidecar, options)
-        asyncio.run(single_rows(sidecar, 1, 500))
-        asyncio.run(single_rows(sidecar, CONNECTIONS, 20_000))
+        time.sleep(15)  # until the detectors have read the last rows
+        asyncio.run(single_rows(sidecar, 1, 300))
+        asyncio.run(single_rows(sidecar, CONNECTIONS, 10_000))
         if options.idle:
             idle(sidecar, options.idle)
 

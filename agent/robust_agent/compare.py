@@ -59,7 +59,7 @@ class _Scan:
             if rows.height:
                 self.dated &= rows["dated"].all()
                 self.needs_joins |= rows["outcome_id"].count() > 0
-                self.id_hashes.append(rows["id"].hash().to_numpy())
+                self.id_hashes.append(rows["id"].drop_nulls().hash().to_numpy())
                 yield Digester(self.layout, by_time(rows))
 
     def has_repeated_ids(self) -> bool:

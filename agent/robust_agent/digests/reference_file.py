@@ -39,7 +39,7 @@ def clean_chunk(
     source: Source, chunk: Chunk, model: Model, *, as_reference: bool = False
 ) -> tuple[pl.DataFrame, list[str]]:
     """For rows that are not stored as predictions, and so need no id or timestamp."""
-    prefix = f"{zlib.crc32(source.name.encode(errors='replace')):x}"
+    prefix = f"{zlib.crc32(source.name.encode(errors='replace')):x}" if as_reference else None
     cleaned = clean_predictions(
         chunk.frame, model, now=0, id_prefix=prefix, first_row=chunk.first_row, as_reference=as_reference
     )

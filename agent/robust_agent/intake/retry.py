@@ -37,9 +37,7 @@ class _Retried(Delivery):
         cleaned = super().clean(model, clock)
         entries = [self.entries[row] for row in cleaned.rows["row"]]
         received = pl.Series([entry.received for entry in entries], dtype=pl.Int64)
-        ids = [
-            numbered_ids(entry.defaults.id_prefix or "", entry.defaults.first_row, 1)[0] for entry in entries
-        ]
+        ids = [numbered_ids(entry.defaults.id_prefix, entry.defaults.first_row, 1)[0] for entry in entries]
         rows = cleaned.rows.with_columns(
             timestamp=pl.when("dated").then("timestamp").otherwise(received),
             id=pl.when(pl.col("id").str.starts_with(_NO_ID))

@@ -29,11 +29,11 @@ def clean_predictions(
     now: int,
     version: str | None = None,
     shadow: bool = False,
-    id_prefix: str | None = None,
+    id_prefix: str | None = "row",
     first_row: int = 0,
     as_reference: bool = False,
 ) -> Cleaned:
-    """`version` and `shadow` fill rows that have none; a row without an id is numbered after `id_prefix`.
+    """`version` and `shadow` fill rows that have none; a row without an id is numbered after any `id_prefix`.
 
     A reference may lack the model's answers altogether, as a training set does.
     """
@@ -44,7 +44,7 @@ def clean_predictions(
     layout = lay_out(frame, model)
     fields = layout.fields
     columns = {name: repeated(None, type(dtype), frame.height) for name, dtype in PREDICTION_COLUMNS.items()}
-    columns |= _identity(fields, id_prefix or "row", first_row, problems)
+    columns |= _identity(fields, id_prefix, first_row, problems)
     columns |= _timing(fields, model, now, problems)
     columns |= _circumstances(fields, storable(version or ""), shadow, problems)
     excused = present(columns["error"]) | (as_reference and _has_inputs_only(layout, model))
@@ -83,14 +83,14 @@ def _missing(field: str, fields: Columns, model: Model) -> str:
     return f"there is no column {field!r}; if it has another name, set `columns: {{{field}: NAME}}`"
 
 
-def _identity(fields: Columns, prefix: str, first_row: int, problems: Problems) -> Columns:
+def _identity(fields: Columns, prefix: str | None, first_row: int, problems: Problems) -> Columns:
     columns: Columns = {
         name: read_ids(fields[name], problems) for name in ("id", "outcome_id", "unit") if name in fields
     }
-    if "id" not in columns or columns["id"].null_count():
+    if prefix is not None and ("id" not in columns or columns["id"].null_count()):
         numbered = numbered_ids(prefix, first_row, len(problems.good))
         columns["id"] = columns["id"].fill_null(numbered) if "id" in columns else numbered
-    if "outcome_id" in columns:
+    if "outcome_id" in columns and "id" in columns:
         columns["outcome_id"] = only(
             columns["outcome_id"].ne_missing(columns["id"]).to_numpy(), columns["outcome_id"]
         )

@@ -20,7 +20,7 @@ class Defaults(msgspec.Struct, frozen=True, omit_defaults=True):
 
     version: str | None = None
     shadow: bool = False
-    id_prefix: str | None = None
+    id_prefix: str = "row"
     first_row: int = 0
 
 
