@@ -95,7 +95,8 @@ class Agent:
         from robust_collectors import Collector
 
         transport = DirectTransport(self.database, model, self._with_named_inputs(model))
-        self._collectors.append(Collector(model, transport=transport, **{"block": True} | options))
+        options.setdefault("block", True)
+        self._collectors.append(Collector(model, transport=transport, **options))
         return self._collectors[-1]
 
     def set_reference(self, model: str, path: Location, version: str | None = None) -> list[str]:

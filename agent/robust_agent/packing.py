@@ -1,7 +1,7 @@
 """Plain data with numpy arrays, to MessagePack and back. Nothing here can load code."""
 
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 import numpy as np
@@ -33,5 +33,5 @@ def pack(value: object) -> bytes:
 
 def unpack(data: bytes, kind: type[T]) -> T:
     """Arrays come back read-only."""
-    value: T = _decoder(kind).decode(data)
+    value: T = _decoder(cast(Any, kind)).decode(data)
     return value
