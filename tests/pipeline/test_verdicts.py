@@ -145,3 +145,15 @@ def test_no_goal_is_met_on_the_few_rows_that_could_be_read(tmp_path, sqlite, com
         (goal,) = model_report(agent).goals
     assert (goal.low > 0.9, goal.verdict, "set aside" in goal.reason) == (True, "undecided", True)
     command("compare", "reference.parquet", "logits.parquet", "--check", status=3)
+
+
+def test_two_regression_versions_agree_by_their_correlation(tmp_path, sqlite):
+    log = churn_log(200).select("id", "timestamp", prediction="age", other=pl.col("age") + pl.col("spend"))
+    with open_agent(tmp_path, sqlite, {"task": "regression"}) as agent:
+        agent.ingest("churn", log, version="v1")
+        agent.ingest("churn", log.with_columns(prediction="other"), version="v2", shadow=True)
+        report = agent.report("1990-01-01")
+    expected = np.corrcoef(log["prediction"], log["other"])[0, 1]
+    agreement = report.models["churn"].pairs[0].comparison.agreement
+    assert (agreement.value, agreement.low) == (pytest.approx(expected), None)
+    assert f"correlation is {expected:.3f}" in str(report)

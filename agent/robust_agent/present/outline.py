@@ -212,6 +212,8 @@ def _versions(report: ModelReport, most: int | None) -> Iterator[Table | Line]:
     for pair in report.pairs:
         comparison = pair.comparison
         agreement = f"agree on {share(comparison.agreement.value)}, kappa {number(comparison.kappa.value)}"
+        if report.task == "regression":
+            agreement = f"their predictions' correlation is {number(comparison.agreement.value)}"
         agreement = "" if comparison.agreement.value is None else f": {agreement}"
         yield Line(f"{pair.candidate} against {pair.control}, on {comparison.rows:,} shared ids{agreement}")
         for name in headline(report.task):

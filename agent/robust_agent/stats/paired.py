@@ -16,6 +16,9 @@ from robust_agent.stats.results import Estimate, Pairing
 from robust_agent.stats.summary import Summary, folded, merge, summarise, totals_of
 from robust_agent.task import Task
 
+# Two versions share their outliers, and on 200 heavy-tailed rows the interval covers only 88%.
+_FEWEST_FOR_A_CORRELATION = 5_000
+
 
 @np.errstate(all="ignore")
 def compare_paired(task: Task, control: Rows, candidate: Rows) -> Pairing:
@@ -46,6 +49,8 @@ def _agreement(task: Task, agreeing: Summary) -> tuple[Estimate, Estimate]:
         correlation = measure(task, agreeing, names=["pearson"])["pearson"]
         if agreeing.labelled and correlation.value is None:
             correlation = Estimate(None, reason="one version's predictions are constant")
+        elif agreeing.labelled < _FEWEST_FOR_A_CORRELATION and correlation.value is not None:
+            correlation = Estimate(correlation.value, reason="too few shared rows for an interval")
         agreement = structs.replace(correlation, note="the correlation of the two versions' predictions")
         return agreement, Estimate(None, reason="kappa is for classes, not numbers")
     names = ["accuracy", "cohen_kappa_macro" if task.kind == "multilabel" else "cohen_kappa"]
