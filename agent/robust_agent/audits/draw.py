@@ -158,14 +158,8 @@ class _Window:
         places = asked.select("id", "version", pl.Series(PLACE, self.random.permutation(asked.height) + 1))
         wanted = ["id", "version", "timestamp", BATCH]
         keys = work.session.lookup(predictions.c.id, ids, wanted, predictions.c.model == work.name)
-        moments = np.sort(keys["timestamp"].to_numpy())
-        holding = [
-            block
-            for block in work.shelf.overlapping(int(moments[0]), int(moments[-1]) + 1)
-            if np.searchsorted(moments, block.first) < np.searchsorted(moments, block.last, "right")
-        ]
         among = pl.col("id").is_in(ids.implode())
-        rows = concat([work.shelf.read(step).filter(among) for step in in_steps(holding)])
+        rows = concat([found.filter(among) for found in work.shelf.at(keys["timestamp"])])
         for more in (keys.drop("timestamp"), places, chosen["id", "version", PROBABILITY]):
             rows = rows.join(more, on=["id", "version"], how="left")
         return rows.join(self._answered, on="id", how="left").sort("id", "version")

@@ -1,8 +1,5 @@
 """Folding waiting batches into the summaries. Predictions and outcomes meet here, each pair once."""
 
-from collections.abc import Iterator
-
-import numpy as np
 import polars as pl
 
 from robust_agent.jobs.tree import Growth
@@ -106,23 +103,13 @@ class _Step:
             ~first_time.is_in(pl.concat([awaiting["key"], row_keys]).implode())
         )
         known = changed.select("outcome", "was", key="id", reported="timestamp")
-        for rows in self._folded_rows_at(awaiting["timestamp"]):
+        for rows in work.shelf.at(awaiting["timestamp"], work.layout.segments):
             rows = rows.with_columns(key=OUTCOME_KEY).join(known, on="key")
             was = work.or_implied("was")
             self.stale.append(rows.filter(was != pl.col("outcome"))["timestamp"])
             fresh = rows.filter(was.is_null()).drop("was")
             self.growth.add(fresh, labels_only=True)
             self.queued += _for_the_loss_detector(work, fresh)
-
-    def _folded_rows_at(self, timestamps: pl.Series) -> Iterator[pl.DataFrame]:
-        """At least the folded rows with these timestamps, in as few frames as memory allows."""
-        if timestamps.is_empty():
-            return
-        shelf, wanted = self.work.shelf, np.unique(timestamps.to_numpy())
-        listed = shelf.overlapping(int(wanted[0]), int(wanted[-1]) + 1)
-        holding = [block for block in listed if wanted[np.searchsorted(wanted, block.first)] <= block.last]
-        for step in in_steps(holding):
-            yield shelf.read(step, self.work.layout.segments)
 
     def _add_rows(self, rows: pl.DataFrame) -> None:
         self.growth.add(rows)

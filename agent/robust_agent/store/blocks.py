@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 import sqlalchemy as sa
 
@@ -121,6 +122,16 @@ class Shelf:
     def overlapping(self, since: int, until: int) -> list[Block]:
         """The folded blocks that may hold rows of the period."""
         return self.find(FOLDED, blocks.c.last >= since, blocks.c.first < until)
+
+    def at(self, timestamps: pl.Series, inputs: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
+        """At least the folded rows with these timestamps, a step at a time."""
+        if timestamps.is_empty():
+            return
+        wanted = np.unique(timestamps.to_numpy())
+        listed = self.overlapping(int(wanted[0]), int(wanted[-1]) + 1)
+        holding = (block for block in listed if wanted[np.searchsorted(wanted, block.first)] <= block.last)
+        for step in in_steps(holding):
+            yield self.read(step, inputs)
 
     def read(self, listed: Sequence[Block], inputs: Sequence[str] | None = None) -> pl.DataFrame:
         """The rows of at least one block, with the named inputs only (default: all)."""

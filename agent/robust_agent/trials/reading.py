@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 import polars as pl
 from msgspec.structs import replace
 
@@ -13,7 +12,6 @@ from robust_agent.records.cells import distinct
 from robust_agent.records.columns import INPUT
 from robust_agent.records.frames import concat
 from robust_agent.records.observe import segment_values, to_rows
-from robust_agent.store.blocks import in_steps
 from robust_agent.store.schema import predictions
 from robust_agent.trials.tallies import Batch, Tallies
 
@@ -88,13 +86,8 @@ class Reader:
     def _candidates_elsewhere(self, ids: pl.Series) -> Iterator[pl.DataFrame]:
         work, version = self._work, self._protocol.versions[1]
         where = predictions.c.model == work.name, predictions.c.version == version
-        moments = np.unique(work.session.lookup(predictions.c.id, ids, ["timestamp"], *where)["timestamp"])
-        if not len(moments):
-            return
-        listed = work.shelf.overlapping(int(moments[0]), int(moments[-1]) + 1)
-        holding = (block for block in listed if moments[np.searchsorted(moments, block.first)] <= block.last)
-        for step in in_steps(holding):
-            rows = work.shelf.read(step, [])
+        timestamps = work.session.lookup(predictions.c.id, ids, ["timestamp"], *where)["timestamp"]
+        for rows in work.shelf.at(timestamps, inputs=()):
             yield rows.filter(pl.col("version") == version, pl.col("id").is_in(ids.implode()))
 
     def _with_outcomes(self, arms: list[pl.DataFrame]) -> list[pl.DataFrame]:
