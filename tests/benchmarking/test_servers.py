@@ -176,7 +176,7 @@ def test_a_bad_address_is_refused_before_any_call(benchmark, table, server):
 
 def test_a_token_is_not_sent_unencrypted_beyond_this_machine(benchmark, table, server, monkeypatch):
     monkeypatch.setenv("MODEL_TOKEN", TOKEN)
-    monkeypatch.setattr(servers, "_is_local", lambda _: False)
+    monkeypatch.setattr(servers, "is_loopback", lambda _: False)
     with pytest.raises(UserError, match="unencrypted"):
         benchmark(versions={"v": {"url": server.url + V1, "token_env": "MODEL_TOKEN"}})
     assert not server.calls

@@ -11,11 +11,11 @@ import polars as pl
 
 from robust_agent.arrays import Rows
 from robust_agent.audits import results, sheet, store
-from robust_agent.audits.goals import Need, Sizing
 from robust_agent.audits.guidance import Guidance, find_guidance
 from robust_agent.audits.plan import Plan
 from robust_agent.audits.report import AuditReport
 from robust_agent.audits.samples import LABELLED, load_samples
+from robust_agent.audits.sizing import Need, Sizing
 from robust_agent.audits.store import BATCH, PLACE, PROBABILITY, SOURCE
 from robust_agent.config.schema import Goal
 from robust_agent.errors import LimitError, UserError
@@ -140,7 +140,7 @@ class _Window:
             keys = self.random.random(len(rows)) / weights
             new = frame.select("id", "version", weight=weights, key=keys).filter(keys < plan.threshold)
             chosen = concat([chosen, new.join(self._answered, on="id", how="left")]).sort("key")
-            asked = chosen.filter(pl.col(SOURCE).is_null()).unique("id", keep="first", maintain_order=True)
+            asked = _still_to_ask(chosen)
             if asked.height > size:
                 plan.threshold = asked["key"][size]
                 chosen = chosen.filter(pl.col("key") <= plan.threshold)
@@ -151,7 +151,7 @@ class _Window:
     def in_full(self, chosen: pl.DataFrame) -> pl.DataFrame:
         """With their inputs, their places in the file, and the other versions' answers for the same ids."""
         work, ids = self.work, chosen["id"].unique(maintain_order=True)
-        asked = chosen.filter(pl.col(SOURCE).is_null()).unique("id", keep="first", maintain_order=True)
+        asked = _still_to_ask(chosen)
         if asked.is_empty():
             raise UserError("earlier audits have answered every prediction of this window")
         # In random order, so that a file filled from the top down is a fair sample at any point.
@@ -202,6 +202,10 @@ class _Window:
                     if rows.answered.all()
                     else (frame.filter(rows.answered), rows[rows.answered])
                 )
+
+
+def _still_to_ask(chosen: pl.DataFrame) -> pl.DataFrame:
+    return chosen.filter(pl.col(SOURCE).is_null()).unique("id", keep="first", maintain_order=True)
 
 
 def _method(plan: Plan, guidance: Guidance, metric: str) -> str:

@@ -43,11 +43,10 @@ class Sample:
         return is_selective(answered, np.column_stack([controls, rows.predicted]).astype(float))
 
 
-def load_samples(work: Workspace, audits: Sequence[Audit], inputs: Sequence[str] | None = ()) -> list[Sample]:
+def load_samples(work: Workspace, audits: Sequence[Audit], inputs: Sequence[str] = ()) -> list[Sample]:
     """With these inputs and the segments. An audit of other classes than today's is left out."""
     audits = [audit for audit in audits if audit.plan.fits(work.layout.task)]
-    if inputs is not None:
-        inputs = list({*inputs, *work.layout.segments, *(a.plan.each for a in audits if a.plan.each)})
+    inputs = list({*inputs, *work.layout.segments, *(a.plan.each for a in audits if a.plan.each)})
     frames = [(a, rows) for a in audits if (rows := store.read_sample(work.session, a, inputs)).height]
     if not frames:
         return []

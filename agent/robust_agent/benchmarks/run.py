@@ -16,7 +16,8 @@ from robust_agent.benchmarks.plan import Functions, Plan, open_plan
 from robust_agent.benchmarks.report import BenchmarkReport, Result, Step, Sweep, VersionResult
 from robust_agent.benchmarks.scoring import Baseline, sweep
 from robust_agent.benchmarks.versions import Answers, Reply, joined
-from robust_agent.config.schema import Config, Goal
+from robust_agent.config.schema import Bounds, Config, Goal
+from robust_agent.config.wording import in_words, subject
 from robust_agent.errors import UserError
 from robust_agent.stats.goals import overall
 from robust_agent.store.database import Database
@@ -132,9 +133,8 @@ def _check_answered(name: str, replies: list[Reply], rows: int) -> None:
 
 
 def _in_words(goal: Goal) -> str:
-    limits = {"at least {:g}": goal.min, "at most {:g}": goal.max, "within {:g} of clean data": goal.max_drop}
-    stated = " and ".join(words.format(limit) for words, limit in limits.items() if limit is not None)
-    return f"{goal.metric}{f' of {goal.of_class}' if goal.of_class else ''} {stated}"
+    limits = in_words(Bounds(goal.min, goal.max)) or f"within {goal.max_drop:g} of clean data"
+    return f"{subject(goal.metric, goal.of_class)} {limits}"
 
 
 def _changed_data(report: BenchmarkReport, earlier: list[BenchmarkReport]) -> list[str]:

@@ -12,7 +12,7 @@ from robust_agent.benchmarks.versions import Answers
 from robust_agent.config.schema import Goal
 from robust_agent.stats.catalogue import JUDGED_AS_OBSERVED, headline
 from robust_agent.stats.drop import Badness, Gauge, paired_drop, unpaired_drop
-from robust_agent.stats.goals import judge
+from robust_agent.stats.goals import as_observed, judge, verdict_on
 from robust_agent.stats.measure import measure
 from robust_agent.stats.results import Estimate, Verdict
 from robust_agent.stats.summary import Summary, folded, summarise
@@ -79,7 +79,8 @@ class Baseline:
         if goal.max_drop is None:
             verdict = judge(gauge.task, goal.requirement(), summary, self.summary).verdict
         else:
-            verdict = _within(drops[gauge], goal.max_drop, as_observed=goal.metric in JUDGED_AS_OBSERVED)
+            drop = as_observed(drops[gauge]) if goal.metric in JUDGED_AS_OBSERVED else drops[gauge]
+            verdict = verdict_on(drop, None, goal.max_drop)
         if not summary.failed or _counts_failures(gauge):
             return verdict
         # The rows that were left out may be the very ones that would break the goal.
@@ -128,13 +129,6 @@ def sweep(unit: str, clean: Result, steps: list[Step]) -> Sweep:
         held = next((place for place, (_, goals) in enumerate(rising) if goals[goal] != "met"), len(rising))
         holds_to[goal] = rising[held - 1][0] if held else None
     return Sweep(unit=unit, steps=steps, breaks_at=breaks_at, holds_to=holds_to)
-
-
-def _within(drop: Estimate, limit: float, *, as_observed: bool) -> Verdict:
-    low, high = (drop.value, drop.value) if as_observed else (drop.low, drop.high)
-    if low is None or high is None:
-        return "undecided"
-    return "violated" if low > limit else "met" if high <= limit else "undecided"
 
 
 def _counts_failures(gauge: Gauge) -> bool:

@@ -1,7 +1,6 @@
 """Versions behind an HTTP model server. It uses http.client, which follows no redirect and knows no proxy."""
 
 import http.client
-import ipaddress
 import os
 import re
 import ssl
@@ -16,6 +15,7 @@ from robust_agent.benchmarks.functions import ModelFailure
 from robust_agent.benchmarks.spec import Protocol, VersionSpec
 from robust_agent.benchmarks.wire import request_body
 from robust_agent.config.document import Place
+from robust_agent.config.hosts import is_loopback
 from robust_agent.errors import UserError
 from robust_agent.serving.decoding import MAX_BODY
 from robust_agent.serving.payloads import Payload, read_response, split_body
@@ -131,16 +131,9 @@ def _token(variable: str, parts: SplitResult, place: Place) -> str:
         raise place.error("must be the name of an environment variable that is set")
     if not re.fullmatch("[!-~]+", token):
         raise place.error("that variable holds spaces or other characters that a token cannot")
-    if parts.scheme == "http" and not _is_local(parts.hostname or ""):
+    if parts.scheme == "http" and not is_loopback(parts.hostname or ""):
         raise place.error("the token would cross the network unencrypted; use https, or a port forward")
     return token
-
-
-def _is_local(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _connection(parts: SplitResult, timeout: float) -> http.client.HTTPConnection:

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from robust_agent.assess.report import ModelReport
-from robust_agent.config.schema import Bounds, Model
+from robust_agent.config.schema import Model
+from robust_agent.config.wording import in_words
 from robust_agent.evidence.history import history, protocols
 from robust_agent.present import audits, benchmarks, trials, wording
 from robust_agent.present.parts import TONES, Line, Section, Table
@@ -67,9 +68,7 @@ class Steps:
         if versions := ", ".join(filter(None, self.report.versions)):
             yield Line(f"Versions that answered: {versions}")
         for name, allowed in model.domain.items():
-            yield Line(
-                f"Domain of {name}: {_bounds(allowed) if isinstance(allowed, Bounds) else ', '.join(allowed)}"
-            )
+            yield Line(f"Domain of {name}: {in_words(allowed)}")
         if model.outcomes.wait:
             yield Line(f"A prediction is judged once it is {format_span(model.outcomes.wait)} old.")
         if model.outcomes.default is not None:
@@ -167,8 +166,3 @@ class Steps:
         ]
         lines.append(Line("Whether that is enough for its use is for the owner and assessor to decide."))
         yield Section("What the evidence supports", [*lines])
-
-
-def _bounds(bounds: Bounds) -> str:
-    ends = (("from", bounds.min), ("up to", bounds.max))
-    return " ".join(f"{words} {end:g}" for words, end in ends if end is not None)

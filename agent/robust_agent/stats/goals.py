@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 from msgspec import Struct
 from msgspec.structs import replace
 
-from robust_agent.stats.catalogue import JUDGED_AS_OBSERVED, described
+from robust_agent.stats.catalogue import JUDGED_AS_OBSERVED, Direction, described
 from robust_agent.stats.classification import TOO_FEW_EVENTS
 from robust_agent.stats.clustering import ENOUGH_UNITS
 from robust_agent.stats.intervals import ALPHA, MIN_EVENTS
@@ -58,13 +58,25 @@ class Evidence(Protocol):
         """Gives `reason` unless it knows a better one, and the labels that would settle the goal."""
 
 
-def verdict_on(estimate: Estimate, floor: float, ceiling: float) -> Verdict:
+def verdict_on(estimate: Estimate, floor: float | None, ceiling: float | None) -> Verdict:
     low, high = estimate.low, estimate.high
     if low is None or high is None:
         return "undecided"
+    floor, ceiling = _unbounded_if_none(floor, ceiling)
     if high < floor or low > ceiling:
         return "violated"
     return "met" if floor <= low and high <= ceiling else "undecided"
+
+
+def as_observed(estimate: Estimate) -> Estimate:
+    """For judging the value alone."""
+    return Estimate(estimate.value, estimate.value, estimate.value)
+
+
+def limits_of_drop(reference: float, drop: float, direction: Direction) -> tuple[float | None, float | None]:
+    """The floor and the ceiling that a `max_drop` sets, in the metric's own units."""
+    low, high = (-abs(reference), abs(reference)) if direction == "zero" else (reference, reference)
+    return None if direction == "lower" else low - drop, None if direction == "higher" else high + drop
 
 
 def overall(verdicts: Iterable[Verdict]) -> Verdict:
@@ -146,8 +158,7 @@ def _contrast(
 ) -> Contrast:
     metric, of_class, drop = requirement.metric, requirement.of_class, requirement.max_drop
     shown = judged = window = evidence.estimate(alpha)
-    floor = -math.inf if requirement.min is None else requirement.min
-    ceiling = math.inf if requirement.max is None else requirement.max
+    limits = requirement.min, requirement.max
     if drop is not None and reference is None:
         shown = judged = Estimate(None, reason="`max_drop` needs a reference")
     elif drop is not None and reference is not None:
@@ -155,11 +166,14 @@ def _contrast(
         direction = described(task, metric, of_class).direction
         shown = change_between(window, before)
         judged = change_between(_magnitude(window), _magnitude(before)) if direction == "zero" else shown
-        floor = -drop if direction in ("higher", "neither") else -math.inf
-        ceiling = math.inf if direction == "higher" else drop
+        limits = limits_of_drop(0, drop, "lower" if direction == "zero" else direction)
     if metric in JUDGED_AS_OBSERVED and (worst := judged.value) is not None:
         judged = Estimate(worst, worst, math.inf if evidence.may_miss_the_worst_row() else worst)
-    return Contrast(shown, judged, window, floor, ceiling)
+    return Contrast(shown, judged, window, *_unbounded_if_none(*limits))
+
+
+def _unbounded_if_none(floor: float | None, ceiling: float | None) -> tuple[float, float]:
+    return -math.inf if floor is None else floor, math.inf if ceiling is None else ceiling
 
 
 def _magnitude(estimate: Estimate) -> Estimate:

@@ -10,6 +10,7 @@ from robust_agent.errors import UserError
 from robust_agent.jobs.workspace import Workspace
 from robust_agent.records.cells import category_text
 from robust_agent.stats.catalogue import described
+from robust_agent.stats.goals import limits_of_drop
 from robust_agent.stats.intervals import ALPHA
 from robust_agent.stats.measure import estimate_of
 from robust_agent.stats.summary import Summary
@@ -131,7 +132,4 @@ def _limits(work: Workspace, goal: Goal, drop: float, reference: Summary) -> Bou
     value = estimate_of(task, reference, goal.metric, goal.of_class, ALPHA).value
     if value is None:
         return None
-    direction = described(task, goal.metric, goal.of_class).direction
-    if direction == "zero":
-        return Bounds(-abs(value) - drop, abs(value) + drop)
-    return Bounds(min=value - drop) if direction == "higher" else Bounds(max=value + drop)
+    return Bounds(*limits_of_drop(value, drop, described(task, goal.metric, goal.of_class).direction))

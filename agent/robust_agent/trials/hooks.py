@@ -9,6 +9,7 @@ from robust_agent.intake import measurements
 from robust_agent.jobs.workspace import Workspace
 from robust_agent.times import from_datetime
 from robust_agent.trials import incidents, looks, store
+from robust_agent.trials.describe import report_of
 from robust_agent.trials.redaction import redacted
 from robust_agent.trials.report import IncidentReport, TrialReport
 
@@ -24,7 +25,7 @@ def trial_reports(work: Workspace, since: int, until: int, *, fresh: bool = Fals
             looks.look_routinely(work, trial, fresh=fresh)
     # A decision taken since the window began bears on it even if the trial's rows are older.
     return [
-        looks.report_of(trial)
+        report_of(trial)
         for trial in trials
         if min(trial.protocol.since, trial.registered) < until
         and (trial.decided is None or trial.decided >= since)

@@ -12,6 +12,7 @@ from robust_agent.store import ledger
 from robust_agent.times import to_datetime
 from robust_agent.trials import looks, store
 from robust_agent.trials.decide import decide
+from robust_agent.trials.describe import report_of
 from robust_agent.trials.freezing import freeze, refreeze
 from robust_agent.trials.protocol import Frozen, Protocol
 from robust_agent.trials.report import Amendment, TrialReport
@@ -36,7 +37,7 @@ def start(work: Workspace, document: Document[Protocol], *, retrospective: bool)
 def status(work: Workspace, name: str) -> TrialReport:
     trial = store.named(work.session, name)
     looks.look(work, trial)
-    return looks.report_of(trial)
+    return report_of(trial)
 
 
 def amend(work: Workspace, document: Document[Protocol], reason: str) -> Amendment:
@@ -62,7 +63,7 @@ def stop(work: Workspace, name: str, reason: str | None) -> TrialReport:
     trial = store.named(work.session, name)
     _check_running(trial)
     looks.last_look(work, trial, reason and storable(reason))
-    return looks.report_of(trial)
+    return report_of(trial)
 
 
 def _running(work: Workspace, name: str) -> Trial:

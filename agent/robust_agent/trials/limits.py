@@ -1,14 +1,15 @@
 """Guardrails, and the goals of a `single` trial: fixed limits on the candidate."""
 
-import math
 from collections.abc import Callable, Sequence
 
 from robust_agent.config.schema import Bounds
+from robust_agent.config.wording import in_words, subject
 from robust_agent.stats.catalogue import JUDGED_AS_OBSERVED
+from robust_agent.stats.goals import as_observed, verdict_on
 from robust_agent.stats.intervals import MIN_EVENTS
 from robust_agent.stats.results import Estimate, Verdict
 from robust_agent.stats.sequential import level_of_one_look
-from robust_agent.trials.protocol import FixedGoal, Guardrail, in_words, subject
+from robust_agent.trials.protocol import FixedGoal, Guardrail
 from robust_agent.trials.report import Limit
 from robust_agent.trials.sources import Source
 from robust_agent.trials.tallies import Segment, Tallies
@@ -30,11 +31,11 @@ def judge_limits(
         source = source_for(one)
         progress = protocol.total(source.units()) / protocol.planned_units
         estimate = source.of_candidate(one, segment, level_of_one_look(progress, protocol.alpha))
-        verdict = _verdict(estimate, bounds)
+        verdict = verdict_on(estimate, bounds.min, bounds.max)
         if verdict == "violated" and len(stated) > 1:
             level = level_of_one_look(progress, protocol.alpha / len(stated))
-            verdict = _verdict(source.of_candidate(one, segment, level), bounds)
-        seen = _verdict(Estimate(estimate.value, estimate.value, estimate.value), bounds)
+            verdict = verdict_on(source.of_candidate(one, segment, level), bounds.min, bounds.max)
+        seen = verdict_on(as_observed(estimate), bounds.min, bounds.max)
         if one.metric in JUDGED_AS_OBSERVED and (ended or seen == "violated"):
             verdict = seen
         if verdict == "met" and source.units()[-1] < MIN_EVENTS:
@@ -50,16 +51,6 @@ def _by_segment(judged: Guardrail, tallies: Tallies) -> list[Stated]:
     values = sorted({*tallies.arrived[-1].segments[judged.each], *judged.required_values})
     stated: list[Stated] = [(judged, (judged.each, v), judged.limits_by_value.get(v, bounds)) for v in values]
     return stated or [(judged, None, bounds)]
-
-
-def _verdict(estimate: Estimate, bounds: Bounds) -> Verdict:
-    if estimate.low is None or estimate.high is None:
-        return "undecided"
-    floor = -math.inf if bounds.min is None else bounds.min
-    ceiling = math.inf if bounds.max is None else bounds.max
-    if estimate.high < floor or estimate.low > ceiling:
-        return "violated"
-    return "met" if floor <= estimate.low and estimate.high <= ceiling else "undecided"
 
 
 def _limit(

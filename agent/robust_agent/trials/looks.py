@@ -3,19 +3,20 @@
 from collections.abc import Iterator
 
 import numpy as np
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from robust_agent.intake import measurements
 from robust_agent.intake.load import loading_lock
 from robust_agent.jobs.workspace import Workspace
 from robust_agent.store import ledger
-from robust_agent.times import MINUTE, SECOND, to_datetime
+from robust_agent.times import MINUTE, SECOND
 from robust_agent.trials import audited, store
 from robust_agent.trials.checks import run_checks
 from robust_agent.trials.decide import decide
-from robust_agent.trials.protocol import Frozen, in_words
+from robust_agent.trials.describe import report_of
+from robust_agent.trials.protocol import Frozen
 from robust_agent.trials.reading import Reader
-from robust_agent.trials.report import Finding, TrialReport
+from robust_agent.trials.report import Finding
 from robust_agent.trials.store import Mark, Trial
 from robust_agent.trials.tallies import Tallies
 
@@ -31,7 +32,6 @@ _SAMPLED_MOMENTS = 100_000
 _NOTHING_COUNTS = (
     "nothing counts yet: ingest the period's rows and outcomes, or check the versions and the population"
 )
-_ABOUT_THE_ANALYSIS = ("primary", "alpha", "planned_units", "population", "goals", "outcome_wait", "labels")
 
 
 def look_routinely(work: Workspace, trial: Trial, *, fresh: bool) -> None:
@@ -64,42 +64,6 @@ def last_look(work: Workspace, trial: Trial, reason: str | None) -> None:
     finding, moment = _find(work, trial.protocol, ended=True)
     stopped = f"{STOPPED}: {reason}" if reason else f"{STOPPED}."
     _keep(work, trial, replace(finding, notes=[*finding.notes, stopped]), moment, None)
-
-
-def report_of(trial: Trial) -> TrialReport:
-    protocol, primary = trial.protocol, trial.protocol.primary
-    finding = replace(trial.finding, notes=[*trial.finding.notes, *_amendment_notes(trial)])
-    return TrialReport(
-        **asdict(finding),
-        name=protocol.name,
-        model=protocol.model,
-        design=protocol.design,
-        retrospective=protocol.retrospective,
-        labels=protocol.labels,
-        metric=primary.name if primary else None,
-        margin=primary.margin if primary else None,
-        alpha=protocol.alpha,
-        planned_units=protocol.planned_units,
-        population={name: in_words(allowed) for name, allowed in protocol.population.items()},
-        rationale=protocol.rationale,
-        protocol_hash=trial.protocol_hash,
-        amendments=trial.amendments,
-        registered=to_datetime(trial.registered),
-        start=to_datetime(protocol.since),
-        end=to_datetime(protocol.until),
-        decided=None if trial.decided is None else to_datetime(trial.decided),
-        data_until=None if trial.data_until is None else to_datetime(trial.data_until),
-    )
-
-
-def _amendment_notes(trial: Trial) -> Iterator[str]:
-    start = to_datetime(trial.protocol.since)
-    changed = {c.split(":")[0] for amended in trial.amendments if amended.at > start for c in amended.changes}
-    if keys := [key for key in _ABOUT_THE_ANALYSIS if key in changed]:
-        yield (
-            f"Amended after the start: {', '.join(keys)}. "
-            "If the results so far led to that, the chance of a wrong decision is above alpha."
-        )
 
 
 def _mark(work: Workspace, protocol: Frozen) -> Mark:

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from robust_agent.config.schema import Bounds, Section
+from robust_agent.config.wording import subject
 from robust_agent.stats.additive import Additive, additive, mean_of
 from robust_agent.stats.catalogue import described
 from robust_agent.task import Task
@@ -123,17 +124,6 @@ class Frozen(Protocol, frozen=True, kw_only=True):
         return max(units) if self.design == "shadow" else sum(units)
 
 
-def subject(metric: str, of_class: str | None) -> str:
-    return metric if of_class is None else f"{metric} of {of_class}"
-
-
 def needs_outcomes(task: Task, judged: Primary | Guardrail) -> bool:
     """A measurement is awaited as an outcome is."""
     return judged.metric is None or described(task, judged.metric, judged.of_class).source != "traffic"
-
-
-def in_words(allowed: Bounds | tuple[str, ...]) -> str:
-    if not isinstance(allowed, Bounds):
-        return ", ".join(allowed)
-    limits = (("at least", allowed.min), ("at most", allowed.max))
-    return " and ".join(f"{words} {limit:g}" for words, limit in limits if limit is not None)
