@@ -21,7 +21,7 @@ from robust_agent.digests.digester import Digester, profile_reference
 from robust_agent.digests.layout import Layout
 from robust_agent.digests.reference_file import clean_chunk, read_reference
 from robust_agent.errors import UserError
-from robust_agent.files.reader import Source, sources
+from robust_agent.files.reader import Source
 from robust_agent.files.translated import chunks_of
 from robust_agent.present.document import Document
 from robust_agent.records.columns import by_time
@@ -90,13 +90,13 @@ class Comparison:
     def report(
         self,
         current: str,
+        found: Sequence[Source],
         outcomes: Sequence[str] = (),
         *,
         episodes: bool = False,
         weak_segments: bool = False,
     ) -> Document:
         """A plain file is summarised as it is read. Joins and searches go through a scratch database."""
-        found = sources([current])
         scan = _Scan(Layout(self._model, self._reference.monitored, {None: self._reference}))
         for source in found:
             scan.read(source)

@@ -25,6 +25,19 @@ def test_init_never_overwrites(command, tmp_path):
     assert (tmp_path / "robust-agent.yaml").read_text() == written
 
 
+def test_init_takes_a_training_set_for_the_reference_of_the_inputs(command, tmp_path):
+    training_set = churn_log(2_000, seed=1).select("age", "spend", "region", label="outcome")
+    training_set.drop("label").write_csv(tmp_path / "inputs.csv")
+    assert "name the label `outcome`" in command("init", "inputs.csv", "--model", "churn", status=2).err
+    training_set.write_csv(tmp_path / "train.csv")
+    assert "taken for a training set" in command("init", "train.csv", "--model", "churn").out
+    churn_log(2_000).with_columns(pl.col("age") + 10).write_parquet(tmp_path / "log.parquet")
+    command("ingest", "log.parquet")
+    report = command("report", "--since", ALWAYS, "--format", "json").model()
+    assert report["counts"]["labelled"] == 2_000
+    assert [name for name, feature in report["drift"]["features"].items() if feature["shifted"]] == ["age"]
+
+
 @pytest.mark.parametrize(("floor", "status"), [(0.6, 0), (0.95, 1), (None, 3)])
 def test_check_is_a_gate(command, configure, tmp_path, floor, status):
     log = churn_log(2_000)

@@ -66,3 +66,17 @@ def test_the_real_logs_agree_with_scikit_learn(command, shared_data, name):
     expected = expectations(shared_data / name)["metrics"]
     assert_agrees(report["metrics"], expected["production"])
     assert_agrees(report["reference"], expected["reference"])
+
+
+@pytest.mark.parametrize("labels", [[], ["outcome"]])
+def test_a_training_set_is_compared_by_its_inputs(command, tmp_path, labels):
+    churn_log(2_000, seed=1).select("age", "spend", *labels).write_csv(tmp_path / "train.csv")
+    log = churn_log(2_000).with_columns(pl.col("age") + 10)
+    log.write_parquet(tmp_path / "log.parquet")
+    result = command("compare", "train.csv", "log.parquet", "--format", "json")
+    report = result.model()
+    shifted = {name: feature["shifted"] for name, feature in report["drift"]["features"].items()}
+    assert shifted == {"age": True, "spend": False} and "the reference lacks them: region" in result.err
+    assert report["metrics"]["accuracy"]["value"] == (log["prediction"] == log["outcome"]).mean()
+    assert report["reference"]["accuracy"]["value"] is None
+    assert "name one `prediction` or `score`" in command("compare", "train.csv", "train.csv", status=2).err

@@ -185,6 +185,21 @@ def test_samples_that_say_too_little(columns, message):
         guess_model(pl.DataFrame(columns))
 
 
+@pytest.mark.parametrize(
+    ("labels", "task"),
+    [
+        ([0, 1, 1, 0, 0, 0], "binary"),
+        (["a", "b", "c", "a", "b", "c"], "multiclass"),
+        ([["a"], ["a", "b"], [], ["b"], ["a"], []], "multilabel"),
+        ([0.5, 1.5, 2.5, 7.0, 3.0, 1.0], "regression"),
+    ],
+)
+def test_a_training_set_gives_its_task_by_its_labels(labels, task):
+    frame = pl.DataFrame({"target": labels, "p_value": [0.1, 0.2, 0.3, 0.4, 0.5, 0.6]})
+    model = guess_model(frame, may_be_training_set=True).model
+    assert (model.task, model.features.names, model.threshold) == (task, ("p_value",), None)
+
+
 @pytest.mark.parametrize("prediction", [SCORE, TRUTH, np.arange(ROWS) % 3, [["a"], ["b"]] * (ROWS // 2)])
 def test_every_commented_example_loads(tmp_path, prediction):
     guess = guess_model(pl.DataFrame({"prediction": prediction, "age": SCORE, "plan": ["x"] * ROWS}))

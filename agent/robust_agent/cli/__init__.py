@@ -8,9 +8,35 @@ import sys
 
 import typer
 
-from robust_agent.cli import audits, benchmarks, data, erasure, evidence, reading, rejects, serving, trials
+from robust_agent.cli import (
+    audits,
+    benchmarks,
+    data,
+    erasure,
+    evidence,
+    guessing,
+    incidents,
+    reading,
+    rejects,
+    serving,
+    trials,
+)
 from robust_agent.cli.shared import warn
 from robust_agent.errors import StoreError, UserError
+
+_GROUPS = (
+    serving,
+    guessing,
+    data,
+    reading,
+    trials,
+    incidents,
+    audits,
+    benchmarks,
+    evidence,
+    erasure,
+    rejects,
+)
 
 app = typer.Typer(
     help="Is this deployed model still as good as we said it was, and can we show it?",
@@ -19,7 +45,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # its tracebacks can print variables, and so passwords
     rich_markup_mode=None,
 )
-for group in (serving, data, reading, trials, audits, benchmarks, evidence, erasure, rejects):
+for group in _GROUPS:
     app.add_typer(group.commands)
 
 

@@ -111,7 +111,7 @@ def status(
     ties: Annotated[
         Path | None, typer.Option(help="Write the audit's tied rows to a new file for an adjudicator.")
     ] = None,
-    format: TextOrJsonOption = TextOrJson.text,
+    form: TextOrJsonOption = TextOrJson.text,
     config: ConfigOption = None,
 ) -> None:
     """Show each audit's progress, its metrics, and how far its reviewers agree."""
@@ -133,7 +133,7 @@ def status(
                 )
             sheet.write_ties(ties, session, agent.config.model(tied[0].model), tied[0])
             warn(f"Wrote {ties}. Once it is filled in: robust-agent audit record {ties} --adjudicate")
-    if format is TextOrJson.json:
+    if form == TextOrJson.json:
         print_json(reports)
     elif reports:
         print_sections(

@@ -9,11 +9,11 @@ from robust_agent.cli.shared import (
     ConfigOption,
     TextOrJson,
     TextOrJsonOption,
+    exit_by_verdict,
     open_agent,
     print_json,
     print_sections,
     progress_bar,
-    warn,
 )
 
 commands = typer.Typer()
@@ -32,7 +32,6 @@ def benchmark(
     """Run versions of a model on fixed data, clean and perturbed, and find where their goals break."""
     from robust_agent.benchmarks.run import run_benchmark
     from robust_agent.present.benchmarks import in_full
-    from robust_agent.stats.goals import overall
 
     with open_agent(config) as agent, progress_bar("Benchmarking") as on_progress:
         report = run_benchmark(agent.config, agent.database, file, on_progress=on_progress)
@@ -41,7 +40,4 @@ def benchmark(
     else:
         print_sections(in_full(report, agent.config.model(report.model).timezone))
     if check:
-        if not report.goals:
-            warn("No goals are set, so --check has nothing to pass.")
-        verdict = overall(version.verdict for version in report.versions.values())
-        raise typer.Exit({"met": 0, "violated": 1, "undecided": 3}[verdict])
+        exit_by_verdict([version.verdict for version in report.versions.values() if report.goals])

@@ -1,6 +1,5 @@
-"""The commands that set a model up and load its data."""
+"""The commands that load a model's data."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -14,64 +13,13 @@ from robust_agent.cli.shared import (
     say,
     warn,
 )
-from robust_agent.errors import UserError
 
 if TYPE_CHECKING:
-    import polars as pl
-
-    from robust_agent.files.reader import Source
     from robust_agent.intake.load import Loaded
-    from robust_agent.records.guess import Guess
 
 commands = typer.Typer()
 reference_commands = typer.Typer(help="What production is contrasted with.", no_args_is_help=True)
 commands.add_typer(reference_commands, name="reference")
-
-
-@commands.command(epilog="Example: robust-agent init validation.parquet --model churn")
-def init(
-    sample: Annotated[str, typer.Argument(help="Logged rows. With outcomes, they become the reference.")],
-    model: Annotated[str, typer.Option(help="The model's name.")],
-    reference: Annotated[
-        bool | None, typer.Option(help="Whether the sample is the reference. Default: if it has outcomes.")
-    ] = None,
-    config: ConfigOption = None,
-) -> None:
-    """Write a commented configuration from a sample file, and say what was guessed."""
-    from robust_agent.config.load import config_path
-    from robust_agent.files.reader import sources
-    from robust_agent.records.clean import clean_predictions
-    from robust_agent.records.config_text import render_config
-
-    path = config_path(config)
-    if path.exists():
-        raise UserError(f"{path} exists already. Write another with --config FILE, and copy its model over")
-    guess, rows = guess_from(sources([sample])[0])
-    if reference is None:
-        reference = clean_predictions(rows, guess.model, now=0).rows["outcome"].count() > 0
-    place = _as_seen_from(path, Path(sample)) if reference and sample != "-" else None
-    text = render_config(model, guess, place)
-    with path.open("x", encoding="utf-8") as file:
-        file.write(text)
-    role = "is the reference: production is contrasted with it" if place else "is not used as the reference"
-    say("\n  ".join([f"Wrote {path}. Check what was guessed:", *guess.notes, f"{sample} {role}."]))
-    say("Next, set your goals there, then `robust-agent ingest FILE` or `robust-agent run`.")
-
-
-def _as_seen_from(config: Path, file: Path) -> str:
-    folder, file = config.resolve().parent, file.resolve()
-    return str(file.relative_to(folder) if file.is_relative_to(folder) else file)
-
-
-def guess_from(sample: "Source") -> tuple["Guess", "pl.DataFrame"]:
-    """The guess, and the first rows, on which it rests."""
-    from robust_agent.records.guess import guess_model
-
-    rows = next(sample.chunks()).frame
-    try:
-        return guess_model(rows), rows
-    except UserError as error:
-        raise UserError(f"{sample.name}: {error}") from None
 
 
 @commands.command(epilog="Example: robust-agent ingest labels.csv --model churn --outcomes")

@@ -7,6 +7,7 @@ import typer
 
 from robust_agent.cli.shared import (
     ConfigOption,
+    EveryModelOption,
     TextOrJson,
     TextOrJsonOption,
     open_agent,
@@ -31,7 +32,7 @@ def export(
     since: Annotated[
         str, typer.Option(help="Where the report starts: a span back from now, or ISO 8601.")
     ] = "90d",
-    model: Annotated[str | None, typer.Option(help="Default: every model.")] = None,
+    model: EveryModelOption = None,
     form: TextOrJsonOption = TextOrJson.text,
     config: ConfigOption = None,
 ) -> None:

@@ -8,8 +8,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from robust_agent.cli.data import guess_from
-from robust_agent.cli.shared import ConfigOption, ModelOption, chosen_model, open_agent, warn
+from robust_agent.cli.guessing import guess_for_comparison
+from robust_agent.cli.shared import (
+    ConfigOption,
+    EveryModelOption,
+    ModelOption,
+    chosen_model,
+    exit_by_verdict,
+    open_agent,
+)
 from robust_agent.errors import UserError
 
 if TYPE_CHECKING:
@@ -39,7 +46,7 @@ CheckOption = Annotated[
 def report(
     since: Annotated[str, typer.Option(help="A span back from now (90m, 7d, 2w), or ISO 8601.")] = "7d",
     until: Annotated[str | None, typer.Option(help="Likewise. Default: now.")] = None,
-    model: Annotated[str | None, typer.Option(help="Default: every model.")] = None,
+    model: EveryModelOption = None,
     form: FormatOption = Format.text,
     output: OutputOption = None,
     everything: AllOption = False,
@@ -75,24 +82,23 @@ def compare(
     from robust_agent.compare import Comparison
     from robust_agent.files.reader import sources
 
-    files = sources([reference])
-    comparison = Comparison(*_configured_or_guessed(config, model, files[0]), reference, files)
+    before, *later = (sources([path]) for path in (reference, *current))
+    comparison = Comparison(*_configured_or_guessed(config, model, before[0], later[0][0]), reference, before)
     found = [
-        comparison.report(path, outcomes or (), episodes=episodes, weak_segments=weak_segments)
-        for path in current
+        comparison.report(path, files, outcomes or (), episodes=episodes, weak_segments=weak_segments)
+        for path, files in zip(current, later, strict=True)
     ]
     write_report(*found, form=form, output=output, everything=everything)
     _exit(found, check)
 
 
-def _configured_or_guessed(config: Path | None, name: str | None, sample: "Source") -> tuple[str, "Model"]:
+def _configured_or_guessed(
+    config: Path | None, name: str | None, reference: "Source", current: "Source"
+) -> tuple[str, "Model"]:
     from robust_agent.config.load import FILE_NAME, config_path, find_config, load_config
 
     if config is None and config_path(None) == Path(FILE_NAME) and not Path(FILE_NAME).exists():
-        guess, _ = guess_from(sample)
-        warn("With no configuration, this was guessed (`robust-agent init` writes one to edit):")
-        warn("".join(f"  {note}\n" for note in guess.notes))
-        return name or "model", guess.model
+        return name or "model", guess_for_comparison(reference, current)
     settings = load_config(find_config(config))
     name = chosen_model(settings, name)
     return name, settings.model(name)
@@ -131,9 +137,5 @@ def _exit(reports: Sequence["Document"], check: bool) -> None:
     ]
     if failures:
         raise UserError("\n".join(failures))
-    if not check:
-        return
-    verdicts = {goal.verdict for _, model in models for goal in model.goals}
-    if not verdicts:
-        warn("No goals are set, so --check has nothing to pass.")
-    raise typer.Exit(1 if "violated" in verdicts else 0 if verdicts == {"met"} else 3)
+    if check:
+        exit_by_verdict([goal.verdict for _, model in models for goal in model.goals])

@@ -7,7 +7,15 @@ import typer
 
 from robust_agent import times
 from robust_agent.cli.data import tell_loaded
-from robust_agent.cli.shared import ConfigOption, TextOrJson, TextOrJsonOption, open_agent, print_json, say
+from robust_agent.cli.shared import (
+    ConfigOption,
+    EveryModelOption,
+    TextOrJson,
+    TextOrJsonOption,
+    open_agent,
+    print_json,
+    say,
+)
 from robust_agent.errors import UserError
 from robust_agent.present.terminal import printable
 
@@ -19,7 +27,7 @@ commands = typer.Typer()
 
 @commands.command(epilog="Example: robust-agent rejects --model churn --retry")
 def rejects(
-    model: Annotated[str | None, typer.Option(help="Default: every model.")] = None,
+    model: EveryModelOption = None,
     since: Annotated[str | None, typer.Option(help="Only those that came since then.")] = None,
     retry: Annotated[
         bool, typer.Option("--retry", help="Read them again under today's configuration.")

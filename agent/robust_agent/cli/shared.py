@@ -1,11 +1,11 @@
 """Options and output that several commands have in common."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from robust_agent.api import Agent
     from robust_agent.config.schema import Config
     from robust_agent.present.parts import Section
+    from robust_agent.stats.results import Verdict
 
 ConfigOption = Annotated[
     Path | None,
@@ -30,6 +31,7 @@ class TextOrJson(StrEnum):
 
 TextOrJsonOption = Annotated[TextOrJson, typer.Option("--format", help="For people, or for programs.")]
 ModelOption = Annotated[str | None, typer.Option("--model", help="May be left out if there is only one.")]
+EveryModelOption = Annotated[str | None, typer.Option("--model", help="Default: every model.")]
 
 
 def open_agent(config: Path | None) -> "Agent":
@@ -44,6 +46,15 @@ def chosen_model(config: "Config", name: str | None) -> str:
     name = name or next(iter(config.models))
     config.model(name)
     return name
+
+
+def exit_by_verdict(of_goals: "Sequence[Verdict]") -> NoReturn:
+    """What `--check` does."""
+    from robust_agent.stats.goals import overall
+
+    if not of_goals:
+        warn("No goals are set, so --check has nothing to pass.")
+    raise typer.Exit({"met": 0, "violated": 1, "undecided": 3}[overall(of_goals)])
 
 
 def say(text: str) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from robust_agent.config.schema import Features, Model
 from robust_agent.config.spelling import fold
@@ -14,7 +14,7 @@ from robust_agent.records.clean import clean_predictions
 from robust_agent.records.columns import CLASS_SCORE
 from robust_agent.records.features import Kind, features_of, input_kinds
 from robust_agent.records.guess_task import Evidence, guess_task
-from robust_agent.records.layout import unnested
+from robust_agent.records.layout import lay_out, unnested
 from robust_agent.records.numbers import read_numbers
 from robust_agent.records.problems import Problems
 from robust_agent.records.residuals import holds_residuals
@@ -29,6 +29,11 @@ _LEFT_OUT = {
     "nested": "objects or uneven lists",
     "empty": "empty",
 }
+_NO_OUTPUTS = "no column looks like the model's prediction or score"
+
+
+class NoOutputs(UserError):
+    """The sample holds nothing that the model said."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +43,7 @@ class Guess:
     """A sentence for each thing guessed."""
 
 
-def guess_model(frame: pl.DataFrame) -> Guess:
+def guess_model(frame: pl.DataFrame, *, may_be_training_set: bool = False) -> Guess:
     if frame.is_empty():
         raise UserError("the sample has no rows")
     columns = unnested(frame)
@@ -46,14 +51,41 @@ def guess_model(frame: pl.DataFrame) -> Guess:
     if "error" in evidence.fields and holds_residuals(evidence.fields):
         evidence.spare.append(evidence.fields.pop("error").name)
         evidence.notes.append("The column `error` holds residuals, so it does not mark failed calls.")
+    if not (logged := evidence.has_outputs()):
+        _take_for_training_set(evidence, may_be_training_set)
     model = guess_task(evidence)
     if model.task == "regression":
         evidence.fields = {
             field: c for field, c in evidence.fields.items() if field not in ("score", "scores")
         }
     model = replace(model, columns=_renames(evidence), time_format=_time_format(evidence, model))
-    _note_missing_fields(evidence)
+    if logged:
+        _note_missing_fields(evidence)
     return Guess(replace(model, features=_features(frame, evidence, model)), evidence.notes)
+
+
+def limited_to(training_set: pl.DataFrame, guess: Guess) -> Guess:
+    """An input that the reference lacks would only seem to have appeared."""
+    known, features = lay_out(training_set, guess.model).inputs, guess.model.features or Features()
+    kept = {kind: tuple(name for name in names if name in known) for kind, names in asdict(features).items()}
+    lacking = [name for name in features.names if name not in known]
+    notes = [f"Not compared, as the reference lacks them: {_some(lacking)}."] if lacking else []
+    return Guess(replace(guess.model, features=Features(**kept)), guess.notes + notes)
+
+
+def _take_for_training_set(evidence: Evidence, allowed: bool) -> None:
+    if not allowed:
+        raise NoOutputs(f"{_NO_OUTPUTS}; name one `prediction` or `score`")
+    if "outcome" not in evidence.fields:
+        raise NoOutputs(
+            f"{_NO_OUTPUTS}, or like the true answer, so the task is unknown. In logged rows, name one "
+            "`prediction` or `score`; in a training set, name the label `outcome`. Or start from a file of "
+            "logged rows, and give this one as the model's `reference`"
+        )
+    evidence.notes.append(
+        f"As {_NO_OUTPUTS}, this is taken for a training set: it shows how the inputs drift, but not how "
+        "good the model was. For that, and for `max_drop` goals, add a column `prediction` or `score`."
+    )
 
 
 def _renames(evidence: Evidence) -> dict[str, str]:
@@ -120,7 +152,7 @@ def _features(frame: pl.DataFrame, evidence: Evidence, model: Model) -> Features
     rows = np.linspace(0, frame.height - 1, min(frame.height, max(1000, _SAMPLE_CELLS // frame.width)))
     # Times that await their format must not cost the sample its rows.
     times = [evidence.fields["timestamp"].name] if "timestamp" in evidence.fields else []
-    cleaned = clean_predictions(frame[rows.astype(np.uint32)].drop(times), model, now=0)
+    cleaned = clean_predictions(frame[rows.astype(np.uint32)].drop(times), model, now=0, as_reference=True)
     if cleaned.rejects:
         first = cleaned.rejects[0].reason
         problem = f"{len(cleaned.rejects):,} of {len(rows):,} rows cannot be read; the first: {first}"

@@ -37,19 +37,27 @@ class Evidence:
     def answers(self) -> list[pl.Series]:
         return [self.fields[name] for name in ("prediction", "outcome") if name in self.fields]
 
+    @property
+    def multilabel(self) -> bool:
+        return any(_holds_labels(column, self) for column in self.answers)
+
+    def has_outputs(self) -> bool:
+        """A training set has none, though it may have outcomes."""
+        if {"prediction", "score", "scores"} & self.fields.keys():
+            return True
+        return bool(self.groups) and bool(_class_scores(self, self.multilabel)[1])
+
 
 def guess_task(evidence: Evidence) -> Model:
+    """From the model's outputs or, failing those, from the outcomes."""
     fields = evidence.fields
     if _prediction_is_a_score(fields):
         fields["score"] = fields.pop("prediction")
-    if "prediction" not in fields and not ({"score", "scores"} & fields.keys() or evidence.groups):
-        raise _no_answers()
-    multilabel = any(_holds_labels(column, evidence) for column in evidence.answers)
+    multilabel = evidence.multilabel
     if not multilabel and _is_regression(evidence):
-        evidence.notes.append("The task is regression: the predictions are numbers with many values.")
+        evidence.notes.append("The task is regression: the answers are numbers with many values.")
         return Model(task="regression")
-    seen = _seen_classes(evidence.answers, multilabel)
-    scores = class_scores(evidence.groups, seen, multilabel)
+    seen, scores = _class_scores(evidence, multilabel)
     classes = _ordered({*seen, *scores} or _numbered(fields))
     if len(classes) > MAX_CLASSES:
         raise UserError(
@@ -64,8 +72,10 @@ def guess_task(evidence: Evidence) -> Model:
     return _with_scale(evidence, model, scores)
 
 
-def _no_answers() -> UserError:
-    return UserError("no column looks like the model's prediction or score; name one `prediction` or `score`")
+def _class_scores(evidence: Evidence, multilabel: bool) -> tuple[list[str], dict[str, pl.Series]]:
+    """The classes that the sample shows, and the columns that score them."""
+    seen = _seen_classes(evidence.answers, multilabel)
+    return seen, class_scores(evidence.groups, seen, multilabel)
 
 
 def _prediction_is_a_score(fields: dict[str, pl.Series]) -> bool:
@@ -89,7 +99,8 @@ def _holds_labels(column: pl.Series, evidence: Evidence) -> bool:
 
 def _is_regression(evidence: Evidence) -> bool:
     numbers = [read_numbers(column) for column in evidence.answers]
-    if "prediction" not in evidence.fields or any(n.unreadable.mean() > 0.1 for n in numbers):
+    only_scores = "prediction" not in evidence.fields and evidence.has_outputs()
+    if only_scores or any(n.unreadable.mean() > 0.1 for n in numbers):
         return False
     values = np.unique(np.concatenate([n.values[np.isfinite(n.values)] for n in numbers]))
     if (values % 1 != 0).any():
@@ -121,7 +132,7 @@ def _numbered(fields: dict[str, pl.Series]) -> set[str]:
     """With scores alone to go by, the classes are their places."""
     scores = fields.get("scores", fields.get("score"))
     if scores is None:
-        raise _no_answers()
+        raise UserError("the sample shows no class; give one that shows them all")
     return {str(place) for place in range(max(2, usual_width(scores)))}
 
 
@@ -203,8 +214,6 @@ def _score_splits_predictions(fields: dict[str, pl.Series]) -> bool:
 def _with_scale(evidence: Evidence, model: Model, scores: dict[str, pl.Series]) -> Model:
     columns = [*scores.values(), *(evidence.fields[n] for n in ("score", "scores") if n in evidence.fields)]
     if not columns:
-        if "prediction" not in evidence.fields:
-            raise _no_answers()
         return model
     values = np.concatenate([_score_values(column, model) for column in columns])
     if ((values < 0) | (values > 1.000001)).sum() > 0.05 * np.isfinite(values).sum():

@@ -1,0 +1,84 @@
+"""A configuration guessed from files: written by `init`, and used at once by `compare`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from robust_agent.cli.shared import ConfigOption, say, warn
+from robust_agent.errors import UserError
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from robust_agent.config.schema import Model
+    from robust_agent.files.reader import Source
+    from robust_agent.records.guess import Guess
+
+commands = typer.Typer()
+
+
+@commands.command(epilog="Example: robust-agent init validation.parquet --model churn")
+def init(
+    sample: Annotated[str, typer.Argument(help="Logged rows, or a training set with its labels.")],
+    model: Annotated[str, typer.Option(help="The model's name.")],
+    reference: Annotated[
+        bool | None, typer.Option(help="Whether the sample is the reference. Default: if it has outcomes.")
+    ] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Write a commented configuration from a sample file, and say what was guessed."""
+    from robust_agent.config.load import config_path
+    from robust_agent.files.reader import sources
+    from robust_agent.records.clean import clean_predictions
+    from robust_agent.records.config_text import render_config
+
+    path = config_path(config)
+    if path.exists():
+        raise UserError(f"{path} exists already. Write another with --config FILE, and copy its model over")
+    source = sources([sample])[0]
+    rows = _first_rows(source)
+    guess = _guess(source, rows, may_be_training_set=True)
+    if reference is None:
+        cleaned = clean_predictions(rows, guess.model, now=0, as_reference=True)
+        reference = cleaned.rows["outcome"].count() > 0
+    place = _as_seen_from(path, Path(sample)) if reference and sample != "-" else None
+    text = render_config(model, guess, place)
+    with path.open("x", encoding="utf-8") as file:
+        file.write(text)
+    role = "is the reference: production is contrasted with it" if place else "is not used as the reference"
+    say("\n  ".join([f"Wrote {path}. Check what was guessed:", *guess.notes, f"{sample} {role}."]))
+    say("Next, set your goals there, then `robust-agent ingest FILE` or `robust-agent run`.")
+
+
+def _as_seen_from(config: Path, file: Path) -> str:
+    folder, file = config.resolve().parent, file.resolve()
+    return str(file.relative_to(folder) if file.is_relative_to(folder) else file)
+
+
+def guess_for_comparison(reference: "Source", current: "Source") -> "Model":
+    """A training set does not show what the model answers, so then the current rows must."""
+    from robust_agent.records.guess import NoOutputs, limited_to
+
+    rows = _first_rows(reference)
+    try:
+        guess = _guess(reference, rows)
+    except NoOutputs:
+        guess = limited_to(rows, _guess(current, _first_rows(current)))
+        guess.notes.append(f"{reference.name} has no prediction or score, so only its inputs are compared.")
+    warn("With no configuration, this was guessed (`robust-agent init` writes one to edit):")
+    warn("".join(f"  {note}\n" for note in guess.notes))
+    return guess.model
+
+
+def _first_rows(source: "Source") -> "pl.DataFrame":
+    return next(source.chunks()).frame
+
+
+def _guess(source: "Source", rows: "pl.DataFrame", *, may_be_training_set: bool = False) -> "Guess":
+    from robust_agent.records.guess import guess_model
+
+    try:
+        return guess_model(rows, may_be_training_set=may_be_training_set)
+    except UserError as error:
+        raise type(error)(f"{source.name}: {error}") from None
