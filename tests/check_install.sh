@@ -12,7 +12,11 @@ run_demo() { env/bin/robust-agent demo --no-serve 2>/dev/null | tr '\n' ' ' | gr
 git clone -q "$checkout" source
 env/bin/pip wheel -q --no-deps --wheel-dir dist ./source
 env/bin/pip install -q -c source/constraints.txt dist/*.whl
+python3 -m venv light
+(cd source && ../light/bin/pip install -q ./collectors)
 rm -rf source
+light/bin/python -c 'from robust_collectors import Collector'
+echo "the collector installs alone"
 run_demo
 echo "the demo runs from a wheel"
 

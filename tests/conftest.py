@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.servers import Postgres
 
-pytest_plugins = ["tests.support.commands"]
+pytest_plugins = ["tests.support.speed", "tests.support.commands"]
 
 ROOT = Path(__file__).parent.parent
 

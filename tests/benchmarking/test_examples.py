@@ -1,9 +1,8 @@
 import json
 import re
 import runpy
-import shlex
 import shutil
-from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,18 +13,24 @@ from robust_agent.demo import benchmark as demo
 from robust_agent.demo.traffic import Traffic
 from robust_agent.store import ledger
 from robust_agent.times import from_datetime
+from tests.docs.manual import ROOT, arguments, blocks, shell_lines
 from tests.support.models import model_report, open_agent
 
-ROOT = Path(__file__).parents[2]
+MANUAL = "docs/benchmarks.md"
+
+
+def without_figures(text):
+    """Its lines. Training differs a little from one machine to another."""
+    return {" ".join(re.sub(r"[0-9.]+", "N", line).split()) for line in text.splitlines()}
 
 
 def test_an_image_network_is_benchmarked_as_the_manual_says(command, tmp_path):
-    shutil.copytree(
-        ROOT / "examples/digits", tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.db*")
-    )
-    trained = runpy.run_path(str(tmp_path / "train.py"))
-    line = re.search(r"^robust-agent (benchmark .*)", (ROOT / "docs/benchmarks.md").read_text(), re.M)[1]
-    printed = command(*shlex.split(line), "--check", status=1).out
+    _, enter, train, line = shell_lines(MANUAL)
+    folder = ROOT / enter.removeprefix("cd ")
+    shutil.copytree(folder, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.db*"))
+    trained = runpy.run_path(str(tmp_path / train.removeprefix("python ")))
+    printed = command(*arguments(line), "--check", status=1).out
+    assert without_figures(*blocks(MANUAL, "text")) <= without_figures(printed)
     (report,) = command("report", "--format", "json").model()["benchmarks"]
     plain, augmented = report["versions"].values()
 
@@ -43,6 +48,19 @@ def test_an_image_network_is_benchmarked_as_the_manual_says(command, tmp_path):
     tilted = [version["perturbations"]["rotation"]["steps"][2]["estimate"] for version in (plain, augmented)]
     assert tilted[0]["value"] < tilted[1]["value"]
     assert "Benchmark handwriting" in command("report").out
+
+
+def test_the_manuals_function_meets_the_manuals_perturbation(table, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table.rename({"spend": "temperature"}).write_parquet("data.parquet")
+    perturbation = blocks(MANUAL, "yaml")[-1]
+    (tmp_path / "benchmark.yaml").write_text(f"name: b\ndata: data.parquet\n{perturbation}")
+    pipeline = SimpleNamespace(predict=lambda rows: np.where(rows["temperature"] > 0, "leave", "stay"))
+    with open_agent(tmp_path, "sqlite:///b.db") as agent:
+        exec(*blocks(MANUAL, "python"), names := {"agent": agent, "pipeline": pipeline})
+    version = names["result"].versions["candidate"]
+    assert version.clean.estimate.value == ((table["spend"] > 0) == (table["outcome"] == "leave")).mean()
+    assert version.perturbations["thermometer-reads-low"].steps[-1].drop.low > 0
 
 
 def test_what_a_model_prints_stays_out_of_the_json(command, table, tmp_path):

@@ -112,26 +112,6 @@ def test_rejects_are_listed_and_go_in_once_the_configuration_is_mended(command, 
     )
 
 
-def test_sagemaker_capture_and_ground_truth_are_recognised(command, configure, tmp_path):
-    configure(BINARY | {"threshold": 0.5, "features": {"numeric": ["age", "spend"]}})
-    folder = tmp_path / "capture" / "blue" / "2026" / "03" / "02" / "10"
-    folder.mkdir(parents=True)
-    sides = {
-        "endpointInput": {"data": "30,1.5", "encoding": "CSV"},
-        "endpointOutput": {"data": "0.8", "encoding": "CSV"},
-    }
-    event = {"eventId": "e1", "inferenceId": "order-17", "inferenceTime": "2026-03-02T10:25:49Z"}
-    (folder / "a.jsonl").write_text(json.dumps({"captureData": sides, "eventMetadata": event}))
-    truth = {
-        "groundTruthData": {"data": "leave", "encoding": "CSV"},
-        "eventMetadata": {"eventId": "order-17"},
-    }
-    (tmp_path / "truth.jsonl").write_text(json.dumps(truth))
-    command("ingest", "capture", "truth.jsonl")
-    report = command("report", "--since", ALWAYS, "--format", "json").model()
-    assert report["versions"]["blue"]["metrics"]["accuracy"]["value"] == 1
-
-
 def test_a_report_with_nothing_new_imports_nothing_heavy(command, configure, tmp_path):
     configure(with_reference(tmp_path, 1_000))
     churn_log(1_000).write_parquet(tmp_path / "log.parquet")

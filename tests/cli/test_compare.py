@@ -61,8 +61,16 @@ def test_episodes_and_weak_segments_are_options(command, tmp_path):
 
 @pytest.mark.parametrize("name", LOGS)
 def test_the_real_logs_agree_with_scikit_learn(command, shared_data, name):
-    files = [shared_data / name / f"{part}.parquet" for part in ("reference", "predictions", "outcomes")]
-    report = command("compare", *files[:2], "--outcomes", files[2], "--format", "json").model()
+    """One has its outcomes apart, and so goes through a database. The others are read as they stream."""
+    reference, predictions, outcomes = (
+        shared_data / name / f"{part}.parquet" for part in ("reference", "predictions", "outcomes")
+    )
+    current = [predictions, "--outcomes", outcomes]
+    if name != "occupancy":
+        labels = pl.read_parquet(outcomes, columns=["id", "outcome"])
+        pl.read_parquet(predictions).join(labels, on="id", how="left").write_parquet("joined.parquet")
+        current = ["joined.parquet"]
+    report = command("compare", reference, *current, "--format", "json").model()
     expected = expectations(shared_data / name)["metrics"]
     assert_agrees(report["metrics"], expected["production"])
     assert_agrees(report["reference"], expected["reference"])

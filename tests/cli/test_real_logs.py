@@ -1,36 +1,40 @@
-"""The six public logs, from `init` to `report`, against metrics that scikit-learn gave."""
+"""The six public logs, from `init` to `report`, against metrics that scikit-learn gave.
+
+Each is loaded once. Half go into PostgreSQL, so that each database meets a classifier and a regression.
+"""
 
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 import yaml
 
 from tests.support.models import ALWAYS
-from tests.support.real_logs import LOGS, assert_agrees, expectations
+from tests.support.real_logs import assert_agrees, expectations
+
+F1_HOLDS = {"name": "f1-holds", "metric": "f1", "max_drop": 0.05}
 
 
-def load(command, folder, **more):
+@pytest.fixture
+def on_postgresql(postgres, monkeypatch):
+    monkeypatch.setenv("ROBUST_AGENT_DATABASE", postgres.new_database())
+
+
+def load(command, folder, *goals):
     command("init", folder / "reference.parquet", "--model", "m")
-    if more:
-        with open("robust-agent.yaml", "r+") as file:  # noqa: PTH123
-            settings = yaml.safe_load(file)
-            settings["models"]["m"] |= more
-            file.truncate(file.seek(0))
-            yaml.safe_dump(settings, file)
+    if goals:
+        file = Path("robust-agent.yaml")
+        settings = yaml.safe_load(file.read_text())
+        settings["models"]["m"]["goals"] = list(goals)
+        file.write_text(yaml.safe_dump(settings))
     command("ingest", folder / "predictions.parquet", "--model", "m", "--version", "v1")
     command("ingest", folder / "outcomes.parquet", "--model", "m", "--outcomes")
 
 
-def changes(report):
-    return [change for episode in report["drift"]["episodes"] for change in episode["changes"]]
-
-
-@pytest.mark.parametrize("name", LOGS)
-def test_metrics_agree_with_scikit_learn(command, shared_data, database, monkeypatch, name):
-    monkeypatch.setenv("ROBUST_AGENT_DATABASE", database)
-    expected = expectations(shared_data / name)
-    load(command, shared_data / name)
-    report = command("report", "--since", ALWAYS, "--format", "json").model()
+def checked_report(command, folder, status):
+    """The report, once its figures have been found right. `status` is that of `--check`."""
+    report = command("report", "--since", ALWAYS, "--format", "json", "--check", status=status).model()
+    expected = expectations(folder)
     production = expected["metrics"]["production"]
     assert_agrees(report["metrics"], production)
     assert_agrees(report["reference"], expected["metrics"]["reference"])
@@ -45,15 +49,30 @@ def test_metrics_agree_with_scikit_learn(command, shared_data, database, monkeyp
         assert report["confusion"]["counts"] == [
             [production[cell] for cell in row] for row in (("tn", "fp"), ("fn", "tp"))
         ]
+    return report
+
+
+def changes(report):
+    return [change for episode in report["drift"]["episodes"] for change in episode["changes"]]
+
+
+@pytest.mark.parametrize("name", ["beijing_pm25", "metro_traffic"])
+def test_metrics_agree_with_scikit_learn(command, shared_data, name):
+    load(command, shared_data / name)
+    checked_report(command, shared_data / name, status=3)
+
+
+def test_multilabel_metrics_agree_with_scikit_learn(command, shared_data, on_postgresql):
+    load(command, shared_data / "beijing_pollutants")
+    checked_report(command, shared_data / "beijing_pollutants", status=3)
 
 
 def test_electricity_breaks_its_goal_and_its_challenger_is_paired(command, shared_data):
     folder = shared_data / "electricity"
-    load(command, folder, goals=[{"name": "f1-holds", "metric": "f1", "max_drop": 0.05}])
+    load(command, folder, F1_HOLDS)
     command("ingest", folder / "predictions_challenger.parquet", "--version", "v2", "--shadow")
-    report = command("report", "--since", ALWAYS, "--format", "json", "--check", status=1).model()
+    report = checked_report(command, folder, status=1)
     expected = expectations(folder)["metrics"]
-    assert_agrees(report["metrics"], expected["production"])
     assert_agrees(report["versions"]["v2"]["metrics"], expected["challenger"])
     difference = report["pairs"][0]["comparison"]["difference"]["accuracy"]["value"]
     assert difference == pytest.approx(
@@ -70,18 +89,14 @@ def test_electricity_breaks_its_goal_and_its_challenger_is_paired(command, share
     assert named >= {"vicprice", "vicdemand", "transfer"}
 
 
-def test_occupancy_drifts_and_still_meets_its_goal(command, shared_data):
-    load(command, shared_data / "occupancy", goals=[{"name": "f1-holds", "metric": "f1", "max_drop": 0.05}])
-    report = command("report", "--since", ALWAYS, "--format", "json", "--check").model()
+def test_occupancy_drifts_and_still_meets_its_goal(command, shared_data, on_postgresql):
+    load(command, shared_data / "occupancy", F1_HOLDS)
+    report = checked_report(command, shared_data / "occupancy", status=0)
     assert report["verdict"] == "met"
     assert "CO2" in {change["signal"] for change in changes(report)}
 
 
-def test_bike_sharing_breaks_its_goal_and_its_growing_error_is_named(command, shared_data):
-    load(
-        command,
-        shared_data / "bike_sharing",
-        goals=[{"name": "rmse-holds", "metric": "rmse", "max_drop": 15}],
-    )
-    report = command("report", "--since", ALWAYS, "--format", "json", "--check", status=1).model()
+def test_bike_sharing_breaks_its_goal_and_its_growing_error_is_named(command, shared_data, on_postgresql):
+    load(command, shared_data / "bike_sharing", {"name": "rmse-holds", "metric": "rmse", "max_drop": 15})
+    report = checked_report(command, shared_data / "bike_sharing", status=1)
     assert "loss" in {change["kind"] for change in changes(report)}

@@ -9,6 +9,7 @@ import httpx
 import pytest
 import yaml
 
+from tests.docs.manual import line_with, shell
 from tests.support.servers import COMMAND, eventually, free_port, program
 
 
@@ -19,7 +20,8 @@ def compose_config(folder):
 
 @pytest.fixture(scope="module")
 def secrets(deploy):
-    subprocess.run([deploy / "compose/make-secrets"], check=True)
+    steps = (line_with("docs/deploy.md", words) for words in ("cd deploy", "make-secrets"))
+    shell("\n".join(steps), cwd=deploy.parent)
     return dict(line.split("=") for line in (deploy / "compose/.env").read_text().split())
 
 
@@ -148,6 +150,10 @@ def test_the_stack_runs_as_plain_processes(deploy, secrets, postgres, stack):
     eventually(lambda: stack.get("model", "/healthz").is_success)
     customer = {"age": 20, "spend": 10, "plan": "basic", "region": "north"}
     assert stack.predict(customer).json()["prediction"] == "leave"
+    program("curl")
+    asked = line_with("docs/deploy.md", "curl").replace("localhost:8000", stack.address["model"])
+    assert stack.address["model"] in asked
+    assert json.loads(shell(f"no_proxy='*' {asked}"))["prediction"] in ("stay", "leave")
     assert stack.predict(customer | {"age": "young"}).status_code == 400
 
     agent = stack.start_agent(postgres.new_database())

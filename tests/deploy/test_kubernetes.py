@@ -2,16 +2,16 @@ import base64
 import re
 import shutil
 import subprocess
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import kubernetes_validate
 import pytest
 import yaml
 
+from tests.docs.manual import blocks, line_with, shell
 from tests.support.servers import program
 
-PASSWORD = "0123abcd"
+MANUAL = "docs/deploy.md"
 OVERLAYS = ["sidecar", "shared", "kserve"]
 CUSTOM_KINDS = {"PodMonitor", "PrometheusRule", "InferenceService"}
 
@@ -32,7 +32,8 @@ def built(deploy):
     """Each overlay's objects, by kind and name."""
     folder = deploy / "kubernetes"
     assert "logger.env" in build(folder / "kserve").stderr, "it must not build without a password"
-    (folder / "kserve/logger.env").write_text(f"token={PASSWORD}\n")
+    program("openssl")
+    shell(line_with(MANUAL, "logger.env"), cwd=deploy.parent)
     return {overlay: objects_of(folder / overlay) for overlay in OVERLAYS}
 
 
@@ -134,30 +135,38 @@ def test_the_models_spool_is_on_a_volume_and_it_never_sees_the_database(built):
     assert set(secrets_of(model)) == {"ROBUST_AGENT_TOKEN"}
 
 
-def test_the_loggers_password_opens_only_agents_behind_a_network_policy(built):
+def test_the_loggers_password_opens_only_agents_behind_a_network_policy(deploy, built):
+    file = deploy / "kubernetes/kserve/logger.env"
+    password = re.fullmatch("token=([0-9a-f]{48})\n", file.read_text())[1]
+    assert file.stat().st_mode & 0o077 == 0
     objects = built["kserve"]
     url = urlsplit(objects["InferenceService", "churn"]["spec"]["predictor"]["logger"]["url"])
-    assert (url.scheme, url.password, url.path) == ("http", PASSWORD, "/v1/models/churn/kserve")
+    assert (url.scheme, url.password, url.path) == ("http", password, "/v1/models/churn/kserve")
 
     service = objects["Service", url.hostname]["spec"]
     assert url.port == service["ports"][0]["port"]
     [intake] = selected(objects, service["selector"])
     [secret] = of_kind(objects, "Secret")
-    assert base64.b64decode(secret["data"]["token"]).decode() == PASSWORD
+    assert base64.b64decode(secret["data"]["token"]).decode() == password
     tokens = [(pod, secrets_of(agent_of(pod))["ROBUST_AGENT_TOKEN"]["name"]) for pod in pods(objects)]
     assert [pod for pod, name in tokens if name == secret["metadata"]["name"]] == [intake]
     [policy] = of_kind(objects, "NetworkPolicy")
     assert selected(objects, policy["spec"]["podSelector"]["matchLabels"]) == [intake]
 
 
+def test_the_manuals_secret_is_the_one_that_the_pods_read(built):
+    line = line_with(MANUAL, "kubectl create secret")
+    made = {(line.split()[4], key) for key in re.findall(r"--from-literal=(\w+)=", line)}
+    for overlay in ("shared", "sidecar"):
+        [pod] = pods(built[overlay])
+        assert {(each["name"], each["key"]) for each in secrets_of(agent_of(pod)).values()} == made
+
+
 def test_the_manuals_kustomizations_build(deploy, tmp_path):
-    manual = (Path(__file__).parents[2] / "docs/deploy.md").read_text()
-    examples = re.findall(r"```yaml\n(.+?)```", manual, re.S)
-    assert len(examples) == 2
     shutil.copytree(deploy, tmp_path / "robust-agent/deploy")
     shutil.copy(deploy / "kubernetes/sidecar/model.yaml", tmp_path / "deployment.yaml")
     (tmp_path / "robust-agent.yaml").write_text("mine")
-    for example in examples:
+    for example in blocks(MANUAL, "yaml"):
         (tmp_path / "kustomization.yaml").write_text(example)
         objects = objects_of(tmp_path)
         [config], [pod] = of_kind(objects, "ConfigMap"), pods(objects)

@@ -1,7 +1,10 @@
 """The README and the pages of docs/, read as Markdown."""
 
+import os
 import re
 import shlex
+import subprocess
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -26,6 +29,18 @@ def blocks(page, language):
 
 def shell_lines(page):
     return [line for block in blocks(page, "sh") for line in block.replace("\\\n", " ").splitlines()]
+
+
+def line_with(page, words):
+    (line,) = (line for line in shell_lines(page) if words in line)
+    return line
+
+
+def shell(script, **options):
+    """Runs it as a reader would, with this installation first on the PATH. Gives what it printed."""
+    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    command = ["bash", "-e", "-o", "pipefail", "-c", script]
+    return subprocess.check_output(command, env=os.environ | path, text=True, timeout=120, **options)
 
 
 def arguments(line):

@@ -2,9 +2,10 @@
 
 import json
 import os
+import re
 import sqlite3
 import subprocess
-from contextlib import closing, contextmanager
+from contextlib import closing
 from datetime import UTC, datetime
 from itertools import accumulate
 from pathlib import Path
@@ -16,56 +17,19 @@ import pytest
 from sqlalchemy import text
 from starlette.applications import Starlette
 
-from robust_agent import Agent
 from robust_collectors.testing import Capture
 from tests.docs.manual import arguments, blocks, shell_lines
+from tests.docs.running import DATABASE, counts, sidecar
 from tests.support.models import BINARY, churn_log, days_ago, model_report, open_agent, settings
-from tests.support.servers import COMMAND, eventually, free_port, program
+from tests.support.servers import program
 
-DATABASE = "sqlite:///robust-agent.db"
-
-
-@pytest.fixture(autouse=True)
-def address(tmp_path, monkeypatch):
-    """A folder with the files that the pages name, and a free port in place of the default one."""
-    monkeypatch.chdir(tmp_path)
-    for seed, name in enumerate(["validation", "v4-validation"]):
-        churn_log(300, seed, days_ago(30), prefix=name).write_parquet(f"{name}.parquet")
-    week = churn_log(200, 2, days_ago(6.5), span=days_ago(0.5) - days_ago(6.5))
-    week.write_parquet("last-week.parquet")
-    week.drop("outcome").write_parquet("predictions.parquet")
-    week.select("id", "outcome").write_csv("labels.csv")
-    address = f"127.0.0.1:{free_port()}"
-    monkeypatch.setenv("ROBUST_AGENT_LISTEN", address)
-    monkeypatch.setenv("ROBUST_AGENT_URL", f"http://{address}")
-    monkeypatch.setenv("ROBUST_AGENT_SPOOL", str(tmp_path))
-    monkeypatch.setenv("no_proxy", "*")
-    return address
-
-
-@contextmanager
-def sidecar(line):
-    with subprocess.Popen([*COMMAND, *arguments(line)]) as process:
-        try:
-            health = f"{os.environ['ROBUST_AGENT_URL']}/healthz"
-            eventually(lambda: process.poll() is not None or httpx.get(health).is_success)
-            assert process.poll() is None
-            yield
-        finally:
-            process.terminate()
-    assert process.returncode == 0
+pytestmark = pytest.mark.usefixtures("address")
 
 
 def run_python(code):
     names = {}
     exec(code, names)
     return names
-
-
-def counts():
-    with Agent.open("robust-agent.yaml") as agent:
-        found = model_report(agent).counts
-    return found.predictions, found.labelled, found.rejected
 
 
 def test_the_readme(command):
@@ -195,3 +159,14 @@ def test_the_query_gives_each_standing_outcome(tmp_path, database):
         "corrected": "leave",
         "sharing": "leave",
     }
+
+
+def test_the_messages_are_those_that_a_mistake_gets(command):
+    (typo,), (refusals,) = blocks("docs/configuration.md", "text"), blocks("docs/records.md", "text")
+    configuration = settings(DATABASE, {"churn": BINARY})
+    Path("robust-agent.yaml").write_text(configuration + "    segmnts: [region]\n")
+    assert re.sub(r"line \d+", "line 7", command("report", status=2).err).endswith(typo)
+    Path("robust-agent.yaml").write_text(configuration)
+    Path("rows.csv").write_text("id,prediction,score\n1,stay,-2.5\n9.0072E+18,stay,0.1\n2,stay,0.1\n")
+    said = command("ingest", "rows.csv").err
+    assert [line for line in refusals.splitlines() if line not in said] == []

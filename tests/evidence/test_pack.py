@@ -85,12 +85,12 @@ def test_the_manuals_script_checks_a_pack_without_this_tool(head, tmp_path, monk
 
 
 def test_the_manuals_commands(head, command, tmp_path):
-    export, verify, *_ = re.findall(r"^robust-agent (evidence [^#\n]*)", MANUAL, re.M)
+    export, verify, verify_database = re.findall(r"^robust-agent (evidence [^#\n]*)", MANUAL, re.M)
     printed = command(*shlex.split(export)).out
     new_head = printed.split()[-1]
     assert "churn has no evidence for: 4.2, 6, 7.2, Annex A" in printed
     assert "exists already" in command(*shlex.split(export), status=2).err
-    assert "Intact" in command("evidence", "verify", "--head", head).out
+    assert "Intact" in command(*shlex.split(verify_database.replace("HASH", head))).out
     (tmp_path / "robust-agent.yaml").unlink()
     assert "Intact" in command(*shlex.split(verify.replace("HASH", new_head))).out
     assert "does not vouch for its files" in command(*shlex.split(verify.replace("HASH", head)), status=1).out

@@ -3,12 +3,13 @@
 import copy
 import json
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from dashboards.source.generate import FOLDER, documents
+from tests.docs.manual import ROOT, shell, shell_lines
 from tests.monitoring.boards import BOARDS, panels
 from tests.support.servers import program
 
@@ -16,9 +17,14 @@ GRAFANA = Path(__file__).parent / "grafana"
 each_board = pytest.mark.parametrize("board", BOARDS.values(), ids=BOARDS)
 
 
-def test_the_committed_json_is_what_the_source_gives():
-    committed = {path.name: path.read_text() for path in FOLDER.glob("*.json")}
-    assert committed == documents(), "run: python -m dashboards.source"
+def test_the_committed_json_is_what_the_manuals_command_writes(tmp_path):
+    def documents(root):
+        return {path.name: path.read_text() for path in root.glob("dashboards/*.json")}
+
+    shutil.copytree(ROOT / "dashboards/source", tmp_path / "dashboards/source")
+    generate, *_ = shell_lines("docs/dashboards.md")
+    shell(generate, cwd=tmp_path)
+    assert documents(ROOT) == documents(tmp_path), f"run: {generate}"
 
 
 def schema_errors(folder, boards):

@@ -1,6 +1,7 @@
 """A real Prometheus scrapes the demo, and two replicas that watch a model of each task."""
 
 import re
+import shutil
 import subprocess
 from contextlib import ExitStack
 from types import SimpleNamespace
@@ -11,28 +12,39 @@ import pytest
 from robust_agent import Agent
 from robust_agent.demo.week import MODEL, simulated_week
 from robust_agent.server.sidecar import Sidecar
+from tests.docs.manual import blocks
 from tests.monitoring.boards import BOARDS, ROOT, answers, filled, options, panels
 from tests.monitoring.tasks import MODELS, task_log, task_model
-from tests.monitoring.test_rules import RULES
+from tests.monitoring.test_rules import FOLDER, RULES
 from tests.support.models import settings
-from tests.support.servers import Prometheus, eventually, program
+from tests.support.servers import Prometheus, eventually, free_port, program
 
 ROWS = 1_200
+
+
+def as_the_manual_says(folder, *targets):
+    (example,) = blocks("docs/prometheus.md", "yaml")
+    shutil.copy(FOLDER / "rules.yml", folder)
+    return Prometheus(folder, settings=example.replace('["127.0.0.1:24029"]', str(list(targets))))
 
 
 @pytest.fixture(scope="module")
 def live(tmp_path_factory):
     program("prometheus")
     folder = tmp_path_factory.mktemp("live")
-    models = {task: task_model(folder, task) for task in MODELS}
-    (folder / "tasks.yaml").write_text(settings("sqlite:///tasks.db", models, listen="127.0.0.1:0"))
     with ExitStack() as stack:
         _, demo = stack.enter_context(simulated_week(lambda _: None, usual_port=False))
-        agent = stack.enter_context(Agent.open(folder / "tasks.yaml"))
-        for task in MODELS:
-            agent.ingest(task, task_log(task, ROWS, seed=2))
-        urls = [demo, *(stack.enter_context(Sidecar(agent, run_jobs=jobs)).url for jobs in (True, False))]
-        prometheus = stack.enter_context(Prometheus(folder, *(url.removeprefix("http://") for url in urls)))
+        addresses = [f"127.0.0.1:{free_port()}" for _ in range(2)]
+        # Now, since it takes five seconds to find its targets.
+        prometheus = stack.enter_context(as_the_manual_says(folder, demo.removeprefix("http://"), *addresses))
+        models = {task: task_model(folder, task) for task in MODELS}
+        urls = [demo]
+        for address, first in zip(addresses, (True, False), strict=True):
+            (folder / "tasks.yaml").write_text(settings("sqlite:///tasks.db", models, listen=address))
+            agent = stack.enter_context(Agent.open(folder / "tasks.yaml"))
+            for task in MODELS if first else ():
+                agent.ingest(task, task_log(task, ROWS, seed=2))
+            urls.append(stack.enter_context(Sidecar(agent, run_jobs=first)).url)
         eventually(lambda: len(prometheus.query("rate(robust_predictions_total[1m])")) == 1 + 2 * len(MODELS))
         eventually(lambda: prometheus.query("robust_drift_active == 1"))
         evidence = (
@@ -108,6 +120,12 @@ def test_a_tables_columns_all_give_the_labels_of_its_rows(live):
             for target in panel["targets"]:
                 for answer in answers(live.prometheus, target["expr"], offered):
                     assert all(set(series["metric"]) == labels for series in answer), panel["title"]
+
+
+def test_the_manuals_settings_scrape_each_agent_and_load_the_rules(live):
+    assert len(live.prometheus.query('up{job="robust-agent"} == 1')) == len(live.urls)
+    groups = live.prometheus.http.get("/api/v1/rules").json()["data"]["groups"]
+    assert {rule["name"] for group in groups for rule in group["rules"]} == RULES.keys()
 
 
 def test_promtool_finds_no_fault_in_a_scrape(live):

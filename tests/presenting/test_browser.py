@@ -1,5 +1,6 @@
 """The page in headless Chromium. Every test also checks for console errors and network requests."""
 
+from contextlib import contextmanager
 from datetime import timedelta
 
 import numpy as np
@@ -30,9 +31,9 @@ def browser():
         yield browser
 
 
-@pytest.fixture
-def show(browser, tmp_path):
-    path, trouble = tmp_path / "report.html", []
+@contextmanager
+def showing(browser, folder):
+    path, pages, trouble = folder / "report.html", [], []
 
     def open_page(*reports, width=1200, **options):
         path.write_text(as_html(*reports), "utf-8")
@@ -43,12 +44,26 @@ def show(browser, tmp_path):
         page.on("dialog", trouble.append)
         page.on("request", lambda request: request.url == path.as_uri() or trouble.append(request.url))
         page.goto(path.as_uri())
+        pages.append(page)
         return page
 
     yield open_page
-    for context in browser.contexts:
-        context.close()
+    for page in pages:
+        page.close()
     assert trouble == []
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    with showing(browser, tmp_path) as open_page:
+        yield open_page
+
+
+@pytest.fixture(scope="module")
+def page(browser, report, tmp_path_factory):
+    """For the tests that only look at the usual report."""
+    with showing(browser, tmp_path_factory.mktemp("page")) as open_page:
+        yield open_page(report)
 
 
 def texts(page, selector):
@@ -62,8 +77,7 @@ def all_drawn(page, colour=LIGHT_BLUE):
     return len(found) == page.locator(".plot").count() > 0 and all(found)
 
 
-def test_the_verdict_comes_first_and_names_stay_text(show, report):
-    page = show(report)
+def test_the_verdict_comes_first_and_names_stay_text(page):
     assert texts(page, "h1") == [f"{MODEL} violated"]
     assert page.title().startswith(f"{MODEL}: violated")
     assert page.get_by_text("What to do").bounding_box()["y"] < 400
@@ -74,23 +88,22 @@ def test_the_verdict_comes_first_and_names_stay_text(show, report):
     assert all_drawn(page)
 
 
-def test_each_section_is_there_once(show, report):
-    assert [title.split()[0] for title in texts(show(report), "section > h2")] == [
+def test_each_section_is_there_once(page):
+    assert [title.split()[0] for title in texts(page, "section > h2")] == [
         *("Goals", "Over", "Drift", "Inputs", "Performance", "Curves", "Confusion", "By", "Weak"),
         *("Trial", "Incidents", "Audit", "Benchmark"),
     ]
 
 
-def test_a_goal_is_drawn_on_the_side_of_its_limit_that_its_verdict_says(show, report):
-    page = show(report)
+def test_a_goal_is_drawn_on_the_side_of_its_limit_that_its_verdict_says(page):
     for name, broken in (("holds", True), ("accurate", False)):
         goal = page.locator(".goal", has=page.locator("h3", has_text=name))
         interval, tinted = (goal.locator(part).bounding_box() for part in (".interval", ".beyond"))
         assert (interval["x"] < tinted["x"] + tinted["width"]) == broken
 
 
-def test_pointing_at_a_chart_gives_the_figures(show, report, model):
-    chart = show(report).locator("figure").first
+def test_pointing_at_a_chart_gives_the_figures(page, model):
+    chart = page.locator("figure").first
     chart.locator(".u-over").hover(position={"x": 2, "y": 40})
     recall = model.timeline[0].metrics["recall"]
     expected = f"Mon 2026-03-02 00:00: {recall.value:.3f} ({recall.low:.3f} to {recall.high:.3f})"

@@ -127,7 +127,9 @@ class Sidecar:
 
     def gauge(self, name, **labels):
         """The value of the one series with these labels among its own, or None."""
-        families = text_string_to_metric_families(self.http.get("/metrics").text)
+        # Parsing a whole scrape, ten times a second, would take a core from the sidecar.
+        lines = (line for line in self.http.get("/metrics").text.split("\n") if line.startswith(name))
+        families = text_string_to_metric_families("\n".join(lines))
         samples = (sample for family in families for sample in family.samples if sample.name == name)
         values = [sample.value for sample in samples if labels.items() <= sample.labels.items()]
         assert len(values) <= 1, f"{name} has {len(values)} series with {labels}"
@@ -135,14 +137,14 @@ class Sidecar:
 
 
 class Prometheus:
-    def __init__(self, folder, *targets):
+    """`settings` take the place of a plain job that scrapes the targets."""
+
+    def __init__(self, folder, *targets, settings=None):
         self._folder, self.port = Path(folder), free_port()
         self._program = program("prometheus")
         self.config = self._folder / "prometheus.yml"
-        self.config.write_text(
-            "global: {scrape_interval: 1s}\n"
-            f"scrape_configs: [{{job_name: robust-agent, static_configs: [{{targets: {list(targets)}}}]}}]\n"
-        )
+        job = f"scrape_configs: [{{job_name: robust-agent, static_configs: [{{targets: {list(targets)}}}]}}]"
+        self.config.write_text(f"global: {{scrape_interval: 1s}}\n{settings or job}\n")
         self.http = httpx.Client(base_url=f"http://127.0.0.1:{self.port}", trust_env=False)
 
     def __enter__(self):

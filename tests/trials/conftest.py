@@ -4,7 +4,7 @@ from tests.trials.field import Field
 
 
 @pytest.fixture
-def open_field(tmp_path):
+def open_field(tmp_path, no_detectors):
     opened = []
 
     def open_field(model=None, database=None):
