@@ -11,13 +11,13 @@ from robust_agent.config.document import Place, read_number
 from robust_agent.config.fields import RECORD_FIELDS, class_score_fields, named_inputs
 from robust_agent.config.goals import checked_goals
 from robust_agent.config.rules import (
+    check_allowed,
     check_distinct,
-    check_order,
     check_positive,
     check_sliceable,
     declared_class,
 )
-from robust_agent.config.schema import Bounds, Model, Period, Pull
+from robust_agent.config.schema import Model, Period, Pull
 from robust_agent.config.source import nearest, quoted
 from robust_agent.config.spelling import canonical
 from robust_agent.errors import UserError
@@ -146,14 +146,9 @@ def _check_inputs(model: Model, place: Place) -> None:
 def _check_domain(model: Model, place: Place) -> None:
     for name, allowed in model.domain.items():
         here = place / "domain" / name
-        check_sliceable(name, model, here)
-        if allowed in ((), Bounds()):
-            raise here.error("needs a min, a max, or a list of values")
-        if isinstance(allowed, Bounds):
-            check_order(allowed.min, allowed.max, here)
-        elif (
-            model.features and name in model.features.numeric and len(allowed) == 2 and allowed != ("0", "1")
-        ):
+        check_allowed(name, allowed, model, here)
+        numeric = model.features and name in model.features.numeric
+        if numeric and isinstance(allowed, tuple) and len(allowed) == 2 and allowed != ("0", "1"):
             raise here.error("a list names the only values allowed; write a range as {min: ..., max: ...}")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from robust_agent.config.document import Place
 from robust_agent.config.fields import RECORD_FIELDS
-from robust_agent.config.schema import Model
+from robust_agent.config.schema import Bounds, Model
 from robust_agent.config.source import nearest, quoted
 from robust_agent.config.spelling import classes_of
 
@@ -50,6 +50,15 @@ def check_sliceable(name: str, model: Model, place: Place) -> None:
             f"{quoted(name)} is not among the features; {nearest(name, listed)} "
             "(If it is another input, list it under features.)"
         )
+
+
+def check_allowed(name: str, allowed: Bounds | tuple[str, ...], model: Model, place: Place) -> None:
+    """An input with its range or its list of values."""
+    check_sliceable(name, model, place)
+    if allowed in ((), Bounds()):
+        raise place.error("needs a min, a max, or a list of values")
+    if isinstance(allowed, Bounds):
+        check_order(allowed.min, allowed.max, place)
 
 
 def _is_slip(name: str, listed: Sequence[str]) -> bool:

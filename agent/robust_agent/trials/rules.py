@@ -8,10 +8,9 @@ from msgspec.structs import asdict, replace
 from robust_agent.config.document import Place, read_span
 from robust_agent.config.goals import checked_goals, find_metric
 from robust_agent.config.rules import (
+    check_allowed,
     check_distinct,
-    check_order,
     check_positive,
-    check_sliceable,
     declared_class,
 )
 from robust_agent.config.schema import Bounds, Goal, Model
@@ -83,13 +82,9 @@ def _check_arms(protocol: Protocol, place: Place) -> None:
 
 def _check_population(protocol: Protocol, model: Model, place: Place) -> None:
     for name, allowed in protocol.population.items():
-        check_sliceable(name, model, place / name)
-        if allowed in ((), Bounds()):
-            raise (place / name).error("needs a min, a max, or a list of values")
-        if isinstance(allowed, Bounds):
-            check_order(allowed.min, allowed.max, place / name)
-            if protocol.labels == "audit":
-                raise (place / name).error("with `labels: audit` this takes a list of values, not a range")
+        check_allowed(name, allowed, model, place / name)
+        if isinstance(allowed, Bounds) and protocol.labels == "audit":
+            raise (place / name).error("with `labels: audit` this takes a list of values, not a range")
 
 
 def _check_goals(protocol: Protocol, model: Model, place: Place) -> None:
