@@ -44,7 +44,7 @@ def draw(
     until: Annotated[str, typer.Option(help="Likewise.")] = "now",
     size: Annotated[
         int | None,
-        typer.Option(help="Rows to review. Default: 200; with --for, what the goal needs, up to 1,000."),
+        typer.Option(help="Rows to review. Default: 200; with --for, what the goal needs, 50 to 1,000."),
     ] = None,
     goal: Annotated[str | None, typer.Option("--for", help="Aim the draw at this goal.")] = None,
     show_answers: Annotated[
