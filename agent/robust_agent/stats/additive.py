@@ -125,7 +125,8 @@ def _losses(task: Task, loss: int, column: int | None, whole: bool, rows: Rows) 
     by_class = class_losses(scores, positive)
     if column is not None:
         return np.asarray(by_class[column, loss])
-    return np.asarray(row_losses(task, scores, positive, by_class)[loss - len(LOSSES) if whole else loss])
+    by_row = row_losses(task, scores, positive, by_class.mean(0))
+    return np.asarray(by_row[loss - len(LOSSES) if whole else loss])
 
 
 def _of_whole_answers(task: Task, name: str) -> Additive | None:

@@ -56,4 +56,4 @@ def entries_of(task: Task, rows: Rows, *, served: bool = True) -> Entries:
         return Entries(records, np.empty((0, columns_of(task))))
     scores = rows.scores.reshape(len(rows), columns_of(task))
     records["scored"] = scored = rows.answered & ~np.isnan(scores).any(1)
-    return Entries(records, np.asarray(scores[scored], np.float64))
+    return Entries(records, np.asarray(scores if scored.all() else scores[scored], np.float64))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from robust_agent.arrays import Floats
@@ -55,8 +56,11 @@ def moments_of(values: Floats, groups: NDArray[Any]) -> Moments | None:
         values = values / scale[..., None]
     mean = np.where(low == high, values[..., 0], values.sum(-1) / count)
     deviations = values - mean[..., None]
+    second = np.empty((*mean.shape, mean.shape[-1]))
+    for one in range(mean.shape[-1]):
+        products = np.vecdot(deviations[..., one, None, :], deviations[..., one:, :])
+        second[..., one, one:] = second[..., one:, one] = products
     squares = deviations * deviations
-    second = np.vecdot(deviations[..., None, :], deviations[..., None, :, :])
     third, fourth = np.vecdot(squares, deviations), np.vecdot(squares, squares)
     if groups.min() == GROUPS:
         return Moments(count, low, high, mean, second, third, fourth)
@@ -70,6 +74,15 @@ def sum_by_group(values: NDArray[Any], groups: NDArray[Any]) -> Floats:
     places = np.arange(series)[:, None] * (GROUPS + 1) + groups
     sums = np.bincount(places.ravel(), values.ravel(), series * (GROUPS + 1))
     return sums.reshape(*values.shape[:-1], -1)[..., :GROUPS].astype(np.float64)
+
+
+def side_by_side(parts: Sequence[Moments]) -> Moments:
+    """The moments of other classes on the same rows, as one."""
+    names = ("low", "high", "mean", "second", "third", "fourth", "group_sums")
+    present = (name for name in names if getattr(parts[0], name) is not None)
+    return replace(
+        parts[0], **{name: np.concatenate([getattr(part, name) for part in parts]) for name in present}
+    )
 
 
 def merge_moments(parts: Sequence[Moments]) -> Moments:

@@ -14,7 +14,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from robust_agent.arrays import Flags, Floats, Ints
-from robust_agent.stats.tally import Tally, merge_tallies, run_starts, tally
+from robust_agent.stats.tally import Tally, merge_tallies, run_starts, runs, tally
 
 SCORES_A_CLASS = 10_240
 SCORES_IN_ALL = 262_144
@@ -78,20 +78,28 @@ def score_table(
 ) -> ScoreTable:
     columns = len(scores.yes)
     bits = _column_bits(columns)
-    tail = np.abs(np.minimum(scores.yes, scores.no)).view(np.uint64)  # abs: -0.0 has its top bit set
-    code = np.where(scores.yes > scores.no, 2 * _HALF - tail, tail)
-    keys = code >> (1 + bits + cleared) << (cleared + _FLAG_BITS)
+    tail = np.minimum(scores.yes, scores.no)
+    keys = np.abs(tail, out=tail).view(np.uint64)  # abs: -0.0 has its top bit set
+    np.subtract(2 * _HALF, keys, out=keys, where=scores.yes > scores.no)
+    keys >>= 1 + bits + cleared
+    keys <<= cleared + _FLAG_BITS
     keys |= np.arange(columns, dtype=np.uint64)[:, None] << 1 << (63 - bits)
-    keys |= predicted.view(np.uint8) * np.uint8(2)
-    if positive is not None:
-        keys |= positive
-    return _capped(ScoreTable(columns, cleared, tally(keys.ravel())))
+    flags = predicted.view(np.uint8) * np.uint8(2)
+    keys |= flags if positive is None else flags | positive
+    keys.sort()  # column by column, which is quicker, and leaves the whole in order too
+    keys = keys.ravel()
+    if (needed := _bits_to_clear(keys, columns)) <= cleared:
+        return ScoreTable(columns, cleared, runs(keys))
+    # Only the flags are now out of order, so most of a bin's keys are counted before they are sorted again.
+    binned = runs(_clear(keys, needed))
+    return ScoreTable(columns, needed, tally(binned.keys, binned.packed_counts))
 
 
 def merge_tables(parts: Sequence[ScoreTable]) -> ScoreTable:
     cleared = max(part.cleared for part in parts)
     entries = [Tally(_clear(part.entries.keys, cleared), part.entries.packed_counts) for part in parts]
-    return _capped(ScoreTable(parts[0].columns, cleared, merge_tallies(entries)))
+    table = ScoreTable(parts[0].columns, cleared, merge_tallies(entries))
+    return coarsened(table, _bits_to_clear(table.entries.keys, table.columns))
 
 
 def coarsened(table: ScoreTable, cleared: int) -> ScoreTable:
@@ -99,6 +107,13 @@ def coarsened(table: ScoreTable, cleared: int) -> ScoreTable:
         return table
     entries = tally(_clear(table.entries.keys, cleared), table.entries.packed_counts)
     return ScoreTable(table.columns, cleared, entries)
+
+
+def as_served(labelled: ScoreTable) -> ScoreTable:
+    """The table that the same rows give while they have no labels."""
+    cleared = max(labelled.cleared, coarse_bits(labelled.columns))
+    keys = _clear(labelled.entries.keys >> 1 << 1, cleared)
+    return ScoreTable(labelled.columns, cleared, tally(keys, labelled.entries.packed_counts))
 
 
 def without(served: ScoreTable, labelled: ScoreTable) -> ScoreTable:
@@ -121,13 +136,12 @@ def _clear(keys: NDArray[Any], cleared: int) -> NDArray[Any]:
     return np.asarray(keys & ~np.uint64(((1 << cleared) - 1) << _FLAG_BITS))
 
 
-def _capped(table: ScoreTable) -> ScoreTable:
-    """Clears the fewest bits that bring the distinct scores within the cap."""
-    cap = max(min(SCORES_A_CLASS * table.columns, SCORES_IN_ALL), 16 * table.columns)
-    keys = table.entries.keys
+def _bits_to_clear(keys: NDArray[Any], columns: int) -> int:
+    """The fewest that bring the distinct scores among these sorted keys within the cap."""
+    cap = max(min(SCORES_A_CLASS * columns, SCORES_IN_ALL), 16 * columns)
     if len(keys) <= cap:
-        return table
+        return 0
     # Two neighbours share a bin once the highest bit in which they differ is cleared.
-    differences = (keys[1:] ^ keys[:-1]) >> _FLAG_BITS
+    differences = keys[1:] ^ keys[:-1]
     differences.partition(len(differences) - cap)
-    return coarsened(table, int(differences[-cap]).bit_length())
+    return (int(differences[-cap]) >> _FLAG_BITS).bit_length()

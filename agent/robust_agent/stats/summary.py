@@ -18,7 +18,7 @@ from robust_agent.task import Task
 
 LOOSE_BYTES = 8192
 _BLOCK_ROWS = 32_768
-_BLOCK_CELLS = 524_288
+_BLOCK_CELLS = 2_097_152
 _MERGED_AT_ONCE = 64
 
 

@@ -28,22 +28,31 @@ def run_starts(ordered: NDArray[Any]) -> Ints:
     return np.flatnonzero(first)
 
 
+def runs(keys: NDArray[Any]) -> Tally:
+    """Counts equal neighbours. That is a tally if the keys are in order."""
+    starts = run_starts(keys)
+    return _packed(keys[starts], np.diff(starts, append=len(keys)))
+
+
 def tally(keys: NDArray[Any], counts: NDArray[Any] | None = None) -> Tally:
     """Each key counts once, or by `counts`. Negative counts take away, down to 0."""
     if counts is None and keys.itemsize <= 2:  # numpy sorts narrow types slowly
         dense = np.bincount(keys)
-        starts = np.flatnonzero(dense)
-        keys, totals = np.arange(len(dense), dtype=keys.dtype), dense[starts]
-    elif counts is None:
-        keys = np.sort(keys)
-        starts = run_starts(keys)
-        totals = np.diff(starts, append=len(keys))
-    else:
-        order = np.argsort(keys, kind="stable")  # quick on the sorted runs that merging brings
-        keys = keys[order]
-        starts = run_starts(keys)
-        totals = np.add.reduceat(counts[order], starts, dtype=np.int64).clip(0)
-    return Tally(keys[starts], totals.astype(np.min_scalar_type(totals.max(initial=0))))
+        found = np.flatnonzero(dense)
+        return _packed(found.astype(keys.dtype), dense[found])
+    if counts is None:
+        return runs(np.sort(keys))
+    order = np.argsort(keys, kind="stable")  # quick on the sorted runs that merging brings
+    keys = keys[order]
+    starts = run_starts(keys)
+    # Differences of a running sum: `reduceat` is slow on short runs.
+    before = np.zeros(len(keys) + 1, np.int64)
+    np.cumsum(counts[order], dtype=np.int64, out=before[1:])
+    return _packed(keys[starts], np.diff(before[starts], append=before[-1]).clip(0))
+
+
+def _packed(keys: NDArray[Any], counts: Ints) -> Tally:
+    return Tally(keys, counts.astype(np.min_scalar_type(counts.max(initial=0))))
 
 
 def merge_tallies(parts: Sequence[Tally]) -> Tally:

@@ -11,9 +11,16 @@ from numpy.typing import NDArray
 from robust_agent.arrays import Flags, Floats
 from robust_agent.stats import latency
 from robust_agent.stats.entries import NO_DOMAIN, Entries
-from robust_agent.stats.losses import calibration_bins, class_losses, probabilities, row_losses
-from robust_agent.stats.moments import GROUPS, Moments, merge_moments, moments_of
-from robust_agent.stats.score_table import Probabilities, ScoreTable, coarse_bits, merge_tables, score_table
+from robust_agent.stats.losses import calibration_bins, class_losses, of_top_score, probabilities, row_losses
+from robust_agent.stats.moments import GROUPS, Moments, merge_moments, moments_of, side_by_side
+from robust_agent.stats.score_table import (
+    Probabilities,
+    ScoreTable,
+    as_served,
+    coarse_bits,
+    merge_tables,
+    score_table,
+)
 from robust_agent.stats.tally import Tally, merge_tallies, tally
 from robust_agent.task import Task
 
@@ -21,6 +28,7 @@ PREDICTION, OUTCOME, ERROR, ABSOLUTE_ERROR, ABSOLUTE_OUTCOME = range(5)
 ALL_RIGHT = 4
 LARGEST_NUMBER = 8e307
 """The difference of two such numbers is still finite."""
+_CACHED_CELLS = 49_152
 
 
 class Totals(Struct, omit_defaults=True):
@@ -67,7 +75,7 @@ def total(task: Task, entries: Entries) -> Totals:
     if len(labelled):
         (_add_label_sets if task.kind == "multilabel" else _add_classes)(totals, task, labelled)
     if len(entries.scores):
-        _add_scores(totals, task, _where(records, records["scored"]), probabilities(task, entries.scores))
+        _add_scores(totals, task, _where(records, records["scored"]), entries.scores)
     return totals
 
 
@@ -109,7 +117,7 @@ def class_flags(task: Task, answers: NDArray[Any]) -> Flags:
     if task.kind == "multilabel":
         return np.ascontiguousarray(answers.T)
     classes = np.array([task.positive]) if task.kind == "binary" else np.arange(len(task.classes))
-    flags: Flags = answers == classes[:, None]
+    flags: Flags = np.ascontiguousarray(answers) == classes.astype(answers.dtype)[:, None]
     return flags
 
 
@@ -154,25 +162,43 @@ def _set_cells(totals: Totals, by_group: NDArray[Any]) -> None:
         totals.group_cells = by_group[..., :GROUPS]
 
 
-def _add_scores(totals: Totals, task: Task, scored: NDArray[Any], scores: Probabilities) -> None:
-    predicted = class_flags(task, scored["predicted"])
-
+def _add_scores(totals: Totals, task: Task, scored: NDArray[Any], logged: Floats) -> None:
     def chosen(rows: Flags) -> tuple[Probabilities, Flags]:
-        return Probabilities(*(_where(side, rows, 1) for side in scores)), _where(predicted, rows, 1)
+        scores = probabilities(task, _where(logged.T, rows, 1).T)
+        return scores, class_flags(task, _where(scored["predicted"], rows))
 
-    if scored["served"].any():
-        totals.served_scores = score_table(*chosen(scored["served"]), None, coarse_bits(len(predicted)))
-    labelled = _where(scored, scored["labelled"])
-    if not len(labelled):
-        return
-    scores, predicted = chosen(scored["labelled"])
-    positive = class_flags(task, labelled["outcome"])
-    totals.scores = score_table(scores, predicted, positive)
-    losses = class_losses(scores, positive)
-    totals.class_losses = moments_of(losses, labelled["group"])
-    totals.calibration = calibration_bins(task, scores, positive)
+    served, left = [], scored["served"]
+    if len(labelled := _where(scored, scored["labelled"])):
+        scores, predicted = chosen(scored["labelled"])
+        positive = class_flags(task, labelled["outcome"])
+        totals.scores = score_table(scores, predicted, positive)
+        _add_losses(totals, task, scores, positive, labelled["group"])
+        if labelled["served"].all():
+            served, left = [as_served(totals.scores)], left & ~scored["labelled"]
+    if left.any():
+        served.append(score_table(*chosen(left), None, coarse_bits(logged.shape[1])))
+    totals.served_scores = _merge_field(served)
+
+
+def _add_losses(
+    totals: Totals, task: Task, scores: Probabilities, positive: Flags, groups: NDArray[Any]
+) -> None:
+    """A few classes at a time, so that their losses stay in the processor's cache."""
+    step = max(1, _CACHED_CELLS // len(groups))
+    moments, bins, sums = [], [], np.zeros(1)
+    for start in range(0, len(positive), step):
+        some = slice(start, start + step)
+        losses = class_losses(Probabilities(scores.yes[some], scores.no[some]), positive[some])
+        moments.append(moments_of(losses, groups))
+        bins.append(calibration_bins(scores.yes[some], positive[some]))
+        if task.kind != "binary":
+            sums = sums + losses.sum(0)
+    if task.kind == "multiclass":
+        bins.append(calibration_bins(*of_top_score(scores.yes, positive)))
+    totals.class_losses = side_by_side([part for part in moments if part])
+    totals.calibration = np.concatenate(bins, 1)
     if task.kind != "binary":
-        totals.row_losses = moments_of(row_losses(task, scores, positive, losses), labelled["group"])
+        totals.row_losses = moments_of(row_losses(task, scores, positive, sums / len(positive)), groups)
 
 
 _MERGERS: dict[type, Callable[[Any], Any]] = {

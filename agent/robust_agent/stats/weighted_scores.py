@@ -6,11 +6,18 @@ from robust_agent.arrays import Flags, Floats, Rows
 from robust_agent.stats.classification import only_column
 from robust_agent.stats.entries import columns_of
 from robust_agent.stats.intervals import MIN_EVENTS, Bounded, positive_mean
-from robust_agent.stats.losses import LOSSES, calibration_bins, class_losses, probabilities, row_losses
+from robust_agent.stats.losses import (
+    LOSSES,
+    calibration_bins,
+    class_losses,
+    of_top_score,
+    probabilities,
+    row_losses,
+)
 from robust_agent.stats.ranking import Ranking, area_interval
 from robust_agent.stats.results import Estimate
 from robust_agent.stats.score_metrics import calibration_error
-from robust_agent.stats.score_table import Probabilities, ScoreTable
+from robust_agent.stats.score_table import ScoreTable
 from robust_agent.stats.tally import Tally
 from robust_agent.stats.totals import class_flags
 from robust_agent.stats.weighted import Weighted
@@ -51,12 +58,9 @@ class Scored:
         return _withheld(metrics, min(positive.sum(), (~positive).sum(), positive.shape[1]))
 
     def _whole(self) -> dict[str, Bounded]:
-        losses = row_losses(self.task, self.scores, self.positive, self.losses)[-len(LOSSES) :]
+        losses = row_losses(self.task, self.scores, self.positive, self.losses.mean(0))[-len(LOSSES) :]
         metrics = dict(zip(LOSSES, map(self._mean, losses), strict=True))
-        top = self.scores.yes.argmax(0)[None]
-        metrics["calibration_error"] = self._calibration(
-            np.take_along_axis(self.scores.yes, top, 0), np.take_along_axis(self.positive, top, 0)
-        )
+        metrics["calibration_error"] = self._calibration(*of_top_score(self.scores.yes, self.positive))
         return _withheld(metrics, self.positive.shape[1] - self.positive.sum(1).max())
 
     def _mean(self, losses: Floats) -> Bounded:
@@ -85,7 +89,7 @@ class Scored:
 
     def _calibration(self, chance: Floats, positive: Flags) -> Bounded:
         # Turned on their side, the rows get bins of their own, which can then be weighted.
-        by_row = calibration_bins(Task("binary"), Probabilities(chance.T, 1 - chance.T), positive.T)
+        by_row = calibration_bins(chance.T, positive.T)
         return calibration_error(self.sample.weights @ by_row / self.sample.typical_weight, 1, self.z)
 
 
