@@ -1,6 +1,7 @@
 """From a clean frame to the arrays that the statistics and the drift detectors read."""
 
 import zlib
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -34,20 +35,23 @@ from robust_agent.records.vectors import read_matrix
 
 def to_rows(clean: pl.DataFrame, model: Model) -> Rows:
     """Text that is no longer a declared class counts as no answer."""
-    return _rows(clean, model, _domain(clean, model))
+    return _rows(clean, model, _domain(clean, model), _all_scores(_score_columns(clean, model), model))
 
 
 def to_observations(
     clean: pl.DataFrame, model: Model, features: Features, widths: dict[str, int]
 ) -> Observations:
-    """`timestamps` is None if the frame says that none of its rows was dated."""
+    """`timestamps` is None if the frame says that none of its rows was dated.
+
+    Of several classes' scores, the rows have only the highest: that is the one that is watched.
+    """
     domain = _domain(clean, model)
     dated = clean.get_column("dated", default=None)
     undated = dated is not None and clean.height > 0 and not dated.to_numpy().any()
     timestamps = clean.get_column("timestamp", default=None)
     return Observations(
         None if timestamps is None or undated else timestamps.to_numpy(),
-        _rows(clean, model, domain),
+        _rows(clean, model, domain, _highest_score(_score_columns(clean, model))),
         _inputs(clean, features, widths, {name: outside for name, (_, outside) in domain.items()}),
     )
 
@@ -81,7 +85,9 @@ def _input(clean: pl.DataFrame, name: str) -> pl.Series:
     return _column(clean, name if is_field else INPUT + name)
 
 
-def _rows(clean: pl.DataFrame, model: Model, domain: dict[str, tuple[Flags, Flags]]) -> Rows:
+def _rows(
+    clean: pl.DataFrame, model: Model, domain: dict[str, tuple[Flags, Flags]], scores: Floats | None
+) -> Rows:
     predicted, answered = _answers(_column(clean, "prediction"), model)
     outcome, known = _answers(_column(clean, "outcome"), model)
     censored = read_numbers(_column(clean, "censored")).values == 1
@@ -93,7 +99,7 @@ def _rows(clean: pl.DataFrame, model: Model, domain: dict[str, tuple[Flags, Flag
         answered=answered,
         outcome=outcome,
         labelled=answered & known & ~censored,
-        scores=_scores(clean, model),
+        scores=scores,
         censored=censored if censored.any() else None,
         failed=failed if failed.any() else None,
         latency=None if is_empty(latency) else read_numbers(latency).values,
@@ -126,14 +132,22 @@ def _label_flags(found: Categories, classes: tuple[str, ...]) -> tuple[Flags, Fl
     return flags[found.codes], known[found.codes]
 
 
-def _scores(clean: pl.DataFrame, model: Model) -> Floats | None:
+def _score_columns(clean: pl.DataFrame, model: Model) -> list[pl.Series]:
+    """No columns, unless each has a score."""
     names = [CLASS_SCORE + name for name in model.classes] if scores_each_class(model) else ["score"]
     columns = [_column(clean, name) for name in names]
-    if model.task == "regression" or any(map(is_empty, columns)):
-        return None
-    if model.task == "binary":
-        return read_numbers(columns[0]).values
-    scores = pl.DataFrame(columns).to_numpy(order="c", writable=True)
+    return [] if model.task == "regression" or any(map(is_empty, columns)) else columns
+
+
+def _highest_score(columns: list[pl.Series]) -> Floats | None:
+    return reduce(np.maximum, (read_numbers(column).values for column in columns)) if columns else None
+
+
+def _all_scores(columns: list[pl.Series], model: Model) -> Floats | None:
+    if not columns or model.task == "binary":
+        return _highest_score(columns)
+    # A class's scores stay side by side, as the statistics read them.
+    scores = pl.DataFrame(columns).to_numpy(order="fortran", writable=True)
     if any(column.null_count() for column in columns):
         scores[np.isnan(scores).any(axis=1)] = np.nan
     return scores

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from robust_agent.arrays import Categories, Floats
+from robust_agent.arrays import Categories, Floats, Ints
 from robust_agent.config.fields import class_score_fields
 from robust_agent.config.schema import Model
 from robust_agent.config.spelling import classes_of
@@ -87,12 +87,11 @@ def implied_predictions(scores: dict[int, Floats], model: Model) -> pl.Series | 
     """Null where the scores do not settle it; None if they settle no row."""
     if not scores or (model.task != "multiclass" and model.threshold is None):
         return None
-    places = sorted(scores)
-    matrix = np.column_stack([scores[place] for place in places])
-    unscored = np.isnan(matrix)
     if model.threshold is None:
-        top = np.array(places)[np.where(unscored, -np.inf, matrix).argmax(axis=1)]
-        return _chosen(np.where(unscored.all(axis=1), -1, top), list(model.classes))
+        return _chosen(_highest(scores), list(model.classes))
+    places = sorted(scores)
+    matrix = np.array([scores[place] for place in places]).T
+    unscored = np.isnan(matrix)
     flags = matrix >= model.threshold
     if model.task == "binary":
         return _chosen(np.where(unscored[:, 0], -1, flags[:, 0] == places[0]), list(model.classes))
@@ -104,6 +103,16 @@ def implied_predictions(scores: dict[int, Floats], model: Model) -> pl.Series | 
     )
     sets = [labels_text(model.classes[place] for place in np.flatnonzero(flags[row])) for row in first]
     return _chosen(np.where(unscored.any(axis=1), -1, codes), sets)
+
+
+def _highest(scores: dict[int, Floats]) -> Ints:
+    """Each row's first class with the highest score; -1 if it has none."""
+    rows = len(next(iter(scores.values())))
+    top, highest = np.full(rows, -1), np.full(rows, -np.inf)
+    for place, values in sorted(scores.items()):
+        top[values > highest] = place
+        np.fmax(highest, values, out=highest)
+    return top
 
 
 def _chosen(codes: np.ndarray, answers: list[str]) -> pl.Series:
