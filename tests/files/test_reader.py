@@ -100,11 +100,21 @@ def test_parquet_that_was_cut_short(read):
 
 
 def test_wide_rows_come_in_smaller_chunks(monkeypatch):
-    monkeypatch.setattr(parquet, "_BATCH_BYTES", 1 << 20)
+    monkeypatch.setattr("robust_agent.files.reader.CHUNK_BYTES", 1 << 20)
     frame = pl.DataFrame({"embedding": np.ones((1000, 512))})
     heights = [chunk.frame.height for chunk in read_body(as_parquet(frame), "application/parquet")]
     assert sum(heights) == 1000
     assert max(heights) <= 256
+
+
+@pytest.mark.parametrize("row_group_size", [70, 1000])
+def test_parquet_read_in_slices_gives_each_row_once(tmp_path, monkeypatch, row_group_size):
+    monkeypatch.setattr(parquet, "_SLICE_BYTES", 2000)
+    frame = pl.DataFrame({"id": range(1000), "text": [str(row) for row in range(1000)]})
+    frame.write_parquet(tmp_path / "log.parquet", row_group_size=row_group_size)
+    chunks = list(sources([tmp_path / "log.parquet"])[0].chunks(most_bytes=500))
+    assert pl.concat(chunk.frame for chunk in chunks).equals(frame)
+    assert pl.concat(chunk.lines for chunk in chunks).to_list() == list(range(1, 1001))
 
 
 def test_a_body_that_inflates_too_far(monkeypatch):

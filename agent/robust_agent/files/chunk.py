@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import polars as pl
 
@@ -10,6 +11,13 @@ from robust_agent.records.limits import MAX_FIELDS
 
 KEPT_TEXT = 100_000
 """How many characters of a broken line are kept."""
+
+
+class Size(NamedTuple):
+    """The most that a chunk holds. Only Parquet needs `bytes`: text is read in small blocks."""
+
+    rows: int
+    bytes: int
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from itertools import chain, islice
 from typing import BinaryIO, Literal, cast
 
 from robust_agent.errors import UserError
-from robust_agent.files.chunk import Piece
+from robust_agent.files.chunk import Piece, Size
 from robust_agent.files.delimited import read_delimited
 from robust_agent.files.json_frames import Translate, read_json_lines, to_piece
 from robust_agent.files.json_values import Values, decode_document, decode_lines
@@ -35,11 +35,11 @@ _RECORD_LINE = re.compile(rb'\s*\{\s*".*\}')
 
 
 def read_pieces(
-    raw: BinaryIO, rows: int, translate: Translate | None = None, max_cells: int | None = None
+    raw: BinaryIO, size: Size, translate: Translate | None = None, max_cells: int | None = None
 ) -> Iterator[Piece]:
     with _opened(raw) as (stream, kind):
         if kind == "parquet":
-            yield from read_parquet(stream, rows, max_cells)
+            yield from read_parquet(stream, size, max_cells)
         elif kind == "xlsx":
             from robust_agent.files.workbook import read_workbook
 

@@ -6,13 +6,16 @@ from typing import BinaryIO
 import polars as pl
 
 from robust_agent.errors import LimitError, UserError
-from robust_agent.files.chunk import Piece, check_width, line_range
+from robust_agent.files.chunk import Piece, Size, check_width, line_range
 from robust_agent.serving.decoding import MEGABYTE
 
-_BATCH_BYTES = 64 * MEGABYTE
+_SLICE_BYTES = 64 * MEGABYTE
+_SLICE_OF_NARROW_ROWS = 1 << 20
+"""The usual row group."""
+_MOST_SLICES = 16
 
 
-def read_parquet(stream: BinaryIO, rows: int, max_cells: int | None = None) -> Iterator[Piece]:
+def read_parquet(stream: BinaryIO, size: Size, max_cells: int | None = None) -> Iterator[Piece]:
     """Given an open file, polars cannot take its name for a pattern or a URL."""
     try:
         scan = pl.scan_parquet(stream)
@@ -25,7 +28,7 @@ def read_parquet(stream: BinaryIO, rows: int, max_cells: int | None = None) -> I
             yield Piece(scan.collect(), line_range(1, 0))
             return
         done = 0
-        for frame in scan.collect_batches(chunk_size=min(rows, _rows_that_fit(scan))):
+        for frame in _batches(scan, total, size):
             yield Piece(frame, line_range(done + 1, frame.height), progress=(done + frame.height) / total)
             done += frame.height
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
@@ -33,7 +36,15 @@ def read_parquet(stream: BinaryIO, rows: int, max_cells: int | None = None) -> I
         raise UserError(f"it is not readable as Parquet, and may be cut short ({cause})") from None
 
 
-def _rows_that_fit(scan: pl.LazyFrame) -> int:
+def _batches(scan: pl.LazyFrame, total: int, size: Size) -> Iterator[pl.DataFrame]:
+    """polars decodes whole row groups, and several ahead, unless it is asked for a slice.
+
+    Each slice of a row group passes over all of it again, so the slices are few.
+    """
     sample = scan.head(64).collect()
     row_bytes = max(sample.estimated_size() / max(sample.height, 1), 8 * sample.width, 1)
-    return max(int(_BATCH_BYTES / row_bytes), 1)
+    batch = min(size.rows, max(int(size.bytes / row_bytes), 1))
+    wanted = _SLICE_BYTES / row_bytes if batch < size.rows else _SLICE_OF_NARROW_ROWS
+    span = max(round(max(wanted, total / _MOST_SLICES) / batch), 1) * batch
+    for start in range(0, total, span):
+        yield from scan.slice(start, span).collect_batches(chunk_size=batch)

@@ -16,17 +16,18 @@ from typing import BinaryIO
 import polars as pl
 
 from robust_agent.errors import UserError
-from robust_agent.files.chunk import BrokenLine, Chunk, Piece, check_width, line_list
+from robust_agent.files.chunk import BrokenLine, Chunk, Piece, Size, check_width, line_list
 from robust_agent.files.folders import data_files, partition_values
 from robust_agent.files.formats import first_json_value, read_pieces
 from robust_agent.files.json_frames import Translate
 from robust_agent.files.json_values import decode_lines, decode_whole
 from robust_agent.files.text import line_blocks, read_text
-from robust_agent.serving.decoding import GZIP_ERRORS, inflate
+from robust_agent.serving.decoding import GZIP_ERRORS, MEGABYTE, inflate
 
 __all__ = ["BrokenLine", "Chunk", "Source", "parse_json_records", "read_body", "sources"]
 
 CHUNK_ROWS = 131_072
+CHUNK_BYTES = 64 * MEGABYTE
 MAX_BODY_CELLS = 50_000_000
 
 
@@ -53,10 +54,12 @@ class Source:
         with _naming(self.name), self._path.open("rb") as stream:
             return first_json_value(stream)
 
-    def chunks(self, rows: int = CHUNK_ROWS, translate: Translate | None = None) -> Iterator[Chunk]:
+    def chunks(
+        self, rows: int = CHUNK_ROWS, translate: Translate | None = None, most_bytes: int = CHUNK_BYTES
+    ) -> Iterator[Chunk]:
         """At least one chunk, each of at most `rows` rows. `translate` is applied to JSON values."""
         with _naming(self.name), self._path.open("rb") as stream:
-            pieces = map(self._with_partition, read_pieces(stream, rows, translate))
+            pieces = map(self._with_partition, read_pieces(stream, Size(rows, most_bytes), translate))
             yield from _chunks(pieces, rows, lambda: stream.tell() / self.size)
 
     def _with_partition(self, piece: Piece) -> Piece:
@@ -81,7 +84,8 @@ def read_body(data: bytes, content_type: str) -> Iterator[Chunk]:
     """An HTTP body, read as a file would be. Senders mislabel bodies, so the type only words the errors."""
     with _naming(f"the {content_type} body"):
         stream = io.BytesIO(inflate(data))
-        yield from _chunks(read_pieces(stream, CHUNK_ROWS, max_cells=MAX_BODY_CELLS), CHUNK_ROWS, lambda: 1.0)
+        pieces = read_pieces(stream, Size(CHUNK_ROWS, CHUNK_BYTES), max_cells=MAX_BODY_CELLS)
+        yield from _chunks(pieces, CHUNK_ROWS, lambda: 1.0)
 
 
 def parse_json_records(data: bytes, *, lines: bool) -> tuple[list[object], list[BrokenLine]]:

@@ -6,15 +6,18 @@ from pathlib import Path
 from robust_agent.config.schema import Model
 from robust_agent.files.date_order import with_settled_dates
 from robust_agent.files.reader import Chunk, Source
+from robust_agent.serving.decoding import MEGABYTE
 from robust_agent.serving.sagemaker import Translation, recognise
 
 _ROWS = 65_536
+_BYTES = 16 * MEGABYTE
+"""Several chunks are under way at once, each in several copies."""
 
 
 def chunks_of(source: Source, model: Model) -> Iterator[Chunk]:
     translation = _translation(source, model)
     translate = translation.translate if translation else None
-    return with_settled_dates(lambda: source.chunks(_ROWS, translate), model)
+    return with_settled_dates(lambda: source.chunks(_ROWS, translate, _BYTES), model)
 
 
 def holds_outcomes(source: Source, model: Model) -> bool:
