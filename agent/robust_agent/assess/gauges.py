@@ -12,7 +12,6 @@ from robust_agent.config.schema import Model
 from robust_agent.drift.changes import Change
 from robust_agent.drift.distances import FeatureDrift
 from robust_agent.stats.catalogue import headline, metrics_for
-from robust_agent.stats.estimation import calibrate, estimate
 from robust_agent.stats.measure import label_bias, measure, per_class
 from robust_agent.stats.results import Estimate
 from robust_agent.stats.summary import Summary
@@ -66,8 +65,7 @@ def window_gauges(
     """What needs labels comes from `mature`; traffic, drift and estimates come from `current`."""
     task, reference, judged = current.task, mature.reference_total, mature.total
     meter = _Meter(current, mature)
-    calibration = current.reference_total and calibrate(task, current.reference_total)
-    estimation = calibration and estimate(task, calibration, current.total, history())
+    estimation = current.estimated(history)
     before = measure(task, reference, reference=reference) if reference else {}
     versions = meter.versions()
     return WindowGauges(

@@ -10,13 +10,13 @@ from robust_agent.assess.report import Drift, GoalResult, ModelReport
 from robust_agent.digests.digest import Digest
 from robust_agent.drift.changes import Change
 from robust_agent.stats.curves import curves
-from robust_agent.stats.estimation import calibrate, estimate
 from robust_agent.stats.goals import overall
 from robust_agent.stats.summary import Summary
 from robust_agent.times import DAY, HOUR, MINUTE, SECOND
 
 _MOST_POINTS = 100
 _FEW_ROWS = 50_000
+_FEW_SCORES = 1_000_000
 
 
 def describe(measured: Measured, goals: list[GoalResult], changes: Sequence[Change]) -> ModelReport:
@@ -32,9 +32,7 @@ def describe(measured: Measured, goals: list[GoalResult], changes: Sequence[Chan
 
 
 def add_estimate(report: ModelReport, measured: Measured, history: Sequence[Summary]) -> None:
-    reference = measured.reference_total
-    calibration = reference and calibrate(measured.task, reference)
-    if calibration and (estimation := estimate(measured.task, calibration, measured.total, history)):
+    if estimation := measured.estimated(lambda: history):
         report.estimated = estimation.metrics
         report.estimation = msgspec.structs.replace(estimation, metrics={})
 
@@ -49,12 +47,15 @@ def totals(measured: Measured, periods: Mapping[int, Digest]) -> dict[int, Summa
     return {start: digest.total(measured.task) for start, digest in periods.items() if digest.served}
 
 
-def period_for(length: int, rows: int) -> int:
-    """The step of a timeline. Steps within a quiet day are read from raw rows, so they are for few rows."""
+def period_for(length: int, rows: int, columns: int = 1) -> int:
+    """The step of a timeline. Steps within a quiet day are read from raw rows, so they are for few rows.
+
+    `columns` is the number of scores in a row.
+    """
     if length <= 3 * HOUR:
         return 5 * MINUTE
     if length <= 3 * DAY:
         return HOUR
-    if length <= 14 * DAY and rows <= _FEW_ROWS:
+    if length <= 14 * DAY and rows <= _FEW_ROWS and rows * columns <= _FEW_SCORES:
         return 6 * HOUR
     return -(-length // (_MOST_POINTS * DAY)) * DAY

@@ -1,6 +1,6 @@
 """A window's metrics: in all, by segment, by version and over time, each beside the reference's."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +10,9 @@ from robust_agent.assess.report import Counts, Metrics, ModelCounts, Performance
 from robust_agent.digests.digest import Digest
 from robust_agent.digests.layout import Layout, Reference
 from robust_agent.stats.catalogue import headline
+from robust_agent.stats.estimation import Calibration, calibrate, estimate
 from robust_agent.stats.measure import change_between, confusion, label_bias, measure, per_class
+from robust_agent.stats.results import Estimated
 from robust_agent.stats.summary import Summary, folded
 from robust_agent.task import Task
 from robust_agent.times import to_datetime
@@ -24,6 +26,7 @@ class Measured:
 
     layout: Layout
     digest: Digest
+    calibrate: Callable[[Task, Summary], Calibration | None] = calibrate
 
     @property
     def task(self) -> Task:
@@ -49,6 +52,13 @@ class Measured:
         """A value that the reference lacks is held to the reference as a whole."""
         known = self.reference.digest.segments.get(name, {}) if self.reference else {}
         return known.get(value, self.reference_total)
+
+    def estimated(self, history: Callable[[], Sequence[Summary]]) -> Estimated | None:
+        """The metrics of the rows that have no label. `history` gives the estimate's track record."""
+        if self.reference_total is None or self.total.labelled == self.total.answered:
+            return None
+        calibration = self.calibrate(self.task, self.reference_total)
+        return estimate(self.task, calibration, self.total, history()) if calibration else None
 
 
 def performance(measured: Measured) -> Performance:

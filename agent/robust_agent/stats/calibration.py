@@ -13,6 +13,7 @@ from robust_agent.stats.score_table import ScoreTable, coarse_bits, coarsened
 
 _KNOTS = np.array([-12, -8, -5, -3, -2, -1, -0.5, 0, 0.5, 1, 2, 3, 5, 8, 12])
 _FARTHEST = 20
+_CORNERS = np.array([-_FARTHEST, *_KNOTS, _FARTHEST])
 # On the intercept and slope, and on each bend and the step at the decision: from nearly unchanged to supple.
 _STIFFNESS = ((1e3, 1e4), (30, 1e3), (1, 1e4), (1, 100), (1, 10), (1, 1))
 _PENALTIES = np.repeat(_STIFFNESS, [2, 1 + len(_KNOTS)], axis=1)
@@ -76,11 +77,14 @@ def _fit_column(log_odds: Floats, predicted: Flags, positive: Flags, counts: Flo
 
 
 def chances(calibration: Calibration, table: ScoreTable) -> Floats:
-    """For each entry of the table."""
-    log_odds = _log_odds(table)
-    return _sigmoid(
-        log_odds + np.vecdot(calibration.weights[table.column], _terms(log_odds, table.predicted).T)
-    )
+    """For each entry of the table. The spline is straight between corners, so it is worked out only there."""
+    log_odds, corners = _log_odds(table), len(_CORNERS)
+    terms = _terms(np.tile(_CORNERS, 2), np.repeat([False, True], corners))
+    heights = (calibration.weights @ terms).ravel()
+    stretch = np.searchsorted(_KNOTS, log_odds)
+    along = (log_odds - _CORNERS[stretch]) / np.diff(_CORNERS)[stretch]
+    left = (2 * table.column + table.predicted) * corners + stretch
+    return _sigmoid(log_odds + heights[left] + along * np.diff(heights)[left])
 
 
 def supporting_rows(calibration: Calibration, table: ScoreTable) -> Floats:

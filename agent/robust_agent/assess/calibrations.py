@@ -1,0 +1,28 @@
+"""The latest calibration, kept in the database: with a thousand classes, fitting it takes over a second."""
+
+import hashlib
+
+import msgspec
+
+from robust_agent.packing import pack
+from robust_agent.stats.estimation import Calibration, calibrate
+from robust_agent.stats.summary import Summary
+from robust_agent.store import state
+from robust_agent.store.database import Session
+from robust_agent.task import Task
+
+
+class _Kept(msgspec.Struct):
+    fitted_to: bytes
+    calibration: Calibration | None
+
+
+def kept_calibration(session: Session, model: str, task: Task, reference: Summary) -> Calibration | None:
+    """As `calibrate`."""
+    key = hashlib.sha256(pack((task, reference))).digest()
+    kept = state.load(session, model, "calibration", _Kept)
+    if kept is None or kept.fitted_to != key:
+        kept = _Kept(key, calibrate(task, reference))
+        with session.transaction():
+            state.save(session, model, "calibration", kept)
+    return kept.calibration
