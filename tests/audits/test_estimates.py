@@ -25,8 +25,6 @@ from tests.audits.support import (
 )
 from tests.support.models import BINARY, START, churn_log, days_ago, model_report, open_agent, with_reference
 
-pytestmark = pytest.mark.usefixtures("no_detectors")
-
 
 def with_goal(**goal):
     return BINARY | {"goals": [{"name": "aim", "metric": "accuracy", **goal}]}

@@ -12,8 +12,6 @@ from robust_agent.errors import UserError
 from tests.audits.support import drawn, filled, flipped, recorded, unlabelled
 from tests.support.models import churn_log
 
-pytestmark = pytest.mark.usefixtures("no_detectors")
-
 AWKWARD_IDS = ["007", "7", "1234567890123456789", "1234567890123456790", "=1+1", "MARCH1", "1.10", "plain"]
 AS_SAVED = {"007": "7", "1.10": "1.1", "MARCH1": "01-Mar"} | dict.fromkeys(AWKWARD_IDS[2:4], "1,23457E+18")
 FIRST_FIVE = pl.int_range(pl.len()) < 5

@@ -5,8 +5,6 @@ import shutil
 import tempfile
 from pathlib import Path
 
-import pytest
-
 MEMORY, ROOM = "/dev/shm", 4 << 30
 
 # Idle BLAS threads spin, on the core that the other worker needs. This must come before numpy is imported.
@@ -27,9 +25,3 @@ def pytest_configure(config):
         Path(folder).chmod(0o711)  # PostgreSQL may run as another user.
         os.environ["TMPDIR"] = tempfile.tempdir = folder
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
-
-
-@pytest.fixture
-def no_detectors(monkeypatch):
-    """For tests to which drift is nothing, and would be a quarter of the time."""
-    monkeypatch.setattr("robust_agent.jobs.catch_up.watch", lambda _: None)

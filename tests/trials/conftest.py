@@ -4,7 +4,9 @@ from tests.trials.field import Field
 
 
 @pytest.fixture
-def open_field(tmp_path, no_detectors):
+def open_field(tmp_path, monkeypatch):
+    # Drift has no say in a trial, and its detectors would take a quarter of the time.
+    monkeypatch.setattr("robust_agent.jobs.catch_up.watch", lambda _: None)
     opened = []
 
     def open_field(model=None, database=None):
