@@ -48,6 +48,8 @@ def test_late_labels_give_the_same_summary():
 def test_a_timeline_of_many_scores_is_made_of_stored_days():
     assert period_for(7 * DAY, 50_000, columns=3) == 6 * HOUR
     assert period_for(7 * DAY, 50_000, columns=1000) == DAY
+    assert period_for(2 * DAY, 15_000, columns=1000) == DAY
+    assert period_for(DAY, 15_000, columns=1000) == HOUR
 
 
 def test_a_kept_calibration_is_fitted_once_and_follows_its_reference(tmp_path, monkeypatch):

@@ -6,6 +6,7 @@ well, and clearing its low bits makes wider bins that contain the narrower ones.
 rows alone, not on how they were merged.
 """
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -143,5 +144,8 @@ def _bits_to_clear(keys: NDArray[Any], columns: int) -> int:
         return 0
     # Two neighbours share a bin once the highest bit in which they differ is cleared.
     differences = keys[1:] ^ keys[:-1]
-    differences.partition(len(differences) - cap)
-    return (int(differences[-cap]) >> _FLAG_BITS).bit_length()
+
+    def fits(cleared: int) -> bool:
+        return bool(np.count_nonzero(differences >= 1 << (cleared + _FLAG_BITS)) < cap)
+
+    return bisect_left(range(64 - _FLAG_BITS), True, key=fits)
