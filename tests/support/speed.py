@@ -1,5 +1,6 @@
 """Settings that make the suite quicker, and change no result."""
 
+import gc
 import os
 import shutil
 import tempfile
@@ -10,6 +11,13 @@ MEMORY, ROOM = "/dev/shm", 4 << 30
 # Idle BLAS threads spin, on the core that the other worker needs. This must come before numpy is imported.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+# As the command does. Imports make many objects and little garbage, and searching them is a tenth of a test.
+gc.set_threshold(100_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def memory_can_hold_files():
