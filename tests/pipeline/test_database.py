@@ -1,5 +1,6 @@
 import stat
 
+import polars as pl
 import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
@@ -9,7 +10,7 @@ import robust_agent.api  # noqa: F401  (defines every table)
 from robust_agent import StoreError, UserError
 from robust_agent.store.database import Database
 from robust_agent.store.migrate import VERSION_TABLE
-from robust_agent.store.schema import metadata
+from robust_agent.store.schema import metadata, predictions
 from tests.support.servers import free_port
 
 
@@ -63,3 +64,25 @@ def test_a_file_that_is_no_database_is_named(tmp_path):
         Database(f"sqlite:///{tmp_path / 'notes.db'}").session(),
     ):
         pass
+
+
+@pytest.mark.parametrize("stored_first", [[], [0], [2_999], range(0, 3_000, 7)])
+def test_a_bulk_insert_keeps_any_text_and_skips_known_keys(database, stored_first):
+    texts = ['a "b"', "back\\slash\\", "NULL", "{1,2}", "line\nbreak", " é😀 ", "%s $0", "", None]
+    rows = pl.DataFrame(
+        {
+            "id": [f"{n:04}{texts[n % 8]}" for n in range(3_000)],
+            "prediction": [texts[n % 9] for n in range(3_000)],
+            "score": [n / 7e300 for n in range(3_000)],
+            "shadow": [n % 2 == 0 for n in range(3_000)],
+        }
+    )
+    constants = {"model": "m", "version": "", "timestamp": 2**60, "batch": 1}
+    with Database(database).session() as session, session.transaction():
+        session.insert_new(predictions, rows[list(stored_first)], **constants)
+        assert session.insert_new(predictions, rows, **constants) == 3_000 - len(stored_first)
+        query = sa.select(*predictions.c[tuple(rows.columns)]).order_by(predictions.c.id)
+        assert session.execute(query).all() == rows.rows()
+        for keys in (rows["id"][:9], rows["id"].gather_every(9)):
+            found = session.lookup(predictions.c.id, keys, ["id"], predictions.c.model == "m")
+            assert sorted(found["id"]) == sorted(keys)

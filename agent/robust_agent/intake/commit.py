@@ -10,6 +10,7 @@ from robust_agent.config.schema import Model
 from robust_agent.intake import refusals
 from robust_agent.intake.delivery import Delivery, Tally
 from robust_agent.intake.refusals import Screen
+from robust_agent.records.cells import is_empty
 from robust_agent.records.columns import Reject
 from robust_agent.records.frames import concat
 from robust_agent.store import batches, losses, outcomes, predictions
@@ -20,6 +21,7 @@ from robust_agent.store.losses import SetAside
 _NOT_KEPT_IN_BLOCKS = ("row", "dated", "outcome")
 # An outcome is small, but folding it brings its prediction into memory.
 _BYTES_AN_OUTCOME = 100
+_NO_OUTCOMES = pl.DataFrame(schema={"dated": pl.Boolean})
 
 
 class Intake:
@@ -36,7 +38,7 @@ class Intake:
         frames = []
         for delivery, offset in zip(deliveries, self._offsets, strict=False):
             cleaned = delivery.clean(model, clock)
-            frames.append(cleaned.rows.with_columns(pl.col("row") + offset))
+            frames.append(cleaned.rows.with_columns(pl.col("row") + offset) if offset else cleaned.rows)
             self.rejects += [Reject(reject.row + offset, reject.reason) for reject in cleaned.rejects]
         self._prepare(concat(frames))
 
@@ -45,7 +47,7 @@ class Intake:
         if self._of_predictions:
             self._narrow = predictions.narrow(self.rows)
             self._blocks = pack_blocks(self.rows.drop(_NOT_KEPT_IN_BLOCKS))
-            self._outcomes = outcomes.narrow(_inline_outcomes(self.rows))
+            self._outcomes = _NO_OUTCOMES if is_empty(rows["outcome"]) else _inline_outcomes(rows)
         else:
             self._outcomes = outcomes.narrow(self.rows)
 
@@ -144,5 +146,4 @@ def _rows_in(rows: pl.Series) -> pl.Expr:
 
 
 def _inline_outcomes(rows: pl.DataFrame) -> pl.DataFrame:
-    known = rows.select("row", "outcome", "timestamp", "dated", id=predictions.OUTCOME_KEY)
-    return known.drop_nulls("outcome")
+    return outcomes.narrow(rows.select("row", "outcome", "timestamp", "dated", id=predictions.OUTCOME_KEY))

@@ -10,9 +10,11 @@ import sqlalchemy as sa
 
 from robust_agent.errors import StoreError
 from robust_agent.store import migrate
-from robust_agent.store.backends import Backend, backend_for
+from robust_agent.store.backends import backend_for
+from robust_agent.store.backends.base import Backend
 
 _KEYS_A_QUERY = 65_536
+_FEW_ROWS = 256
 _POLARS_TYPES: dict[type, pl.DataType] = {str: pl.String(), int: pl.Int64(), float: pl.Float64()}
 
 
@@ -44,20 +46,21 @@ class Session:
         return self.backend.lock(self.connection, name, wait)
 
     def insert_new(self, table: sa.Table, rows: pl.DataFrame, **constants: object) -> int:
-        """Insert the rows whose key is new, and count them.
+        """Inside a transaction: insert the rows whose key is new, and count them.
 
         Sort them by key first: it is faster, and two writers then cannot deadlock.
         """
         if rows.is_empty():
             return 0
         # Each value that is sent costs time, and most batches have one version and no shadow.
-        varying = [rows.to_series(0)]
-        for column in rows.get_columns()[1:]:
-            if not column.eq_missing(column.head(1)).all():
-                varying.append(column)
-            elif not column.has_nulls():
+        first, *others = rows.get_columns()
+        varying = [first]
+        for column in (column for column in others if column.null_count() < rows.height):
+            if rows.height > _FEW_ROWS and column.eq_missing(column.head(1)).all():
                 constants[column.name] = column[0]
-        return self.backend.insert_new(self.connection, table, pl.DataFrame(varying), constants)
+            else:
+                varying.append(column)
+        return self.backend.insert_new(self.connection, table, varying, constants)
 
     def upsert(self, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
         if not rows:

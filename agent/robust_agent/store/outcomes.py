@@ -32,8 +32,12 @@ def not_seen_before(session: Session, model: str, rows: pl.DataFrame) -> pl.Data
     """Without a date of its own, an outcome that was seen before must not undo a later correction."""
     if rows["dated"].all():
         return rows
-    seen = _reported(session, model, rows.filter(~pl.col("dated"))["id"].unique(), None)
-    return rows.join(seen.with_columns(dated=False), on=["id", "outcome", "dated"], how="anti")
+    seen = _reported(session, model, rows["id"].filter(~rows["dated"]).unique(), None)
+    return (
+        rows
+        if seen.is_empty()
+        else rows.join(seen.with_columns(dated=False), on=["id", "outcome", "dated"], how="anti")
+    )
 
 
 def insert(session: Session, model: str, batch: int, rows: pl.DataFrame) -> pl.DataFrame:

@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 from robust_agent.errors import StoreError
-from robust_agent.store.backends import SQLite
+from robust_agent.store.backends.sqlite import SQLite
 from robust_agent.store.database import Session
 
 _FEW_PAGES = 128

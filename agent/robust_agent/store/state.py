@@ -10,10 +10,13 @@ from robust_agent.store.schema import model_state
 
 T = TypeVar("T")
 
+_MODEL, _NAME = model_state.c.model == sa.bindparam("model"), model_state.c.name == sa.bindparam("name")
+# Built once: every commit reads a few, and building a statement costs more than running it.
+_VALUE = sa.select(model_state.c.value).where(_MODEL, _NAME)
+
 
 def load(session: Session, model: str, name: str, kind: type[T]) -> T | None:
-    query = sa.select(model_state.c.value).where(model_state.c.model == model, model_state.c.name == name)
-    data = session.execute(query).scalar()
+    data = session.execute(_VALUE, [{"model": model, "name": name}]).scalar()
     return None if data is None else unpack(data, kind)
 
 

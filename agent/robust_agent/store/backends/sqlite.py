@@ -1,0 +1,102 @@
+"""One file, with a write-ahead log."""
+
+import os
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+import msgspec
+import polars as pl
+import sqlalchemy as sa
+
+from robust_agent.errors import ConfigError, StoreError
+from robust_agent.store.backends.base import ENGINE_OPTIONS, Backend, Where, into, lock_digest
+
+
+class SQLite(Backend):
+    begin = "BEGIN IMMEDIATE"
+    _PARAMETERS_A_STATEMENT = 8_000
+
+    def __init__(self, url: sa.URL) -> None:
+        if not url.database or url.database == ":memory:":
+            raise ConfigError("database: SQLite needs a file, as in sqlite:///robust-agent.db")
+        self._locks = Path(f"{url.database}-locks")
+        try:
+            self._locks.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # Never reopen an existing file: closing it would drop this process's SQLite locks on it.
+            if not Path(url.database).exists():
+                os.close(os.open(url.database, os.O_CREAT | os.O_WRONLY, 0o600))
+        except OSError as error:
+            raise StoreError(f"cannot create the database {url.database}: {error.strerror}") from error
+        self.engine = sa.create_engine(url, connect_args={"timeout": 30}, **ENGINE_OPTIONS)
+        sa.event.listen(self.engine, "connect", self._configure)
+        # SQLite's own wait polls, so a busy thread would starve the others.
+        self.writer_gate = threading.Lock()
+
+    @staticmethod
+    def _configure(connection: Any, _: object) -> None:
+        for pragma in ("synchronous=FULL", "cache_size=-4000", "journal_size_limit=67108864"):
+            connection.execute(f"PRAGMA {pragma}")
+
+    def prepare(self, connection: sa.Connection) -> None:
+        connection.exec_driver_sql("PRAGMA page_size=8192")
+        connection.exec_driver_sql("PRAGMA auto_vacuum=INCREMENTAL")
+        connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+
+    @contextmanager
+    def lock(self, connection: sa.Connection, name: str, wait: bool) -> Iterator[bool]:
+        lock = filelock.FileLock(self._locks / lock_digest(name).hex(), mode=0o600)
+        try:
+            lock.acquire(blocking=wait, poll_interval=0.02)
+        except filelock.Timeout:
+            yield False
+            return
+        try:
+            yield True
+        finally:
+            lock.release()
+
+    def fence(self, connection: sa.Connection, name: str, exclusive: bool) -> None:
+        """SQLite has one writer at a time."""
+
+    def insert(self, table: sa.Table) -> Any:
+        from sqlalchemy.dialects.sqlite import insert
+
+        return insert(table)
+
+    def insert_new(
+        self,
+        connection: sa.Connection,
+        table: sa.Table,
+        columns: Sequence[pl.Series],
+        constants: Mapping[str, object],
+    ) -> int:
+        # Many rows a statement: twice as fast as executemany, which also fights for the GIL at each row.
+        width = len(columns)
+        values: list[object] = [None] * (len(columns[0]) * width)
+        for place, column in enumerate(columns):
+            # sqlite3 binds an int much faster than a bool.
+            values[place::width] = (column.cast(pl.Int8) if column.dtype == pl.Boolean else column).to_list()
+        head = f"INSERT OR IGNORE {into(table, columns, constants)} SELECT "
+        head += "?, " * len(constants) + "* FROM (VALUES "
+        row = f"({','.join('?' * width)})"
+        step = self._PARAMETERS_A_STATEMENT // width * width
+        inserted = 0
+        for start in range(0, len(values), step):
+            part = values[start : start + step]
+            statement = head + ",".join([row] * (len(part) // width)) + ")"
+            inserted += connection.exec_driver_sql(statement, (*constants.values(), *part)).rowcount
+        return inserted
+
+    def _probing(self, key: sa.Column[Any], keys: pl.Series, where: Where) -> sa.FromClause:
+        return sa.select(key.table).where(self.among(key, keys), *where).subquery()
+
+    def among(self, key: sa.Column[Any], keys: pl.Series) -> sa.ColumnElement[bool]:
+        listed = msgspec.json.encode(keys.to_list()).decode()
+        return key.in_(sa.select(sa.func.json_each(listed).table_valued("value")))
+
+    def json_list(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
+        return sa.func.json_group_array(column)
