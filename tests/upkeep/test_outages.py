@@ -4,6 +4,7 @@ import itertools
 import os
 import re
 import resource
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -75,8 +76,16 @@ def test_sqlite(tmp_path):
         unlimited = resource.prlimit(sidecar.process.pid, resource.RLIMIT_FSIZE)
         resource.prlimit(sidecar.process.pid, resource.RLIMIT_FSIZE, (4096, unlimited[1]))
         assert_told_to_retry(sender.send(), "disk")
+        failures = sidecar.gauge("robust_database_failures_total")
+        eventually(lambda: sidecar.gauge("robust_database_failures_total") > failures)  # the jobs' own
+        assert sidecar.gauge("robust_database_up") == 0
         resource.prlimit(sidecar.process.pid, resource.RLIMIT_FSIZE, unlimited)
         assert sender.send().is_success
+        assert sidecar.gauge("robust_database_up") == 1
+        assert sidecar.gauge("robust_database_size_bytes") > 100_000
+        assert sidecar.gauge("robust_database_free_bytes") == pytest.approx(
+            shutil.disk_usage(tmp_path).free, rel=0.2
+        )
         eventually(lambda: sidecar.gauge("robust_predictions_total") == sender.acknowledged)
     run(restore, tmp_path)
     with open_agent(tmp_path, database) as agent:

@@ -125,6 +125,9 @@ class Status:
     interval: int
     models: dict[str, Latest | None]
     database_up: bool | None = None
+    database_failures: int = 0
+    database_size: int | None = None
+    database_free: int | None = None
     backlog: dict[str, tuple[int, int]] | None = None
     """For each model with waiting work: how many batches, and when the oldest came. None if unknown."""
     listeners: list[Callable[[str, Latest], None]] = field(default_factory=list)

@@ -67,21 +67,21 @@ class Allowance:
         self._roughness = (self._near / unrelated.clip(1e-9)).clip(1e-4, 1)
 
     def note(self, textures: Floats, residuals: Floats) -> None:
-        """One block of production."""
-        learned = self.learned
-        learned.blocks += 1
-        learned.textures += textures
-        learned.total += residuals
-        for level, length in enumerate(_BATCH_BLOCKS):
-            if learned.blocks % length:
+        """Blocks of production. They are added one by one, so that batching cannot change the rounding."""
+        learned, before = self.learned, self.learned.blocks
+        learned.blocks += len(residuals)
+        learned.textures += textures.sum(axis=0)
+        totals = np.vstack([learned.total, residuals]).cumsum(axis=0)
+        learned.total = totals[-1].copy()
+        for length, (start, previous, squares, largest) in zip(_BATCH_BLOCKS, learned.batches, strict=True):
+            if not len(ends := totals[length - before % length :: length]):
                 break
-            start, previous, squares, largest = learned.batches[level]
-            mean = (learned.total - start) / length
-            if learned.blocks > length:
-                step = np.square(mean - previous)
-                squares += step
-                np.maximum(largest, step, out=largest)
-            start[:], previous[:] = learned.total, mean
+            means = np.diff(np.vstack([start, ends]), axis=0) / length
+            steps = np.square(np.diff(np.vstack([previous, means]), axis=0))
+            steps[0] *= before >= length  # The first batch has none before it.
+            start[:], previous[:] = ends[-1], means[-1]
+            squares[:] = np.vstack([squares, steps]).cumsum(axis=0)[-1]
+            np.maximum(largest, steps.max(axis=0), out=largest)
 
     def review(self, span: int) -> None:
         """Revise the allowances, after production has run for `span`."""

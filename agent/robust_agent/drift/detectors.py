@@ -95,24 +95,26 @@ class Detectors:
         state, levels = self._state, self._weigher.levels(blocks)
         learning = not state.learned.done and not self._settings.cadence
         if learning and state.blocks < _EARLY_BLOCKS:  # too early to judge a block without its own texture
-            self._allowance.note(blocks.textures[0] * self._calm_lines, levels.residuals[0])
+            self._allowance.note(blocks.textures * self._calm_lines, levels.residuals)
             self._allowance.review(int(blocks.last[0]) - state.began)
             learning = False
         worth, excess, weight = self._weigher.weights(blocks, levels, state.learned)
         sizes, firsts, lasts = blocks.rows.tolist(), blocks.first.tolist(), blocks.last.tolist()
+        calm = np.empty((len(blocks), 1, len(self._calm_lines)))
         for block in self._pinned.update_many(levels.means, blocks.rows.astype(np.float64), excess, weight):
             state.blocks, state.rows = state.blocks + 1, state.rows + sizes[block]
             state.now = max(state.now, lasts[block])
-            if learning:
-                self._allowance.note(blocks.textures[block] * self._calm_lines, levels.residuals[block])
+            calm[block] = self._calm_lines
             if self._sudden:
                 self._pool(levels.means[block], worth[block], sizes[block], sample)
             if state.open:
                 self._follow_open(levels.residuals[block], worth[block], sizes[block], firsts[block], sample)
             if self._pinned.drift_detected:
                 self._open_alarmed(sample)
-        if learning and state.blocks % _review_period(state.blocks) == 0:
-            self._allowance.review(state.now - state.began)
+        if learning:
+            self._allowance.note(blocks.textures * calm, levels.residuals)
+            if state.blocks % _review_period(state.blocks) == 0:
+                self._allowance.review(state.now - state.began)
 
     def _set_open(self, topic: Topic, is_open: bool) -> None:
         members = self._members[topic]

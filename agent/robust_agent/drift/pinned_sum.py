@@ -9,6 +9,7 @@ from robust_agent.arrays import Floats, Ints
 from robust_agent.drift.evidence import SIDES, tilt
 
 EVIDENCE, ROWS, TOTAL = range(3)
+_GRID = 2.0**24
 
 
 class PinnedSum(DriftDetector):
@@ -41,6 +42,7 @@ class PinnedSum(DriftDetector):
         )
         self._sums = np.zeros((3, self._gain.size))
         self._limits = np.full(self._gain.shape, float(threshold))
+        self._live_sums: Floats
         self._follow(np.zeros(0, np.intp))
 
     @property
@@ -65,7 +67,7 @@ class PinnedSum(DriftDetector):
 
     def mute(self, signals: list[int], muted: bool = True) -> None:
         self._limits[..., signals] = np.inf if muted else self.threshold
-        self._live_limits = self._limits.take(self._live)
+        self._live_limits, self._disturbed = self._limits.take(self._live), True
 
     def update(self, x: int | float) -> None:
         means = np.full((1, 1), float(x))
@@ -90,15 +92,34 @@ class PinnedSum(DriftDetector):
             rows[:, None],
             (means * rows[:, None]).take(live % means.shape[1], axis=1),
         )
-        for block, step in enumerate(steps):
-            sums = self._live_sums
-            sums += step
-            evidence = sums[EVIDENCE]
-            sums *= (evidence > 0).astype(np.float64)
-            self._drift_detected = bool(np.count_nonzero(evidence > self._live_limits))
-            yield block
+        # On this grid sums are exact, so the way that blocks are batched cannot change a result.
+        steps = np.rint(steps * _GRID) / _GRID
+        block = 0
+        while block < len(steps):
+            self._disturbed = False
+            path = _path(self._live_sums, steps[block:])
+            alarms = np.count_nonzero(path[:, EVIDENCE] > self._live_limits, axis=1).astype(bool).tolist()
+            for sums, alarm in zip(path, alarms, strict=True):
+                self._live_sums, self._drift_detected = sums, alarm
+                yield block
+                block += 1
+                if self._disturbed:
+                    break
 
     def _follow(self, live: Ints) -> None:
-        self._live = live
+        self._live, self._disturbed = live, True
         self._live_sums = self._sums.take(live, axis=1)
         self._live_limits = self._limits.take(live)
+
+
+def _path(start: Floats, steps: Floats) -> Floats:
+    """The sums after each step. All three restart wherever their evidence falls to a new low."""
+    totals = np.zeros((len(steps) + 1, *start.shape))
+    totals[1:] = steps
+    totals[1] += start
+    np.cumsum(totals, axis=0, out=totals)
+    is_low = totals[:, EVIDENCE] <= np.minimum.accumulate(totals[:, EVIDENCE])
+    last_low = np.maximum.accumulate(is_low * np.arange(len(totals))[:, None])
+    places = last_low[1:, None] * start.size + np.arange(start.size).reshape(start.shape)
+    path: Floats = totals[1:] - totals.take(places)
+    return path

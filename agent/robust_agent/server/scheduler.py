@@ -17,6 +17,7 @@ from robust_agent.errors import StoreError
 from robust_agent.jobs.catch_up import describe_failure, model_lock
 from robust_agent.jobs.workspace import Stopped, Workspace
 from robust_agent.packing import unpack
+from robust_agent.server.health import Health
 from robust_agent.store import batches, state
 from robust_agent.store.database import Database, Session
 from robust_agent.store.schema import model_state
@@ -47,6 +48,7 @@ class Scheduler:
         self._adopting = threading.Lock()
         self._thread = threading.Thread(target=self._loop, name="scheduler", daemon=True)
         self.status = Status(config.interval, dict.fromkeys(config.models))
+        self.health = Health(self.status)
 
     def start(self) -> None:
         self._thread.start()
@@ -71,23 +73,15 @@ class Scheduler:
             with self._database.session() as session:
                 self.status.backlog = batches.backlog(session)
                 self._adopt(session, *self._config.models)
+                self.health.check(session)
         except Exception as error:
-            self._note_database(error)
+            self.status.backlog = None
+            self.health.failed(error)
             return
-        self._note_database(None)
         for name in self._config.models:
             if self._run_jobs and name not in self._under_way and self._is_due(name):
                 self._under_way.add(name)
                 self._lanes.submit(self._in_a_lane, name)
-
-    def _note_database(self, error: Exception | None) -> None:
-        if error and self.status.database_up is not False:
-            log.error("%s; trying again until it answers", error)
-        elif not error and self.status.database_up is False:
-            log.info("the database is back")
-        self.status.database_up = error is None
-        if error:
-            self.status.backlog = None
 
     def _adopt(self, session: Session, *names: str) -> None:
         """Take the stored runs of these models, whichever agent made them."""
@@ -122,7 +116,7 @@ class Scheduler:
                     self._run(session, name, self.status.models[name])
                     self._adopt(session, name)
         except StoreError as error:
-            self._note_database(error)
+            self.health.failed(error)
         except Stopped:
             pass
         except Exception:

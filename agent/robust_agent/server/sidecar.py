@@ -26,8 +26,8 @@ class Sidecar:
         self._socket = _listen(agent.config.listen, token)
         host, port, *_ = self._socket.getsockname()
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-        self._writer = Writer(agent.config, agent.database)
         self._scheduler = Scheduler(agent.config, agent.database, run_jobs=run_jobs)
+        self._writer = Writer(agent.config, agent.database, self._scheduler.health)
         routes = Routes(agent, self._writer, Exporter(self._scheduler.status).scrape)
         settings = uvicorn.Config(
             build_app(routes, token),

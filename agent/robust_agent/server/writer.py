@@ -12,6 +12,7 @@ from robust_agent.config.schema import Config
 from robust_agent.errors import StoreError
 from robust_agent.intake.delivery import Receipt
 from robust_agent.intake.kinds import Store
+from robust_agent.server.health import Health
 from robust_agent.store.database import Database
 
 # One prepares its rows while the database writes the other's.
@@ -30,9 +31,10 @@ class Post:
 
 
 class Writer:
-    def __init__(self, config: Config, database: Database) -> None:
+    def __init__(self, config: Config, database: Database, health: Health) -> None:
         self._config = config
         self._database = database
+        self._health = health
         self._posts: queue.SimpleQueue[Post | None] = queue.SimpleQueue()
         self._threads = [
             threading.Thread(target=self._run, name="writer", daemon=True) for _ in range(_THREADS)
@@ -89,7 +91,9 @@ class Writer:
             with self._database.session() as session:
                 receipts = store(session, name, self._config.model(name), [body for _, body in group])
         except Exception as error:
-            if len(group) > 1 and not isinstance(error, StoreError):
+            if isinstance(error, StoreError):
+                self._health.failed(error)
+            elif len(group) > 1:
                 # One sender's body must not fail the others'.
                 for entry in group:
                     self._store([entry])
@@ -97,5 +101,7 @@ class Writer:
             for post, _ in group:
                 post.answer.set_exception(error)
         else:
+            if any(receipt.accepted for receipt in receipts):
+                self._health.wrote()
             for (post, _), receipt in zip(group, receipts, strict=True):
                 post.answer.set_result(receipt)

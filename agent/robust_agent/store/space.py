@@ -1,9 +1,12 @@
-"""Looking after SQLite's file. PostgreSQL reuses space by its autovacuum, and has tools of its own."""
+"""The database's space on disk. Only SQLite's needs looking after: PostgreSQL has its autovacuum."""
 
+import shutil
 import sqlite3
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
+
+import sqlalchemy as sa
 
 from robust_agent.errors import StoreError
 from robust_agent.store.backends.sqlite import SQLite
@@ -15,6 +18,18 @@ _PAGES_A_TRANSACTION = 1_024
 
 def is_file(session: Session) -> bool:
     return isinstance(session.backend, SQLite)
+
+
+def used_bytes(session: Session) -> int:
+    if is_file(session):
+        return _pragma(session, "page_count") * _pragma(session, "page_size")
+    size: int = session.execute(sa.select(sa.func.pg_database_size(sa.func.current_database()))).scalar_one()
+    return size
+
+
+def free_bytes(session: Session) -> int | None:
+    """None for PostgreSQL, which does not say."""
+    return shutil.disk_usage(session.backend.engine.url.database or "").free if is_file(session) else None
 
 
 def give_back(session: Session, check_stop: Callable[[], None]) -> None:

@@ -10,7 +10,10 @@ from robust_collectors.outbox import Reason
 
 
 def add_agent(series: Series, status: Status) -> None:
-    series.add("database_up", "1 if the database answered this agent's last try.", status.database_up)
+    series.add("database_up", "0 from a failed read or write until a write works.", status.database_up)
+    series.add("database_failures_total", "Reads and writes that failed.", status.database_failures)
+    series.add("database_size_bytes", "What the database takes on disk.", status.database_size)
+    series.add("database_free_bytes", "Free space on the disk that holds SQLite.", status.database_free)
     series.add("interval_seconds", "How often each model's jobs are meant to run.", status.interval / SECOND)
 
 

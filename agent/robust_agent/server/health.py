@@ -1,0 +1,48 @@
+"""Whether this agent can use its database, as its writer and its scheduler find it."""
+
+import logging
+import threading
+import time
+
+from robust_agent.assess.results import Status
+from robust_agent.store import space, state
+from robust_agent.store.database import Session
+
+log = logging.getLogger(__name__)
+
+_DOUBT_SECONDS = 15
+"""A full disk can still take a small write. Senders try again well within this time."""
+_WEIGHED_EVERY_SECONDS = 60
+
+
+class Health:
+    def __init__(self, status: Status) -> None:
+        self._status = status
+        self._lock = threading.Lock()
+        self._failed_at = self._weighed_at = -float("inf")
+
+    def failed(self, error: Exception) -> None:
+        with self._lock:
+            if self._status.database_up is not False:
+                log.error("%s; trying again until it works", error)
+            self._status.database_up, self._failed_at = False, time.monotonic()
+            self._status.database_failures += 1
+
+    def wrote(self) -> None:
+        with self._lock:
+            if self._status.database_up is False:
+                log.info("the database is back")
+            self._status.database_up = True
+
+    def check(self, session: Session) -> None:
+        """After a read that worked, which does not show that a write would."""
+        status, now = self._status, time.monotonic()
+        status.database_free = space.free_bytes(session)
+        if now - self._weighed_at > _WEIGHED_EVERY_SECONDS:
+            status.database_size, self._weighed_at = space.used_bytes(session), now
+        if status.database_up is None:
+            self.wrote()
+        elif not status.database_up and now - self._failed_at > _DOUBT_SECONDS:
+            with session.transaction():
+                state.save(session, "", "probe", now)
+            self.wrote()
