@@ -69,6 +69,7 @@ class _Step:
         self.work = work
         self.step = step
         self.numbers = [batch.id for batch in step]
+        self.received = max(batch.received for batch in step)
         self.growth = Growth(work, self.numbers)
         self.queued: list[PackedBlock] = []
         self.stale: list[pl.Series] = []
@@ -120,14 +121,14 @@ class _Step:
             progress = self.work.progress
             served = rows["timestamp"].filter(~rows["shadow"]).to_numpy()
             progress.predictions += len(served)
-            if len(past := served[served <= self.step[-1].received + HOUR]):
+            if len(past := served[served <= self.received + HOUR]):
                 progress.last_prediction = max(int(past.max()), progress.last_prediction or int(past[0]))
 
     def _note_arrivals(self, new_outcomes: int) -> None:
         progress = self.work.progress
         progress.outcomes += new_outcomes
         if new_outcomes:
-            progress.last_outcome = self.step[-1].received
+            progress.last_outcome = max(self.received, progress.last_outcome or 0)
         for batch in self.step:
             if batch.origin == "live":
                 progress.last_live_arrival = max(progress.last_live_arrival, batch.received)
@@ -141,7 +142,7 @@ class _Step:
             if self.stale:
                 summaries.mark_stale(session, work.name, pl.concat(self.stale))
             outcomes.note_matched(session, work.name, self.matched)
-            outcomes.note_unmatched(session, work.name, self.unmatched, self.step[-1].received)
+            outcomes.note_unmatched(session, work.name, self.unmatched, self.received)
             Shelf(session, work.name, LABELS).put(self.queued)
             batches.close_batches(session, self.numbers)
             work.save_progress()

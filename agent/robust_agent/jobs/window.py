@@ -45,6 +45,7 @@ def extent(work: Workspace, since: int, until: int) -> tuple[int, int]:
 
 def _cover(work: Workspace, span: int, since: int, until: int, coarsest: int) -> Iterator[tuple[int, Digest]]:
     """Digests that together hold each row of the period once, none of them wider than `coarsest`."""
+    since, until = _widened(work, span, since, until)
     rest = [(since, until)]
     inner_since, inner_until = -(-since // span) * span, until // span * span
     if span <= coarsest and inner_since < inner_until:
@@ -53,6 +54,15 @@ def _cover(work: Workspace, span: int, since: int, until: int, coarsest: int) ->
     for begin, end in rest:
         if begin < end:
             yield from _cover_from_below(work, span, begin, end, coarsest)
+
+
+def _widened(work: Workspace, span: int, since: int, until: int) -> tuple[int, int]:
+    """To whole buckets, where that takes in no row: above all, past the present."""
+    before, after = since // span * span, -(-until // span) * span
+    return (
+        before if before < since and not work.shelf.overlaps(before, since) else since,
+        after if until < after and not work.shelf.overlaps(until, after) else until,
+    )
 
 
 def _cover_from_below(

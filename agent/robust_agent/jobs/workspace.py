@@ -58,6 +58,8 @@ class Progress(msgspec.Struct):
     eras: list[Era] = []
     swept_until: int = BEGINNING
     """Rejects, unmatched outcomes and the like that came earlier are gone."""
+    tidied_until: int = BEGINNING
+    """Earlier days and hours had their parts merged at that time."""
 
 
 @dataclass

@@ -45,11 +45,16 @@ def newest(session: Session, model: str) -> int:
 
 
 def next_step(session: Session, model: str, up_to: int) -> list[Batch]:
-    """The oldest waiting batches that fit in memory together. New rows never mix with requeued ones."""
+    """The next waiting batches that fit in memory together. New rows never mix with requeued ones.
+
+    Files of outcomes go before new rows, which are then summarised once, with their labels.
+    """
+    outcomes_alone = (batches.c.origin == "file") & ~sa.exists().where(blocks.c.batch == batches.c.id)
+    turn = sa.case((batches.c.origin.in_(REQUEUED), 0), (outcomes_alone, 1), else_=2)
     query = sa.select(*batches.c[Batch._fields]).where(batches.c.model == model, batches.c.id <= up_to)
     step: list[Batch] = []
     size = 0
-    for row in session.execute(query.order_by(batches.c.id).limit(_BATCHES_A_STEP)).all():
+    for row in session.execute(query.order_by(turn, batches.c.id).limit(_BATCHES_A_STEP)).all():
         size += row.size
         if step and (size > STEP_BYTES or (row.origin in REQUEUED) != (step[0].origin in REQUEUED)):
             break

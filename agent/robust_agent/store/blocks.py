@@ -50,9 +50,9 @@ def to_arrow(frame: pl.DataFrame) -> bytes:
     return buffer.getvalue()
 
 
-def from_arrow(data: bytes) -> pl.DataFrame:
+def from_arrow(data: bytes, columns: list[str] | None = None) -> pl.DataFrame:
     # The stream format: opening the file format costs a millisecond, whatever its size.
-    return pl.read_ipc_stream(io.BytesIO(data))
+    return pl.read_ipc_stream(io.BytesIO(data), columns=columns)
 
 
 def pack_blocks(rows: pl.DataFrame) -> list[PackedBlock]:
@@ -121,7 +121,11 @@ class Shelf:
 
     def overlapping(self, since: int, until: int) -> list[Block]:
         """The folded blocks that may hold rows of the period."""
-        return self.find(FOLDED, blocks.c.last >= since, blocks.c.first < until)
+        return self.find(_during(since, until))
+
+    def overlaps(self, since: int, until: int) -> bool:
+        query = sa.select(blocks.c.id).where(*self._mine(), _during(since, until)).order_by(blocks.c.last)
+        return self.session.execute(query.limit(1)).first() is not None
 
     def at(self, timestamps: pl.Series, inputs: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
         """At least the folded rows with these timestamps, a step at a time."""
@@ -154,11 +158,19 @@ class Shelf:
         return blocks.c.model == self.model, blocks.c.shelf == self.name
 
 
+def _during(since: int, until: int) -> sa.ColumnElement[bool]:
+    return sa.and_(FOLDED, blocks.c.last >= since, blocks.c.first < until)
+
+
 def _unpack(wanted: Sequence[str] | None, core: bytes, inputs: bytes | None = None) -> pl.DataFrame:
     rows = from_arrow(core)
     if inputs is None:
         return rows
-    columns = from_arrow(inputs)
-    if wanted is not None:
-        return rows.hstack([columns[INPUT + name] for name in wanted if INPUT + name in columns])
+    if wanted is None:
+        return rows.hstack(from_arrow(inputs).get_columns())
+    names = [INPUT + name for name in wanted]
+    try:
+        columns = from_arrow(inputs, names)
+    except pl.exceptions.ColumnNotFoundError:
+        columns = from_arrow(inputs).select(pl.selectors.by_name(names, require_all=False))
     return rows.hstack(columns.get_columns())
