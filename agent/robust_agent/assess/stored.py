@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import msgspec
 
 from robust_agent.assess import model as from_digests
 from robust_agent.assess.audited import with_audits
+from robust_agent.assess.calibrations import kept_calibration
 from robust_agent.assess.conclusion import conclude
 from robust_agent.assess.drift import episodes_within, report_change, report_episode
 from robust_agent.assess.goals import allowing_for_rejects, judge_goal, needs_labels
@@ -29,6 +30,7 @@ from robust_agent.jobs.catch_up import attempt
 from robust_agent.jobs.references import in_force
 from robust_agent.jobs.window import Window, extent, read_window
 from robust_agent.jobs.workspace import END, Workspace
+from robust_agent.stats.entries import columns_of
 from robust_agent.stats.summary import Summary
 from robust_agent.store import drift, losses, outcomes, references
 from robust_agent.times import DAY, format_span, to_datetime
@@ -53,11 +55,11 @@ class Assessor:
 
     def report(self, since: int, until: int, *, search: bool = True) -> ModelReport:
         """The whole report. `search` is for weak segments."""
-        period = from_digests.period_for(*extent(self.work, since, until))
+        period = from_digests.period_for(*extent(self.work, since, until), columns_of(self.layout.task))
         if since < self.work.progress.frozen_until:
             period = max(period, DAY)
         window = read_window(self.work, since, until, period)
-        measured = self._measured[since, until] = Measured(self.layout, window.digest)
+        measured = self._measured[since, until] = self._measure(window)
         periods = from_digests.totals(measured, window.periods)
         report = self._figures(since, until)
         from_digests.add_charts(report, measured, periods, period)
@@ -127,8 +129,12 @@ class Assessor:
 
     def measured(self, since: int, until: int) -> Measured:
         if (since, until) not in self._measured:
-            self._measured[since, until] = Measured(self.layout, read_window(self.work, since, until).digest)
+            self._measured[since, until] = self._measure(read_window(self.work, since, until))
         return self._measured[since, until]
+
+    def _measure(self, window: Window) -> Measured:
+        work = self.work
+        return Measured(self.layout, window.digest, partial(kept_calibration, work.session, work.name))
 
     def mature_bounds(self, since: int, until: int) -> tuple[int, int]:
         """The latest window of this length whose rows are old enough for their labels."""

@@ -13,10 +13,12 @@ from robust_agent.digests.digest import MAX_VERSIONS, MISSING, OTHER, Digest
 from robust_agent.digests.layout import Layout, Monitored, Reference, drift_settings
 from robust_agent.drift.baseline import fit_baseline
 from robust_agent.drift.histograms import Binned, Histograms, assign, count, fit_bins
+from robust_agent.records.columns import CLASS_SCORE
 from robust_agent.records.observe import segment_values, to_rows
 from robust_agent.stats.summary import Summary, summarise
 
 MAX_SEGMENT_VALUES = 200
+_SCORES_AT_ONCE = 4 << 20
 
 
 class Groups(NamedTuple):
@@ -110,6 +112,11 @@ def _split(rows: Rows, codes: Ints) -> Iterator[tuple[int, Rows]]:
         yield int(codes[members[0]]), rows[members]
 
 
+def _step(rows: pl.DataFrame) -> int:
+    """A digester copies all the class scores that it is given."""
+    return max(1, _SCORES_AT_ONCE // max(1, sum(name.startswith(CLASS_SCORE) for name in rows.columns)))
+
+
 def profile_reference(
     number: int, model: Model, rows: pl.DataFrame, *, with_baseline: bool = True
 ) -> Reference:
@@ -120,6 +127,7 @@ def profile_reference(
         observations = type(observations)(None, observations.rows, observations.inputs)
     bins = fit_bins(observations)
     layout = Layout(model, monitored, {None: Reference(number, monitored, Digest(), bins, None)})
-    digest = Digester(layout, rows.with_columns(shadow=False, version=pl.lit(""))).digest()
+    served = rows.with_columns(shadow=False, version=pl.lit(""))
+    digest = layout.merge([Digester(layout, part).digest() for part in served.iter_slices(_step(rows))])
     baseline = fit_baseline(layout.task, observations, drift_settings(model)) if with_baseline else None
     return Reference(number, monitored, digest, bins, baseline)

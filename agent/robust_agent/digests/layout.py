@@ -18,6 +18,9 @@ from robust_agent.records.features import infer_features, vector_widths
 from robust_agent.records.observe import to_observations
 from robust_agent.task import Task
 
+_MOST_DIGESTS_HELD = 32
+"""With a thousand classes, one takes megabytes."""
+
 
 class Monitored(msgspec.Struct, frozen=True):
     """The inputs that are watched."""
@@ -84,7 +87,10 @@ class Layout:
         """Digests by their start, merged into longer periods. Earliest first."""
         grouped: dict[int, list[Digest]] = {}
         for start, digest in pieces:
-            grouped.setdefault(start // period * period, []).append(digest)
+            group = grouped.setdefault(start // period * period, [])
+            group.append(digest)
+            if len(group) > _MOST_DIGESTS_HELD:
+                group[:] = [self.merge(group)]
         return {start: self.merge(grouped[start]) for start in sorted(grouped)}
 
 

@@ -58,7 +58,9 @@ def _for_the_loss_detector(work: Workspace, rows: pl.DataFrame) -> list[PackedBl
     else:
         usable &= pl.col("timestamp") < work.progress.mature_until
         matured = pl.col("timestamp") + work.wait
-    core = rows.select(pl.exclude("^in:.*$", "key", "reported"), predicted_at="timestamp", matured=matured)
+    core = rows.select(
+        pl.exclude("^(in|score):.*$", "key", "reported"), predicted_at="timestamp", matured=matured
+    )
     return pack_blocks(core.filter(usable).with_columns(timestamp="matured").drop("matured"))
 
 

@@ -3,7 +3,7 @@
 So a window's edge never costs more than `SPLIT_ROWS` raw rows, and a quiet model stores few digests.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 
 import polars as pl
@@ -73,8 +73,8 @@ class Growth:
             compact(self._work, span, start)
 
 
-def stored_digests(work: Workspace, span: int, since: int, until: int) -> list[tuple[int, Digest]]:
-    return list(readable(work, summaries.digests(work.session, work.name, span, since, until)))
+def stored_digests(work: Workspace, span: int, since: int, until: int) -> Iterator[tuple[int, Digest]]:
+    return readable(work, summaries.digests(work.session, work.name, span, since, until))
 
 
 def compact(work: Workspace, span: int, start: int) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from robust_agent.digests.digest import Digest
 from robust_agent.digests.digester import Digester
 from robust_agent.jobs.tree import FINER, stored_digests
-from robust_agent.jobs.workspace import Workspace
+from robust_agent.jobs.workspace import END, Workspace
 from robust_agent.records.columns import by_time
 from robust_agent.store import summaries
 from robust_agent.times import DAY
@@ -29,11 +29,9 @@ def read_window(work: Workspace, since: int, until: int, period: int | None = No
         since = since // DAY * DAY
     if until < frozen:
         until = -(-until // DAY) * DAY
-    pieces = list(_cover(work, DAY, since, until, min(period or DAY, DAY))) if since < until else []
-    if period is None:
-        return Window(since, until, work.layout.merge([digest for _, digest in pieces]), {})
-    periods = work.layout.merge_periods(pieces, period)
-    return Window(since, until, work.layout.merge(list(periods.values())), periods)
+    pieces = _cover(work, DAY, since, until, min(period or DAY, DAY)) if since < until else ()
+    periods = work.layout.merge_periods(pieces, period or END)
+    return Window(since, until, work.layout.merge(list(periods.values())), periods if period else {})
 
 
 def extent(work: Workspace, since: int, until: int) -> tuple[int, int]:

@@ -10,6 +10,8 @@ from robust_agent.store.database import Session
 from robust_agent.store.schema import stale_seconds, summaries
 from robust_agent.times import SECOND
 
+_DIGESTS_A_QUERY = 32
+
 
 class Bucket(NamedTuple):
     rows: int = 0
@@ -44,8 +46,13 @@ def buckets(session: Session, model: str, span: int, since: int, until: int) -> 
 
 def digests(session: Session, model: str, span: int, since: int, until: int) -> Iterator[tuple[int, bytes]]:
     """The start and packed digest of each part, earliest first."""
-    query = sa.select(summaries.c.start, summaries.c.digest).where(_within(model, span, since, until))
-    yield from session.execute(query.order_by(summaries.c.start))
+    start, number = summaries.c.start, summaries.c.id
+    listed = session.execute(
+        sa.select(number).where(_within(model, span, since, until)).order_by(start, number)
+    )
+    for some in list(listed.scalars().partitions(_DIGESTS_A_QUERY)):
+        query = sa.select(start, summaries.c.digest).where(number.in_(some))
+        yield from session.execute(query.order_by(start, number)).all()
 
 
 def add(session: Session, model: str, parts: Sequence[Part]) -> None:
