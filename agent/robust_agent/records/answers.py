@@ -1,7 +1,8 @@
 """Predictions and outcomes, from any spelling to their one stored text."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cache, lru_cache
 
 import msgspec
 import numpy as np
@@ -17,6 +18,8 @@ from robust_agent.records.problems import Problems, shown
 # Not "none" or "?": those may well be an answer that the classes lack.
 NO_ANSWER = frozenset(NO_VALUE) - {"none", "?", "-"}
 _QUOTED = r"""'([^']*)'|"([^"]*)\""""
+_Lookup = Callable[[str], int | None]
+_flag = lru_cache(16)(classes_of(("0", "1")).place)
 
 
 class _Unreadable(ValueError):
@@ -31,11 +34,12 @@ def read_answers(column: pl.Series, model: Model, problems: Problems) -> pl.Seri
         return pl.Series(values + 0.0, nan_to_null=True).cast(pl.String)
     found = distinct(column)
     read = _labels if model.task == "multilabel" else _class
+    place_of = cache(classes_of(model.classes).place)  # sets of labels are many, and their labels few
     answers: list[str | None] = [None] * len(found.values)
     causes = answers.copy()
     for place, text in enumerate(found.values):
         try:
-            answers[place] = read(text, model.classes)
+            answers[place] = read(text, model.classes, place_of)
         except _Unreadable as error:
             causes[place] = None if text.strip().lower() in NO_ANSWER else str(error)
     problems.blame_values(column, found, causes)
@@ -72,25 +76,24 @@ def split_labels(text: str) -> list[str]:
     return [label for part in re.split("[,;|]", text) if (label := part.strip().strip('"'))]
 
 
-def _class(text: str, classes: tuple[str, ...]) -> str:
-    place = classes_of(classes).place(text)
+def _class(text: str, classes: tuple[str, ...], place_of: _Lookup) -> str:
+    place = place_of(text)
     if place is None:
         listed = ", ".join(classes[:8]) + (", ..." if len(classes) > 8 else "")
         raise _Unreadable(f"is not one of the classes ({listed})")
     return classes[place]
 
 
-def _labels(text: str, classes: tuple[str, ...]) -> str:
-    lookup = classes_of(classes)
+def _labels(text: str, classes: tuple[str, ...], place_of: _Lookup) -> str:
     if not text.strip():
         raise _Unreadable("is empty")
-    labels = [text] if lookup.place(text) is not None else split_labels(text)
-    places = [lookup.place(label) for label in labels]
+    labels = [text] if place_of(text) is not None else split_labels(text)
+    places = [place_of(label) for label in labels]
     if len(labels) == len(classes) and (None in places or len(set(places)) < len(places)):
-        flags = [classes_of(("0", "1")).place(label) for label in labels]
+        flags = [_flag(label) for label in labels]
         if None not in flags:
             return labels_text(name for name, flag in zip(classes, flags, strict=True) if flag)
     try:
-        return labels_text(_class(label, classes) for label in labels)
+        return labels_text([_class(label, classes, place_of) for label in labels])
     except _Unreadable as error:
         raise _Unreadable(f"has the label {shown(labels[places.index(None)])}, which {error}") from None

@@ -126,9 +126,12 @@ def _label_flags(found: Categories, classes: tuple[str, ...]) -> tuple[Flags, Fl
     lookup = {name: place for place, name in enumerate(classes)}
     flags = np.zeros((len(found.values) + 1, len(classes)), np.bool_)
     known = np.zeros(len(flags), np.bool_)
+    raised = []
     for code, labels in enumerate(map(decoded, found.values)):
-        if isinstance(labels, list) and all(label in lookup for label in labels):
-            flags[code, [lookup[label] for label in labels]] = known[code] = True
+        if isinstance(labels, list) and lookup.keys() >= set(labels):
+            known[code] = True
+            raised += [code * len(classes) + lookup[label] for label in labels]
+    flags.put(raised, True)
     return flags[found.codes], known[found.codes]
 
 
