@@ -16,8 +16,8 @@ from robust_agent.times import DAY, HOUR, MINUTE, SECOND
 
 _MOST_POINTS = 100
 _FEW_ROWS = 50_000
-_FEW_COLUMNS = 100
-_FEW_SCORES = 5_000_000
+_FEW_COLUMNS = 50
+_FEW_SCORES = 2_000_000
 
 
 def describe(measured: Measured, goals: list[GoalResult], changes: Sequence[Change]) -> ModelReport:
@@ -51,7 +51,7 @@ def totals(measured: Measured, periods: Mapping[int, Digest]) -> dict[int, Summa
 def period_for(length: int, rows: int, columns: int = 1) -> int:
     """The step of a timeline. Steps within a quiet day are read from raw rows, so they are for few rows.
 
-    `columns` is the number of scores in a row. With hundreds, each step's summary takes megabytes.
+    `columns` is the number of scores in a row. With many, each step's summary takes megabytes.
     """
     heavy = columns > _FEW_COLUMNS and rows * columns > _FEW_SCORES
     if length <= 3 * HOUR:
