@@ -11,7 +11,7 @@ from robust_agent.digests.digest import Digest
 from robust_agent.drift.changes import Change
 from robust_agent.stats.curves import curves
 from robust_agent.stats.goals import overall
-from robust_agent.stats.summary import Summary
+from robust_agent.stats.summary import Summary, folded
 from robust_agent.times import DAY, HOUR, MINUTE, SECOND
 
 _MOST_POINTS = 100
@@ -45,7 +45,8 @@ def add_charts(report: ModelReport, measured: Measured, periods: Mapping[int, Su
 
 
 def totals(measured: Measured, periods: Mapping[int, Digest]) -> dict[int, Summary]:
-    return {start: digest.total(measured.task) for start, digest in periods.items() if digest.served}
+    task = measured.task
+    return {start: folded(task, digest.total(task)) for start, digest in periods.items() if digest.served}
 
 
 def period_for(length: int, rows: int, columns: int = 1) -> int:

@@ -78,6 +78,8 @@ def sum_by_group(values: NDArray[Any], groups: NDArray[Any]) -> Floats:
 
 def side_by_side(parts: Sequence[Moments]) -> Moments:
     """The moments of other classes on the same rows, as one."""
+    if len(parts) == 1:
+        return parts[0]
     names = ("low", "high", "mean", "second", "third", "fourth", "group_sums")
     present = (name for name in names if getattr(parts[0], name) is not None)
     return replace(

@@ -29,6 +29,8 @@ ALL_RIGHT = 4
 LARGEST_NUMBER = 8e307
 """The difference of two such numbers is still finite."""
 _CACHED_CELLS = 49_152
+_QUICKLY_SORTED = 12_288
+"""More scores than this are sorted once, for the labelled table and for the served one."""
 
 
 class Totals(Struct, omit_defaults=True):
@@ -173,7 +175,7 @@ def _add_scores(totals: Totals, task: Task, scored: NDArray[Any], logged: Floats
         positive = class_flags(task, labelled["outcome"])
         totals.scores = score_table(scores, predicted, positive)
         _add_losses(totals, task, scores, positive, labelled["group"])
-        if labelled["served"].all():
+        if logged.size > _QUICKLY_SORTED and labelled["served"].all():
             served, left = [as_served(totals.scores)], left & ~scored["labelled"]
     if left.any():
         served.append(score_table(*chosen(left), None, coarse_bits(logged.shape[1])))
