@@ -18,7 +18,7 @@ import yaml
 from robust_agent import Agent
 from robust_agent.audits import store
 from robust_agent.audits.draw import draw
-from robust_agent.audits.estimates import audited
+from robust_agent.audits.estimates import pool
 from robust_agent.audits.record import read_filled, record
 from robust_agent.files.reader import sources
 from robust_agent.records.frames import concat
@@ -186,8 +186,8 @@ def pooled(runs=100):
                     draw(work, start + first * DAY, start + last * DAY, path, size=150, goal=goal, seed=seed)
                     answer(work, path, log, share)
                 found = (
-                    audited(work, start, END).estimate("accuracy"),
-                    audited(work, start, END, segment=("site", "south")).estimate("recall"),
+                    pool(work, start, END).within(start, END).estimate("accuracy"),
+                    pool(work, start, END).within(start, END, segment=("site", "south")).estimate("recall"),
                 )
                 covered.append(
                     [(e.low <= t <= e.high, e.value - t) for e, t in zip(found, truths, strict=True)]

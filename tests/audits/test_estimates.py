@@ -7,7 +7,7 @@ import pytest
 from sklearn.metrics import accuracy_score, recall_score
 
 from robust_agent.audits import hooks, store
-from robust_agent.audits.estimates import audited
+from robust_agent.audits.estimates import pool
 from robust_agent.errors import UserError
 from robust_agent.store.ledger import entries
 from robust_agent.times import DAY, now
@@ -124,9 +124,10 @@ def test_versions_and_populations(tmp_path):
         agent.ingest("churn", shadow.drop("outcome"))
         assert audit(agent, tmp_path / "a.csv", log, size=1_000).size == 400
         with agent.caught_up("churn") as work:
-            north = audited(work, SINCE, UNTIL, version="v2", population={"region": ["north"]})
-            south = audited(work, SINCE, UNTIL, segment=("region", "south"))
-            assert audited(work, SINCE, UNTIL, version="v3") is None
+            audits = pool(work, SINCE, UNTIL, ["region"])
+            north = audits.within(SINCE, UNTIL, version="v2", population={"region": ["north"]})
+            south = audits.within(SINCE, UNTIL, segment=("region", "south"))
+            assert audits.within(SINCE, UNTIL, version="v3").labelled == 0
             assert north.estimate("accuracy").value == pytest.approx(accuracy(shadow.filter(region="north")))
             assert south.estimate("accuracy").value == pytest.approx(accuracy(log.filter(region="south")))
 

@@ -86,5 +86,7 @@ def test_a_training_set_is_compared_by_its_inputs(command, tmp_path, labels):
     shifted = {name: feature["shifted"] for name, feature in report["drift"]["features"].items()}
     assert shifted == {"age": True, "spend": False} and "the reference lacks them: region" in result.err
     assert report["metrics"]["accuracy"]["value"] == (log["prediction"] == log["outcome"]).mean()
-    assert report["reference"]["accuracy"]["value"] is None
+    for metric in ("accuracy", "error_rate"):
+        assert (report["reference"][metric]["value"], report["change"][metric]["value"]) == (None, None)
+        assert report["reference"][metric]["reason"] == "there are no predictions"
     assert "name one `prediction` or `score`" in command("compare", "train.csv", "train.csv", status=2).err

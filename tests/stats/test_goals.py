@@ -47,7 +47,6 @@ def chance(count):
         ({"max_drop": 0.2}, "met"),
         ({"max_drop": 0.1}, "undecided"),
         ({"max_drop": 0.02}, "violated"),
-        ({"min": 0.9, "max_drop": 0.2}, "violated"),
     ],
 )
 def test_the_whole_interval_decides(limits, expected):

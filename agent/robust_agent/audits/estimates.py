@@ -161,21 +161,6 @@ def pool(work: Workspace, since: int, until: int, inputs: Sequence[str] = ()) ->
     return Pool(work, samples) if samples else None
 
 
-def audited(
-    work: Workspace,
-    since: int,
-    until: int,
-    *,
-    version: str | None = None,
-    population: Population = _EVERYONE,
-    segment: Segment | None = None,
-) -> AuditedRows | None:
-    """None unless an audit has labelled one of these rows."""
-    pooled = pool(work, since, until, [*population, *(segment or ())[:1]])
-    found = pooled and pooled.within(since, until, version=version, population=population, segment=segment)
-    return found if found and found.labelled else None
-
-
 def _inside(
     frame: pl.DataFrame, since: int, until: int, version: str | None, population: Population
 ) -> Flags:

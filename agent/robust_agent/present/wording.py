@@ -13,6 +13,8 @@ from robust_agent.assess.report import (
     ModelReport,
     Report,
 )
+from robust_agent.config.schema import Bounds
+from robust_agent.config.wording import in_words, subject
 from robust_agent.stats.catalogue import headline, metrics_for
 from robust_agent.stats.results import Estimate
 
@@ -59,15 +61,10 @@ def plural(count: int, noun: str) -> str:
 
 
 def requirement(goal: GoalResult) -> str:
-    subject = goal.metric + (f" of {goal.of_class}" if goal.of_class else "")
-    limits = [
-        f"{words} {limit:g}"
-        for words, limit in (("at least", goal.min), ("at most", goal.max))
-        if limit is not None
-    ]
-    if goal.max_drop is not None:
-        limits.append(f"no more than {goal.max_drop:g} worse than the reference")
-    return f"{subject} {' and '.join(limits)}" + (f", in each {goal.each}" if goal.each else "")
+    limits = (
+        in_words(Bounds(goal.min, goal.max)) or f"no more than {goal.max_drop:g} worse than the reference"
+    )
+    return f"{subject(goal.metric, goal.of_class)} {limits}" + (f", in each {goal.each}" if goal.each else "")
 
 
 def measurement(goal: GoalResult, finding: Finding) -> str:

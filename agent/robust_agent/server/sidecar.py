@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 import uvicorn
 
 from robust_agent.api import Agent
+from robust_agent.config.hosts import is_loopback
 from robust_agent.errors import ConfigError, UserError
 from robust_agent.present.prometheus import Exporter
-from robust_agent.server.access import is_loopback
 from robust_agent.server.app import Routes, build_app
 from robust_agent.server.scheduler import Scheduler
 from robust_agent.server.writer import Writer

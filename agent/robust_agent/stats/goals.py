@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from robust_agent.stats.catalogue import JUDGED_AS_OBSERVED, Direction, described
 from robust_agent.stats.classification import TOO_FEW_EVENTS
@@ -105,11 +104,6 @@ def judge_on(
     task: Task, requirement: Requirement, evidence: Evidence, reference: Summary | None, chances: int
 ) -> Judgement:
     """`violated` is corrected for the number of `chances` that it had to come about."""
-    if requirement.max_drop is not None and (requirement.min, requirement.max) != (None, None):
-        parts = (replace(requirement, min=None, max=None), replace(requirement, max_drop=None))
-        both = [judge_on(task, part, evidence, reference, 2 * chances) for part in parts]
-        verdict = overall(judgement.verdict for judgement in both)
-        return next(judgement for judgement in both if judgement.verdict == verdict)
     contrast = _contrast(task, requirement, evidence, reference, ALPHA)
     reason = "the interval lies on both sides of the limit"
     if contrast.verdict == "violated" and chances > 1:

@@ -31,7 +31,7 @@ def measure(
     wanted = list(catalogue if names is None else names)
     sources = {catalogue[name].source for name in wanted}
     totals, z = totals_of(task, summary), z_score(alpha)
-    found = traffic_metrics(totals, z) if "traffic" in sources else {}
+    found = traffic_metrics(totals, z, any_call=_any_call(summary)) if "traffic" in sources else {}
     if totals.numbers is not None and "numbers" in sources:
         width = output_width(task, reference) if "relative_max_error" in wanted else None
         found |= regression_metrics(totals.numbers, width, z)
@@ -106,9 +106,13 @@ def label_bias(task: Task, summary: Summary) -> str | None:
     return None if bias is None else bias.reason
 
 
+def _any_call(summary: Summary) -> bool:
+    return bool(summary.answered or summary.failed)
+
+
 def _missing(summary: Summary, totals: Totals) -> Estimate:
     if not summary.labelled:
-        return Estimate(None, reason="no labels have arrived" if summary.predictions else NO_PREDICTIONS)
+        return Estimate(None, reason="no labels have arrived" if _any_call(summary) else NO_PREDICTIONS)
     return Estimate(
         None, reason="no labelled row has scores" if totals.served_scores else "no scores were logged"
     )

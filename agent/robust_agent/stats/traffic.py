@@ -12,9 +12,10 @@ from robust_agent.stats.totals import Totals
 NO_PREDICTIONS = "there are no predictions"
 
 
-def traffic_metrics(totals: Totals, z: float) -> dict[str, Estimate]:
+def traffic_metrics(totals: Totals, z: float, *, any_call: bool) -> dict[str, Estimate]:
+    """A training set has rows, but none of them is a call that could have failed."""
     return {
-        "error_rate": mean_share(totals.failures, z, NO_PREDICTIONS),
+        "error_rate": mean_share(totals.failures if any_call else None, z, NO_PREDICTIONS),
         "latency_p95": _latency_p95(totals, z),
         "domain_coverage": mean_share(
             totals.in_domain, z, "no domain is declared" if totals.failures else NO_PREDICTIONS

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from robust_agent.assess.report import Finding, GoalResult, ModelReport
-from robust_agent.stats.catalogue import Direction, Metric, metrics_for, per_class_metrics
+from robust_agent.stats.catalogue import Metric, metrics_for, per_class_metrics
+from robust_agent.stats.goals import limits_of_drop
 from robust_agent.stats.results import Estimate
 
 _MARGIN = 0.2
@@ -64,7 +65,7 @@ def goal_gauge(model: ModelReport, goal: GoalResult, findings: list[Finding]) ->
     direction = metric_of(model, goal).direction
     if direction == "zero":
         return None
-    return gauge(findings, _around(0, goal.max_drop, direction), 0)
+    return gauge(findings, Limits(*limits_of_drop(0, goal.max_drop, direction)), 0)
 
 
 def levels(model: ModelReport, metric: str) -> list[float]:
@@ -76,19 +77,11 @@ def levels(model: ModelReport, metric: str) -> list[float]:
             found += Limits(goal.min, goal.max).stated()
             # With `each`, every segment has a reference of its own.
             if goal.max_drop is not None and reference is not None and not goal.each:
-                found += _around(reference, goal.max_drop, metric_of(model, goal).direction).stated()
+                direction = metric_of(model, goal).direction
+                found += Limits(*limits_of_drop(reference, goal.max_drop, direction)).stated()
     return sorted(set(found))
 
 
 def metric_of(model: ModelReport, goal: GoalResult) -> Metric:
     known = metrics_for(model.task) if goal.of_class is None else per_class_metrics(model.task)
     return known[goal.metric]
-
-
-def _around(reference: float, drop: float, direction: Direction) -> Limits:
-    return {
-        "higher": Limits(floor=reference - drop),
-        "lower": Limits(ceiling=reference + drop),
-        "neither": Limits(reference - drop, reference + drop),
-        "zero": Limits(-abs(reference) - drop, abs(reference) + drop),
-    }[direction]

@@ -7,6 +7,7 @@ from robust_agent.assess.report import GoalResult
 from robust_agent.assess.results import Results
 from robust_agent.present.prometheus.families import Series
 from robust_agent.stats.catalogue import Metric, metrics_for, per_class_metrics
+from robust_agent.stats.goals import limits_of_drop
 from robust_agent.stats.results import Estimate, Verdict
 from robust_agent.times import SECOND
 
@@ -106,9 +107,7 @@ def _add_goal(series: Series, goal: GoalResult) -> None:
 def _add_goal_lines(series: Series, goal: GoalResult, metric: Metric, reference: float | None) -> None:
     floor, ceiling = goal.min, goal.max
     if goal.max_drop is not None and reference is not None:
-        low, high = (-abs(reference), abs(reference)) if metric.direction == "zero" else (reference,) * 2
-        floor = None if metric.direction == "lower" else low - goal.max_drop
-        ceiling = None if metric.direction == "higher" else high + goal.max_drop
+        floor, ceiling = limits_of_drop(reference, goal.max_drop, metric.direction)
     for side, line in (("min", floor), ("max", ceiling)):
         its = series.of(goal=goal.name, metric=goal.metric, side=side)
         its.add("goal_line", "Where the goal's limit lies, in the metric's own units.", line)
