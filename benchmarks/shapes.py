@@ -1,19 +1,24 @@
-"""Each command on logs of awkward shapes.
+"""Each command and route on logs of awkward shapes.
 
 python -m benchmarks.shapes [--keep FOLDER] [SHAPE...]
 """
 
 import argparse
+import io
 import tempfile
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import httpx
 import numpy as np
 import polars as pl
 
-from benchmarks.timing import AGENT, run
+from benchmarks.timing import AGENT, peak_megabytes, process_usage, run
+from tests.support.servers import Sidecar, eventually
 
 Random = np.random.Generator
 Columns = dict[str, Any]
@@ -79,10 +84,58 @@ def time_commands(folder: Path, shape: str) -> None:
         "evidence export": ["evidence", "export", "--since", since, "--output", "pack"],
     }
     for name, arguments in commands.items():
-        print(f"{shape:16}{name:18}{run(folder, *AGENT, *arguments)}", flush=True)
+        print(f"{shape:16}{name:22}{run(folder, *AGENT, *arguments)}", flush=True)
         if name == "init" and shape != "1000-classes":
             with (folder / "robust-agent.yaml").open("a") as configuration:
                 configuration.write("    segments: [region]\n")
+
+
+def bodies(folder: Path) -> Iterator[tuple[str, str, str, bytes | str]]:
+    """A title, a route, a content type and a body for each kind of post. The rows are new, and dated now."""
+    log = pl.read_parquet(folder / "labelled.parquet", n_rows=1_000).drop("timestamp")
+
+    def fresh(prefix: str) -> pl.DataFrame:
+        return log.with_columns(id=pl.format("{}-{}", pl.lit(prefix), "id")).drop("outcome")
+
+    fresh("parquet").write_parquet(parquet := io.BytesIO())
+    yield "POST 1 row", "predictions", "application/json", fresh("one")[0].write_json()
+    yield "POST 1,000 as JSON", "predictions", "application/json", fresh("json").write_json()
+    yield "POST 1,000 as Parquet", "predictions", "application/parquet", parquet.getvalue()
+    yield (
+        "POST 1,000 outcomes",
+        "outcomes",
+        "text/csv",
+        fresh("json")[["id"]].hstack([log["outcome"]]).write_csv(),
+    )
+
+
+def time_routes(folder: Path, shape: str) -> None:
+    def show(title: str, request: Callable[[], httpx.Response]) -> None:
+        started = time.perf_counter()
+        request().raise_for_status()
+        print(f"{shape:16}{title:22}{time.perf_counter() - started:6.3f} s", flush=True)
+
+    with Sidecar(folder, (folder / "robust-agent.yaml").read_text()) as sidecar:
+        run_seconds = eventually(partial(sidecar.gauge, "robust_run_duration_seconds"), 600)
+        print(f"{shape:16}{'a run of the jobs':22}{run_seconds:6.3f} s")
+        for path in ("/metrics", "/v1/report", "/"):
+            show(f"GET {path}", partial(sidecar.http.get, path, params={"since": f"{SHAPES[shape][2]}d"}))
+        for title, kind, content_type, body in bodies(folder):
+            headers = {"content-type": content_type}
+            show(title, partial(sidecar.http.post, f"/v1/models/m/{kind}", content=body, headers=headers))
+        if shape == "a-row-a-second":
+            print(f"{shape:16}{'a post a second':22}{trickle(sidecar, folder):6.1%} of a core")
+        print(f"{shape:16}{'the sidecar':22}{peak_megabytes(sidecar.process.pid):6.0f} MB")
+
+
+def trickle(sidecar: Sidecar, folder: Path) -> float:
+    """The share of a core over two intervals, with a labelled row each second."""
+    rows = pl.read_parquet(folder / "labelled.parquet", n_rows=60).drop("timestamp", "id")
+    before, started = process_usage(sidecar.process.pid)[0], time.perf_counter()
+    for row in rows.to_dicts():
+        sidecar.http.post("/v1/models/m/predictions", json=row).raise_for_status()
+        time.sleep(1)
+    return (process_usage(sidecar.process.pid)[0] - before) / (time.perf_counter() - started)
 
 
 def main() -> None:
@@ -96,6 +149,7 @@ def main() -> None:
             folder.mkdir(parents=True)
             write_logs(folder, shape)
             time_commands(folder, shape)
+            time_routes(folder, shape)
 
 
 if __name__ == "__main__":

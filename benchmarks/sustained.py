@@ -1,6 +1,6 @@
 """Collector to sidecar to gauges, flat out; then single-row posts; then idle.
 
-python -m benchmarks.sustained [--postgresql] [--random-ids] [--rows 2000000] [--prefill 10000000]
+python -m benchmarks.sustained [--postgresql] [--random-ids] [--outcomes] [--rows N] [--prefill N]
 """
 
 import argparse
@@ -9,6 +9,7 @@ import tempfile
 import threading
 import time
 import uuid
+from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -17,7 +18,7 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from benchmarks.timing import process_usage
+from benchmarks.timing import peak_megabytes, process_usage
 from robust_agent import Agent
 from robust_collectors import Collector
 from tests.support.models import settings
@@ -25,6 +26,7 @@ from tests.support.servers import Postgres, Sidecar, eventually
 
 MODEL = {"task": "binary", "classes": ["0", "1"], "positive": "1", "reference": "reference.parquet"}
 CONNECTIONS = 64
+LABEL_DELAY_ROWS = 200_000
 POST = b"POST /v1/models/m/predictions HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%s"
 
 
@@ -43,7 +45,7 @@ def rows(count: int, seed: int) -> pl.DataFrame:
 
 
 def random_ids(count: int) -> list[str]:
-    return [str(uuid.uuid4()) for _ in range(count)]
+    return [uuid.uuid4().hex for _ in range(count)]
 
 
 def prefill(sidecar: Sidecar, count: int, random: bool) -> None:
@@ -54,16 +56,23 @@ def prefill(sidecar: Sidecar, count: int, random: bool) -> None:
             agent.report()
 
 
-def send(sidecar: Sidecar, count: int, random: bool) -> None:
-    """A call a row, as a model server makes them. The collector waits rather than drops."""
-    sample = rows(100_000, 99).drop("outcome")
+def send(sidecar: Sidecar, options: argparse.Namespace) -> None:
+    """A call a row, as a model server makes them. One input has drifted, so every detector is at work."""
+    sample = rows(100_000, 99).with_columns(pl.col("n1") + 1)
+    outcomes, waiting = sample.drop_in_place("outcome").to_list(), deque()
     calls = list(
         zip(sample.drop("score", "prediction").to_dicts(), sample["prediction"], sample["score"], strict=True)
     )
     with Collector("m", url=sidecar.url, spool=False, block=True) as log:
-        for number in range(count):
+        for number in range(options.rows):
             features, prediction, score = calls[number % len(calls)]
-            log.prediction(features, prediction, score=score, id=uuid.uuid4().hex if random else None)
+            id = log.prediction(
+                features, prediction, score=score, id=uuid.uuid4().hex if options.random_ids else None
+            )
+            if options.outcomes:
+                waiting.append((id, outcomes[number % len(calls)]))
+                if len(waiting) > LABEL_DELAY_ROWS:
+                    log.outcome(*waiting.popleft())
         assert log.flush(timeout=600)
 
 
@@ -76,7 +85,7 @@ def flat_out(sidecar: Sidecar, options: argparse.Namespace) -> None:
     pid, memory, stop = sidecar.process.pid, list[float](), threading.Event()
     threading.Thread(target=sample_memory, args=(pid, memory, stop)).start()
     started, cpu = time.perf_counter(), process_usage(pid)[0]
-    send(sidecar, options.rows, options.random_ids)
+    send(sidecar, options)
     acknowledged = time.perf_counter() - started
     eventually(lambda: sidecar.gauge("robust_predictions_total") == options.prefill + options.rows, 3600)
     shown = time.perf_counter() - started
@@ -84,7 +93,8 @@ def flat_out(sidecar: Sidecar, options: argparse.Namespace) -> None:
     cpu_a_row = (process_usage(pid)[0] - cpu) / options.rows
     print(f"stored {options.rows / acknowledged:,.0f} rows/s; gauges {shown - acknowledged:.1f} s later")
     print(f"end to end {options.rows / shown:,.0f} rows/s; sidecar {cpu_a_row * 1e6:.1f} CPU µs a row")
-    print("peak MB by quarter:", [round(part.max()) for part in np.array_split(np.array(memory), 4)])
+    quarters = [round(part.max()) for part in np.array_split(np.array(memory), 4)]
+    print(f"peak {peak_megabytes(pid):.0f} MB; sampled, by quarter: {quarters}", flush=True)
 
 
 async def post_singly(port: int, bodies: Iterator[bytes]) -> None:
@@ -117,6 +127,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--postgresql", action="store_true")
     parser.add_argument("--random-ids", action="store_true")
+    parser.add_argument("--outcomes", action="store_true", help="log one for each row, some seconds later")
     parser.add_argument("--rows", type=int, default=2_000_000)
     parser.add_argument("--prefill", type=int, default=0, help="rows stored first, in multiples of 500,000")
     parser.add_argument(

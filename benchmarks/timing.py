@@ -40,6 +40,11 @@ def median(costs: list[Cost]) -> Cost:
     return Cost(*map(statistics.median, zip(*costs, strict=True)))
 
 
+def peak_megabytes(pid: int) -> float:
+    """The most that a running process has had resident. Linux only."""
+    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+
+
 def process_usage(pid: int) -> tuple[float, float]:
     """A running process's CPU seconds so far, and its resident megabytes now. Linux only."""
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()

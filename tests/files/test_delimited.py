@@ -165,7 +165,7 @@ def test_too_long_a_line(read, small_blocks, monkeypatch):
 
 
 def test_too_many_columns(read):
-    with pytest.raises(LimitError, match="20,001 columns"):
+    with pytest.raises(LimitError, match="more columns than the limit of 20,000"):
         read(",".join(f"c{place}" for place in range(20_001)) + "\n")
 
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from robust_agent.errors import LimitError, UserError
-from robust_agent.files.reader import parse_json_records
+from robust_agent.files.bodies import few_json_records
 from robust_agent.records.frames import from_records
 
 RECORDS = [{"id": "007", "outcome": "no: é", "spend": 0.125}, {"id": "b", "outcome": None, "spend": 12.5}]
@@ -40,7 +40,7 @@ def test_every_layout_gives_the_same_rows(read, small_blocks, form):
 
 def test_one_record_of_lists_is_not_a_table():
     record = {"prediction": ["a", "b"], "outcome": ["a", "c"]}
-    assert parse_json_records(json.dumps(record).encode(), lines=False) == ([record], [])
+    assert few_json_records(json.dumps(record).encode(), lines=False) == [record]
 
 
 def test_bad_lines_are_named_and_the_good_rows_go_in(read):
@@ -77,12 +77,11 @@ def test_a_name_that_first_appears_late_is_not_lost(read):
 @pytest.mark.parametrize("lines", [True, False])
 def test_bodies_keep_nan_and_long_ids(lines):
     body = b'{"id": 123456789012345678901234567, "a": NaN, "b": -Infinity}'
-    (record,), broken = parse_json_records(body, lines=lines)
-    assert (record["id"], math.isnan(record["a"]), record["b"], broken) == (
+    (record,) = few_json_records(body, lines=lines)
+    assert (record["id"], math.isnan(record["a"]), record["b"]) == (
         123456789012345678901234567,
         True,
         -math.inf,
-        [],
     )
 
 
@@ -91,7 +90,7 @@ def test_bodies_keep_nan_and_long_ids(lines):
 )
 def test_a_broken_body_is_refused(body, message):
     with pytest.raises(UserError, match=message):
-        parse_json_records(body, lines=False)
+        few_json_records(body, lines=False)
 
 
 @pytest.mark.parametrize(
@@ -102,7 +101,7 @@ def test_deep_nesting_is_refused(read, before):
     with pytest.raises(LimitError, match="nested"):
         read(deep)
     with pytest.raises(LimitError, match="nested"):
-        parse_json_records(deep.encode(), lines=bool(before))
+        few_json_records(deep.encode(), lines=bool(before))
 
 
 VALUES = st.one_of(

@@ -1,6 +1,7 @@
 import gzip
 import hashlib
 import io
+import json
 import os
 import sys
 import threading
@@ -10,9 +11,9 @@ import polars as pl
 import pytest
 
 from robust_agent.errors import LimitError, UserError
-from robust_agent.files import parquet
-from robust_agent.files.reader import read_body, sources
-from robust_agent.serving import decoding
+from robust_agent.files import bodies, parquet
+from robust_agent.files.bodies import read_body
+from robust_agent.files.reader import sources
 
 FRAME = pl.DataFrame({"id": [f"r{row}" for row in range(10)], "outcome": ["no", "yes"] * 5})
 
@@ -99,9 +100,8 @@ def test_parquet_that_was_cut_short(read):
         read(FORMS["parquet"][:-20], "log.parquet")
 
 
-def test_wide_rows_come_in_smaller_chunks(monkeypatch):
-    monkeypatch.setattr("robust_agent.files.reader.CHUNK_BYTES", 1 << 20)
-    frame = pl.DataFrame({"embedding": np.ones((1000, 512))})
+def test_wide_rows_come_in_smaller_chunks():
+    frame = pl.DataFrame({"embedding": np.ones((1000, 4096))})
     heights = [chunk.frame.height for chunk in read_body(as_parquet(frame), "application/parquet")]
     assert sum(heights) == 1000
     assert max(heights) <= 256
@@ -117,14 +117,29 @@ def test_parquet_read_in_slices_gives_each_row_once(tmp_path, monkeypatch, row_g
     assert pl.concat(chunk.lines for chunk in chunks).to_list() == list(range(1, 1001))
 
 
-def test_a_body_that_inflates_too_far(monkeypatch):
-    monkeypatch.setattr(decoding, "MAX_BODY", 1 << 20)
-    with pytest.raises(LimitError, match="over 1 MB once decompressed"):
-        list(read_body(gzip.compress(b"0" * (2 << 20)), "text/csv"))
+def test_a_body_that_unpacks_too_far(monkeypatch):
+    monkeypatch.setattr(bodies, "MAX_UNPACKED", 1 << 20)
+    with pytest.raises(LimitError, match="over 1 MB once unpacked"):
+        list(read_body(as_parquet(pl.DataFrame({"text": ["x" * 2000] * 1000})), "application/parquet"))
+
+
+@pytest.mark.parametrize("before", ["", "[", "{}\n"], ids=["alone", "in an array", "a line"])
+def test_a_json_value_of_too_many_bytes(before):
+    with pytest.raises(LimitError, match="8 MB"):
+        list(read_body((before + json.dumps({"x": ["x" * 1000] * 11_000})).encode(), "application/json"))
+
+
+def test_many_short_lines_keep_their_numbers(read, monkeypatch):
+    monkeypatch.setattr("robust_agent.files.text._MOST_LINES", 8)
+    rows, lines, broken = read(
+        "id,prediction\n" + "".join(f"{n},a\n" if n != 70 else "7\n" for n in range(99))
+    )
+    assert [int(row["id"]) + 2 for row in rows] == lines == [n for n in range(2, 101) if n != 72]
+    assert list(broken) == [72]
 
 
 def test_a_small_parquet_body_with_too_many_values(monkeypatch):
-    monkeypatch.setattr("robust_agent.files.reader.MAX_BODY_CELLS", 19)
+    monkeypatch.setattr(bodies, "LIMITS", bodies.LIMITS._replace(cells=19))
     with pytest.raises(LimitError, match="over 19 values"):
         list(read_body(FORMS["parquet"], "application/parquet"))
 

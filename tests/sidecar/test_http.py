@@ -11,7 +11,7 @@ import pytest
 from tests.support.models import BINARY, churn_log, days_ago, settings
 from tests.support.servers import Sidecar, eventually, run_command
 
-NAMES = ["json", "forms", "bad", "pooled", "gauges", "guarded"]
+NAMES = ["json", "forms", "bad", "pooled", "gauges", "guarded", "large"]
 
 
 @pytest.fixture(scope="module")
@@ -85,9 +85,35 @@ def test_a_bad_request_is_told_why(sidecar):
         (post(sidecar, "bad", "a=b", "application/x-www-form-urlencoded"), 415, "application/json"),
         (post(sidecar, "bad", "plain", **{"content-encoding": "gzip"}), 400, "gzip"),
         (post(sidecar, "bad", bomb, **{"content-encoding": "gzip"}), 413, "64 MB"),
+        (post(sidecar, "bad", gzip.compress(bomb), **{"content-encoding": "gzip"}), 413, "64 MB"),
+        (post(sidecar, "bad", gzip.compress(gzip.compress(gzip.compress(b"{}")))), 413, "gzipped"),
+        (post(sidecar, "bad", b"PK\x03\x04", "application/octet-stream"), 400, "workbook"),
         (sidecar.http.get("/v1/report?since=soon"), 400, "soon"),
     ]:
         assert (answer.status_code, words in answer.json()["error"]) == (status, True), answer.text
+
+
+def test_a_large_body_is_stored_whole_or_not_at_all(sidecar):
+    """Its first parts are good, and are written before the rest is read."""
+    good = [{"id": row, "prediction": "stay", "note": "x" * 200} for row in range(30_000)]
+    text = json.dumps([*good, {"id": 0, "prediction": "stay"}, {"prediction": "what"}])
+    assert post(sidecar, "large", text[:-1] + ", {oops}]").status_code == 400
+    broken = "id,prediction\n" + "".join(f"{row},stay\n" for row in range(9)) + "x\n" * 100_001
+    assert "over 100,000 records" in post(sidecar, "large", broken, "text/csv").json()["error"]
+    receipt = post(sidecar, "large", text).json()
+    assert (receipt["accepted"], receipt["duplicates"]) == (30_000, 1)
+    assert [reject["row"] for reject in receipt["rejected"]] == [30_001]
+
+
+def test_a_body_settles_its_dates_as_a_whole(sidecar):
+    rows = "".join(f"{row},stay,01/02/2020,{'x' * 999}\n" for row in range(3_000))
+    text = f"id,prediction,timestamp,note\n{rows}last,stay,13/02/2020,\n"
+    assert post(sidecar, "bad", text, "text/csv").json()["accepted"] == 3_001
+    window = {"since": "2020-02-01", "until": "2020-02-02", "model": "bad"}
+    assert (
+        sidecar.http.get("/v1/report", params=window).json()["models"]["bad"]["counts"]["predictions"]
+        == 3_000
+    )
 
 
 def test_concurrent_senders_each_get_their_own_receipt(sidecar):

@@ -8,11 +8,13 @@ from robust_agent.trials import hooks
 
 
 def post(field, data, content_type=bodies.JSON):
-    body = bodies.decode(
-        "measurements", data if isinstance(data, bytes) else json.dumps(data).encode(), content_type
+    model, data = (
+        field.agent.config.model("churn"),
+        data if isinstance(data, bytes) else json.dumps(data).encode(),
     )
+    body = bodies.decode("measurements", data, content_type, model)
     with field.agent.database.session() as session:
-        return measurements.store_measurements(session, "churn", field.agent.config.model("churn"), [body])[0]
+        return measurements.store_measurements(session, "churn", model, [body])[0]
 
 
 def ratings(field):

@@ -29,7 +29,7 @@ def with_person(log, every=50):
 
 def post(agent, kind, text):
     with agent.database.session() as session:
-        body = bodies.decode(kind, text.encode(), "application/x-ndjson")
+        body = bodies.decode(kind, text.encode(), "application/x-ndjson", agent.config.model("churn"))
         return bodies.store(kind, session, "churn", agent.config.model("churn"), [body])[0]
 
 

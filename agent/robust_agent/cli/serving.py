@@ -39,6 +39,9 @@ def run(
 ) -> None:
     """Run the sidecar: take in records over HTTP, run the jobs, serve /metrics."""
     stop = _stop_on_signal()
+    # polars would take a thread for each core, and a heap for each thread. The machine is the model's.
+    os.environ.setdefault("POLARS_MAX_THREADS", "2")
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1")
     from robust_agent.server.sidecar import Sidecar
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")

@@ -20,6 +20,14 @@ class Size(NamedTuple):
     bytes: int
 
 
+class BodyLimits(NamedTuple):
+    cells: int
+    """Of Parquet."""
+    value_bytes: int
+    """Of one line, or one JSON value."""
+    text_at_once: int
+
+
 @dataclass(frozen=True)
 class BrokenLine:
     line: int
@@ -70,4 +78,4 @@ def line_list(lines: list[int]) -> pl.Series:
 
 def check_width(columns: int) -> None:
     if columns > MAX_FIELDS:
-        raise LimitError(f"it has {columns:,} columns, and the limit is {MAX_FIELDS:,}")
+        raise LimitError(f"it has more columns than the limit of {MAX_FIELDS:,}")

@@ -17,6 +17,7 @@ from robust_agent.files.header import (
     usual_width,
 )
 from robust_agent.files.text import MAX_LINE, NOT_UTF8
+from robust_agent.records.limits import MAX_FIELDS
 
 _SAMPLE_CHARACTERS = 1 << 18
 _SEPARATORS = "\t;|,"
@@ -83,7 +84,7 @@ def _sample(text: str) -> list[str]:
 def _grid(lines: list[str], separator: str) -> tuple[Grid, list[int]]:
     """The rows, and the line on which each ends."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ")
-    rows = [([cell.strip() for cell in cells], reader.line_num) for cells in reader]
+    rows = [([cell.strip() for cell in cells[: MAX_FIELDS + 1]], reader.line_num) for cells in reader]
     return [cells for cells, _ in rows], [end for _, end in rows]
 
 

@@ -10,7 +10,7 @@ from itertools import chain, islice
 from typing import BinaryIO, Literal, cast
 
 from robust_agent.errors import UserError
-from robust_agent.files.chunk import Piece, Size
+from robust_agent.files.chunk import BodyLimits, Piece, Size
 from robust_agent.files.delimited import read_delimited
 from robust_agent.files.json_frames import Translate, read_json_lines, to_piece
 from robust_agent.files.json_values import Values, decode_document, decode_lines
@@ -35,21 +35,24 @@ _RECORD_LINE = re.compile(rb'\s*\{\s*".*\}')
 
 
 def read_pieces(
-    raw: BinaryIO, size: Size, translate: Translate | None = None, max_cells: int | None = None
+    raw: BinaryIO, size: Size, translate: Translate | None = None, body: BodyLimits | None = None
 ) -> Iterator[Piece]:
     with _opened(raw) as (stream, kind):
+        text, longest = read_text(stream, body and body.text_at_once), body and body.value_bytes
         if kind == "parquet":
-            yield from read_parquet(stream, size, max_cells)
+            yield from read_parquet(stream, size, body and body.cells)
         elif kind == "xlsx":
+            if body:
+                raise UserError("it is a workbook or a zip archive; send CSV, or use `robust-agent ingest`")
             from robust_agent.files.workbook import read_workbook
 
-            yield from read_workbook(stream.read(), max_cells)
+            yield from read_workbook(stream.read())
         elif kind == "json":
-            yield from (to_piece(found, translate) for found in decode_document(read_text(stream)))
+            yield from (to_piece(found, translate) for found in decode_document(text, longest))
         elif kind == "json lines":
-            yield from read_json_lines(line_blocks(read_text(stream)), translate)
+            yield from read_json_lines(line_blocks(text, longest), translate)
         else:
-            yield from read_delimited(line_blocks(read_text(stream)))
+            yield from read_delimited(line_blocks(text, longest))
 
 
 def first_json_value(raw: BinaryIO) -> object:

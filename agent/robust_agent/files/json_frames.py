@@ -16,6 +16,8 @@ Translate = Callable[[object], Sequence[object]]
 """Turns another system's JSON value into records, or raises `UserError`."""
 
 _SAMPLE_BYTES = 1 << 16
+_MOST_SAMPLE_BYTES = 1 << 19
+"""Inferring types can take hundreds of times the text's size."""
 _SCALARS = (pl.String, pl.Int64, pl.Float64, pl.Boolean, pl.Null)
 
 
@@ -52,8 +54,11 @@ def _as_text(value: object) -> str:
 def _parse_regular(block: Block) -> Piece | None:
     """polars' reading of the block, if every line has the names and types of the first few."""
     data = block.text.encode()
+    first_lines = data[: data.find(b"\n", _SAMPLE_BYTES) + 1 or None]
+    if len(first_lines) > _MOST_SAMPLE_BYTES:
+        return None
     try:
-        sample = pl.read_ndjson(data[: data.find(b"\n", _SAMPLE_BYTES) + 1 or None], infer_schema_length=None)
+        sample = pl.read_ndjson(first_lines, infer_schema_length=None)
         kinds = [column.dtype for column in _spread(sample)]
         # Names that few records share would make a frame far larger than the text.
         if not kinds or not all(map(_is_plain, kinds)) or len(kinds) * block.line_count > len(data):

@@ -60,21 +60,22 @@ def _why_broken(error: ValueError) -> str:
     return "not valid JSON: a number has too many digits"
 
 
-def decode_document(stretches: Iterable[str]) -> Iterator[Values]:
+def decode_document(stretches: Iterable[str], longest: int | None = None) -> Iterator[Values]:
     """Arrays and objects, laid out in any way. An array is read an item at a time."""
-    scanner = _Scanner()
+    scanner = _Scanner(longest or MAX_BODY)
     waiting = ""
     for stretch in stretches:
         waiting += stretch
         # An unfinished value is parsed again from its start, so wait until the text has doubled.
-        if len(waiting) >= min(scanner.unfinished, MAX_BODY - scanner.unfinished):
+        if len(waiting) >= min(scanner.unfinished, scanner.longest - scanner.unfinished):
             yield scanner.feed(waiting, last=False)
             waiting = ""
     yield scanner.feed(waiting, last=True)
 
 
 class _Scanner:
-    def __init__(self) -> None:
+    def __init__(self, longest: int) -> None:
+        self.longest = longest
         self._text = ""
         self._line = 1
         self._in_array = False
@@ -109,9 +110,9 @@ class _Scanner:
         """In a document there is no telling where the next good record starts."""
         if not error.msg.startswith("Unterminated") and error.doc.find("}", error.pos) >= 0:
             raise _not_json(line + error.doc.count("\n", start, error.pos), error) from None
-        if len(error.doc) - start > MAX_BODY:
+        if len(error.doc) - start > self.longest:
             raise LimitError(
-                f"line {line}: one JSON value is over {MAX_BODY // MEGABYTE} MB; save it as JSON Lines"
+                f"line {line}: one JSON value is over {self.longest // MEGABYTE} MB; use JSON Lines"
             )
 
 

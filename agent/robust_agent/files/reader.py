@@ -1,7 +1,6 @@
 """The one reader that every command shares."""
 
 import hashlib
-import io
 import os
 import shutil
 import sys
@@ -20,15 +19,12 @@ from robust_agent.files.chunk import BrokenLine, Chunk, Piece, Size, check_width
 from robust_agent.files.folders import data_files, partition_values
 from robust_agent.files.formats import first_json_value, read_pieces
 from robust_agent.files.json_frames import Translate
-from robust_agent.files.json_values import decode_lines, decode_whole
-from robust_agent.files.text import line_blocks, read_text
-from robust_agent.serving.decoding import GZIP_ERRORS, MEGABYTE, inflate
+from robust_agent.serving.decoding import MEGABYTE, naming_bad_gzip
 
-__all__ = ["BrokenLine", "Chunk", "Source", "parse_json_records", "read_body", "sources"]
+__all__ = ["BrokenLine", "Chunk", "Source", "sources"]
 
 CHUNK_ROWS = 131_072
 CHUNK_BYTES = 64 * MEGABYTE
-MAX_BODY_CELLS = 50_000_000
 
 
 @dataclass(frozen=True)
@@ -43,7 +39,7 @@ class Source:
 
     def digest(self) -> str:
         """SHA-256 of the content, and of the values that its folders' names add to it."""
-        with _naming(self.name), self._path.open("rb") as stream:
+        with naming(self.name), self._path.open("rb") as stream:
             digest = hashlib.file_digest(stream, "sha256")
         if self._partition:
             digest.update(repr(self._partition).encode())
@@ -51,16 +47,16 @@ class Source:
 
     def first_json_value(self) -> object:
         """For telling whose format a file is. None if it is not JSON."""
-        with _naming(self.name), self._path.open("rb") as stream:
+        with naming(self.name), self._path.open("rb") as stream:
             return first_json_value(stream)
 
     def chunks(
         self, rows: int = CHUNK_ROWS, translate: Translate | None = None, most_bytes: int = CHUNK_BYTES
     ) -> Iterator[Chunk]:
         """At least one chunk, each of at most `rows` rows. `translate` is applied to JSON values."""
-        with _naming(self.name), self._path.open("rb") as stream:
+        with naming(self.name), self._path.open("rb") as stream:
             pieces = map(self._with_partition, read_pieces(stream, Size(rows, most_bytes), translate))
-            yield from _chunks(pieces, rows, lambda: stream.tell() / self.size)
+            yield from in_chunks(pieces, rows, lambda: stream.tell() / self.size)
 
     def _with_partition(self, piece: Piece) -> Piece:
         absent = {name: value for name, value in self._partition.items() if name not in piece.frame.columns}
@@ -75,27 +71,9 @@ def sources(paths: Sequence[str | Path]) -> list[Source]:
     """Files, the data files of folders, and `-` for standard input. A name is never a pattern or a URL."""
     found = []
     for path in paths:
-        with _naming(_printable(path)):
+        with naming(_printable(path)):
             found += _sources_at(path)
     return found
-
-
-def read_body(data: bytes, content_type: str) -> Iterator[Chunk]:
-    """An HTTP body, read as a file would be. Senders mislabel bodies, so the type only words the errors."""
-    with _naming(f"the {content_type} body"):
-        stream = io.BytesIO(inflate(data))
-        pieces = read_pieces(stream, Size(CHUNK_ROWS, CHUNK_BYTES), max_cells=MAX_BODY_CELLS)
-        yield from _chunks(pieces, CHUNK_ROWS, lambda: 1.0)
-
-
-def parse_json_records(data: bytes, *, lines: bool) -> tuple[list[object], list[BrokenLine]]:
-    """A JSON body's records without a frame, so that many small bodies can share one."""
-    with _naming("the body"):
-        data = inflate(data)
-        if lines:
-            found = [decode_lines(block) for block in line_blocks(read_text(io.BytesIO(data)))]
-            return [v for some in found for v in some.values], [b for some in found for b in some.broken]
-        return decode_whole(data), []
 
 
 def _sources_at(given: str | Path) -> list[Source]:
@@ -133,18 +111,20 @@ def _printable(path: str | Path) -> str:
 
 
 @contextmanager
-def _naming(name: str) -> Iterator[None]:
+def naming(name: str) -> Iterator[None]:
+    """Errors start with the name of what was being read."""
     try:
-        yield
+        with naming_bad_gzip():
+            yield
     except UserError as error:
         raise type(error)(f"{name}: {error}") from None
-    except GZIP_ERRORS as error:
-        raise UserError(f"{name}: the gzip data is damaged or cut short ({error})") from None
     except OSError as error:
         raise UserError(f"{error.filename or name}: {error.strerror or error}") from None
 
 
-def _chunks(pieces: Iterator[Piece], rows: int, position: Callable[[], float]) -> Iterator[Chunk]:
+def in_chunks(
+    pieces: Iterator[Piece], rows: int, position: Callable[[], float] = lambda: 1.0
+) -> Iterator[Chunk]:
     first_row, any_yet, columns = 0, False, pl.DataFrame()
     for piece in pieces:
         check_width(piece.frame.width)

@@ -25,9 +25,9 @@ _DIMENSION = re.compile(rb'dimension ref="([A-Z]{1,3})(\d{1,9}):([A-Z]{1,3})(\d{
 _ID_NAME = re.compile(r"(?i:(^|[\W_])id|^unit)$|[a-z]I[dD]$")
 
 
-def read_workbook(data: bytes, max_cells: int | None = None) -> Iterator[Piece]:
+def read_workbook(data: bytes) -> Iterator[Piece]:
     try:
-        _check_size(zipfile.ZipFile(io.BytesIO(data)), max_cells or MAX_CELLS)
+        _check_size(zipfile.ZipFile(io.BytesIO(data)))
         book = fastexcel.read_excel(data)
         sheet, texts = _choose_sheet(book)
         # Only a number can be read as a truth value, which tells 7 from the text 007.
@@ -44,17 +44,17 @@ def read_workbook(data: bytes, max_cells: int | None = None) -> Iterator[Piece]:
     yield tidy(piece, header, last=True)
 
 
-def _check_size(archive: zipfile.ZipFile, max_cells: int) -> None:
+def _check_size(archive: zipfile.ZipFile) -> None:
     if sum(entry.file_size for entry in archive.infolist()) > MAX_UNPACKED:
         raise LimitError(f"it is over {MAX_UNPACKED // MEGABYTE} MB once unpacked; save it as CSV")
     for name in archive.namelist():
         # A sheet is loaded as a full rectangle, so one stray cell far away can take all memory.
         if name.startswith("xl/worksheets/") and (span := _DIMENSION.search(archive.open(name).read(4096))):
             columns = _column_number(span[3]) - _column_number(span[1]) + 1
-            if columns * int(span[4]) > max_cells:
+            if columns * int(span[4]) > MAX_CELLS:
                 raise LimitError(
                     f"a sheet reaches to cell {span[3].decode()}{span[4].decode()}, and the limit is "
-                    f"{max_cells:,} cells; delete stray cells, or save it as CSV"
+                    f"{MAX_CELLS:,} cells; delete stray cells, or save it as CSV"
                 )
 
 

@@ -3,12 +3,13 @@
 import hashlib
 import itertools
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from robust_agent import times
 from robust_agent.config.schema import Model
-from robust_agent.files.reader import parse_json_records, read_body
+from robust_agent.files.bodies import check_rejected, few_json_records, read_body
+from robust_agent.files.date_order import with_settled_dates
 from robust_agent.intake.commit import Intake
 from robust_agent.intake.delivery import Delivery, Receipt, Tally
 from robust_agent.intake.load import chunk_delivery
@@ -51,25 +52,29 @@ class Body:
     deliveries: list[Delivery] = field(default_factory=list)
     collector: str = ""
     dropped: dict[str, int] = field(default_factory=dict)
+    later: Iterable[Delivery] = ()
+    """The rest of a large body. It is read inside the transaction, a part at a time."""
 
 
-def decode(kind: Kind, data: bytes, content_type: str) -> Body:
+def decode(kind: Kind, data: bytes, content_type: str, model: Model) -> Body:
     if content_type == wire.CONTENT_TYPE:
         collected = decode_batch(data)
         delivery = Delivery(kind, collected.frame, "collector", _fresh_ids(), unreadable=collected.rejects)
         return Body([], [delivery] if collected.frame.height else [], collected.collector, collected.dropped)
+    chunks = with_settled_dates(lambda: read_body(data, content_type), model)
     if content_type in FILE_TYPES:
         digest = hashlib.sha256(data).hexdigest()
-        chunks = read_body(data, content_type)
-        return Body(deliveries=[chunk_delivery(kind, chunk, _SOURCE, digest, Defaults()) for chunk in chunks])
-    records, broken = parse_json_records(data, lines=content_type != JSON)
-    if not broken:
+        return _in_turn(chunk_delivery(kind, chunk, _SOURCE, digest, Defaults()) for chunk in chunks)
+    if (records := few_json_records(data, lines=content_type != JSON)) is not None:
         return Body(records)
-    deliveries = [
+    return _in_turn(
         Delivery(kind, chunk.frame, _SOURCE, _fresh_ids(chunk.first_row), None, chunk.lines, chunk.broken)
-        for chunk in read_body(data, content_type)
-    ]
-    return Body(deliveries=deliveries)
+        for chunk in chunks
+    )
+
+
+def _in_turn(deliveries: Iterator[Delivery]) -> Body:
+    return Body(deliveries=[next(deliveries)], later=deliveries)
 
 
 def records_delivery(kind: Kind, records: Sequence[object], source: str) -> Delivery:
@@ -84,27 +89,27 @@ def _fresh_ids(first_row: int = 0) -> Defaults:
 
 def store(kind: Kind, session: Session, name: str, model: Model, bodies: Sequence[Body]) -> list[Receipt]:
     """Commit the bodies together. Their JSON records become one frame, which costs little more than one."""
-    clock = times.now()
+    clock, model = times.now(), with_named_inputs(session, name, model)
     records = [record for body in bodies for record in body.records]
     pooled = [records_delivery(kind, records, _SOURCE)] if records else []
     deliveries = [*pooled, *(delivery for body in bodies for delivery in body.deliveries)]
-    intake = Intake(name, with_named_inputs(session, name, model), deliveries, clock) if deliveries else None
+    intake = Intake(name, model, deliveries, clock) if deliveries else None
+    check_rejected(intake.rejects if intake else [])
+    starts = itertools.accumulate((len(body.records) for body in bodies), initial=0)
     with session.transaction():
         tallies = iter(intake.write(session, "live") if intake else [])
-        for body in sorted(bodies, key=lambda body: body.collector):
-            losses.note_drops(session, name, body.collector, body.dropped, clock)
-    pool = next(tallies) if pooled else Tally(0)
-    starts = itertools.accumulate((len(body.records) for body in bodies), initial=0)
-    return [
-        _combined([pool.part(start, start + len(body.records)), *(next(tallies) for _ in body.deliveries)])
-        for body, start in zip(bodies, starts, strict=False)
-    ]
+        pool = next(tallies) if pooled else Tally(0)
+        receipts = []
+        for body, start in zip(bodies, starts, strict=False):
+            receipts.append(receipt := pool.part(start, start + len(body.records)).receipt())
+            for _ in body.deliveries:
+                receipt.add(next(tallies).receipt())
+            for delivery in body.later:
+                receipt.add(Intake(name, model, [delivery], clock).write(session, "live")[0].receipt())
+        note_drops(session, name, bodies, clock)
+    return receipts
 
 
-def _combined(tallies: Sequence[Tally]) -> Receipt:
-    receipts = [tally.receipt() for tally in tallies]
-    return Receipt(
-        accepted=sum(receipt.accepted for receipt in receipts),
-        duplicates=sum(receipt.duplicates for receipt in receipts),
-        rejected=[reject for receipt in receipts for reject in receipt.rejected],
-    )
+def note_drops(session: Session, name: str, bodies: Sequence[Body], clock: int) -> None:
+    for body in sorted(bodies, key=lambda body: body.collector):
+        losses.note_drops(session, name, body.collector, body.dropped, clock)

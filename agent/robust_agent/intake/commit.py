@@ -49,7 +49,7 @@ class Intake:
             self._blocks = pack_blocks(self.rows.drop(_NOT_KEPT_IN_BLOCKS))
             self._outcomes = _NO_OUTCOMES if is_empty(rows["outcome"]) else _inline_outcomes(rows)
         else:
-            self._outcomes = outcomes.narrow(self.rows)
+            self._blocks, self._outcomes = [], outcomes.narrow(self.rows)
 
     def write(self, session: Session, origin: batches.Origin) -> list[Tally]:
         """Inside the caller's transaction. Gives a tally for each delivery."""
@@ -58,7 +58,7 @@ class Intake:
         screen = Screen.of(session, self._name)
         refused = self._leave_out_refused(screen) if screen else []
         if (rows := self.rows).height:
-            size = int(rows.estimated_size()) if self._of_predictions else rows.height * _BYTES_AN_OUTCOME
+            size = sum(block.size for block in self._blocks) or rows.height * _BYTES_AN_OUTCOME
             batch = batches.open_batch(session, self._name, origin, self._clock, size)
             if self._of_predictions:
                 duplicates, conflicts = self._write_predictions(session, batch)

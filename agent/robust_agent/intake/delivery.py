@@ -1,13 +1,14 @@
 """Records as they came, and the answer that their sender gets."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
 import polars as pl
 
 from robust_agent.config.schema import Model
+from robust_agent.files.bodies import check_rejected
 from robust_agent.files.reader import BrokenLine
 from robust_agent.records.clean import clean_outcomes, clean_predictions
 from robust_agent.records.columns import Cleaned, Reject
@@ -28,6 +29,12 @@ class Receipt(msgspec.Struct):
     accepted: int = 0
     duplicates: int = 0
     rejected: list[Rejected] = []
+
+    def add(self, other: "Receipt") -> None:
+        self.accepted += other.accepted
+        self.duplicates += other.duplicates
+        self.rejected += other.rejected
+        check_rejected(self.rejected)
 
 
 @dataclass
@@ -82,13 +89,14 @@ class Delivery:
     def set_aside(self, rejects: Sequence[Reject], clock: int) -> list[tuple[Rejected, SetAside]]:
         """What to tell the sender, and what to keep, for each of the rejects and broken lines."""
         broken_lines = [broken.line for broken in self.broken]
+        lines = self.lines.to_list() if self.lines is not None and (rejects or self.broken) else []
         found = []
         for reject, record in zip(rejects, self._records([reject.row for reject in rejects]), strict=True):
-            line = None if self.lines is None else self.lines[reject.row]
+            line = lines[reject.row] if lines else None
             place = reject.row + bisect_left(broken_lines, line or 0)
             found.append(self._entry(place, reject.row, line, reject.reason, record, clock))
         for earlier, broken in enumerate(self.broken):
-            place = earlier + (0 if self.lines is None else self.lines.search_sorted(broken.line))
+            place = earlier + bisect_left(lines, broken.line)
             found.append(self._entry(place, 0, broken.line, broken.reason, broken.text, clock))
         return sorted(found, key=lambda entry: entry[0].row)
 
@@ -97,7 +105,6 @@ class Delivery:
     ) -> tuple[Rejected, SetAside]:
         first_row = self.defaults.first_row
         defaults = msgspec.structs.replace(self.defaults, first_row=first_row + row)
-        record = record[:_LONGEST_KEPT_RECORD]
         kept = SetAside(self.kind, clock, self.source, self.source_digest, line, reason, record, defaults)
         return Rejected(first_row + place, reason, line), kept
 
@@ -105,11 +112,12 @@ class Delivery:
         if not rows:
             return []
         if self.originals is not None:
-            records = [self.originals[row] for row in rows]
+            records: Iterable[object] = (self.originals[row] for row in rows)
         else:
             # Fields that only other records of the batch have would make a resend look new.
-            records = [{k: v for k, v in row.items() if v is not None} for row in self.frame[rows].to_dicts()]
-        return [_as_json(record) for record in records]
+            named = self.frame[rows].iter_rows(named=True)
+            records = ({name: value for name, value in row.items() if value is not None} for row in named)
+        return [_as_json(record)[:_LONGEST_KEPT_RECORD] for record in records]
 
 
 def _as_json(record: object) -> str:

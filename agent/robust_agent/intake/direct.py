@@ -22,7 +22,7 @@ class DirectTransport:
 
     def send(self, kind: wire.Kind, body: bytes) -> None:
         try:
-            decoded = bodies.decode(kind, body, wire.CONTENT_TYPE)
+            decoded = bodies.decode(kind, body, wire.CONTENT_TYPE, self.model)
         except UserError as error:
             raise Refused(str(error)) from error
         try:

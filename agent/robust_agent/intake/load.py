@@ -16,6 +16,7 @@ from robust_agent.files.reader import Chunk, Source
 from robust_agent.files.translated import chunks_of, holds_outcomes
 from robust_agent.intake.commit import Intake
 from robust_agent.intake.delivery import Delivery, Receipt, Rejected
+from robust_agent.records.columns import byte_size
 from robust_agent.store import losses
 from robust_agent.store.database import Session
 from robust_agent.store.losses import Defaults
@@ -86,7 +87,7 @@ def from_frame(kind: Kind, frame: pl.DataFrame, defaults: Defaults) -> Iterator[
     if not frame.height:
         return
     digest = hashlib.sha256(frame.hash_rows(seed=0).to_numpy().tobytes()).hexdigest()
-    step = max(1, min(131_072, frame.height * _FRAME_CHUNK_BYTES // max(1, int(frame.estimated_size()))))
+    step = max(1, min(131_072, frame.height * _FRAME_CHUNK_BYTES // max(1, byte_size(frame))))
     for first_row in range(0, frame.height, step):
         its_defaults = msgspec.structs.replace(defaults, id_prefix=id_prefix(digest), first_row=first_row)
         yield Delivery(kind, frame.slice(first_row, step), "data frame", its_defaults, digest)

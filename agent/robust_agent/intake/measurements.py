@@ -1,6 +1,7 @@
 """Numbers that users report about a prediction, such as a rating."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 import polars as pl
@@ -9,7 +10,7 @@ import sqlalchemy as sa
 from robust_agent import times
 from robust_agent.config.schema import Model
 from robust_agent.intake import refusals
-from robust_agent.intake.bodies import Body, records_delivery
+from robust_agent.intake.bodies import Body, note_drops, records_delivery
 from robust_agent.intake.delivery import Delivery, Receipt
 from robust_agent.records.answers import checked_numbers
 from robust_agent.records.cells import present, repeated
@@ -42,18 +43,16 @@ _LAST_CHANGE = "measured"
 
 def store_measurements(session: Session, name: str, model: Model, bodies: Sequence[Body]) -> list[Receipt]:
     clock = times.now()
-    read = [[(part, clean(part, model, clock)) for part in _deliveries(body)] for body in bodies]
     receipts = [Receipt() for _ in bodies]
     with session.transaction():
-        for receipt, parts in zip(receipts, read, strict=True):
-            for delivery, cleaned in parts:
-                write(session, name, model, delivery, cleaned, receipt, clock)
-        for body in sorted(bodies, key=lambda body: body.collector):
-            losses.note_drops(session, name, body.collector, body.dropped, clock)
+        for receipt, body in zip(receipts, bodies, strict=True):
+            for delivery in chain(_deliveries(body), body.later):
+                receipt.add(write(session, name, model, delivery, clock))
+        note_drops(session, name, bodies, clock)
     return receipts
 
 
-def clean(delivery: Delivery, model: Model, clock: int) -> Cleaned:
+def _clean(delivery: Delivery, model: Model, clock: int) -> Cleaned:
     frame = delivery.frame
     problems = Problems(frame.height)
     for reject in delivery.unreadable:
@@ -73,17 +72,9 @@ def clean(delivery: Delivery, model: Model, clock: int) -> Cleaned:
     )
 
 
-def write(
-    session: Session,
-    name: str,
-    model: Model,
-    delivery: Delivery,
-    cleaned: Cleaned,
-    receipt: Receipt,
-    clock: int,
-) -> None:
-    """Inside the caller's transaction. Adds what became of the records to `receipt`."""
-    screen = refusals.Screen.of(session, name)
+def write(session: Session, name: str, model: Model, delivery: Delivery, clock: int) -> Receipt:
+    """Inside the caller's transaction."""
+    cleaned, screen = _clean(delivery, model, clock), refusals.Screen.of(session, name)
     refused = screen.measurements(cleaned.rows) if screen else []
     rows = cleaned.rows.filter(~pl.col("row").is_in([reject.row for reject in refused])).drop("row")
     fresh = _unseen(session, name, rows)
@@ -95,9 +86,7 @@ def write(
     told_of_refusals, counted = refusals.count(delivery, refused, clock)
     kept = [entry for _, entry in entries]
     losses.set_aside(session, name, (screen.blanked(kept, model) if screen else kept) + counted)
-    receipt.accepted += fresh.height
-    receipt.duplicates += rows.height - fresh.height
-    receipt.rejected += [told for told, _ in entries] + told_of_refusals
+    return Receipt(fresh.height, rows.height - fresh.height, [told for told, _ in entries] + told_of_refusals)
 
 
 def standing(session: Session, model: str, name: str, ids: pl.Series) -> pl.DataFrame:

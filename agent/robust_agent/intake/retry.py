@@ -11,7 +11,7 @@ from robust_agent.config.schema import Model
 from robust_agent.errors import UserError
 from robust_agent.intake import measurements
 from robust_agent.intake.commit import Intake
-from robust_agent.intake.delivery import Delivery, Receipt, Rejected
+from robust_agent.intake.delivery import Delivery, Rejected
 from robust_agent.intake.halves import insert_half
 from robust_agent.intake.load import Loaded
 from robust_agent.intake.naming import with_named_inputs
@@ -86,10 +86,7 @@ def _retry_records(
     with session.transaction():
         losses.release(session, name, readable)
         if kind == "measurements":
-            receipt = Receipt()
-            measurements.write(
-                session, name, model, delivery, measurements.clean(delivery, model, clock), receipt, clock
-            )
+            receipt = measurements.write(session, name, model, delivery, clock)
         else:
             receipt = Intake(name, model, [delivery], clock).write(session, "file")[0].receipt()
     loaded.add(first.source, receipt)

@@ -54,14 +54,16 @@ def _store(work: Workspace, model: Model, calls: Sequence[str]) -> None:
     session = work.session
     chosen = (halves.c.model == work.name) & halves.c.call.in_(calls)
     found: dict[str, dict[str, Half]] = defaultdict(dict)
-    for data in session.execute(sa.select(halves.c.half).where(chosen)).scalars():
+    received: dict[str, int] = {}
+    for data, moment in session.execute(sa.select(*halves.c["half", "received"]).where(chosen)):
         half = unpack(data, Half)
+        received[half.key] = min(moment, received.get(half.key, moment))
         found[half.key][half.side] = half
     records: list[object] = []
     unreadable = []
-    for sides in found.values():
+    for call, sides in found.items():
         try:
-            records += to_records(sides.get("request"), sides.get("response"), model)
+            records += to_records(sides.get("request"), sides.get("response"), model, received[call])
         except UserError as error:
             kept = msgspec.json.encode(list(sides.values())).decode()
             unreadable.append(

@@ -18,7 +18,7 @@ _Reason = Annotated[str, msgspec.Meta(pattern=r"\A[a-z_]{1,32}\Z")]
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 
 _MOST_BYTES = 2 * BATCH_BYTES
-_MOST_RECORDS = 1_000_000
+_MOST_RECORDS = _MOST_BYTES // 32
 _BYTES_AT_ONCE = 1 << 20
 """Python's objects take many times their bytes, and few of them stay in the processor's cache."""
 _MOST_UNIFORM_INPUTS = 1000

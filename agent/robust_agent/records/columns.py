@@ -52,3 +52,11 @@ class Cleaned:
 def by_time(rows: pl.DataFrame) -> pl.DataFrame:
     """Rows of one instant keep their order. Most frames are in order already, and are not copied."""
     return rows if rows["timestamp"].is_sorted() else rows.sort("timestamp", maintain_order=True)
+
+
+def byte_size(rows: pl.DataFrame) -> int:
+    """polars' estimate counts a repeated text once, as Parquet gives it. Stored, it is there in every row."""
+    size, texts = int(rows.estimated_size()), pl.selectors.string()
+    if rows.height <= 1 or pl.String not in rows.dtypes:
+        return size
+    return max(size, int(rows.select(pl.sum_horizontal(texts.str.len_bytes().cast(pl.Int64).sum())).item()))

@@ -22,10 +22,12 @@ from robust_agent.intake.halves import store_halves
 from robust_agent.intake.kinds import STORES
 from robust_agent.server.access import Guard
 from robust_agent.server.counting import Answers, Counted
-from robust_agent.server.uploads import Uploads
+from robust_agent.server.uploads import Uploads, overloaded
 from robust_agent.server.writer import Post, Writer
 from robust_agent.serving.kserve import read_event
 from robust_collectors.wire import Kind
+
+MAX_REPORTS_WAITING = 64
 
 
 class Routes:
@@ -37,6 +39,7 @@ class Routes:
         self.answers = Answers()
         # Reports are heavy; a page that many people reload must not take the memory or threads of intake.
         self._one_report = asyncio.Semaphore()
+        self._reports_asked = 0
 
     async def records(self, kind: Kind, request: Request) -> Response:
         name = self._model_name(request)
@@ -45,7 +48,7 @@ class Routes:
             known = "application/json, application/x-ndjson, text/csv or application/vnd.apache.parquet"
             raise HTTPException(415, f"the content type {content_type!r} is not supported; use {known}")
         async with self._uploads.body(request) as data:
-            decode = partial(bodies.decode, kind, data, content_type)
+            decode = partial(bodies.decode, kind, data, content_type, self._agent.config.model(name))
             return await self._stored(Post(name, len(data), decode, STORES[kind]))
 
     async def kserve(self, request: Request) -> Response:
@@ -66,8 +69,14 @@ class Routes:
                 query.get("since", "7d"), query.get("until"), query.get("model")
             ).render(form)
 
-        async with self._one_report:
-            text = await run_in_threadpool(render)
+        if self._reports_asked >= MAX_REPORTS_WAITING:
+            raise overloaded("reports")
+        self._reports_asked += 1
+        try:
+            async with self._one_report:
+                text = await run_in_threadpool(render)
+        finally:
+            self._reports_asked -= 1
         return Response(text, media_type=media_type, headers={"X-Content-Type-Options": "nosniff"})
 
     async def metrics(self, _: Request) -> Response:

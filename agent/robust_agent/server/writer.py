@@ -2,11 +2,14 @@
 
 import queue
 import threading
+import traceback
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
+
+from polars.exceptions import PanicException
 
 from robust_agent.config.schema import Config
 from robust_agent.errors import StoreError
@@ -18,6 +21,8 @@ from robust_agent.store.database import Database
 # One prepares its rows while the database writes the other's.
 _THREADS = 2
 _BYTES_A_COMMIT = 4 << 20
+# A panic in polars is no Exception, and would end the thread with its posts unanswered.
+_FAILURES = Exception, PanicException
 
 
 @dataclass
@@ -55,19 +60,20 @@ class Writer:
 
     def _run(self) -> None:
         while posts := self._take():
-            groups = defaultdict(list)
-            for post in posts:
-                if not post.answer.set_running_or_notify_cancel():
-                    continue
-                try:
-                    body = post.decode()
-                except Exception as error:
-                    post.answer.set_exception(error)
-                else:
-                    groups[post.model, post.store].append((post, body))
-            while groups:
-                self._store(groups.pop(next(iter(groups))))
+            self._commit([post for post in posts if post.answer.set_running_or_notify_cancel()])
             del posts
+
+    def _commit(self, posts: list[Post]) -> None:
+        groups = defaultdict(list)
+        for post in posts:
+            try:
+                body = post.decode()
+            except _FAILURES as error:
+                _fail(post, error)
+            else:
+                groups[post.model, post.store].append((post, body))
+        while groups:
+            self._store(groups.pop(next(iter(groups))))
 
     def _take(self) -> list[Post]:
         """Wait for a post, and take those behind it too. Empty once stopped."""
@@ -90,18 +96,24 @@ class Writer:
         try:
             with self._database.session() as session:
                 receipts = store(session, name, self._config.model(name), [body for _, body in group])
-        except Exception as error:
+        except _FAILURES as error:
             if isinstance(error, StoreError):
                 self._health.failed(error)
             elif len(group) > 1:
                 # One sender's body must not fail the others'.
-                for entry in group:
-                    self._store([entry])
+                for post, _ in group:
+                    self._commit([post])
                 return
             for post, _ in group:
-                post.answer.set_exception(error)
+                _fail(post, error)
         else:
             if any(receipt.accepted for receipt in receipts):
                 self._health.wrote()
             for (post, _), receipt in zip(group, receipts, strict=True):
                 post.answer.set_result(receipt)
+
+
+def _fail(post: Post, error: BaseException) -> None:
+    # Its frames hold the decoded body, in a cycle that is seldom searched for.
+    traceback.clear_frames(error.__traceback__)
+    post.answer.set_exception(error if isinstance(error, Exception) else RuntimeError(repr(error)))

@@ -4,6 +4,8 @@ import gzip
 import io
 import json
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import msgspec
 
@@ -11,23 +13,38 @@ from robust_agent.errors import LimitError, UserError
 
 MEGABYTE = 1 << 20
 MAX_BODY = 256 * MEGABYTE
+MAX_ITEMS = 4_000_000
 GZIP_MAGIC = b"\x1f\x8b"
-GZIP_ERRORS = (gzip.BadGzipFile, EOFError, zlib.error)
+_GZIP_ERRORS = (gzip.BadGzipFile, EOFError, zlib.error)
 
 _strict = msgspec.json.Decoder()
 _lenient = json.JSONDecoder()
 
 
+@contextmanager
+def naming_bad_gzip() -> Iterator[None]:
+    try:
+        yield
+    except _GZIP_ERRORS as error:
+        raise UserError(f"the gzip data is damaged or cut short ({error})") from None
+
+
 def inflate(body: bytes) -> bytes:
     """The body without its gzip, which senders often do not declare."""
     if body.startswith(GZIP_MAGIC):
-        try:
+        with naming_bad_gzip():
             body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(MAX_BODY + 1)
-        except GZIP_ERRORS as error:
-            raise UserError(f"the gzip data is damaged or cut short ({error})") from None
     if len(body) > MAX_BODY:
         raise LimitError(f"the body is over {MAX_BODY // MEGABYTE} MB once decompressed; send it in parts")
     return body
+
+
+def check_items(text: str | bytes) -> None:
+    """Refuse JSON that is to be decoded in one piece, if its values would fill memory as Python objects."""
+    if len(text) > MAX_ITEMS:
+        marks = sum(map(text.count, ",:[{")) if isinstance(text, str) else sum(map(text.count, b",:[{"))
+        if marks > MAX_ITEMS:
+            raise LimitError(f"one JSON value holds over {MAX_ITEMS:,} items; send it in parts")
 
 
 def decode_json(text: str | bytes) -> object:

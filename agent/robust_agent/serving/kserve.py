@@ -70,15 +70,18 @@ def read_event(headers: Mapping[str, str], body: bytes, component: str = "predic
     return Half(key, side, _time(attributes.get("time")), attributes["id"], _metadata(attributes), data)
 
 
-def to_records(request: Half | None, response: Half | None, model: Model) -> list[Record]:
-    """Raises `UserError` if the halves do not fit each other or the model."""
+def to_records(
+    request: Half | None, response: Half | None, model: Model, received: int | None = None
+) -> list[Record]:
+    """`received` dates an event that has no time. Raises `UserError` if the halves do not fit the model."""
     first = request or response
     if first is None or (response and not response.body):
         return []
     asked = read_request(*split_body(request.body)) if request else None
     answered = read_response(*split_body(response.body)) if response else Payload([], error=NO_RESPONSE)
+    moment = received if first.time is None else first.time
     shared = {
-        "timestamp": None if first.time is None else times.to_datetime(first.time).isoformat(),
+        "timestamp": None if moment is None else times.to_datetime(moment).isoformat(),
         "version": answered.version,
         "latency": _latency(request, response),
     }

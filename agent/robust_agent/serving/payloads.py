@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from robust_agent.errors import LimitError, UserError
-from robust_agent.serving.decoding import decode_json, decode_json_at, inflate
+from robust_agent.serving.decoding import MAX_ITEMS, check_items, decode_json, decode_json_at, inflate
 from robust_agent.serving.tensors import Tensor, are_tensors, check_values, flatten, read_tensors
 
 MAX_ROWS = 100_000
@@ -37,7 +37,8 @@ def split_body(body: bytes) -> tuple[object, bytes]:
         end = len(body)
         if b'"binary_data_size"' in body:
             # In Latin-1 a character's place is its byte's place.
-            _, end = decode_json_at(body.decode("latin-1"), 0)
+            _, end = decode_json_at(body[:MAX_ITEMS].decode("latin-1"), 0)
+        check_items(body[:end])
         return decode_json(body[:end]), body[end:]
     except LimitError:
         raise

@@ -10,7 +10,7 @@ import polars as pl
 import sqlalchemy as sa
 
 from robust_agent import times
-from robust_agent.records.columns import INPUT, by_time
+from robust_agent.records.columns import INPUT, by_time, byte_size
 from robust_agent.records.frames import concat
 from robust_agent.store.database import Session
 from robust_agent.store.schema import block_data, blocks
@@ -59,7 +59,7 @@ def pack_blocks(rows: pl.DataFrame) -> list[PackedBlock]:
     if rows.is_empty():
         return []
     rows = by_time(rows)
-    row_size = max(1, int(rows.estimated_size()) // rows.height)
+    row_size = max(1, byte_size(rows) // rows.height)
     step = max(1, min(BLOCK_ROWS, BLOCK_BYTES // row_size))
     # A wrong clock must not stretch the time range of a block of good rows.
     sane = rows["timestamp"].search_sorted(times.now() + times.DAY)

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
+from operator import itemgetter
 from typing import Any, Literal
 
 import msgspec
@@ -13,6 +14,8 @@ from robust_agent.store.database import Session
 from robust_agent.store.schema import collector_drops, rejects
 from robust_agent.times import DAY
 from robust_collectors.wire import Kind
+
+_ROWS_AT_ONCE = 5_000
 
 
 class Defaults(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -51,15 +54,15 @@ class SetAside(msgspec.Struct, frozen=True):
 
 
 def set_aside(session: Session, model: str, records: Sequence[SetAside]) -> None:
-    if not records:
-        return
-    rows = [
-        msgspec.structs.asdict(record)
-        | {"fingerprint": record.fingerprint, "defaults": msgspec.json.encode(record.defaults).decode()}
-        for record in records
-    ]
-    frame = pl.DataFrame(rows, infer_schema_length=None).sort("fingerprint")
-    session.insert_new(rejects, frame, model=model)
+    ordered = sorted(((record.fingerprint, record) for record in records), key=itemgetter(0))
+    for start in range(0, len(ordered), _ROWS_AT_ONCE):
+        rows = [
+            {"fingerprint": fingerprint}
+            | msgspec.structs.asdict(record)
+            | {"defaults": msgspec.json.encode(record.defaults).decode()}
+            for fingerprint, record in ordered[start : start + _ROWS_AT_ONCE]
+        ]
+        session.insert_new(rejects, pl.DataFrame(rows, infer_schema_length=None), model=model)
 
 
 def _since(model: str, since: int) -> sa.ColumnElement[bool]:
@@ -82,7 +85,7 @@ def newest_rejected(session: Session, model: str, since: int, limit: int) -> lis
     )
 
 
-def rejected(session: Session, model: str, since: int, page: int = 5_000) -> Iterator[list[SetAside]]:
+def rejected(session: Session, model: str, since: int, page: int = _ROWS_AT_ONCE) -> Iterator[list[SetAside]]:
     """All the rows set aside since then, a page at a time."""
     key, after = rejects.c.fingerprint, ""
     while found := _read(session, _since(model, since) & (key > after), [key], page):
