@@ -13,9 +13,10 @@ from robust_agent.records.observe import to_rows
 from robust_agent.stats.paired import compare_paired
 from robust_agent.stats.results import WeakSegment
 from robust_agent.stats.weak import weak_segments
-from robust_agent.store.blocks import STEP_BYTES, Block
+from robust_agent.store.blocks import Block
 
 _ROWS_SEARCHED = 20_000
+_BYTES_SEARCHED = 12 << 20
 _ROWS_PAIRED = 200_000
 _MOST_PAIRED_VERSIONS = 5
 
@@ -26,7 +27,7 @@ def find_weak_segments(work: Workspace, measured: Measured, since: int, until: i
     if not total.labelled or not monitored.features.names:
         return []
     listed = work.shelf.overlapping(since, until)
-    if not (chosen := _spread(listed, sum(block.size for block in listed) / STEP_BYTES)):
+    if not (chosen := _spread(listed, sum(block.size for block in listed) / _BYTES_SEARCHED)):
         return []
     rows = work.shelf.read(chosen).filter(
         pl.col("timestamp").is_between(since, until, "left") & ~pl.col("shadow")

@@ -1,7 +1,9 @@
 """The commands that start a sidecar."""
 
+import ctypes
 import logging
 import os
+import platform
 import signal
 import threading
 from typing import Annotated
@@ -11,6 +13,8 @@ import typer
 from robust_agent.cli.shared import ConfigOption, open_agent, warn
 
 commands = typer.Typer()
+
+_M_ARENA_MAX = -8
 
 
 @commands.command(epilog="Example: robust-agent demo --no-serve")
@@ -39,9 +43,7 @@ def run(
 ) -> None:
     """Run the sidecar: take in records over HTTP, run the jobs, serve /metrics."""
     stop = _stop_on_signal()
-    # polars would take a thread for each core, and a heap for each thread. The machine is the model's.
-    os.environ.setdefault("POLARS_MAX_THREADS", "2")
-    os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1")
+    _leave_the_machine_to_the_model()
     from robust_agent.server.sidecar import Sidecar
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
@@ -52,6 +54,14 @@ def run(
         log.info("listening on %s, storing in %s", sidecar.url, agent.database.name)
         _wait_for(stop)
     log.info("stopped")
+
+
+def _leave_the_machine_to_the_model() -> None:
+    """Or polars takes a thread for each core, and each thread keeps a heap of its own in both allocators."""
+    os.environ.setdefault("POLARS_MAX_THREADS", "2")
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1")
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def _wait_for(stop: threading.Event) -> None:

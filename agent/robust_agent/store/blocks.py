@@ -21,7 +21,7 @@ LABELS = "labels"
 
 BLOCK_ROWS = 8_192
 BLOCK_BYTES = 4 << 20
-STEP_BYTES = 12 << 20
+STEP_BYTES = 8 << 20
 """About how much a job holds in memory at a time."""
 _BLOCKS_A_QUERY = 500
 FOLDED = blocks.c.batch.is_(None)

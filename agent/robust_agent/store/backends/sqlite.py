@@ -31,7 +31,9 @@ class SQLite(Backend):
                 os.close(os.open(url.database, os.O_CREAT | os.O_WRONLY, 0o600))
         except OSError as error:
             raise StoreError(f"cannot create the database {url.database}: {error.strerror}") from error
-        self.engine = sa.create_engine(url, connect_args={"timeout": 30}, **ENGINE_OPTIONS)
+        # A cached bulk insert holds a megabyte, and most differ in their number of rows.
+        options = {"timeout": 30, "cached_statements": 12}
+        self.engine = sa.create_engine(url, connect_args=options, **ENGINE_OPTIONS)
         sa.event.listen(self.engine, "connect", self._configure)
         # SQLite's own wait polls, so a busy thread would starve the others.
         self.writer_gate = threading.Lock()
