@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -28,12 +27,12 @@ from robust_agent.present.document import Document
 from robust_agent.records.frames import from_pandas
 from robust_agent.store.database import Database
 from robust_agent.store.losses import Defaults
+from robust_agent.times import Moment
 from robust_collectors.wire import Kind
 
 if TYPE_CHECKING:
     from robust_collectors import Collector
 
-Moment = str | datetime | timedelta
 Location = str | os.PathLike[str]
 _FLUSH_SECONDS = 120
 
@@ -109,11 +108,7 @@ class Agent:
         """The rows with `since <= timestamp < until`. Each is a span back from now, or a moment."""
         for collector in self._collectors:
             collector.flush(_FLUSH_SECONDS)
-        clock = times.now()
-        begin = times.parse_instant(since, clock)
-        end = clock if until is None else times.parse_instant(until, clock)
-        if begin >= end:
-            raise UserError(f"the window is empty: it starts at {since} and ends at {until or 'the present'}")
+        begin, end = times.parse_window(since, until, times.now())
         reports = {
             name: self._report(name, begin, end) for name in ([model] if model else self.config.models)
         }

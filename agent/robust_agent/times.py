@@ -7,6 +7,8 @@ from zoneinfo import ZoneInfo
 
 from robust_agent.errors import UserError
 
+Moment = str | datetime | timedelta
+
 SECOND = 1_000_000
 MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
@@ -38,7 +40,7 @@ def format_span(span: int) -> str:
     return f"{span / _UNITS[unit]:.12g}{unit}"
 
 
-def parse_instant(moment: str | datetime | timedelta, clock: int, zone: str = "UTC") -> int:
+def parse_instant(moment: Moment, clock: int, zone: str = "UTC") -> int:
     """A span back from `clock`, `now`, or ISO 8601 (in `zone` if it names none)."""
     if isinstance(moment, timedelta):
         return clock - moment // timedelta(microseconds=1)
@@ -57,6 +59,13 @@ def parse_instant(moment: str | datetime | timedelta, clock: int, zone: str = "U
             "or ISO 8601 (2027-01-31, 2027-01-31T14:00:00Z)"
         ) from None
     return parse_instant(parsed, clock, zone)
+
+
+def parse_window(since: Moment, until: Moment | None, clock: int) -> tuple[int, int]:
+    begin, end = parse_instant(since, clock), clock if until is None else parse_instant(until, clock)
+    if begin >= end:
+        raise UserError(f"the window is empty: it starts at {since} and ends at {until or 'the present'}")
+    return begin, end
 
 
 def from_datetime(moment: datetime) -> int:

@@ -1,6 +1,8 @@
 import threading
 from datetime import timedelta
+from functools import partial
 
+import httpx
 import polars as pl
 import pytest
 from sklearn.metrics import accuracy_score
@@ -12,9 +14,11 @@ from robust_agent.intake.load import loading_lock
 from robust_agent.jobs import catch_up, frozen, tree
 from robust_agent.jobs.retention import expire
 from robust_agent.jobs.workspace import BEGINNING, END
+from robust_agent.server.sidecar import Sidecar
 from robust_agent.store import losses
 from robust_agent.times import DAY, from_datetime
 from tests.support.models import BINARY, model_report, open_agent, with_reference
+from tests.support.servers import eventually
 from tests.upkeep.looking import assert_same_figures, count, day, days, sql
 
 KEEP = {"retention": {"rows": "3d"}}
@@ -56,6 +60,19 @@ def test_old_days_keep_one_digest_and_their_figures(tmp_path, database, set_day,
         after = model_report(agent)
         assert_same_figures(after, before)
         assert (after.counts.rejected, count(agent, "rejects WHERE record = ''")) == (again.rejected, 1)
+
+
+def test_the_sidecars_gauges_go_on_once_days_are_frozen(tmp_path, sqlite, set_day):
+    set_day(6.5)
+    log, model = days(0, 6), with_reference(tmp_path, 1_000)
+    with open_agent(tmp_path, sqlite, model, listen="127.0.0.1:0", **KEEP) as agent:
+        agent.ingest("churn", log)
+        with Sidecar(agent) as sidecar:
+            scrape = partial(httpx.get, f"{sidecar.url}/metrics", trust_env=False)
+            eventually(lambda: "robust_runs_total{" in scrape().text)
+            accuracy = accuracy_score(log["outcome"], log["prediction"])
+            assert f'robust_accuracy{{model="churn",window="7d"}} {accuracy}' in scrape().text
+        assert first_kept(agent) == 3
 
 
 def test_a_backfill_goes_in_piece_by_piece(tmp_path, sqlite, set_day):

@@ -71,7 +71,9 @@ def _basis(assessor: Assessor, windows: Sequence[str], since: int, audits: list[
     period = (work.clock + int(fingerprint(work.name), 16)) // _KEPT_AT_MOST
     return fingerprint(
         (work.model, list(windows), assessor.interval, period),
-        replace(work.progress, mature_until=0, watched_until=0, labels_watched_until=0, tidied_until=0),
+        replace(
+            work.progress, mature_until=0, watched_until=0, labels_watched_until=0, tidied_until=0, eras=[]
+        ),
         list(summaries.buckets(work.session, work.name, times.DAY, BEGINNING, END).items()),
         assessor.episodes(since, work.clock),
         audits,

@@ -55,12 +55,10 @@ def draw(
     """Pick the predictions most worth a person's time, and write them to a file for a spreadsheet."""
     from robust_agent.audits import draw as drawing
     from robust_agent.present.audits import after_draw
-    from robust_agent.times import parse_instant
+    from robust_agent.times import parse_window
 
     with open_agent(config) as agent, agent.caught_up(chosen_model(agent.config, model)) as work:
-        begin, end = (parse_instant(moment, work.clock) for moment in (since, until))
-        if begin >= end:
-            raise UserError(f"the window is empty: it starts at {since} and ends at {until}")
+        begin, end = parse_window(since, until, work.clock)
         with progress_bar("Drawing") as progress:
             report, need = drawing.draw(
                 work, begin, end, output, size=size, goal=goal, blind=not show_answers, on_progress=progress

@@ -23,7 +23,7 @@ def export(
     config: ConfigOption = None,
 ) -> None:
     """Write predictions with their inputs and outcomes, as for retraining."""
-    from robust_agent.erasure.export import export as write
+    from robust_agent.copies.export import export as write
     from robust_agent.jobs.workspace import BEGINNING, END
     from robust_agent.present.wording import plural
 
@@ -74,7 +74,7 @@ def backup(
     config: ConfigOption = None,
 ) -> None:
     """Copy the SQLite database, even while a sidecar writes to it."""
-    from robust_agent.erasure.backup import back_up
+    from robust_agent.copies.backup import back_up
 
     with open_agent(config) as agent:
         back_up(agent.database, file)

@@ -12,7 +12,7 @@ Cells: TypeAlias = NDArray[np.uint8]
 
 MOST_KNOWN = 10_000
 """Past this many categories in the reference, a new one cannot be told from a rare one."""
-_IN_CACHE = 16_384
+_IN_CACHE = 8_192
 
 
 def cut_points(ordered: Floats, levels: Floats) -> Floats:

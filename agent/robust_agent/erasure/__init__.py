@@ -1,1 +1,1 @@
-"""Getting data out, and getting rid of it."""
+"""Getting rid of an id's or a unit's data."""

@@ -1,5 +1,6 @@
 """Feeding new rows and labels to the drift detectors, in order, and storing what they find."""
 
+import time
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -27,6 +28,8 @@ ALLOWANCE = 10 * SECOND
 RUN_PAUSE = 10 * MINUTE
 """A batch model's run is over when nothing has come for this long."""
 _MOST_BYTES_HELD = 24 * STEP_BYTES
+_SAVED_EVERY_SECONDS = 2
+"""The state of many inputs takes megabytes."""
 
 
 def watch(work: Workspace) -> None:
@@ -57,17 +60,20 @@ def _watch_rows(work: Workspace, watchers: "_Watchers", horizon: int) -> None:
     progress, cadence = work.progress, work.model.cadence
     if cadence and progress.last_prediction and _run_goes_on(work, cadence):
         horizon = min(horizon, progress.last_prediction - cadence // 2)
-    since = progress.watched_until
+    since, saved = progress.watched_until, time.monotonic()
     for rows in _in_time_order(work.shelf, work.shelf.overlapping(since, horizon)):
         work.check_stop()
         rows = rows.filter(pl.col("timestamp").is_between(since, horizon, "left"))
         if rows.height:
             watchers.observe(rows.filter(~pl.col("shadow")))
             progress.watched_until = rows["timestamp"][-1] + 1
-            with work.session.transaction():
-                watchers.save()
-    if cadence and progress.watched_until > since:
-        watchers.settle()
+            if time.monotonic() - saved > _SAVED_EVERY_SECONDS:
+                with work.session.transaction():
+                    watchers.save()
+                saved = time.monotonic()
+    if progress.watched_until > since:
+        if cadence:
+            watchers.settle()
         with work.session.transaction():
             watchers.save()
 

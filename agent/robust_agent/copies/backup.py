@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from robust_agent.erasure.files import private_file
+from robust_agent.copies.files import private_file
 from robust_agent.errors import StoreError, UserError
 from robust_agent.store import space
 from robust_agent.store.database import Database

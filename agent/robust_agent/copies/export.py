@@ -10,8 +10,8 @@ import polars as pl
 
 from robust_agent.api import Agent
 from robust_agent.audits.sheet import as_plain_text
-from robust_agent.erasure.columns import Columns
-from robust_agent.erasure.files import private_file
+from robust_agent.copies.columns import Columns
+from robust_agent.copies.files import private_file
 from robust_agent.errors import UserError
 from robust_agent.records.cells import as_text
 from robust_agent.records.columns import by_time

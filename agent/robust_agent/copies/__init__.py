@@ -1,0 +1,1 @@
+"""Getting data out: exports and backups."""

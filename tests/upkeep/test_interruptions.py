@@ -1,0 +1,73 @@
+"""Retention and erasure, cut off at each of their commits in turn, and then run again."""
+
+import itertools
+import shutil
+from contextlib import contextmanager
+
+import polars as pl
+import pytest
+
+from robust_agent.erasure.forget import forget
+from robust_agent.erasure.subjects import read_subjects
+from robust_agent.store.database import Session
+from tests.support.models import model_report, open_agent
+from tests.upkeep.looking import assert_same_figures, count, days, tables_holding
+
+UNIT = "person-xyzzy"
+
+
+class Killed(BaseException):
+    pass
+
+
+def kill_at_commit(monkeypatch, fatal):
+    transaction, numbers = Session.transaction, itertools.count()
+
+    @contextmanager
+    def mortal(session):
+        with transaction(session):
+            yield
+            if next(numbers) == fatal:
+                raise Killed
+
+    monkeypatch.setattr(Session, "transaction", mortal)
+
+
+def erase(agent):
+    forget(agent, "churn", read_subjects(agent.config.model("churn"), [], [UNIT], None))
+
+
+@pytest.mark.parametrize(("work", "top"), [(model_report, {"retention": {"rows": "1d"}}), (erase, {})])
+def test_the_end_is_that_of_an_undisturbed_run(tmp_path, set_day, monkeypatch, work, top):
+    set_day(3.5)
+    theirs = pl.int_range(pl.len()) % 9 == 0
+    log = days(0, 3, rows=30).with_columns(unit=pl.when(theirs).then(pl.lit(UNIT)))
+    with open_agent(tmp_path, "sqlite:///start.db") as agent:
+        agent.ingest("churn", log.drop("outcome"))
+        agent.ingest("churn", log.select("id", "outcome"), outcomes=True)
+        model_report(agent)
+
+    def copy(name):
+        shutil.copy(tmp_path / "start.db", tmp_path / f"{name}.db")
+        return open_agent(tmp_path, f"sqlite:///{name}.db", **top)
+
+    def left(agent):
+        return count(agent, "predictions"), count(agent, "outcomes"), tables_holding(agent, UNIT)
+
+    with copy("calm") as calm:
+        work(calm)
+        expected = model_report(calm)
+        assert count(calm, "predictions") < log.height
+        for fatal in itertools.count():
+            with copy(fatal) as agent:
+                try:
+                    with monkeypatch.context() as patch:
+                        kill_at_commit(patch, fatal)
+                        work(agent)
+                except Killed:
+                    work(agent)
+                else:
+                    break
+                assert_same_figures(model_report(agent), expected)
+                assert left(agent) == left(calm)
+    assert fatal >= 4
