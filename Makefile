@@ -1,20 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# One more than the cores, since many tests wait for servers.
+WORKERS ?= $(shell $(PYTHON) -c "import os; print(min(8, os.cpu_count() + 1))")
 
-.PHONY: demo test lint pins
+.PHONY: demo test lint benchmarks pins
 
 demo: .venv/.run
 	$(BIN)/robust-agent demo $(ARGS)
 
 test: .venv/.dev
 	$(BIN)/python -m compileall -q agent collectors
-	$(BIN)/pytest -q -n auto --dist loadfile $(ARGS)
+	$(BIN)/pytest -q -n $(WORKERS) --dist loadfile $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+benchmarks: .venv/.dev
+	$(BIN)/python -m compileall -q agent collectors
+	$(BIN)/python -m benchmarks $(ARGS)
 
 # Rewrites constraints.txt from the versions now in .venv.
 pins: .venv/.dev

@@ -195,6 +195,23 @@ tests:
               summary: "The robust-agent at a cannot use its database"
               runbook: docs/runbook.md#robustdatabasedown
 
+  - name: one disk has a day left, and another a month
+    interval: 5m
+    input_series:
+      - series: robust_database_free_bytes{instance="a"}
+        values: 288000-1000x100
+      - series: robust_database_free_bytes{instance="b"}
+        values: 8640000-1000x100
+    alert_rule_test:
+      - {eval_time: 1h, alertname: RobustDiskFilling, exp_alerts: []}
+      - eval_time: 7h
+        alertname: RobustDiskFilling
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: "The disk of the robust-agent at a will be full within three days"
+              runbook: docs/runbook.md#robustdiskfilling
+
   - name: a job fails for a while, and later for good
     interval: 1m
     input_series:

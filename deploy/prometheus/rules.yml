@@ -112,6 +112,14 @@ groups:
           summary: "The robust-agent at {{ $labels.instance }} cannot use its database"
           runbook: docs/runbook.md#robustdatabasedown
 
+      - alert: RobustDiskFilling
+        expr: predict_linear(robust_database_free_bytes[6h], 3 * 86400) < 0
+        for: 3h
+        labels: {severity: warning}
+        annotations:
+          summary: "The disk of the robust-agent at {{ $labels.instance }} will be full within three days"
+          runbook: docs/runbook.md#robustdiskfilling
+
       - alert: RobustJobFailing
         expr: max without (instance, pod) (robust_job_failing) == 1
         for: 10m

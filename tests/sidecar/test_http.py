@@ -98,6 +98,7 @@ def test_a_large_body_is_stored_whole_or_not_at_all(sidecar):
     good = [{"id": row, "prediction": "stay", "note": "x" * 200} for row in range(30_000)]
     text = json.dumps([*good, {"id": 0, "prediction": "stay"}, {"prediction": "what"}])
     assert post(sidecar, "large", text[:-1] + ", {oops}]").status_code == 400
+    assert "cut short" in post(sidecar, "large", text[:-9]).json()["error"]
     broken = "id,prediction\n" + "".join(f"{row},stay\n" for row in range(9)) + "x\n" * 100_001
     assert "over 100,000 records" in post(sidecar, "large", broken, "text/csv").json()["error"]
     receipt = post(sidecar, "large", text).json()

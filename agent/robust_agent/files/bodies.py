@@ -4,15 +4,16 @@ import io
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from robust_agent.errors import LimitError
+from robust_agent.errors import LimitError, UserError
 from robust_agent.files.chunk import BodyLimits, Chunk, Size
 from robust_agent.files.formats import read_pieces
-from robust_agent.files.json_values import decode_lines, decode_whole
+from robust_agent.files.json_values import CUT_SHORT, decode_lines, decode_whole
 from robust_agent.files.reader import in_chunks, naming
 from robust_agent.files.text import line_blocks, read_text
 from robust_agent.records.columns import byte_size
 from robust_agent.serving.decoding import MEGABYTE
 
+JSON = "application/json"
 LIMITS = BodyLimits(cells=50_000_000, value_bytes=8 * MEGABYTE, text_at_once=MEGABYTE)
 """As Python objects, JSON takes up to 25 times its size."""
 MAX_UNPACKED = 1024 * MEGABYTE
@@ -23,11 +24,13 @@ _FEW_BYTES = 6 * MEGABYTE
 
 
 def read_body(data: bytes, content_type: str) -> Iterator[Chunk]:
-    """At least one chunk. Senders mislabel bodies, so the type only words the errors."""
+    """At least one chunk. Senders mislabel bodies, so the format is told from the content."""
     with naming(f"the {content_type} body"):
         size = 0
         for chunk in in_chunks(read_pieces(io.BytesIO(data), _CHUNK, body=LIMITS), _CHUNK.rows):
             check_rejected(chunk.broken)
+            if content_type == JSON and chunk.broken and chunk.broken[-1].reason == CUT_SHORT:
+                raise UserError(f"line {chunk.broken[-1].line}: {CUT_SHORT}")
             if (size := size + byte_size(chunk.frame)) > MAX_UNPACKED:
                 raise LimitError(
                     f"it is over {MAX_UNPACKED // MEGABYTE:,} MB once unpacked; send it in parts"

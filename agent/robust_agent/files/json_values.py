@@ -12,6 +12,8 @@ from robust_agent.files.header import record_fields
 from robust_agent.files.text import NOT_UTF8, Block
 from robust_agent.serving.decoding import MAX_BODY, MEGABYTE, decode_json, decode_json_at
 
+CUT_SHORT = "the JSON is cut short here"
+
 _GAP = re.compile(r"[\s,]*")
 _WRAPPERS = ("records", "data", "rows", "items", "results", "predictions", "outcomes")
 
@@ -103,7 +105,7 @@ class _Scanner:
         self._text = text[done:]
         if last and (self._in_array or start < len(text)):
             line = self._line + text.count("\n", done, start) if start < len(text) else self._line
-            found.broken.append(broken_line(line, "the JSON is cut short here", text[start:]))
+            found.broken.append(broken_line(line, CUT_SHORT, text[start:]))
         return found
 
     def _refuse_unless_unfinished(self, error: json.JSONDecodeError, start: int, line: int) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from robust_agent import times
 from robust_agent.config.schema import Model
-from robust_agent.files.bodies import check_rejected, few_json_records, read_body
+from robust_agent.files.bodies import JSON, check_rejected, few_json_records, read_body
 from robust_agent.files.date_order import with_settled_dates
 from robust_agent.intake.commit import Intake
 from robust_agent.intake.delivery import Delivery, Receipt, Tally
@@ -22,7 +22,6 @@ from robust_agent.store.losses import Defaults
 from robust_collectors import wire
 from robust_collectors.wire import Kind
 
-JSON = "application/json"
 JSON_LINES = (
     "application/x-ndjson",
     "application/ndjson",

@@ -17,6 +17,7 @@ from starlette.types import ASGIApp
 
 from robust_agent.api import Agent
 from robust_agent.errors import LimitError, StoreError, UserError
+from robust_agent.files.bodies import JSON
 from robust_agent.intake import bodies
 from robust_agent.intake.halves import store_halves
 from robust_agent.intake.kinds import STORES
@@ -43,7 +44,7 @@ class Routes:
 
     async def records(self, kind: Kind, request: Request) -> Response:
         name = self._model_name(request)
-        content_type = request.headers.get("content-type", bodies.JSON).partition(";")[0].strip().lower()
+        content_type = request.headers.get("content-type", JSON).partition(";")[0].strip().lower()
         if content_type not in bodies.CONTENT_TYPES:
             known = "application/json, application/x-ndjson, text/csv or application/vnd.apache.parquet"
             raise HTTPException(415, f"the content type {content_type!r} is not supported; use {known}")
