@@ -10,6 +10,7 @@ import pytest
 
 from robust_agent import Agent, times
 from robust_agent.assess import measuring
+from robust_agent.intake import bodies
 from robust_agent.server import scheduler
 from robust_agent.server.sidecar import Sidecar
 from robust_agent.times import MINUTE, SECOND
@@ -52,6 +53,22 @@ def test_an_idle_run_measures_and_stores_nothing_anew(tmp_path, watch, monkeypat
     after = watcher.scheduler.status.models["churn"]
     assert after.results is before.results
     assert after.run.number == before.run.number + 1
+
+
+def test_records_set_aside_reach_a_kept_verdict(tmp_path, watch):
+    goals = [{"name": "floor", "metric": "accuracy", "min": 0.5}]
+    log, verdicts = churn_log(300, start=days_ago(4), span=timedelta(days=2)), []
+    with open_agent(tmp_path, SQLITE, BINARY | {"goals": goals}) as agent:
+        agent.ingest("churn", log)
+        watcher = watch(agent)
+        for records in ([], [{"id": number, "prediction": "what"} for number in range(100)]):
+            with agent.database.session() as session:
+                bodies.store(
+                    "predictions", session, "churn", agent.config.model("churn"), [bodies.Body(records)]
+                )
+            watcher.run()
+            verdicts.append(watcher.scheduler.status.models["churn"].results.goals[0].verdict)
+    assert verdicts == ["met", "undecided"]
 
 
 @pytest.mark.parametrize("outcomes", [{}, {"wait": "20m", "default": "stay"}])

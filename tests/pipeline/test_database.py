@@ -7,7 +7,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 import robust_agent.api  # noqa: F401  (defines every table)
-from robust_agent import StoreError, UserError
+from robust_agent import StoreError
 from robust_agent.store.database import Database
 from robust_agent.store.migrate import VERSION_TABLE
 from robust_agent.store.schema import metadata, predictions
@@ -23,7 +23,7 @@ def test_the_migrations_build_the_tables_that_the_code_uses(database):
 def test_a_database_from_a_newer_release_is_refused_untouched(database):
     with Database(database).session() as session:
         session.execute(sa.text(f"UPDATE {VERSION_TABLE} SET version_num = '9999'"))
-        with pytest.raises(UserError, match="newer"), Database(database).session():
+        with pytest.raises(StoreError, match="newer"), Database(database).session():
             pass
         assert session.execute(sa.text(f"SELECT version_num FROM {VERSION_TABLE}")).scalar() == "9999"
 

@@ -8,7 +8,7 @@ import pytest
 from sklearn.metrics import cohen_kappa_score, precision_score, recall_score
 
 from robust_agent import times
-from tests.support.models import churn_log, days_ago, model_report, open_agent, with_reference
+from tests.support.models import BINARY, churn_log, days_ago, model_report, open_agent, with_reference
 
 FRAUD = {"task": "binary", "classes": ["fine", "fraud"], "positive": "fraud"}
 FRAUD_GOALS = [
@@ -157,3 +157,15 @@ def test_two_regression_versions_agree_by_their_correlation(tmp_path, sqlite):
     agreement = report.models["churn"].pairs[0].comparison.agreement
     assert (agreement.value, agreement.low) == (pytest.approx(expected), None)
     assert f"correlation is {expected:.3f}" in str(report)
+
+
+def test_values_that_are_pooled_cannot_meet_a_goal_for_each(tmp_path, monkeypatch):
+    monkeypatch.setattr("robust_agent.digests.digester.MAX_SEGMENT_VALUES", 1)
+    sites = ["first"] * 2_000 + ["good"] * 1_000 + ["bad"] * 50
+    log = churn_log(len(sites)).with_columns(site=pl.Series(sites), prediction=pl.lit("stay"))
+    log = log.with_columns(outcome=pl.col("site").replace_strict({"bad": "leave"}, default="stay"))
+    goal = {"name": "floor", "metric": "accuracy", "min": 0.7, "each": "site"}
+    with open_agent(tmp_path, "sqlite:///a.db", BINARY | {"goals": [goal]}) as agent:
+        agent.ingest("churn", log)
+        (result,) = model_report(agent).goals
+    assert (result.verdict, result.segments["first"].verdict) == ("undecided", "met")

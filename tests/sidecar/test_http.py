@@ -11,7 +11,7 @@ import pytest
 from tests.support.models import BINARY, churn_log, days_ago, settings
 from tests.support.servers import Sidecar, eventually, run_command
 
-NAMES = ["json", "forms", "bad", "pooled", "gauges", "guarded", "large"]
+NAMES = ["json", "forms", "bad", "pooled", "gauges", "guarded", "large", "long"]
 
 
 @pytest.fixture(scope="module")
@@ -75,6 +75,14 @@ def test_a_broken_line_spares_the_others(sidecar):
     lines = '{"prediction": "stay"}\n{"prediction": \n{"prediction": "what"}\n{"prediction": "stay"}\n'
     receipt = post(sidecar, "bad", lines, "application/x-ndjson").json()
     assert (receipt["accepted"], [reject["row"] for reject in receipt["rejected"]]) == (2, [1, 2])
+
+
+def test_rows_keep_their_numbers_through_a_long_body(sidecar):
+    lines = [f"{row},stay" for row in range(70_000)]
+    lines[5] = lines[40_000] = "cut"
+    lines[33_000] = lines[69_999] = "x,what"
+    receipt = post(sidecar, "long", "\n".join(["id,prediction", *lines]), "text/csv").json()
+    assert [reject["row"] for reject in receipt["rejected"]] == [5, 33_000, 40_000, 69_999]
 
 
 def test_a_bad_request_is_told_why(sidecar):

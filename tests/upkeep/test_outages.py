@@ -5,13 +5,16 @@ import os
 import re
 import resource
 import shutil
+import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from robust_agent.store.migrate import VERSION_TABLE
 from tests.support.models import BINARY, model_report, open_agent, settings
 from tests.support.servers import Sidecar, eventually, program
 from tests.upkeep.looking import sql
@@ -123,3 +126,37 @@ def test_a_backup_overwrites_nothing(tmp_path, sqlite, command):
     open_agent(tmp_path, sqlite).close()
     command("backup", "copy.db")
     assert "exists" in command("backup", "copy.db", status=2).err
+
+
+def test_posts_wait_while_the_file_is_gone_or_a_newer_releases(tmp_path):
+    file, away = tmp_path / "a.db", tmp_path / "away.db"
+    with Sidecar(tmp_path, settings("sqlite:///a.db", {"churn": BINARY}, interval="1s")) as sidecar:
+        sender = Sender(sidecar)
+        sender.send().raise_for_status()
+        file.rename(away)
+        assert_told_to_retry(sender.send(), "removed")
+        away.rename(file)
+        sender.send().raise_for_status()
+        with closing(sqlite3.connect(file, isolation_level=None)) as newer:
+            (current,) = newer.execute(f"SELECT version_num FROM {VERSION_TABLE}").fetchone()
+            newer.execute(f"UPDATE {VERSION_TABLE} SET version_num = '9999'")
+            eventually(lambda: sidecar.gauge("robust_database_up") == 0)
+            assert_told_to_retry(sender.send(), "newer")
+            newer.execute(f"UPDATE {VERSION_TABLE} SET version_num = ?", [current])
+        sender.send().raise_for_status()
+        eventually(lambda: sidecar.gauge("robust_predictions_total") == 3 * BATCH)
+
+
+def test_two_large_bodies_of_the_same_ids_take_turns(tmp_path, postgres):
+    rows = [f"{row},stay,{'x' * 200}\n" for row in range(20_000)]
+    with Sidecar(tmp_path, settings(postgres.new_database(), {"churn": BINARY}), "--intake-only") as sidecar:
+
+        def send(lines):
+            content, headers = "id,prediction,note\n" + "".join(lines), {"content-type": "text/csv"}
+            return sidecar.http.post("/v1/models/churn/predictions", content=content, headers=headers).json()
+
+        with ThreadPoolExecutor(2) as pool:
+            assert sorted(receipt["accepted"] for receipt in pool.map(send, [rows, rows[::-1]])) == [
+                0,
+                20_000,
+            ]

@@ -75,6 +75,21 @@ def test_the_sidecars_gauges_go_on_once_days_are_frozen(tmp_path, sqlite, set_da
         assert first_kept(agent) == 3
 
 
+def test_a_reference_period_keeps_its_late_labels_when_it_expires(tmp_path, sqlite, set_day):
+    log, model = days(0, 4), BINARY | {"reference": {"since": "2026-03-02", "until": "2026-03-04"}}
+    right = pl.col("outcome") == pl.col("prediction")
+    period = log.filter(pl.col("timestamp") < day(2))
+    set_day(4.5)
+    with open_agent(tmp_path, sqlite, model, **KEEP) as agent:
+        agent.ingest("churn", log.with_columns(outcome=pl.when(right).then("outcome")))
+        model_report(agent)
+        agent.ingest("churn", log.filter(~right).select("id", "outcome"), outcomes=True)
+        set_day(6.5)
+        assert first_kept(agent) == 3
+        before = model_report(agent).reference["accuracy"].value
+        assert before == accuracy_score(period["outcome"], period["prediction"])
+
+
 def test_a_backfill_goes_in_piece_by_piece(tmp_path, sqlite, set_day):
     set_day(400)
     with open_agent(tmp_path, sqlite, **KEEP) as agent:

@@ -8,6 +8,7 @@ from msgspec.structs import asdict, replace
 from robust_agent.assess.performance import Measured
 from robust_agent.assess.report import Finding, GoalResult
 from robust_agent.config.schema import Goal
+from robust_agent.digests.digest import OTHER
 from robust_agent.stats.catalogue import described
 from robust_agent.stats.goals import judge, overall
 from robust_agent.stats.results import Judgement
@@ -60,6 +61,9 @@ def across_parts(goal: Goal, measured: Measured, find: Callable[[Part], Finding]
             segments[value] = find(
                 Part(value, summary, measured.reference_segment(goal.each, value), len(values))
             )
+        if OTHER in segments and segments[OTHER].verdict == "met":
+            reason = "the input has too many values to keep apart, and one of these may fail; group them"
+            segments[OTHER] = replace(segments[OTHER], verdict="undecided", reason=reason)
     if segments:
         whole = _across(goal, whole, segments)
     stated = {

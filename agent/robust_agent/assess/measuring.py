@@ -77,6 +77,7 @@ def _basis(assessor: Assessor, windows: Sequence[str], since: int, audits: list[
         list(summaries.buckets(work.session, work.name, times.DAY, BEGINNING, END).items()),
         assessor.episodes(since, work.clock),
         audits,
+        [assessor.rejected(goal, work.clock - goal.window, work.clock) for goal in work.model.goals],
     )
 
 

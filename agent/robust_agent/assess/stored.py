@@ -27,7 +27,7 @@ from robust_agent.drift.changes import Change, Episode, episodes
 from robust_agent.drift.state import silences
 from robust_agent.jobs import frozen
 from robust_agent.jobs.catch_up import attempt
-from robust_agent.jobs.references import in_force
+from robust_agent.jobs.references import in_force, period_metrics
 from robust_agent.jobs.window import Window, extent, read_window
 from robust_agent.jobs.workspace import END, Workspace
 from robust_agent.stats.entries import columns_of
@@ -103,14 +103,25 @@ class Assessor:
         return report
 
     def judge(self, goal: Goal, since: int, until: int) -> GoalResult:
-        """A goal that needs labels is judged on rows that are old enough to have them."""
-        bounds = self.mature_bounds(since, until) if needs_labels(self.layout.task, goal) else (since, until)
+        bounds = self._judged_bounds(goal, since, until)
         result = judge_goal(goal, self.measured(*bounds), self.interval)
         result = with_audits(
             self.work, goal, result, self.measured(since, until), since, until, self.interval
         )
-        rejected = losses.count_rejected(self.work.session, self.work.name, bounds[0])
+        rejected = self.rejected(goal, since, until)
         return allowing_for_rejects(result, rejected, extent(self.work, bounds[0], END)[1] if rejected else 0)
+
+    def rejected(self, goal: Goal, since: int, until: int) -> int:
+        """The records set aside that bear on the goal."""
+        return losses.count_rejected(
+            self.work.session, self.work.name, self._judged_bounds(goal, since, until)[0]
+        )
+
+    def _judged_bounds(self, goal: Goal, since: int, until: int) -> tuple[int, int]:
+        """A goal that needs labels is judged on rows that are old enough to have them."""
+        return (
+            self.mature_bounds(since, until) if needs_labels(self.work.layout.task, goal) else (since, until)
+        )
 
     def evidence(self, since: int, until: int, *, fresh: bool = False) -> Evidence:
         """Unless `fresh`, a large trial is looked at only when enough has changed."""
@@ -159,9 +170,8 @@ class Assessor:
         if record is None or record.origin != "period":
             return layout
         stored, (since, until) = layout.references[None], map(int, record.source.split("/"))
-        if since < self.work.progress.frozen_until:
+        if (latest := period_metrics(self.work, since, until)) is None:
             return layout
-        latest = read_window(self.work, since, until).digest
         digest = msgspec.structs.replace(stored.digest, served=latest.served, segments=latest.segments)
         return replace(
             layout, references=layout.references | {None: msgspec.structs.replace(stored, digest=digest)}

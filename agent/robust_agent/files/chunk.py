@@ -45,6 +45,8 @@ class Chunk:
     """The line on which each row starts, from 1. For Parquet and xlsx, the row's number."""
     broken: list[BrokenLine]
     progress: float
+    broken_before: int = 0
+    """How many broken lines the source's earlier chunks had."""
 
 
 @dataclass(frozen=True)

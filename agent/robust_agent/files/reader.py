@@ -6,6 +6,7 @@ import shutil
 import sys
 import tempfile
 import weakref
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -125,7 +126,7 @@ def naming(name: str) -> Iterator[None]:
 def in_chunks(
     pieces: Iterator[Piece], rows: int, position: Callable[[], float] = lambda: 1.0
 ) -> Iterator[Chunk]:
-    first_row, any_yet, columns = 0, False, pl.DataFrame()
+    first_row, broken_before, any_yet, columns = 0, 0, False, pl.DataFrame()
     for piece in pieces:
         check_width(piece.frame.width)
         columns = piece.frame.clear()
@@ -133,7 +134,10 @@ def in_chunks(
         broken = sorted(piece.broken, key=lambda broken: broken.line)
         for start in range(0, len(piece.lines) or bool(broken), rows):
             frame, lines = piece.frame.slice(start, rows), piece.lines.slice(start, rows)
-            yield Chunk(frame, first_row, lines, [] if start else broken, progress)
-            first_row, any_yet = first_row + len(lines), True
+            is_last = start + rows >= len(piece.lines)
+            count = len(broken) if is_last else bisect_left(broken, lines[-1], key=lambda broken: broken.line)
+            yield Chunk(frame, first_row, lines, broken[:count], progress, broken_before)
+            first_row, broken_before, any_yet = first_row + len(lines), broken_before + count, True
+            del broken[:count]
     if not any_yet:
         yield Chunk(columns, 0, line_list([]), [], 1.0)

@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from robust_agent import times
@@ -16,7 +17,7 @@ from robust_agent.intake.load import chunk_delivery
 from robust_agent.intake.naming import with_named_inputs
 from robust_agent.records.collected import decode_batch
 from robust_agent.records.frames import from_records
-from robust_agent.store import losses
+from robust_agent.store import gate, losses
 from robust_agent.store.database import Session
 from robust_agent.store.losses import Defaults
 from robust_collectors import wire
@@ -66,14 +67,12 @@ def decode(kind: Kind, data: bytes, content_type: str, model: Model) -> Body:
         return _in_turn(chunk_delivery(kind, chunk, _SOURCE, digest, Defaults()) for chunk in chunks)
     if (records := few_json_records(data, lines=content_type != JSON)) is not None:
         return Body(records)
-    return _in_turn(
-        Delivery(kind, chunk.frame, _SOURCE, _fresh_ids(chunk.first_row), None, chunk.lines, chunk.broken)
-        for chunk in chunks
-    )
+    return _in_turn(Delivery.of(kind, chunk, _SOURCE, _fresh_ids(), None) for chunk in chunks)
 
 
 def _in_turn(deliveries: Iterator[Delivery]) -> Body:
-    return Body(deliveries=[next(deliveries)], later=deliveries)
+    first, second = next(deliveries), next(deliveries, None)
+    return Body(deliveries=[first], later=itertools.chain([second], deliveries) if second else ())
 
 
 def records_delivery(kind: Kind, records: Sequence[object], source: str) -> Delivery:
@@ -81,9 +80,9 @@ def records_delivery(kind: Kind, records: Sequence[object], source: str) -> Deli
     return Delivery(kind, frame, source, _fresh_ids(), unreadable=unreadable, originals=records)
 
 
-def _fresh_ids(first_row: int = 0) -> Defaults:
+def _fresh_ids() -> Defaults:
     """For records without an id. Time-ordered ids keep the index's inserts at its end."""
-    return Defaults(id_prefix=f"{times.now():014x}{secrets.token_hex(4)}", first_row=first_row)
+    return Defaults(id_prefix=f"{times.now():014x}{secrets.token_hex(4)}")
 
 
 def store(kind: Kind, session: Session, name: str, model: Model, bodies: Sequence[Body]) -> list[Receipt]:
@@ -95,7 +94,7 @@ def store(kind: Kind, session: Session, name: str, model: Model, bodies: Sequenc
     intake = Intake(name, model, deliveries, clock) if deliveries else None
     check_rejected(intake.rejects if intake else [])
     starts = itertools.accumulate((len(body.records) for body in bodies), initial=0)
-    with session.transaction():
+    with committing(session, name, bodies, clock):
         tallies = iter(intake.write(session, "live") if intake else [])
         pool = next(tallies) if pooled else Tally(0)
         receipts = []
@@ -105,10 +104,15 @@ def store(kind: Kind, session: Session, name: str, model: Model, bodies: Sequenc
                 receipt.add(next(tallies).receipt())
             for delivery in body.later:
                 receipt.add(Intake(name, model, [delivery], clock).write(session, "live")[0].receipt())
-        note_drops(session, name, bodies, clock)
     return receipts
 
 
-def note_drops(session: Session, name: str, bodies: Sequence[Body], clock: int) -> None:
-    for body in sorted(bodies, key=lambda body: body.collector):
-        losses.note_drops(session, name, body.collector, body.dropped, clock)
+@contextmanager
+def committing(session: Session, name: str, bodies: Sequence[Body], clock: int) -> Iterator[None]:
+    with session.transaction():
+        # Keys are sorted only within a part, so beside another writer a body in parts could deadlock.
+        if any(body.later for body in bodies):
+            gate.hold_alone(session, name)
+        yield
+        for body in sorted(bodies, key=lambda body: body.collector):
+            losses.note_drops(session, name, body.collector, body.dropped, clock)

@@ -9,7 +9,7 @@ import polars as pl
 
 from robust_agent.config.schema import Model
 from robust_agent.files.bodies import check_rejected
-from robust_agent.files.reader import BrokenLine
+from robust_agent.files.reader import BrokenLine, Chunk
 from robust_agent.records.clean import clean_outcomes, clean_predictions
 from robust_agent.records.columns import Cleaned, Reject
 from robust_agent.store.losses import Defaults, SetAside
@@ -71,10 +71,18 @@ class Delivery:
     lines: pl.Series | None = None
     """In a file, the line of each row."""
     broken: Sequence[BrokenLine] = ()
+    broken_before: int = 0
     unreadable: Sequence[Reject] = ()
     """Rows of the frame that only hold the place of a record."""
     originals: Sequence[object] | None = None
     """The records that the frame was built from, if it was."""
+
+    @classmethod
+    def of(cls, kind: Kind, chunk: Chunk, source: str, defaults: Defaults, digest: str | None) -> "Delivery":
+        defaults = msgspec.structs.replace(defaults, first_row=chunk.first_row)
+        return cls(
+            kind, chunk.frame, source, defaults, digest, chunk.lines, chunk.broken, chunk.broken_before
+        )
 
     def clean(self, model: Model, clock: int) -> Cleaned:
         if self.kind == "outcomes":
@@ -106,7 +114,7 @@ class Delivery:
         first_row = self.defaults.first_row
         defaults = msgspec.structs.replace(self.defaults, first_row=first_row + row)
         kept = SetAside(self.kind, clock, self.source, self.source_digest, line, reason, record, defaults)
-        return Rejected(first_row + place, reason, line), kept
+        return Rejected(first_row + self.broken_before + place, reason, line), kept
 
     def _records(self, rows: list[int]) -> list[str]:
         if not rows:

@@ -59,8 +59,8 @@ def id_prefix(digest: str) -> str:
 
 
 def chunk_delivery(kind: Kind, chunk: Chunk, source: str, digest: str, defaults: Defaults) -> Delivery:
-    defaults = msgspec.structs.replace(defaults, id_prefix=id_prefix(digest), first_row=chunk.first_row)
-    return Delivery(kind, chunk.frame, source, defaults, digest, chunk.lines, chunk.broken)
+    defaults = msgspec.structs.replace(defaults, id_prefix=id_prefix(digest))
+    return Delivery.of(kind, chunk, source, defaults, digest)
 
 
 def from_sources(

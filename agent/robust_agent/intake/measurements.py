@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from robust_agent import times
 from robust_agent.config.schema import Model
 from robust_agent.intake import refusals
-from robust_agent.intake.bodies import Body, note_drops, records_delivery
+from robust_agent.intake.bodies import Body, committing, records_delivery
 from robust_agent.intake.delivery import Delivery, Receipt
 from robust_agent.records.answers import checked_numbers
 from robust_agent.records.cells import present, repeated
@@ -44,11 +44,10 @@ _LAST_CHANGE = "measured"
 def store_measurements(session: Session, name: str, model: Model, bodies: Sequence[Body]) -> list[Receipt]:
     clock = times.now()
     receipts = [Receipt() for _ in bodies]
-    with session.transaction():
+    with committing(session, name, bodies, clock):
         for receipt, body in zip(receipts, bodies, strict=True):
             for delivery in chain(_deliveries(body), body.later):
                 receipt.add(write(session, name, model, delivery, clock))
-        note_drops(session, name, bodies, clock)
     return receipts
 
 

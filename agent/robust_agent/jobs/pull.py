@@ -65,7 +65,8 @@ def _fetch(pull: Pull, since: int) -> Iterator[list[object]]:
             for rows in result.mappings().partitions():
                 yield [dict(row) for row in rows]
     except sa.exc.SQLAlchemyError as error:
-        cause = " ".join(str(getattr(error, "orig", None) or error).split())
+        # What follows LINE names the cursor, which is another at each try.
+        cause = " ".join(str(getattr(error, "orig", None) or error).partition("\nLINE ")[0].split())
         raise UserError(f"outcomes.pull: {cause}") from None
     finally:
         engine.dispose()

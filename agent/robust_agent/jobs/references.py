@@ -8,6 +8,7 @@ import polars as pl
 
 from robust_agent import times
 from robust_agent.config.schema import Model, Period
+from robust_agent.digests.digest import Digest
 from robust_agent.digests.digester import profile_reference
 from robust_agent.digests.layout import Monitored, Reference, drift_settings, fingerprint, segment_names
 from robust_agent.digests.reference_file import read_reference
@@ -19,7 +20,7 @@ from robust_agent.jobs.window import read_window
 from robust_agent.jobs.workspace import Workspace
 from robust_agent.packing import pack, unpack
 from robust_agent.records.frames import concat
-from robust_agent.store import references
+from robust_agent.store import references, state
 from robust_agent.store.references import Record
 
 MAX_PERIOD_ROWS = 1_000_000
@@ -97,6 +98,24 @@ def follow_configured_period(work: Workspace) -> bool:
     rows = concat(frames).drop("key", "reported").with_columns(dated=True)
     _add(work, record, rows.sort("timestamp", "id"))
     return True
+
+
+def keep_period_metrics(work: Workspace, since: int, until: int) -> None:
+    """Before its rows expire: the copy may lack the labels that came after it was made."""
+    digest = read_window(work, since, until).digest
+    with work.session.transaction():
+        state.save(work.session, work.name, _metrics_name(work, since, until), digest)
+
+
+def period_metrics(work: Workspace, since: int, until: int) -> Digest | None:
+    """With its latest labels. None if it expired under other settings."""
+    if since >= work.progress.frozen_until:
+        return read_window(work, since, until).digest
+    return state.load(work.session, work.name, _metrics_name(work, since, until), Digest)
+
+
+def _metrics_name(work: Workspace, since: int, until: int) -> str:
+    return f"period {fingerprint(since, until, work.layout.task, work.layout.segments)}"
 
 
 def period_is_copied(work: Workspace, since: int, until: int) -> bool:

@@ -53,6 +53,8 @@ def _outside_reference_period(work: Workspace, line: int) -> int:
         return line
     since, until = references.period_bounds(period, work.model)
     done = until <= line and references.period_is_copied(work, since, until)
+    if done and since >= work.progress.frozen_until:
+        references.keep_period_metrics(work, since, until)
     return line if done else min(line, _midnight(since))
 
 

@@ -70,7 +70,7 @@ class Scheduler:
 
     def _tick(self) -> None:
         try:
-            with self._database.session() as session:
+            with self._database.session(check_format=True) as session:
                 self.status.backlog = batches.backlog(session)
                 self._adopt(session, *self._config.models)
                 self.health.check(session)

@@ -111,11 +111,12 @@ class Database:
         self.name = self._backend.engine.url.set(query={}).render_as_string().replace("+psycopg", "")
 
     @contextmanager
-    def session(self) -> Iterator[Session]:
+    def session(self, *, check_format: bool = False) -> Iterator[Session]:
+        """`check_format`: a newer release may have migrated the database since it was first used."""
         try:
-            with self._backend.engine.connect() as connection:
+            with self._backend.connect() as connection:
                 session = Session(self._backend, connection)
-                if not self._migrated:
+                if check_format or not self._migrated:
                     self._migrate(session)
                 yield session
         except (sa.exc.IntegrityError, sa.exc.DataError):
@@ -127,6 +128,7 @@ class Database:
             raise StoreError(f"the database {self.name} has no free connection") from None
 
     def _migrate(self, session: Session) -> None:
+        self._migrated = False
         if not migrate.is_current(session.connection):
             with session.lock("migrate"):
                 self._backend.prepare(session.connection)

@@ -31,11 +31,16 @@ def read(session: Session, model: str) -> Gate | None:
     return state.load(session, model, _DOCUMENT, Gate)
 
 
+def hold_alone(session: Session, model: str) -> None:
+    """First in a transaction: wait for the model's commits in flight, and keep later ones waiting."""
+    session.backend.fence(session.connection, f"{_DOCUMENT} {model}", exclusive=True)
+
+
 @contextmanager
 def changing(session: Session, model: str) -> Iterator[Gate]:
     """A transaction that waits for the commits in flight. Later ones see the gate as it leaves it."""
     with session.transaction():
-        session.backend.fence(session.connection, f"{_DOCUMENT} {model}", exclusive=True)
+        hold_alone(session, model)
         gate = read(session, model) or Gate()
         yield gate
         state.save(session, model, _DOCUMENT, gate)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from robust_agent.errors import UserError
+from robust_agent.errors import StoreError
 
 # Not Alembic's default name, which the user's own application may be using in the same database.
 VERSION_TABLE = "robust_agent_version"
@@ -24,7 +24,7 @@ def is_current(connection: sa.Connection) -> bool:
     stored = connection.scalar(sa.select(sa.table(VERSION_TABLE, sa.column("version_num"))))
     known = revisions()
     if stored not in known:
-        raise UserError(
+        raise StoreError(
             f"the database has format {stored}, from a newer robust-agent; this one knows formats up to "
             f"{known[-1]}. Upgrade robust-agent. The database was not touched."
         )

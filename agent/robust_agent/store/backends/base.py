@@ -19,6 +19,10 @@ class Backend(ABC):
     writer_gate: AbstractContextManager[Any]
 
     @abstractmethod
+    def connect(self) -> sa.Connection:
+        """One from the pool."""
+
+    @abstractmethod
     def prepare(self, connection: sa.Connection) -> None:
         """Set what must be set before the first table exists."""
 

@@ -31,6 +31,9 @@ class PostgreSQL(Backend):
         # The planner misjudges a table that is growing fast, and would read all of it for a few keys.
         connection.execute("SET enable_bitmapscan = off; SET jit = off")
 
+    def connect(self) -> sa.Connection:
+        return self.engine.connect()
+
     def prepare(self, connection: sa.Connection) -> None:
         """PostgreSQL needs nothing."""
 

@@ -29,6 +29,8 @@ class SQLite(Backend):
             # Never reopen an existing file: closing it would drop this process's SQLite locks on it.
             if not Path(url.database).exists():
                 os.close(os.open(url.database, os.O_CREAT | os.O_WRONLY, 0o600))
+            self._path = Path(url.database).absolute()
+            self._inode = self._path.stat().st_ino
         except OSError as error:
             raise StoreError(f"cannot create the database {url.database}: {error.strerror}") from error
         # A cached bulk insert holds a megabyte, and most differ in their number of rows.
@@ -42,6 +44,14 @@ class SQLite(Backend):
     def _configure(connection: Any, _: object) -> None:
         for pragma in ("synchronous=FULL", "cache_size=-4000", "journal_size_limit=67108864"):
             connection.execute(f"PRAGMA {pragma}")
+
+    def connect(self) -> sa.Connection:
+        # Open connections would go on storing records in a file that nobody can find.
+        if not (self._path.exists() and self._path.stat().st_ino == self._inode):
+            raise StoreError(
+                f"the database {self._path} was removed or replaced; put it back, or start again"
+            )
+        return self.engine.connect()
 
     def prepare(self, connection: sa.Connection) -> None:
         connection.exec_driver_sql("PRAGMA page_size=8192")
