@@ -175,8 +175,7 @@ class Delivery:
         ends = outbox.ends()
         yield lambda: all(outbox.taken[kind] >= end for kind, end in ends.items())
         yield from self._parcel_stages()
-        dropped = outbox.dropped.copy()
-        if outbox.told != dropped:
+        if dropped := outbox.dropped.copy():
             yield lambda: all(outbox.told.get(reason, 0) >= count for reason, count in dropped.items())
             yield from self._parcel_stages()
 

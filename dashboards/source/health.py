@@ -132,7 +132,9 @@ def _processes() -> list[Panel]:
     cpu = "rate(robust_process_cpu_seconds_total[$__rate_interval])"
     space = {"database": "max(robust_database_size_bytes)", "free": "min(robust_database_free_bytes)"}
     return [
-        lines("CPU", "Of one core, for each agent.", {"{{instance}}": cpu}, SHARE),
-        history("Database", "As each agent finds it.", "robust_database_up", "{{instance}}", DATABASE),
-        lines("Disk", "Free space is known for SQLite only.", space, "bytes"),
+        lines("CPU", "Of one core, for each agent.", {"{{instance}}": cpu}, SHARE, width=8),
+        history(
+            "Database", "As each agent finds it.", "robust_database_up", "{{instance}}", DATABASE, width=8
+        ),
+        lines("Disk", "Free space is known for SQLite only.", space, "bytes", width=8),
     ]

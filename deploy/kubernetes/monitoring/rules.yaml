@@ -119,7 +119,7 @@ spec:
             runbook: docs/runbook.md#robustdatabasedown
 
         - alert: RobustDiskFilling
-          expr: predict_linear(robust_database_free_bytes[6h], 3 * 86400) < 0
+          expr: predict_linear(robust_database_free_bytes[6h], 3 * 86400) < 0 and robust_database_free_bytes offset 1h
           for: 3h
           labels: {severity: warning}
           annotations:
