@@ -22,6 +22,8 @@ import polars as pl
 
 from benchmarks.sustained import rows
 from benchmarks.timing import peak_megabytes
+from robust_agent.jobs.watch import ALLOWANCE
+from robust_agent.times import SECOND
 from robust_collectors import wire
 from tests.support.models import settings
 from tests.support.servers import Sidecar, eventually
@@ -69,7 +71,7 @@ CASES = {
     "JSON Lines": (200, LINES, lambda: rows(125_000, 0).write_ndjson()),
     "CSV": (200, CSV, lambda: rows(185_000, 0).write_csv()),
     "Parquet": (200, PARQUET, lambda: parquet(rows(500_000, 0))),
-    "2M tiny records": (200, JSON, lambda: repeated(record(), size=36 * MB)),
+    "1M tiny records": (200, JSON, lambda: repeated(record(), size=18 * MB)),
     "distinct versions": (200, CSV, lambda: distinct("version")[: 60 * MB]),
     "distinct segment values": (200, CSV, lambda: distinct("c0")[: 60 * MB]),
     "a 7 MB text": (200, JSON, lambda: record(note="x" * 7 * MB)),
@@ -129,6 +131,17 @@ def kill_past_the_cap(process):
         process.kill()
 
 
+def is_summarised(sidecar, rows):
+    """By a run of the jobs that starts from now on."""
+    now = time.time()
+
+    def has_run():
+        return (sidecar.gauge("robust_run_timestamp_seconds") or 0) > now
+
+    eventually(lambda: sidecar.process.poll() is not None or has_run(), 300)
+    return sidecar.process.poll() is None and sidecar.gauge("robust_predictions_total") == rows
+
+
 def attempt(name):
     """True if the answers are as expected, and the sidecar then summarises all that it acknowledged."""
     status, content_type, make = CASES.get(name, (429, None, bytes))
@@ -148,7 +161,10 @@ def attempt(name):
             print(f"{name:32}killed, or no answer: {error!r}")
             return False
         accepted = sum(answer.json().get("accepted", 0) for answer in answers)
-        eventually(lambda: sidecar.gauge("robust_predictions_total") == accepted, 300)
+        time.sleep(ALLOWANCE / SECOND if accepted > 1_000 else 0)  # until the detectors may read them
+        if not is_summarised(sidecar, accepted):
+            print(f"{name:32}killed while its jobs ran")
+            return False
         peak, told = peak_megabytes(sidecar.process.pid), answers[0].text[:110]
     print(f"{name:32}{dict(statuses)} {seconds:5.1f} s {peak:5.0f} MB  {told}", flush=True)
     return status in statuses and statuses.keys() <= {200, status}

@@ -5,7 +5,7 @@ import polars as pl
 from robust_agent.config.fields import RECORD_FIELDS, class_score_fields
 from robust_agent.config.schema import Model
 from robust_agent.config.spelling import fold
-from robust_agent.records.cells import is_empty
+from robust_agent.records.cells import is_empty, present
 from robust_agent.records.columns import CLASS_SCORE, INPUT, PREDICTION_COLUMNS
 from robust_agent.records.frames import concat
 from robust_agent.records.layout import lay_out
@@ -62,7 +62,7 @@ def _extremes(rows: pl.DataFrame) -> pl.DataFrame:
     def two(column: pl.Series) -> pl.Series:
         if column.dtype.is_integer() or column.name in (*_FLAGS, "version"):
             return pl.Series(column.name, [column.min(), column.max()], column.dtype)
-        return column.gather([column.is_not_null().arg_max() or 0] * 2)
+        return column.new_from_index(int(present(column).argmax()), 2)
 
     return pl.DataFrame([two(column) for column in rows])
 

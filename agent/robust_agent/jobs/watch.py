@@ -9,14 +9,14 @@ import polars as pl
 from robust_agent.arrays import Inputs, Observations
 from robust_agent.config.schema import Period
 from robust_agent.digests.layout import drift_settings, fingerprint
-from robust_agent.digests.order import in_watching_order
 from robust_agent.intake.load import loading_lock
 from robust_agent.jobs import references
+from robust_agent.jobs.order import in_watching_order
 from robust_agent.jobs.workspace import Workspace
-from robust_agent.records.frames import concat
+from robust_agent.records.cells import is_empty
 from robust_agent.records.observe import to_rows
 from robust_agent.store import batches, drift
-from robust_agent.store.blocks import LABELS, STEP_BYTES, Block, Shelf, in_steps, pack_blocks
+from robust_agent.store.blocks import LABELS, Block, Shelf, in_steps, pack_blocks
 from robust_agent.store.schema import blocks
 from robust_agent.times import DAY, MINUTE, SECOND
 
@@ -27,7 +27,8 @@ ALLOWANCE = 10 * SECOND
 """The detectors stay this far behind the clock, so that rows from several senders fall into one order."""
 RUN_PAUSE = 10 * MINUTE
 """A batch model's run is over when nothing has come for this long."""
-_MOST_BYTES_HELD = 24 * STEP_BYTES
+_MOST_BYTES_HELD = 288 << 20
+_ROWS_AT_ONCE = 65_536
 _SAVED_EVERY_SECONDS = 2
 """The state of many inputs takes megabytes."""
 
@@ -109,14 +110,19 @@ def _in_time_order(shelf: Shelf, listed: Sequence[Block]) -> Iterator[pl.DataFra
     steps = list(in_steps(listed))
     held: list[pl.DataFrame] = []
     for step, following in zip(steps, [*steps[1:], None], strict=False):
-        held.append(shelf.read(step))
+        held.append(_without_empty_fields(shelf.read(step)))
         if following is None or sum(rows.estimated_size() for rows in held) > _MOST_BYTES_HELD:
             ready, held = held, []
         else:
             early = pl.col("timestamp") < following[0].first
             ready = [rows.filter(early) for rows in held]
             held = [late for rows in held if (late := rows.filter(~early)).height]
-        yield in_watching_order(concat(ready))
+        yield in_watching_order(ready)
+
+
+def _without_empty_fields(rows: pl.DataFrame) -> pl.DataFrame:
+    """Each would take up to 16 bytes a row."""
+    return rows.drop(name for name in ("outcome_id", "unit", "error", "latency") if is_empty(rows[name]))
 
 
 def watcher_names(work: Workspace) -> dict[int, str]:
@@ -151,7 +157,8 @@ class _Watchers:
     def observe(self, rows: pl.DataFrame) -> None:
         for number, its in self._by_reference(rows):
             monitored = self._references[number].monitored if number else self._work.layout.monitored
-            self._watcher(number).observe(monitored.observe(its, self._work.model))
+            for some in its.iter_slices(_ROWS_AT_ONCE):
+                self._watcher(number).observe(monitored.observe(some, self._work.model))
             self._last_seen[self._names[number]] = its["timestamp"][-1]
 
     def observe_labels(self, rows: pl.DataFrame) -> None:
