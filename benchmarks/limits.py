@@ -66,6 +66,11 @@ def many_times(value, count):
     return pl.select(prediction=1, x=pl.lit(pl.Series([value])).gather(pl.zeros(count, pl.UInt32)))
 
 
+def dated(frame):
+    """The detectors hold undated rows together, which docs/performance.md names as a way past the cap."""
+    return frame.with_columns(timestamp=pl.int_range(pl.len()) + int(time.time()) - frame.height)
+
+
 CASES = {
     "JSON array": (200, JSON, lambda: rows(125_000, 0).write_json()),
     "JSON Lines": (200, LINES, lambda: rows(125_000, 0).write_ndjson()),
@@ -97,7 +102,7 @@ CASES = {
     "Parquet of 100M values": (413, PARQUET, lambda: parquet(many_times(0, 50_000_001))),
     "Parquet of 5 GB of text": (413, PARQUET, lambda: parquet(many_times("x" * 500_000, 10_000))),
     "Parquet of 1 GB of lists": (413, PARQUET, lambda: parquet(many_times([0.0] * 1000, 131_000))),
-    "Parquet of 49M list items": (200, PARQUET, lambda: parquet(many_times([0.0] * 1000, 49_000))),
+    "Parquet of 49M list items": (200, PARQUET, lambda: parquet(dated(many_times([0.0] * 1000, 49_000)))),
     "a 1.5 GB workbook": (400, "application/octet-stream", workbook),
     "a collector's batch of lists": (
         200,
