@@ -248,3 +248,12 @@ def test_a_batch_job_is_told_of_records_that_were_set_aside(agent, caplog):
     with agent.collector("churn") as log:
         log.prediction({}, "perhaps")
     assert "perhaps" in caplog.text
+
+
+def test_a_collector_halves_a_batch_with_too_many_unreadable_records(tmp_path, monkeypatch):
+    monkeypatch.setattr("robust_agent.files.bodies.MAX_REJECTED", 3)
+    with open_agent(tmp_path, "sqlite:///a.db") as agent, agent.collector("churn") as log:
+        log.predictions(prediction=["what"] * 8 + ["stay"])
+        assert log.flush(timeout=30)
+        counts = model_report(agent).counts
+    assert (counts.predictions, counts.rejected) == (1, 8)

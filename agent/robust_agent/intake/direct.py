@@ -4,12 +4,12 @@ import logging
 from dataclasses import dataclass
 
 from robust_agent.config.schema import Model
-from robust_agent.errors import StoreError, UserError
+from robust_agent.errors import LimitError, StoreError, UserError
 from robust_agent.intake import bodies
 from robust_agent.intake.kinds import STORES
 from robust_agent.store.database import Database
 from robust_collectors import wire
-from robust_collectors.transport import Refused
+from robust_collectors.transport import Refused, TooLarge
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +28,8 @@ class DirectTransport:
         try:
             with self.database.session() as session:
                 (receipt,) = STORES[kind](session, self.name, self.model, [decoded])
+        except LimitError as error:
+            raise TooLarge(str(error)) from error
         except StoreError as error:
             raise ConnectionError(str(error)) from error
         if rejected := receipt.rejected:
