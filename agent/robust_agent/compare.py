@@ -47,9 +47,7 @@ class _Scan:
         for digester in one_ahead(self._digesters(source)):
             for day, part in digester.buckets(DAY):
                 parts = self.days.setdefault(day, [])
-                parts.append(digester.digest(part))
-                if len(parts) > _PARTS_BEFORE_MERGING:
-                    parts[:] = [self.layout.merge(parts)]
+                self.layout.add_to(parts, digester.digest(part), _PARTS_BEFORE_MERGING)
 
     def _digesters(self, source: Source) -> Iterator[Digester]:
         for chunk in chunks_of(source, self.layout.model):

@@ -13,12 +13,13 @@ from robust_agent.digests.digest import MAX_VERSIONS, MISSING, OTHER, Digest
 from robust_agent.digests.layout import Layout, Monitored, Reference, drift_settings
 from robust_agent.drift.baseline import fit_baseline
 from robust_agent.drift.histograms import Binned, Histograms, assign, count, fit_bins
-from robust_agent.records.columns import CLASS_SCORE
 from robust_agent.records.observe import segment_values, to_rows
+from robust_agent.stats.entries import columns_of
 from robust_agent.stats.summary import Summary, summarise
 
 MAX_SEGMENT_VALUES = 200
 _SCORES_AT_ONCE = 4 << 20
+"""A digester copies all the class scores that it is given."""
 
 
 class Groups(NamedTuple):
@@ -112,11 +113,6 @@ def _split(rows: Rows, codes: Ints) -> Iterator[tuple[int, Rows]]:
         yield int(codes[members[0]]), rows[members]
 
 
-def _step(rows: pl.DataFrame) -> int:
-    """A digester copies all the class scores that it is given."""
-    return max(1, _SCORES_AT_ONCE // max(1, sum(name.startswith(CLASS_SCORE) for name in rows.columns)))
-
-
 def profile_reference(
     number: int, model: Model, rows: pl.DataFrame, *, with_baseline: bool = True
 ) -> Reference:
@@ -128,6 +124,7 @@ def profile_reference(
     bins = fit_bins(observations)
     layout = Layout(model, monitored, {None: Reference(number, monitored, Digest(), bins, None)})
     served = rows.with_columns(shadow=False, version=pl.lit(""))
-    digest = layout.merge([Digester(layout, part).digest() for part in served.iter_slices(_step(rows))])
+    step = max(1, _SCORES_AT_ONCE // columns_of(layout.task))
+    digest = layout.merge([Digester(layout, part).digest() for part in served.iter_slices(step)])
     baseline = fit_baseline(layout.task, observations, drift_settings(model)) if with_baseline else None
     return Reference(number, monitored, digest, bins, baseline)

@@ -83,14 +83,17 @@ class Layout:
     def merge(self, parts: Sequence[Digest]) -> Digest:
         return merge_digests(self.task, self.bins, parts)
 
+    def add_to(self, parts: list[Digest], digest: Digest, most: int) -> None:
+        """The parts are merged whenever there are more than `most`."""
+        parts.append(digest)
+        if len(parts) > most:
+            parts[:] = [self.merge(parts)]
+
     def merge_periods(self, pieces: Iterable[tuple[int, Digest]], period: int) -> dict[int, Digest]:
         """Digests by their start, merged into longer periods. Earliest first."""
         grouped: dict[int, list[Digest]] = {}
         for start, digest in pieces:
-            group = grouped.setdefault(start // period * period, [])
-            group.append(digest)
-            if len(group) > _MOST_DIGESTS_HELD:
-                group[:] = [self.merge(group)]
+            self.add_to(grouped.setdefault(start // period * period, []), digest, _MOST_DIGESTS_HELD)
         return {start: self.merge(grouped[start]) for start in sorted(grouped)}
 
 

@@ -48,12 +48,15 @@ def few_json_records(data: bytes, *, lines: bool) -> list[object] | None:
     """The records without a frame, so that many small bodies can share one. None: use `read_body`."""
     if len(data) > _FEW_BYTES:
         return None
-    records: list[object] = []
     with naming("the body"):
-        if not lines:
-            records = decode_whole(data)
-        for block in line_blocks(read_text(io.BytesIO(data))) if lines else ():
-            if (found := decode_lines(block)).broken:
-                return None
-            records += found.values
-    return records if len(records) <= _CHUNK.rows else None
+        records = _unbroken_lines(data) if lines else decode_whole(data)
+    return None if records is None or len(records) > _CHUNK.rows else records
+
+
+def _unbroken_lines(data: bytes) -> list[object] | None:
+    records: list[object] = []
+    for block in line_blocks(read_text(io.BytesIO(data))):
+        if (found := decode_lines(block)).broken:
+            return None
+        records += found.values
+    return records

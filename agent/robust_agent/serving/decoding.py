@@ -39,12 +39,10 @@ def inflate(body: bytes) -> bytes:
     return body
 
 
-def check_items(text: str | bytes) -> None:
+def check_items(text: bytes) -> None:
     """Refuse JSON that is to be decoded in one piece, if its values would fill memory as Python objects."""
-    if len(text) > MAX_ITEMS:
-        marks = sum(map(text.count, ",:[{")) if isinstance(text, str) else sum(map(text.count, b",:[{"))
-        if marks > MAX_ITEMS:
-            raise LimitError(f"one JSON value holds over {MAX_ITEMS:,} items; send it in parts")
+    if len(text) > MAX_ITEMS and sum(map(text.count, b",:[{")) > MAX_ITEMS:
+        raise LimitError(f"one JSON value holds over {MAX_ITEMS:,} items; send it in parts")
 
 
 def decode_json(text: str | bytes) -> object:
