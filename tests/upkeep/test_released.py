@@ -1,13 +1,41 @@
-"""What each release stored still opens whole: frozen days, waiting rows, detectors' state and evidence."""
+"""What each release stored still opens whole: databases with their frozen days, spools and evidence packs."""
 
 import json
-import lzma
+import subprocess
+import tarfile
 
 import pytest
 
-from tests.upkeep.record_release import FOLDER, WINDOW, configure
+from robust_collectors import Collector
+from robust_collectors.spool import Spool
+from tests.support.models import settings
+from tests.support.servers import Sidecar, program
+from tests.upkeep.record_release import FOLDER, MODELS, REPORTS, SPOOLED_ROWS, SQLITE, configure
 
-KEPT = "verdict", "counts", "metrics", "reference", "confusion", "segments", "drift", "trials", "incidents"
+RELEASES = sorted(path.name for path in FOLDER.iterdir())
+KEPT = (
+    *("verdict", "counts", "metrics", "reference", "confusion", "per_class", "segments", "versions"),
+    *("drift", "trials", "audits", "benchmarks", "incidents"),
+)
+
+
+def unpack(release, part, folder):
+    with tarfile.open(FOLDER / release / f"{part}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+
+
+@pytest.fixture(params=RELEASES)
+def released(request, database, tmp_path):
+    """A folder with a release's database, its configuration and its reports."""
+    if database.startswith("sqlite"):
+        unpack(request.param, "sqlite", tmp_path)
+        database = SQLITE
+    else:
+        unpack(request.param, "postgresql", tmp_path)
+        restore = [program("pg_restore"), "--no-owner", "--dbname", database, tmp_path / "released.dump"]
+        subprocess.run(restore, check=True)
+    configure(tmp_path, database)
+    return tmp_path
 
 
 def leaves(value, path=""):
@@ -17,16 +45,51 @@ def leaves(value, path=""):
     return {place: leaf for key, entry in entries for place, leaf in leaves(entry, f"{path}/{key}").items()}
 
 
-@pytest.mark.parametrize("release", [path.name.removesuffix(".db.xz") for path in FOLDER.glob("*.db.xz")])
-def test_a_released_database_gives_the_report_that_it_gave_then(release, tmp_path, command):
-    (tmp_path / "released.db").write_bytes(lzma.decompress((FOLDER / f"{release}.db.xz").read_bytes()))
-    configure(tmp_path)
-    then = json.loads(lzma.decompress((FOLDER / f"{release}.json.xz").read_bytes()))["models"]
-    now = json.loads(command("report", *WINDOW, "--format", "json").out)["models"]
-    assert then["churn"]["drift"]["episodes"] and then["churn"]["trials"]
-    for name, report in then.items():
-        expected, found = leaves({part: report[part] for part in KEPT}), leaves(now[name])
-        for path, value in expected.items():
-            assert found[path] == (pytest.approx(value) if isinstance(value, float) else value), path
-    assert len(now["churn"]["audits"]) == 1
+def test_a_released_database_gives_the_reports_that_it_gave_then(released, command):
+    for file, window in REPORTS.items():
+        then = json.loads((released / file).read_text())["models"]
+        now = json.loads(command("report", *window, "--format", "json").out)["models"]
+        for name, report in then.items():
+            parts = [part for part in KEPT if part not in report["failures"]]
+            expected, found = leaves({part: report[part] for part in parts}), leaves(now[name])
+            for path, value in expected.items():
+                same = pytest.approx(value) if isinstance(value, float) else value
+                assert found.get(path, "absent") == same, f"{file}: {name}{path}"
+            assert now[name]["failures"] == {}
+    churn = then["churn"]
+    assert {report["task"] for report in then.values()} == {
+        "binary",
+        "multiclass",
+        "multilabel",
+        "regression",
+    }
+    assert churn["trials"] and churn["audits"] and churn["benchmarks"] and churn["incidents"]
+    assert [episode["ended"] for episode in churn["drift"]["episodes"]] == [None]
     command("evidence", "verify")
+
+
+def test_labels_that_a_release_stored_without_some_fields_can_be_forgotten(released, command):
+    before = json.loads((released / "report.json").read_text())["models"]["fresh"]
+    command("forget", "--model", "fresh", "--id", "r599", "--unit", "nobody")
+    after = command("report", "--model", "fresh", *REPORTS["report.json"], "--format", "json").model()
+    assert (after["counts"]["labelled"], after["failures"]) == (before["counts"]["labelled"] - 1, {})
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_released_pack_verifies(release, tmp_path, command):
+    unpack(release, "sqlite", tmp_path)
+    assert json.loads(command("evidence", "verify", "pack.zip", "--format", "json").out)["entries"] > 5
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_released_spool_is_delivered(release, tmp_path):
+    with Sidecar(tmp_path, settings(SQLITE, {"churn": MODELS["churn"] | {"reference": "none"}})) as sidecar:
+        # A spool is found by its sender's address, and this sidecar's port is new.
+        folder = Spool(tmp_path, f"{sidecar.url}/v1/models/churn", 1)._path()
+        folder.mkdir(mode=0o700)
+        unpack(release, "spool", folder)
+        with Collector("churn", url=sidecar.url, spool=tmp_path) as log:
+            assert log.flush(30)
+        counts = sidecar.http.get("/v1/report?since=2026-03-02").json()["models"]["churn"]["counts"]
+    assert (counts["predictions"], counts["labelled"], counts["rejected"]) == (SPOOLED_ROWS, SPOOLED_ROWS, 0)
+    assert not list(folder.iterdir())
