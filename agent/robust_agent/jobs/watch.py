@@ -16,7 +16,7 @@ from robust_agent.jobs.workspace import Workspace
 from robust_agent.records.cells import is_empty
 from robust_agent.records.observe import to_rows
 from robust_agent.store import batches, drift
-from robust_agent.store.blocks import LABELS, Block, Shelf, in_steps, pack_blocks
+from robust_agent.store.blocks import LABELS, OPTIONAL_FIELDS, Block, Shelf, in_steps, pack_blocks
 from robust_agent.store.schema import blocks
 from robust_agent.times import DAY, MINUTE, SECOND
 
@@ -122,7 +122,7 @@ def _in_time_order(shelf: Shelf, listed: Sequence[Block]) -> Iterator[pl.DataFra
 
 def _without_empty_fields(rows: pl.DataFrame) -> pl.DataFrame:
     """Each would take up to 16 bytes a row."""
-    return rows.drop(name for name in ("outcome_id", "unit", "error", "latency") if is_empty(rows[name]))
+    return rows.drop(name for name in OPTIONAL_FIELDS if is_empty(rows[name]))
 
 
 def watcher_names(work: Workspace) -> dict[int, str]:

@@ -10,7 +10,7 @@ import polars as pl
 import sqlalchemy as sa
 
 from robust_agent import times
-from robust_agent.records.columns import INPUT, by_time, byte_size
+from robust_agent.records.columns import INPUT, PREDICTION_COLUMNS, by_time, byte_size
 from robust_agent.records.frames import concat
 from robust_agent.store.database import Session
 from robust_agent.store.schema import block_data, blocks
@@ -18,6 +18,9 @@ from robust_agent.store.schema import block_data, blocks
 PREDICTIONS = "predictions"
 LABELS = "labels"
 """Labelled rows that wait for the loss detector. Their `timestamp` is when the label matured."""
+
+OPTIONAL_FIELDS = ("outcome_id", "unit", "error", "latency")
+"""A stored block may lack these. One that is read has them all."""
 
 BLOCK_ROWS = 8_192
 BLOCK_BYTES = 4 << 20
@@ -164,6 +167,9 @@ def _during(since: int, until: int) -> sa.ColumnElement[bool]:
 
 def _unpack(wanted: Sequence[str] | None, core: bytes, inputs: bytes | None = None) -> pl.DataFrame:
     rows = from_arrow(core)
+    # The detectors put waiting labels back without their empty fields.
+    if absent := [name for name in OPTIONAL_FIELDS if rows.get_column(name, default=None) is None]:
+        rows = rows.with_columns(pl.lit(None, PREDICTION_COLUMNS[name]).alias(name) for name in absent)
     if inputs is None:
         return rows
     if wanted is None:
