@@ -2,7 +2,7 @@
 """Run the agent in a model's pod, and never exit until told to.
 
 A pod is ready only while all its containers run, sidecars included. So an agent that crashes, hangs or
-outgrows its memory is restarted here, where Kubernetes does not see it.
+outgrows its memory is restarted here, where Kubernetes does not see it. SIGHUP is passed on.
 """
 
 import argparse
@@ -14,6 +14,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 log = logging.getLogger("supervise")
@@ -60,10 +61,19 @@ def kill_if_too_large(agent: subprocess.Popen[bytes], most_bytes: int) -> None:
         time.sleep(MEMORY_POLL_SECONDS)
 
 
+def pass_on(number: int, agent: subprocess.Popen[bytes]) -> None:
+    if agent.returncode is None:  # Not send_signal, which could reap it while its memory is being read.
+        with suppress(ProcessLookupError):
+            os.kill(agent.pid, number)
+
+
 def run_once(command: list[str], most_bytes: int) -> int:
     ended = threading.Event()
+    # The agent inherits this, so a SIGHUP cannot end it before it has a handler of its own.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
     with subprocess.Popen(command) as agent:
         try:
+            signal.signal(signal.SIGHUP, lambda number, _: pass_on(number, agent))
             threading.Thread(target=kill_if_hung, args=[agent, ended], daemon=True).start()
             kill_if_too_large(agent, most_bytes)
         finally:  # also when told to stop, and then the agent has time to store what it holds
@@ -98,6 +108,7 @@ def main() -> None:
         sys.exit(0 if answers() else 1)
 
     logging.basicConfig(format="%(asctime)s %(levelname)s supervise: %(message)s")
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: sys.exit())
     if os.environ.get("ROBUST_AGENT_DATABASE", "").strip().startswith("postgres"):

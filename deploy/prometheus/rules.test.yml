@@ -195,6 +195,23 @@ tests:
               summary: "The robust-agent at a cannot use its database"
               runbook: docs/runbook.md#robustdatabasedown
 
+  - name: one agent's configuration is mended at once, and another's is not
+    interval: 1m
+    input_series:
+      - series: robust_reload_failed{instance="a"}
+        values: 0 1x20
+      - series: robust_reload_failed{instance="b"}
+        values: 0 1 1 0x18
+    alert_rule_test:
+      - {eval_time: 2m, alertname: RobustReloadFailed, exp_alerts: []}
+      - eval_time: 10m
+        alertname: RobustReloadFailed
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: "The robust-agent at a refused its new configuration, and runs the old one"
+              runbook: docs/runbook.md#robustreloadfailed
+
   - name: one disk has a day left, and another a month
     interval: 5m
     input_series:

@@ -34,10 +34,15 @@ def test_it_outlives_a_missing_configuration_and_takes_up_the_mended_one(supervi
     supervisor = supervise(f"--memory={2**30}", *COMMAND, "run", "--config", config)
     wait_for(supervisor, "ended with status 2")
     assert supervise("--check").wait() == 1
+    supervisor.send_signal(signal.SIGHUP)
 
     config.write_text("models: {price: {task: regression}}")
     wait_for(supervisor, "listening on")
     assert supervise("--check").wait() == 0, "it is healthy without its database"
+
+    config.write_text("models: {price: {task: regression}, demand: {task: regression}}")
+    supervisor.send_signal(signal.SIGHUP)
+    wait_for(supervisor, "with the models price, demand")
 
     supervisor.terminate()
     assert supervisor.wait(60) == 0
@@ -49,6 +54,7 @@ def test_without_postgresql_it_stays_up_and_starts_nothing(supervise, environmen
     environment["ROBUST_AGENT_DATABASE"] = database
     supervisor = supervise(f"--memory={2**30}", "touch", tmp_path / "started")
     wait_for(supervisor, "must name a shared PostgreSQL")
+    supervisor.send_signal(signal.SIGHUP)
     supervisor.terminate()
     assert supervisor.wait(60) == 0
     assert not (tmp_path / "started").exists()

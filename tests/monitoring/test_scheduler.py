@@ -7,13 +7,16 @@ from datetime import timedelta
 import httpx
 import polars as pl
 import pytest
+import sqlalchemy as sa
+from polars.exceptions import PanicException
 
 from robust_agent import Agent, times
 from robust_agent.assess import measuring
 from robust_agent.intake import bodies
 from robust_agent.server import scheduler
 from robust_agent.server.sidecar import Sidecar
-from robust_agent.times import MINUTE, SECOND
+from robust_agent.store.schema import model_state
+from robust_agent.times import DAY, MINUTE, SECOND
 from tests.monitoring.scrapes import Scrape
 from tests.support.models import BINARY, churn_log, days_ago, open_agent, settings, with_reference
 from tests.support.servers import eventually
@@ -159,3 +162,67 @@ def test_answers_are_counted_by_route_and_code(tmp_path):
         ("other", "404"): 1,
     }
     assert scrape.one("http_requests_total", route="/v1/models/{model}/outcomes", code="503") == 0
+
+
+@pytest.fixture
+def with_rows(tmp_path):
+    with open_agent(tmp_path, SQLITE, windows=["7d"]) as agent:
+        agent.ingest("churn", churn_log(100, start=days_ago(3), span=timedelta(days=1)))
+        yield agent
+
+
+def rows_shown(scrape):
+    rows = scrape.one("window_predictions")
+    assert scrape.one("results_current") == (rows is not None)
+    return rows
+
+
+def as_read_by(watcher):
+    watcher.scheduler._tick()
+    return watcher.scrape()
+
+
+@pytest.mark.parametrize("jump", [3650 * DAY, 8 * DAY, -3650 * DAY])
+def test_a_clock_that_jumps_and_is_put_right_stalls_nothing(with_rows, watch, clock, jump):
+    worker, reader = watch(with_rows), watch(with_rows, run_jobs=False)
+    assert rows_shown(worker.run()) == rows_shown(as_read_by(reader)) == 100
+    clock.ahead += jump
+    assert rows_shown(as_read_by(reader)) is None
+    assert rows_shown(worker.run()) == rows_shown(as_read_by(reader)) == 0
+    clock.ahead -= jump
+    assert rows_shown(as_read_by(reader)) is None
+    assert rows_shown(worker.run(later=1)) == rows_shown(as_read_by(reader)) == 100
+
+
+@pytest.mark.parametrize("name", ["run", "results"])
+@pytest.mark.parametrize("damage", [b"", b"\xc1", b"\x81\xa5basis\xa1\xff", b"\x81\xa4jobs\x81\xa1\xff\x90"])
+def test_what_cannot_be_decoded_is_not_shown_and_is_replaced(with_rows, watch, name, damage):
+    watch(with_rows).run()
+    with with_rows.database.session() as session:
+        session.execute(sa.update(model_state).where(model_state.c.name == name).values(value=damage))
+    reader = watch(with_rows, run_jobs=False)
+    scrape = as_read_by(reader)
+    assert (rows_shown(scrape), scrape.one("database_up")) == (None, 1)
+    assert rows_shown(watch(with_rows).run()) == rows_shown(as_read_by(reader)) == 100
+
+
+def panic(*_):
+    raise PanicException("out of bounds")
+
+
+def test_a_panic_in_a_job_is_a_failure_like_any_other(with_rows, watch, monkeypatch):
+    watcher = watch(with_rows)
+    watcher.run()
+    monkeypatch.setattr(scheduler, "bring_up_to_date", panic)
+    scrape = watcher.run()
+    assert (rows_shown(scrape), scrape.one("job_failing", job_name="metrics")) == (None, 1)
+
+
+def test_the_scheduler_outlives_a_panic(with_rows, watch, monkeypatch, caplog):
+    monkeypatch.setattr(scheduler, "_POLL", SECOND // 20)
+    watcher = watch(with_rows)
+    watcher.scheduler.health.check = panic
+    with running(watcher):
+        eventually(lambda: "out of bounds" in caplog.text)
+        del watcher.scheduler.health.check
+        eventually(lambda: rows_shown(watcher.scrape()) == 100)

@@ -5,7 +5,7 @@ import logging
 import os
 import platform
 import signal
-import threading
+import time
 from typing import Annotated
 
 import typer
@@ -15,6 +15,7 @@ from robust_agent.cli.shared import ConfigOption, open_agent, warn
 commands = typer.Typer()
 
 _M_ARENA_MAX = -8
+_SIGNAL_POLL_SECONDS = 0.1
 
 
 @commands.command(epilog="Example: robust-agent demo --no-serve")
@@ -25,13 +26,14 @@ def demo(
     from robust_agent.cli.reading import write_report
     from robust_agent.demo.week import simulated_week
 
-    stop = _stop_on_signal()
+    stop = _flag_for("SIGTERM", "SIGINT")
     with simulated_week(warn, usual_port=serve) as (report, url):
         write_report(report)
         if serve:
             warn(f"\nThe sidecar is up until Ctrl-C.\n  report   {url}/\n  as JSON  {url}/v1/report?since=7d")
             warn(f"  gauges   {url}/metrics")
-            _wait_for(stop)
+            while not stop:
+                time.sleep(_SIGNAL_POLL_SECONDS)
 
 
 @commands.command(epilog="Example: robust-agent run --config /etc/robust-agent.yaml")
@@ -41,9 +43,10 @@ def run(
         bool, typer.Option("--intake-only", help="Leave the jobs to other agents on the same database.")
     ] = False,
 ) -> None:
-    """Run the sidecar: take in records over HTTP, run the jobs, serve /metrics."""
-    stop = _stop_on_signal()
+    """Run the sidecar: take in records over HTTP, run the jobs, serve /metrics. SIGHUP reloads."""
+    stop, hung_up = _flag_for("SIGTERM", "SIGINT"), _flag_for("SIGHUP")
     _leave_the_machine_to_the_model()
+    from robust_agent.config.load import find_config, load_config
     from robust_agent.server.sidecar import Sidecar
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
@@ -52,8 +55,19 @@ def run(
     token = os.environ.get("ROBUST_AGENT_TOKEN", "").strip() or None
     with open_agent(config) as agent, Sidecar(agent, token, run_jobs=not intake_only) as sidecar:
         log.info("listening on %s, storing in %s", sidecar.url, agent.database.name)
-        _wait_for(stop)
+        while sidecar.answering and not stop:
+            if hung_up:
+                hung_up.clear()
+                sidecar.reload(lambda: load_config(find_config(config)))
+            time.sleep(_SIGNAL_POLL_SECONDS)
+    if not stop:
+        log.error("the HTTP server has failed")
+    status = int(not stop or sidecar.lost_events > 0)
+    if sidecar.left_hanging:
+        log.warning("stopped, without waiting any longer for the database or a job")
+        os._exit(status)  # Python would wait for their threads.
     log.info("stopped")
+    raise typer.Exit(status)
 
 
 def _leave_the_machine_to_the_model() -> None:
@@ -64,14 +78,10 @@ def _leave_the_machine_to_the_model() -> None:
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
-def _wait_for(stop: threading.Event) -> None:
-    # A signal can land on another thread, and its handler runs only once this one wakes.
-    while not stop.wait(0.2):
-        pass
-
-
-def _stop_on_signal() -> threading.Event:
-    stop = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.set())
-    return stop
+def _flag_for(*signals: str) -> set[int]:
+    """Those that have come. Not an Event: a handler can interrupt the thread that holds its lock."""
+    came: set[int] = set()
+    for number in signal.Signals:
+        if number.name in signals:
+            signal.signal(number, lambda number, _: came.add(number))
+    return came

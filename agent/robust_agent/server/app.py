@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import msgspec
@@ -16,51 +17,86 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from robust_agent.api import Agent
+from robust_agent.config.schema import Model
 from robust_agent.errors import LimitError, StoreError, UserError
 from robust_agent.files.bodies import JSON
 from robust_agent.intake import bodies
-from robust_agent.intake.halves import store_halves
+from robust_agent.intake.delivery import Receipt
 from robust_agent.intake.kinds import STORES
 from robust_agent.server.access import Guard
 from robust_agent.server.counting import Answers, Counted
+from robust_agent.server.deadlines import done_before_silence, done_within
+from robust_agent.server.events import Events
+from robust_agent.server.health import Health
 from robust_agent.server.uploads import Uploads, overloaded
 from robust_agent.server.writer import Post, Writer
-from robust_agent.serving.kserve import read_event
+from robust_agent.serving.kserve import Half, read_event
 from robust_collectors.wire import Kind
 
 MAX_REPORTS_WAITING = 64
+_COMMIT_SECONDS = 5
+_SMALL_EVENT_BYTES = 16 << 10
 
 
 class Routes:
-    def __init__(self, agent: Agent, writer: Writer, scrape: Callable[[], bytes]) -> None:
+    def __init__(
+        self, agent: Agent, writer: Writer, events: Events, health: Health, scrape: Callable[[], bytes]
+    ) -> None:
         self._agent = agent
         self._writer = writer
+        self._events = events
+        self._health = health
         self._scrape = scrape
         self._uploads = Uploads()
         self.answers = Answers()
+        self._one_large_event = asyncio.Semaphore()
         # Reports are heavy; a page that many people reload must not take the memory or threads of intake.
-        self._one_report = asyncio.Semaphore()
+        self.reporter = ThreadPoolExecutor(1, "report")
         self._reports_asked = 0
 
     async def records(self, kind: Kind, request: Request) -> Response:
-        name = self._model_name(request)
+        name, model = self._model(request)
         content_type = request.headers.get("content-type", JSON).partition(";")[0].strip().lower()
         if content_type not in bodies.CONTENT_TYPES:
             known = "application/json, application/x-ndjson, text/csv or application/vnd.apache.parquet"
             raise HTTPException(415, f"the content type {content_type!r} is not supported; use {known}")
         async with self._uploads.body(request) as data:
-            decode = partial(bodies.decode, kind, data, content_type, self._agent.config.model(name))
-            return await self._stored(Post(name, len(data), decode, STORES[kind]))
+            decode = partial(bodies.decode, kind, data, content_type, model)
+            return _json(await self._stored(Post(name, model, len(data), decode, STORES[kind])))
+
+    async def _stored(self, post: Post) -> Receipt:
+        writer = self._writer
+        answer = writer.submit(post)
+        try:
+            if await done_before_silence(answer, lambda: writer.moved_at):
+                return answer.result()
+        except asyncio.CancelledError:
+            writer.withdraw(post)
+            raise
+        self._health.hangs()
+        if writer.withdraw(post):
+            raise StoreError("the database hangs or is locked; nothing was stored")
+        if await done_within(answer, _COMMIT_SECONDS):
+            return answer.result()
+        raise HTTPException(504, "the database hangs in the commit; the records may yet be stored")
 
     async def kserve(self, request: Request) -> Response:
-        name = self._model_name(request)
-        component = self._agent.config.model(name).kserve.component
-        async with self._uploads.body(request) as data:
-            decode = partial(read_event, dict(request.headers), data, component)
-            return await self._stored(Post(name, len(data), decode, store_halves))
+        name, model = self._model(request)
+        try:
+            async with self._uploads.body(request) as data:
+                half = await self._half(dict(request.headers), data, model.kserve.component)
+                receipt = await self._events.store(name, model, half, len(data)) if half else Receipt()
+        except HTTPException as error:
+            if error.status_code == 429:
+                self._events.lose(name, model, "queue_full", error.detail.partition(";")[0])
+            raise
+        return _json(receipt or msgspec.structs.asdict(Receipt()) | {"held": 1})
 
-    async def _stored(self, post: Post) -> Response:
-        return _json(await asyncio.wrap_future(self._writer.submit(post)))
+    async def _half(self, headers: dict[str, str], data: bytes, component: str) -> Half | None:
+        if len(data) < _SMALL_EVENT_BYTES:  # It is read sooner than a thread wakes.
+            return read_event(headers, data, component)
+        async with self._one_large_event:
+            return await run_in_threadpool(read_event, headers, data, component)
 
     async def report(self, form: str, media_type: str, request: Request) -> Response:
         query = request.query_params
@@ -73,12 +109,14 @@ class Routes:
         if self._reports_asked >= MAX_REPORTS_WAITING:
             raise overloaded("reports")
         self._reports_asked += 1
+        report = self.reporter.submit(render)
         try:
-            async with self._one_report:
-                text = await run_in_threadpool(render)
+            if not await done_before_silence(report, lambda: self._health.answered_at):
+                raise StoreError("the report is late: the database hangs, or the jobs are far behind")
         finally:
+            report.cancel()
             self._reports_asked -= 1
-        return Response(text, media_type=media_type, headers={"X-Content-Type-Options": "nosniff"})
+        return Response(report.result(), media_type=media_type, headers={"X-Content-Type-Options": "nosniff"})
 
     async def metrics(self, _: Request) -> Response:
         # It only joins finished text, which is quicker than waiting for a thread behind busy jobs.
@@ -88,13 +126,12 @@ class Routes:
         # Never a word about the database: in a pod, failing here would take the model out of service.
         return _json({"status": "ok"})
 
-    def _model_name(self, request: Request) -> str:
+    def _model(self, request: Request) -> tuple[str, Model]:
         name: str = request.path_params["model"]
         try:
-            self._agent.config.model(name)
+            return name, self._agent.config.model(name)
         except UserError as error:
             raise HTTPException(404, str(error)) from None
-        return name
 
 
 def build_app(routes: Routes, token: str | None) -> ASGIApp:

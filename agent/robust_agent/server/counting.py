@@ -12,7 +12,7 @@ from starlette.routing import Route
 from starlette.types import Message, Receive, Scope, Send
 
 # A counter that is born at 1 shows no increase, so the first refusal would pass unseen.
-_CODES_FROM_ZERO = (200, 400, 401, 403, 404, 413, 415, 429, 500, 503)
+_CODES_FROM_ZERO = (200, 400, 401, 403, 404, 413, 415, 429, 500, 503, 504)
 
 
 class Answers(Collector):

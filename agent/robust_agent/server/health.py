@@ -5,6 +5,8 @@ import threading
 import time
 
 from robust_agent.assess.results import Status
+from robust_agent.errors import StoreError
+from robust_agent.server import deadlines
 from robust_agent.store import space, state
 from robust_agent.store.database import Session
 
@@ -20,13 +22,25 @@ class Health:
         self._status = status
         self._lock = threading.Lock()
         self._failed_at = self._weighed_at = -float("inf")
+        self.answered_at = time.monotonic()
+        """When the scheduler, which asks every few seconds, last had an answer or an error."""
 
-    def failed(self, error: Exception) -> None:
+    def failed(self, error: BaseException) -> None:
         with self._lock:
             if self._status.database_up is not False:
                 log.error("%s; trying again until it works", error)
             self._status.database_up, self._failed_at = False, time.monotonic()
             self._status.database_failures += 1
+
+    def hangs(self) -> None:
+        self.failed(StoreError("the database hangs or is locked"))
+
+    def notice_silence(self) -> None:
+        """A thread that waits for the database cannot tell of it, and its last findings would stand."""
+        if time.monotonic() - self.answered_at > deadlines.SILENCE_SECONDS:
+            self._status.backlog = None
+            if self._status.database_up is not False:
+                self.hangs()
 
     def wrote(self) -> None:
         with self._lock:

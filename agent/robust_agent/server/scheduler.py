@@ -2,11 +2,14 @@
 
 import logging
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
+from dataclasses import dataclass, field
 
 import msgspec
 import sqlalchemy as sa
+from msgspec.structs import replace
+from polars.exceptions import PanicException
 
 from robust_agent import times
 from robust_agent.assess.measuring import compute_results
@@ -30,22 +33,37 @@ _PATIENCE_SECONDS = 2
 _MOST_AT_ONCE = 8
 _POLL = 2 * times.SECOND
 """How soon an agent shows what another has worked out."""
+_CLOCKS_DIFFER = 5 * times.MINUTE
+"""A run that is dated further ahead was made under a wrong clock, or is read under one."""
+_UNDECODABLE = msgspec.DecodeError, ValueError, TypeError, OverflowError, RecursionError
+
+
+@dataclass
+class _Plan:
+    """All that a reload replaces. A job keeps the plan that it began with."""
+
+    config: Config
+    since: int
+    stop: threading.Event = field(default_factory=threading.Event)
+    ran: dict[str, int] = field(default_factory=dict)
+    """The interval in which each model's jobs last ran here."""
 
 
 class Scheduler:
     """The clock is cut into intervals, and in each the first agent to come runs a model's jobs."""
 
     def __init__(self, config: Config, database: Database, *, run_jobs: bool = True) -> None:
-        self._config = config
+        self._plan = _Plan(config, times.now())
         self._database = database
         self._run_jobs = run_jobs
-        self._started = times.now()
-        self._stop = threading.Event()
+        self._wake = threading.Event()
+        self._stopping = False
         self._lanes = ThreadPoolExecutor(_LANES, "lanes")
         self._workers = ThreadPoolExecutor(_MOST_AT_ONCE, "jobs")
         self._under_way: set[str] = set()
-        self._ran: dict[str, int] = {}
         self._adopting = threading.Lock()
+        self._publishing = threading.Lock()
+        """Never held across a query, so a reload does not wait for the database."""
         self._thread = threading.Thread(target=self._loop, name="scheduler", daemon=True)
         self.status = Status(config.interval, dict.fromkeys(config.models))
         self.health = Health(self.status)
@@ -53,9 +71,20 @@ class Scheduler:
     def start(self) -> None:
         self._thread.start()
 
+    def follow(self, config: Config) -> None:
+        """Jobs under way give up at their next commit, and every model's run again at once."""
+        with self._publishing:
+            self.status.interval = config.interval
+            self.status.models = {name: self.status.models.get(name) for name in config.models}
+            earlier, self._plan = self._plan, _Plan(config, times.now())
+        earlier.stop.set()
+        self._wake.set()
+
     def stop(self) -> None:
         """A job gives up at its next commit."""
-        self._stop.set()
+        self._stopping = True
+        self._plan.stop.set()
+        self._wake.set()
 
     def join(self) -> None:
         self._thread.join()
@@ -63,23 +92,31 @@ class Scheduler:
         self._workers.shutdown(cancel_futures=True)
 
     def _loop(self) -> None:
-        while not self._stop.is_set():
-            self._tick()
+        while not self._stopping:
+            try:
+                self._tick()
+            except BaseException:
+                log.exception("the jobs could not be started")
             now = times.now()
-            self._stop.wait(min(step - now % step for step in (_POLL, self._config.interval)) / times.SECOND)
+            pause = min(step - now % step for step in (_POLL, self._plan.config.interval))
+            if self._wake.wait(pause / times.SECOND):
+                self._wake.clear()
 
     def _tick(self) -> None:
+        plan = self._plan
         try:
             with self._database.session(check_format=True) as session:
                 self.status.backlog = batches.backlog(session)
-                self._adopt(session, *self._config.models)
+                self._adopt(session, *plan.config.models)
                 self.health.check(session)
         except Exception as error:
             self.status.backlog = None
             self.health.failed(error)
             return
-        for name in self._config.models:
-            if self._run_jobs and name not in self._under_way and self._is_due(name):
+        finally:
+            self.health.answered_at = time.monotonic()
+        for name in plan.config.models:
+            if self._run_jobs and name not in self._under_way and self._is_due(plan, name):
                 self._under_way.add(name)
                 self._lanes.submit(self._in_a_lane, name)
 
@@ -89,73 +126,93 @@ class Scheduler:
         query = sa.select(columns.model, columns.value).where(columns.name == "run", columns.model.in_(names))
         with self._adopting:
             for name, data in session.execute(query).all():
-                # Another release may have written it; the next run replaces it.
-                with suppress(msgspec.DecodeError):
-                    run, known = unpack(data, Run), self.status.models[name]
-                    if not known or known.run != run:
-                        self.status.publish(name, Latest(run, _results_of(session, name, run, known)))
+                known = self.status.models.get(name)
+                latest = _latest(session, name, data, known)
+                with self._publishing:
+                    if latest and latest is not known and name in self.status.models:
+                        self.status.publish(name, latest)
 
-    def _is_due(self, name: str) -> bool:
-        interval, now, latest = self._config.interval, times.now(), self.status.models[name]
-        if self._ran.get(name) == now // interval:
+    def _is_due(self, plan: _Plan, name: str) -> bool:
+        interval, now, latest = plan.config.interval, times.now(), self.status.models.get(name)
+        if name not in plan.config.models or plan.ran.get(name) == now // interval:
             return False
-        # An earlier process may have had other settings, and another machine's clock may be wrong.
-        if not latest or not self._started <= latest.run.started <= now + interval:
+        plan.since = min(plan.since, now)  # The clock may have been put back.
+        # An earlier run may have had other settings, or a wrong clock.
+        if not latest or not plan.since <= latest.run.started <= now + min(interval, _CLOCKS_DIFFER):
             return True
         return latest.run.started // interval < now // interval
 
     def _in_a_lane(self, name: str) -> None:
-        wait([self._workers.submit(self._refresh, name)], _PATIENCE_SECONDS)
+        try:
+            wait([self._workers.submit(self._refresh, name)], _PATIENCE_SECONDS)
+        except RuntimeError:  # No thread was to be had; the next tick asks again.
+            self._under_way.discard(name)
 
     def _refresh(self, name: str) -> None:
         """Run the model's jobs, unless another agent is running them or just has."""
+        plan = self._plan
         try:
             with self._database.session() as session, session.lock(model_lock(name), wait=False) as held:
                 self._adopt(session, name)
-                if held and self._is_due(name):
-                    self._run(session, name, self.status.models[name])
+                if held and self._is_due(plan, name):
+                    _run(plan, session, name, self.status.models.get(name))
                     self._adopt(session, name)
         except StoreError as error:
             self.health.failed(error)
         except Stopped:
             pass
-        except Exception:
+        except BaseException:
             log.exception("%s: the jobs' results could not be stored", name)
         finally:
             self._under_way.discard(name)
 
-    def _run(self, session: Session, name: str, last: Latest | None) -> None:
-        clock, first = times.now(), name not in self._ran
-        self._ran[name] = clock // self._config.interval
-        work = Workspace(session, name, self._config.models[name], clock, self._stop)
-        work.check_stop()
-        # At a start nothing is kept: an earlier release may have measured otherwise.
-        results = self._results(work, None if first else last)
-        results_from = None if results is None else clock
-        if last and results and results == last.results:
-            results_from = last.run.results_from
-        run = Run.after(last.run if last else None, work, results_from)
-        _log_new_failures(work, None if first or not last else last.run)
-        with session.transaction():
-            if results_from == clock:
-                state.save(session, name, "results", results)
-            state.save(session, name, "run", run)
 
-    def _results(self, work: Workspace, last: Latest | None) -> Results | None:
-        try:
-            bring_up_to_date(work, self._config.retention)
-            return compute_results(work, self._config.windows, self._config.interval, last)
-        except Stopped:
-            raise
-        except Exception as error:
-            work.failures["metrics"] = describe_failure(work.name, "metrics", error)
-            return None
+def _run(plan: _Plan, session: Session, name: str, last: Latest | None) -> None:
+    clock, first = times.now(), name not in plan.ran
+    plan.ran[name] = clock // plan.config.interval
+    work = Workspace(session, name, plan.config.models[name], clock, plan.stop)
+    work.check_stop()
+    # At a start nothing is kept: an earlier release may have measured otherwise.
+    results = _results(plan.config, work, None if first else last)
+    work.check_stop()
+    results_from = None if results is None else clock
+    if last and results and results == last.results:
+        results_from = last.run.results_from
+    run = Run.after(last.run if last else None, work, results_from)
+    _log_new_failures(work, None if first or not last else last.run)
+    with session.transaction():
+        if results_from == clock:
+            state.save(session, name, "results", results)
+        state.save(session, name, "run", run)
 
 
-def _results_of(session: Session, name: str, run: Run, known: Latest | None) -> Results | None:
+def _results(config: Config, work: Workspace, last: Latest | None) -> Results | None:
+    try:
+        bring_up_to_date(work, config.retention)
+        return compute_results(work, config.windows, config.interval, last)
+    except Stopped:
+        raise
+    except (Exception, PanicException) as error:
+        cause = error if isinstance(error, Exception) else RuntimeError(repr(error))
+        work.failures["metrics"] = describe_failure(work.name, "metrics", cause)
+        return None
+
+
+def _latest(session: Session, name: str, data: bytes, known: Latest | None) -> Latest | None:
+    """What is damaged, or was written by another release, is left out until the next run replaces it."""
+    try:
+        run = unpack(data, Run)
+    except _UNDECODABLE:
+        return None
+    if run.started > times.now() + _CLOCKS_DIFFER:
+        run = replace(run, results_from=None)
     if known and known.run.results_from == run.results_from:
-        return known.results
-    return None if run.results_from is None else state.load(session, name, "results", Results)
+        return known if known.run == run else Latest(run, known.results)
+    try:
+        results = None if run.results_from is None else state.load(session, name, "results", Results)
+    except _UNDECODABLE:
+        results = None
+    return Latest(run if results else replace(run, results_from=None), results)
 
 
 def _log_new_failures(work: Workspace, last: Run | None) -> None:

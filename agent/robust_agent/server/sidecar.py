@@ -1,9 +1,11 @@
 """The sidecar's threads, started and stopped together."""
 
+import logging
 import os
 import socket
 import threading
 import time
+from collections.abc import Callable
 from types import TracebackType
 from typing import Self
 from urllib.parse import urlsplit
@@ -12,13 +14,20 @@ import uvicorn
 
 from robust_agent.api import Agent
 from robust_agent.config.hosts import is_loopback
+from robust_agent.config.schema import Config
 from robust_agent.errors import ConfigError, UserError
 from robust_agent.present.prometheus import Exporter
+from robust_agent.present.prometheus.families import Series, joined
 from robust_agent.server.app import Routes, build_app
+from robust_agent.server.events import Events
 from robust_agent.server.scheduler import Scheduler
 from robust_agent.server.writer import Writer
 
-_GRACE_SECONDS = 10
+log = logging.getLogger(__name__)
+
+_GRACE_SECONDS = 12
+"""For the requests under way."""
+STOP_SECONDS = 15.0
 
 
 class Sidecar:
@@ -27,10 +36,16 @@ class Sidecar:
         host, port, *_ = self._socket.getsockname()
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         self._scheduler = Scheduler(agent.config, agent.database, run_jobs=run_jobs)
-        self._writer = Writer(agent.config, agent.database, self._scheduler.health)
-        routes = Routes(agent, self._writer, Exporter(self._scheduler.status).scrape)
+        self._agent, health = agent, self._scheduler.health
+        self._writer = Writer(agent.database, health)
+        self._events = Events(agent.database, health)
+        self._exporter = Exporter(self._scheduler.status)
+        self._routes = Routes(agent, self._writer, self._events, health, self._scrape)
+        self._reload_failed = False
+        self.lost_events = 0
+        self.left_hanging = False
         settings = uvicorn.Config(
-            build_app(routes, token),
+            build_app(self._routes, token),
             lifespan="off",
             log_config=None,
             log_level="warning",
@@ -47,6 +62,7 @@ class Sidecar:
 
     def __enter__(self) -> Self:
         self._writer.start()
+        self._events.writer.start()
         self._scheduler.start()
         self._thread.start()
         while self._thread.is_alive() and not self._server.started:
@@ -54,12 +70,52 @@ class Sidecar:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: BaseException | TracebackType | None) -> None:
-        """Requests under way are stored and answered first."""
+        """Requests under way are stored and answered first, if the database lets them in time."""
+        finishing = threading.Thread(target=self._finish, name="stop", daemon=True)
+        finishing.start()
+        finishing.join(STOP_SECONDS)
+        self.left_hanging, self.lost_events = finishing.is_alive(), len(self._events.held)
+        self._events.writer.insist = False
+        if self.lost_events:
+            log.error("%d KServe events are lost: the database did not take them in time", self.lost_events)
+
+    def _finish(self) -> None:
         self._scheduler.stop()
         self._server.should_exit = True
         self._thread.join()
-        self._writer.stop(_GRACE_SECONDS)
+        self._writer.finish()
+        self._events.writer.finish()
+        self._routes.reporter.shutdown()
         self._scheduler.join()
+
+    @property
+    def answering(self) -> bool:
+        return self._thread.is_alive()
+
+    def reload(self, read: Callable[[], Config]) -> None:
+        """Take all of the new configuration, or none of it."""
+        try:
+            config, running = read(), self._agent.config
+            for key in ("database", "listen"):
+                if getattr(config, key) != getattr(running, key):
+                    raise ConfigError(f"a change of `{key}` needs a restart")
+        except Exception as error:
+            self._reload_failed = True
+            unforeseen = not isinstance(error, UserError)
+            log.error("not reloaded, so the old configuration stays: %s", error, exc_info=unforeseen)
+            return
+        if config != running:
+            self._agent.config = config
+            self._scheduler.follow(config)
+        self._reload_failed = False
+        log.info("reloaded the configuration, with the models %s", ", ".join(config.models))
+
+    def _scrape(self) -> bytes:
+        self._scheduler.health.notice_silence()
+        own = Series.start()
+        own.add("reload_failed", "1 if the last reload was refused.", self._reload_failed)
+        own.add("kserve_held_events", "Events that wait in memory for the database.", len(self._events.held))
+        return self._exporter.scrape() + joined([own.text()])
 
 
 def _listen(address: str, token: str | None) -> socket.socket:

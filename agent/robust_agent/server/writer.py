@@ -1,46 +1,59 @@
 """Threads that store posted bodies. Whatever has queued up meanwhile shares one commit."""
 
-import queue
 import threading
+import time
 import traceback
-from collections import defaultdict
-from collections.abc import Callable
-from concurrent.futures import Future
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError, Future
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from polars.exceptions import PanicException
+import sqlalchemy as sa
 
-from robust_agent.config.schema import Config
+from robust_agent.config.schema import Model
 from robust_agent.errors import StoreError
 from robust_agent.intake.delivery import Receipt
 from robust_agent.intake.kinds import Store
 from robust_agent.server.health import Health
-from robust_agent.store.database import Database
+from robust_agent.store.database import Database, Session
 
 # One prepares its rows while the database writes the other's.
 _THREADS = 2
 _BYTES_A_COMMIT = 4 << 20
-# A panic in polars is no Exception, and would end the thread with its posts unanswered.
-_FAILURES = Exception, PanicException
+_PAUSE_SECONDS = 0.5
 
 
-@dataclass
+@dataclass(eq=False)
 class Post:
-    model: str
+    name: str
+    model: Model
+    """As it was when the post came, which a reload may since have changed or removed."""
     size: int
     decode: Callable[[], Any]
     store: Store
     """Posts with the same model and `store` are committed together."""
     answer: Future[Receipt] = field(default_factory=Future)
+    """It can be cancelled until the commit begins, and then nothing of the post is stored."""
+
+    def claim(self) -> bool:
+        answer = self.answer
+        return not answer.done() and (answer.running() or answer.set_running_or_notify_cancel())
 
 
 class Writer:
-    def __init__(self, config: Config, database: Database, health: Health) -> None:
-        self._config = config
+    """With `insist`, posts wait for a database that fails, instead of failing with it."""
+
+    def __init__(self, database: Database, health: Health, *, insist: bool = False) -> None:
         self._database = database
         self._health = health
-        self._posts: queue.SimpleQueue[Post | None] = queue.SimpleQueue()
+        self.insist = insist
+        self.moved_at = time.monotonic()
+        """When the database last answered, which tells a long write from one that hangs."""
+        self._posts: deque[Post] = deque()
+        self._changed = threading.Condition()
+        self._stopping = False
         self._threads = [
             threading.Thread(target=self._run, name="writer", daemon=True) for _ in range(_THREADS)
         ]
@@ -49,71 +62,110 @@ class Writer:
         for thread in self._threads:
             thread.start()
 
-    def stop(self, timeout: float) -> None:
-        self._posts.put(None)
+    def finish(self) -> None:
+        with self._changed:
+            self._stopping = True
+            self._changed.notify_all()
         for thread in self._threads:
-            thread.join(timeout / _THREADS)
+            thread.join()
 
     def submit(self, post: Post) -> Future[Receipt]:
-        self._posts.put(post)
+        with self._changed:
+            self._posts.append(post)
+            self._changed.notify()
         return post.answer
+
+    def withdraw(self, post: Post) -> bool:
+        """False if its commit has begun."""
+        with self._changed, suppress(ValueError):
+            self._posts.remove(post)
+        return post.answer.cancel()
 
     def _run(self) -> None:
         while posts := self._take():
-            self._commit([post for post in posts if post.answer.set_running_or_notify_cancel()])
-            del posts
-
-    def _commit(self, posts: list[Post]) -> None:
-        groups = defaultdict(list)
-        for post in posts:
             try:
-                body = post.decode()
-            except _FAILURES as error:
-                _fail(post, error)
-            else:
-                groups[post.model, post.store].append((post, body))
-        while groups:
-            self._store(groups.pop(next(iter(groups))))
+                self._commit(posts)
+            except BaseException as error:
+                _fail(posts, error)
+            del posts
 
     def _take(self) -> list[Post]:
         """Wait for a post, and take those behind it too. Empty once stopped."""
         posts: list[Post] = []
         size = 0
-        while size < _BYTES_A_COMMIT:
-            try:
-                post = self._posts.get(block=not posts)
-            except queue.Empty:
-                break
-            if post is None:
-                self._posts.put(None)
-                break
-            posts.append(post)
-            size += post.size
+        with self._changed:
+            self._changed.wait_for(lambda: self._posts or self._stopping)
+            while self._posts and size < _BYTES_A_COMMIT:
+                posts.append(self._posts.popleft())
+                size += posts[-1].size
         return posts
 
-    def _store(self, group: list[tuple[Post, Any]]) -> None:
-        name, store = group[0][0].model, group[0][0].store
+    def _commit(self, posts: list[Post]) -> None:
+        groups: dict[object, dict[Post, Any]] = defaultdict(dict)
+        for post in (post for post in posts if not post.answer.cancelled()):
+            try:
+                body = post.decode()
+            except BaseException as error:  # A panic in polars is no Exception.
+                _fail([post], error)
+            else:
+                groups[post.name, id(post.model), post.store][post] = body
+        while groups:
+            self._store(groups.pop(next(iter(groups))))
+
+    def _store(self, bodies: dict[Post, Any]) -> None:
+        posts = list(bodies)
         try:
-            with self._database.session() as session:
-                receipts = store(session, name, self._config.model(name), [body for _, body in group])
-        except _FAILURES as error:
-            if isinstance(error, StoreError):
-                self._health.failed(error)
-            elif len(group) > 1:
-                # One sender's body must not fail the others'.
-                for post, _ in group:
-                    self._commit([post])
+            receipts = self._write(posts, list(bodies.values()))
+        except BaseException as error:
+            if isinstance(error, StoreError) or len(posts) == 1:
+                _fail(posts, error)
                 return
-            for post, _ in group:
-                _fail(post, error)
+            # One sender's body must not fail the others'.
+            for post in posts:
+                self._commit([post])
         else:
             if any(receipt.accepted for receipt in receipts):
                 self._health.wrote()
-            for (post, _), receipt in zip(group, receipts, strict=True):
-                post.answer.set_result(receipt)
+            for post, receipt in zip(posts, receipts, strict=True):
+                if post.claim():
+                    post.answer.set_result(receipt)
+
+    def _write(self, posts: list[Post], bodies: list[Any]) -> list[Receipt]:
+        first = posts[0]
+        while True:
+            try:
+                with self._database.session() as session:
+                    return first.store(_Watched(session, self, posts), first.name, first.model, bodies)
+            except StoreError as error:
+                self._health.failed(error)
+                if not self.insist:
+                    raise
+            time.sleep(_PAUSE_SECONDS)
 
 
-def _fail(post: Post, error: BaseException) -> None:
+class _Watched(Session):
+    """Commits nothing whose sender has been told to send it again: without ids, it would count twice."""
+
+    def __init__(self, session: Session, writer: Writer, posts: list[Post]) -> None:
+        super().__init__(session.backend, session.connection)
+        self._writer = writer
+        self._posts = posts
+
+    def execute(self, statement: sa.Executable, rows: Sequence[Mapping[str, Any]] | None = None) -> Any:
+        result = super().execute(statement, rows)
+        self._writer.moved_at = time.monotonic()
+        return result
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with super().transaction():
+            yield
+            if not all(post.claim() for post in self._posts):
+                raise CancelledError
+
+
+def _fail(posts: list[Post], error: BaseException) -> None:
     # Its frames hold the decoded body, in a cycle that is seldom searched for.
     traceback.clear_frames(error.__traceback__)
-    post.answer.set_exception(error if isinstance(error, Exception) else RuntimeError(repr(error)))
+    for post in filter(Post.claim, posts):
+        post.answer.set_exception(error if isinstance(error, Exception) else RuntimeError(repr(error)))

@@ -118,6 +118,14 @@ spec:
             summary: "The robust-agent at {{ $labels.instance }} cannot use its database"
             runbook: docs/runbook.md#robustdatabasedown
 
+        - alert: RobustReloadFailed
+          expr: robust_reload_failed == 1
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: "The robust-agent at {{ $labels.instance }} refused its new configuration, and runs the old one"
+            runbook: docs/runbook.md#robustreloadfailed
+
         - alert: RobustDiskFilling
           expr: predict_linear(robust_database_free_bytes[6h], 3 * 86400) < 0 and robust_database_free_bytes offset 1h
           for: 3h
