@@ -2,31 +2,15 @@
 
 import math
 from collections.abc import Iterable
-from functools import cache
-from importlib.machinery import PathFinder
-from importlib.util import module_from_spec
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-import river
 
 if TYPE_CHECKING:
     from river.drift import PageHinkley
 
 HISTORY = 128
 """A test restarts from the last quarter of its means when it has read this many."""
-
-
-@cache
-def _page_hinkley() -> "type[PageHinkley]":
-    """Its module alone: the package also imports scipy.stats, which takes a second and 70 MB."""
-    spec = PathFinder.find_spec("river.drift.page_hinkley", [str(Path(river.__file__).with_name("drift"))])
-    assert spec and spec.loader
-    module = module_from_spec(spec)
-    spec.loader.exec_module(module)
-    found: type[PageHinkley] = module.PageHinkley
-    return found
 
 
 class SuddenChange:
@@ -40,7 +24,9 @@ class SuddenChange:
         if len(self.history) >= HISTORY:
             self.history, self._test = self.history[-HISTORY // 4 :], None
         if self._test is None or self._test.delta != slack:
-            self._test = _page_hinkley()(min_instances=2, delta=slack, threshold=math.inf, alpha=1)
+            from river.drift import PageHinkley  # a second and 90 MB, so not before a test runs
+
+            self._test = PageHinkley(min_instances=2, delta=slack, threshold=math.inf, alpha=1)
             for earlier in self.history:
                 self._test.update(earlier)
         self._test.threshold = threshold
