@@ -22,13 +22,15 @@ _SHAPES = ((_HOURS % 24, _ODD_DAY), (_HOURS % 24 + 24 * _WEEKEND, _ODD_DAY), (_H
 _LEAST_GAIN = 0.003
 _LARGEST_ERROR = 0.4
 _FIRST_MONDAY = 4 * DAY
+_FURTHEST = 1000 * 365 * DAY
+"""At the ends of the calendar, local time overflows."""
 
 
 def fortnight_hours(times: Ints, timezone: str) -> Ints:
     """Local hours since a Monday's midnight, in a cycle of two weeks."""
     if timezone != "UTC":
         zone = ZoneInfo(timezone)
-        hours, places = np.unique(times // HOUR, return_inverse=True)
+        hours, places = np.unique(times.clip(-_FURTHEST, _FURTHEST) // HOUR, return_inverse=True)
         offsets = [
             to_datetime(hour * HOUR).astimezone(zone).utcoffset() or timedelta() for hour in hours.tolist()
         ]

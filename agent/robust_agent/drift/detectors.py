@@ -6,14 +6,16 @@ import numpy as np
 
 from robust_agent.arrays import Floats
 from robust_agent.drift.allowance import Allowance, nothing_learned
-from robust_agent.drift.blocks import Blocks
+from robust_agent.drift.blocks import BLOCK_ROWS, Blocks
 from robust_agent.drift.describe import strength
 from robust_agent.drift.evidence import alarm_threshold, shift_sizes, tilt
 from robust_agent.drift.ledger import Lead, Ledger, Report, Topic
 from robust_agent.drift.norms import Norms
+from robust_agent.drift.pauses import BREAK, LONGEST_USUAL
 from robust_agent.drift.pinned_sum import EVIDENCE, ROWS, TOTAL, PinnedSum
 from robust_agent.drift.sample import Sample
 from robust_agent.drift.settings import Settings
+from robust_agent.drift.signals import NEAR_STEPS
 from robust_agent.drift.state import Detection
 from robust_agent.drift.sudden import HISTORY, SuddenChange
 from robust_agent.drift.weighing import SUDDEN_SLACK, Weigher
@@ -50,6 +52,7 @@ class Detectors:
             settings, int(norms.watched.sum()), labels=norms.encoder.lines.of_labels
         )
         self._pinned = PinnedSum(tuple(shift_sizes(settings)), self._threshold, norms.skew)
+        self._disorder = LONGEST_USUAL if norms.encoder.lines.of_labels else BREAK
         self._calm_lines = np.ones(norms.encoder.line_count)
         self._sudden = {index: SuddenChange(means.tolist()) for index, means in state.histories.items()}
         self._sudden_gain = tilt(np.ones(1), norms.skew.max(axis=0))[0]
@@ -74,6 +77,14 @@ class Detectors:
         """Since the oldest open change was detected; 0 if there is none."""
         return max((self._state.rows - held.detected_row for held in self._state.open), default=0)
 
+    @property
+    def rows_read(self) -> int:
+        return self._state.blocks * BLOCK_ROWS
+
+    @property
+    def open_kinds(self) -> set[str]:
+        return {topic.kind for topic in self._ledger.open}
+
     def end_all(self) -> None:
         for topic in list(self._ledger.open):
             self._ledger.end(topic, self._state.now)
@@ -83,7 +94,8 @@ class Detectors:
         state, start = self._state, 0
         while start < len(blocks):
             if not state.blocks:
-                state.began = state.now = int(blocks.first[0])
+                first, last = int(blocks.first[0]), int(blocks.last[0])
+                state.began = state.now = first if last - first <= LONGEST_USUAL else last
             # Allowances change only at fixed blocks, so that batching cannot matter.
             period = _review_period(state.blocks)
             stop = start + period - state.blocks % period
@@ -96,14 +108,15 @@ class Detectors:
         learning = not state.learned.done and not self._settings.cadence
         if learning and state.blocks < _EARLY_BLOCKS:  # too early to judge a block without its own texture
             self._allowance.note(blocks.textures * self._calm_lines, levels.residuals)
-            self._allowance.review(int(blocks.last[0]) - state.began)
+            self._advance(int(blocks.last[0]))
+            self._allowance.review(state.now - state.began)
             learning = False
         worth, excess, weight = self._weigher.weights(blocks, levels, state.learned)
         sizes, firsts, lasts = blocks.rows.tolist(), blocks.first.tolist(), blocks.last.tolist()
         calm = np.empty((len(blocks), 1, len(self._calm_lines)))
         for block in self._pinned.update_many(levels.means, blocks.rows.astype(np.float64), excess, weight):
             state.blocks, state.rows = state.blocks + 1, state.rows + sizes[block]
-            state.now = max(state.now, lasts[block])
+            self._advance(lasts[block])
             calm[block] = self._calm_lines
             if self._sudden:
                 self._pool(levels.means[block], worth[block], sizes[block], sample)
@@ -112,9 +125,21 @@ class Detectors:
             if self._pinned.drift_detected:
                 self._open_alarmed(sample)
         if learning:
-            self._allowance.note(blocks.textures * calm, levels.residuals)
+            # Nor must a run of one value that has raised an alarm pass for a slow swing.
+            alive = (calm[:, 0] > 0) | (blocks.textures[:, NEAR_STEPS] > 0)
+            residuals = levels.residuals * alive[:, self._norms.encoder.line_numbers]
+            self._allowance.note(blocks.textures * calm, residuals)
             if state.blocks % _review_period(state.blocks) == 0:
                 self._allowance.review(state.now - state.began)
+
+    def _advance(self, now: int) -> None:
+        """Nothing was learned in a gap of years, and a clock that was ahead is put right."""
+        state = self._state
+        if not -self._disorder <= (step := now - state.now) <= LONGEST_USUAL:
+            state.began, state.now = state.began + step, now
+            self._ledger.date_no_later_than(now)
+        elif step > 0:
+            state.now = now
 
     def _set_open(self, topic: Topic, is_open: bool) -> None:
         members = self._members[topic]

@@ -4,10 +4,13 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from robust_agent.arrays import Floats
+from robust_agent.arrays import Flags, Floats
 
 DIRECTIONS = 16
 _VALUES_AT_ONCE = 1 << 17
+_ROWS_SAMPLED = 500
+_WILD = 10
+"""Times as far from the middle as nine vectors in ten. One such could drag the centre anywhere."""
 
 
 class Projection(msgspec.Struct, frozen=True):
@@ -42,12 +45,24 @@ class Projection(msgspec.Struct, frozen=True):
 
 
 def fit_projection(vectors: NDArray[np.float32], directions: int = DIRECTIONS) -> Projection:
-    total, rows = np.zeros(vectors.shape[1]), 0
+    total, rows, tame = np.zeros(vectors.shape[1]), 0, _tame(vectors)
     for part in _parts(vectors):
-        whole = vectors[part][np.isfinite(vectors[part]).all(axis=1)]
+        whole = vectors[part][tame[part]]
         total += whole.sum(axis=0, dtype=np.float64)
         rows += len(whole)
     return Projection(total / max(1, rows), _signs(len(total), directions), rows)
+
+
+@np.errstate(invalid="ignore")
+def _tame(vectors: NDArray[np.float32]) -> Flags:
+    """Finite, and not far beyond the others."""
+    finite = np.flatnonzero(np.isfinite(vectors.sum(axis=1, dtype=np.float64)))
+    if not len(finite) or not vectors.shape[1]:
+        return np.zeros(len(vectors), bool)
+    middle = np.quantile(vectors[finite[:: 1 + len(finite) // _ROWS_SAMPLED]], 0.5, axis=0, method="lower")
+    distances = Projection(middle.astype(np.float64), _signs(len(middle), 0), 0).apply(vectors)[0]
+    tame: Flags = distances <= _WILD * np.quantile(distances[finite], 0.9, method="lower")
+    return tame
 
 
 def origin_projection(width: int) -> Projection:

@@ -48,6 +48,8 @@ class Fields(msgspec.Struct):
                     self._judge(name, field, int(times[stop - 1])) for name, field in self.fields.items()
                 )
                 found += filter(None, changes)
+                if len(self.fields) >= _MOST_FIELDS:  # Names that came once must not keep out later ones.
+                    self.fields = {name: it for name, it in self.fields.items() if it.streak or it.change}
             start = stop
         return found
 

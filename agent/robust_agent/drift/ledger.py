@@ -11,6 +11,7 @@ from robust_agent.drift.changes import Change
 from robust_agent.drift.describe import describe, strength
 from robust_agent.drift.evidence import tilt
 from robust_agent.drift.norms import Norms
+from robust_agent.drift.pauses import LONGEST_USUAL
 from robust_agent.drift.sample import Sample
 from robust_agent.drift.settings import Settings
 from robust_agent.drift.signals import Signal
@@ -57,6 +58,8 @@ class Ledger:
         """It replaces a change that is open on the same topic."""
         state, topic = self._state, self.topics[lead.signal]
         onset = min(sample.time_of(state.rows - lead.rows, state.rows), state.now)
+        if onset < state.began - LONGEST_USUAL:  # a stray date
+            onset = state.began
         if topic in self.open:
             self.end(topic, onset)
         kind = "dependence" if topic.aspect == "dependence" else topic.kind
@@ -88,6 +91,15 @@ class Ledger:
         held = self.open.pop(topic)
         self._state.open.remove(held)
         self._report(msgspec.structs.replace(held.change, ended=max(ended, held.change.detected)))
+
+    def date_no_later_than(self, now: int) -> None:
+        for held in self.open.values():
+            held.recovering_since = min(held.recovering_since, now)
+            if held.change.detected > now:
+                held.change = msgspec.structs.replace(
+                    held.change, onset=min(held.change.onset, now), detected=now
+                )
+                self._report(held.change)
 
     def recovered(
         self, residuals: Floats, worth: Floats, size: int, first: int, needed: float

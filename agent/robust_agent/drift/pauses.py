@@ -11,7 +11,12 @@ from robust_agent.drift.settings import Settings
 from robust_agent.drift.wording import duration
 from robust_agent.times import DAY, HOUR, MINUTE
 
+BREAK = 8 * DAY
+"""A longer step between timestamps, either way, is an outage or a wrong clock and not the traffic's pace."""
+_WRONG_DATE = 5 * 365 * DAY
 _MEMORY = 30 * DAY
+LONGEST_USUAL = 200 * DAY
+"""No traffic is slower, and no label later, than this."""
 _TIMES_USUAL = 3
 _FEWEST_ARRIVALS = 50
 _SHORTEST = 10 * MINUTE
@@ -30,24 +35,31 @@ class Pauses(msgspec.Struct):
     last: int | None = None
     longest: dict[int, int] = {}
     """For the latest periods of `_MEMORY`. What has happened lately is not news again."""
+    last_break: int = 0
+    """Its length. Breaks are usual only if they recur, as between a monthly model's runs."""
 
     def observe(self, times: Ints, settings: Settings) -> list[Change]:
         """The pauses that these arrivals end."""
-        gaps = np.diff(times, prepend=times[0] if self.last is None else self.last).clip(0)
-        history, arrivals = self.history + np.cumsum(gaps), self.arrivals + np.cumsum(gaps > 0)
+        gaps = np.diff(times, prepend=times[0] if self.last is None else self.last)
+        history = self.history + np.cumsum(gaps.clip(0) * (gaps <= BREAK))
+        arrivals = self.arrivals + np.cumsum(gaps > 0)
         found = []
-        for row in np.flatnonzero(gaps > max(self.known, _SHORTEST // _TIMES_USUAL)).tolist():
+        notable = (gaps > min(max(self.known, _SHORTEST // _TIMES_USUAL), BREAK)) | (gaps < -BREAK)
+        for row in np.flatnonzero(notable).tolist():
             gap, now = int(gaps[row]), int(times[row])
-            self.last, self.history, self.arrivals = (
-                now - gap,
-                int(history[row]) - gap,
-                int(arrivals[row]) - 1,
-            )
-            if (change := self.silence(now, settings)) is not None:
+            self.last, self.arrivals = now - gap, int(arrivals[row]) - 1
+            self.history = int(history[row]) - gap * (0 < gap <= BREAK)
+            if gap < _WRONG_DATE and (change := self.silence(now, settings)) is not None:
                 found.append(msgspec.structs.replace(change, ended=now))
             period = now // _MEMORY
-            self.longest = {recent: span for recent, span in self.longest.items() if recent >= period - 1}
-            self.longest[period] = max(gap, self.longest.get(period, 0))
+            if abs(gap) > BREAK:
+                recurs = 0 < gap <= min(_TIMES_USUAL * self.last_break, LONGEST_USUAL)
+                history[row:] += gap * recurs
+                self.longest = {period: max(gap * recurs, self._usual(self.last))}
+                self.last_break = gap * (0 < gap <= LONGEST_USUAL)
+            else:
+                self.longest = {recent: span for recent, span in self.longest.items() if recent >= period - 1}
+                self.longest[period] = max(gap, self.longest.get(period, 0))
         self.last, self.history, self.arrivals = int(times[-1]), int(history[-1]), int(arrivals[-1])
         return found
 
@@ -72,9 +84,12 @@ class Pauses(msgspec.Struct):
             strength,
         )
 
-    def _limit(self, last: int, settings: Settings) -> int | None:
+    def _usual(self, last: int) -> int:
         recent = [span for period, span in self.longest.items() if period >= last // _MEMORY - 1]
-        usual = max([self.known, *recent])
+        return max((span for span in (self.known, *recent) if span <= LONGEST_USUAL), default=0)
+
+    def _limit(self, last: int, settings: Settings) -> int | None:
+        usual = self._usual(last)
         if settings.cadence and self.kind == "traffic":
             return max(2 * settings.cadence, usual + settings.cadence)
         # Until a whole day has been seen, a quiet hour may be ordinary.
@@ -87,8 +102,10 @@ class Pauses(msgspec.Struct):
 
 
 def usual_pauses(times: Ints) -> Pauses:
-    """Of a reference's sorted timestamps. A single outage in it does not count as usual."""
-    gaps = np.sort(np.diff(times))
+    """Of a reference's sorted timestamps. A single outage, or a stray row at either end, is not usual."""
+    strays = len(times) // 1000 + (len(times) >= _FEWEST_ARRIVALS)
+    gaps = np.sort(np.diff(times[strays : len(times) - strays]))
+    gaps = gaps[gaps <= LONGEST_USUAL]
     if len(gaps) < 2:
         return Pauses("traffic")
     known = gaps[-1] if gaps[-1] <= 4 * DAY else gaps[-2]

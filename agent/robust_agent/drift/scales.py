@@ -13,6 +13,7 @@ Scores = NDArray[np.float32]
 
 _NORMAL = NormalDist()
 _LEVELS = np.array([_NORMAL.cdf(z) for z in np.linspace(-3.3, 3.3, 34)])
+_WILD = 1e6
 _COMMON = 0.2
 """A value that holds this share of the reference can run for long without being stuck."""
 
@@ -44,17 +45,25 @@ def fit_scale(values: Floats) -> Scale:
     least, low, median, high, most = ordered[
         (np.array([0, 0.1, 0.5, 0.9, 1]) * (len(ordered) - 1)).astype(int)
     ].tolist()
+    tame = _tame(ordered)
     with np.errstate(over="ignore", invalid="ignore"):
-        mean = float(ordered.mean())
+        mean = float(tame.mean())
     return Scale(
         edges,
         on_grid(scores - shares @ scores),
         on_grid(spread - shares @ spread),
         shares < _COMMON,
-        _fences(ordered),
+        _fences(tame),
         (least, low, median, high, most),
         mean,
     )
+
+
+def _tame(ordered: Floats) -> Floats:
+    """Without the likes of 1e300, beside which no later value would be far out."""
+    low, high = ordered[[len(ordered) // 100, -1 - len(ordered) // 100]].tolist()
+    reach = _WILD * (high - low)
+    return ordered[(ordered >= low - reach) & (ordered <= high + reach)] if reach else ordered
 
 
 def _fences(ordered: Floats) -> tuple[float, float]:

@@ -3,15 +3,20 @@
 import msgspec
 import numpy as np
 
+from robust_agent.arrays import Floats
 from robust_agent.drift.norms import Norms, fit_norms
 from robust_agent.drift.readings import Lines
 from robust_agent.drift.sample import Sample
 from robust_agent.drift.settings import Settings
+from robust_agent.drift.signals import RATES
 from robust_agent.times import DAY
 
 STAND_IN_ROWS = 500
 _RECURRING, _WITHIN = 3, 8 * DAY
 """So many changes, each this soon after the last, are the traffic's own swings."""
+_FEWEST_LOSSES = 100
+_BLURRED = 4
+"""Times the inertia of the rows that follow."""
 
 
 class StandIn(msgspec.Struct, frozen=True):
@@ -21,6 +26,8 @@ class StandIn(msgspec.Struct, frozen=True):
     """The renewals that have come in close succession."""
     first_row: int
     """Of the stand-in before them."""
+    checked: bool = False
+    """It is the second opinion on a stand-in that was blurred."""
 
 
 def fit_stand_in(
@@ -38,3 +45,38 @@ def fit_stand_in(
         shuffled = rows[np.random.RandomState(0).permutation(len(rows))]
         norms = fit_norms(lines, shuffled, settings, dated=False)
     return StandIn(norms, now, streak, first_row)
+
+
+def second_opinion(stand_in: StandIn, sample: Sample, settings: Settings) -> StandIn | None:
+    """A stand-in from the latest rows, if the first took in both junk and real ones.
+
+    The step between those passes for noise, so much of it that nothing could alarm again.
+    """
+    if stand_in.checked or not stand_in.norms.dated:
+        return None
+    norms = fit_norms(stand_in.norms.encoder.lines, sample.readings[-STAND_IN_ROWS:], settings, dated=True)
+    if not np.any(_inertia(stand_in.norms) > _BLURRED * _inertia(norms)):
+        return None
+    return msgspec.structs.replace(stand_in, norms=norms, checked=True)
+
+
+def _inertia(norms: Norms) -> Floats:
+    """The largest of each line's signals."""
+    encoder = norms.encoder
+    largest = np.ones(encoder.line_count)
+    np.maximum.at(largest, encoder.line_numbers, (norms.fast + norms.slow) * ~encoder.having(*RATES))
+    return largest
+
+
+def were_test_labels(stand_in: StandIn, sample: Sample, *, outcomes_changed: bool) -> bool:
+    """The first labels had only one outcome, unlike the later ones, or were many times as wrong as those."""
+    encoder = stand_in.norms.encoder
+    outcomes = encoder.having("place", "share") & [s.line.kind == "outcome" for s in encoder.signals]
+    if outcomes_changed and np.isinf(stand_in.norms.deviation[outcomes]).all():
+        return True
+    scale, losses = encoder.scales[-1], sample.evenly(sample.end - stand_in.first_row).numbers[-1]
+    if len(losses) < _FEWEST_LOSSES:
+        return False
+    if encoder.lines.numbers[-1].role == "rate":
+        return bool(scale.mean > 2 * losses.mean() + 0.1)
+    return bool(scale.quantiles[2] / 5 > np.quantile(losses, 0.5, method="lower"))

@@ -15,7 +15,7 @@ from robust_agent.drift.runs import split_runs
 from robust_agent.drift.sample import DENSITY, Sample
 from robust_agent.drift.settings import Settings
 from robust_agent.drift.signals import FAR
-from robust_agent.drift.stand_in import STAND_IN_ROWS, fit_stand_in
+from robust_agent.drift.stand_in import STAND_IN_ROWS, StandIn, fit_stand_in, second_opinion, were_test_labels
 from robust_agent.drift.state import Detection, StreamState
 
 _RENEWAL_ROWS = 1000
@@ -43,7 +43,7 @@ class Stream:
 
     @property
     def _may_renew(self) -> bool:
-        return self._floating or self._norms is None
+        return self._stand_in is not None or self._norms is None
 
     def observe(
         self, observations: Observations, read: Callable[[Observations], tuple[Lines, Readings]]
@@ -118,13 +118,24 @@ class Stream:
     def _renew_norms(self, sample: Sample, latest: int, rows_since_alarm: int) -> None:
         if not self._may_renew or self._lines is None or sample.end < STAND_IN_ROWS:
             return
-        if self._detectors is not None:
-            if self._detectors.rows_since_alarm < rows_since_alarm:
-                return
-            self._detectors.end_all()
-        self._stand_in = fit_stand_in(self._lines, sample, latest, self._settings, self._stand_in)
-        self._norms = self._stand_in.norms
-        self._detectors = self._detectors_for(self._norms, new_detection(self._norms, sample.end))
+        detectors, stand_in, settings = self._detectors, self._stand_in, self._settings
+        if detectors is None or stand_in is None:
+            renewed: StandIn | None = fit_stand_in(self._lines, sample, latest, settings, None)
+        elif self._floating and detectors.rows_since_alarm >= rows_since_alarm:
+            renewed = fit_stand_in(self._lines, sample, latest, settings, stand_in)
+        elif not self._served and were_test_labels(
+            stand_in, sample, outcomes_changed="outcome" in detectors.open_kinds
+        ):
+            renewed = fit_stand_in(self._lines, sample, latest, settings, None)
+        elif detectors.rows_read <= _RENEWAL_ROWS and not (self._floating and detectors.open_kinds):
+            renewed = second_opinion(stand_in, sample, settings)
+        else:
+            return
+        if renewed is not None:
+            if detectors is not None:
+                detectors.end_all()
+            self._stand_in, self._norms = renewed, renewed.norms
+            self._detectors = self._detectors_for(self._norms, new_detection(self._norms, sample.end))
 
     def _detectors_for(self, norms: Norms, state: Detection | None) -> Detectors:
         state = state or new_detection(norms, 0)
