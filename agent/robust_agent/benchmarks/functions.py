@@ -17,6 +17,10 @@ class ModelFailure(Exception):
     """The model gave no usable answer to these rows. It is counted, and the benchmark goes on."""
 
 
+class Refusal(ModelFailure):
+    """The server turned the request down, so the model never saw these rows."""
+
+
 class Importer:
     """Finds `file.py:name` and `package.module:name`. A file that several versions share runs once."""
 

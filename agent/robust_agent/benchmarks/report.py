@@ -34,6 +34,10 @@ class Result(Struct, kw_only=True):
     """The rows without a usable answer. They count as wrong; metrics of scores and numbers leave them out."""
     failure: str | None = None
     """Why the first of them failed."""
+    refused: int = 0
+    """The rows that the server turned down unseen by the model. They are in no figure, and no goal is met."""
+    refusal: str | None = None
+    """What the server said of the first of them."""
     estimate: Estimate
     """Of the benchmark's metric."""
     metrics: dict[str, Estimate]

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 
@@ -39,7 +39,7 @@ def run_benchmark(
         with database.session() as session:  # Also fails now, not after hours, if the database is away.
             earlier = stored.latest(session, plan.model_name, times.now())
         report = _Run(plan, on_progress).report()
-    report.notes += _changed_data(report, earlier)
+    report.notes += [*_refusals(report), *_changed_data(report, earlier)]
     with database.session() as session:
         stored.save(session, report)
     return report
@@ -78,7 +78,7 @@ class _Run:
                 source=plan.versions[name].source,
                 verdict="undecided",
                 clean=baseline.own_result(),
-                against_first=None if baseline is first else first.contrast(clean[name].rows),
+                against_first=None if baseline is first else first.contrast(clean[name]),
             )
             for name, baseline in baselines.items()
         }
@@ -129,12 +129,26 @@ def _check_answered(name: str, replies: list[Reply], rows: int) -> None:
     if all(reply.rows["prediction"].is_null().all() for reply in replies):
         asked = sum(reply.rows.height for reply in replies)
         if asked >= min(rows, _ENOUGH_FAILURES):
-            raise UserError(f"version {name} answered none of {asked:,} clean rows: {replies[0].failure}")
+            cause = replies[0].failure or f"its server refused them: {replies[0].refusal}"
+            raise UserError(f"version {name} answered none of {asked:,} clean rows: {cause}")
 
 
 def _in_words(goal: Goal) -> str:
     limits = in_words(Bounds(goal.min, goal.max)) or f"within {goal.max_drop:g} of clean data"
     return f"{subject(goal.metric, goal.of_class)} {limits}"
+
+
+def _refusals(report: BenchmarkReport) -> Iterator[str]:
+    for name, version in report.versions.items():
+        results: list[tuple[str, Result]] = [("clean data", version.clean), *version.sets.items()]
+        for key, swept in version.perturbations.items():
+            results += [(f"{key} {step.severity:g}", step) for step in swept.steps if step.refused][:1]
+        for where, result in results:
+            if result.refused:
+                yield (
+                    f"The server of {name} refused {result.refused:,} of {result.rows:,} rows of {where}. "
+                    f"The model never saw them, so they are left out, and no goal is met: {result.refusal}"
+                )
 
 
 def _changed_data(report: BenchmarkReport, earlier: list[BenchmarkReport]) -> list[str]:

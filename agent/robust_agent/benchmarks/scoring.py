@@ -18,6 +18,8 @@ from robust_agent.stats.results import Estimate, Verdict
 from robust_agent.stats.summary import Summary, folded, summarise
 from robust_agent.task import Task
 
+_UNANSWERED = Estimate(None, reason="no row was answered")
+
 
 @dataclass(frozen=True)
 class Criteria:
@@ -44,7 +46,7 @@ class Baseline:
 
     @cached_property
     def summary(self) -> Summary:
-        return self._summarised(self.answers.rows)
+        return self._summarised(_seen(self.answers))
 
     def own_result(self) -> Result:
         unmoved = Estimate(0.0, 0.0, 0.0)
@@ -52,26 +54,31 @@ class Baseline:
 
     def result(self, answers: Answers, *, paired: bool = True) -> Result:
         main = self.criteria.gauge()
-        drops = {gauge: self._drop(gauge, answers.rows, paired) for gauge in {main, *self._dropping()}}
-        result = self._result(answers, self._summarised(answers.rows), drops)
-        result.drop, result.changed = drops[main], self._changed(answers.rows) if paired else None
+        drops = {gauge: self._drop(gauge, answers, paired) for gauge in {main, *self._dropping()}}
+        result = self._result(answers, self._summarised(_seen(answers)), drops)
+        result.drop, result.changed = drops[main], self._changed(answers) if paired else None
         return result
 
-    def contrast(self, rows: Rows) -> Contrast:
+    def contrast(self, answers: Answers) -> Contrast:
         return Contrast(
-            drop=self._drop(self.criteria.gauge(), rows, paired=True), changed=self._changed(rows)
+            drop=self._drop(self.criteria.gauge(), answers, paired=True), changed=self._changed(answers)
         )
 
     def _result(self, answers: Answers, summary: Summary, drops: dict[Gauge, Estimate]) -> Result:
         criteria = self.criteria
         metrics = measure(criteria.task, summary, names=criteria.metrics, reference=self.summary)
+        goals = {goal.name: self._verdict(goal, summary, drops) for goal in criteria.goals}
+        if answers.refused.any():
+            goals = {name: "undecided" if verdict == "met" else verdict for name, verdict in goals.items()}
         return Result(
-            rows=summary.predictions,
+            rows=len(answers.rows),
+            refused=int(answers.refused.sum()),
+            refusal=answers.refusal,
             failed=summary.failed,
             failure=answers.failure,
             estimate=metrics[criteria.metric],
             metrics=metrics,
-            goals={goal.name: self._verdict(goal, summary, drops) for goal in criteria.goals},
+            goals=goals,
         )
 
     def _verdict(self, goal: Goal, summary: Summary, drops: dict[Gauge, Estimate]) -> Verdict:
@@ -88,22 +95,31 @@ class Baseline:
             "violated" if verdict == "violated" or 2 * summary.failed > summary.predictions else "undecided"
         )
 
-    def _drop(self, gauge: Gauge, rows: Rows, paired: bool) -> Estimate:
-        clean = self.answers.rows
+    def _drop(self, gauge: Gauge, answers: Answers, paired: bool) -> Estimate:
+        clean, rows = self.answers.rows, answers.rows
+        if answers.refused.all():
+            return _UNANSWERED
         if gauge not in self._badness:
-            self._badness[gauge] = Badness(gauge, clean, self.summary)
+            self._badness[gauge] = Badness(gauge, _seen(self.answers), self.summary)
         before = self._badness[gauge]
         if not paired:
-            return unpaired_drop(before, Badness(gauge, rows, self.summary))
-        lost = _failed(clean) | _failed(rows)
-        if lost.any() and not _counts_failures(gauge):
+            return unpaired_drop(before, Badness(gauge, _seen(answers), self.summary))
+        lost = (
+            self.answers.refused | answers.refused
+            if _counts_failures(gauge)
+            else _failed(clean) | _failed(rows)
+        )
+        if lost.any():
             if lost.all():
-                return Estimate(None, reason="no row was answered")
+                return _UNANSWERED
             before, rows = Badness(gauge, clean[~lost], self.summary), rows[~lost]
         return paired_drop(before, Badness(gauge, rows, self.summary))
 
-    def _changed(self, rows: Rows) -> Estimate:
-        clean = self.answers.rows
+    def _changed(self, answers: Answers) -> Estimate:
+        seen = ~(self.answers.refused | answers.refused)
+        if not seen.any():
+            return _UNANSWERED
+        clean, rows = self.answers.rows[seen], answers.rows[seen]
         if self.criteria.task.kind == "regression":
             differs = np.abs(rows.predicted - clean.predicted) > self.criteria.tolerance
         else:
@@ -129,6 +145,10 @@ def sweep(unit: str, clean: Result, steps: list[Step]) -> Sweep:
         held = next((place for place, (_, goals) in enumerate(rising) if goals[goal] != "met"), len(rising))
         holds_to[goal] = rising[held - 1][0] if held else None
     return Sweep(unit=unit, steps=steps, breaks_at=breaks_at, holds_to=holds_to)
+
+
+def _seen(answers: Answers) -> Rows:
+    return answers.rows[~answers.refused] if answers.refused.any() else answers.rows
 
 
 def _counts_failures(gauge: Gauge) -> bool:

@@ -1,6 +1,6 @@
 """Putting blocks of inputs to one version of a model."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from robust_agent.arrays import Rows
+from robust_agent.arrays import Flags, Rows
 from robust_agent.benchmarks.data import Block
-from robust_agent.benchmarks.functions import Importer, ModelFailure, guarded
+from robust_agent.benchmarks.functions import Importer, ModelFailure, Refusal, guarded
 from robust_agent.benchmarks.outputs import as_records
 from robust_agent.benchmarks.servers import Server
 from robust_agent.benchmarks.spec import VersionSpec
@@ -30,8 +30,9 @@ _FAILURE_CHARS = 200
 
 class Reply(NamedTuple):
     rows: pl.DataFrame
-    """Clean, one for each row of the block. `prediction` is null where it failed."""
+    """Clean, one for each row of the block. `prediction` is null where it failed or was `refused`."""
     failure: str | None
+    refusal: str | None
 
 
 @dataclass(frozen=True)
@@ -44,11 +45,15 @@ class Version:
     def reply(self, block: Block, model: Model, batch_size: int) -> Reply:
         batches = (block[start : start + batch_size] for start in range(0, len(block), batch_size))
         records = concat([frame for batch in batches for frame in self._records(batch, model)])
-        cleaned = clean_predictions(records, model, now=0)
-        every_row = pl.DataFrame({"row": np.arange(len(block))})
+        cleaned = clean_predictions(records.drop("refused", strict=False), model, now=0)
+        refused = records.get_column("refused", default=pl.repeat(False, len(block), eager=True))
+        every_row = pl.DataFrame({"row": np.arange(len(block)), "refused": refused.fill_null(False)})
         rows = every_row.join(cleaned.rows, on="row", how="left", maintain_order="left")
-        causes = [*rows["error"].drop_nulls().head(1), *(_unusable(r.reason) for r in cleaned.rejects[:1])]
-        return Reply(rows, shortened(causes[0], _FAILURE_CHARS) if causes else None)
+        errors, refusals = (
+            rows["error"].filter(rows["refused"] == flag).drop_nulls() for flag in (False, True)
+        )
+        causes = [*errors.head(1), *(_unusable(r.reason) for r in cleaned.rejects[:1])]
+        return Reply(rows, _first(causes), _first(refusals))
 
     def _records(self, batch: Block, model: Model) -> Iterator[pl.DataFrame]:
         """A batch that fails is split, so that one bad row does not count against its neighbours."""
@@ -56,7 +61,8 @@ class Version:
             yield as_records(self.ask(self._prepared(batch)), len(batch), model)
         except ModelFailure as failure:
             if len(batch) == 1:
-                yield pl.DataFrame({"error": [storable(" ".join(str(failure).split()))]})
+                cause = storable(" ".join(str(failure).split()))
+                yield pl.DataFrame({"error": [cause], "refused": [isinstance(failure, Refusal)]})
                 return
             step = -(-len(batch) // _SPLIT_INTO)
             for start in range(0, len(batch), step):
@@ -97,19 +103,26 @@ class Answers(NamedTuple):
 
     rows: Rows
     failure: str | None
+    refused: Flags
+    refusal: str | None
 
 
 def joined(replies: Sequence[Reply], truth: Rows, model: Model) -> Answers:
     """A classifier that fails has answered wrongly: leaving the row out would reward failing on hard ones."""
-    rows = to_rows(concat([reply.rows for reply in replies]), model)
+    frame = concat([reply.rows for reply in replies])
+    rows = to_rows(frame, model)
     failed, predicted, answered = ~rows.answered, rows.predicted.copy(), rows.answered
     if model.task != "regression":
         right = truth.outcome[failed]
         predicted[failed] = ~right if model.task == "multilabel" else (right + 1) % len(model.classes)
         answered = truth.answered
-    failure = next((reply.failure for reply in replies if reply.failure), None)
+    failure, refusal = _first(r.failure for r in replies), _first(r.refusal for r in replies)
     scored = Rows(predicted, answered, truth.outcome, answered, rows.scores, failed=failed, unit=truth.unit)
-    return Answers(scored, failure)
+    return Answers(scored, failure, frame["refused"].to_numpy(), refusal)
+
+
+def _first(causes: Iterable[str | None]) -> str | None:
+    return next((shortened(cause, _FAILURE_CHARS) for cause in causes if cause), None)
 
 
 def _unusable(reason: str) -> str:
