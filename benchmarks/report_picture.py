@@ -2,6 +2,7 @@
 
 import io
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from PIL import Image
 
@@ -13,7 +14,10 @@ WIDTH = 1100
 
 
 def main():
-    with simulated_week(lambda _: None, usual_port=False) as (report, _):
+    with (
+        TemporaryDirectory() as folder,
+        simulated_week(Path(folder), lambda _: None, usual_port=False) as (report, _),
+    ):
         html = report.render("html")
     with chromium() as browser:
         page = browser.new_page(viewport={"width": WIDTH, "height": 1400}, device_scale_factor=1.5)

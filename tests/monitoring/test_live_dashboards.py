@@ -33,7 +33,9 @@ def live(tmp_path_factory):
     program("prometheus")
     folder = tmp_path_factory.mktemp("live")
     with ExitStack() as stack:
-        _, demo = stack.enter_context(simulated_week(lambda _: None, usual_port=False))
+        _, demo = stack.enter_context(
+            simulated_week(tmp_path_factory.mktemp("demo"), lambda _: None, usual_port=False)
+        )
         addresses = [f"127.0.0.1:{free_port()}" for _ in range(2)]
         # Now, since it takes five seconds to find its targets.
         prometheus = stack.enter_context(as_the_manual_says(folder, demo.removeprefix("http://"), *addresses))

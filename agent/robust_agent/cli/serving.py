@@ -6,6 +6,7 @@ import os
 import platform
 import signal
 import time
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -22,13 +23,20 @@ _SIGNAL_POLL_SECONDS = 0.1
 def demo(
     serve: Annotated[bool, typer.Option(help="Leave the sidecar up after the report, until Ctrl-C.")] = True,
 ) -> None:
-    """Watch a small neural network through a simulated week in which a sensor fails."""
+    """Watch a small neural network through a simulated week in which a sensor fails.
+
+    It leaves a new folder here, robust-agent-demo, in which the other commands work on that week.
+    """
     from robust_agent.cli.reading import write_report
+    from robust_agent.demo.folder import new_folder, what_to_try
     from robust_agent.demo.week import simulated_week
 
     stop = _flag_for("SIGTERM", "SIGINT")
-    with simulated_week(warn, usual_port=serve) as (report, url):
+    folder = new_folder(Path.cwd())
+    with simulated_week(folder, warn, usual_port=serve) as (report, url):
         write_report(report)
+        warn(f"\nThe week is kept in {folder}, until you delete it. Every command works there; try:")
+        warn("\n".join(f"  {line}" for line in what_to_try(folder)))
         if serve:
             warn(f"\nThe sidecar is up until Ctrl-C.\n  report   {url}/\n  as JSON  {url}/v1/report?since=7d")
             warn(f"  gauges   {url}/metrics")

@@ -1,6 +1,5 @@
 """The demo's audit: a real draw and a real file, answered by two simulated reviewers."""
 
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -17,15 +16,12 @@ _ROWS = 300
 _SLIPS = 0.01
 
 
-def run(agent: Agent, model_name: str, week: pl.DataFrame) -> None:
+def run(agent: Agent, model_name: str, week: pl.DataFrame, folder: Path) -> None:
     """`week` has each `id` with its true `outcome`."""
     random, classes = np.random.default_rng(0), agent.config.model(model_name).classes
     truth = week.select(pl.col(ID).cast(pl.String), OUTCOME)
-    with (
-        tempfile.TemporaryDirectory(prefix="robust-agent-demo-") as folder,
-        agent.caught_up(model_name) as work,
-    ):
-        path = Path(folder, "audit.csv")
+    with agent.caught_up(model_name) as work:
+        path, filled = folder / "audit-blank.csv", folder / "audit-filled.csv"
         report, _ = draw(work, work.clock - 7 * DAY, work.clock, path, size=_ROWS, seed=0)
         asked = pl.read_csv(path, columns=[AUDIT, ID], infer_schema=False).join(
             truth, on=ID, maintain_order="left"
@@ -35,5 +31,5 @@ def run(agent: Agent, model_name: str, week: pl.DataFrame) -> None:
             true = np.array([classes.index(outcome) for outcome in asked[OUTCOME]])
             given = np.array(classes)[(true + (random.random(len(true)) < _SLIPS)) % len(classes)]
             answers.append(asked.with_columns(pl.Series(OUTCOME, given), pl.lit(reviewer).alias(REVIEWER)))
-        pl.concat(answers).write_csv(path)
-        record(work, report.name, [read_filled(source) for source in sources([path])])
+        pl.concat(answers).write_csv(filled)
+        record(work, report.name, [read_filled(source) for source in sources([filled])])

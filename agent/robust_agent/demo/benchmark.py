@@ -2,9 +2,6 @@
 
 from pathlib import Path
 
-import numpy as np
-import polars as pl
-
 from robust_agent.api import Agent
 from robust_agent.benchmarks.report import BenchmarkReport
 from robust_agent.benchmarks.run import run_benchmark
@@ -15,6 +12,8 @@ _FILE = f"""\
 name: sensor-faults
 model: {{model}}
 data: benchmark.parquet
+versions:
+  v1: model.py:predict
 metric: recall
 batch_size: {_ROWS}
 perturbations:
@@ -26,15 +25,22 @@ perturbations:
     direction: down
     severities: [0.1, 0.25, 0.5, 1.5]
 """
+_MODEL = """\
+from robust_agent.demo.traffic import Traffic
+
+network = Traffic().network  # trained from the same seed as the one that served the week
+
+
+def predict(rows):
+    scores = network.scores(rows.to_numpy())
+    return {"prediction": ["foliage" if score >= 0.5 else "other" for score in scores], "score": scores}
+"""
 
 
 def run(agent: Agent, model_name: str, traffic: Traffic, folder: Path) -> BenchmarkReport:
-    def network(batch: pl.DataFrame) -> dict[str, np.ndarray]:
-        scores = traffic.network.scores(batch.to_numpy())
-        return {"prediction": np.where(scores >= 0.5, "foliage", "other"), "score": scores}
-
+    (folder / "model.py").write_text(_MODEL)
     traffic.week(0, _ROWS, faulty=False).select(*INPUTS, "outcome").write_parquet(
         folder / "benchmark.parquet"
     )
     (folder / "benchmark.yaml").write_text(_FILE.format(model=model_name))
-    return run_benchmark(agent.config, agent.database, folder / "benchmark.yaml", {"v1": network})
+    return run_benchmark(agent.config, agent.database, folder / "benchmark.yaml")

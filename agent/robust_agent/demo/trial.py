@@ -7,41 +7,45 @@ import polars as pl
 
 from robust_agent import times
 from robust_agent.api import Agent
-from robust_agent.config.document import Document, Place
+from robust_agent.config.document import read_document
 from robust_agent.demo.network import Network
 from robust_agent.demo.traffic import FAULT_AFTER, FAULT_GAIN, FAULTY_INPUT, INPUTS, Traffic
 from robust_agent.trials import incidents, lifecycle
-from robust_agent.trials.protocol import Guardrail, Primary, Protocol
+from robust_agent.trials.protocol import Protocol
 
 _TRIAL = f"without-{FAULTY_INPUT}"
 _SERVED, _CANDIDATE = "v1", "v2"
 _TRAINING_ROWS = 1_000
 _NOTICED_AFTER = 5 * times.HOUR
 _IDS_LISTED = 3
+_PROTOCOL = f"""\
+model: {{model}}
+design: shadow
+rationale: {_CANDIDATE} was trained without {FAULTY_INPUT}, so the sensor fault should spare it
+duration: 14d
+arms: [{_SERVED}, {_CANDIDATE}]
+primary:
+  metric: f1
+guardrails:
+  - metric: precision
+    min: 0.7
+outcome_wait: 12h
+planned_units: 5000
+"""
 
 
-def run(agent: Agent, model_name: str, traffic: Traffic, week: pl.DataFrame) -> None:
+def run(agent: Agent, model_name: str, traffic: Traffic, week: pl.DataFrame, folder: Path) -> None:
     """`week` is what `traffic.week` gave; its rows were served with their places as ids."""
     week = week.drop("id", strict=False).with_row_index("id").with_columns(at=pl.col("timestamp").dt.epoch())
     fault = week["at"][0] + FAULT_AFTER
     since_the_fault = week.filter(pl.col("at").is_between(fault, times.now(), "left"))
     agent.ingest(model_name, _shadow(traffic, since_the_fault), version=_CANDIDATE, shadow=True)
-    protocol = Protocol(
-        name=_TRIAL,
-        model=model_name,
-        design="shadow",
-        rationale=f"{_CANDIDATE} was trained without {FAULTY_INPUT}, so the sensor fault should spare it",
-        start=times.to_datetime(fault).isoformat(),
-        duration="14d",
-        arms=(_SERVED, _CANDIDATE),
-        primary=Primary(metric="f1"),
-        guardrails=(Guardrail(metric="precision", min=0.7),),
-        outcome_wait="12h",
-        planned_units=5_000,
-    )
+    protocol, start = _PROTOCOL.format(model=model_name), times.to_datetime(fault).isoformat()
+    (folder / "trial.yaml").write_text(f"name: {_TRIAL}\nstart: {start}\n{protocol}")
+    (folder / "next-trial.yaml").write_text(f"# Not started yet.\nname: second-look\n{protocol}")
     wrong = since_the_fault.filter(pl.col("prediction") != pl.col("outcome"))["id"].head(_IDS_LISTED)
     with agent.caught_up(model_name) as work:
-        lifecycle.start(work, Document(protocol, Place(Path(_TRIAL), {})), retrospective=True)
+        lifecycle.start(work, read_document(folder / "trial.yaml", Protocol), retrospective=True)
         lifecycle.status(work, _TRIAL)
         incidents.add(
             work.session,

@@ -1,4 +1,4 @@
-"""Serving the simulated week through the real collector and sidecar, in a temporary folder."""
+"""Serving the simulated week through the real collector and sidecar."""
 
 import socket
 import tempfile
@@ -7,26 +7,28 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import polars as pl
+from msgspec.structs import replace
 
 from robust_agent import times
 from robust_agent.api import Agent
-from robust_agent.config.schema import Config, Goal, Model, Span
 from robust_agent.demo import audit, benchmark, trial
+from robust_agent.demo.folder import MODEL, configure
 from robust_agent.demo.traffic import FAULT_AFTER, FAULT_GAIN, FAULTY_INPUT, INPUTS, Traffic
 from robust_agent.errors import StoreError
 from robust_agent.present.document import Document
 from robust_agent.present.wording import moment
 from robust_agent.server.sidecar import Sidecar
-from robust_agent.times import DAY, SECOND
+from robust_agent.times import DAY
 from robust_collectors import Collector
 
-MODEL = "foliage"
 _REFERENCE_ROWS = 8_000
 _PRODUCTION_ROWS = 20_000
 
 
 @contextmanager
-def simulated_week(tell: Callable[[str], None], *, usual_port: bool) -> Iterator[tuple[Document, str]]:
+def simulated_week(
+    folder: Path, tell: Callable[[str], None], *, usual_port: bool
+) -> Iterator[tuple[Document, str]]:
     """Gives the week's report and the address of the sidecar, which stays up inside the block."""
     tell("Real: a small neural network, trained now on the UCI image segments that river ships;")
     tell("      the collector, the sidecar, the database and the report.")
@@ -34,39 +36,18 @@ def simulated_week(tell: Callable[[str], None], *, usual_port: bool) -> Iterator
     fault = moment(times.to_datetime(start + FAULT_AFTER))
     tell("Simulated: the week's clock, three cameras, late labels, two reviewers, and a sensor fault:")
     tell(f"      from {fault} UTC, day five, {FAULTY_INPUT} reads {FAULT_GAIN:.0%} of its true value.\n")
-    with tempfile.TemporaryDirectory(prefix="robust-agent-demo-") as name:
-        folder = Path(name)
-        reference = traffic.week(start - 7 * DAY, _REFERENCE_ROWS, faulty=False)
-        reference.drop("known").write_parquet(folder / "reference.parquet")
-        with Agent(_configuration(folder, usual_port)) as agent, Sidecar(agent) as sidecar:
-            week = traffic.week(start, _PRODUCTION_ROWS, faulty=True).with_row_index("id")
-            _serve(week, sidecar.url, folder)
-            trial.run(agent, MODEL, traffic, week)
-            audit.run(agent, MODEL, week)
-            benchmark.run(agent, MODEL, traffic, folder)
-            yield agent.report("7d"), sidecar.url
-
-
-def _configuration(folder: Path, usual_port: bool) -> Config:
-    """Built here, so that no setting of the user's can point the demo at their database."""
-    model = Model(
-        task="binary",
-        classes=("other", "foliage"),
-        positive="foliage",
-        reference=str(folder / "reference.parquet"),
-        segments=("camera",),
-        goals=(
-            Goal(name="recall-floor", metric="recall", min=0.8),
-            Goal(name="precision-holds", metric="precision", max_drop=0.1),
-        ),
-    )
-    listen = Config(models={}).listen
-    return Config(
-        models={MODEL: model},
-        database=f"sqlite:///{folder / 'demo.db'}",
-        listen=listen if usual_port and _is_free(listen) else "127.0.0.1:0",
-        interval=Span(5 * SECOND),
-    )
+    reference = traffic.week(start - 7 * DAY, _REFERENCE_ROWS, faulty=False)
+    reference.drop("known").write_parquet(folder / "reference.parquet")
+    config = configure(folder)
+    if not (usual_port and _is_free(config.listen)):
+        config = replace(config, listen="127.0.0.1:0")
+    with Agent(config) as agent, Sidecar(agent) as sidecar:
+        week = traffic.week(start, _PRODUCTION_ROWS, faulty=True).with_row_index("id")
+        _serve(week, sidecar.url, folder)
+        trial.run(agent, MODEL, traffic, week, folder)
+        audit.run(agent, MODEL, week, folder)
+        benchmark.run(agent, MODEL, traffic, folder)
+        yield agent.report("7d"), sidecar.url
 
 
 def _is_free(address: str) -> bool:
@@ -81,7 +62,9 @@ def _is_free(address: str) -> bool:
 def _serve(week: pl.DataFrame, url: str, folder: Path) -> None:
     now = times.to_datetime(times.now())
     week = week.filter(pl.col("timestamp") < now)
-    with Collector(MODEL, version="v1", url=url, spool=folder / "spool") as log:
+    label = pl.when(pl.col("known") < now).then("outcome")
+    week.with_columns(label, version=pl.lit("v1")).drop("known").write_parquet(folder / "last-week.parquet")
+    with tempfile.TemporaryDirectory() as spool, Collector(MODEL, version="v1", url=url, spool=spool) as log:
         for row in week.iter_rows(named=True):
             features = {name: row[name] for name in (*INPUTS, "camera")}
             log.prediction(
