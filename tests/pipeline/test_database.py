@@ -1,4 +1,7 @@
+import sqlite3
 import stat
+import traceback
+from contextlib import closing
 
 import polars as pl
 import pytest
@@ -7,10 +10,11 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 import robust_agent.api  # noqa: F401  (defines every table)
-from robust_agent import StoreError
+from robust_agent import StoreError, UserError
+from robust_agent.store.backends import mounts
 from robust_agent.store.database import Database
-from robust_agent.store.migrate import VERSION_TABLE
-from robust_agent.store.schema import metadata, predictions
+from robust_agent.store.schema import VERSION_TABLE, metadata, predictions
+from tests.support.models import churn_log, model_report, open_agent
 from tests.support.servers import free_port
 
 
@@ -64,6 +68,67 @@ def test_a_file_that_is_no_database_is_named(tmp_path):
         Database(f"sqlite:///{tmp_path / 'notes.db'}").session(),
     ):
         pass
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.db"]
+
+
+def test_a_failed_statement_shows_no_value_of_a_row(database):
+    row = {"model": "m", "id": "ali" + "ce", "version": "", "timestamp": 1, "shadow": False, "batch": 1}
+    with Database(database).session() as session:
+        session.execute(sa.insert(predictions), [row])
+        for bad in (row, row | {"version": "2", "batch": None}):
+            with pytest.raises(sa.exc.IntegrityError) as raised:
+                session.execute(sa.insert(predictions), [bad])
+            assert row["id"] not in "".join(traceback.format_exception(raised.value))
+
+
+def their_file(tmp_path, table):
+    with closing(sqlite3.connect(tmp_path / "app.db")) as theirs:
+        theirs.executescript(f"CREATE TABLE {table} (a); INSERT INTO {table} VALUES (7)")
+    return tmp_path / "app.db"
+
+
+@pytest.mark.parametrize("table", ["predictions", "Outcomes", "trials", "blocks_by_time"])
+def test_a_file_that_uses_one_of_our_names_is_refused_untouched(tmp_path, table):
+    file = their_file(tmp_path, table)
+    before = file.read_bytes()
+    with pytest.raises(StoreError, match=f"its own {table.lower()}"), Database(f"sqlite:///{file}").session():
+        pass
+    assert (file.read_bytes(), list(tmp_path.iterdir())) == (before, [file])
+
+
+def test_a_file_with_other_tables_keeps_them(tmp_path):
+    with Database(f"sqlite:///{their_file(tmp_path, 'alembic_version')}").session() as session:
+        assert session.execute(sa.text("SELECT * FROM alembic_version")).all() == [(7,)]
+
+
+def test_an_old_sqlite_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+    with pytest.raises(UserError, match=r"needs 3\.35"):
+        Database(f"sqlite:///{tmp_path / 'a.db'}")
+
+
+def test_a_file_has_a_write_ahead_log_only_while_it_is_on_a_local_disk(tmp_path, monkeypatch):
+    share = tmp_path / "a share"
+    share.mkdir()
+    (tmp_path / "link").symlink_to(share)
+    monkeypatch.setattr(mounts, "MOUNTS", tmp_path / "mounts")
+    for run, (kind, version) in enumerate([("nfs4", 1), ("ext4", 2), ("cifs", 1)], 1):
+        mounts.MOUNTS.write_text(f"a / nfs rw 0 0\nb {tmp_path}/a\\040share {kind} rw 0 0\n")
+        with open_agent(tmp_path, "sqlite:///link/a.db") as agent:
+            agent.ingest("churn", churn_log(10, prefix=kind))
+            assert model_report(agent).counts.predictions == 10 * run
+        assert (share / "a.db").read_bytes()[18] == version  # The header's 2 stands for WAL.
+
+
+def test_a_file_that_was_read_only_is_written_once_it_may_be(tmp_path):
+    database = Database(f"sqlite:///{tmp_path / 'a.db'}")
+    write = sa.text("INSERT INTO stale_seconds VALUES ('m', 1)")
+    with database.session() as session:
+        session.execute(sa.text("PRAGMA query_only = ON"))  # Modes do not bind root, as which tests may run.
+    with pytest.raises(StoreError, match="may write"), database.session() as session:
+        session.execute(write)
+    with database.session() as session:
+        assert session.execute(write).rowcount == 1
 
 
 @pytest.mark.parametrize("stored_first", [[], [0], [2_999], range(0, 3_000, 7)])

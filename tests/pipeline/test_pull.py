@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from robust_agent import times
 from tests.support.models import ALWAYS, BINARY, churn_log, days_ago, model_report, open_agent
+from tests.support.servers import free_port
 
 labels = sa.Table(
     "labels",
@@ -70,3 +71,25 @@ def test_a_bad_address_is_explained_without_its_password(tmp_path, address, word
         cause = agent.report().models["churn"].failures["pull"]
     assert words in cause
     assert "hunter2" not in cause
+
+
+def test_a_failed_query_shows_no_value_of_a_row(tmp_path, theirs):
+    theirs.execute(labels.insert().values(order_id=1, result="alice"))
+    spoilt = {"postgresql": "CAST(result AS int)", "sqlite": "result || CAST(x'ff' AS text)"}
+    query = f"SELECT order_id AS id, {spoilt[theirs.engine.name]} AS outcome FROM labels"
+    with pulling(tmp_path, query) as agent:
+        cause = agent.report().models["churn"].failures["pull"]
+    assert "22P02" in cause or "decode" in cause
+    assert "alice" not in cause
+
+
+def test_labels_come_from_the_second_host_whatever_its_encoding_and_date_style(tmp_path, postgres):
+    theirs = postgres.new_database("ENCODING SQL_ASCII TEMPLATE template0")
+    postgres.sql(
+        "CREATE TABLE labels AS SELECT 'é0' AS order_id, 'stay' AS result, now() AS updated",
+        f"ALTER DATABASE {theirs.rpartition('/')[2]} SET DateStyle = German",
+        database=theirs,
+    )
+    with pulling(tmp_path, address=theirs.replace("@", f":a@b@127.0.0.1:{free_port()},")) as agent:
+        agent.ingest("churn", churn_log(3, prefix="é").drop("outcome"))
+        assert model_report(agent).counts.labelled == 1

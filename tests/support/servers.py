@@ -52,7 +52,9 @@ def run_command(folder, *arguments, **options):
 
 
 class Postgres:
-    def __init__(self):
+    """Every role is trusted but `guarded`, which needs its password. With `primary`, a standby of that."""
+
+    def __init__(self, primary=None):
         debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
         self._programs = Path(debian[-1] if debian else program("initdb")).parent
         self._folder = Path(tempfile.mkdtemp(prefix="robust-postgres-"))
@@ -61,9 +63,16 @@ class Postgres:
             shutil.chown(self._folder, self._user)
         self.port = free_port()
         self._databases = 0
+        self.sockets = self._folder
+        if primary:
+            source = f"postgresql://postgres@127.0.0.1:{primary.port}"
+            self._run("pg_basebackup", "--no-sync", "--checkpoint=fast", "-R", "-d", source)
+            return
         self._run(
             "initdb", "--no-sync", "--auth=trust", "--username=postgres", "--encoding=UTF8", "--locale=C"
         )
+        rules = self._folder / "data" / "pg_hba.conf"
+        rules.write_text(f"host all guarded 127.0.0.1/32 scram-sha-256\n{rules.read_text()}")
 
     def start(self, durable=False):
         options = f"-p {self.port} -h 127.0.0.1 -k {self._folder} -c fsync={'on' if durable else 'off'}"
@@ -73,16 +82,32 @@ class Postgres:
     def stop(self):
         self._run("pg_ctl", "stop", "--wait", "--mode=immediate")
 
+    def promote(self):
+        self._run("pg_ctl", "promote", "--wait")
+
+    def follow(self, primary):
+        """Make this stopped server a standby, in place of the data that it has."""
+        data, copy = self._folder / "data", Postgres(primary)._folder
+        shutil.rmtree(data)
+        (copy / "data").rename(data)
+        copy.rmdir()
+
     def remove(self):
-        self.stop()
+        if (self._folder / "data" / "postmaster.pid").exists():
+            self.stop()
         shutil.rmtree(self._folder)
 
-    def new_database(self):
+    def sql(self, *statements, database="postgres"):
+        """As the superuser. Gives the last statement's rows."""
+        place = {"host": "127.0.0.1", "port": self.port, "dbname": database.rpartition("/")[2]}
+        with psycopg.connect(**place, user="postgres", client_encoding="utf8", autocommit=True) as connection:
+            *_, last = [connection.execute(statement) for statement in statements]
+            return last.fetchall() if last.description else None
+
+    def new_database(self, options=""):
         self._databases += 1
-        server = f"postgresql://postgres@127.0.0.1:{self.port}"
-        with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE test_{self._databases}")
-        return f"{server}/test_{self._databases}"
+        self.sql(f"CREATE DATABASE test_{self._databases} {options}")
+        return f"postgresql://postgres@127.0.0.1:{self.port}/test_{self._databases}"
 
     def _run(self, name, *arguments):
         command = [self._programs / name, *arguments, "-D", self._folder / "data"]

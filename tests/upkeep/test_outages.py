@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from robust_agent.store.migrate import VERSION_TABLE
+from robust_agent.store.schema import VERSION_TABLE
 from tests.support.models import BINARY, model_report, open_agent, settings
 from tests.support.servers import Sidecar, eventually, program
 from tests.upkeep.looking import sql

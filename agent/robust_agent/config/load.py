@@ -1,5 +1,6 @@
 """Finds and loads `robust-agent.yaml`."""
 
+import io
 import os
 import re
 from collections.abc import Callable
@@ -7,11 +8,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from robust_agent.config.addresses import POSTGRESQL, masked, passwords_in, postgresql_address
 from robust_agent.config.document import Place, read_document, read_span
 from robust_agent.config.models import checked_model
 from robust_agent.config.rules import check_distinct, check_positive
 from robust_agent.config.schema import Config
-from robust_agent.config.source import quoted
+from robust_agent.config.source import MAX_BYTES, error_at, quoted
 from robust_agent.errors import ConfigError
 
 FILE_NAME = "robust-agent.yaml"
@@ -27,13 +29,54 @@ def find_config(explicit: Path | None) -> Path:
     path = config_path(explicit)
     if not path.exists():
         raise ConfigError(
-            f"there is no configuration at {path.absolute()}; write one with "
+            f"there is no configuration at {masked(str(path.absolute()))}; write one with "
             "`robust-agent init FILE --model NAME`, or name one with --config or ROBUST_AGENT_CONFIG"
         )
     return path
 
 
 def load_config(path: Path) -> Config:
+    try:
+        return _load(path)
+    except ConfigError as error:
+        refusal = _without_password(error, path)
+    raise refusal
+
+
+def _without_password(error: ConfigError, path: Path) -> ConfigError:
+    """YAML cuts a password at its symbols, and an error would quote a piece as a key or a value."""
+    message = str(error).removeprefix(str(path))
+    blamed = re.match(r", line ([0-9]+)", message)
+    for number, line in enumerate(_lines(path), 1):
+        if blamed and int(blamed[1]) != number:
+            continue
+        pieces = re.findall(r"[^\s,:?#@'\"\\{}\[\]]+", " ".join(passwords_in(line)))
+        # A long piece may be quoted in part, and a short one is in many words.
+        signs = [re.escape(it[:12]) if len(it) > 3 else rf"(?<!\w){re.escape(it)}(?!\w)" for it in pieces]
+        if signs and re.search("|".join([*signs, r"\*\*\*"]), message):
+            advice = "check its key, and put the whole address in quotes"
+            return error_at(path, number, (), f"is wrong, but not shown, as it may hold a password; {advice}")
+    return error
+
+
+def _lines(path: Path) -> list[str]:
+    try:
+        with path.open(errors="replace") if path.is_file() else io.StringIO() as file:
+            return file.read(MAX_BYTES).split("\n")
+    except OSError:
+        return []
+
+
+def _check_uncut(url: str, place: Place) -> None:
+    """What is left of a password before ` #` would be shown as a host."""
+    # After a URL that has its name, `@` alone is more likely in a real comment's e-mail address.
+    place_follows = r"@[^\s/]+/" if url.count("/") > 2 else "@"
+    cut = re.compile(rf"{re.escape(url)}\s+#(?!.*\w://).*{place_follows}")
+    if "://" in url and not url.startswith("sqlite") and any(map(cut.search, _lines(place.path))):
+        raise place.error("YAML takes the rest of this address, from ` #`, for a comment; put it in quotes")
+
+
+def _load(path: Path) -> Config:
     document = read_document(path, Config)
     config, place, folder = document.value, document.place, path.absolute().parent
     if not config.models:
@@ -43,6 +86,10 @@ def load_config(path: Path) -> Config:
     check_distinct(config.windows, place / "windows")
     for index, window in enumerate(config.windows):
         check_positive(read_span(window, place / "windows" / index), place / "windows" / index)
+    _check_uncut(config.database, place / "database")
+    for name, model in config.models.items():
+        if pull := model.outcomes.pull:
+            _check_uncut(pull.database, place / "models" / name / "outcomes" / "pull" / "database")
     return replace(
         config,
         database=_setting("database", config.database, place, _database),
@@ -66,10 +113,11 @@ def _setting(key: str, written: str, place: Place, check: Callable[[str, Path], 
 
 def _database(url: str, folder: Path) -> str:
     """The URL is never quoted in an error: a malformed one hides its password from any pattern."""
-    if re.match(r"postgres(ql)?(\+psycopg)?://", url):
+    if POSTGRESQL.match(url):
+        postgresql_address(url)
         return url
     file = url.removeprefix("sqlite:///")
-    if file in (url, "", ":memory:"):
+    if file in (url, "", ":memory:") or "://" in file:
         raise ConfigError("must be sqlite:///FILE or postgresql://USER@HOST/DATABASE")
     return f"sqlite:///{folder / Path(file).expanduser()}"
 

@@ -108,7 +108,7 @@ class Database:
     def __init__(self, address: str) -> None:
         self._backend = backend_for(address)
         self._migrated = False
-        self.name = self._backend.engine.url.set(query={}).render_as_string().replace("+psycopg", "")
+        self.name = self._backend.name
 
     @contextmanager
     def session(self, *, check_format: bool = False) -> Iterator[Session]:
@@ -122,19 +122,28 @@ class Database:
         except (sa.exc.IntegrityError, sa.exc.DataError):
             raise
         except sa.exc.DBAPIError as error:
-            cause = " ".join(str(error.orig).split())
-            raise StoreError(f"the database {self.name} failed: {cause}") from None
+            raise StoreError(f"the database {self.name} failed: {error.orig}") from None
+        except sa.exc.PendingRollbackError:
+            # A job went on after its connection was lost. A new one would not hold its locks.
+            raise StoreError(f"the database {self.name} failed: the connection was lost") from None
         except sa.exc.TimeoutError:
             raise StoreError(f"the database {self.name} has no free connection") from None
 
     def _migrate(self, session: Session) -> None:
         self._migrated = False
-        if not migrate.is_current(session.connection):
+        if not self._is_current(session):
             with session.lock("migrate"):
-                self._backend.prepare(session.connection)
-                with session.transaction():
-                    migrate.upgrade(session.connection)
+                # Another agent may have made the tables meanwhile, and chosen where.
+                if not self._is_current(session):
+                    first = self._backend.migrating(session.connection)
+                    with session.transaction():
+                        for statement in first:
+                            session.connection.exec_driver_sql(statement)
+                        migrate.upgrade(session.connection)
         self._migrated = True
+
+    def _is_current(self, session: Session) -> bool:
+        return self._backend.find_tables(session.connection) and migrate.is_current(session.connection)
 
     def close(self) -> None:
         self._backend.engine.dispose()

@@ -6,9 +6,9 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from robust_agent.errors import StoreError
+from robust_agent.store.schema import VERSION_TABLE
 
-# Not Alembic's default name, which the user's own application may be using in the same database.
-VERSION_TABLE = "robust_agent_version"
+_VERSION = sa.Table(VERSION_TABLE, sa.MetaData(), sa.Column("version_num", sa.Text))
 _FOLDER = Path(__file__).parent / "migrations"
 _ALEMBIC_GLOBALS = threading.Lock()
 
@@ -19,9 +19,7 @@ def revisions() -> list[str]:
 
 
 def is_current(connection: sa.Connection) -> bool:
-    if not sa.inspect(connection).has_table(VERSION_TABLE):
-        return False
-    stored = connection.scalar(sa.select(sa.table(VERSION_TABLE, sa.column("version_num"))))
+    stored = connection.scalar(sa.select(_VERSION))
     known = revisions()
     if stored not in known:
         raise StoreError(

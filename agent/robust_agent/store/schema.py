@@ -17,10 +17,18 @@ from sqlalchemy import (
 )
 
 metadata = MetaData()
+# Not Alembic's default name, which the user's own application may be using in the same database.
+VERSION_TABLE = "robust_agent_version"
 
 # Byte order: several times faster to index than a language's, and the same on both databases.
 KEY = Text().with_variant(Text(collation="C"), "postgresql")
 SERIAL = BigInteger().with_variant(Integer(), "sqlite")
+
+
+def names() -> list[str]:
+    """Of the tables and their indexes, which share one name space."""
+    tables = metadata.tables
+    return [*tables, *(str(index.name) for table in tables.values() for index in table.indexes)]
 
 
 def required(name: str, kind: Any) -> Column[Any]:

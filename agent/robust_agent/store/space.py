@@ -1,9 +1,7 @@
 """The database's space on disk. Only SQLite's needs looking after: PostgreSQL has its autovacuum."""
 
 import shutil
-import sqlite3
 from collections.abc import Callable
-from contextlib import closing
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -59,8 +57,6 @@ def scrub(session: Session) -> None:
 def copy_to(session: Session, path: Path) -> None:
     """A snapshot, into an empty file. Writers do not wait for it."""
     session.connection.exec_driver_sql("VACUUM INTO ?", (str(path),))
-    with closing(sqlite3.connect(path)) as copy:
-        copy.execute("PRAGMA journal_mode=WAL")  # The one setting that a snapshot loses.
 
 
 def _pragma(session: Session, text: str) -> int:

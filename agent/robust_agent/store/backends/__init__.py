@@ -2,6 +2,7 @@
 
 import sqlalchemy as sa
 
+from robust_agent.config.addresses import POSTGRESQL, postgresql_address
 from robust_agent.errors import ConfigError
 from robust_agent.store.backends.base import Backend
 from robust_agent.store.backends.postgresql import PostgreSQL
@@ -9,13 +10,9 @@ from robust_agent.store.backends.sqlite import SQLite
 
 
 def backend_for(address: str) -> Backend:
-    try:
-        url = sa.make_url(address)
-    except (sa.exc.ArgumentError, ValueError):
-        url = None
-    if url and url.get_backend_name() == "sqlite":
-        return SQLite(url)
-    if url and url.get_backend_name() in ("postgresql", "postgres"):
-        return PostgreSQL(url)
+    if address.startswith("sqlite:///"):
+        return SQLite(sa.make_url(address))
+    if POSTGRESQL.match(address):
+        return PostgreSQL(postgresql_address(address))
     # The address is not repeated: it may hold a password.
     raise ConfigError("database: write it as sqlite:///FILE or postgresql://USER:PASSWORD@HOST/NAME")

@@ -9,11 +9,15 @@ from typing import Any
 import polars as pl
 import sqlalchemy as sa
 
+from robust_agent.store.backends.causes import cause_of
+
 Where = Sequence[sa.ColumnElement[bool]]
 ENGINE_OPTIONS = {"isolation_level": "AUTOCOMMIT", "hide_parameters": True, "max_overflow": 40}
 
 
 class Backend(ABC):
+    name: str
+    """For messages: it holds no password."""
     engine: sa.Engine
     begin: str
     writer_gate: AbstractContextManager[Any]
@@ -23,8 +27,32 @@ class Backend(ABC):
         """One from the pool."""
 
     @abstractmethod
-    def prepare(self, connection: sa.Connection) -> None:
-        """Set what must be set before the first table exists."""
+    def find_tables(self, connection: sa.Connection) -> bool:
+        """Whether ours exist. Raise if they do not, and the database is no place for them."""
+
+    @abstractmethod
+    def migrating(self, connection: sa.Connection) -> Sequence[str]:
+        """Set what must be set before the first table exists. Gives a migration's first statements."""
+
+    @abstractmethod
+    def _explain(self, error: BaseException) -> str:
+        """The error's text, with its cure if we know one."""
+
+    @abstractmethod
+    def _is_read_only(self, error: BaseException) -> bool:
+        """Whether the connection can write no more, though a new one might."""
+
+    def _on_error(self, context: sa.engine.ExceptionContext) -> BaseException | None:
+        """Reword the driver's own error, since every traceback shows it too."""
+        error, wrapped = context.original_exception, context.sqlalchemy_exception
+        if not isinstance(wrapped, sa.exc.DBAPIError):
+            return None
+        error.args = (cause_of(error),)
+        error.args = wrapped.args = (self._explain(error),)
+        if not self._is_read_only(error):
+            return None
+        context.is_disconnect = True  # Empties the pool.
+        return sa.exc.OperationalError(None, None, error, connection_invalidated=True)
 
     @abstractmethod
     def lock(self, connection: sa.Connection, name: str, wait: bool) -> AbstractContextManager[bool]:
@@ -76,6 +104,6 @@ def lock_digest(name: str) -> bytes:
     return hashlib.blake2b(f"robust-agent {name}".encode(), digest_size=8).digest()
 
 
-def into(table: sa.Table, columns: Sequence[pl.Series], constants: Mapping[str, object]) -> str:
+def into(table: str, columns: Sequence[pl.Series], constants: Mapping[str, object]) -> str:
     names = ", ".join(f'"{name}"' for name in (*constants, *(column.name for column in columns)))
-    return f"INTO {table.name} ({names})"
+    return f"INTO {table} ({names})"

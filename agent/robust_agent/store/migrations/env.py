@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from robust_agent.store.migrate import VERSION_TABLE
+from robust_agent.store.schema import VERSION_TABLE
 
 context.configure(connection=context.config.attributes["connection"], version_table=VERSION_TABLE)
 context.run_migrations()
