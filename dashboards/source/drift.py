@@ -4,10 +4,10 @@ from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from dashboards.source.page import page
 from dashboards.source.panels import AGE, COUNT, SHARE, Column, Panel, bars, figure, history, lines, rows
-from dashboards.source.queries import DRIFT, IN_WINDOW, MODEL, SILENCE, State, age, one
+from dashboards.source.queries import DRIFT, IN_WINDOW, MODEL, SILENCE, State, age, drift, one, silence
 
 SHIFTED = [State("no", "transparent"), State("yes", "orange")]
-DRIFTS = DRIFT.code("drift_performance", MODEL, "model")
+DRIFTS = drift(MODEL)
 DISTANCES = one("feature_distance", IN_WINDOW, "feature")
 SHIFTS = one("feature_shifted", IN_WINDOW, "feature")
 FAULTS = one("feature_fault_ratio", IN_WINDOW, "feature, fault")
@@ -23,7 +23,7 @@ def dashboard() -> Dashboard:
 
 
 def _now() -> list[Panel]:
-    silence = Column(SILENCE.code("silent", MODEL, "model"), SILENCE.shown)
+    arrivals = Column(silence(MODEL), SILENCE.shown)
     by = "signal, kind"
     return [
         figure("Drift", "What the labels show of the open episode.", Column(DRIFTS, DRIFT.shown), width=6),
@@ -37,7 +37,7 @@ def _now() -> list[Panel]:
             width=6,
             alarm="orange",
         ),
-        figure("Arrivals", "Traffic or labels that have paused far longer than usual.", silence, width=6),
+        figure("Arrivals", "Traffic or labels that have paused far longer than usual.", arrivals, width=6),
         rows(
             "What is changing",
             "The changes of the open episodes. Inputs are the likely causes; outputs and loss are effects.",

@@ -5,12 +5,23 @@ from grafana_foundation_sdk.models.dashboard import Dashboard
 from dashboards.source.page import page, to_the_model
 from dashboards.source.panels import COUNT, SHARE, Column, Panel, figure, history, lines, rows
 from dashboards.source.performance import goals
-from dashboards.source.queries import CURRENT, DRIFT, MODELS, SILENCE, VERDICT, one, per_minute
+from dashboards.source.queries import (
+    CURRENT,
+    DRIFT,
+    MODELS,
+    SILENCE,
+    VERDICT,
+    drift,
+    not_watched,
+    one,
+    per_minute,
+    silence,
+)
 
 IN_WINDOW = f'{MODELS}, window="$window"'
 VERDICTS = VERDICT.code("goal_verdict", MODELS, "model")
-DRIFTS = DRIFT.code("drift_performance", MODELS, "model")
-SILENCES = SILENCE.code("silent", MODELS, "model")
+DRIFTS = drift(MODELS)
+SILENCES = silence(MODELS)
 RESULTS = one("results_current", MODELS)
 
 COUNTS = {
@@ -20,9 +31,13 @@ COUNTS = {
         f"{VERDICTS} == bool 1",
         "yellow",
     ),
-    "Drifting": ("Models with an open drift episode.", one("drift_active", MODELS), "orange"),
+    "Drifting": ("Models with an open drift episode.", f"{DRIFTS} > bool 0", "orange"),
     "Silent": ("Models whose traffic or labels have stopped.", f"{SILENCES} > bool 0", "orange"),
-    "Not watched": ("Models without current results. Agent health says why.", f"1 - {RESULTS}", "red"),
+    "Not watched": (
+        "Models without current results or working detectors. Agent health says why.",
+        not_watched(MODELS),
+        "red",
+    ),
     "Open incidents": ("Incidents not yet closed.", one("incidents_open", MODELS, "model, level"), "orange"),
 }
 

@@ -1,13 +1,20 @@
 """Whether the agents keep up, and whether anything is lost."""
 
+from functools import partial
+
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from dashboards.source.page import page, to_the_model
 from dashboards.source.panels import AGE, COUNT, SECONDS, SHARE, Column, Panel, figure, history, lines, rows
-from dashboards.source.queries import CURRENT, MODELS, State, age, one, per_minute
+from dashboards.source.queries import CURRENT, MODELS, State, age, not_watched, one, per_minute
 
 DATABASE = [State("down", "red"), State("up", "green")]
 FAILING = [State("working", "green"), State("failing", "red")]
+RELOAD = [State("in force", "green"), State("refused", "red")]
+BY_JOB = "model, job_name"
+JOB_FAILING = one("job_failing", MODELS, BY_JOB)
+# The latest run stays exported when the jobs have stopped, and its success is then no news.
+JOB_STATES = f"({JOB_FAILING} == 1 or {JOB_FAILING} and on (model) {one('results_current', MODELS)} == 1)"
 BACKLOG_AGE = f"({age('backlog_oldest', MODELS)}) or 0 * {one('backlog_batches', MODELS)}"
 WRITES = 'route=~"/v1/models/.+"'
 
@@ -25,23 +32,39 @@ def _in_range(counter: str, where: str) -> str:
 
 
 def _now() -> list[Panel]:
-    stale = f"sum(1 - {one('results_current', MODELS)})"
-    failing = f"sum({one('job_failing', MODELS, 'model, job_name')})"
     dropped = f"round(sum(max by (model, reason) ({_in_range('collector_dropped', MODELS)})))"
     refusals = _in_range("http_requests", f'{WRITES}, code!="200"')
+    small = partial(figure, width=3)
     return [
-        figure("Agents", "Those that Prometheus reaches.", Column("count(robust_interval_seconds)", COUNT)),
-        figure("Database", "Down if any agent cannot reach it.", Column("min(robust_database_up)", DATABASE)),
-        figure("Not watched", "Models without current results.", Column(stale, COUNT), alarm="red"),
-        figure("Failing jobs", "The agent's log has the cause.", Column(failing, COUNT), alarm="red"),
-        figure(
+        small("Agents", "Those that Prometheus reaches.", Column("count(robust_interval_seconds)", COUNT)),
+        small("Database", "Down if any agent cannot reach it.", Column("min(robust_database_up)", DATABASE)),
+        small(
+            "Configuration",
+            "Refused if any agent kept its old one at a reload. Its log has the cause.",
+            Column("max(robust_reload_failed)", RELOAD),
+        ),
+        small(
+            "Not watched",
+            "Models without current results or working detectors.",
+            Column(f"sum({not_watched(MODELS)})", COUNT),
+            alarm="red",
+        ),
+        small(
+            "Failing jobs", "The agent's log has the cause.", Column(f"sum({JOB_STATES})", COUNT), alarm="red"
+        ),
+        small(
             "Dropped", "Records that collectors lost, in the time range.", Column(dropped, COUNT), alarm="red"
         ),
-        figure(
+        small(
             "Refused",
             "Posts of records that were not stored, in the time range.",
             Column(f"round(sum({refusals}))", COUNT),
             alarm="orange",
+        ),
+        small(
+            "Held events",
+            "KServe events that wait in memory, in the agent that has most. A restart would lose them.",
+            Column("max(robust_kserve_held_events)", COUNT),
         ),
         rows(
             "Models",
@@ -63,14 +86,14 @@ def _now() -> list[Panel]:
 
 
 def _jobs() -> list[Panel]:
-    by = "model, job_name"
+    by = BY_JOB
     return [
         rows(
             "Jobs",
             "A job with nothing to do counts as a success.",
             by,
             {
-                "State": Column(one("job_failing", MODELS, by), FAILING),
+                "State": Column(JOB_STATES, FAILING),
                 "Since last success": Column(age("job_last_success", MODELS, by), AGE),
                 "Failures": Column(f"round(max by ({by}) ({_in_range('job_failures', MODELS)}))", COUNT),
             },

@@ -16,6 +16,7 @@ TITLES = {
     "health": "Agent health",
 }
 _OF_ALL_MODELS = ("fleet", "health")
+_WITH_A_METRIC = ("performance", "evidence")
 
 
 def page(
@@ -56,13 +57,14 @@ def every(variable: build.QueryVariable) -> build.QueryVariable:
     return variable.multi(True).include_all(True).current(models.VariableOption(text="All", value="$__all"))
 
 
-def address(name: str, model: str = "") -> str:
-    return f"/d/robust-{name}?${{datasource:queryparam}}&${{window:queryparam}}{model and f'&{model}'}"
+def _address(name: str, *choices: str) -> str:
+    shared = (f"${{{variable}:queryparam}}" for variable in ("datasource", "window", "filters"))
+    return f"/d/robust-{name}?{'&'.join([*shared, *choices])}"
 
 
 def to_the_model(name: str) -> str:
     """From a table's cell that holds a model's name."""
-    return address(name, "var-model=${__value.raw:percentencode}&${__url_time_range}")
+    return _address(name, "var-model=${__value.raw:percentencode}", "${__url_time_range}")
 
 
 def _shared_variables(
@@ -71,9 +73,12 @@ def _shared_variables(
     model = choice("model", "robust_results_current", "model")
     window = choice("window", f"robust_window_predictions{{{MODELS if several else MODEL}}}", "window")
     filters = build.AdHocVariable("filters").label("Filter").datasource(SOURCE)
+    # A page of one model would take "All", or a list, for a name.
+    first = choice("first", f"robust_results_current{{{MODELS}}}", "model")
     return [
         build.DatasourceVariable("datasource").label("Data source").type("prometheus"),
         every(model).all_value(".+") if several else model,
+        *([first.hide(models.VariableHide.HIDE_VARIABLE)] if several else []),
         window.current(models.VariableOption(text="24h", value="24h")),
         filters.description("Choose a job or namespace if several deployments use one model name."),
     ]
@@ -95,6 +100,9 @@ def _annotations(where: str, *, shown: bool) -> list[build.AnnotationQuery]:
 
 
 def _link(origin: str, target: str) -> build.DashboardLink:
-    same_choice = (origin in _OF_ALL_MODELS) == (target in _OF_ALL_MODELS)
+    narrows = origin in _OF_ALL_MODELS and target not in _OF_ALL_MODELS
+    choices = ["var-model=${first:percentencode}" if narrows else "${model:queryparam}"]
+    if origin in _WITH_A_METRIC and target in _WITH_A_METRIC:
+        choices.append("${metric:queryparam}")
     link = build.DashboardLink(TITLES[target]).type(models.DashboardLinkType.LINK).icon("dashboard")
-    return link.url(address(target, "${model:queryparam}" if same_choice else "")).keep_time(True)
+    return link.url(_address(target, *choices)).keep_time(True)

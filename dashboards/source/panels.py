@@ -23,6 +23,8 @@ from dashboards.source.queries import State, one
 
 SOURCE = kinds.DataSourceRef(type_val="prometheus", uid="${datasource}")
 COUNT, NUMBER, SHARE, SECONDS, AGE = "locale", "none", "percentunit", "s", "dtdurations"
+_UNKNOWN = "#8e8e8e"
+_NO_DATA = State("no data", _UNKNOWN)
 _NO_LIMITS = {"reference": ("text", [2, 6]), "estimated": ("purple", [6, 4])}
 
 Panel = bargauge.Panel | stat.Panel | statetimeline.Panel | table.Panel | timeseries.Panel
@@ -41,19 +43,19 @@ def interval(title: str, name: str, where: str, by: str) -> dict[str, Column]:
 
 
 def figure(title: str, description: str, column: Column, *, width: int = 4, alarm: str = "") -> stat.Panel:
-    """The present value. With `alarm`, anything above 0 takes that colour."""
-    panel = _panel(stat.Panel(), title, description, width, 4).no_value("none")
+    """The present value. With `alarm`, 0 is green and anything above takes that colour."""
+    panel = _panel(stat.Panel(), title, description, width, 4)
     panel.with_target(_query(0, column.query).instant()).graph_mode(kinds.BigValueGraphMode.NONE)
     panel.reduce_options(_last_value())
-    steps = [models.Threshold(color="green"), models.Threshold(1, alarm)]
-    panel.thresholds(_thresholds(steps if alarm else [models.Threshold(color="text")]))
+    # Grafana gives a missing value the colour of the lowest step.
+    steps = [models.Threshold(color=_UNKNOWN)]
+    if alarm:
+        steps += [models.Threshold(0, "green"), models.Threshold(1, alarm)]
     if isinstance(column.shown_as, str):
-        return panel.unit(column.shown_as)
-    return (
-        panel.mappings(_mappings(column.shown_as))
-        .color_mode(kinds.BigValueColorMode.BACKGROUND)
-        .thresholds(_thresholds([models.Threshold(color="transparent")]))
-    )
+        panel.unit(column.shown_as).mappings(_mappings([]))
+        return panel.thresholds(_thresholds(steps if alarm else [models.Threshold(color="text")]))
+    panel.mappings(_mappings(column.shown_as)).color_mode(kinds.BigValueColorMode.BACKGROUND)
+    return panel.thresholds(_thresholds(steps))
 
 
 def lines(
@@ -96,7 +98,7 @@ def history(
     panel = _panel(statetimeline.Panel(), title, description, width, 8).mappings(_mappings(states))
     panel.with_target(_query(0, query).range().legend_format(legend)).merge_values(True).fill_opacity(80)
     # In any other colour mode, Grafana names the states by their thresholds.
-    panel.color_scheme(build.FieldColor().mode(models.FieldColorModeId.FIXED).fixed_color("text"))
+    panel.color_scheme(build.FieldColor().mode(models.FieldColorModeId.FIXED).fixed_color(_UNKNOWN))
     return panel.legend(_legend(shown=False)).tooltip(_tooltip(kinds.TooltipDisplayMode.SINGLE))
 
 
@@ -126,6 +128,7 @@ def rows(
 ) -> table.Panel:
     """A row for each set of `labels`, which every column's query must give. `link` is for the first."""
     panel = _panel(table.Panel(), title, description, width, 8).no_value("–")
+    panel.mappings(_mappings([], State("–", "text")))
     panel.cell_options(kinds.TableAutoCellOptions())
     # The SDK writes a footer, which Grafana's schema no longer has.
     cast(TableOptions, panel.build().options).footer = None
@@ -163,7 +166,7 @@ def _cell(shown_as: str | Sequence[State]) -> dict[str, object]:
     if isinstance(shown_as, str):
         return {"unit": shown_as}
     return {
-        "mappings": _mappings(shown_as),
+        "mappings": _mappings(shown_as, State("–", "transparent")),
         "color": {"mode": "fixed", "fixedColor": "transparent"},
         "custom.cellOptions": {"type": "color-background", "mode": "basic"},
     }
@@ -178,9 +181,12 @@ def _properties(values: Mapping[str, object]) -> list[models.DynamicConfigValue]
     return [models.DynamicConfigValue(name, value) for name, value in values.items()]
 
 
-def _mappings(states: Sequence[State]) -> list[models.ValueMapping]:
-    options = {str(code): models.ValueMappingResult(text, color) for code, (text, color) in enumerate(states)}
-    return [models.ValueMap(options=options)]
+def _mappings(states: Sequence[State], missing: State = _NO_DATA) -> list[models.ValueMapping]:
+    options = {str(code): models.ValueMappingResult(*state) for code, state in enumerate(states)}
+    undefined = models.DashboardSpecialValueMapOptions(
+        models.SpecialValueMatch.NULL_AND_NAN, models.ValueMappingResult(*missing)
+    )
+    return [*([models.ValueMap(options=options)] if options else []), models.SpecialValueMap(undefined)]
 
 
 def _thresholds(steps: list[models.Threshold]) -> build.ThresholdsConfig:
@@ -188,7 +194,7 @@ def _thresholds(steps: list[models.Threshold]) -> build.ThresholdsConfig:
 
 
 def _last_value() -> common.ReduceDataOptions:
-    return common.ReduceDataOptions().calcs(["lastNotNull"])
+    return common.ReduceDataOptions().calcs(["last"])
 
 
 def _legend(*, shown: bool) -> common.VizLegendOptions:

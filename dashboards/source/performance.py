@@ -4,7 +4,7 @@ from grafana_foundation_sdk.models.dashboard import Dashboard, VariableHide
 
 from dashboards.source.page import choice, every, page
 from dashboards.source.panels import COUNT, SHARE, Column, Panel, band, figure, history, interval, lines, rows
-from dashboards.source.queries import CURRENT, DRIFT, IN_WINDOW, MODEL, VERDICT, State, one
+from dashboards.source.queries import CURRENT, DRIFT, IN_WINDOW, MODEL, VERDICT, State, drift, one
 
 FEATURED = f'robust_metric_info{{{MODEL}, featured="true"}}'
 SELECTIVE = [State("no plain bias", "green"), State("selective", "orange")]
@@ -46,13 +46,13 @@ def goals(where: str, by: str, *, width: int = 24, link: str | None = None) -> P
 
 def _now() -> list[Panel]:
     verdict = Column(VERDICT.code("goal_verdict", MODEL, "model"), VERDICT.shown)
-    drift = Column(DRIFT.code("drift_performance", MODEL, "model"), DRIFT.shown)
+    episode = Column(drift(MODEL), DRIFT.shown)
     coverage = Column(one("label_coverage_ratio", IN_WINDOW), SHARE)
     selective = Column(one("labels_selective", IN_WINDOW), SELECTIVE)
     by_goal = VERDICT.code("goal_verdict", MODEL, "goal")
     return [
         figure("Goals", "The worst verdict among the model's goals.", verdict),
-        figure("Drift", "Whether an episode is open, and what the labels show of it.", drift),
+        figure("Drift", "Whether an episode is open, and what the labels show of it.", episode),
         figure("Results", "Stale results are left out.", Column(one("results_current", MODEL), CURRENT)),
         figure("Predictions", "In the window.", Column(one("window_predictions", IN_WINDOW), COUNT)),
         figure("Labelled", "Of the judged rows: with outcomes.wait, those old enough for a label.", coverage),

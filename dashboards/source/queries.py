@@ -70,3 +70,22 @@ def per_minute(counter: str, where: str, by: str = "model") -> str:
 
 def age(moment: str, where: str, by: str = "model") -> str:
     return f"time() - {one(f'{moment}_timestamp_seconds', where, by)}"
+
+
+def _calm_needs_rows(states: States, name: str, where: str) -> str:
+    """A model with no rows in any window raises no alarm, which is no sign that all is well."""
+    code = states.code(name, where, "model")
+    return f"({code} > 0 or {code} and {one('window_predictions', where)} > 0)"
+
+
+def drift(where: str) -> str:
+    return _calm_needs_rows(DRIFT, "drift_performance", where)
+
+
+def silence(where: str) -> str:
+    return _calm_needs_rows(SILENCE, "silent", where)
+
+
+def not_watched(where: str) -> str:
+    """Models whose results are stale, or whose detectors could not run: both lack `drift_active`."""
+    return f"0 * {one('drift_active', where)} or 1 + 0 * {one('results_current', where)}"

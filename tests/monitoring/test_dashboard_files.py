@@ -74,3 +74,30 @@ def test_each_dashboard_links_to_the_others_and_uses_only_its_own_variables(boar
     assert (
         {"datasource", "model", "window"} <= set(re.findall(r"\$\{?([a-z]+)", json.dumps(board))) <= declared
     )
+
+
+@each_board
+def test_every_link_carries_the_time_range_and_the_choices_that_its_target_has_too(board):
+    def choices(board):
+        return {variable["name"] for variable in board["templating"]["list"] if not variable.get("hide")}
+
+    in_cells = re.findall(r'"url": "([^"]+)"', json.dumps(board["panels"]))
+    assert all(link["keepTime"] for link in board["links"])
+    assert all("${__url_time_range}" in url for url in in_cells)
+    for url in [link["url"] for link in board["links"]] + in_cells:
+        target = BOARDS[re.match(r"/d/robust-(\w+)", url)[1]]
+        carried = {"".join(found) for found in re.findall(r"\$\{(\w+):queryparam|var-(\w+)=", url)}
+        assert carried == choices(board) & choices(target), url
+
+
+@each_board
+def test_a_missing_value_is_never_green(board):
+    """Grafana colours it by a mapping of null, or else by the lowest threshold, which is green by default."""
+    for panel in (panel for panel in panels(board) if panel["type"] != "timeseries"):
+        defaults = panel["fieldConfig"]["defaults"]
+        if panel["type"] != "table":
+            plain = defaults.get("color", {}).get("fixedColor") or defaults["thresholds"]["steps"][0]["color"]
+            assert plain != "green", panel["title"]
+        if panel["type"] != "bargauge":
+            missing = defaults["mappings"][-1]["options"]
+            assert missing["match"] == "null+nan" and missing["result"]["color"] != "green", panel["title"]

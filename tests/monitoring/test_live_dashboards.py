@@ -10,7 +10,8 @@ import httpx
 import pytest
 
 from robust_agent import Agent
-from robust_agent.demo.week import MODEL, simulated_week
+from robust_agent.demo.folder import MODEL
+from robust_agent.demo.week import simulated_week
 from robust_agent.server.sidecar import Sidecar
 from tests.docs.manual import blocks
 from tests.monitoring.boards import BOARDS, ROOT, answers, filled, options, panels
@@ -39,7 +40,7 @@ def live(tmp_path_factory):
         addresses = [f"127.0.0.1:{free_port()}" for _ in range(2)]
         # Now, since it takes five seconds to find its targets.
         prometheus = stack.enter_context(as_the_manual_says(folder, demo.removeprefix("http://"), *addresses))
-        models = {task: task_model(folder, task) for task in MODELS}
+        models = {task: task_model(folder, task) for task in MODELS} | {"idle": {"task": "regression"}}
         urls = [demo]
         for address, first in zip(addresses, (True, False), strict=True):
             (folder / "tasks.yaml").write_text(settings("sqlite:///tasks.db", models, listen=address))
@@ -47,7 +48,7 @@ def live(tmp_path_factory):
             for task in MODELS if first else ():
                 agent.ingest(task, task_log(task, ROWS, seed=2))
             urls.append(stack.enter_context(Sidecar(agent, run_jobs=first)).url)
-        eventually(lambda: len(prometheus.query("rate(robust_predictions_total[1m])")) == 1 + 2 * len(MODELS))
+        eventually(lambda: len(prometheus.query("rate(robust_predictions_total[1m])")) == 1 + 2 * len(models))
         eventually(lambda: prometheus.query("robust_drift_active == 1"))
         evidence = (
             "trial_difference",
@@ -111,6 +112,23 @@ def test_replicas_are_not_counted_twice(live):
                 assert not any("instance" in series["metric"] for series in found), (name, title)
             if "sum" in query and "robust_http_" not in query:
                 assert "max by" in query, (name, title)
+
+
+@pytest.mark.parametrize("model", ["idle", "unknown"])
+def test_a_model_without_rows_is_not_shown_as_calm_or_as_meeting_its_goals(live, model):
+    verdicts = {
+        "Goals",
+        "Drift",
+        "Arrivals",
+        "Labels",
+        "Shifted inputs",
+        "Violating a goal",
+        "Drifting",
+        "Silent",
+    }
+    for title, query in (found for board in BOARDS.values() for found in queries(board)):
+        if title in verdicts:
+            assert live.prometheus.query(filled(query, {"model": model, "window": "24h"})) == [], title
 
 
 def test_a_tables_columns_all_give_the_labels_of_its_rows(live):
