@@ -29,7 +29,7 @@ def logged(values, features=None):
 @pytest.mark.parametrize("declared", [NUMERIC, None])
 def test_a_wrong_type_keeps_its_row(declared):
     found = inputs(
-        logged([1, "2.5", True, None, NAN, "NA", math.inf, 1e300, "old", [1], {"a": 1}], declared), NUMERIC
+        logged([1, "2.5", True, None, NAN, "NA", math.inf, 1e300, "old", [1, 2], {"a": 1}], declared), NUMERIC
     )
     assert_array_equal(found.numeric["x"], [1, 2.5, 1, NAN, NAN, NAN, math.inf, 1e300, NAN, NAN, NAN])
     assert found.wrong_type["x"].tolist() == [False] * 8 + [True] * 3
@@ -44,7 +44,7 @@ def test_a_wrong_type_keeps_its_row(declared):
         (["1234567890123456789", "12E3"], ["1234567890123456789", "12E3"]),
         ([1, 1.0, "1", NAN, ""], ["1", "1", "1", None, None]),
         (
-            ["NA", "None", " a ", True, "TRUE", "[0, 5)", [1]],
+            ["NA", "None", " a ", True, "TRUE", "[0, 5)", [1, 2]],
             ["NA", "None", "a", "true", "true", "[0, 5)", None],
         ),
     ],
@@ -133,7 +133,7 @@ def test_inferred_features():
             "hour": row % 4,
             "flag": row > 3,
             "e": [row, 0.5],
-            "tags": ["a"],
+            "tags": ["a", "z"],
             "k": f"k{row}",
         }
         for row in range(60)

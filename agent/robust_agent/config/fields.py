@@ -29,6 +29,10 @@ def scores_each_class(model: Model) -> bool:
     return model.task in ("multiclass", "multilabel")
 
 
+def has_one_score(model: Model) -> bool:
+    return model.task == "binary" or model.scores == "confidence"
+
+
 def named_inputs(model: Model) -> tuple[str, ...]:
     """Every input that the configuration mentions."""
     monitored = model.features.names if model.features else ()

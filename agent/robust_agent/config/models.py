@@ -26,6 +26,11 @@ from robust_agent.times import parse_instant
 MAX_CLASSES = 10_000
 NUMBER_FORMATS = ("epoch_seconds", "spreadsheet_days")
 """The values of `time_format` that say what a number counts."""
+_TASKS_OF_SCORES: dict[str | None, tuple[str, ...]] = {
+    "confidence": ("binary", "multiclass"),
+    "other_class": ("binary",),
+    **dict.fromkeys(("logits", "percentages", "log_probabilities"), ("binary", "multiclass", "multilabel")),
+}
 
 
 def check_model_name(name: str) -> None:
@@ -68,7 +73,8 @@ def _check_task(model: Model, place: Place) -> None:
         "classes": model.classes and model.task == "regression",
         "positive": model.positive is not None and model.task != "binary",
         "threshold": model.threshold is not None and model.task not in ("binary", "multilabel"),
-        "scores": model.scores == "logits" and model.task == "regression",
+        "scores": model.task not in _TASKS_OF_SCORES.get(model.scores, (model.task,)),
+        "predictions": model.predictions == "indices" and model.task not in ("binary", "multiclass"),
         "output_range": model.output_range and model.task != "regression",
     }
     for key, wrong in misplaced.items():

@@ -10,6 +10,10 @@ from robust_agent.stats.goals import Requirement
 from robust_agent.task import Task, TaskKind
 from robust_agent.times import DAY, SECOND
 
+Scores = Literal[
+    "probabilities", "logits", "percentages", "log_probabilities", "confidence", "other_class", "ignored"
+]
+
 
 class Span(int):
     """Microseconds, written like `30s` or `7d`."""
@@ -90,7 +94,9 @@ class Model(Section, frozen=True, kw_only=True):
     classes: tuple[str, ...] = ()
     positive: str | None = None
     threshold: float | None = None
-    scores: Literal["probabilities", "logits"] = "probabilities"
+    scores: Scores | None = None
+    """None: probabilities, unless the rows tell otherwise."""
+    predictions: Literal["classes", "indices"] = "classes"
     output_range: Bounds | None = None
     timezone: str = "UTC"
     time_format: str | None = None

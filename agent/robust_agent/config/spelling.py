@@ -33,7 +33,7 @@ def canonical(text: str) -> str | None:
 @lru_cache(maxsize=1 << 15)
 def fold(name: str) -> str:
     """A column's name without its letter case and padding: `Outcome ID` is `outcome_id`."""
-    return _WORD_BREAKS.sub("_", name.strip().casefold())
+    return _WORD_BREAKS.sub("_", unicodedata.normalize("NFC", name.strip().casefold()))
 
 
 def unambiguous(pairs: Iterable[tuple[str, int]]) -> dict[str, int]:

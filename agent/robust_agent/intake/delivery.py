@@ -92,7 +92,8 @@ class Delivery:
         if not self.unreadable:
             return cleaned
         first_reasons = {reject.row: reject for reject in [*cleaned.rejects, *self.unreadable]}
-        return Cleaned(cleaned.rows.filter(~pl.col("row").is_in(first_reasons)), list(first_reasons.values()))
+        rows = cleaned.rows.filter(~pl.col("row").is_in(first_reasons))
+        return Cleaned(rows, list(first_reasons.values()), cleaned.notes)
 
     def set_aside(self, rejects: Sequence[Reject], clock: int) -> list[tuple[Rejected, SetAside]]:
         """What to tell the sender, and what to keep, for each of the rejects and broken lines."""

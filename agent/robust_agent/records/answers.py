@@ -8,16 +8,20 @@ import msgspec
 import numpy as np
 import polars as pl
 
+from robust_agent.arrays import Categories, Floats
 from robust_agent.config.schema import Model
 from robust_agent.config.spelling import classes_of
-from robust_agent.records.cells import distinct, only, texts, value_text
+from robust_agent.records.cells import as_text, distinct, only, sole_item, spread, texts, value_text
 from robust_agent.records.layout import decoded
+from robust_agent.records.meanings import pairing
 from robust_agent.records.numbers import NO_VALUE, Numbers, read_numbers, why_unreadable
+from robust_agent.records.precision import unwidened
 from robust_agent.records.problems import Problems, shown
 
 # Not "none" or "?": those may well be an answer that the classes lack.
 NO_ANSWER = frozenset(NO_VALUE) - {"none", "?", "-"}
 _QUOTED = r"""'([^']*)'|"([^"]*)\""""
+_INDEX = re.compile(r"(?:LABEL_)?(0|[1-9][0-9]{0,3})(?:\.0)?")
 _Lookup = Callable[[str], int | None]
 _flag = lru_cache(16)(classes_of(("0", "1")).place)
 
@@ -44,6 +48,52 @@ def read_answers(column: pl.Series, model: Model, problems: Problems) -> pl.Seri
             causes[place] = None if text.strip().lower() in NO_ANSWER else str(error)
     problems.blame_values(column, found, causes)
     return texts(found, answers)
+
+
+def read_predictions(
+    fields: dict[str, pl.Series], column: pl.Series, model: Model, problems: Problems
+) -> pl.Series:
+    """Indices stand for the classes in their order if that is set, or in the order that the outcomes show."""
+    indices = class_indices(column, model.classes) if model.task in ("binary", "multiclass") else None
+    if indices is None:
+        return read_answers(column, model, problems)
+    order = list(range(len(model.classes))) if model.predictions == "indices" else None
+    if order is None and "outcome" in fields:
+        order = pairing(indices, class_places(fields["outcome"], model.classes), len(model.classes), 0)
+        pairs = [f"{index} as {model.classes[place]}" for index, place in enumerate(order or ())]
+        problems.notes += (
+            [f"Going by the outcomes, predictions are read {', '.join(pairs)}."] if pairs else []
+        )
+    if order is None:
+        hint = "if it is a place among them, from 0, set `predictions: indices`"
+        problems.blame(column, ~np.isnan(indices), f"{_not_a_class(model.classes)}; {hint}")
+        return read_answers(column, model, problems)
+    codes = np.nan_to_num(indices, nan=-1).astype(np.int32)
+    names = [model.classes[place] for place in order]
+    return read_answers(
+        texts(Categories(codes, names), names).fill_null(as_text(column)).alias(column.name), model, problems
+    )
+
+
+def class_indices(column: pl.Series, classes: tuple[str, ...]) -> Floats | None:
+    """`1` or `LABEL_1` among classes with other names; NaN in other rows. None if no row has one."""
+    if any(_INDEX.fullmatch(name) for name in classes):
+        return None
+    found = distinct(column)
+    matches = [_INDEX.fullmatch(sole_item(text).strip()) for text in found.values]
+    indices = [
+        int(match[1])
+        if match and int(match[1]) < len(classes) and classes_of(classes).place(text) is None
+        else None
+        for match, text in zip(matches, found.values, strict=True)
+    ]
+    return spread(found, indices, None, np.float64) if indices.count(None) < len(indices) else None
+
+
+def class_places(column: pl.Series, classes: tuple[str, ...]) -> Floats:
+    """NaN where the value is no class."""
+    found = distinct(column)
+    return spread(found, [_place(text, classes_of(classes).place) for text in found.values], None, np.float64)
 
 
 def checked_numbers(column: pl.Series, problems: Problems) -> Numbers:
@@ -77,11 +127,21 @@ def split_labels(text: str) -> list[str]:
 
 
 def _class(text: str, classes: tuple[str, ...], place_of: _Lookup) -> str:
-    place = place_of(text)
+    place = _place(text, place_of)
     if place is None:
-        listed = ", ".join(classes[:8]) + (", ..." if len(classes) > 8 else "")
-        raise _Unreadable(f"is not one of the classes ({listed})")
+        raise _Unreadable(_not_a_class(classes))
     return classes[place]
+
+
+def _place(text: str, place_of: _Lookup) -> int | None:
+    if (place := place_of(text)) is not None:
+        return place
+    text = sole_item(text)
+    return place_of(repr(unwidened(float(text))) if re.fullmatch(r"-?[0-9]+\.[0-9]{6,}", text) else text)
+
+
+def _not_a_class(classes: tuple[str, ...]) -> str:
+    return f"is not one of the classes ({', '.join(classes[:8])}{', ...' if len(classes) > 8 else ''})"
 
 
 def _labels(text: str, classes: tuple[str, ...], place_of: _Lookup) -> str:

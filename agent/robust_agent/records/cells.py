@@ -4,8 +4,10 @@ A polars expression costs about 100 microseconds however few its rows, while cas
 almost nothing. So this package reaches for expressions only where a column needs them.
 """
 
+import re
 import zlib
 from collections.abc import Callable, Sequence
+from enum import Enum
 from functools import cache
 from typing import Any, TypeVar
 
@@ -24,6 +26,7 @@ EXACT_INTEGERS = 2**53
 """A Float64 holds every integer below this."""
 
 _FEW_ROWS = 1_000
+_LIST_OF_ONE = re.compile(r"""\[\s*(?:"([^"\\]+)"|'([^'\\]+)'|(-?[0-9][0-9.e+-]*|true|false))\s*\]""")
 
 
 def present(column: pl.Series) -> Flags:
@@ -58,6 +61,8 @@ def _null(dtype: type[pl.DataType]) -> pl.Series:
 
 def value_text(value: object) -> str | None:
     """Text as it is; lists and objects as JSON; anything else as it prints."""
+    if isinstance(value, Enum):
+        return value_text(value.value)
     if value is None or isinstance(value, str):
         return value and storable(value)
     if isinstance(value, bytes):
@@ -78,7 +83,7 @@ def as_text(column: pl.Series) -> pl.Series:
     dtype = column.dtype
     if isinstance(dtype, pl.String):
         return column
-    if isinstance(dtype, pl.List | pl.Array) and (holds_numbers(column) or dtype.inner == pl.String):
+    if dtype.is_nested() and _is_json(dtype):
         wrapped = pl.struct("v").struct.json_encode().str.strip_prefix('{"v":').str.strip_suffix("}")
         text = pl.when(pl.col("v").is_not_null()).then(wrapped).alias(column.name)
         return column.to_frame("v").select(text).to_series()
@@ -86,6 +91,15 @@ def as_text(column: pl.Series) -> pl.Series:
         return pl.Series(column.name, [value_text(value) for value in column.to_list()], dtype=pl.String)
     # Widening first gives a Float32 the same text before and after it meets a Float64 column.
     return (column.cast(pl.Float64) if dtype.is_float() else column).cast(pl.String, strict=False)
+
+
+def _is_json(dtype: Any) -> bool:
+    """Whether polars writes it as `value_text` would."""
+    if isinstance(dtype, pl.Struct):
+        return bool(dtype.fields) and all(_is_json(field.dtype) for field in dtype.fields)
+    if isinstance(dtype, pl.List | pl.Array):
+        return _is_json(dtype.inner)
+    return bool(dtype.is_numeric() or dtype in (pl.String, pl.Boolean, pl.Null))
 
 
 def distinct(column: pl.Series) -> Categories:
@@ -123,6 +137,12 @@ def respelled(found: Categories, spell: Callable[[str], str | None]) -> Categori
 def shortened(text: str, limit: int = MAX_CATEGORY_CHARS) -> str:
     """A checksum of the whole keeps apart two texts that start alike."""
     return text if len(text) <= limit else f"{text[: limit - 9]}…{zlib.crc32(text.encode()):08x}"
+
+
+def sole_item(text: str) -> str:
+    """The value in a list of one, as a model answers a batch of one. Any other text as it is."""
+    match = text[:1] == "[" and _LIST_OF_ONE.fullmatch(text)
+    return next(filter(None, match.groups())) if match else text
 
 
 def category_text(text: str) -> str | None:

@@ -1,5 +1,7 @@
 """From a frame as it was read to a clean frame (see `columns`), and the reasons for the rows left out."""
 
+from functools import partial
+
 import numpy as np
 import polars as pl
 
@@ -7,16 +9,15 @@ from robust_agent.arrays import Flags, Floats
 from robust_agent.config.fields import scores_each_class
 from robust_agent.config.schema import Model
 from robust_agent.config.spelling import storable
-from robust_agent.records.answers import checked_numbers, read_answers
+from robust_agent.records.answers import checked_numbers, read_answers, read_predictions
 from robust_agent.records.cells import only, present, repeated
 from robust_agent.records.columns import CLASS_SCORE, PREDICTION_COLUMNS, Cleaned
 from robust_agent.records.inputs import stored_inputs
 from robust_agent.records.layout import Layout, find_fields, lay_out
 from robust_agent.records.limits import MAX_FIELDS
 from robust_agent.records.names import numbered_ids, read_errors, read_flags, read_ids, read_versions
-from robust_agent.records.numbers import durations_as_seconds
 from robust_agent.records.problems import Problems
-from robust_agent.records.scores import implied_predictions, read_scores
+from robust_agent.records.scores import WINNER, implied_predictions, read_scores
 from robust_agent.records.timestamps import read_timestamps
 
 Columns = dict[str, pl.Series]
@@ -72,7 +73,9 @@ def clean_outcomes(frame: pl.DataFrame, model: Model, *, now: int) -> Cleaned:
 
 def _cleaned(columns: Columns, problems: Problems) -> Cleaned:
     rows = pl.DataFrame(columns | {"row": pl.Series(np.arange(len(problems.good)))})
-    return Cleaned(rows if problems.good.all() else rows.filter(problems.good), problems.rejects())
+    return Cleaned(
+        rows if problems.good.all() else rows.filter(problems.good), problems.rejects(), problems.notes
+    )
 
 
 def _missing(field: str, fields: Columns, model: Model) -> str:
@@ -116,7 +119,7 @@ def _circumstances(fields: Columns, version: str, shadow: bool, problems: Proble
     if "error" in fields:
         columns["error"] = read_errors(fields["error"])
     if "latency" in fields:
-        seconds = checked_numbers(durations_as_seconds(fields["latency"]), problems).values
+        seconds = checked_numbers(fields["latency"], problems).values
         problems.blame(fields["latency"], (seconds < 0) | np.isinf(seconds), "is not a number of seconds")
         columns["latency"] = pl.Series(seconds, nan_to_null=True)
     return columns
@@ -132,17 +135,17 @@ def _answers(layout: Layout, model: Model, excused: Flags, problems: Problems) -
     """The `excused` rows need no prediction."""
     fields, nothing = layout.fields, repeated(None, pl.String, len(excused))
     columns = {
-        name: read_answers(fields[name], model, problems) if name in fields else nothing
-        for name in ("prediction", "outcome")
+        name: read(fields[name], model, problems) if name in fields else nothing
+        for name, read in (("prediction", partial(read_predictions, fields)), ("outcome", read_answers))
     }
-    scores = {} if model.task == "regression" else read_scores(layout, model, problems)
+    scores = {} if model.task == "regression" else read_scores(layout, model, columns["prediction"], problems)
     if columns["prediction"].null_count():
         if (implied := implied_predictions(scores, model)) is not None:
             columns["prediction"] = columns["prediction"].fill_null(implied)
         unanswered = ~present(columns["prediction"]) & ~excused
         problems.add(unanswered, _no_prediction(fields, scores, model))
     for place, values in sorted(scores.items()):
-        name = CLASS_SCORE + model.classes[place] if scores_each_class(model) else "score"
+        name = CLASS_SCORE + model.classes[place] if scores_each_class(model) and place != WINNER else "score"
         columns[name] = pl.Series(values, nan_to_null=True)
     return columns
 

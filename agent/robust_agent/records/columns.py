@@ -1,6 +1,6 @@
 """The columns of a clean frame of records. Every later stage reads this shape."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import polars as pl
 
@@ -47,6 +47,8 @@ class Cleaned:
 
     rows: pl.DataFrame
     rejects: list[Reject]
+    notes: list[str] = field(default_factory=list)
+    """A sentence for each thing that was read otherwise than it was written."""
 
 
 def by_time(rows: pl.DataFrame) -> pl.DataFrame:

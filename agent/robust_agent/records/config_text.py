@@ -78,8 +78,10 @@ def _task(model: Model) -> list[str]:
         lines.append(_line(f"positive: {_scalar(model.positive)}", "the class that the score stands for"))
     if model.threshold is not None:
         lines.append(_line(f"threshold: {model.threshold}", "a score this high predicts its class"))
-    if model.scores == "logits":
-        lines.append("scores: logits")
+    if model.scores is not None:
+        lines.append(f"scores: {model.scores}")
+    if model.predictions == "indices":
+        lines.append(_line("predictions: indices", "0 is the first of the classes"))
     if model.time_format is not None:
         lines.append(f"time_format: {_scalar(model.time_format)}")
     return lines

@@ -8,14 +8,15 @@ import polars as pl
 
 from robust_agent.config.schema import Features
 from robust_agent.config.spelling import fold
-from robust_agent.records.cells import as_text, categories, holds_numbers, sample
+from robust_agent.records.cells import as_text, categories, holds_numbers, sample, sole_item
 from robust_agent.records.layout import claim_inputs
 from robust_agent.records.numbers import read_numbers
+from robust_agent.records.objects import named_entries, usual_entries
 from robust_agent.records.observe import input_columns
 from robust_agent.records.vectors import lengths, number_lists, usual_width
 
 Kind: TypeAlias = Literal[
-    "numeric", "categorical", "vector", "identifier", "free text", "time", "nested", "empty"
+    "numeric", "categorical", "vector", "identifier", "free text", "time", "nested", "map", "empty"
 ]
 
 _ENOUGH_ROWS = 50
@@ -43,12 +44,17 @@ def features_of(kinds: dict[str, Kind]) -> Features:
 
 
 def input_kinds(clean: pl.DataFrame) -> dict[str, Kind]:
-    return {name: _kind(name, sample(column)) for name, column in input_columns(clean).items()}
+    """An object gives way to its entries. It is named too if it has more than those."""
+    columns = {name: sample(column) for name, column in input_columns(clean).items()}
+    entries, whole = usual_entries(columns)
+    columns |= {name: sample(entry) for name, entry in named_entries(columns, entries).items()}
+    kinds = {name: _kind(name, column) for name, column in columns.items() if name not in whole}
+    return kinds | {name: "map" for name in whole if not whole[name]}
 
 
 def vector_widths(clean: pl.DataFrame, features: Features) -> dict[str, int]:
     """Each vector's commonest width; 0 for one that no row has."""
-    columns = claim_inputs(input_columns(clean), features.vector)
+    columns = claim_inputs(input_columns(clean, features.vector), features.vector)
     return {
         name: usual_width(sample(columns[name], 1_000)) if name in columns else 0 for name in features.vector
     }
@@ -57,12 +63,14 @@ def vector_widths(clean: pl.DataFrame, features: Features) -> dict[str, int]:
 def _kind(name: str, column: pl.Series) -> Kind:
     if not len(column):
         return "empty"
-    if holds_numbers(column) or (column.dtype == pl.String and column[0].lstrip().startswith(("[", "{"))):
+    if holds_numbers(column) or (column.dtype == pl.String and column.str.contains(r"^\s*[\[{]").any()):
         few = sample(column, 200)
         found = lengths(number_lists(few)[0])
+        if (found == 1).all():
+            return "numeric"
         if (found > 0).mean() >= _MOSTLY:
             return "vector" if (found == usual_width(few)).mean() >= _MOSTLY else "nested"
-        if as_text(few).str.contains(r"""^\[["'\[\]]|^\{["'}]""").all():
+        if as_text(few).str.contains(r"""^\[["'\[\]{]|^\{["'}]""").all() and not _lists_of_one(few):
             return "nested"
     named_as_id = bool(_ID_NAME.search(fold(name)) or _CAMEL_ID_NAME.search(name))
     if column.dtype != pl.Boolean and not named_as_id and _is_quantity(column):
@@ -70,13 +78,20 @@ def _kind(name: str, column: pl.Series) -> Kind:
     return _kind_of_text(column, named_as_id)
 
 
+def _lists_of_one(column: pl.Series) -> bool:
+    return all(sole_item(text) != text for text in as_text(column))
+
+
 def _is_quantity(column: pl.Series) -> bool:
     values, unreadable = read_numbers(column)
     if column.dtype != pl.String:
         return True
     readable = (~np.isnan(values)).sum()
-    codes = column.str.contains(r"(?i)^\s*(?:0[0-9]+|[0-9]{16,}|true|false)\s*$").any()
-    return bool(readable and readable >= _MOSTLY * (readable + unreadable.sum()) and not codes)
+    codes = column.str.contains(r"(?i)^\s*(?:0[0-9]+|[0-9]{16,}|true|false)\s*$").sum()
+    # A word or two for "not known" may fill many rows.
+    stand_ins = column.filter(pl.Series(unreadable)).n_unique() <= 3 and len(np.unique(values)) > 32
+    mostly = stand_ins or readable >= _MOSTLY * (readable + unreadable.sum())
+    return bool(readable and mostly and codes <= 0.02 * readable)
 
 
 def _kind_of_integers(name: str, column: pl.Series) -> Kind:

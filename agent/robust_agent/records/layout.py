@@ -7,12 +7,13 @@ from dataclasses import dataclass
 import msgspec
 import polars as pl
 
-from robust_agent.config.fields import RECORD_FIELDS, class_score_fields, named_inputs
+from robust_agent.config.fields import RECORD_FIELDS, class_score_fields, has_one_score, named_inputs
 from robust_agent.config.schema import Model
 from robust_agent.config.spelling import fold, storable, unambiguous
 from robust_agent.records.cells import is_list, present, shortened
 from robust_agent.records.columns import CLASS_SCORE, INPUT
 from robust_agent.records.frames import NESTED, coalesce, from_records
+from robust_agent.records.objects import named_entries
 from robust_agent.records.residuals import holds_residuals
 
 _INDEX_COLUMN = re.compile(r"|Unnamed: [0-9]+|__index_level_[0-9]+__|__UNNAMED__[0-9]+")
@@ -32,10 +33,12 @@ class Layout:
 def lay_out(frame: pl.DataFrame, model: Model) -> Layout:
     flat, nested_inputs, nested_scores = _split(frame)
     inputs = named_inputs(model)
+    flat = with_entries(flat, [*inputs, *_nested_sources(flat, model)])
+    nested_inputs = with_entries(nested_inputs, [*inputs, *model.columns.values()])
     fields = [*RECORD_FIELDS, *class_score_fields(model)]
     if model.task == "regression":
         fields = [field for field in fields if field not in ("score", "scores")]
-    elif model.task != "binary" and not ("score" in flat and is_list(flat["score"])):
+    elif not has_one_score(model) and not ("score" in flat and is_list(flat["score"])):
         fields.remove("score")
     if "features" in inputs:
         fields.remove("features")
@@ -51,7 +54,24 @@ def lay_out(frame: pl.DataFrame, model: Model) -> Layout:
 
 
 def find_fields(frame: pl.DataFrame, model: Model, fields: Sequence[str]) -> dict[str, pl.Series]:
-    return _claim(_split(frame)[0], fields, (), model.columns)
+    flat = _split(frame)[0]
+    return _claim(with_entries(flat, _nested_sources(flat, model)), fields, (), model.columns)
+
+
+def with_entries(columns: dict[str, pl.Series], names: Sequence[str]) -> dict[str, pl.Series]:
+    """The columns, and those entries of their objects that are named and have no full column yet."""
+    lacking = [name for name in names if "." in name and (name not in columns or columns[name].null_count())]
+    entries = named_entries(columns, lacking) if lacking else {}
+    return merged([columns, entries]) if entries else columns
+
+
+def _nested_sources(flat: dict[str, pl.Series], model: Model) -> list[str]:
+    """An export has a field under its standard name, beside the object that it once came from."""
+    return [
+        column
+        for field, column in model.columns.items()
+        if field not in flat or column.startswith(f"{field}.") or flat[field].null_count()
+    ]
 
 
 def merged(groups: Iterable[dict[str, pl.Series]]) -> dict[str, pl.Series]:

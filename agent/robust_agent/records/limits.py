@@ -8,6 +8,8 @@ MAX_TEXT_BYTES = 1 << 20
 """The text of one input."""
 MAX_NESTING = 16
 """Levels of lists and objects within one field."""
+MAX_ENTRIES = 1_000
+"""Entries of objects that are watched without being listed. The objects are stored whole."""
 MAX_VECTOR_WIDTH = 65_536
 """Values in one list."""
 MAX_SPARSE_CELLS = 10_000_000

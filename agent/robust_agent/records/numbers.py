@@ -8,6 +8,7 @@ import polars as pl
 
 from robust_agent.arrays import Flags, Floats
 from robust_agent.records.cells import as_text, present
+from robust_agent.records.durations import seconds
 
 NO_VALUE = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "-", "?")
 """What exports write, in any letter case, where a number or a time is missing."""
@@ -36,13 +37,6 @@ def read_numbers(column: pl.Series) -> Numbers:
     return Numbers(column.cast(pl.Float64).to_numpy(), np.zeros(len(column), np.bool_))
 
 
-def durations_as_seconds(column: pl.Series) -> pl.Series:
-    """A collector sends a `timedelta` in ISO 8601, such as PT0.02S."""
-    if column.dtype != pl.String:
-        return column
-    return column.str.replace(r"^PT([0-9.]+)S$", "${1}").replace("P0D", "0")
-
-
 def why_unreadable(text: str) -> str:
     if re.search(EITHER_MARK, text):
         return "is ambiguous: the separator may mark decimals or thousands; write it like 1234 or 1.234"
@@ -58,6 +52,10 @@ def _from_text(text: pl.Series) -> Numbers:
     again = present(text) if text[failed.nonzero()[0]].str.contains(r"[0-9],[0-9]").any() else failed
     values, unreadable = numbers.to_numpy(writable=True), np.zeros(len(text), np.bool_)
     values[again], unreadable[again] = _from_formatted(text.filter(pl.Series(again)))
+    if unreadable.any():
+        rows = np.flatnonzero(unreadable)
+        values[rows] = seconds(text[rows])
+        unreadable[rows] = np.isnan(values[rows])
     return Numbers(values, unreadable)
 
 
@@ -109,7 +107,8 @@ def _from_formatted(text: pl.Series) -> Numbers:
 def _undecorated(cell: pl.Expr) -> pl.Expr:
     """Without a currency or percent sign, and with a plain minus for `−` and for accountants' brackets."""
     return (
-        cell.str.replace(r"^([-+−(]?)[$€£¥₹]\s*|\s*[$€£¥₹%]$", "${1}")
+        cell.str.replace(r"^\[\s*([^,\s]+)\s*\]$", "${1}")  # a list of one
+        .str.replace(r"^([-+−(]?)[$€£¥₹]\s*|\s*[$€£¥₹%]$", "${1}")
         .str.replace("−", "-", literal=True)
         .str.replace(r"^\(([0-9][0-9.,]*\.[0-9]+|[0-9.]+)\)$", "-${1}")
     )

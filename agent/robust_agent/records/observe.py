@@ -1,6 +1,7 @@
 """From a clean frame to the arrays that the statistics and the drift detectors read."""
 
 import zlib
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -11,24 +12,29 @@ from numpy.typing import NDArray
 from robust_agent.arrays import Categories, Flags, Floats, Inputs, Ints, Observations, Rows
 from robust_agent.config.fields import RECORD_FIELDS, scores_each_class
 from robust_agent.config.schema import Bounds, Features, Model
-from robust_agent.config.spelling import classes_of
+from robust_agent.config.spelling import classes_of, fold
 from robust_agent.errors import UserError
 from robust_agent.records.answers import read_answers
 from robust_agent.records.cells import (
     as_text,
-    categories,
     category_text,
     distinct,
     is_empty,
     present,
     repeated,
+    respelled,
+    sole_item,
     spread,
     texts,
     value_text,
 )
 from robust_agent.records.columns import CLASS_SCORE, INPUT
-from robust_agent.records.layout import claim_inputs, decoded
+from robust_agent.records.equals import spelled_like
+from robust_agent.records.layout import claim_inputs, decoded, with_entries
+from robust_agent.records.meanings import positive_scores
 from robust_agent.records.numbers import read_numbers
+from robust_agent.records.objects import roots
+from robust_agent.records.precision import twins
 from robust_agent.records.problems import Problems
 from robust_agent.records.vectors import read_matrix
 
@@ -49,16 +55,20 @@ def to_observations(
     dated = clean.get_column("dated", default=None)
     undated = dated is not None and clean.height > 0 and not dated.to_numpy().any()
     timestamps = clean.get_column("timestamp", default=None)
+    inputs = _inputs(clean, features, widths, {name: outside for name, (_, outside) in domain.items()})
+    if model.scores == "confidence":
+        inputs.unlisted.pop("score", None)
     return Observations(
         None if timestamps is None or undated else timestamps.to_numpy(),
-        _rows(clean, model, domain, _highest_score(_score_columns(clean, model))),
-        _inputs(clean, features, widths, {name: outside for name, (_, outside) in domain.items()}),
+        _rows(clean, model, domain, _watched_score(clean, model)),
+        inputs,
     )
 
 
-def segment_values(clean: pl.DataFrame, name: str) -> pl.Series:
-    """An input's canonical text; null where it is missing."""
-    found = categories(_input(clean, name))
+def segment_values(clean: pl.DataFrame, name: str, known: Iterable[str] = ()) -> pl.Series:
+    """An input's canonical text, or that of the `known` value which it equals; null where it is missing."""
+    column = _input(clean, name)
+    found = spelled_like(_categories(column), known, numbers=column.dtype.is_numeric())
     return texts(found, found.values).alias(name)
 
 
@@ -70,8 +80,16 @@ def outcome_text(model: Model, value: str | tuple[str, ...]) -> str:
     return str(text)
 
 
-def input_columns(clean: pl.DataFrame) -> dict[str, pl.Series]:
-    return {column.name.removeprefix(INPUT): column for column in clean if column.name.startswith(INPUT)}
+def input_columns(clean: pl.DataFrame, entries: Sequence[str] = ()) -> dict[str, pl.Series]:
+    """With these entries of objects too, for the rows that were stored before anyone asked for them."""
+    columns = {column.name.removeprefix(INPUT): column for column in clean if column.name.startswith(INPUT)}
+    return with_entries(columns, entries)
+
+
+def stored_names(stored: Iterable[str], wanted: Sequence[str]) -> list[str]:
+    """The stored columns that the wanted inputs are read from."""
+    keys = {*map(fold, wanted), *roots(wanted)}
+    return [name for name in stored if fold(name.removeprefix(INPUT)) in keys]
 
 
 def _column(clean: pl.DataFrame, name: str) -> pl.Series:
@@ -81,8 +99,10 @@ def _column(clean: pl.DataFrame, name: str) -> pl.Series:
 
 def _input(clean: pl.DataFrame, name: str) -> pl.Series:
     """The input, or else the record's own field of that name, such as `unit`."""
-    is_field = name in RECORD_FIELDS and clean.get_column(INPUT + name, default=None) is None
-    return _column(clean, name if is_field else INPUT + name)
+    column = clean.get_column(INPUT + name, default=None)
+    if column is None or column.null_count():
+        column = claim_inputs(input_columns(clean, [name]), [name]).get(name)
+    return _column(clean, name if name in RECORD_FIELDS else INPUT + name) if column is None else column
 
 
 def _rows(
@@ -93,6 +113,8 @@ def _rows(
     censored = read_numbers(_column(clean, "censored")).values == 1
     failed = present(_column(clean, "error"))
     latency, unit = _column(clean, "latency"), _column(clean, "unit")
+    if scores is not None and model.task == "binary":
+        scores = positive_scores(scores, answered & (predicted != model.as_task().positive), model)
     inside = [has & ~outside for has, outside in domain.values()]
     return Rows(
         predicted=predicted,
@@ -139,7 +161,18 @@ def _score_columns(clean: pl.DataFrame, model: Model) -> list[pl.Series]:
     """No columns, unless each has a score."""
     names = [CLASS_SCORE + name for name in model.classes] if scores_each_class(model) else ["score"]
     columns = [_column(clean, name) for name in names]
-    return [] if model.task == "regression" or any(map(is_empty, columns)) else columns
+    unused = model.task == "regression" or model.scores == "ignored"
+    return [] if unused or any(map(is_empty, columns)) else columns
+
+
+def _watched_score(clean: pl.DataFrame, model: Model) -> Floats | None:
+    highest = _highest_score(_score_columns(clean, model))
+    if model.task != "multiclass" or model.scores != "confidence":
+        return highest
+    # Before it was known to be the winner's, it was stored as an input.
+    logged = [column for name in ("score", INPUT + "score") if not is_empty(column := _column(clean, name))]
+    found = [read_numbers(column).values for column in logged] + ([] if highest is None else [highest])
+    return reduce(np.fmax, found) if found else None
 
 
 def _highest_score(columns: list[pl.Series]) -> Floats | None:
@@ -169,17 +202,18 @@ def _domain(clean: pl.DataFrame, model: Model) -> dict[str, tuple[Flags, Flags]]
 def _against(column: pl.Series, allowed: Bounds | tuple[str, ...]) -> tuple[Flags, Flags]:
     if isinstance(allowed, Bounds):
         values = read_numbers(column).values
-        low = -np.inf if allowed.min is None else allowed.min
-        high = np.inf if allowed.max is None else allowed.max
+        low = -np.inf if allowed.min is None else min(twins(allowed.min))
+        high = np.inf if allowed.max is None else max(twins(allowed.max))
         return ~np.isnan(values), (values < low) | (values > high)
-    found, listed = categories(column), set(map(category_text, allowed))
+    listed = {text for value in allowed if (text := category_text(value))}
+    found = spelled_like(_categories(column), listed, numbers=column.dtype.is_numeric())
     return found.codes >= 0, spread(found, [value not in listed for value in found.values], False, np.bool_)
 
 
 def _inputs(
     clean: pl.DataFrame, features: Features, widths: dict[str, int], outside: dict[str, Flags]
 ) -> Inputs:
-    unlisted = input_columns(clean)
+    unlisted = input_columns(clean, features.names)
     columns = claim_inputs(unlisted, features.names)
     nothing = repeated(None, pl.Null, clean.height)
     inputs = Inputs(outside=outside)
@@ -199,9 +233,13 @@ def _inputs(
     return inputs
 
 
+def _categories(column: pl.Series) -> Categories:
+    return respelled(distinct(column), lambda text: category_text(sole_item(text)))
+
+
 def _categorical(column: pl.Series) -> tuple[Categories, Flags]:
     """A list or an object is of the wrong type; a category such as `[18, 25)` or `[deleted]` is not."""
-    found = categories(column)
+    found = _categories(column)
     nested = [text[0] in "[{" and isinstance(decoded(text), list | dict) for text in found.values]
     if not any(nested):
         return found, np.zeros(len(column), np.bool_)

@@ -19,6 +19,7 @@ class Problems:
     def __init__(self, rows: int) -> None:
         self.good: Flags = np.ones(rows, np.bool_)
         self._rejects: list[Reject] = []
+        self.notes: list[str] = []
 
     def add(self, bad: Flags, reason: str) -> None:
         self._rejects += (Reject(row, reason) for row in self._take(bad))
