@@ -49,7 +49,8 @@ def locked(database):
     if database.startswith("sqlite"):
         connection, lock = sqlite3.connect(database.removeprefix("sqlite:///")), "BEGIN IMMEDIATE"
     else:
-        connection, lock = psycopg.connect(database), "LOCK batches, kserve_halves IN EXCLUSIVE MODE"
+        connection = psycopg.connect(database, options="-c search_path=robust_agent")
+        lock = "LOCK batches, kserve_halves IN EXCLUSIVE MODE"
     with closing(connection), short_deadlines():
         connection.execute(lock)
         yield

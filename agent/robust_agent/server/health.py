@@ -21,7 +21,7 @@ class Health:
     def __init__(self, status: Status) -> None:
         self._status = status
         self._lock = threading.Lock()
-        self._failed_at = self._weighed_at = -float("inf")
+        self._failed_at = self._wrote_at = self._weighed_at = -float("inf")
         self.answered_at = time.monotonic()
         """When the scheduler, which asks every few seconds, last had an answer or an error."""
 
@@ -37,16 +37,17 @@ class Health:
 
     def notice_silence(self) -> None:
         """A thread that waits for the database cannot tell of it, and its last findings would stand."""
-        if time.monotonic() - self.answered_at > deadlines.SILENCE_SECONDS:
+        since = time.monotonic() - deadlines.SILENCE_SECONDS
+        if self.answered_at < since:
             self._status.backlog = None
-            if self._status.database_up is not False:
+            if self._wrote_at < since and self._status.database_up is not False:
                 self.hangs()
 
     def wrote(self) -> None:
         with self._lock:
             if self._status.database_up is False:
                 log.info("the database is back")
-            self._status.database_up = True
+            self._status.database_up, self._wrote_at = True, time.monotonic()
 
     def check(self, session: Session) -> None:
         """After a read that worked, which does not show that a write would."""
