@@ -172,3 +172,27 @@ def test_detectors_that_cannot_run_do_not_report_calm(tmp_path, watch):
     assert scrape.one("drift_active") is scrape.one("silent") is None
     assert scrape.one("job_last_success_timestamp_seconds", job_name="drift") is None
     assert scrape.one("job_last_failure_timestamp_seconds", job_name="reference")
+
+
+def test_only_what_is_watched_has_a_calm_gauge(tmp_path, watch):
+    model = BINARY | {"features": {"numeric": ["age", "spned"]}}
+    log = recent(2000, days=0.03)
+    with open_agent(tmp_path, SQLITE, model) as agent:
+        watcher = watch(agent)
+        assert watcher.run().one("silent", stream="traffic") is None
+        agent.ingest("churn", log.head(300))
+        assert watcher.run().one("drift_active") is None
+        agent.ingest("churn", log.slice(300))
+        assert watcher.run().one("drift_active") == 0
+    with open_agent(tmp_path, SQLITE, with_reference(tmp_path, 500) | model, windows=["7d"]) as agent:
+        assert watch(agent).run().by("feature_shifted", "feature") == {"age": 0}
+
+
+def test_results_from_a_clock_that_was_ahead_are_not_current(tmp_path, watch, clock):
+    with open_agent(tmp_path, SQLITE) as agent:
+        agent.ingest("churn", recent(50))
+        watcher = watch(agent)
+        assert watcher.run(later=3000 * DAY).one("window_predictions", window="7d") == 0
+        clock.ahead = 0
+        assert watcher.scrape().one("results_current") == 0
+        assert watcher.run().one("window_predictions", window="7d") == 50

@@ -1,6 +1,7 @@
 """The latest calibration, kept in the database: with a thousand classes, fitting it takes over a second."""
 
 import hashlib
+from contextlib import suppress
 
 import msgspec
 
@@ -20,7 +21,9 @@ class _Kept(msgspec.Struct):
 def kept_calibration(session: Session, model: str, task: Task, reference: Summary) -> Calibration | None:
     """As `calibrate`."""
     key = hashlib.sha256(pack((task, reference))).digest()
-    kept = state.load(session, model, "calibration", _Kept)
+    kept = None
+    with suppress(msgspec.DecodeError):  # Another release may have written it.
+        kept = state.load(session, model, "calibration", _Kept)
     if kept is None or kept.fitted_to != key:
         kept = _Kept(key, calibrate(task, reference))
         with session.transaction():

@@ -1,8 +1,9 @@
-"""The report in a sentence or three."""
+"""The report in a few sentences."""
 
 from typing import Literal
 
 from robust_agent.assess.report import GoalResult, ModelReport
+from robust_agent.assess.unwatched import in_words
 from robust_agent.stats.catalogue import Metric, headline, metrics_for
 from robust_agent.stats.results import Estimate
 
@@ -11,10 +12,11 @@ _PERFORMANCE = {
     "held": "but measured performance held",
     "unknown": "and its effect on performance is not known yet",
 }
+_OF_DRIFT = {"rows", "input", "output", "version"}
 
 
 def conclude(report: ModelReport) -> str:
-    return " ".join(sentence for sentence in (_goals(report), _drift(report), _silence(report)) if sentence)
+    return " ".join(filter(None, (_goals(report), _drift(report), _silence(report), _unwatched(report))))
 
 
 def direction_of_change(metric: Metric, change: Estimate) -> Literal["better", "worse", ""]:
@@ -76,7 +78,21 @@ def _drift(report: ModelReport) -> str:
     if shifted:
         more = f" and {len(shifted) - 3} more" if len(shifted) > 3 else ""
         return f"Inputs differ from the reference: {', '.join(shifted[:3])}{more}."
-    return "No drift was found." if drift.watched or drift.features else ""
+    kinds = {gap.kind for gap in report.unwatched}
+    if "drift" in kinds or not (
+        drift.watched or any(f.distance is not None for f in drift.features.values())
+    ):
+        return ""
+    return "Nothing that is watched has drifted." if kinds & _OF_DRIFT else "No drift was found."
+
+
+def _unwatched(report: ModelReport) -> str:
+    sentences = [f"The {job} job failed." for job in report.failures]
+    if any(gap.kind == "drift" for gap in report.unwatched):
+        sentences.append("The detectors have not watched these rows for drift.")
+    elif names := [name for gap in report.unwatched if gap.kind != "goal" for name in gap.names]:
+        sentences.append(f"Not fully watched: {in_words(list(dict.fromkeys(names)))}.")
+    return " ".join(sentences)
 
 
 def _silence(report: ModelReport) -> str:

@@ -7,7 +7,7 @@ import msgspec
 
 from robust_agent.assess.drift import feature_drift
 from robust_agent.assess.performance import Measured, version_label
-from robust_agent.assess.report import Metrics
+from robust_agent.assess.report import Metrics, UnwatchedKind
 from robust_agent.config.schema import Model
 from robust_agent.drift.changes import Change
 from robust_agent.drift.distances import FeatureDrift
@@ -51,6 +51,8 @@ class WindowGauges(msgspec.Struct, kw_only=True):
     classes: dict[str, Metrics]
     features: dict[str, FeatureGauges]
     omitted: dict[Subject, int]
+    unwatched: dict[UnwatchedKind, int] = {}
+    """How many things of each kind."""
 
 
 def featured_metrics(model: Model) -> list[str]:

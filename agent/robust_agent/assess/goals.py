@@ -1,18 +1,19 @@
 """The configured goals, judged in all and for each segment value."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from msgspec.structs import asdict, replace
 
 from robust_agent.assess.performance import Measured
 from robust_agent.assess.report import Finding, GoalResult
+from robust_agent.assess.unwatched import in_words
 from robust_agent.config.schema import Goal
-from robust_agent.digests.digest import OTHER
+from robust_agent.digests.digest import MISSING, OTHER
 from robust_agent.stats.catalogue import described
 from robust_agent.stats.goals import judge, overall
 from robust_agent.stats.results import Judgement
-from robust_agent.stats.summary import Summary
+from robust_agent.stats.summary import Summary, totals_of
 from robust_agent.task import Task
 from robust_agent.times import DAY
 
@@ -34,17 +35,36 @@ class Part(NamedTuple):
 
 def judge_goal(goal: Goal, measured: Measured, interval: int) -> GoalResult:
     """`interval` is how often the sidecar looks, which sets how much evidence a page needs."""
-    return across_parts(goal, measured, lambda part: on_outcomes(goal, measured.task, part, interval))
+    result = across_parts(goal, measured, lambda part: on_outcomes(goal, measured.task, part, interval))
+    if goal.metric == "domain_coverage" and goal.max_drop is not None and measured.reference_total:
+        inside = totals_of(measured.task, measured.reference_total).in_domain
+        if inside is not None and not inside.high.any():
+            return _withheld(result, "no row of the reference lies inside the domain, so nothing can drop")
+    return result
+
+
+def allowing_for_failures(result: GoalResult, task: Task, goal: Goal, failed: Collection[str]) -> GoalResult:
+    """What a failed job would have brought might violate the goal."""
+    needed = {"kserve": True, "pull": needs_labels(task, goal), "reference": goal.max_drop is not None}
+    job = next((job for job in failed if needed.get(job)), None)
+    return _withheld(result, f"the {job} job failed, so what it brings is missing or old") if job else result
 
 
 def allowing_for_rejects(result: GoalResult, rejected: int, stored: int) -> GoalResult:
     """The rows that could be read are no fair sample, as when only the logits from 0 to 1 got in."""
-    if result.verdict != "met" or rejected <= _TOLERATED_REJECTS * (rejected + stored):
+    if rejected <= _TOLERATED_REJECTS * (rejected + stored):
         return result
     reason = (
         f"{rejected:,} records were set aside, too many to vouch for the rest; "
         "mend the cause and load them again, or discard them with `robust-agent rejects --discard`"
     )
+    return _withheld(result, reason)
+
+
+def _withheld(result: GoalResult, reason: str) -> GoalResult:
+    """Undecided, if it was met."""
+    if result.verdict != "met":
+        return result
     segments = {
         value: replace(finding, verdict="undecided") if finding.verdict == "met" else finding
         for value, finding in result.segments.items()
@@ -64,6 +84,9 @@ def across_parts(goal: Goal, measured: Measured, find: Callable[[Part], Finding]
         if OTHER in segments and segments[OTHER].verdict == "met":
             reason = "the input has too many values to keep apart, and one of these may fail; group them"
             segments[OTHER] = replace(segments[OTHER], verdict="undecided", reason=reason)
+        if set(segments) == {MISSING} and segments[MISSING].verdict == "met":
+            reason = "no row has this input; check its name"
+            segments[MISSING] = replace(segments[MISSING], verdict="undecided", reason=reason)
     if segments:
         whole = _across(goal, whole, segments)
     stated = {
@@ -105,8 +128,7 @@ def as_finding(judged: Callable[[int], Judgement], labelled: int, part: Part, in
 def _across(goal: Goal, whole: Finding, segments: dict[str, Finding]) -> Finding:
     verdict = overall([finding.verdict for finding in segments.values()])
     deciding = [value for value, finding in segments.items() if finding.verdict == verdict]
-    named = ", ".join(deciding[:5]) + (f" and {len(deciding) - 5} more" if len(deciding) > 5 else "")
-    reason: str | None = f"{verdict} where {goal.each} is {named}"
+    reason: str | None = f"{verdict} where {goal.each} is {in_words(deciding)}"
     audited = [finding for finding in segments.values() if finding.judged_on == "audits"]
     if verdict == "met":
         reason = whole.reason if audited and whole.judged_on == "audits" and whole.verdict == "met" else None

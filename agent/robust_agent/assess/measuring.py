@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from robust_agent import times
 from robust_agent.assess.drift import report_episode
 from robust_agent.assess.gauges import WindowGauges, defined, featured_metrics, window_gauges
-from robust_agent.assess.report import EpisodeReport, GoalResult
+from robust_agent.assess.report import EpisodeReport, GoalResult, UnwatchedKind
 from robust_agent.assess.results import (
     Benchmarked,
     BenchmarkRun,
@@ -20,12 +20,12 @@ from robust_agent.assess.results import (
     Totals,
     detectors_ran,
 )
-from robust_agent.assess.stored import Assessor
+from robust_agent.assess.stored import CLOCK_SKEW, Assessor
+from robust_agent.assess.unwatched import in_digests
 from robust_agent.audits.report import AuditReport
 from robust_agent.benchmarks.report import BenchmarkReport, VersionResult
 from robust_agent.config.schema import Goal
 from robust_agent.digests.layout import fingerprint
-from robust_agent.jobs.catch_up import attempt
 from robust_agent.jobs.workspace import BEGINNING, END, Workspace
 from robust_agent.stats.summary import Summary
 from robust_agent.store import losses, outcomes, summaries
@@ -46,17 +46,20 @@ def compute_results(work: Workspace, windows: Sequence[str], interval: int, last
     meter = _Meter(assessor, last if last and last.results and last.results.basis == basis else None)
     goals = [meter.goal(place, goal) for place, goal in enumerate(work.model.goals)]
     assessor.record(goals, None)
-    silences = attempt(work, "drift", lambda _: assessor.silences(now)) or []
+    gauges = {window: meter.window(window, span) for window, span in spans.items()}
+    silences, open_episodes = assessor.silences(now), meter.open_episodes()
+    busy = (gauges[name] for name in sorted(spans, key=spans.__getitem__) if gauges[name].whole.predictions)
     return Results(
         basis=basis,
         task=work.model.task,
         featured=featured_metrics(work.model),
         wait=work.wait,
         totals=_totals(work),
-        windows={window: meter.window(window, span) for window, span in spans.items()},
+        windows=gauges,
         goals=goals,
-        open_episodes=meter.open_episodes(),
-        watched=detectors_ran(work),
+        open_episodes=open_episodes,
+        watched=detectors_ran(work) and bool(assessor.last_seen),
+        judging=next(("drift" not in window.unwatched for window in busy), False),
         silent=[silence.kind for silence in silences],
         trials=_trials(evidence.trials),
         incidents=_incidents(evidence.incidents),
@@ -76,7 +79,7 @@ def _basis(assessor: Assessor, windows: Sequence[str], since: int, audits: list[
         ),
         list(summaries.buckets(work.session, work.name, times.DAY, BEGINNING, END).items()),
         assessor.episodes(since, work.clock),
-        audits,
+        (audits, assessor.last_seen, sorted(work.failures)),
         [assessor.rejected(goal, work.clock - goal.window, work.clock) for goal in work.model.goals],
     )
 
@@ -101,7 +104,12 @@ class _Meter:
             assessor.measured(since, now),
             assessor.measured(*assessor.mature_bounds(since, now)),
         )
-        return window_gauges(current, mature, changes, lambda: self._history)
+        unwatched: Counter[UnwatchedKind] = Counter()
+        for gap in (*assessor.undetected(since, now), *in_digests(current)):
+            unwatched[gap.kind] += len(gap.names) or 1
+        return replace(
+            window_gauges(current, mature, changes, lambda: self._history), unwatched=dict(unwatched)
+        )
 
     def goal(self, place: int, goal: Goal) -> GoalResult:
         """An audit can grow too old for a goal without any row leaving its window."""
@@ -123,7 +131,7 @@ class _Meter:
 
     def _holds_the_same_rows(self, span: int) -> bool:
         bounds = self._now - span, self._now
-        edges = (*bounds, *self._assessor.mature_bounds(*bounds))
+        edges = (*bounds, *self._assessor.mature_bounds(*bounds), self._now + CLOCK_SKEW)
         return self._elapsed >= 0 and not any(map(self._crossed, edges))
 
     def _rows_just_before(self, edge: int) -> bool:

@@ -7,6 +7,7 @@ import msgspec
 from robust_agent.assess.drift import feature_drift
 from robust_agent.assess.performance import Measured, performance, timeline
 from robust_agent.assess.report import Drift, GoalResult, ModelReport
+from robust_agent.assess.unwatched import in_digests, of_goals
 from robust_agent.digests.digest import Digest
 from robust_agent.drift.changes import Change
 from robust_agent.stats.curves import curves
@@ -20,7 +21,10 @@ _FEW_COLUMNS = 50
 _FEW_SCORES = 2_000_000
 
 
-def describe(measured: Measured, goals: list[GoalResult], changes: Sequence[Change]) -> ModelReport:
+def describe(
+    measured: Measured, goals: list[GoalResult], changes: Sequence[Change], mature: Measured | None = None
+) -> ModelReport:
+    """`mature` holds the rows on which goals that need labels were judged, if those are others."""
     model = measured.layout.model
     return ModelReport(
         **msgspec.structs.asdict(performance(measured)),
@@ -29,6 +33,7 @@ def describe(measured: Measured, goals: list[GoalResult], changes: Sequence[Chan
         verdict=overall([goal.verdict for goal in goals]) if goals else "undecided",
         goals=goals,
         drift=Drift(features=feature_drift(measured, changes)),
+        unwatched=[*in_digests(measured), *of_goals(goals, measured, mature or measured)],
     )
 
 

@@ -60,7 +60,7 @@ def _is_news(fact: _Fact, last: bytes | None, clock: int) -> bool:
         return True
     if (
         now["verdict"] == "undecided"
-        and clock - from_datetime(datetime.fromisoformat(before["judged"])) < _SETTLING
+        and 0 <= clock - from_datetime(datetime.fromisoformat(before["judged"])) < _SETTLING
     ):
         return False
     return any(before[name] != now[name] for name in ("verdict", "violated_in", "judged_on"))

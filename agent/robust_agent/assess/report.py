@@ -13,6 +13,7 @@ from robust_agent.task import TaskKind
 from robust_agent.trials.report import IncidentReport, TrialReport
 
 Metrics = dict[str, Estimate]
+UnwatchedKind = Literal["drift", "rows", "input", "output", "labels", "version", "segment", "domain", "goal"]
 
 
 class Counts(msgspec.Struct, kw_only=True):
@@ -130,12 +131,20 @@ class Drift(msgspec.Struct, kw_only=True):
     active: bool = False
     """An episode is open at the end of the window."""
     watched: bool = False
-    """The detectors have read these rows, so that no episode means no change."""
+    """The detectors have judged most of these rows, so that no episode means no change."""
     features: dict[str, FeatureDrift] = {}
     episodes: list[EpisodeReport] = []
     silences: list[ChangeReport] = []
     """Traffic or labels that had stopped by the end of the window."""
     caveats: list[str] = []
+
+
+class Unwatched(msgspec.Struct):
+    kind: UnwatchedKind
+    """`drift` is for the detectors as a whole, and `rows` for some of the rows."""
+    names: list[str]
+    reason: str
+    """A sentence, with the cure."""
 
 
 class ReferenceInfo(msgspec.Struct, kw_only=True):
@@ -169,6 +178,7 @@ class ModelReport(Performance, kw_only=True):
     audits: list[AuditReport] = []
     benchmarks: list[BenchmarkReport] = []
     incidents: list[IncidentReport] = []
+    unwatched: list[Unwatched] = []
     notes: list[str] = []
     failures: dict[str, str] = {}
     """Why each job that failed did; what it would have found is missing."""

@@ -63,7 +63,9 @@ class Results(msgspec.Struct, kw_only=True):
     """Each judged on its own window."""
     open_episodes: list[EpisodeReport]
     watched: bool
-    """False if the detectors could not run, so that no episode says nothing."""
+    """False if the detectors could not run, or have read nothing."""
+    judging: bool = False
+    """They have judged most rows of the shortest window that has any, so that no episode means no change."""
     silent: list[str]
     """Of `traffic` and `labels`, those that have stopped."""
     trials: list[TrialReport]

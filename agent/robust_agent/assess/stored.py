@@ -1,21 +1,22 @@
 """A model's report from its database. The caller holds its lock, and has caught up."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
 import msgspec
 
+from robust_agent.assess import detecting
 from robust_agent.assess import model as from_digests
 from robust_agent.assess.audited import with_audits
 from robust_agent.assess.calibrations import kept_calibration
 from robust_agent.assess.conclusion import conclude
-from robust_agent.assess.drift import episodes_within, report_change, report_episode
-from robust_agent.assess.goals import allowing_for_rejects, judge_goal, needs_labels
+from robust_agent.assess.drift import by_a_right_clock, episodes_within, report_change, report_episode
+from robust_agent.assess.goals import allowing_for_failures, allowing_for_rejects, judge_goal, needs_labels
 from robust_agent.assess.performance import Measured, performance
 from robust_agent.assess.recording import record_findings
-from robust_agent.assess.report import GoalResult, Matured, ModelReport, ReferenceInfo
+from robust_agent.assess.report import GoalResult, Matured, ModelReport, ReferenceInfo, Unwatched
 from robust_agent.assess.samples import find_weak_segments, pair_versions
 from robust_agent.audits.hooks import audit_reports
 from robust_agent.audits.report import AuditReport
@@ -24,7 +25,7 @@ from robust_agent.benchmarks.report import BenchmarkReport
 from robust_agent.config.schema import Goal
 from robust_agent.digests.layout import Layout, drift_settings
 from robust_agent.drift.changes import Change, Episode, episodes
-from robust_agent.drift.state import silences
+from robust_agent.drift.state import State, silences
 from robust_agent.jobs import frozen
 from robust_agent.jobs.catch_up import attempt
 from robust_agent.jobs.references import in_force, period_metrics
@@ -33,11 +34,12 @@ from robust_agent.jobs.workspace import END, Workspace
 from robust_agent.stats.entries import columns_of
 from robust_agent.stats.summary import Summary
 from robust_agent.store import drift, losses, outcomes, references
-from robust_agent.times import DAY, format_span, to_datetime
+from robust_agent.times import DAY, MINUTE, format_span, to_datetime
 from robust_agent.trials.hooks import incident_reports, trial_reports
 from robust_agent.trials.report import IncidentReport, TrialReport
 
 _TRACK_RECORD = 30 * DAY
+CLOCK_SKEW = 5 * MINUTE
 
 
 class Evidence(NamedTuple):
@@ -87,7 +89,7 @@ class Assessor:
         found = self.episodes(since, until)
         changes = [c for episode in found for c in episode.changes if c.ended is None or c.ended > since]
         goals = [self.judge(goal, since, until) for goal in work.model.goals]
-        report = from_digests.describe(measured, goals, changes)
+        report = from_digests.describe(measured, goals, changes, self.measured(*judged))
         if judged != (since, until):
             fields = msgspec.structs.asdict(performance(self.measured(*judged)))
             report.matured = Matured(**fields, since=to_datetime(judged[0]), until=to_datetime(judged[1]))
@@ -95,7 +97,9 @@ class Assessor:
         report.counts.rejected = losses.count_rejected(work.session, work.name, since)
         report.counts.dropped = losses.count_dropped(work.session, work.name, since)
         report.drift.active = any(episode.ended is None for episode in found)
-        report.drift.watched = bool(self._last_seen) and work.progress.watched_until > since
+        undetected = self.undetected(since, until)
+        report.unwatched[:0] = undetected
+        report.drift.watched = work.progress.watched_until > since and self.are_watching(undetected)
         report.drift.silences = [report_change(silence) for silence in self.silences(min(until, work.clock))]
         baseline = measured.reference and measured.reference.baseline
         report.drift.caveats = list(baseline.caveats) if baseline else []
@@ -108,6 +112,7 @@ class Assessor:
         result = with_audits(
             self.work, goal, result, self.measured(since, until), since, until, self.interval
         )
+        result = allowing_for_failures(result, self.layout.task, goal, self.work.failures)
         rejected = self.rejected(goal, since, until)
         return allowing_for_rejects(result, rejected, extent(self.work, bounds[0], END)[1] if rejected else 0)
 
@@ -122,6 +127,34 @@ class Assessor:
         return (
             self.mature_bounds(since, until) if needs_labels(self.work.layout.task, goal) else (since, until)
         )
+
+    def undetected(self, since: int, until: int) -> list[Unwatched]:
+        """What the detectors have missed of a window, and the rows that no window shows."""
+        work, states, measured = self.work, list(self._states.values()), self.measured(since, until)
+        found = detecting.not_running(work)
+        if not found and measured.digest.served:
+            found = [*self._unread(states, measured), *detecting.unseen(states, measured)]
+        future = max(until, work.clock + CLOCK_SKEW)
+        rows = self.measured(future, END).total.predictions if work.shelf.overlaps(future, END) else 0
+        reason = (
+            f"No window shows the rows dated in the future ({rows:,}); check the sender's clock and zone."
+        )
+        return [*found, Unwatched("rows", [], reason)] if rows else found
+
+    def are_watching(self, undetected: Sequence[Unwatched]) -> bool:
+        return bool(self._states) and all(gap.kind != "drift" for gap in undetected)
+
+    def _unread(self, states: Sequence[State], measured: Measured) -> Iterable[Unwatched]:
+        since, until = measured.digest.first or 0, (measured.digest.last or 0) + 1
+        records, progress = self._records, self.work.progress
+        # Rows before the first that was read made the reference, or were an earlier one's to judge.
+        if len(records) > 1 or any(record.origin == "period" or record.version for record in records):
+            samples = filter(None, (state.served.sample for state in states))
+            first = max((int(sample.readings.times[0]) for sample in samples), default=progress.watched_until)
+            if first > since:
+                since = -(-first // DAY) * DAY if first < progress.frozen_until else first
+                measured = self.measured(since, until)
+        return detecting.unread(states, since, until, measured.total.predictions) if since < until else ()
 
     def evidence(self, since: int, until: int, *, fresh: bool = False) -> Evidence:
         """Unless `fresh`, a large trial is looked at only when enough has changed."""
@@ -183,11 +216,20 @@ class Assessor:
 
     @cached_property
     def _changes(self) -> list[Change]:
-        return drift.changes(self.work.session, self.work.name)
+        found = attempt(self.work, "drift", lambda work: drift.changes(work.session, work.name))
+        return by_a_right_clock(found or [], self.work.clock + CLOCK_SKEW)
 
     @cached_property
-    def _last_seen(self) -> dict[str, int]:
+    def last_seen(self) -> dict[str, int]:
         return drift.last_seen(self.work.session, self.work.name)
+
+    @cached_property
+    def _states(self) -> dict[str, State]:
+        def load(work: Workspace) -> dict[str, State]:
+            found = ((name, drift.load_state(work.session, work.name, name)) for name in self.last_seen)
+            return {name: state for name, state in found if state}
+
+        return attempt(self.work, "drift", load) or {}
 
     def _history_before(self, window: Window) -> list[Summary]:
         """A window with labels of its own is its own track record."""
@@ -198,12 +240,10 @@ class Assessor:
 
     def silences(self, moment: int) -> list[Change]:
         work = self.work
-        if not self._last_seen or (work.progress.last_prediction or 0) >= moment:
+        if not self._states or (work.progress.last_prediction or 0) >= moment:
             return []
-        state = drift.load_state(
-            work.session, work.name, max(self._last_seen, key=self._last_seen.__getitem__)
-        )
-        return silences(state, drift_settings(work.model), moment) if state else []
+        latest = max(self._states, key=self.last_seen.__getitem__)
+        return silences(self._states[latest], drift_settings(work.model), moment)
 
     def _reference_history(self) -> list[ReferenceInfo]:
         current = in_force(self._records).values()
@@ -235,13 +275,8 @@ class Assessor:
             )
         if not window.digest.served and (latest := work.progress.last_prediction) is not None:
             notes.append(f"The latest prediction is from {to_datetime(latest):%Y-%m-%d %H:%M} UTC.")
-        if not self.layout.references and "reference" not in work.failures:
-            pending = work.model.reference is not None
-            notes.append(
-                "The reference period is not over yet, so nothing is contrasted with it."
-                if pending
-                else "There is no reference, so drift is judged against the model's own first rows."
-            )
+        if not self.layout.references and work.model.reference is None:
+            notes.append("There is no reference, so drift is judged against the model's own first rows.")
         return notes
 
 

@@ -16,6 +16,7 @@ from robust_agent.cli.shared import (
     chosen_model,
     exit_by_verdict,
     open_agent,
+    warn,
 )
 from robust_agent.errors import UserError
 
@@ -88,8 +89,19 @@ def compare(
         comparison.report(path, files, outcomes or (), episodes=episodes, weak_segments=weak_segments)
         for path, files in zip(current, later, strict=True)
     ]
+    if not episodes:
+        _without_detectors(found)
     write_report(*found, form=form, output=output, everything=everything)
     _exit(found, check)
+
+
+def _without_detectors(reports: Sequence["Document"]) -> None:
+    """Nobody asked for them, so their absence is no gap."""
+    from robust_agent.assess.conclusion import conclude
+
+    for model in (model for found in reports for model in found.models.values()):
+        model.unwatched = [gap for gap in model.unwatched if gap.kind not in ("drift", "rows")]
+        model.conclusion = conclude(model)
 
 
 def _configured_or_guessed(
@@ -138,4 +150,7 @@ def _exit(reports: Sequence["Document"], check: bool) -> None:
     if failures:
         raise UserError("\n".join(failures))
     if check:
+        for name, model in models:  # A gate's log may hold nothing else.
+            if model.unwatched:
+                warn("\n".join(f"{name}: {gap.reason}" for gap in model.unwatched))
         exit_by_verdict([goal.verdict for _, model in models for goal in model.goals])

@@ -103,12 +103,15 @@ def _contrast(column: Column, before: Ints, after: Ints, unseen: dict[str, int])
         )
     shares = shown / sizes[:, None]
     divergence = _jensen_shannon(shares)
+    shifted = _is_material(divergence, shown, column.inertia)
+    if not shifted and not counts[:, VALUES:].any():
+        return msgspec.structs.replace(drift, reason="no row has a value of the right type")
     floored = np.maximum(shares, _PSI_FLOOR)
     ks, wasserstein = _ordered_distances(column, counts[:, VALUES:])
     return msgspec.structs.replace(
         drift,
         distance=min(1.0, round(math.sqrt(divergence / math.log(2)), 12)),
-        shifted=_is_material(divergence, shown, column.inertia),
+        shifted=shifted,
         psi=float(np.sum((floored[1] - floored[0]) * np.log(floored[1] / floored[0]))),
         ks=ks,
         wasserstein=wasserstein,

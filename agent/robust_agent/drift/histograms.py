@@ -79,6 +79,12 @@ class Binned:
         return Binned(self.cells[:, selection], {name: new[selection] for name, new in self.unseen.items()})
 
 
+def valueless(bins: Bins, histograms: Histograms) -> set[str]:
+    """The inputs that are missing, infinite or of the wrong type in every row."""
+    counts = histograms.dense(bins)
+    return {c.name for c in bins.columns if not counts[c.start + VALUES : c.start + c.size].any()}
+
+
 def fit_bins(reference: Observations) -> Bins:
     inputs = reference.inputs
     columns: list[Column] = []

@@ -40,6 +40,12 @@ class Sample(msgspec.Struct, frozen=True):
         chosen = self._survivors(end) & (self.rows >= min(row, end - 1))
         return int(self.readings.times[chosen.argmax()])
 
+    def rows_within(self, since: int, until: int) -> int:
+        """At most so many of the stream's rows have a timestamp in this period."""
+        times, steps = self.readings.times, np.diff(self.rows, prepend=-1)
+        earliest = np.where(steps > 1, np.roll(times, 1), times)
+        return int(steps[(earliest < until) & (times >= since)].sum())
+
     def evenly(self, latest: int) -> Readings:
         """An even sample of the `latest` rows."""
         return self.readings[(self.rows >= self.end - latest) & (self._luck() * latest <= self.density)]

@@ -4,7 +4,7 @@ import msgspec
 
 from robust_agent.arrays import Floats
 from robust_agent.drift.allowance import Learned
-from robust_agent.drift.blocks import Blocks
+from robust_agent.drift.blocks import BLOCK_ROWS, Blocks
 from robust_agent.drift.changes import Change
 from robust_agent.drift.fields import Fields
 from robust_agent.drift.pauses import Pauses
@@ -12,7 +12,7 @@ from robust_agent.drift.readings import Lines
 from robust_agent.drift.runs import Run
 from robust_agent.drift.sample import Sample
 from robust_agent.drift.settings import Settings
-from robust_agent.drift.stand_in import StandIn
+from robust_agent.drift.stand_in import STAND_IN_ROWS, StandIn
 
 
 class OpenChange(msgspec.Struct):
@@ -58,6 +58,12 @@ class StreamState(msgspec.Struct):
     detection: Detection | None = None
     stand_in: StandIn | None = None
     lines: Lines | None = None
+
+    @property
+    def is_learning(self) -> bool:
+        """Too few rows have come for any alarm."""
+        needed = BLOCK_ROWS if self.stand_in is None else STAND_IN_ROWS + 4 * BLOCK_ROWS
+        return self.detection is None or self.sample is None or self.sample.end < needed
 
 
 class State(msgspec.Struct):

@@ -95,6 +95,7 @@ def problems(report: ModelReport) -> list[str]:
     """What is missing from the figures, or makes them doubtful."""
     found = report.counts
     lines = [f"The {job} job failed: {cause}" for job, cause in report.failures.items()]
+    lines += [gap.reason for gap in report.unwatched]
     if bias := (report.matured or report).label_bias:
         lines.append(f"The labels look selective: {bias}")
     if found.rejected:

@@ -28,11 +28,14 @@ class Exporter:
 
     def scrape(self) -> bytes:
         status, agent, texts = self._status, Series.start(), []
-        oldest = times.now() - max(_STALE_AFTER_RUNS * status.interval, _STALE_AT_THE_EARLIEST)
+        now, patience = times.now(), max(_STALE_AFTER_RUNS * status.interval, _STALE_AT_THE_EARLIEST)
         health.add_agent(agent, status)
         for model in status.models:
             written = self._written.get(model)
-            current = written.results if written and written.latest.run.finished >= oldest else {}
+            # Results from a clock that was ahead would otherwise stay current until it is caught up with.
+            current = (
+                written.results if written and abs(now - written.latest.run.finished) <= patience else {}
+            )
             health.add_waiting(agent.of(model=model), status, model, current=bool(current))
             texts += [written.jobs, current] if written else []
         return joined([agent.text(), *texts])

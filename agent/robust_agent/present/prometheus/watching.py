@@ -14,7 +14,7 @@ MOST_FAULTS = 30
 
 
 def add_results(series: Series, results: Results) -> None:
-    if results.watched or results.open_episodes:
+    if (results.watched and results.judging) or results.open_episodes:
         _add_episodes(series, results.open_episodes)
     if results.watched:
         help = "1 if they have stopped for much longer than they usually do."
