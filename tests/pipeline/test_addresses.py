@@ -66,7 +66,7 @@ def test_a_url_means_what_it_means_to_libpq(url):
         "me@/db?host=one:1",
         "me@one:1/db?host=/cloudsql/project:region:name",
         "me@one,two:1/db",
-        "me@[::1]/a%20b",
+        "me@[::1]/a%20b?prepare_threshold=0",
     ],
 )
 def test_a_url_means_what_it_means_to_sqlalchemy(rest):

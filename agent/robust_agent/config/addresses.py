@@ -56,7 +56,7 @@ def postgresql_address(url: str) -> Address:
     """libpq's URLs and SQLAlchemy's. A password's symbols need no escapes."""
     from psycopg.pq import Conninfo
 
-    keywords = [option.keyword.decode() for option in Conninfo.get_defaults()]
+    keywords = [*(option.keyword.decode() for option in Conninfo.get_defaults()), "prepare_threshold"]
     # Not chained, and not quoted: the error of a codec or a parser shows its input.
     with suppress(ValueError):
         url.encode()
