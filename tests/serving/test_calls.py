@@ -102,7 +102,7 @@ def test_a_setting_of_the_call_goes_on_every_row():
         (colours(), [[0, 1, 0]], {"prediction": "green"}),
         (colours(), [[0.5, 0.2, 0.3]], {"scores": RGB}),
         (colours(), [{"blue": 0.3, "red": 0.5, "green": 0.2}], {"scores": RGB}),
-        (colours(), [{"label": "red", "score": 0.5}], {"prediction": "red"}),
+        (colours(), [{"label": "red", "score": 0.5}], {"prediction": "red", "score": 0.5}),
         (colours(), {"outputs": {"a": [0], "b": [[0.5, 0.2, 0.3]]}}, {"prediction": "red", "scores": RGB}),
         (colours("multilabel"), [[1, 0, 1]], {"prediction": ["red", "blue"]}),
         (colours("multilabel"), [["blue"]], {"prediction": ["blue"]}),

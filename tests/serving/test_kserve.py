@@ -156,6 +156,7 @@ def test_an_explanation_cancels_its_request_rather_than_failing_it():
         (ONE_ROW, {"id": "order%2017"}, {}, "order 17"),
         (ONE_ROW, {"id": '"a \\"b\\""'}, {}, 'a "b"'),
         (ONE_ROW, {"metadata": '{"X-Request-Id":["r%22"]}'}, {}, "r%22"),
+        (ONE_ROW, {"metadata": '{"X-Request-Id":["r"],"X-Prediction-Id":["p"]}'}, {}, "p"),
         (ONE_ROW, {"metadata": '{"X-Order":["o1"],"X-Request-Id":["r"]}'}, {"id": "x-order"}, "o1"),
         (
             {"id": "v2", "inputs": [tensor("x", [1, 3], [1, 2, 3])]},
@@ -181,6 +182,8 @@ def test_a_lone_response_prefers_the_callers_id_to_a_made_up_one():
         for inner, outer in [(UUID, "order-1"), ("order-1", UUID)]
     ]
     assert ids == ["order-1", "order-1"]
+    named = half("response", {"id": UUID, "predictions": [1]}, id=UUID, metadata='{"X-Prediction-Id":["p"]}')
+    assert to_records(None, named, churn())[0]["id"] == "p"
 
 
 def test_a_response_before_its_request_has_no_latency():
@@ -218,6 +221,7 @@ def test_a_malformed_event_is_refused_with_its_cause(body, attributes, error, me
 
 PROTOCOL_KEYS = ["instances", "inputs", "outputs", "predictions", "dataframe_split", "columns", "data", "b64"]
 OTHER_KEYS = ["age", "plan", "id", "label", "score", "scores", "classes", "stay", "leave", "red", "error"]
+OTHER_KEYS += ["labels", "prob", "probabilities", "values", "keys", "shape", "ndarray", "LABEL_0", "[1,2]"]
 KEYS = st.sampled_from(PROTOCOL_KEYS + OTHER_KEYS)
 CELLS = st.none() | st.booleans() | st.integers(-1, 3) | st.just(10**400) | st.floats() | KEYS
 TENSORS = st.builds(tensor, KEYS, st.lists(st.integers(0, 3), max_size=2), st.lists(CELLS, max_size=3))

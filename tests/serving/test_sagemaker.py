@@ -1,13 +1,18 @@
 import base64
 import json
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from robust_agent.errors import UserError
 from robust_agent.files.reader import sources
 from robust_agent.serving.sagemaker import recognise
+from robust_agent.serving.sample import stand_in
 from tests.serving.models import churn, colours, price
+from tests.serving.test_kserve import DOCUMENTS, MODELS
 
 PATH = Path("capture/churn-endpoint/v3/2026/03/01/10/00-01.jsonl")
 ROW = {"age": "34", "spend": "12.5", "plan": "007"}
@@ -140,3 +145,27 @@ def test_a_capture_file_through_the_reader(tmp_path):
     assert chunk.frame["prediction"].to_list() == ["stay", "leave", "leave"]
     assert chunk.lines.to_list() == [1, 1, 3]
     assert [broken.line for broken in chunk.broken] == [2]
+
+
+LISTS = [
+    "[",
+    "]",
+    "[]",
+    "[0.5",
+    "0.5]",
+    '"[0.2, 0.8]"',
+    "[[1]]",
+    "\"['stay', 'leave']\"",
+    '"[0, 1]"',
+    "[NaN]",
+]
+CELLS = st.sampled_from(["0", "1", "1.0", "0.25", "1e999", "stay", "red", "", "{}", "'", *LISTS])
+LINES = st.lists(st.lists(CELLS, min_size=1, max_size=4).map(",".join), max_size=3).map("\n".join)
+
+
+@given(st.none() | LINES, LINES | DOCUMENTS.map(json.dumps), st.sampled_from(MODELS))
+def test_any_response_gives_records_or_a_clear_error(request_text, response, model):
+    line = capture(request_text and side(request_text), side(response))
+    with suppress(UserError):
+        assert all("id" in record for record in translate(line, model))
+    assert stand_in([line]).task in ("regression", "multiclass")

@@ -18,7 +18,7 @@ from robust_agent.config.schema import Model
 from robust_agent.errors import LimitError, UserError
 from robust_agent.files.reader import sources
 from robust_agent.records.frames import from_records
-from robust_agent.serving.answers import as_answer
+from robust_agent.serving.labels import as_answer
 from robust_agent.serving.payloads import from_rows
 
 _SHAPES: dict[Kind, tuple[tuple[int, ...], str]] = {

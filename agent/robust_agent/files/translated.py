@@ -1,17 +1,25 @@
 """Files in another system's format, read as plain records. What their values mean depends on the model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
 
+import polars as pl
+
 from robust_agent.config.schema import Model
+from robust_agent.errors import UserError
 from robust_agent.files.date_order import with_settled_dates
-from robust_agent.files.reader import Chunk, Source
+from robust_agent.files.reader import Chunk, Source, naming
+from robust_agent.records.frames import concat, from_records
 from robust_agent.serving.decoding import MEGABYTE
-from robust_agent.serving.sagemaker import Translation, recognise
+from robust_agent.serving.sagemaker import Translation, is_capture, is_ground_truth, recognise
+from robust_agent.serving.sample import for_guessing, stand_in
 
 _ROWS = 65_536
 _BYTES = 16 * MEGABYTE
 """Several chunks are under way at once, each in several copies."""
+_SAMPLE_LINES = 10_000
 
 
 def chunks_of(source: Source, model: Model) -> Iterator[Chunk]:
@@ -20,11 +28,71 @@ def chunks_of(source: Source, model: Model) -> Iterator[Chunk]:
     return with_settled_dates(lambda: source.chunks(_ROWS, translate, _BYTES), model)
 
 
-def holds_outcomes(source: Source, model: Model) -> bool:
+def holds_outcomes(source: Source, _: Model | None = None) -> bool:
     """True where the format itself says so."""
-    translation = _translation(source, model)
-    return translation is not None and translation.outcomes
+    return is_ground_truth(source.first_json_value())
+
+
+def labelled_chunks(sources: Sequence[Source], model: Model) -> Iterator[tuple[Source, Chunk]]:
+    """The files' rows. Ground truth among them is joined to the others, for readers that have no database."""
+    truth = [source for source in sources if holds_outcomes(source)]
+    outcomes = _latest_outcomes(truth, model)
+    for source in (source for source in sources if source not in truth):
+        for chunk in chunks_of(source, model):
+            yield source, replace(chunk, frame=_joined(chunk.frame, outcomes))
+
+
+def first_rows(sources: Sequence[Source]) -> pl.DataFrame:
+    """A sample from which to guess a configuration. Captures are small, so it spans several."""
+    if not is_capture(next((s for s in sources if not holds_outcomes(s)), sources[0]).first_json_value()):
+        return next(sources[0].chunks()).frame
+    captures = [source for source in sources if is_capture(source.first_json_value())]
+    lines = list(islice(chain.from_iterable(map(_json_values, captures)), _SAMPLE_LINES))
+    model = stand_in(lines)
+    translation = recognise(lines[0], Path(), model)
+    assert translation
+    records, causes = [], []
+    for line in lines:
+        try:
+            records += translation.translate(line)
+        except UserError as error:
+            causes.append(str(error))
+    if causes and not records:
+        raise UserError(f"{captures[0].name}: {causes[0]}")
+    outcomes = _latest_outcomes([source for source in sources if holds_outcomes(source)], model)
+    known = dict(outcomes.iter_rows())
+    records = [it | {"outcome": known[it["id"]]} if it["id"] in known else it for it in records]
+    return from_records(for_guessing(records, model))[0]
+
+
+def _latest_outcomes(truth: Sequence[Source], model: Model) -> pl.DataFrame:
+    frames = [chunk.frame for source in truth for chunk in chunks_of(source, model)]
+    if not (frames := [frame for frame in frames if "outcome" in frame.columns]):
+        return pl.DataFrame(schema={"id": pl.String, "outcome": pl.String})
+    rows = concat(frames).drop_nulls("outcome")
+    rows = rows.sort("timestamp", maintain_order=True) if "timestamp" in rows.columns else rows
+    return rows.unique("id", keep="last").select("id", "outcome")
+
+
+def _joined(frame: pl.DataFrame, outcomes: pl.DataFrame) -> pl.DataFrame:
+    if outcomes.is_empty() or "id" not in frame.columns or "outcome" in frame.columns:
+        return frame
+    return frame.cast({"id": pl.String}).join(outcomes, on="id", how="left", maintain_order="left")
 
 
 def _translation(source: Source, model: Model) -> Translation | None:
-    return recognise(source.first_json_value(), Path(source.name).absolute(), model)
+    first = source.first_json_value()
+    with naming(source.name):
+        return recognise(first, Path(source.name).absolute(), model, _json_values(source))
+
+
+def _json_values(source: Source) -> Iterator[object]:
+    values: list[object] = []
+
+    def keep(value: object) -> list[object]:
+        values.append(value)
+        return [{"read": True}]
+
+    for _ in source.chunks(translate=keep):
+        yield from values
+        values.clear()

@@ -1,65 +1,68 @@
 """A response's tensors as predictions and scores."""
 
 import math
-import re
-from typing import Any
+from typing import Any, TypeGuard
 
 from robust_agent.config.schema import Model
 from robust_agent.errors import UserError
+from robust_agent.serving.labels import as_answer, named_class
+from robust_agent.serving.meaning import Example, Meaning, Of
+from robust_agent.serving.named_scores import SCORE_NAMES, gathered
 from robust_agent.serving.tensors import Tensor, cells_of
 
-_PREDICTION_NAMES = (
-    "prediction",
-    "predicted_label",
-    "output_label",
-    "label",
-    "class",
-    "class_ids",
-    "predict",
+PREDICTION_NAMES = (
+    *("prediction", "predicted_label", "output_label", "label", "class", "class_ids", "predict"),
+    "predicted_class",
 )
-_SCORE_NAMES = ("score", "scores", "predict_proba", "probabilities", "probability", "output_probability")
-_CLASS_LIST_NAMES = ("classes", "labels")
-_NUMERAL = re.compile(r"[+-]?\d+(\.\d+)?")
+_UNSET = Model(task="binary").scores
+_USUAL: dict[tuple[str, str], Of] = {
+    ("label", "score"): "winner",  # Hugging Face
+    ("label", "prob"): "winner",  # BlazingText
+    ("predicted_label", "score"): "positive",  # Linear Learner, factorization machines
+}
 
 
-def answers(tensors: list[Tensor], model: Model) -> dict[str, list[Any]]:
+def answers(tensors: list[Tensor], model: Model, meaning: Meaning) -> dict[str, list[Any]]:
     """Columns of `prediction`, and of `score` or `scores`, as far as the outputs hold them."""
     if model.task == "regression":
         return {"prediction": _regression_output(tensors, model).rows}
-    decided, scored = _roles(_gather_class_scores(tensors, model), model)
-    columns = {}
-    if decided:
-        columns["prediction"] = [as_answer(row, model) for row in decided.rows]
-    if scored:
-        columns["score" if model.task == "binary" else "scores"] = [_score(row, model) for row in scored.rows]
-    return columns
+    decided, scored = _roles(gathered(tensors, model), model)
+    columns = {"prediction": [as_answer(row, model) for row in decided.rows]} if decided else {}
+    if scored is None:
+        return columns
+    if model.task == "multiclass" and not _has_score_shape(scored, model):
+        return columns | {"score": scored.rows}  # the winner's alone
+    rows = [_by_class(row, model, meaning.order or model.classes) for row in scored.rows]
+    if model.task != "binary":
+        return columns | {"scores": rows}
+    if decided and model.scores == _UNSET:
+        pairs = zip(columns["prediction"], rows, strict=True)
+        rows = [_whose(score, label, meaning.lone, _usual(decided, scored), model) for label, score in pairs]
+    return columns | {"score": [_of_positive(row, model) for row in rows]}
 
 
-def as_answer(value: Any, model: Model) -> Any:
-    """Class indices, and rows of 0 and 1, as the declared classes. Anything else is left to be checked."""
-    if model.task == "regression":
-        return value
-    cells = cells_of(value)
-    is_indicator = len(cells) == len(model.classes) and all(cell in (0, 1) for cell in cells)
-    marked = [name for name, cell in zip(model.classes, cells, strict=True) if cell] if is_indicator else []
-    if model.task == "multilabel" and value is not None:
-        return marked if is_indicator else [_as_class(cell, model) for cell in cells]
-    return marked[0] if len(marked) == 1 else _as_class(value, model)
+def examples(tensors: list[Tensor], model: Model) -> list[Example]:
+    """The rows whose scores come without their classes, beside a decision."""
+    if model.task not in ("binary", "multiclass"):
+        return []
+    decided, scored = _roles(gathered(tensors, model), model)
+    if not (decided and scored):
+        return []
+    widths = (1, 2) if model.task == "binary" and model.scores == _UNSET else (len(model.classes),)
+    return [
+        Example(name, score, _usual(decided, scored))
+        for label, score in zip(decided.rows, scored.rows, strict=True)
+        if len(cells_of(score)) in widths and all(map(_is_number, cells_of(score)))
+        if (name := named_class(as_answer(label, model), model))
+    ]
 
 
-def _as_class(value: Any, model: Model) -> Any:
-    # Where the classes are numbers themselves, 1 is the class 1 and not the second one.
-    if not isinstance(value, int | float) or any(map(_NUMERAL.fullmatch, model.classes)):
-        return value
-    if {name.lower() for name in model.classes} == {"true", "false"}:
-        return bool(value) if value in (0, 1) else value
-    if isinstance(value, bool):
-        return value
-    return model.classes[int(value)] if 0 <= value < len(model.classes) and value == int(value) else value
+def _usual(decided: Tensor, scored: Tensor) -> Of | None:
+    return "winner" if scored.name == "confidence" else _USUAL.get((decided.name, scored.name))
 
 
 def _regression_output(tensors: list[Tensor], model: Model) -> Tensor:
-    output = _named(tensors, model, "prediction", _PREDICTION_NAMES) or _only(tensors, "prediction")
+    output = _named(tensors, model, "prediction", PREDICTION_NAMES) or _only(tensors, "prediction")
     if output is None or output.width > 1:
         raise UserError("a regression's output must be one number a row")
     return output
@@ -67,24 +70,25 @@ def _regression_output(tensors: list[Tensor], model: Model) -> Tensor:
 
 def _roles(tensors: list[Tensor], model: Model) -> tuple[Tensor | None, Tensor | None]:
     """The output that holds the decision and the one that holds the scores: by name, or else by content."""
-    decided = _named(tensors, model, "prediction", _PREDICTION_NAMES)
-    scored = _named(tensors, model, "score", _SCORE_NAMES)
+    decided = _named(tensors, model, "prediction", PREDICTION_NAMES)
+    scored = _named(tensors, model, "score", SCORE_NAMES)
+    lone = scored if scored and scored.width == 1 and model.task == "multiclass" else None
     if scored and model.task != "binary" and not _has_score_shape(scored, model):
-        scored = None  # the confidence of the top class alone
+        scored = None
     # Many servers call their only output `predict`, whatever it holds.
     if decided and len(tensors) == 1 and _holds_scores(decided, model):
         return None, decided
-    rest = [tensor for tensor in tensors if tensor is not decided and tensor is not scored]
+    rest = [tensor for tensor in tensors if all(tensor is not it for it in (decided, scored, lone))]
     scored = scored or _only([tensor for tensor in rest if _holds_scores(tensor, model)], "score")
-    decided = decided or _only(
-        [t for t in rest if t is not scored and _holds_classes(t, model)], "prediction"
-    )
+    # Beside scores, text that is no class is something else: the input again, or an id.
+    possible = [t for t in rest if t is not scored and not (scored and t.name and _has_no_class(t, model))]
+    decided = decided or _only([t for t in possible if _holds_classes(t, model)], "prediction")
     if not decided and not scored:
         found = ", ".join(f"{tensor.name or 'one'} of width {tensor.width}" for tensor in tensors[:5])
         raise UserError(
             f"no output is a class, or scores for the {len(model.classes)} classes: found {found}"
         )
-    return decided, scored
+    return decided, scored or lone
 
 
 def _named(tensors: list[Tensor], model: Model, field: str, usual: tuple[str, ...]) -> Tensor | None:
@@ -126,39 +130,43 @@ def _holds_classes(tensor: Tensor, model: Model) -> bool:
     return fits and not is_fraction and not isinstance(tensor.rows[0], dict)
 
 
-def _gather_class_scores(tensors: list[Tensor], model: Model) -> list[Tensor]:
-    """Scores that come with their classes' names become one tensor of objects."""
-    by_name = {tensor.name: tensor for tensor in tensors}
-    for prefix in ("", "score_"):
-        if all(prefix + name in by_name for name in model.classes):
-            columns = [by_name.pop(prefix + name).rows for name in model.classes]
-            rows = [dict(zip(model.classes, row, strict=True)) for row in zip(*columns, strict=True)]
-            return [*by_name.values(), Tensor("scores", rows)]
-    names = next((by_name[name] for name in _CLASS_LIST_NAMES if name in by_name), None)
-    scored = _named(tensors, model, "score", _SCORE_NAMES)
-    if names and scored and all(_lists_every_class(row, model) for row in names.rows):
-        pairs = zip(names.rows, map(cells_of, scored.rows), strict=True)
-        rows = [dict(zip(map(str, keys), values, strict=False)) for keys, values in pairs]
-        return [*(t for t in tensors if t is not names and t is not scored), Tensor("scores", rows)]
-    return tensors
+def _has_no_class(tensor: Tensor, model: Model) -> bool:
+    cells = [cell for row in tensor.rows for cell in cells_of(row)]
+    return bool(cells) and all(isinstance(cell, str) and not named_class(cell, model) for cell in cells)
 
 
-def _lists_every_class(row: Any, model: Model) -> bool:
-    return sorted(map(str, cells_of(row))) == sorted(model.classes)
+def _is_number(cell: Any) -> TypeGuard[float]:
+    return isinstance(cell, int | float) and abs(cell) < 1e300
 
 
-def _score(row: Any, model: Model) -> Any:
+def _by_class(row: Any, model: Model, order: tuple[str, ...]) -> Any:
     if isinstance(row, dict):
         # ONNX keys its scores by class index where the model was trained on indices.
-        keys = model.classes if row.keys() & set(model.classes) else map(str, range(len(model.classes)))
-        row = [row.get(key) for key in keys]
+        return {name: score for key, score in row.items() if (name := named_class(key, model))}
     if not isinstance(row, list):
         return row
     if len(row) != len(model.classes):
         raise UserError(f"a row has {len(row)} scores, but the model has {len(model.classes)} classes")
-    if model.task != "binary":
-        return dict(zip(model.classes, row, strict=True))
+    return dict(zip(order, row, strict=True))
+
+
+def _whose(score: Any, label: Any, settled: Of | None, usual: Of | None, model: Model) -> Any:
+    """A lone probability under the name of the negative class, if it is that one's."""
+    if not _is_number(score) or (settled or usual) in (None, "positive"):
+        return score
+    negative = model.classes[1 - model.as_task().positive]
+    # With one call to go by, only a number that would have made the decision positive is turned round.
+    is_winners = named_class(label, model) == negative and (settled or score > (model.threshold or 0.5))
+    return {negative: score} if is_winners or settled == "negative" else score
+
+
+def _of_positive(row: Any, model: Model) -> Any:
+    if not isinstance(row, dict):
+        return row
     positive = model.as_task().positive
-    if model.scores == "logits" and all(isinstance(cell, int | float) and abs(cell) < 1e300 for cell in row):
-        return row[positive] - row[1 - positive]
-    return row[positive]
+    score, against = row.get(model.classes[positive]), row.get(model.classes[1 - positive])
+    if not _is_number(against):
+        return score
+    if model.scores == "logits":
+        return score - against if _is_number(score) else score
+    return round(1 - against, 15) if score is None else score

@@ -1,11 +1,13 @@
 """One call of a model, from its request and response, as records."""
 
+import math
 from typing import Any
 
 from robust_agent.config.schema import Model
 from robust_agent.errors import UserError
-from robust_agent.serving.answers import answers
+from robust_agent.serving.answers import PREDICTION_NAMES, answers
 from robust_agent.serving.inputs import layouts, named_inputs
+from robust_agent.serving.meaning import Meaning
 from robust_agent.serving.payloads import Payload, check_rows
 from robust_agent.serving.tensors import Tensor, flatten, split_rows
 
@@ -13,10 +15,15 @@ Record = dict[str, Any]
 
 
 def call_records(
-    request: Payload | None, response: Payload, model: Model, call_id: str, shared: Record
+    request: Payload | None,
+    response: Payload,
+    model: Model,
+    call_id: str,
+    shared: Record,
+    meaning: Meaning | None = None,
 ) -> list[Record]:
     """A record for each row. Those of `shared` that are not None go on all of them."""
-    inputs, outputs = _aligned(request.tensors if request else [], response.tensors, model)
+    inputs, outputs = aligned(request.tensors if request else [], response.tensors, model)
     if not response.error and not _count(outputs):
         if _count(inputs):
             raise UserError("the response holds no outputs")
@@ -24,7 +31,11 @@ def call_records(
     count = max(_count(outputs or inputs), 1)
     check_rows(count)
     features = named_inputs(inputs, model) if _count(inputs) else {}
-    columns = {"error": [response.error] * count} if response.error else answers(outputs, model)
+    columns = (
+        {"error": [response.error] * count}
+        if response.error
+        else answers(outputs, model, meaning or Meaning())
+    )
     for field in ("id", "outcome_id", "unit"):
         if (name := model.columns.get(field, field)) in features:
             is_monitored = model.features and name in model.features.names
@@ -52,11 +63,12 @@ def _count(tensors: list[Tensor]) -> int:
     return max((len(tensor.rows) for tensor in tensors), default=0)
 
 
-def _aligned(inputs: list[Tensor], outputs: list[Tensor], model: Model) -> tuple[list[Tensor], list[Tensor]]:
+def aligned(inputs: list[Tensor], outputs: list[Tensor], model: Model) -> tuple[list[Tensor], list[Tensor]]:
     """Both sides with the same number of rows. Servers flatten either side freely."""
     if not _count(outputs):
         return layouts(inputs, model)[0], []
     if not _count(inputs):
+        outputs = [tensor for tensor in outputs if tensor.rows]
         return [], _with_rows(outputs, _lone_count(outputs, model), model)
     possible = layouts(inputs, model)
     for layout in possible:
@@ -67,17 +79,31 @@ def _aligned(inputs: list[Tensor], outputs: list[Tensor], model: Model) -> tuple
 
 def _lone_count(outputs: list[Tensor], model: Model) -> int:
     """Without the request: as many fractions as there are classes are one row's scores."""
-    rows = outputs[0].rows
+    if _is_ranking(outputs):
+        return 1
+    rows = next((tensor for tensor in outputs if tensor.width > 1), outputs[0]).rows
     has_fraction = any(isinstance(row, float) and not row.is_integer() for row in rows)
     one_row = model.task in ("multiclass", "multilabel") and has_fraction and len(rows) == len(model.classes)
     return 1 if one_row else len(rows)
 
 
+def _is_ranking(outputs: list[Tensor], most: float = 1.001) -> bool:
+    """Hugging Face lists one input's best classes just as it lists several inputs' winners."""
+    columns = {tensor.name: tensor.rows for tensor in outputs if tensor.width == 1}
+    labels, scores = columns.get("label", []), columns.get("score", [])
+    are_numbers = all(isinstance(score, float) or score in (0, 1) for score in scores)
+    return 1 < len(set(map(str, labels))) == len(scores) and are_numbers and sum(scores) <= most
+
+
 def _with_rows(outputs: list[Tensor], count: int, model: Model) -> list[Tensor]:
     """The outputs that can be cut into `count` rows."""
+    if count == 1 and _is_ranking(outputs, most=math.inf):
+        return [Tensor(tensor.name, [tensor.rows]) for tensor in outputs if tensor.width == 1]
     matched = []
     for tensor in outputs:
-        if len(tensor.rows) == count:
+        if tensor.name in ("labels", "classes") and _is_legend(tensor, outputs, count, model):
+            matched.append(Tensor(tensor.name, [flatten(tensor.rows)] * count))
+        elif len(tensor.rows) == count:
             matched.append(tensor)
         elif tensor.width == 1 or len(tensor.rows) == 1:
             values = flatten(tensor.rows)
@@ -85,3 +111,13 @@ def _with_rows(outputs: list[Tensor], count: int, model: Model) -> list[Tensor]:
             if len(values) == count or are_scores:
                 matched.append(Tensor(tensor.name, split_rows(values, count)))
     return matched
+
+
+def _is_legend(names: Tensor, outputs: list[Tensor], count: int, model: Model) -> bool:
+    """The classes are listed once, for the scores of all the rows."""
+    if len(names.rows) == count and not any(tensor.name in PREDICTION_NAMES for tensor in outputs):
+        return False  # They may as well be the rows' predictions.
+    width = len(model.classes)
+    return len(flatten(names.rows)) == width and any(
+        len(flatten(tensor.rows)) == count * width for tensor in outputs if tensor is not names
+    )

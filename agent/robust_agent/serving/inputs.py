@@ -5,7 +5,7 @@ from typing import Any
 
 from robust_agent.config.schema import Features, Model
 from robust_agent.errors import UserError
-from robust_agent.serving.tensors import Tensor, cells_of, check_values
+from robust_agent.serving.tensors import Tensor, cells_of, check_values, flatten
 
 MAX_UNDECLARED_WIDTH = 4096
 """Wider tensors and longer texts, such as images, are kept only if the configuration lists them."""
@@ -13,6 +13,7 @@ MAX_UNDECLARED_WIDTH = 4096
 _MOST_NUMBERED = 256
 """With no inputs declared, a wider tensor is taken for one vector."""
 _GENERIC_NAME = re.compile(r"(input[-_]*\d*)?", re.IGNORECASE)
+_NUMBERED = re.compile(r"x(0|[1-9][0-9]{0,3})")
 
 
 def layouts(tensors: list[Tensor], model: Model) -> list[list[Tensor]]:
@@ -24,6 +25,8 @@ def layouts(tensors: list[Tensor], model: Model) -> list[list[Tensor]]:
         one_row = [Tensor(flat.name, [flat.rows])]
         fits = len(flat.rows) == len(scalars) and flat.name not in scalars
         return [one_row, tensors] if fits or flat.name in features.vector else [tensors, one_row]
+    if [tensor.name for tensor in tensors] == ["data"] and len(tensors[0].rows) > 1:
+        return [tensors, [Tensor("data", [flatten(tensors[0].rows)])]]  # a batch, or one picture
     if len({len(tensor.rows) for tensor in tensors}) > 1:
         return [_repeat_shared(tensors)]
     # KServe's helpers read an instance whose values are lists as a table.
@@ -72,6 +75,10 @@ def _by_place(unnamed: list[Tensor], model: Model, given: set[str]) -> dict[str,
     else:
         names = [name for name in model.features.numeric + model.features.categorical if name not in given]
         vectors = [name for name in model.features.vector if name not in given]
+        # `init` numbers unnamed inputs, and then lists them by kind and leaves some out.
+        places = [int(name[1:]) for name in names if _NUMBERED.fullmatch(name)]
+        if len(places) == len(names) and not vectors and 0 <= max(places, default=-1) < width:
+            names = [f"x{place}" for place in range(width)]
     has_vector = len(vectors) == 1 and width > len(names)
     if width != len(names) and not has_vector:
         return {}

@@ -25,10 +25,15 @@ _SIDES: dict[str, Side] = {
 }
 _ORIGIN = ("namespace", "inferenceservicename", "component", "source", "id")
 _ID_HEADERS = ("x-prediction-id", "x-inference-id", "x-request-id")
+"""The last is the least trusted: proxies make it up, and may rewrite the caller's."""
 _STATUS_KEYS = frozenset(
     {"name", "version", "versions", "ready", "live", "status", "models", "extensions", "load", "unload"}
     | {"model_version_status", "model_spec", "metadata"}
 )
+_LONGEST_CALL = times.HOUR
+"""More time between two events is a jump of their clock."""
+_EARLIEST = datetime(2019, 1, 1, tzinfo=UTC)
+"""An earlier time is that of a clock that was never set: there was no KServe."""
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
@@ -110,7 +115,8 @@ def _time(text: str | None) -> int | None:
         return None
     try:
         moment = datetime.fromisoformat(text)
-        return times.from_datetime(moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC))
+        moment = moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+        return times.from_datetime(moment) if moment >= _EARLIEST else None
     except (ValueError, OverflowError):
         raise UserError(f"ce-time {text[:50]!r} is not an RFC 3339 time") from None
 
@@ -126,14 +132,16 @@ def _metadata(attributes: dict[str, str]) -> dict[str, str]:
 def _latency(request: Half | None, response: Half | None) -> float | None:
     if not request or not response or request.time is None or response.time is None:
         return None
-    return (response.time - request.time) / times.SECOND if response.time >= request.time else None
+    elapsed = response.time - request.time
+    return elapsed / times.SECOND if 0 <= elapsed <= _LONGEST_CALL else None
 
 
 def _call_id(half: Half, request: Payload | None, response: Payload, model: Model) -> str:
     """The id that the caller is most likely to know, and so to send with the outcome."""
     in_body = request.id if request else response.id
     # A server makes up a UUID for a response whose request had no id.
-    made_up = not request and in_body and _UUID.fullmatch(in_body) and not _UUID.fullmatch(half.event_id)
+    has_own = not _UUID.fullmatch(half.event_id) or not half.metadata.keys().isdisjoint(_ID_HEADERS[:2])
+    made_up = not request and in_body and _UUID.fullmatch(in_body) and has_own
     candidates = [
         half.metadata.get(model.columns.get("id", "").lower()),
         None if made_up else in_body,

@@ -11,6 +11,8 @@ import numpy as np
 from robust_agent.errors import LimitError, UserError
 
 MAX_VALUES = 10_000_000
+_WIDEST_IN_DECIMALS = 4096
+"""A wider row is a picture or an embedding, whose last digits matter to nothing."""
 
 _NUMPY_TYPES = {"BOOL": "?", "FP16": "<f2", "FP32": "<f4", "FP64": "<f8"} | {
     f"{sign}INT{8 * size}": f"<{code}{size}"
@@ -65,6 +67,8 @@ def read_tensors(listed: object, binary: bytes) -> list[Tensor]:
             values, start = _from_bytes(tensor, binary[start : start + size]), start + size
         if len(values) != math.prod(tensor.shape):
             raise UserError(f"tensor {tensor.name!r} has shape {tensor.shape} but {len(values)} values")
+        if tensor.datatype in ("FP16", "FP32") and math.prod(tensor.shape[1:]) <= _WIDEST_IN_DECIMALS:
+            values = _as_decimals(values, _NUMPY_TYPES[tensor.datatype])
         tensors.append(Tensor(tensor.name, split_rows(values, tensor.shape[0] if tensor.shape else 1)))
     return tensors
 
@@ -97,6 +101,18 @@ def _from_json(tensor: _Sent) -> list[Any]:
         return values
     # Some servers write a probability of 1.0 as 1, which must not pass for a class.
     return [float(value) if type(value) is int and abs(value) <= 1 else value for value in values]
+
+
+def _as_decimals(values: list[Any], kind: str) -> list[Any]:
+    """0.1 is 0.10000000149 once it has been a float32, and would not equal the reference's 0.1."""
+    places = [place for place, value in enumerate(values) if type(value) is float and value % 1 > 0]
+    given = np.array([values[place] for place in places])
+    with np.errstate(over="ignore"):
+        narrow = given.astype(kind)
+    widened = np.flatnonzero(narrow == given)
+    for index, text in zip(widened.tolist(), narrow[widened].astype(str).tolist(), strict=True):
+        values[places[index]] = float(text)
+    return values
 
 
 def _from_bytes(tensor: _Sent, data: bytes) -> list[Any]:
