@@ -14,7 +14,6 @@ PREDICTION_NAMES = (
     *("prediction", "predicted_label", "output_label", "label", "class", "class_ids", "predict"),
     "predicted_class",
 )
-_UNSET = Model(task="binary").scores
 _USUAL: dict[tuple[str, str], Of] = {
     ("label", "score"): "winner",  # Hugging Face
     ("label", "prob"): "winner",  # BlazingText
@@ -35,7 +34,7 @@ def answers(tensors: list[Tensor], model: Model, meaning: Meaning) -> dict[str, 
     rows = [_by_class(row, model, meaning.order or model.classes) for row in scored.rows]
     if model.task != "binary":
         return columns | {"scores": rows}
-    if decided and model.scores == _UNSET:
+    if decided and model.scores is None:
         pairs = zip(columns["prediction"], rows, strict=True)
         rows = [_whose(score, label, meaning.lone, _usual(decided, scored), model) for label, score in pairs]
     return columns | {"score": [_of_positive(row, model) for row in rows]}
@@ -48,7 +47,7 @@ def examples(tensors: list[Tensor], model: Model) -> list[Example]:
     decided, scored = _roles(gathered(tensors, model), model)
     if not (decided and scored):
         return []
-    widths = (1, 2) if model.task == "binary" and model.scores == _UNSET else (len(model.classes),)
+    widths = (1, 2) if model.task == "binary" and model.scores is None else (len(model.classes),)
     return [
         Example(name, score, _usual(decided, scored))
         for label, score in zip(decided.rows, scored.rows, strict=True)

@@ -61,7 +61,7 @@ def _lone(examples: list[Example], model: Model) -> Of:
     raise UserError(
         "the number beside each predicted class does not follow the predictions, so its meaning is unknown. "
         "Set `scores: confidence` if it is the predicted class's probability, "
-        f"or the model's `threshold` if it is that of {model.positive!r}"
+        f"or `scores: probabilities` if it is that of {model.positive!r}"
     )
 
 
