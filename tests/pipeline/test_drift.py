@@ -210,3 +210,12 @@ def test_a_training_set_serves_as_the_reference_of_the_inputs(tmp_path, sqlite):
         agent.ingest("churn", aged(churn_log(10_000)))
         (episode,) = model_report(agent).drift.episodes
     assert [change.signal for change in episode.changes] == ["age"]
+
+
+def test_a_row_dated_in_year_1_is_reported_in_any_zone(tmp_path, sqlite):
+    zero = pl.when(pl.int_range(pl.len()) == 0).then(START.replace(1, 1, 1)).otherwise("timestamp")
+    with open_agent(tmp_path, sqlite, with_reference(tmp_path, 2_000, timezone="America/New_York")) as agent:
+        agent.ingest("churn", aged(churn_log(2_000)).with_columns(timestamp=zero))
+        report = agent.report("0001-01-01")
+    assert leading_signals(report.models["churn"]) == ["age"]
+    assert all("2,000 predictions" in report.render(form) for form in ("text", "html"))

@@ -169,3 +169,21 @@ def test_values_that_are_pooled_cannot_meet_a_goal_for_each(tmp_path, monkeypatc
         agent.ingest("churn", log)
         (result,) = model_report(agent).goals
     assert (result.verdict, result.segments["first"].verdict) == ("undecided", "met")
+
+
+@pytest.mark.parametrize(("wild", "expected"), [(0, "violated"), (1e6, "undecided"), (1e300, "undecided")])
+def test_one_wild_row_of_the_reference_does_not_let_everything_pass(tmp_path, sqlite, wild, expected):
+    def forecasts(noise):
+        log = churn_log(1000).drop("score")
+        return log.with_columns(outcome="age", prediction=pl.col("age") + noise * pl.col("spend"))
+
+    first = pl.int_range(pl.len()) == 0
+    forecasts(1).with_columns(pl.col("outcome") + wild * first).write_parquet(tmp_path / "reference.parquet")
+    goals = [{"name": metric, "metric": metric, "max_drop": 0.5} for metric in ("rmse", "mae")]
+    goals.append({"name": "relative", "metric": "relative_max_error", "max": 0.1})
+    model = {"task": "regression", "reference": "reference.parquet", "goals": goals}
+    with open_agent(tmp_path, sqlite, model) as agent:
+        agent.ingest("churn", forecasts(5))
+        report = model_report(agent)
+    assert set(verdicts(report).values()) == {expected}
+    assert "held" not in [episode.performance for episode in report.drift.episodes]

@@ -15,9 +15,11 @@ from robust_agent.stats.measure import change_between, confusion, label_bias, me
 from robust_agent.stats.results import Estimated
 from robust_agent.stats.summary import Summary, folded
 from robust_agent.task import Task
-from robust_agent.times import to_datetime
+from robust_agent.times import DAY, to_datetime
 
 UNVERSIONED = ""
+_YEAR_1 = -719_162 * DAY
+"""The zero time of Go and .NET. The period that holds it may start before the calendar does."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,7 @@ def timeline(measured: Measured, periods: Mapping[int, Summary]) -> list[Point]:
     )
     return [
         Point(
-            start=to_datetime(start),
+            start=to_datetime(max(start, _YEAR_1)),
             counts=counts(summary),
             metrics=measure(task, summary, names=names, reference=measured.reference_total),
         )

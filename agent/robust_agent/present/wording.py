@@ -1,7 +1,7 @@
 """Numbers, times and findings as words, the same in every format."""
 
 import math
-from datetime import datetime
+from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
 from robust_agent.assess.report import (
@@ -19,6 +19,8 @@ from robust_agent.stats.catalogue import headline, metrics_for
 from robust_agent.stats.results import Estimate
 
 UNDEFINED = "n/a"
+_EARLIEST, _LATEST = datetime(1, 1, 2, tzinfo=UTC), datetime(9999, 12, 30, tzinfo=UTC)
+"""Beyond these, local time overflows."""
 
 
 def number(value: float | None, *, signed: bool = False) -> str:
@@ -53,6 +55,7 @@ def with_interval(estimate: Estimate | Finding, *, signed: bool = False) -> str:
 
 
 def moment(when: datetime, zone: str = "UTC") -> str:
+    when = min(max(when, _EARLIEST), _LATEST)
     return when.astimezone(ZoneInfo(zone)).strftime("%a %Y-%m-%d %H:%M")
 
 

@@ -14,6 +14,7 @@ from robust_agent.stats.intervals import ALPHA, MIN_EVENTS
 from robust_agent.stats.labels import find_bias
 from robust_agent.stats.measure import change_between, estimate_of
 from robust_agent.stats.missing_labels import allowing_for_missing_labels, selective
+from robust_agent.stats.regression import one_row_dominates
 from robust_agent.stats.results import Estimate, Judgement, Verdict
 from robust_agent.stats.summary import Summary, folded, totals_of
 from robust_agent.task import Task
@@ -112,7 +113,19 @@ def judge_on(
         reason = f"it looks violated, but among {chances:,} checks that could be chance"
     if contrast.verdict == "undecided":
         return evidence.undecided(requirement, contrast, reason)
+    if contrast.verdict == "met" and _rests_on_a_wild_row(task, requirement, reference):
+        reason = "one row makes up nearly all of the reference's error, so anything would pass; remove it"
+        return Judgement("undecided", contrast.shown, reason)
     return Judgement(contrast.verdict, contrast.shown)
+
+
+def _rests_on_a_wild_row(task: Task, requirement: Requirement, reference: Summary | None) -> bool:
+    metric = requirement.metric
+    relative = requirement.max_drop is not None or (metric == "relative_max_error" and not task.output_range)
+    if not relative or reference is None or described(task, metric, requirement.of_class).source != "numbers":
+        return False
+    numbers = totals_of(task, reference).numbers
+    return numbers is not None and one_row_dominates(numbers, metric)
 
 
 @dataclass(frozen=True)

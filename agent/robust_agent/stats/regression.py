@@ -105,6 +105,15 @@ def regression_metrics(moments: Moments, output_width: float | None, z: float) -
     return estimates | _largest_errors(moments, output_width)
 
 
+def one_row_dominates(moments: Moments, metric: str) -> bool:
+    """Its error is nine tenths of the sum behind the metric."""
+    largest = moments.high[ABSOLUTE_ERROR] / moments.scale[ABSOLUTE_ERROR]
+    mean = moments.mean[ABSOLUTE_ERROR]
+    if metric not in ("mae", "wape", "bias"):
+        largest, mean = largest**2, mean**2 + moments.variance[ABSOLUTE_ERROR]
+    return bool(moments.count >= MIN_EVENTS and largest > 0.9 * mean * moments.count)
+
+
 def _largest_errors(moments: Moments, output_width: float | None) -> dict[str, Estimate]:
     signed = float(max(moments.high[ERROR], moments.low[ERROR], key=abs))
     relative = Estimate(None, reason="it needs `output_range`, or a reference whose outcomes vary")
