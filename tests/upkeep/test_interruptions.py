@@ -2,6 +2,8 @@
 
 import itertools
 import shutil
+import signal
+import subprocess
 from contextlib import contextmanager
 
 import polars as pl
@@ -11,6 +13,7 @@ from robust_agent.erasure.forget import forget
 from robust_agent.erasure.subjects import read_subjects
 from robust_agent.store.database import Session
 from tests.support.models import model_report, open_agent
+from tests.support.servers import COMMAND, eventually
 from tests.upkeep.looking import assert_same_figures, count, days, tables_holding
 
 UNIT = "person-xyzzy"
@@ -71,3 +74,17 @@ def test_the_end_is_that_of_an_undisturbed_run(tmp_path, set_day, monkeypatch, w
                 assert_same_figures(model_report(agent), expected)
                 assert left(agent) == left(calm)
     assert fatal >= 4
+
+
+@pytest.mark.parametrize(
+    "arguments", [("export", "--output", "rows.csv"), ("evidence", "export", "--output", "p.zip")]
+)
+def test_a_command_that_is_terminated_leaves_no_partial_file(tmp_path, database, arguments):
+    with open_agent(tmp_path, database) as agent:
+        agent.ingest("churn", days(0, 1))
+        with agent.caught_up("churn"):  # The command waits for this lock, with its file begun.
+            process = subprocess.Popen([*COMMAND, *arguments], cwd=tmp_path)
+            eventually(lambda: list(tmp_path.glob(".robust-agent-*")))
+            process.terminate()
+            assert process.wait(30) == 128 + signal.SIGTERM
+    assert not [*tmp_path.glob(".robust-agent-*"), *tmp_path.glob(arguments[-1])]
