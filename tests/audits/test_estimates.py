@@ -189,7 +189,7 @@ def test_forgetting_reaches_rows_answers_and_reports(tmp_path):
             agent, path, pl.concat([filled(path, log), flipped(filled(path, log, "B"), pl.col("id") == "r7")])
         )
         with agent.caught_up("churn") as work, work.session.transaction():
-            hooks.forget(work, ["r7"], ["ur8"])
+            hooks.forget(work, ["r7"], ["ur8"], {})
             kept = store.named(work.session, "audit-1")
             left = set(store.read_sample(work.session, kept)["id"])
         assert left == set(kept.review.answers) == set(log["id"]) - {"r7", "r8"}

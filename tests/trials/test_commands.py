@@ -59,7 +59,7 @@ def test_an_incident_keeps_its_facts_until_an_id_is_forgotten(open_field, databa
     assert model_report(field.agent, "2026-01-01", "2026-02-01").incidents == []
     command("incident", "close", 1, "--action", "Restarted")
     with field.on(0) as work, work.session.transaction():
-        hooks.forget(work, ["17"], [])
+        hooks.forget(work, ["17"], [], [])
     (incident,) = json.loads(command("incident", "list", "--format", "json").out)
     assert (incident["ids"], incident["known"], incident["action"]) == (
         ["007"],

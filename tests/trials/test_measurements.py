@@ -30,7 +30,7 @@ def test_the_latest_value_stands_and_a_resend_undoes_nothing(open_field, databas
     assert post(field, first, "text/csv").duplicates == 3
     assert ratings(field) == {"17": 5, "007": 2}
     with field.on(0) as work, work.session.transaction():
-        hooks.forget(work, ["17"], [])
+        hooks.forget(work, ["17"], [], [])
     assert ratings(field) == {"007": 2}
 
 

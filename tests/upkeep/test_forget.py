@@ -149,3 +149,68 @@ def test_a_resent_measurement_of_a_forgotten_id_is_refused(command, tmp_path):
             log.measurement("someone else", "rating", 5)
         assert (count(agent, "measurements"), model_report(agent).counts.rejected) == (1, 1)
     assert MARK.encode() not in (tmp_path / "a.db").read_bytes()
+
+
+def test_rows_that_share_only_an_outcome_id_with_a_unit_go_with_it(tmp_path, database, command):
+    rows = [
+        ("first", f"{MARK}-case", UNIT),
+        (f"{MARK}-retry", f"{MARK}-case", None),
+        (f"{MARK}-case", None, None),
+        (f"{MARK}-order", None, UNIT),
+        (f"{MARK}-rescored", f"{MARK}-order", None),
+        ("forecast", "monday", UNIT),
+        ("another's forecast", "monday", "someone else"),
+        ("anyone's forecast", "monday", None),
+    ]
+    log = pl.DataFrame(rows, ["id", "outcome_id", "unit"], orient="row").with_columns(
+        prediction=pl.lit("stay")
+    )
+    others = log.tail(2).with_columns(x=1)
+    log.with_columns(x=1).write_parquet(tmp_path / "reference.parquet")
+    with open_agent(tmp_path, database, BINARY | {"reference": "reference.parquet"}) as agent:
+        agent.ingest("churn", log)
+        agent.ingest(
+            "churn", log.select(id=pl.coalesce("outcome_id", "id"), outcome=pl.lit("stay")), outcomes=True
+        )
+        post(agent, "predictions", f'{{"id": "{MARK}-bad", "outcome_id": "{MARK}-case", "prediction": "?!"}}')
+        model_report(agent)
+        with agent.collector("churn") as collector:
+            collector.measurement(f"{MARK}-rescored", "rating", 4)
+        command("forget", "--unit", UNIT)
+        report = model_report(agent)
+        assert (report.counts.labelled, report.references[0].rows) == (others.height, others.height)
+        assert tables_holding(agent, MARK) == set()
+
+
+def test_their_values_stop_naming_segments_wherever_those_are_kept(tmp_path, database, command, set_day):
+    set_day(7.5)
+    theirs = pl.col("unit") == UNIT
+    log = with_person(days(0, 7), every=4).with_columns(
+        outcome=pl.when(theirs).then(pl.lit("leave")).otherwise("prediction"), version=pl.lit("v1")
+    )
+    log = log.filter(~theirs | (pl.col("timestamp") >= day(2)))
+    model = BINARY | {
+        "reference": {"since": "2026-03-02", "until": "2026-03-04"},
+        "segments": ["unit"],
+        "goals": [{"name": "floor", "metric": "accuracy", "min": 0.8, "each": "region"}],
+    }
+    trial = "{name: t, model: churn, design: single, version: v1, goals: [floor], duration: 2d, start: %s}"
+    (tmp_path / "trial.yaml").write_text(trial % "2026-03-07T12:00:00")
+    with open_agent(tmp_path, database, model) as agent:
+        agent.ingest("churn", log)
+        command("audit", "draw", "--since", day(5).isoformat(), "--for", "floor", "--output", "audit.csv")
+        asked = pl.read_csv(tmp_path / "audit.csv", infer_schema=False).drop("outcome")
+        asked.join(log["id", "outcome"], on="id", maintain_order="left").write_csv(tmp_path / "audit.csv")
+        command("audit", "record", "audit.csv")
+        command("trial", "start", "trial.yaml", "--retrospective")
+    with open_agent(tmp_path, database, model, retention={"rows": "3d"}) as agent:
+        before = model_report(agent, day(0))
+        assert tables_holding(agent, MARK) >= {"summaries", "audits", "trials", "ledger", "drift_changes"}
+        command("forget", "--unit", UNIT)
+        assert tables_holding(agent, MARK) == set()
+        after = agent.report(day(0))
+        assert MARK not in after.render("json")
+        erased = log.filter(theirs, pl.col("timestamp") >= day(4)).height
+        assert after.models["churn"].counts.predictions == before.counts.predictions - erased
+        assert tables_holding(agent, MARK) == set()
+    command("evidence", "verify")

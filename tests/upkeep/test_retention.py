@@ -171,7 +171,9 @@ def test_an_outcome_stays_while_a_kept_row_awaits_it(tmp_path, database, set_day
         with agent.caught_up("churn") as work:
             (kept,) = work.rows(BEGINNING, END)
         assert dict(kept.select("id", "outcome").rows()) == {"a": "stay", "c": "leave"}
-        set_day(12)
+        for moment in (8.4, 10):
+            set_day(moment)
+            model_report(agent)
         assert (model_report(agent).counts.labelled, count(agent, "outcomes")) == (4, 0)
 
 

@@ -1,6 +1,6 @@
 """What the report and erasure need of audits."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import polars as pl
 from msgspec.structs import replace
@@ -20,17 +20,21 @@ def audit_reports(work: Workspace, since: int, until: int) -> list[AuditReport]:
     ]
 
 
-def forget(work: Workspace, ids: Collection[str], units: Collection[str]) -> None:
-    """Inside the caller's transaction."""
+def forget(
+    work: Workspace, ids: Collection[str], units: Collection[str], values: Mapping[str, Collection[str]]
+) -> None:
+    """Inside the caller's transaction. `values` are those of each input that only they had."""
     changed = []
     for audit in store.overlapping(work.session, work.name, BEGINNING, END):
-        rows = store.read_sample(work.session, audit)
-        if rows.is_empty():
-            continue
-        gone = rows.filter(pl.col("id").is_in(list(ids)) | pl.col("unit").is_in(list(units)))["id"].to_list()
+        rows, gone = store.read_sample(work.session, audit), []
+        if rows.height:
+            gone = rows.filter(pl.col("id").is_in(list(ids)) | pl.col("unit").is_in(list(units)))[
+                "id"
+            ].to_list()
         if gone:
             store.write_sample(work.session, audit, rows.filter(~pl.col("id").is_in(gone)))
             audit.review.remove(gone)
-            store.save_review(work.session, audit)
+        if audit.plan.drop_segments(values) or gone:
+            store.save(work.session, audit)
             changed.append(audit)
     save(work, changed, [describe(work, audit) for audit in changed])

@@ -1,6 +1,6 @@
 """What is kept of a draw: enough to give any row's probability, and to describe the rows left out."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 import msgspec
 import numpy as np
@@ -84,6 +84,23 @@ class Plan(msgspec.Struct, kw_only=True):
         for census, members in self._members(work, frame):
             census.controls += controls[members].sum(0)
             census.timeline += np.bincount(bins[members], minlength=TIME_BINS)
+
+    def drop_segments(self, values: Mapping[str, Collection[str]]) -> bool:
+        """True if it had any of them."""
+        named = [
+            (name, value)
+            for name, its in self.segments.items()
+            for value in its
+            if value in values.get(name, ())
+        ]
+        for name, value in named:
+            del self.segments[name][value]
+        # The least of these is the weight of a value that is not among them, so each stays.
+        gone = values.get(self.each or "", ())
+        self.balance = {
+            f"({n})" if v in gone else v: weight for n, (v, weight) in enumerate(self.balance.items())
+        }
+        return bool(named)
 
     def rows_before(self, moments: Ints, segment: Segment | None) -> Floats:
         timeline = (self.census(segment) or Census.empty()).timeline

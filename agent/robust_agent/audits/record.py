@@ -82,7 +82,7 @@ def record(work: Workspace, name: str, files: Sequence[Filled], *, adjudicate: b
             _take(audit.review, filled, _answers(work.model, audit, ids, entries, filled), adjudicate)
     report, later = results.describe(work, audit), _resting_on(work, audit)
     with work.session.transaction():
-        store.save_review(work.session, audit)
+        store.save(work.session, audit)
         results.save(work, [audit, *later], [report, *(results.describe(work, other) for other in later)])
     return report
 

@@ -80,8 +80,9 @@ def reports(session: Session, model: str, since: int, until: int) -> list[AuditR
     return [unpack(report, AuditReport) for report in session.execute(query).scalars()]
 
 
-def save_review(session: Session, audit: Audit) -> None:
-    session.execute(sa.update(audits).where(audits.c.id == audit.id).values(review=pack(audit.review)))
+def save(session: Session, audit: Audit) -> None:
+    changes = {"plan": pack(audit.plan), "review": pack(audit.review)}
+    session.execute(sa.update(audits).where(audits.c.id == audit.id).values(changes))
 
 
 def save_report(session: Session, audit: Audit, report: AuditReport) -> None:

@@ -35,7 +35,8 @@ def forget(agent: Agent, model: str, subjects: Subjects) -> Forgotten:
 def _forget(work: Workspace, subjects: Subjects) -> Forgotten:
     _bury(work, subjects)
     attempt(work, "kserve", pair_halves)  # A call may hold other people's rows too.
-    subjects = subjects.with_ids([*shelves.ids_of(work, subjects), *queues.ids_of(work, subjects)])
+    subjects = shelves.with_their_rows(work, subjects)
+    subjects = subjects.with_ids(queues.ids_of(work, subjects))
     _bury(work, subjects)
     erased = _erase(work, subjects)
     catch_up(work, detect=False)
@@ -48,17 +49,20 @@ def _bury(work: Workspace, subjects: Subjects) -> None:
     with gate.changing(work.session, work.name) as its:
         gate.bury(work.session, work.name, its, "id", subjects.ids)
         gate.bury(work.session, work.name, its, "unit", subjects.units)
+        gate.bury(work.session, work.name, its, "case", subjects.cases)
 
 
 def _erase(work: Workspace, subjects: Subjects) -> dict[str, int]:
     session, ids, units = work.session, subjects.ids.to_list(), subjects.units.to_list()
+    values = traces.theirs_alone(work, subjects)
+    segments = {value for name in traces.segments_ever(work) for value in values.get(name, ())}
     with session.transaction():
         removal.drop_outcomes(session, work.name, subjects.ids)
         queues.erase_waiting_outcomes(work, subjects.ids)
-        trials.forget(work, ids, units)
-        audits.forget(work, ids, units)
-        entries = ledger.erase(session, work.name, [*ids, *units])
-    traces.erase(work, subjects)
+        quoted = traces.erase(work, values)
+        trials.forget(work, [*ids, *subjects.cases], units, segments)
+        audits.forget(work, ids, units, values)
+        entries = ledger.erase(session, work.name, [*ids, *subjects.cases, *units, *quoted], segments)
     shelves.erase_labels(work, subjects)
     return {
         "predictions, with their outcomes": shelves.erase_predictions(work, subjects),
@@ -74,7 +78,7 @@ def _out_of_reach(work: Workspace) -> list[str]:
         "backups; after restoring one, forget again",
         "exports, evidence packs, saved reports and reviewers' files",
         "collectors' spools and the files that you ingested; what they send again is refused",
-        "the text of drift alarms, which may quote an input's value, and the detectors' numbers",
+        "the numbers that drift alarms and the detectors hold",
     ]
     if incidents.of_model(work.session, work.name):
         places.append("what people wrote of incidents, other than ids and units; see `incident list`")
@@ -83,7 +87,7 @@ def _out_of_reach(work: Workspace) -> list[str]:
     if isinstance(path := work.model.reference, str):
         places.append(f"the reference file {path}; its forgotten rows are left out when it is read")
     if (frozen := work.progress.frozen_until) > BEGINNING:
-        places.append(f"the summaries of the days before {to_datetime(frozen):%Y-%m-%d}, whose rows expired")
+        places.append(f"the totals of the days before {to_datetime(frozen):%Y-%m-%d}, whose rows expired")
     if not space.is_file(work.session):
         places.append("PostgreSQL's dead rows, until VACUUM FULL, and its write-ahead log and archives")
     return places

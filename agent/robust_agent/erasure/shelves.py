@@ -1,6 +1,7 @@
 """Erasing rows from blocks: predictions, labels that wait for the loss detector, and references."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import polars as pl
@@ -12,6 +13,7 @@ from robust_agent.jobs.references import in_force
 from robust_agent.jobs.workspace import Workspace
 from robust_agent.store import drift, gate, references, removal, schema, summaries
 from robust_agent.store.blocks import LABELS, Block, Shelf, in_steps, pack_blocks
+from robust_agent.store.predictions import OUTCOME_KEY
 from robust_agent.store.schema import blocks
 
 
@@ -21,19 +23,54 @@ class Cut(NamedTuple):
     kept: pl.DataFrame
 
 
-def ids_of(work: Workspace, subjects: Subjects) -> Iterator[pl.Series]:
-    """The ids of their rows. Not in references, whose ids may be other people's in production."""
+def with_their_rows(work: Workspace, subjects: Subjects) -> Subjects:
+    """With their rows' ids. Not those in references, which may be other people's in production."""
+    stored = _production_shelves(work)
+    subjects = _with_cases(stored, subjects).with_ids(
+        rows["id"] for rows in _rows(stored, subjects.named_row)
+    )
+    return subjects.with_ids(rows["id"] for rows in _rows(stored, subjects.own_row))
+
+
+def every_shelf(work: Workspace, subjects: Subjects) -> list[tuple[Shelf, Subjects]]:
+    """Each with whom to look for in it."""
+    own = [(shelf, _with_cases([shelf], subjects)) for shelf in reference_shelves(work).values()]
+    return [(shelf, subjects) for shelf in _production_shelves(work)] + own
+
+
+def _production_shelves(work: Workspace) -> list[Shelf]:
     query = sa.select(blocks.c.shelf).where(blocks.c.model == work.name).distinct()
-    ignored = {shelf.name for shelf in reference_shelves(work).values()}
-    for name in set(work.session.execute(query).scalars()) - ignored:
-        shelf = Shelf(work.session, work.name, name)
+    names = set(work.session.execute(query).scalars()) - {
+        its.name for its in reference_shelves(work).values()
+    }
+    return [Shelf(work.session, work.name, name) for name in sorted(names)]
+
+
+def _rows(stored: Sequence[Shelf], chosen: pl.Expr) -> Iterator[pl.DataFrame]:
+    for shelf in stored:
         for step in in_steps(shelf.find()):
-            yield shelf.read(step, inputs=()).filter(subjects.own_row)["id"]
+            yield shelf.read(step, inputs=()).filter(chosen).select("id", key=OUTCOME_KEY)
+
+
+def _with_cases(stored: Sequence[Shelf], subjects: Subjects) -> Subjects:
+    def keys(chosen: pl.Expr) -> pl.Series:
+        return pl.concat(
+            [pl.Series(dtype=pl.String), *(rows["key"] for rows in _rows(stored, chosen))]
+        ).unique()
+
+    if subjects.units.is_empty():
+        return subjects
+    of_theirs = pl.col("unit").is_in(subjects.units.implode())
+    awaited = keys(of_theirs)
+    shared = keys(~of_theirs & OUTCOME_KEY.is_in(awaited.implode()))
+    return replace(subjects, cases=awaited.filter(~awaited.is_in(shared.implode())))
 
 
 def erase_predictions(work: Workspace, subjects: Subjects) -> int:
+    """The rows that name a unit go last: if this is interrupted, they lead to the others again."""
     session, erased = work.session, 0
-    for cut in cuts(work.shelf, subjects):
+    turns = [subjects.own_row & pl.col("unit").is_null()] * bool(len(subjects.cases)) + [subjects.own_row]
+    for cut in (cut for chosen in turns for cut in cuts(work.shelf, chosen)):
         with gate.changing(session, work.name) as its:
             orphans = removal.drop_predictions(session, work.name, cut.gone)
             orphans = orphans.filter(~orphans.is_in(cut.gone["id"].implode()))
@@ -47,7 +84,7 @@ def erase_predictions(work: Workspace, subjects: Subjects) -> int:
 
 def erase_labels(work: Workspace, subjects: Subjects) -> None:
     shelf = Shelf(work.session, work.name, LABELS)
-    for cut in cuts(shelf, subjects):
+    for cut in cuts(shelf, subjects.own_row):
         with work.session.transaction():
             removal.replace_block(shelf, cut.block, pack_blocks(cut.kept))
 
@@ -55,7 +92,7 @@ def erase_labels(work: Workspace, subjects: Subjects) -> None:
 def erase_from_references(work: Workspace, subjects: Subjects) -> int:
     erased = 0
     for number, shelf in reference_shelves(work).items():
-        for cut in cuts(shelf, subjects):
+        for cut in cuts(shelf, _with_cases([shelf], subjects).own_row):
             with work.session.transaction():
                 removal.replace_block(shelf, cut.block, pack_blocks(cut.kept))
                 _outdate_reference(work, number, cut.gone)
@@ -82,10 +119,10 @@ def reference_shelves(work: Workspace) -> dict[int, Shelf]:
     return {record.id: references.shelf(work.session, work.name, record.id) for record in history}
 
 
-def cuts(shelf: Shelf, subjects: Subjects) -> Iterator[Cut]:
-    """The blocks that hold a row of theirs. Only those have their inputs read."""
+def cuts(shelf: Shelf, chosen: pl.Expr) -> Iterator[Cut]:
+    """The blocks that hold a chosen row. Only those have their inputs read."""
     for step in in_steps(shelf.find()):
-        theirs = shelf.read(step, inputs=()).select(subjects.own_row).to_series()
+        theirs = shelf.read(step, inputs=()).select(chosen).to_series()
         for block in step:
             here, theirs = theirs[: block.rows], theirs[block.rows :]
             if here.any():

@@ -10,9 +10,10 @@ import sqlalchemy as sa
 
 from robust_agent import times
 from robust_agent.config.schema import Model
-from robust_agent.digests.layout import Layout, Monitored, fingerprint
+from robust_agent.digests.layout import Layout, fingerprint
 from robust_agent.errors import UserError
-from robust_agent.jobs import references
+from robust_agent.jobs import learning, references
+from robust_agent.jobs.clock import follow_clock, latest_time
 from robust_agent.jobs.fold import fold, mature
 from robust_agent.jobs.kserve import pair_halves
 from robust_agent.jobs.pull import pull_outcomes
@@ -22,7 +23,7 @@ from robust_agent.jobs.watch import watch
 from robust_agent.jobs.workspace import BEGINNING, END, Stopped, Workspace
 from robust_agent.store import batches, drift, summaries
 from robust_agent.store import references as stored_references
-from robust_agent.store.blocks import FOLDED, LABELS, Shelf, in_steps
+from robust_agent.store.blocks import LABELS, Shelf
 from robust_agent.store.database import Database
 
 log = logging.getLogger(__name__)
@@ -44,6 +45,7 @@ def model_lock(name: str) -> str:
 
 def catch_up(work: Workspace, *, detect: bool = True) -> None:
     """If the summaries cannot be brought up to date, raise. Other failures go to `work.failures`."""
+    follow_clock(work)
     attempt(work, "reference", references.follow_configured_file)
     attempt(work, "kserve", pair_halves)
     attempt(work, "pull", pull_outcomes)
@@ -86,7 +88,7 @@ def _lay_out(work: Workspace) -> None:
     """Work out what the summaries are made of, and start them again if that has changed."""
     records = references.in_force(stored_references.history(work.session, work.name))
     loaded = {version: references.load(work, record) for version, record in records.items()}
-    monitored = loaded[None].monitored if None in loaded else _first_inputs(work)
+    monitored = loaded[None].monitored if None in loaded else learning.first_inputs(work)
     model = work.model
     work.layout = Layout(model, monitored, loaded, work.progress.segment_values)
     binned = sorted((reference.id, reference.monitored) for reference in loaded.values())
@@ -94,30 +96,23 @@ def _lay_out(work: Workspace) -> None:
         work.layout.task, work.layout.segments, model.domain, work.wait, work.default_outcome, binned
     )
     if key != work.progress.layout:
-        _start_again(work, key)
+        _start_again(work, key, {})
+    elif admitted := learning.readmitted_segments(work):
+        work.progress.readmitted = work.clock
+        _start_again(work, key, admitted)
 
 
-def _first_inputs(work: Workspace) -> Monitored:
-    """With no reference to say so, the inputs and their widths are those of the first rows that have any."""
-    known, configured = work.progress.first_inputs, work.model.features
-    complete = known and known.features.names and all(known.widths.values())
-    if known and complete and configured in (None, known.features):
-        return known
-    # Once a model's earliest rows have shown no inputs, only new rows can.
-    listed = work.shelf.find(~FOLDED) if known and configured in (None, known.features) else work.shelf.find()
-    if first := next(in_steps(listed), None):
-        work.progress.first_inputs = Monitored.of(work.model, work.shelf.read(first))
-    return work.progress.first_inputs or Monitored()
-
-
-def _start_again(work: Workspace, key: str) -> None:
+def _start_again(work: Workspace, key: str, segment_values: dict[str, list[str]]) -> None:
     session, progress = work.session, work.progress
     # Only a model's first reference rewinds the detectors: after that, their alarms are history.
     replay = bool(work.layout.references) and not progress.has_reference
     progress.layout = key
     progress.has_reference |= replay
-    progress.segment_values.clear()
-    progress.mature_until = BEGINNING if work.wait is None else work.clock - work.wait
+    progress.segment_values = work.layout.segment_values = segment_values
+    mature_until = BEGINNING if work.wait is None else latest_time(work) - work.wait
+    # Labels that have matured since the last run are still to be handed to the loss detector.
+    behind = BEGINNING < progress.mature_until < mature_until
+    progress.mature_until = progress.mature_until if behind else mature_until
     with session.transaction():
         for span in SPANS:
             summaries.clear(session, work.name, span, progress.frozen_until, END)

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from robust_agent.jobs.clock import SKEW, latest_time
 from robust_agent.jobs.tree import Growth
 from robust_agent.jobs.workspace import Workspace
 from robust_agent.store import batches, outcomes, predictions, summaries
@@ -50,14 +51,20 @@ def _end_of_step(work: Workspace, goal: int) -> int:
     return goal if second is None else min(goal, max(second[0].first, work.progress.mature_until + HOUR))
 
 
-def _for_the_loss_detector(work: Workspace, rows: pl.DataFrame) -> list[PackedBlock]:
+def _for_the_loss_detector(work: Workspace, rows: pl.DataFrame, *, again: bool = False) -> list[PackedBlock]:
+    """`again`: they were queued before, and the detector has read them as far as it has got."""
     usable = pl.col("outcome").is_not_null() & pl.col("prediction").is_not_null()
     usable &= ~pl.col("shadow") & ~pl.col("censored")
     if work.wait is None:
-        matured = pl.max_horizontal("timestamp", "reported")
+        reported = (
+            pl.when(pl.col("reported") > latest_time(work) + SKEW).then(work.clock).otherwise("reported")
+        )
+        matured = pl.max_horizontal("timestamp", reported)
     else:
         usable &= pl.col("timestamp") < work.progress.mature_until
         matured = pl.col("timestamp") + work.wait
+    if again:
+        usable &= pl.col("matured") > work.progress.labels_watched_until
     core = rows.select(
         pl.exclude("^(in|score):.*$", "key", "reported"), predicted_at="timestamp", matured=matured
     )
@@ -69,12 +76,15 @@ class _Step:
 
     def __init__(self, work: Workspace, step: list[Batch]) -> None:
         self.work = work
-        self.step = step
+        # The agent that took them in may have had a clock that was ahead.
+        ahead = latest_time(work) + SKEW
+        self.step = step = [b._replace(received=work.clock) if b.received > ahead else b for b in step]
         self.numbers = [batch.id for batch in step]
         self.received = max(batch.received for batch in step)
         self.growth = Growth(work, self.numbers)
         self.queued: list[PackedBlock] = []
         self.stale: list[pl.Series] = []
+        self.redated: pl.DataFrame | None = None
         self.unmatched = self.matched = pl.Series(dtype=pl.String)
 
     def run(self) -> None:
@@ -87,6 +97,9 @@ class _Step:
         before = outcomes.folded(work.session, work.name, keys)
         standing = outcomes.standing(pl.concat([before, *arrived]))
         if arrived:
+            self.redated = outcomes.overruling(standing, pl.concat(arrived), latest_time(work) + SKEW)
+            if self.redated is not None:
+                standing = outcomes.standing(pl.concat([standing, self.redated]))
             self._label_earlier_rows(before, standing, row_keys)
         if rows is not None:
             self._add_rows(
@@ -118,7 +131,7 @@ class _Step:
         self.growth.add(rows)
         origin = self.step[0].origin
         if origin != "refold":
-            self.queued += _for_the_loss_detector(self.work, rows)
+            self.queued += _for_the_loss_detector(self.work, rows, again=origin == "replay")
         if origin not in batches.REQUEUED:
             progress = self.work.progress
             served = rows["timestamp"].filter(~rows["shadow"]).to_numpy()
@@ -143,6 +156,8 @@ class _Step:
             self.growth.write()
             if self.stale:
                 summaries.mark_stale(session, work.name, pl.concat(self.stale))
+            if self.redated is not None:
+                outcomes.insert(session, work.name, max(self.numbers), self.redated.drop("batch"))
             outcomes.note_matched(session, work.name, self.matched)
             outcomes.note_unmatched(session, work.name, self.unmatched, self.received)
             Shelf(session, work.name, LABELS).put(self.queued)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
+import msgspec
 import polars as pl
 
 from robust_agent import times
@@ -25,22 +26,61 @@ from robust_agent.store.references import Record
 
 MAX_PERIOD_ROWS = 1_000_000
 """A longer period is thinned to this for the detectors. Its metrics still use every row."""
+PERIOD_METRICS = "period "
+_CHOICE = "configured reference"
+
+
+class _Choice(msgspec.Struct):
+    """Which reference the configuration names, whatever the settings that it is read by."""
+
+    fingerprint: str
+    """Of the file's contents, or of the period as it is written."""
+    after: int
+    """The id of the latest reference when this one was chosen."""
 
 
 def follow_configured_file(work: Workspace) -> None:
     """Store the configured file when it is new or has changed. `reference set` stands until then."""
-    path, previous = work.model.reference, _last_configured(work)
+    model, path, previous = work.model, work.model.reference, _last_configured(work)
     if path is None and previous and previous.origin != "none":
         withdrawn = Record(origin="none", source="none", fingerprint="", set_at=work.clock)
         references.add(work.session, work.name, withdrawn, pl.DataFrame())
     if not isinstance(path, str):
+        _note_choice(work, fingerprint(path), likely_stored=bool(previous and previous.origin == "period"))
         return
-    if not Path(path).exists() and previous and Path(previous.source).name == Path(path).name:
+    same_name = previous is not None and Path(previous.source).name == Path(path).name
+    if same_name and not Path(path).exists():
         return  # Another machine stored it, or the file was tidied away since.
     found = sources([path])
-    identity = _file_fingerprint(found, work.model)
-    if not previous or previous.fingerprint != identity:
+    digests = [_digest(source.name, source.size, Path(source.name).stat().st_mtime_ns) for source in found]
+    _note_choice(work, fingerprint(digests), likely_stored=same_name)
+    reading = model.as_task(), model.threshold, model.columns, model.timezone, model.time_format
+    identity = fingerprint(digests, reading)
+    if not _is_stored(work, identity) and not _is_overruled(work):
         set_from_file(work, path, found, fingerprint=identity)
+
+
+def _note_choice(work: Workspace, chosen: str, *, likely_stored: bool) -> None:
+    """`likely_stored` tells, where there is no note yet, whether it is the last one configured."""
+    noted = state.load(work.session, work.name, _CHOICE, _Choice)
+    if noted is None or noted.fingerprint != chosen:
+        history, previous = references.history(work.session, work.name), _last_configured(work)
+        latest = previous if likely_stored and noted is None else history[-1] if history else None
+        with work.session.transaction():
+            state.save(work.session, work.name, _CHOICE, _Choice(chosen, latest.id if latest else 0))
+
+
+def _is_overruled(work: Workspace) -> bool:
+    """Whether `reference set` has come since the configured reference was chosen."""
+    noted = state.load(work.session, work.name, _CHOICE, _Choice)
+    latest = in_force(references.history(work.session, work.name)).get(None)
+    return bool(noted and latest and latest.origin == "command" and latest.id > noted.after)
+
+
+def _is_stored(work: Workspace, identity: str) -> bool:
+    """Whether the latest reference for all versions is this configured one."""
+    general = [record for record in references.history(work.session, work.name) if record.version is None]
+    return bool(general) and general[-1].fingerprint == identity
 
 
 def set_from_file(
@@ -71,15 +111,12 @@ def follow_configured_period(work: Workspace) -> bool:
     if not isinstance(period, Period):
         return False
     since, until = period_bounds(period, work.model)
-    if (work.progress.last_prediction or since) < until:
-        return False
-    if since < work.progress.frozen_until and period_is_copied(work, since, until):
+    if (work.progress.last_prediction or since) < until or not period_needs_its_rows(work, since):
         return False
     total = read_window(work, since, until).digest.total(work.layout.task)
-    previous, identity = _last_configured(work), fingerprint(since, until)
-    if previous and previous.fingerprint == identity:
-        grown = total.predictions > 1.25 * previous.rows or total.labelled > 2 * previous.labelled
-        if not grown or references.history(work.session, work.name)[-1] != previous:
+    if period_is_copied(work, since, until) and (copy := _last_configured(work)):
+        grown = total.predictions > 1.25 * copy.rows or total.labelled > 2 * copy.labelled
+        if not grown:
             return False
     kept = min(1.0, MAX_PERIOD_ROWS / max(1, total.predictions))
     frames = [
@@ -90,7 +127,7 @@ def follow_configured_period(work: Workspace) -> bool:
     record = Record(
         origin="period",
         source=f"{since}/{until}",
-        fingerprint=identity,
+        fingerprint=fingerprint(since, until),
         set_at=work.clock,
         rows=total.predictions,
         labelled=total.labelled,
@@ -98,6 +135,21 @@ def follow_configured_period(work: Workspace) -> bool:
     rows = concat(frames).drop("key", "reported").with_columns(dated=True)
     _add(work, record, rows.sort("timestamp", "id"))
     return True
+
+
+def period_needs_its_rows(work: Workspace, since: int) -> bool:
+    """Not once it is replaced, nor once its copy is all that is left of it."""
+    if _is_overruled(work):
+        return False
+    copy = period_in_force(work)
+    # Another time zone moves a period's edges by less than a day, and leaves it the same period.
+    is_copied = copy is not None and abs(copy.period[0] - since) <= times.DAY
+    return not (is_copied and since < work.progress.frozen_until)
+
+
+def period_in_force(work: Workspace) -> Record | None:
+    record = in_force(references.history(work.session, work.name)).get(None)
+    return record if record and record.origin == "period" else None
 
 
 def keep_period_metrics(work: Workspace, since: int, until: int) -> None:
@@ -115,12 +167,11 @@ def period_metrics(work: Workspace, since: int, until: int) -> Digest | None:
 
 
 def _metrics_name(work: Workspace, since: int, until: int) -> str:
-    return f"period {fingerprint(since, until, work.layout.task, work.layout.segments)}"
+    return PERIOD_METRICS + fingerprint(since, until, work.layout.task, work.layout.segments)
 
 
 def period_is_copied(work: Workspace, since: int, until: int) -> bool:
-    previous = _last_configured(work)
-    return previous is not None and previous.fingerprint == fingerprint(since, until)
+    return _is_stored(work, fingerprint(since, until))
 
 
 def period_bounds(period: Period, model: Model) -> tuple[int, int]:
@@ -161,12 +212,6 @@ def _add(work: Workspace, record: Record, rows: pl.DataFrame) -> None:
 def _last_configured(work: Workspace) -> Record | None:
     history = references.history(work.session, work.name)
     return next((record for record in reversed(history) if record.origin != "command"), None)
-
-
-def _file_fingerprint(found: Sequence[Source], model: Model) -> str:
-    digests = [_digest(source.name, source.size, Path(source.name).stat().st_mtime_ns) for source in found]
-    reading = model.as_task(), model.threshold, model.columns, model.timezone, model.time_format
-    return fingerprint(digests, reading)
 
 
 @lru_cache(maxsize=1024)

@@ -6,6 +6,7 @@ import polars as pl
 
 from robust_agent.config.schema import Period
 from robust_agent.jobs import frozen, references
+from robust_agent.jobs.clock import believed_time
 from robust_agent.jobs.leftovers import sweep
 from robust_agent.jobs.tree import FINER, stored_digests
 from robust_agent.jobs.watch import is_loading
@@ -20,7 +21,7 @@ from robust_agent.times import DAY
 
 def expire(work: Workspace, keep: int, needed_since: int | None) -> None:
     """Keep at least the last `keep` of time, all from `needed_since` on, and the rows that await labels."""
-    horizon = _midnight(work.clock - max(keep, work.wait + DAY if work.wait else 0))
+    horizon = _midnight(believed_time(work) - max(keep, work.wait + DAY if work.wait else 0))
     due = summaries.buckets(work.session, work.name, DAY, work.progress.frozen_until, horizon)
     if due and not is_loading(work):
         line = _midnight(min(horizon, END if needed_since is None else needed_since, *_holds(work)))
@@ -42,9 +43,9 @@ def _holds(work: Workspace) -> Iterator[int]:
     progress = work.progress
     if unwatched := work.shelf.overlapping(max(progress.watched_until, progress.frozen_until), END):
         yield max(progress.watched_until, unwatched[0].first)
-    if max(progress.last_live_arrival, progress.last_file_arrival) > work.clock - DAY:
+    if max(progress.last_live_arrival, progress.last_file_arrival) > (now := believed_time(work)) - DAY:
         # In a backfill, the rest of the latest day is still to come.
-        yield max(summaries.buckets(work.session, work.name, DAY, progress.frozen_until, work.clock))
+        yield max(summaries.buckets(work.session, work.name, DAY, progress.frozen_until, now))
 
 
 def _outside_reference_period(work: Workspace, line: int) -> int:
@@ -52,6 +53,8 @@ def _outside_reference_period(work: Workspace, line: int) -> int:
     if not isinstance(period := work.model.reference, Period):
         return line
     since, until = references.period_bounds(period, work.model)
+    if not references.period_needs_its_rows(work, since):
+        return line
     done = until <= line and references.period_is_copied(work, since, until)
     if done and since >= work.progress.frozen_until:
         references.keep_period_metrics(work, since, until)

@@ -9,10 +9,12 @@ import polars as pl
 from robust_agent.arrays import Inputs, Observations
 from robust_agent.config.schema import Period
 from robust_agent.digests.layout import drift_settings, fingerprint
+from robust_agent.errors import UserError
 from robust_agent.intake.load import loading_lock
-from robust_agent.jobs import references
+from robust_agent.jobs import clock, references
+from robust_agent.jobs.learning import review_inputs
 from robust_agent.jobs.order import in_watching_order
-from robust_agent.jobs.workspace import Workspace
+from robust_agent.jobs.workspace import BEGINNING, Workspace
 from robust_agent.records.cells import is_empty
 from robust_agent.records.observe import to_rows
 from robust_agent.store import batches, drift
@@ -34,18 +36,22 @@ _SAVED_EVERY_SECONDS = 2
 
 
 def watch(work: Workspace) -> None:
+    if cause := clock.complaint(work):
+        raise UserError(cause)
     if is_loading(work):
         return
     watchers = _Watchers(work)
     watchers.retire_unused()
-    if isinstance(period := work.model.reference, Period):
-        if not work.layout.references:
-            return
-        progress, (_, until) = work.progress, references.period_bounds(period, work.model)
-        progress.watched_until = max(progress.watched_until, until)
+    if isinstance(work.model.reference, Period) and not work.layout.references:
+        return
+    # A period's own rows are the reference, and cannot differ from it.
+    period = references.period_in_force(work)
+    first = period.period[1] if period else BEGINNING
+    work.progress.watched_until = max(work.progress.watched_until, first)
     horizon = max(work.clock - ALLOWANCE, min(work.progress.last_file_arrival, work.clock) + 1)
     _watch_rows(work, watchers, horizon)
-    _watch_labels(work, watchers, horizon)
+    _watch_labels(work, watchers, first, horizon)
+    review_inputs(work)
 
 
 def is_loading(work: Workspace) -> bool:
@@ -79,17 +85,14 @@ def _watch_rows(work: Workspace, watchers: "_Watchers", horizon: int) -> None:
             watchers.save()
 
 
-def _watch_labels(work: Workspace, watchers: "_Watchers", horizon: int) -> None:
+def _watch_labels(work: Workspace, watchers: "_Watchers", first: int, horizon: int) -> None:
     queue, cadence = Shelf(work.session, work.name, LABELS), work.model.cadence
     if not (due := queue.find(blocks.c.first < horizon)):
         return
     not_due = []
-    period = work.model.reference
-    first = references.period_bounds(period, work.model)[1] if isinstance(period, Period) else None
     for rows in _in_time_order(queue, due):
         work.check_stop()
-        if first is not None:
-            rows = rows.filter(pl.col("predicted_at") >= first)
+        rows = rows.filter(pl.col("predicted_at") >= first)
         not_due += pack_blocks(rows.filter(pl.col("timestamp") >= horizon))
         # A label that comes out of turn is read now, as if it had just matured.
         rows = rows.filter(pl.col("timestamp") < horizon)

@@ -34,6 +34,17 @@ class Era(msgspec.Struct, frozen=True):
     segments: tuple[str, ...]
 
 
+class Clock(msgspec.Struct, frozen=True):
+    """What the host's clock has read at the runs so far."""
+
+    latest: int
+    leapt_to: int
+    """Its first reading, or the first after its last leap."""
+    leapt_from: int | None = None
+    behind_since: int | None = None
+    """Set while it reads far less than `latest`, and is not believed."""
+
+
 class Progress(msgspec.Struct):
     """Saved in the same transaction as the work that it describes."""
 
@@ -41,7 +52,11 @@ class Progress(msgspec.Struct):
     """The fingerprint of the settings that the summaries were built under."""
     has_reference: bool = False
     first_inputs: Monitored | None = None
+    inputs_reviewed: tuple[int, int] = (0, BEGINNING)
+    """After how many predictions, and when."""
     segment_values: dict[str, list[str]] = {}
+    readmitted: int = BEGINNING
+    """When large segments last took the places of others."""
     predictions: int = 0
     outcomes: int = 0
     last_prediction: int | None = None
@@ -73,6 +88,8 @@ class Workspace:
     """Why each job that failed did."""
     progress: Progress = field(init=False)
     layout: Layout = field(init=False)
+    readings: Clock | None = None
+    """Set by the catch-up."""
 
     def __post_init__(self) -> None:
         self.load_progress()

@@ -130,6 +130,13 @@ class Shelf:
         query = sa.select(blocks.c.id).where(*self._mine(), _during(since, until)).order_by(blocks.c.last)
         return self.session.execute(query.limit(1)).first() is not None
 
+    def latest_before(self, until: int) -> int | None:
+        """The timestamp of the latest folded row before a moment."""
+        query = sa.select(sa.func.max(blocks.c.first)).where(*self._mine(), FOLDED, blocks.c.first < until)
+        if (since := self.session.execute(query).scalar()) is None:
+            return None
+        return max(int(rows["timestamp"].to_numpy().max()) for rows in self.between(since, until, inputs=()))
+
     def at(self, timestamps: pl.Series, inputs: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
         """At least the folded rows with these timestamps, a step at a time."""
         if timestamps.is_empty():

@@ -45,6 +45,16 @@ def changes(session: Session, model: str, *where: sa.ColumnElement[bool]) -> lis
     return [_DECODER.decode(text) for text in session.execute(ordered).scalars()]
 
 
+def has_open(session: Session, model: str) -> bool:
+    query = sa.select(drift_changes.c.key).filter_by(model=model, ended=None)
+    return session.execute(query.limit(1)).first() is not None
+
+
+def by_watcher(session: Session, model: str) -> list[tuple[str, Change]]:
+    query = sa.select(*drift_changes.c["watcher", "change"]).where(drift_changes.c.model == model)
+    return [(watcher, _DECODER.decode(text)) for watcher, text in session.execute(query)]
+
+
 def retire(session: Session, model: str, watcher: str, ended: int, clock: int) -> None:
     """Drop a watcher's state, and end its open changes. Its name is free for a new one."""
     its = drift_changes.c.watcher == watcher
@@ -54,6 +64,17 @@ def retire(session: Session, model: str, watcher: str, ended: int, clock: int) -
     renamed = sa.update(drift_changes).values(watcher=f"{watcher} retired {clock}")
     session.execute(renamed.where(drift_changes.c.model == model, its))
     session.execute(sa.delete(watchers).where(watchers.c.model == model, watchers.c.name == watcher))
+
+
+def rewind(session: Session, model: str, until: int, labels_until: int) -> None:
+    """Drop what was found after a moment, and start the watchers afresh. Labels have their own moment."""
+    for watcher, change in by_watcher(session, model):
+        if change.detected > (labels_until if change.kind in ("loss", "outcome") else until):
+            session.execute(sa.delete(drift_changes).filter_by(model=model, watcher=watcher, key=change.key))
+        elif (change.ended or until) > until:
+            save_changes(session, model, watcher, [msgspec.structs.replace(change, ended=until)])
+    for watcher, seen in last_seen(session, model).items():
+        retire(session, model, watcher, min(seen, until), until)
 
 
 def forget_all(session: Session, model: str) -> None:

@@ -13,8 +13,10 @@ from robust_agent.store import state
 from robust_agent.store.database import Session
 from robust_agent.store.schema import tombstones
 
-Buried = Literal["id", "unit", "outcome"]
-"""`outcome`: an outcome id that only forgotten rows awaited. New rows may come to await it."""
+Buried = Literal["id", "unit", "outcome", "case"]
+"""`outcome`: an outcome id that only forgotten rows awaited. New rows may come to await it.
+`case`: one that a forgotten unit awaited. Only rows that name another unit may.
+"""
 
 _DOCUMENT = "gate"
 

@@ -60,13 +60,13 @@ def append(session: Session, model: str, kind: str, subject: str, contents: obje
     return _append(session, _lock_head(session), model, kind, subject, msgspec.json.encode(contents), clock)
 
 
-def erase(session: Session, model: str, identifiers: Collection[str]) -> int:
-    """Inside the caller's transaction, erase the bodies that mention any of these ids or units.
+def erase(session: Session, model: str, identifiers: Collection[str], segments: Collection[str] = ()) -> int:
+    """Inside the caller's transaction, erase the bodies that mention any of these ids, units or segments.
 
     The chain still verifies. The erasure is itself an entry, which tells it from a cover-up.
     """
     _lock_head(session)
-    mentions = Mentions(identifiers)
+    mentions = Mentions(identifiers, segments)
     numbers = [entry.link.number for entry in entries(session, model) if mentions.found_in(entry)]
     for start in range(0, len(numbers), _PAGE):
         chosen = ledger.c.number.in_(numbers[start : start + _PAGE])

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from robust_agent.config.spelling import storable
 from robust_agent.store.database import Session
-from robust_agent.store.schema import collector_drops, rejects
+from robust_agent.store.schema import collector_drops, kserve_halves, rejects, unmatched_outcomes
 from robust_agent.times import DAY
 from robust_collectors.wire import Kind
 
@@ -110,6 +110,14 @@ def release_source(session: Session, model: str, digest: str) -> None:
 def count_rejected(session: Session, model: str, since: int) -> int:
     query = sa.select(sa.func.sum(rejects.c.records)).where(_since(model, since))
     return int(session.execute(query).scalar() or 0)
+
+
+def backdate(session: Session, model: str, now: int) -> None:
+    """What a clock that was ahead has dated would count in every window until that date."""
+    arrivals = rejects.c.received, unmatched_outcomes.c.received, kserve_halves.c.received
+    for column in (*arrivals, collector_drops.c.updated, collector_drops.c.heard):
+        ahead = sa.update(column.table).where(column.table.c.model == model, column > now)
+        session.execute(ahead.values({column.name: now}))
 
 
 def note_drops(session: Session, model: str, collector: str, totals: Mapping[str, int], clock: int) -> None:

@@ -17,9 +17,12 @@ class Mentions:
 
     A plain number is more often a class, a version or a count, and erasing those would destroy evidence. It
     counts only in a field for ids, and in what people wrote of an incident or a trial.
+
+    A segment's value can be any word, so it counts only where segments are named.
     """
 
-    def __init__(self, identifiers: Collection[str]) -> None:
+    def __init__(self, identifiers: Collection[str], segments: Collection[str] = ()) -> None:
+        self._segments = set(segments)
         self._all = set(identifiers) - {""}
         self._distinctive = {name for name in self._all if not re.fullmatch(r"\d{1,6}", name)}
         self._phrases = [name for name in self._all if not _WORD.fullmatch(name)]
@@ -32,9 +35,12 @@ class Mentions:
             body = msgspec.json.decode(entry.text, type=Body)
         except msgspec.DecodeError:  # A damaged entry must not stand in the way of an erasure.
             return self._in_text(entry.text, self._distinctive)
+        contents = msgspec.json.decode(body.contents)
+        if self._segments and not self._segments.isdisjoint(_segments_named(contents)):
+            return True
         return self._in_text(body.subject, self._distinctive) or any(
             self._in_text(text, self._all if of_ids else self._distinctive)
-            for text, of_ids in _texts(msgspec.json.decode(body.contents), of_ids=False)
+            for text, of_ids in _texts(contents, of_ids=False)
         )
 
     def _in_text(self, text: str, wanted: set[str]) -> bool:
@@ -42,6 +48,16 @@ class Mentions:
             return True
         present = (phrase for phrase in self._phrases if phrase in text)
         return any(re.search(rf"(?<!\w){re.escape(phrase)}(?!\w)", text) for phrase in present)
+
+
+def _segments_named(contents: object) -> Iterator[str]:
+    """In a verdict, an audit or a trial."""
+    if isinstance(contents, dict):
+        yield from contents.get("violated_in", ())
+        yield from (value for values in contents.get("segments", {}).values() for value in values)
+        yield from (
+            goal["name"].partition(" where ")[2].partition(" is ")[2] for goal in contents.get("goals", ())
+        )
 
 
 def _texts(value: object, *, of_ids: bool) -> Iterator[tuple[str, bool]]:

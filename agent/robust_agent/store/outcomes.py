@@ -72,6 +72,20 @@ def standing(reported: pl.DataFrame) -> pl.DataFrame:
     return reported.sort("timestamp", "batch", "position", "outcome").unique("id", keep="last")
 
 
+def overruling(standing_now: pl.DataFrame, arrived: pl.DataFrame, horizon: int) -> pl.DataFrame | None:
+    """An outcome dated past the horizon would stand against every correction until that date.
+
+    Gives the corrections that came after such a one, dated just after it.
+    """
+    ahead = standing_now.filter(pl.col("timestamp") > horizon)
+    if ahead.is_empty():
+        return None
+    both = arrived.filter(pl.col("timestamp") <= horizon).join(ahead, on="id", suffix="_ahead")
+    batch, position = (pl.col(name) - pl.col(f"{name}_ahead") for name in ("batch", "position"))
+    later = standing(both.filter((batch > 0) | ((batch == 0) & (position > 0))))
+    return later.with_columns(timestamp=pl.col("timestamp_ahead") + 1).select(_COLUMNS)
+
+
 def folded(session: Session, model: str, keys: pl.Series, also: Sequence[int] = ()) -> pl.DataFrame:
     """The standing outcomes that the summaries know of, or will once the batches `also` are folded."""
     unfolded = batches.waiting(model)

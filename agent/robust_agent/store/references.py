@@ -24,6 +24,12 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     labelled: int = 0
     rejected: int = 0
 
+    @property
+    def period(self) -> tuple[int, int]:
+        """Of a period of production."""
+        since, until = map(int, self.source.split("/"))
+        return since, until
+
 
 def history(session: Session, model: str) -> list[Record]:
     """Oldest first."""

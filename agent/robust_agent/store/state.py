@@ -20,5 +20,14 @@ def load(session: Session, model: str, name: str, kind: type[T]) -> T | None:
     return None if data is None else unpack(data, kind)
 
 
+def names(session: Session, model: str, prefix: str) -> list[str]:
+    query = sa.select(model_state.c.name).filter_by(model=model).where(model_state.c.name.startswith(prefix))
+    return list(session.execute(query).scalars())
+
+
+def delete(session: Session, model: str, name: str) -> None:
+    session.execute(sa.delete(model_state).filter_by(model=model, name=name))
+
+
 def save(session: Session, model: str, name: str, value: object) -> None:
     session.upsert(model_state, [{"model": model, "name": name, "value": pack(value)}])

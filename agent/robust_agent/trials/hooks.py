@@ -21,6 +21,7 @@ def trial_reports(work: Workspace, since: int, until: int, *, fresh: bool = Fals
     """
     trials = store.of_model(work.session, work.name)
     for trial in trials:
+        looks.reopen_if_premature(work, trial)
         if trial.decided is None:
             looks.look_routinely(work, trial, fresh=fresh)
     # A decision taken since the window began bears on it even if the trial's rows are older.
@@ -48,11 +49,11 @@ def needs_rows_since(work: Workspace) -> int | None:
     return min((trial.protocol.since for trial in running), default=None)
 
 
-def forget(work: Workspace, ids: Collection[str], units: Collection[str]) -> None:
+def forget(work: Workspace, ids: Collection[str], units: Collection[str], segments: Collection[str]) -> None:
     """Inside the caller's transaction. `ids` include those of the units' rows: no unit is stored here."""
     measurements.forget(work.session, work.name, pl.Series(list(ids), dtype=pl.String))
     trials, names = store.of_model(work.session, work.name), {*ids, *units}
-    reworded = [trial for trial in trials if _redact_reasons(trial, names)]
+    reworded = [trial for trial in trials if _redact_reasons(trial, names) | _redact_limits(trial, segments)]
     for trial in trials:
         trial.looked = None
         store.save(work.session, trial)
@@ -69,3 +70,15 @@ def _redact_reasons(trial: store.Trial, names: Collection[str]) -> bool:
     notes = [redacted(note, names) if note.startswith(looks.STOPPED) else note for note in before[1].notes]
     trial.finding = replace(trial.finding, notes=notes)
     return (trial.amendments, trial.finding) != before
+
+
+def _redact_limits(trial: store.Trial, segments: Collection[str]) -> bool:
+    """Those that name a segment. True if any changed."""
+    before = trial.finding
+    goals = [
+        replace(goal, name=redacted(goal.name, segments), requirement=redacted(goal.requirement, segments))
+        for goal in before.goals
+    ]
+    if goals != before.goals:
+        trial.finding = replace(before, goals=goals, reason=redacted(before.reason, segments))
+    return goals != before.goals

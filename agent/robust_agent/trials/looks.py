@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from robust_agent.intake import measurements
 from robust_agent.intake.load import loading_lock
+from robust_agent.jobs.clock import SKEW, latest_time
 from robust_agent.jobs.workspace import Workspace
 from robust_agent.store import ledger
 from robust_agent.times import MINUTE, SECOND
@@ -39,7 +40,7 @@ def look_routinely(work: Workspace, trial: Trial, *, fresh: bool) -> None:
     mark, last = _mark(work, trial.protocol), trial.looked
     if not _changed(work, trial, mark):
         return
-    if last and not fresh and mark.rows > _ALWAYS_LOOK_ROWS:
+    if last and not fresh and last.clock <= mark.clock and mark.rows > _ALWAYS_LOOK_ROWS:
         new = abs(mark.rows - last.rows) + abs(mark.outcomes - last.outcomes)
         if new < _GROWTH * mark.rows and mark.clock - last.clock < mark.rows * _REST_A_ROW:
             return
@@ -53,8 +54,23 @@ def look_routinely(work: Workspace, trial: Trial, *, fresh: bool) -> None:
     _keep(work, trial, finding, moment, mark)
 
 
+def reopen_if_premature(work: Workspace, trial: Trial) -> None:
+    """A clock that was ahead ends a trial early, or counts rows whose outcomes have not had time to come."""
+    latest, protocol = latest_time(work), trial.protocol
+    if (trial.decided or latest) <= latest + SKEW or latest >= protocol.until + protocol.wait:
+        return
+    if not any(note.startswith(STOPPED) for note in trial.finding.notes):
+        reason = "the decision before this is withdrawn: it was reached while the host's clock was ahead"
+        trial.finding = replace(trial.finding, decision="continue", reason=reason, harmful=False)
+        trial.decided = trial.looked = None
+        with work.session.transaction():
+            store.save(work.session, trial)
+            record_decision(work, trial)
+
+
 def look(work: Workspace, trial: Trial) -> None:
     """Bring the trial up to date with everything stored."""
+    reopen_if_premature(work, trial)
     mark = _mark(work, trial.protocol)
     if _changed(work, trial, mark):
         _keep(work, trial, *_find(work, trial.protocol, ended=_is_over(work, trial.protocol)), mark)
@@ -80,7 +96,7 @@ def _changed(work: Workspace, trial: Trial, mark: Mark) -> bool:
     protocol, last = trial.protocol, trial.looked
     if trial.decided is not None:
         return False
-    if last is None or replace(last, clock=mark.clock) != mark:
+    if last is None or last.clock > mark.clock or replace(last, clock=mark.clock) != mark:
         return True
     if last.clock < protocol.until + protocol.wait <= mark.clock:
         return True
