@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+import polars as pl
 
 from robust_agent import times
 from robust_agent.ahead import one_ahead
@@ -22,9 +23,12 @@ from robust_agent.digests.layout import Layout
 from robust_agent.digests.reference_file import clean_chunk, read_reference
 from robust_agent.errors import UserError
 from robust_agent.files.reader import Source
+from robust_agent.files.remarks import file_remarks
 from robust_agent.files.translated import chunks_of
 from robust_agent.present.document import Document
 from robust_agent.records.columns import by_time
+from robust_agent.records.meanings import as_told
+from robust_agent.records.remarks import remarks
 from robust_agent.times import DAY
 
 _INTERVAL = Config(models={}).interval
@@ -36,6 +40,9 @@ class _Scan:
     """One pass over a file, in memory that does not grow with it but for 8 bytes an id."""
 
     layout: Layout
+    configured: Model
+    notes: list[str] = field(default_factory=list)
+    samples: list[pl.DataFrame] = field(default_factory=list)
     days: dict[int, list[Digest]] = field(default_factory=dict)
     id_hashes: list[np.ndarray] = field(default_factory=list)
     rejected: int = 0
@@ -52,6 +59,9 @@ class _Scan:
     def _digesters(self, source: Source) -> Iterator[Digester]:
         for chunk in chunks_of(source, self.layout.model):
             rows, problems = clean_chunk(source, chunk, self.layout.model)
+            if not self.samples and rows.height:
+                self.samples.append(_thinned(rows))
+                self.notes = [f"{source.name}: {note}" for note in remarks(chunk.frame, self.configured)]
             self.rejected += len(problems)
             self.first_problem = self.first_problem or next(iter(problems), None)
             if rows.height:
@@ -67,14 +77,20 @@ class _Scan:
         return bool((hashes[1:] == hashes[:-1]).any())
 
 
+def _thinned(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.gather_every(rows.height // 5_000 + 1)
+
+
 class Comparison:
     def __init__(self, name: str, model: Model, reference: str, files: Sequence[Source]) -> None:
         self._name = name
         outcomes = msgspec.structs.replace(model.outcomes, pull=None)
-        self._model = msgspec.structs.replace(model, reference=None, outcomes=outcomes)
+        self._configured = msgspec.structs.replace(model, reference=None, outcomes=outcomes)
         self._reference_sources = files
         rows, problems = read_reference(self._reference_sources, model)
-        self._reference = profile_reference(1, model, rows, with_baseline=False)
+        self._reference_notes = file_remarks(files[0], model, as_reference=True)
+        self._reference_sample = _thinned(rows)
+        self._reference = profile_reference(1, as_told(model, [rows]), rows, with_baseline=False)
         self._reference_info = ReferenceInfo(
             source=reference,
             version=None,
@@ -95,9 +111,11 @@ class Comparison:
         weak_segments: bool = False,
     ) -> Document:
         """A plain file is summarised as it is read. Joins and searches go through a scratch database."""
-        scan = _Scan(Layout(self._model, self._reference.monitored, {None: self._reference}))
-        for source in found:
-            scan.read(source)
+        model = as_told(self._configured, [self._reference_sample])
+        scan = self._scan(found, model)
+        # Only a log whose scores turn out to be another class's is read twice.
+        if (told := as_told(self._configured, [self._reference_sample, *scan.samples])) != model:
+            scan = self._scan(found, told)
         if not scan.days:
             raise UserError(
                 f"{current} has no readable row" + (f": {scan.first_problem}" if scan.first_problem else "")
@@ -107,16 +125,18 @@ class Comparison:
         days = {day: scan.layout.merge(parts) for day, parts in sorted(scan.days.items())}
         measured = Measured(scan.layout, scan.layout.merge(list(days.values())))
         since, until = measured.digest.first or 0, (measured.digest.last or 0) + 1
-        asked = outcomes or episodes or weak_segments or self._model.outcomes != Outcomes()
+        asked = outcomes or episodes or weak_segments or told.outcomes != Outcomes()
         repeats = scan.has_repeated_ids()
         if asked or scan.needs_joins or repeats:
             bounds = (since, until) if scan.dated else None
-            report = self._through_a_database(found, outcomes, bounds, episodes, weak_segments)
+            report = self._through_a_database(told, found, outcomes, bounds, episodes, weak_segments)
         else:
             report = self._from_digests(measured, days, until - since, scan.rejected)
         if not scan.dated:
             report.timeline, report.timeline_seconds = [], None
         report.references = [self._reference_info]
+        notes = (*self._reference_notes, *scan.notes)
+        report.notes += [note for note in notes if note.split(": ", 1)[-1] not in report.notes]
         report.notes += [f"The first row left out: {scan.first_problem}"] if scan.first_problem else []
         if repeats and not report.versions:
             report.notes.append("Ids repeat, and each counts once. If they name users, they are the `unit`.")
@@ -124,12 +144,18 @@ class Comparison:
         edges = [times.to_datetime(edge) if scan.dated else None for edge in (since, until)]
         return Document(since=edges[0], until=edges[1], models={self._name: report}, source=current)
 
+    def _scan(self, found: Sequence[Source], model: Model) -> _Scan:
+        scan = _Scan(Layout(model, self._reference.monitored, {None: self._reference}), self._configured)
+        for source in found:
+            scan.read(source)
+        return scan
+
     def _from_digests(
         self, measured: Measured, days: dict[int, Digest], length: int, rejected: int
     ) -> ModelReport:
         period = max(DAY, from_digests.period_for(length, measured.total.predictions))
         periods = from_digests.totals(measured, measured.layout.merge_periods(days.items(), period))
-        goals = [judge_goal(goal, measured, _INTERVAL) for goal in self._model.goals]
+        goals = [judge_goal(goal, measured, _INTERVAL) for goal in self._configured.goals]
         goals = [allowing_for_rejects(goal, rejected, measured.total.predictions) for goal in goals]
         report = from_digests.describe(measured, goals, [])
         report.counts.rejected = rejected
@@ -139,6 +165,7 @@ class Comparison:
 
     def _through_a_database(
         self,
+        model: Model,
         current: Sequence[Source],
         outcomes: Sequence[str],
         bounds: tuple[int, int] | None,
@@ -150,7 +177,7 @@ class Comparison:
         from robust_agent.jobs.catch_up import catch_up, workspace
         from robust_agent.jobs.references import set_from_file
 
-        name, model = self._name, self._model
+        name = self._name
         started = times.now()
         with tempfile.TemporaryDirectory(prefix="robust-agent-") as folder:
             config = Config(models={name: model}, database=f"sqlite:///{Path(folder, 'scratch.db')}")

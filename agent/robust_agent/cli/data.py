@@ -1,5 +1,6 @@
 """The commands that load a model's data."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -45,7 +46,7 @@ def ingest(
 
 
 def tell_loaded(model: str, loaded: "Loaded") -> None:
-    for problem in loaded.problems:
+    for problem in (*loaded.notes, *loaded.problems):
         warn(problem)
     if loaded.rejected > len(loaded.problems):
         warn(f"and {loaded.rejected - len(loaded.problems):,} more; `robust-agent rejects` lists them")
@@ -65,9 +66,15 @@ def set_reference(
     config: ConfigOption = None,
 ) -> None:
     """Contrast with another reference from now on, as after retraining. Earlier ones are kept."""
+    from robust_agent.files.reader import sources
+    from robust_agent.files.remarks import file_remarks
+
     with open_agent(config) as agent:
         name = chosen_model(agent.config, model)
         problems = agent.set_reference(name, file, version)
+    if Path(file).is_file() or Path(file).is_dir():  # a pipe has been read by now
+        for note in file_remarks(sources([file])[0], agent.config.model(name), as_reference=True):
+            warn(note)
     if problems:
         warn(f"{len(problems):,} rows were left out. The first: {problems[0]}")
     say(f"{name}: {file} is now the reference" + (f" for version {version}" if version else ""))

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
+_SAMPLE_CELLS = 2_000_000
+
 
 @commands.command(epilog="Example: robust-agent init validation.parquet --model churn")
 def init(
@@ -37,7 +39,7 @@ def init(
     if path.exists():
         raise UserError(f"{path} exists already. Write another with --config FILE, and copy its model over")
     source = sources([sample])[0]
-    rows = _first_rows(source)
+    rows = _sample(source, whole=True)
     guess = _guess(source, rows, may_be_training_set=True)
     if reference is None:
         cleaned = clean_predictions(rows, guess.model, now=0, as_reference=True)
@@ -58,21 +60,41 @@ def _as_seen_from(config: Path, file: Path) -> str:
 
 def guess_for_comparison(reference: "Source", current: "Source") -> "Model":
     """A training set does not show what the model answers, so then the current rows must."""
-    from robust_agent.records.guess import NoOutputs, limited_to
+    from robust_agent.records.guess import NoOutputs, limited_to, took_an_input_for_an_answer, unknown_to
 
-    rows = _first_rows(reference)
+    rows, later = _sample(reference), next(current.chunks(1_000)).frame
     try:
         guess = _guess(reference, rows)
+        if not {"prediction", "score"} & set(rows.columns) and took_an_input_for_an_answer(guess, later):
+            raise NoOutputs
+        guess.notes.extend(unknown_to(guess, rows, later))
     except NoOutputs:
-        guess = limited_to(rows, _guess(current, _first_rows(current)))
+        guess = limited_to(rows, _guess(current, _sample(current)))
         guess.notes.append(f"{reference.name} has no prediction or score, so only its inputs are compared.")
     warn("With no configuration, this was guessed (`robust-agent init` writes one to edit):")
     warn("".join(f"  {note}\n" for note in guess.notes))
     return guess.model
 
 
-def _first_rows(source: "Source") -> "pl.DataFrame":
-    return next(source.chunks()).frame
+def _sample(source: "Source", *, whole: bool = False) -> "pl.DataFrame":
+    """Rows from all through the file. The first will do, unless a column starts empty or constant."""
+    from robust_agent.files.reader import CHUNK_ROWS
+    from robust_agent.records.frames import concat
+
+    chunks = source.chunks()
+    rows, step = next(chunks).frame, 1
+    most = max(rows.height, min(CHUNK_ROWS, _SAMPLE_CELLS // max(1, rows.width)))
+    if (
+        not whole
+        and rows.height
+        and all(column.gather_every(rows.height // 2_000 + 1).n_unique() > 1 for column in rows)
+    ):
+        return rows
+    for chunk in chunks:
+        rows = concat([rows, chunk.frame.gather_every(step)])
+        if rows.height > 2 * most:
+            rows, step = rows.gather_every(2), 2 * step
+    return rows
 
 
 def _guess(source: "Source", rows: "pl.DataFrame", *, may_be_training_set: bool = False) -> "Guess":

@@ -1,7 +1,9 @@
 """Storing deliveries: all the work that needs no database first, then one short transaction."""
 
+import logging
 from bisect import bisect_right
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import accumulate
 
 import polars as pl
@@ -17,6 +19,8 @@ from robust_agent.store import batches, losses, outcomes, predictions
 from robust_agent.store.blocks import Shelf, pack_blocks
 from robust_agent.store.database import Session
 from robust_agent.store.losses import SetAside
+
+log = logging.getLogger(__name__)
 
 _NOT_KEPT_IN_BLOCKS = ("row", "dated", "outcome")
 # An outcome is small, but folding it brings its prediction into memory.
@@ -38,6 +42,8 @@ class Intake:
         frames = []
         for delivery, offset in zip(deliveries, self._offsets, strict=False):
             cleaned = delivery.clean(model, clock)
+            for note in () if delivery.source_digest else cleaned.notes:
+                _say_once(name, note)
             frames.append(cleaned.rows.with_columns(pl.col("row") + offset) if offset else cleaned.rows)
             self.rejects += [Reject(reject.row + offset, reject.reason) for reject in cleaned.rejects]
         self._prepare(concat(frames))
@@ -139,6 +145,12 @@ class Intake:
         """Which delivery a row came from, and its row there."""
         owner = bisect_right(self._offsets, row) - 1
         return owner, row - self._offsets[owner]
+
+
+@lru_cache(maxsize=256)
+def _say_once(name: str, note: str) -> None:
+    """A server has only its log to say it in."""
+    log.warning("%s: %s", name, note)
 
 
 def _rows_in(rows: pl.Series) -> pl.Expr:

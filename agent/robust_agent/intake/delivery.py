@@ -76,6 +76,7 @@ class Delivery:
     """Rows of the frame that only hold the place of a record."""
     originals: Sequence[object] | None = None
     """The records that the frame was built from, if it was."""
+    earlier_digest: str | None = None
 
     @classmethod
     def of(cls, kind: Kind, chunk: Chunk, source: str, defaults: Defaults, digest: str | None) -> "Delivery":

@@ -2,8 +2,8 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import accumulate
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, chain
 
 import msgspec
 import polars as pl
@@ -17,12 +17,17 @@ from robust_agent.files.translated import chunks_of, holds_outcomes
 from robust_agent.intake.commit import Intake
 from robust_agent.intake.delivery import Delivery, Receipt, Rejected
 from robust_agent.records.columns import byte_size
+from robust_agent.records.frames import frame_digest
+from robust_agent.records.names import numbered_ids
+from robust_agent.records.remarks import remarks
 from robust_agent.store import losses
 from robust_agent.store.database import Session
 from robust_agent.store.losses import Defaults
+from robust_agent.store.schema import predictions
 from robust_collectors.wire import Kind
 
 _PROBLEMS_SHOWN = 10
+_IDS_TRIED = 1_000
 _FRAME_CHUNK_BYTES = 24 << 20
 # With this many unreadable rows and not one good, the fault is the command's or the configuration's.
 _HOPELESS_ROWS = 20
@@ -35,6 +40,9 @@ class Loaded:
     rejected: int = 0
     problems: list[str] = field(default_factory=list)
     """The place and reason of the first few rejected rows."""
+    notes: list[str] = field(default_factory=list)
+    """How the rows were read, and what the configuration names in vain."""
+    said: set[str] = field(default_factory=set, repr=False)
 
     def add(self, source: str, receipt: Receipt) -> None:
         self.accepted += receipt.accepted
@@ -86,16 +94,19 @@ def from_sources(
 def from_frame(kind: Kind, frame: pl.DataFrame, defaults: Defaults) -> Iterator[Delivery]:
     if not frame.height:
         return
-    digest = hashlib.sha256(frame.hash_rows(seed=0).to_numpy().tobytes()).hexdigest()
+    digest = frame_digest(frame)
+    earlier = hashlib.sha256(frame.hash_rows(seed=0).to_numpy().tobytes()).hexdigest()
     step = max(1, min(131_072, frame.height * _FRAME_CHUNK_BYTES // max(1, byte_size(frame))))
     for first_row in range(0, frame.height, step):
         its_defaults = msgspec.structs.replace(defaults, id_prefix=id_prefix(digest), first_row=first_row)
-        yield Delivery(kind, frame.slice(first_row, step), "data frame", its_defaults, digest)
+        yield Delivery(
+            kind, frame.slice(first_row, step), "data frame", its_defaults, digest, earlier_digest=earlier
+        )
 
 
 def load(session: Session, name: str, model: Model, deliveries: Iterable[Delivery], loaded: Loaded) -> None:
     """One file or frame. Each chunk is a commit; after an interruption, load it again."""
-    started = times.now()
+    started, deliveries = times.now(), _under_earlier_ids(session, name, iter(deliveries))
     # Undated outcomes share one moment, so that the loss detector reads them in their predictions' order.
     intakes = (
         Intake(name, model, [delivery], started if delivery.kind == "outcomes" else times.now())
@@ -110,6 +121,29 @@ def load(session: Session, name: str, model: Model, deliveries: Iterable[Deliver
                 losses.release_source(session, name, delivery.source_digest or "")
             (tally,) = intake.write(session, "file")
         loaded.add(delivery.source, tally.receipt())
+        if number == 0 and delivery.kind == "predictions":
+            notes = [note for note in remarks(delivery.frame, model) if note not in loaded.said]
+            loaded.said.update(notes)
+            loaded.notes += [f"{delivery.source}: {note}" for note in notes]
+
+
+def _under_earlier_ids(session: Session, name: str, deliveries: Iterator[Delivery]) -> Iterable[Delivery]:
+    """Databases hold frames whose ids came from polars' own hash. Such a frame keeps them."""
+    if (first := next(deliveries, None)) is None:
+        return ()
+    every = chain([first], deliveries)
+    if not (digest := first.earlier_digest):
+        return every
+    ids = numbered_ids(id_prefix(digest), 0, min(first.frame.height, _IDS_TRIED))
+    with session.transaction():
+        losses.release_source(session, name, digest)
+        stored = session.lookup(predictions.c.id, ids, ["id"], predictions.c.model == name)
+    if stored.is_empty():
+        return every
+    return (
+        replace(its, defaults=msgspec.structs.replace(its.defaults, id_prefix=id_prefix(digest)))
+        for its in every
+    )
 
 
 def _refuse_if_hopeless(intake: Intake) -> None:

@@ -8,8 +8,9 @@ import polars as pl
 
 from robust_agent.config.schema import Features
 from robust_agent.config.spelling import fold
-from robust_agent.records.cells import as_text, categories, holds_numbers, sample, sole_item
+from robust_agent.records.cells import as_text, categories, holds_numbers, sample
 from robust_agent.records.layout import claim_inputs
+from robust_agent.records.lists import holds_single_values
 from robust_agent.records.numbers import read_numbers
 from robust_agent.records.objects import named_entries, usual_entries
 from robust_agent.records.observe import input_columns
@@ -70,16 +71,12 @@ def _kind(name: str, column: pl.Series) -> Kind:
             return "numeric"
         if (found > 0).mean() >= _MOSTLY:
             return "vector" if (found == usual_width(few)).mean() >= _MOSTLY else "nested"
-        if as_text(few).str.contains(r"""^\[["'\[\]{]|^\{["'}]""").all() and not _lists_of_one(few):
+        if as_text(few).str.contains(r"""^\[["'\[\]{]|^\{["'}]""").all() and not holds_single_values(few):
             return "nested"
     named_as_id = bool(_ID_NAME.search(fold(name)) or _CAMEL_ID_NAME.search(name))
     if column.dtype != pl.Boolean and not named_as_id and _is_quantity(column):
         return _kind_of_integers(name, column) if column.dtype.is_integer() else "numeric"
     return _kind_of_text(column, named_as_id)
-
-
-def _lists_of_one(column: pl.Series) -> bool:
-    return all(sole_item(text) != text for text in as_text(column))
 
 
 def _is_quantity(column: pl.Series) -> bool:

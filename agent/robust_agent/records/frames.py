@@ -1,7 +1,8 @@
 """Frames from Python records, from pandas, and from other frames, with no value lost to a type."""
 
+import hashlib
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date, datetime
 from itertools import chain
 from operator import itemgetter
@@ -19,6 +20,7 @@ from robust_agent.records.cells import (
     as_text,
     holds_numbers,
     is_empty,
+    is_list,
     present,
     repeated,
     value_text,
@@ -184,6 +186,40 @@ def _pandas_columns(name: str, column: Any) -> dict[str, pl.Series]:
     if reasons:
         raise UserError(f"data frame, row {min(reasons)}: {reasons[min(reasons)]}")
     return columns
+
+
+def frame_digest(frame: pl.DataFrame) -> str:
+    """SHA-256 of the names and values, in bytes that no library's version or memory layout decides."""
+    digest = hashlib.sha256()
+    for column in frame:
+        digest.update(storable(f"{column.name}\n{len(column)}\n").encode())
+        for part in _bytes_of(column):
+            digest.update(part)
+    return digest.hexdigest()
+
+
+def _bytes_of(column: pl.Series) -> Iterator[Any]:
+    yield np.packbits(present(column))
+    column = column.drop_nulls()
+    if isinstance(column.dtype, pl.Datetime | pl.Duration):
+        column = column.dt.cast_time_unit("us")
+    column = column.to_physical() if column.dtype.is_temporal() else column
+    if isinstance(column.dtype, pl.Struct):
+        yield from (part for entry in column.struct.unnest() for part in _bytes_of(entry))
+    elif is_list(column):
+        lists = column.arr.to_list() if isinstance(column.dtype, pl.Array) else column
+        yield from _bytes_of(sizes := lists.list.len())
+        yield from _bytes_of(lists.filter(sizes > 0).explode())
+    elif column.dtype.is_float():
+        yield np.ascontiguousarray(column.cast(pl.Float64).fill_nan(np.nan).to_numpy(), "<f8")
+    elif column.dtype in (pl.Boolean, pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32):
+        yield np.ascontiguousarray(column.to_numpy(), "<i8")
+    elif len(column):
+        text = column.bin.encode("hex") if column.dtype == pl.Binary else as_text(column)
+        yield from _bytes_of(text.str.len_bytes())
+        yield from (
+            text.slice(start, 65_536).str.join().item().encode() for start in range(0, len(text), 65_536)
+        )
 
 
 def concat(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:

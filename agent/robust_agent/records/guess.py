@@ -9,26 +9,22 @@ from msgspec.structs import asdict, replace
 from robust_agent.config.schema import Features, Model
 from robust_agent.config.spelling import fold
 from robust_agent.errors import UserError
-from robust_agent.records.cells import as_text, sample
+from robust_agent.records.cells import as_text, is_empty, sample
 from robust_agent.records.clean import clean_predictions
-from robust_agent.records.columns import CLASS_SCORE
+from robust_agent.records.columns import CLASS_SCORE, INPUT
 from robust_agent.records.features import Kind, features_of, input_kinds
 from robust_agent.records.guess_task import Evidence, guess_task
 from robust_agent.records.layout import lay_out, unnested
 from robust_agent.records.numbers import read_numbers
+from robust_agent.records.objects import named_entries, usual_entries
+from robust_agent.records.own_names import find_by_content
 from robust_agent.records.problems import Problems
+from robust_agent.records.remarks import left_out
 from robust_agent.records.residuals import holds_residuals
 from robust_agent.records.timestamps import read_timestamps
 from robust_agent.records.usual_names import find_columns, score_groups
 
 _SAMPLE_CELLS = 5_000_000
-_LEFT_OUT = {
-    "identifier": "identifiers",
-    "free text": "free text",
-    "time": "times",
-    "nested": "objects or uneven lists",
-    "empty": "empty",
-}
 _NO_OUTPUTS = "no column looks like the model's prediction or score"
 
 
@@ -46,11 +42,14 @@ class Guess:
 def guess_model(frame: pl.DataFrame, *, may_be_training_set: bool = False) -> Guess:
     if frame.is_empty():
         raise UserError("the sample has no rows")
-    columns = unnested(frame)
+    columns = _with_usual_entries(unnested(frame))
     evidence = Evidence(find_columns(columns), score_groups(columns))
     if "error" in evidence.fields and holds_residuals(evidence.fields):
         evidence.spare.append(evidence.fields.pop("error").name)
         evidence.notes.append("The column `error` holds residuals, so it does not mark failed calls.")
+    taken = {c.name for group in (evidence.fields, *evidence.groups) for c in group.values()}
+    taken.update(evidence.spare)
+    find_by_content(evidence, [c for c in columns if c.name not in taken and not c.name.startswith(INPUT)])
     if not (logged := evidence.has_outputs()):
         _take_for_training_set(evidence, may_be_training_set)
     model = guess_task(evidence)
@@ -64,12 +63,35 @@ def guess_model(frame: pl.DataFrame, *, may_be_training_set: bool = False) -> Gu
     return Guess(replace(model, features=_features(frame, evidence, model)), evidence.notes)
 
 
+def _with_usual_entries(columns: list[pl.Series]) -> list[pl.Series]:
+    flat = {column.name: column for column in columns if not column.name.startswith(INPUT)}
+    return [*columns, *named_entries(flat, usual_entries(flat)[0]).values()]
+
+
+def unknown_to(guess: Guess, reference: pl.DataFrame, current: pl.DataFrame) -> list[str]:
+    """A note of the inputs that only the current rows have."""
+    known, later = (lay_out(frame.head(1_000), guess.model).inputs for frame in (reference, current))
+    folded = set(map(fold, known))
+    return _not_compared([name for name in later if fold(name) not in folded])
+
+
+def took_an_input_for_an_answer(guess: Guess, current: pl.DataFrame) -> bool:
+    """As a training set's `rain_probability`, which the current rows have beside the model's own answer."""
+    names, renames = set(map(fold, current.columns)), guess.model.columns
+    return any(
+        field in renames and {field, fold(renames[field])} <= names for field in ("prediction", "score")
+    )
+
+
+def _not_compared(names: list[str]) -> list[str]:
+    return [f"Not compared, as the reference lacks them: {', '.join(names)}."] if names else []
+
+
 def limited_to(training_set: pl.DataFrame, guess: Guess) -> Guess:
     """An input that the reference lacks would only seem to have appeared."""
     known, features = lay_out(training_set, guess.model).inputs, guess.model.features or Features()
     kept = {kind: tuple(name for name in names if name in known) for kind, names in asdict(features).items()}
-    lacking = [name for name in features.names if name not in known]
-    notes = [f"Not compared, as the reference lacks them: {_some(lacking)}."] if lacking else []
+    notes = _not_compared([name for name in features.names if name not in known])
     return Guess(replace(guess.model, features=Features(**kept)), guess.notes + notes)
 
 
@@ -152,7 +174,8 @@ def _features(frame: pl.DataFrame, evidence: Evidence, model: Model) -> Features
     rows = np.linspace(0, frame.height - 1, min(frame.height, max(1000, _SAMPLE_CELLS // frame.width)))
     # Times that await their format must not cost the sample its rows.
     times = [evidence.fields["timestamp"].name] if "timestamp" in evidence.fields else []
-    cleaned = clean_predictions(frame[rows.astype(np.uint32)].drop(times), model, now=0, as_reference=True)
+    some = frame[rows.astype(np.uint32)].drop(times, strict=False)
+    cleaned = clean_predictions(some, model, now=0, as_reference=True)
     if cleaned.rejects:
         first = cleaned.rejects[0].reason
         problem = f"{len(cleaned.rejects):,} of {len(rows):,} rows cannot be read; the first: {first}"
@@ -162,16 +185,21 @@ def _features(frame: pl.DataFrame, evidence: Evidence, model: Model) -> Features
     if 2 * cleaned.rows["error"].count() > cleaned.rows.height:
         evidence.notes.append("Most rows have an `error`, which marks a failed call: rename it if it is not.")
     kinds = input_kinds(cleaned.rows)
-    for name in evidence.spare:
-        kinds.pop(name.strip(), None)
+    # A column with no value at all is not stored.
+    kinds |= {name: "empty" for name, column in lay_out(some, model).inputs.items() if is_empty(column)}
+    for column in evidence.fields.values():
+        if "." in column.name:
+            kinds.pop(column.name, None)
+    if spare := [name for name in evidence.spare if kinds.pop(name.strip(), None)]:
+        evidence.notes.append(
+            f"Stored but not monitored, as they may be answers, not inputs: {', '.join(spare)}."
+        )
     kinds |= dict.fromkeys(_codes_kept_as_text(frame, kinds), "categorical")
     features = features_of(kinds)
     for kind in ("numeric", "categorical", "vector"):
         if names := getattr(features, kind):
             evidence.notes.append(f"{kind.capitalize()} inputs: {_some(names)}.")
-    for kind, plural in _LEFT_OUT.items():
-        if names := [name for name in kinds if kinds[name] == kind]:
-            evidence.notes.append(f"Stored but not monitored, as {plural}: {_some(names)}.")
+    evidence.notes += left_out(kinds)
     return features
 
 

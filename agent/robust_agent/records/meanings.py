@@ -118,7 +118,8 @@ def _multiclass(rows: pl.DataFrame, model: Model) -> Scores | None:
 
 def are_winners(scores: Floats, model: Model) -> bool:
     known = scores[~np.isnan(scores)]
-    return len(known) >= ENOUGH_ROWS and known.min() >= 1 / len(model.classes) - 0.01 and known.max() <= 1.001
+    least = 1 / len(model.classes) - 0.01
+    return len(known) >= ENOUGH_ROWS and bool(known.min() >= least and known.max() <= 1.001)
 
 
 def chance_higher(scores: Floats, places: Floats) -> float:

@@ -1,5 +1,6 @@
 """Finds a sample's record fields under the names that people usually give them."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +11,7 @@ from robust_agent.config.spelling import classes_of, fold
 from robust_agent.records.cells import is_empty, is_list
 from robust_agent.records.columns import CLASS_SCORE, INPUT
 from robust_agent.records.numbers import read_numbers
+from robust_agent.records.objects import holds_objects
 
 _USUAL = {
     "id": "request_id prediction_id inference_id event_id transaction_id record_id row_id sample_id uuid",
@@ -25,7 +27,14 @@ _USUAL = {
     "unit": "user_id customer_id patient_id device_id account_id",
     "latency": "latency_seconds latency_s",
 }
+_ANSWERS = "output outputs prediction predictions response result pred answer model_output"
+_WITHIN_ANSWERS = {
+    "prediction": "prediction label class predicted_label predicted_class class_name category labels value",
+    "score": "score probability confidence proba prob",
+    "scores": "scores probabilities probs",
+}
 _SCORE_PREFIXES = ("score", "y_pred_proba", "probability", "proba", "prob", "p", "logit")
+_NESTED_SCORE = re.compile(r"((?:[^.]+\.)?(?:scores|probabilities|probs))\.(.+)")
 
 
 def find_columns(columns: Sequence[pl.Series]) -> dict[str, pl.Series]:
@@ -33,10 +42,17 @@ def find_columns(columns: Sequence[pl.Series]) -> dict[str, pl.Series]:
     by_name = {fold(column.name): column for column in reversed(columns)}
     by_name |= {column.name: column for column in columns if column.name in RECORD_FIELDS}
     found = {field: by_name[field] for field in RECORD_FIELDS if field in by_name}
+    for field, keys in _WITHIN_ANSWERS.items():
+        paths = (f"{root}.{key}" for root in _ANSWERS.split() for key in keys.split())
+        path = next((path for path in paths if path in by_name), None)
+        if path and (field not in found or holds_objects(found[field])):
+            found[field] = by_name[path]
     for field, names in _USUAL.items():
         usual = (by_name[name] for name in names.split() if name in by_name and _suits(field, by_name[name]))
         if field not in found and (column := next(usual, None)) is not None:
             found[field] = column
+    if "scores" in found and holds_objects(found["scores"]):
+        del found["scores"]  # its entries are a group
     return {field: column for field, column in found.items() if not is_empty(column)}
 
 
@@ -61,6 +77,8 @@ def score_groups(columns: Sequence[pl.Series]) -> list[dict[str, pl.Series]]:
             for prefix in _SCORE_PREFIXES:
                 if name.lower().startswith((f"{prefix}_", f"{prefix} ")):
                     groups[prefix][name[len(prefix) + 1 :]] = column
+            if nested := _NESTED_SCORE.fullmatch(name):
+                groups.setdefault(nested[1], {})[nested[2]] = column
     return [group for group in groups.values() if group]
 
 

@@ -1,0 +1,92 @@
+"""What to tell someone about how a configuration reads their rows."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from robust_agent.config.fields import named_inputs
+from robust_agent.config.schema import Model
+from robust_agent.config.source import nearest
+from robust_agent.records.clean import clean_predictions
+from robust_agent.records.columns import INPUT
+from robust_agent.records.features import Kind, input_kinds
+from robust_agent.records.layout import lay_out, unnested
+from robust_agent.records.meanings import are_winners, as_told, explained, told
+from robust_agent.records.numbers import read_numbers
+
+ONLY_THE_WINNER = (
+    "A single score is the predicted class's, so there is no AUC or log loss: they need them all."
+)
+_LEFT_OUT: dict[Kind, str] = {
+    "identifier": "identifiers",
+    "free text": "free text",
+    "time": "times",
+    "nested": "lists that are no vectors",
+    "map": "objects whose other keys are rare or too many",
+    "empty": "empty",
+}
+_SAMPLE_CELLS = 100_000
+
+
+def left_out(kinds: dict[str, Kind]) -> list[str]:
+    return [
+        f"Stored but not monitored, as {plural}: {', '.join(names)}."
+        for kind, plural in _LEFT_OUT.items()
+        if (names := [name for name in kinds if kinds[name] == kind])
+    ]
+
+
+def remarks(frame: pl.DataFrame, model: Model, *, as_reference: bool = False) -> list[str]:
+    """`frame` is a file's first rows, as they were read. A training set need not have a record's fields."""
+    if frame.is_empty():
+        return []
+    some = frame.gather_every(frame.height // max(2_000, _SAMPLE_CELLS // frame.width) + 1)
+    cleaned = clean_predictions(some, model, now=0, as_reference=as_reference)
+    notes = _unmatched(some, model, as_reference) + cleaned.notes + _of_scores(cleaned.rows, model)
+    return notes + (left_out(input_kinds(cleaned.rows)) if as_reference and not model.features else [])
+
+
+def _unmatched(frame: pl.DataFrame, model: Model, as_reference: bool) -> list[str]:
+    layout = lay_out(frame, model)
+    found = {*layout.fields, *layout.inputs, *(f"score_{name}" for name in layout.nested_scores)}
+    inputs = named_inputs(model)
+    asked: dict[str, Sequence[str]] = {
+        "columns": [name for name in model.columns if name in inputs or not as_reference],
+        "features": model.features.names if model.features and "features" not in layout.fields else (),
+        "segments": model.segments,
+        "domain": list(model.domain),
+    }
+    headers = [column.name.removeprefix(INPUT) for column in unnested(frame)]
+    notes = []
+    for setting, names in asked.items():
+        if lacking := [model.columns.get(name, name) for name in names if name not in found]:
+            hint = nearest(lacking[0], headers)
+            hint = f"; {hint}" if hint.endswith("?") and len(lacking) == 1 else "."
+            notes.append(f"No column matches {', '.join(lacking)} in `{setting}`{hint}")
+    return notes
+
+
+def _of_scores(rows: pl.DataFrame, model: Model) -> list[str]:
+    meaning = as_told(model, [rows]).scores
+    notes = explained(meaning) if meaning != model.scores else []
+    if model.task == "multiclass":
+        lone = rows.get_column(INPUT + "score", default=rows["score"])
+        return notes + [ONLY_THE_WINNER] * are_winners(read_numbers(lone).values, model)
+    if model.task != "binary" or meaning in ("confidence", "other_class", "ignored"):
+        return notes
+    found = told(rows, model)
+    if "other_class" in found:
+        return ["The scores fall as the positive class is predicted: check `positive` and `scores`."]
+    others = rows.filter(pl.col("prediction") != model.positive)["score"].drop_nulls()
+    if (
+        not found
+        and model.scores is None
+        and model.threshold is None
+        and len(others)
+        and (others > 0.5).all()
+    ):
+        return [
+            "Too few rows tell whose probability the score is, so for now it is the positive class's. "
+            "If it is the predicted class's, set `scores: confidence`."
+        ]
+    return notes
