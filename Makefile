@@ -3,7 +3,7 @@ BIN := .venv/bin
 # One more than the cores, since many tests wait for servers.
 WORKERS ?= $(shell $(PYTHON) -c "import os; print(min(8, os.cpu_count() + 1))")
 
-.PHONY: demo test lint benchmarks pins
+.PHONY: demo test lint benchmarks lowest pins
 
 demo: .venv/.run
 	$(BIN)/robust-agent demo $(ARGS)
@@ -21,6 +21,10 @@ lint: .venv/.dev
 benchmarks: .venv/.dev
 	$(BIN)/python -m compileall -q agent collectors
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# Checks the lower bounds in pyproject.toml, in a venv of its own.
+lowest:
+	tests/check_lowest.sh $(ARGS)
 
 # Rewrites constraints.txt from the versions now in .venv.
 pins: .venv/.dev

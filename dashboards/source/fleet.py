@@ -34,7 +34,7 @@ COUNTS = {
     "Drifting": ("Models with an open drift episode.", f"{DRIFTS} > bool 0", "orange"),
     "Silent": ("Models whose traffic or labels have stopped.", f"{SILENCES} > bool 0", "orange"),
     "Not watched": (
-        "Models without current results or working detectors. Agent health says why.",
+        "Models without current results, or whose drift is not being judged. The report says why.",
         not_watched(MODELS),
         "red",
     ),

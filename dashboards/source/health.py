@@ -45,7 +45,7 @@ def _now() -> list[Panel]:
         ),
         small(
             "Not watched",
-            "Models without current results or working detectors.",
+            "Models without current results, or whose drift is not being judged.",
             Column(f"sum({not_watched(MODELS)})", COUNT),
             alarm="red",
         ),

@@ -87,5 +87,5 @@ def silence(where: str) -> str:
 
 
 def not_watched(where: str) -> str:
-    """Models whose results are stale, or whose detectors could not run: both lack `drift_active`."""
+    """Models whose results are stale, or whose drift is not being judged: both lack `drift_active`."""
     return f"0 * {one('drift_active', where)} or 1 + 0 * {one('results_current', where)}"

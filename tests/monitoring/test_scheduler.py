@@ -8,6 +8,7 @@ import httpx
 import polars as pl
 import pytest
 import sqlalchemy as sa
+from msgspec.structs import replace
 from polars.exceptions import PanicException
 
 from robust_agent import Agent, times
@@ -226,3 +227,25 @@ def test_the_scheduler_outlives_a_panic(with_rows, watch, monkeypatch, caplog):
         eventually(lambda: "out of bounds" in caplog.text)
         del watcher.scheduler.health.check
         eventually(lambda: rows_shown(watcher.scrape()) == 100)
+
+
+def test_a_reload_cuts_jobs_short_and_a_removed_model_does_not_come_back(with_rows, watch, monkeypatch):
+    under_way, usual = [], scheduler.bring_up_to_date
+
+    def until_stopped(work, *settings):
+        if len(under_way) < 2:
+            under_way.append(work.name)
+            work.stop.wait()
+        usual(work, *settings)
+
+    monkeypatch.setattr(scheduler, "bring_up_to_date", until_stopped)
+    monkeypatch.setattr(scheduler, "_POLL", SECOND // 20)
+    config = with_rows.config
+    with_rows.config = replace(config, models=config.models | {"retired": config.models["churn"]})
+    with running(watch(with_rows)) as watcher:
+        eventually(lambda: len(under_way) == 2)
+        watcher.scheduler.follow(replace(config, windows=("5d",)))
+        eventually(lambda: watcher.scrape().one("window_predictions", model="churn"))
+    scrape = watcher.scrape()
+    assert scrape.by("window_predictions", "window") == {"5d": 100}
+    assert scrape.by("runs_total", "model") == scrape.by("results_current", "model") == {"churn": 1}

@@ -204,8 +204,6 @@ def _latest(session: Session, name: str, data: bytes, known: Latest | None) -> L
         run = unpack(data, Run)
     except _UNDECODABLE:
         return None
-    if run.started > times.now() + _CLOCKS_DIFFER:
-        run = replace(run, results_from=None)
     if known and known.run.results_from == run.results_from:
         return known if known.run == run else Latest(run, known.results)
     try:
