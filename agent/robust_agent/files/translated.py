@@ -35,18 +35,17 @@ def holds_outcomes(source: Source, _: Model | None = None) -> bool:
 
 def labelled_chunks(sources: Sequence[Source], model: Model) -> Iterator[tuple[Source, Chunk]]:
     """The files' rows. Ground truth among them is joined to the others, for readers that have no database."""
-    truth = [source for source in sources if holds_outcomes(source)]
-    outcomes = _latest_outcomes(truth, model)
-    for source in (source for source in sources if source not in truth):
+    outcomes = _latest_outcomes(sources, model)
+    for source in [source for source in sources if not holds_outcomes(source)] or sources:
         for chunk in chunks_of(source, model):
             yield source, replace(chunk, frame=_joined(chunk.frame, outcomes))
 
 
-def first_rows(sources: Sequence[Source]) -> pl.DataFrame:
-    """A sample from which to guess a configuration. Captures are small, so it spans several."""
-    if not is_capture(next((s for s in sources if not holds_outcomes(s)), sources[0]).first_json_value()):
-        return next(sources[0].chunks()).frame
-    captures = [source for source in sources if is_capture(source.first_json_value())]
+def captured_rows(sources: Sequence[Source]) -> pl.DataFrame | None:
+    """A sample from which to guess a configuration, with any ground truth. None if these are no captures."""
+    captures = [source for source in sources if not holds_outcomes(source)]
+    if not captures or not is_capture(captures[0].first_json_value()):
+        return None
     lines = list(islice(chain.from_iterable(map(_json_values, captures)), _SAMPLE_LINES))
     model = stand_in(lines)
     translation = recognise(lines[0], Path(), model)
@@ -59,14 +58,13 @@ def first_rows(sources: Sequence[Source]) -> pl.DataFrame:
             causes.append(str(error))
     if causes and not records:
         raise UserError(f"{captures[0].name}: {causes[0]}")
-    outcomes = _latest_outcomes([source for source in sources if holds_outcomes(source)], model)
-    known = dict(outcomes.iter_rows())
+    known = dict(_latest_outcomes(sources, model).iter_rows())
     records = [it | {"outcome": known[it["id"]]} if it["id"] in known else it for it in records]
     return from_records(for_guessing(records, model))[0]
 
 
-def _latest_outcomes(truth: Sequence[Source], model: Model) -> pl.DataFrame:
-    frames = [chunk.frame for source in truth for chunk in chunks_of(source, model)]
+def _latest_outcomes(sources: Sequence[Source], model: Model) -> pl.DataFrame:
+    frames = [chunk.frame for source in filter(holds_outcomes, sources) for chunk in chunks_of(source, model)]
     if not (frames := [frame for frame in frames if "outcome" in frame.columns]):
         return pl.DataFrame(schema={"id": pl.String, "outcome": pl.String})
     rows = concat(frames).drop_nulls("outcome")
