@@ -8,8 +8,9 @@ import pytest
 from robust_agent.config.schema import Features, Model
 from robust_agent.errors import UserError
 from robust_agent.files.reader import sources
-from robust_agent.files.translated import chunks_of
+from robust_agent.files.translated import captured_rows, chunks_of
 from robust_agent.records.clean import clean_predictions
+from robust_agent.records.guess import guess_model
 from robust_agent.serving.kserve import to_records
 from tests.serving.models import churn, price
 from tests.serving.test_kserve import half, tensor
@@ -284,3 +285,12 @@ def test_narrow_floats_are_the_decimals_that_were_meant(datatype, kind):
     for body in [*bodies, json.dumps({"inputs": [sized]}).encode() + values.tobytes()]:
         (record,) = to_records(half("request", body), half("response", [1.5]), price())
         assert list(record["features"].values()) == meant
+
+
+@pytest.mark.parametrize("write", (EVERY_SCORE | WINNER).values(), ids=EVERY_SCORE | WINNER)
+def test_a_sample_for_init_shows_the_task_and_the_classes(tmp_path, write):
+    _, calls = written(write, ABC)
+    path = tmp_path / "capture.jsonl"
+    path.write_text("\n".join(json.dumps(capture(side("1,2\n" * n), side(text))) for n, text in calls))
+    model = guess_model(captured_rows(sources([path]))).model
+    assert (model.task, [name.lower() for name in model.classes]) == ("multiclass", ABC)

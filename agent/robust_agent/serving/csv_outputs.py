@@ -14,6 +14,8 @@ _NAME = re.compile(r"[^\W\d][\w .-]*")
 
 def csv_tensors(lines: list[list[str]], count: int | None, model: Model) -> list[Tensor]:
     """`count` is the request's number of rows, if that is known."""
+    if len(lines) == len(lines[0] if lines else ()) == 1:
+        return from_rows([_value(lines[0][0], model)])  # the usual call, spared the rest
     rows = [[_value(cell, model) for cell in _with_whole_lists(cells)] for cells in lines]
     if (
         count

@@ -1,6 +1,7 @@
 """A request's tensors as named inputs."""
 
 import re
+from itertools import takewhile
 from typing import Any
 
 from robust_agent.config.schema import Features, Model
@@ -76,7 +77,7 @@ def _by_place(unnamed: list[Tensor], model: Model, given: set[str]) -> dict[str,
         names = [name for name in model.features.numeric + model.features.categorical if name not in given]
         vectors = [name for name in model.features.vector if name not in given]
         # `init` numbers unnamed inputs, and then lists them by kind and leaves some out.
-        places = [int(name[1:]) for name in names if _NUMBERED.fullmatch(name)]
+        places = [int(name[1:]) for name in takewhile(_NUMBERED.fullmatch, names)]
         if len(places) == len(names) and not vectors and 0 <= max(places, default=-1) < width:
             names = [f"x{place}" for place in range(width)]
     has_vector = len(vectors) == 1 and width > len(names)

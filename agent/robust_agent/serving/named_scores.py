@@ -16,6 +16,8 @@ CLASS_LIST_NAMES = ("classes", "labels", "label")
 
 def gathered(tensors: list[Tensor], model: Model) -> list[Tensor]:
     """Such scores become one tensor of objects, `scores`."""
+    if len(tensors) == 1 and not tensors[0].name:
+        return tensors
     classes = ((named_class(t.name.removeprefix("score_"), model), t) for t in tensors)
     by_class = {name: tensor for name, tensor in classes if name and _is_number(tensor)}
     # TorchServe gives the best five. Beside other outputs, one that is named like a class may be anything.

@@ -22,14 +22,23 @@ def stand_in(lines: Sequence[object]) -> Model:
     for line in lines:
         with suppress(UserError):
             tensors += outputs_of(line, Model(task="multiclass"))
+    known = (*PREDICTION_NAMES, *CLASS_LIST_NAMES, *SCORE_NAMES, "")
+    # Outputs under names of the user's own are known by what they hold.
+    are_own = not any(tensor.name in known for tensor in tensors)
     names: set[str] = set()
     widths = [1]
-    for tensor in tensors:
+    if (
+        are_own
+        and len({tensor.name for tensor in tensors}) > 1
+        and all(_are_chances(t.rows) for t in tensors)
+    ):
+        names, tensors = {tensor.name for tensor in tensors}, []
+    for tensor in (tensor for tensor in tensors if are_own or tensor.name in known):
         cells = [cell for row in tensor.rows for cell in _entries(row) if cell is not None]
         is_named = tensor.name in (*PREDICTION_NAMES, *CLASS_LIST_NAMES) and not any(map(_is_fraction, cells))
-        if is_named or (tensor.name in ("", *SCORE_NAMES) and all(isinstance(cell, str) for cell in cells)):
+        if is_named or all(isinstance(cell, str) for cell in cells):
             names |= {str(cell).removeprefix(FASTTEXT_PREFIX).removesuffix(".0") for cell in cells}
-        elif tensor.name in ("", *SCORE_NAMES):
+        else:
             widths.append(tensor.width)
     width = max(widths)
     if width == 1 and (
@@ -50,10 +59,8 @@ def for_guessing(records: list[Record], model: Model) -> list[Record]:
         whole = not model.classes[-1].startswith(_UNSEEN)
         return [_without_partial_scores(record, len(model.classes) if whole else 0) for record in records]
     answers = [record["prediction"] for record in records if "prediction" in record]
-    are_chances = any(map(_is_fraction, answers)) and all(
-        isinstance(v, int | float) and 0 <= v <= 1 for v in answers
-    )
-    if not are_chances or len({str(record["outcome"]) for record in records if "outcome" in record}) > 2:
+    outcomes = {str(record["outcome"]) for record in records if "outcome" in record}
+    if not (_are_chances(answers) and any(map(_is_fraction, answers))) or len(outcomes) > 2:
         return records
     return [{"score" if name == "prediction" else name: v for name, v in it.items()} for it in records]
 
@@ -68,6 +75,10 @@ def _without_partial_scores(record: Record, classes: int) -> Record:
 
 def _entries(row: Any) -> list[Any]:
     return list(row) if isinstance(row, dict) else cells_of(row)
+
+
+def _are_chances(values: list[Any]) -> bool:
+    return all(isinstance(value, int | float) and 0 <= value <= 1 for value in values)
 
 
 def _is_fraction(cell: Any) -> bool:

@@ -11,8 +11,8 @@ import numpy as np
 from robust_agent.errors import LimitError, UserError
 
 MAX_VALUES = 10_000_000
-_WIDEST_IN_DECIMALS = 4096
-"""A wider row is a picture or an embedding, whose last digits matter to nothing."""
+_WIDEST_IN_DECIMALS = 256
+"""A wider row is a picture or an embedding, which is kept as float32 in any case."""
 
 _NUMPY_TYPES = {"BOOL": "?", "FP16": "<f2", "FP32": "<f4", "FP64": "<f8"} | {
     f"{sign}INT{8 * size}": f"<{code}{size}"
