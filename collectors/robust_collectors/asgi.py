@@ -7,6 +7,7 @@ from time import perf_counter, time
 from typing import Any
 
 from robust_collectors.collector import Collector
+from robust_collectors.notices import Unreadable
 from robust_collectors.wire import RECORD_BYTES
 from robust_collectors.wrappers import Fields, answer_fields
 
@@ -15,7 +16,7 @@ Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 App = Callable[[Message, Receive, Send], Awaitable[None]]
 
-_ID_HEADER = b"x-request-id"
+_PREDICTION_ID, _REQUEST_ID = b"x-prediction-id", b"x-request-id"
 
 
 def exchange_fields(request: Any, response: Any) -> Fields:
@@ -28,7 +29,7 @@ class CollectorMiddleware:
     """Logs each POST to `paths` with its latency. Exceptions and 5xx are failures; 3xx and 4xx are skipped.
 
     `read(request, response)` turns the two JSON bodies into a record's fields, or into a list of those.
-    After a failure its `response` is None. The id is X-Request-ID, which is made up and returned if absent.
+    After a failure its `response` is None. The id is X-Prediction-Id, or X-Request-Id, or is made up.
     """
 
     def __init__(
@@ -69,6 +70,12 @@ class CollectorMiddleware:
         return send_last
 
 
+def _id_headers(headers: Iterable[tuple[bytes, bytes]]) -> dict[bytes, bytes]:
+    """The first value of each."""
+    found = [(name.lower(), value) for name, value in headers if value]
+    return {name: value for name, value in reversed(found) if name in (_PREDICTION_ID, _REQUEST_ID)}
+
+
 class _Body(bytearray):
     def add(self, message: Message) -> None:
         if len(self) <= RECORD_BYTES:
@@ -76,7 +83,7 @@ class _Body(bytearray):
 
     def read(self) -> Any:
         if len(self) > RECORD_BYTES:
-            raise ValueError(f"a body is over {RECORD_BYTES:,} bytes")
+            raise Unreadable(f"a body is over {RECORD_BYTES:,} bytes")
         return json.loads(self)
 
 
@@ -85,8 +92,7 @@ class _Exchange:
 
     def __init__(self, owner: CollectorMiddleware, scope: Message, receive: Receive, send: Send) -> None:
         self._owner, self._receive, self._send = owner, receive, send
-        given = next((value for name, value in scope["headers"] if name == _ID_HEADER), b"")
-        self._id = given.decode("latin-1") or owner.log.new_id()
+        self._given, self._id = _id_headers(scope["headers"]), ""
         self._request, self._response = _Body(), _Body()
         self._status = 0
         self._finished = False
@@ -101,20 +107,28 @@ class _Exchange:
         if message["type"] == "http.response.start":
             self._status = message["status"]
             headers = list(message.get("headers", ()))
-            if own := [value for name, value in headers if name.lower() == _ID_HEADER]:
-                self._id = own[0].decode("latin-1")  # the id that the client sees is the one it will quote
-            else:
-                message = {**message, "headers": [*headers, (_ID_HEADER, self._id.encode("latin-1"))]}
+            own = _id_headers(headers)
+            self._choose_id(self._given | own)  # the id that the client sees is the one it will quote
+            id = self._id.encode("latin-1")
+            ids = {_PREDICTION_ID: id, _REQUEST_ID: id} | self._given
+            message = {**message, "headers": headers + [pair for pair in ids.items() if pair[0] not in own]}
         await self._send(message)
         if message["type"] == "http.response.body":
             self._response.add(message)
             if not message.get("more_body"):
                 self.finish(f"HTTP {self._status}" if self._status >= 500 else None)
 
+    def _choose_id(self, headers: dict[bytes, bytes]) -> None:
+        """Proxies rewrite X-Request-Id, so the client may never have seen that one."""
+        given = headers.get(_PREDICTION_ID) or headers.get(_REQUEST_ID)
+        self._id = given.decode("latin-1") if given else self._owner.log.new_id()
+
     def finish(self, error: str | None) -> None:
         if self._finished or 300 <= self._status < 500:
             return
         self._finished = True
+        if not self._id:
+            self._choose_id(self._given)
         common = {"timestamp": self._timestamp, "latency": perf_counter() - self._start, "error": error}
         try:
             for fields in self._records(error):

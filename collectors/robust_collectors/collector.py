@@ -6,12 +6,13 @@ import itertools
 import os
 import weakref
 from collections.abc import Iterable
+from os import getpid
 from time import monotonic, time, time_ns
 from typing import TYPE_CHECKING, Any
 
-from robust_collectors import lifecycle, tables
+from robust_collectors import copies, lifecycle, tables
 from robust_collectors.delivery import Delivery, Route
-from robust_collectors.notices import Notices, describe
+from robust_collectors.notices import Notices, Unreadable, describe
 from robust_collectors.privacy import Privacy
 from robust_collectors.shaping import Shaper
 from robust_collectors.transport import Transport
@@ -55,13 +56,31 @@ class Collector:
         if not 0 < sample <= 1:
             raise ValueError(f"sample is the share of ids to keep, above 0 and up to 1, not {sample}")
         self.model, self.version = model, version
+        self._settings: dict[str, Any] = {
+            "url": url,
+            "feature_names": None if feature_names is None else _listed(feature_names),
+            "classes": None if classes is None else _listed(classes),
+            "sample": sample,
+            "inputs": inputs,
+            "leave_out": _listed(leave_out),
+            "hashed": _listed(hashed),
+            "spool": spool,
+            "spool_bytes": spool_bytes,
+            "queue_bytes": queue_bytes,
+            "block": block,
+            "transport": transport,
+        }
+        token = token or os.environ.get("ROBUST_AGENT_TOKEN", "")
+        hash_key = hash_key or os.environ.get(copies.HASH_KEY)
+        self._secrets = copies.Secrets(token, hash_key)
+        self._identity, self._shared = os.urandom(12).hex(), False
         notices = Notices(model)
         self._shaper = Shaper(
-            feature_names=None if feature_names is None else list(feature_names),
-            classes=None if classes is None else list(classes),
+            feature_names=self._settings["feature_names"],
+            classes=self._settings["classes"],
             sample=sample,
             inputs=inputs,
-            privacy=Privacy(leave_out, hashed, hash_key, notices),
+            privacy=Privacy(self._settings["leave_out"], self._settings["hashed"], hash_key, notices),
             notices=notices,
         )
         self._verbatim = self._shaper.verbatim
@@ -70,26 +89,51 @@ class Collector:
             from robust_collectors.sidecar import Sidecar
 
             url = url or os.environ.get("ROBUST_AGENT_URL") or DEFAULT_URL
-            transport = Sidecar(url, token or os.environ.get("ROBUST_AGENT_TOKEN", ""), model, notices)
+            transport = Sidecar(url, token, model, notices)
             address = transport.address
         elif spool is True:  # nothing says where this transport leads, so no later process could resume it
             spool = False
         self._route = Route(transport, _spool(spool, address, spool_bytes), notices, queue_bytes, block)
-        self._begin()
+        self._pid = 0
+        self._deliveries: dict[int, Delivery] = {}
         _collectors.add(self)
         lifecycle.prepare(_after_fork)
         lifecycle.watch_sigterm()
-        if self._delivery.outbox.spooled():
+        if self._here().outbox.spooled():
             self._delivery.start()
 
-    def _begin(self) -> None:
-        """A forked child starts afresh: its parent will send the records, and may have held the locks."""
-        self._delivery = Delivery(self._route)
-        self._origin, self._serial = os.urandom(5).hex(), itertools.count()
-        weakref.finalize(self, self._delivery.retire).atexit = False
+    def _here(self) -> Delivery:
+        """A forked child starts afresh: its parent will send the records, and may have held the locks.
+
+        Every call asks for the process id, because a server that forks from C runs no at-fork hook.
+        """
+        if self._pid != (pid := getpid()):
+            # Threads that get here together must agree, and a lock might be held from before the fork.
+            self._delivery = self._deliveries.setdefault(pid, Delivery(self._route))
+            self._deliveries.pop(self._pid if self._pid != pid else 0, None)
+            self._origin, self._serial = os.urandom(5).hex(), itertools.count()
+            weakref.finalize(self, self._delivery.retire).atexit = False
+            self._pid = pid
+        return self._delivery
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return copies.reduce(self)
+
+    def __copy__(self) -> Collector:
+        """Copies in one process are the collector itself, so that one `flush` covers them all."""
+        self._shared = True
+        self._here().reopen()
+        return self
+
+    def __deepcopy__(self, _: object) -> Collector:
+        return self.__copy__()
 
     def new_id(self) -> str:
         """An id that is unique across processes, and sorts by time."""
+        self._here()
+        return self._new_id()
+
+    def _new_id(self) -> str:
         return f"{time_ns()}-{self._origin}-{next(self._serial)}"
 
     def prediction(
@@ -112,8 +156,10 @@ class Collector:
         **others: Any,
     ) -> Any:
         """Log one prediction and return its id. Other keywords are `score_<class>`, or more inputs."""
+        if self._pid != getpid():
+            self._here()
         if id is None:
-            id = self.new_id()
+            id = self._new_id()
         try:
             record = Prediction(
                 id,
@@ -143,6 +189,7 @@ class Collector:
 
         The keywords are those of `prediction`.
         """
+        self._here()
         fields = {"features": features, "prediction": prediction, **fields}
         ids: list[Any] = []
         count = 0
@@ -153,9 +200,9 @@ class Collector:
                 if fields.get(name) is None:
                     fields[name] = default
             if fields.get("id") is not None and not tables.is_column(fields["id"]) and count > 1:
-                raise ValueError("a batch needs an id for each row, or none")
+                raise Unreadable("a batch needs an id for each row, or none")
             for part in tables.slices(count, features):
-                some = [self.new_id() if id is None else id for id in tables.cells(fields.get("id"), part)]
+                some = [self._new_id() if id is None else id for id in tables.cells(fields.get("id"), part)]
                 self._log_many("predictions", self._shaper.shape_many({**fields, "id": some}, part))
                 ids += some
         except Exception as failure:
@@ -170,11 +217,16 @@ class Collector:
         """Log a batch of outcomes. Like `predictions`, it takes columns, or one value for all."""
         columns = {"id": ids, "outcome": outcomes, "timestamp": time() if timestamp is None else timestamp}
         left = 1
+        self._here()
         try:
             left = tables.length(ids)
             for part in tables.slices(tables.common_length(columns), columns):
-                rows = [row for row in tables.rows(columns, part, None) if self._shaper.keeps(row["id"])]
-                self._log_many("outcomes", [{**row, "timestamp": instant(row["timestamp"])} for row in rows])
+                rows = [
+                    row
+                    for row in tables.rows(columns, part, None, read=tables.cells)
+                    if self._shaper.keeps(row["id"])
+                ]
+                self._log_many("outcomes", [self._shaper.shape_note(row) for row in rows])
                 left -= part.stop - part.start
         except Exception as failure:
             self.count_unreadable(left, failure)
@@ -185,24 +237,26 @@ class Collector:
 
     def flush(self, timeout: float = 2.0) -> bool:
         """True if all that was logged so far is stored, and nothing was dropped since the last flush."""
-        return self._delivery.flush(timeout)
+        return self._here().flush(timeout)
 
     def settle(self, timeout: float = lifecycle.EXIT_SECONDS) -> None:
         """Send what can be sent in this time and spool the rest, so that the process may end."""
-        self._delivery.settle(monotonic() + timeout)
+        self._here().settle(monotonic() + timeout)
 
     def close(self, timeout: float = lifecycle.EXIT_SECONDS) -> None:
         """Settle, and stop the threads. Any later record goes straight to the spool."""
-        self._delivery.close(monotonic() + timeout)
+        self._here().close(monotonic() + timeout)
+        if self._shared:  # a copy of the model may still be at work
+            self._delivery.reopen()
 
     def count_unreadable(self, count: int, failure: Exception) -> None:
         """For code that builds records on the request path, and must not raise when it cannot."""
-        self._delivery.drop("unreadable", count, describe(failure))
+        self._here().drop("unreadable", count, describe(failure))
 
     @property
     def dropped(self) -> dict[str, int]:
         """How many records this process has lost, by reason."""
-        return self._delivery.outbox.dropped.copy()
+        return self._here().outbox.dropped.copy()
 
     def __enter__(self) -> Collector:
         return self
@@ -211,10 +265,11 @@ class Collector:
         self.close()
 
     def _note(self, kind: Kind, record: dict[str, Any], timestamp: Any) -> None:
+        self._here()
         try:
             if self._shaper.keeps(record["id"]):
-                record["timestamp"] = time() if timestamp is None else instant(timestamp)
-                self._log(kind, record)
+                record["timestamp"] = time() if timestamp is None else timestamp
+                self._log(kind, self._shaper.shape_note(record))
         except Exception as failure:
             self.count_unreadable(1, failure)
 
@@ -252,5 +307,10 @@ def _spool(parent: str | os.PathLike[str] | bool, address: str, limit: int) -> S
 
 
 def _after_fork() -> None:
+    """A grandchild may be given the id of a process that has ended."""
     for collector in _collectors:
-        collector._begin()
+        collector._pid, collector._deliveries = 0, {}
+
+
+def _listed(names: Iterable[Any]) -> list[Any]:
+    return [names] if isinstance(names, (str, bytes)) else list(names)

@@ -1,5 +1,6 @@
 """The thread that sends: the spool first, since it is older, and then memory."""
 
+import os
 import time
 from collections import Counter
 
@@ -13,7 +14,10 @@ from robust_collectors.wire import Batch, Parcel, pack
 LINGER = 0.25
 """Seconds between sends, unless a batch fills sooner."""
 _LONGEST_BACKOFF = 2.0
+_LONGEST_RETRY_AFTER = 30.0
 _STRIKES = 3
+_MOST_HALVINGS = 100
+"""Of one refused batch. Past that, the cause is not a few odd records."""
 
 
 class Courier:
@@ -25,70 +29,107 @@ class Courier:
         self.visited = time.monotonic()  # when it last got to the queues
         self._outbox = outbox
         self._transport = transport
-        self._strikes: Counter[str] = Counter()
+        self._strikes: Counter[str | Parcel] = Counter()
+        self._pid = os.getpid()
+
+    @property
+    def on_duty(self) -> bool:
+        """Under gevent a thread lives on in a forked child, where it would send the parent's records."""
+        return not self.stopped and self._pid == os.getpid()
 
     def run(self) -> None:
         pause = 0.0
-        while not self.stopped:
+        while self.on_duty:
             self.bell.wait(pause)
             try:
-                self._send_spool()
-                self._send_memory()
+                self._send_all()
                 self.failures, pause = 0, LINGER
             except Exception as error:
                 self.failures += 1
                 backoff = min(0.05 * 2 ** min(self.failures, 10), _LONGEST_BACKOFF)
-                pause = max(backoff, getattr(error, "retry_after", 0.0))
+                pause = max(backoff, min(getattr(error, "retry_after", None) or 0.0, _LONGEST_RETRY_AFTER))
                 place = "on disk" if self._outbox.spool else "in memory"
                 self._outbox.notices.add("away", f"cannot deliver, so records wait {place}: {error}")
 
-    def _send_spool(self) -> None:
-        names = self._outbox.spooled()
-        # A file that keeps causing errors goes to the back, so that it cannot hold up the others for ever.
-        self._strikes = Counter({name: self._strikes[name] for name in names})
-        for name in sorted(names, key=lambda name: self._strikes[name] // _STRIKES):
-            try:
-                self._send_file(name)
-            except Exception as error:
-                self._strikes[name] += not isinstance(error, OSError)
-                raise
+    def _send_all(self) -> None:
+        """What keeps causing errors goes last and is halved, so that an odd record holds up no other."""
+        waiting: list[str | Parcel] = [*self._outbox.spooled(), *self._outbox.held]
+        strikes = self._strikes = Counter({item: self._strikes[item] for item in waiting})
+        suspects = sorted((item for item in waiting if strikes[item] >= _STRIKES), key=strikes.__getitem__)
+        for item in waiting:
+            if strikes[item] < _STRIKES:
+                self._retry(item)
+        self._send_queues()
+        for item in suspects:
+            self._retry(item)
+
+    def _retry(self, item: str | Parcel) -> None:
+        if not self.on_duty:
+            return
+        try:
+            if isinstance(item, str):
+                self._send_file(item)
+            else:
+                self._send_held(item)
+        except Exception as error:
+            self._strikes[item] += not isinstance(error, OSError)
+            raise
 
     def _send_file(self, name: str) -> None:
-        if self.stopped or not self._outbox.spool:
-            return
-        with self._outbox.spool.claim(name) as (parcel, damaged):
-            if parcel:
+        spool = self._outbox.spool
+        assert spool
+        with spool.claim(name) as (parcel, damaged):
+            if parcel and parcel.records > 1 and self._strikes[name] == _STRIKES:
+                self._strikes[name] += 1  # if the spool has no room for halves, it is sent whole again
+                for half in _halves(parcel):
+                    spool.append(half, alone=True)
+            elif parcel:
                 self._send(parcel)
             self._outbox.drop("spool_damaged", damaged, f"part of {name} could not be read back")
 
-    def _send_memory(self) -> None:
+    def _send_held(self, parcel: Parcel) -> None:
+        outbox = self._outbox
+        with outbox.lock:
+            if parcel not in outbox.held:  # it has gone to the spool
+                return
+            if parcel.records > 1 and self._strikes[parcel] >= _STRIKES:
+                outbox.replace(parcel, _halves(parcel))
+                return
+            self.sending, self.visited = parcel, time.monotonic()
+        try:
+            self._send(parcel)
+            outbox.release(parcel)
+        finally:
+            self.sending = None
+
+    def _send_queues(self) -> None:
         outbox = self._outbox
         ends = outbox.ends()
-        while not self.stopped:
+        while self.on_duty:
             with outbox.lock:
                 self.visited = time.monotonic()
                 due = next((kind for kind, end in ends.items() if outbox.taken[kind] < end), None)
-                if not (outbox.held or due or outbox.told != outbox.dropped):
+                if not due and outbox.told == outbox.dropped:
                     return
-                parcel = self.sending = outbox.held[0] if outbox.held else outbox.take(due or "predictions")
-            try:
-                self._send(parcel)
-                outbox.release(parcel)
-            finally:
-                self.sending = None
+                parcel = outbox.take(due or "predictions")
+            self._send_held(parcel)
             if not parcel.records:  # drops may go on, and one tally a round is enough
                 return
 
     def _send(self, parcel: Parcel) -> None:
-        try:
-            self._transport.send(parcel.kind, parcel.body)
-        except Refused as error:
-            if isinstance(error, TooLarge) and parcel.records > 1:  # a proxy may allow less than the sidecar
-                for half in _halves(parcel):
-                    self._send(half)
-            else:
-                self._outbox.drop("refused", parcel.records, str(error))
-        self.failures = 0
+        """One record can have its batch refused, and a proxy may allow less than the sidecar."""
+        parts, halvings = [parcel], 0
+        while parts:
+            part = parts.pop()
+            try:
+                self._transport.send(part.kind, part.body)
+            except Refused as error:
+                halvings += not isinstance(error, TooLarge)
+                if part.records > 1 and halvings <= _MOST_HALVINGS:
+                    parts += reversed(_halves(part))
+                else:
+                    self._outbox.drop("refused", part.records, str(error))
+            self.failures = 0
 
 
 def _halves(parcel: Parcel) -> list[Parcel]:

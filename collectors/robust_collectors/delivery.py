@@ -6,6 +6,7 @@ courier is not getting to, so that a hanging sidecar neither fills memory nor wi
 
 from __future__ import annotations
 
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -27,6 +28,8 @@ _PATIENCE = 0.75
 _GLANCE = 0.04
 """Well within the 0.1 seconds that uvicorn's shutdown takes at the least."""
 _POLL = 0.005
+_HURRY_SECONDS = 600
+"""A process that outlives SIGTERM by this much is not stopping."""
 
 
 class Route(NamedTuple):
@@ -42,11 +45,24 @@ class Route(NamedTuple):
 class Delivery:
     def __init__(self, route: Route) -> None:
         self.outbox = Outbox(route.spool, route.notices)
+        self.pid, self.blocks = os.getpid(), route.block
         self._route = route
-        self._calm_size = 0  # up to this size of the outbox, a new record needs nobody's attention
         self._starting = threading.RLock()
-        self._started = self._closed = self._urgent = self._retired = False
+        self._retired = False
+        self._urgent_until = 0.0
         self._flushed: dict[str, int] = {}
+        self._open()
+
+    def _open(self) -> None:
+        self._calm_size = 0  # up to this size of the outbox, a new record needs nobody's attention
+        self._started = self._closed = False
+        self._unstarted: list[threading.Thread] = []
+        self._write_through = False
+
+    def reopen(self) -> None:
+        with self._starting:
+            if self._closed:
+                self._open()
 
     def put(self, kind: Kind, record: bytes) -> None:
         outbox = self.outbox
@@ -66,7 +82,7 @@ class Delivery:
                 self.put(kind, record)
             return
         room = self._route.queue_bytes - size
-        while self._route.block and outbox.size > room >= 0 and not (self._closed or self._courier.failures):
+        while self.blocks and outbox.size > room >= 0 and not self._failing():
             self._courier.bell.ring()
             time.sleep(_POLL)
         if outbox.size > room:
@@ -76,6 +92,8 @@ class Delivery:
             outbox.queues[kind].extend(records)
         if self._closed:  # no thread is left to do it later
             self._stop()
+        elif self._unstarted or self._write_through:
+            outbox.stash()
         elif outbox.size > self._calm_size:
             self._keeper.ring()
 
@@ -85,25 +103,60 @@ class Delivery:
 
     def start(self) -> None:
         """Not before there is work: a server that preloads and then forks should have no threads yet."""
-        if self._started:
+        if self._started and not self._unstarted:
             return
         with self._starting:
-            if self._started:
-                return
-            self._courier, self._keeper = Courier(self.outbox, self._route.transport), Bell()
-            self._started = True
-            self._calm_size = min(BATCH_BYTES, self._route.queue_bytes // 4)
-            try:
-                lifecycle.watch(self)
-                threading.Thread(target=self._keep, name="robust-keeper", daemon=True).start()
-                threading.Thread(target=self._courier.run, name="robust-courier", daemon=True).start()
-            except RuntimeError as error:  # the interpreter is exiting, or may have no more threads
-                self._route.notices.add("thread", f"cannot send, so records go to the spool: {error}")
+            if not self._started:
+                self._courier, self._keeper = Courier(self.outbox, self._route.transport), Bell()
+                self._unstarted = [
+                    threading.Thread(
+                        target=self._run, args=[self._courier.run], name="robust-courier", daemon=True
+                    ),
+                    threading.Thread(target=self._run, args=[self._keep], name="robust-keeper", daemon=True),
+                ]
+                self._started = True
+            lifecycle.watch(self)
+            if lifecycle.is_exiting():
                 self._stop()
+            elif not (self._route.spool and lifecycle.is_uwsgi_master()):
+                self._start_threads()
+
+    def _start_threads(self) -> None:
+        while self._unstarted:
+            thread = self._unstarted.pop()
+            try:
+                thread.start()
+            except RuntimeError as error:  # the process may have no more threads for now
+                self._unstarted.append(thread)
+                self._route.notices.add("thread", f"cannot send, so records go to the spool: {error}")
+                self._route.notices.emit()
+                return
+        if starved := lifecycle.threads_are_starved():
+            self._route.notices.add(
+                "uwsgi", "records go out only during requests; give uWSGI --enable-threads"
+            )
+        self._write_through = bool(self._route.spool) and (starved or lifecycle.may_end_unawares())
+        self._calm_down()
+
+    def _run(self, work: Callable[[], None]) -> None:
+        work()
+        if os.getpid() != self.pid:  # under gevent, a thread that ends in a forked child prints an error
+            threading.Event().wait()
+
+    def _calm_down(self) -> None:
+        if not (self._write_through or self._unstarted or self._closed or self._urgent):
+            self._calm_size = min(BATCH_BYTES, self._route.queue_bytes // 4)
+
+    @property
+    def _urgent(self) -> bool:
+        return time.monotonic() < self._urgent_until
+
+    def _failing(self) -> bool:
+        return self._closed or bool(self._unstarted or self._courier.failures)
 
     def flush(self, timeout: float) -> bool:
         self.start()
-        stored = self._drain(time.monotonic() + timeout, lambda: self._closed)
+        stored = self._drain(time.monotonic() + timeout, lambda: False)
         before, self._flushed = self._flushed, self.outbox.dropped.copy()
         self._route.notices.emit()
         return stored and before == self._flushed
@@ -112,19 +165,21 @@ class Delivery:
         """Send until the deadline, or until a failure shows that the spool is the better place."""
         self.start()
         courier, failures = self._courier, self._courier.failures
-        self._drain(deadline, lambda: self._closed or bool(self.outbox.spool and courier.failures > failures))
-        self.outbox.stash()
+        try:
+            self._drain(deadline, lambda: bool(self.outbox.spool and courier.failures > failures))
+        finally:
+            self.outbox.stash()
         self._route.notices.emit()
 
     def close(self, deadline: float) -> None:
-        if self._route.block and self._started:  # a batch job would rather end late than lose its last rows
-            self._drain(float("inf"), lambda: self._closed or bool(self._courier.failures))
+        if self.blocks and self._started:  # a batch job would rather end late than lose its last rows
+            self._drain(float("inf"), self._failing)
         self.settle(deadline)
         self._stop()
 
     def hurry(self) -> None:
         """The process may die at any moment from now on, so every record goes to disk at once."""
-        self._urgent, self._calm_size = True, 0
+        self._urgent_until, self._calm_size = time.monotonic() + _HURRY_SECONDS, 0
         self._keeper.ring()
 
     def retire(self) -> None:
@@ -133,7 +188,7 @@ class Delivery:
 
     def _stop(self) -> None:
         self._closed = self._courier.stopped = True
-        self._calm_size = 0
+        self._calm_size, self._unstarted = 0, []
         self._courier.bell.ring()
         self._keeper.ring()
         self.outbox.abandon()
@@ -142,10 +197,13 @@ class Delivery:
 
     def _keep(self) -> None:
         outbox, courier = self.outbox, self._courier
-        while not self._closed:
+        while True:
             self._keeper.wait(LINGER if lifecycle.uvicorn_is_stopping() is None else _GLANCE)
+            if not courier.on_duty:
+                return
             if not self._urgent and lifecycle.uvicorn_is_stopping():
                 self.hurry()
+            self._calm_down()
             behind = time.monotonic() - courier.visited > _PATIENCE
             if behind or courier.failures or self._urgent or outbox.size > self._route.queue_bytes // 4:
                 # The parcel on its way will most likely arrive, and would then be sent twice.
@@ -162,7 +220,7 @@ class Delivery:
         self._courier.bell.ring()
         for passed in self._stages():
             while not passed():
-                if hopeless() or time.monotonic() >= deadline:
+                if self._closed or self._unstarted or hopeless() or time.monotonic() >= deadline:
                     return False
                 time.sleep(_POLL)
                 if not self._courier.failures:

@@ -1,4 +1,13 @@
-"""Warnings, once for each subject. A log handler can block, so the request path only notes them."""
+"""Warnings, once an hour for each subject. A log handler can block, so the request path only notes them."""
+
+import time
+from collections import deque
+
+_QUIET_SECONDS = 3600
+
+
+class Unreadable(ValueError):
+    """The collector's own complaint, which quotes no value."""
 
 
 class Notices:
@@ -7,23 +16,28 @@ class Notices:
 
         self._logger = logging.getLogger("robust_collectors")
         self._model = model
-        self._noted: dict[str, str] = {}
-        self._unsaid: list[str] = []
+        self._quiet_until: dict[str, float] = {}
+        self._unsaid: deque[str] = deque(maxlen=100)
 
     def add(self, subject: str, message: str) -> None:
-        if subject not in self._noted and self._noted.setdefault(subject, message) is message:
+        now = time.monotonic()
+        if now >= self._quiet_until.get(subject, now):
+            self._quiet_until[subject] = now + _QUIET_SECONDS
             self._unsaid.append(message)
 
     def emit(self) -> None:
         while self._unsaid:
             try:
-                self._logger.warning("robust-agent collector for %s: %s", self._model, self._unsaid.pop(0))
+                self._logger.warning("robust-agent collector for %s: %s", self._model, self._unsaid.popleft())
             except Exception:  # the host's handlers are broken, and there is nowhere else to say so
                 return
 
 
 def describe(error: Exception) -> str:
-    try:
-        return f"{type(error).__name__}: {error}"[:300]
-    except Exception:  # an exception of the caller's can fail to print
-        return type(error).__name__
+    """Where it was raised, in place of a message that may quote a private input."""
+    if isinstance(error, Unreadable):
+        return str(error)[:300]
+    place, trace = "", error.__traceback__
+    while trace:
+        place, trace = f" at {trace.tb_frame.f_code.co_filename}:{trace.tb_lineno}", trace.tb_next
+    return type(error).__name__ + place

@@ -81,6 +81,13 @@ class Outbox:
                 freed = len(parcel.body)
                 self.size -= freed
 
+    def replace(self, parcel: Parcel, parts: list[Parcel]) -> None:
+        with self.lock:
+            self.held += parts
+            added = sum(len(part.body) for part in parts)
+            self.size += added
+            self.release(parcel)
+
     def stash(self, but: Parcel | None = None) -> None:
         """Move to the spool as much as it takes."""
         if not self.spool:

@@ -1,54 +1,175 @@
 """Inputs that must not leave the process as they are."""
 
+import math
+import struct
 from collections.abc import Iterable
-from typing import Any
+from datetime import datetime, timedelta
+from decimal import Decimal
+from enum import Enum
+from functools import lru_cache
+from typing import Any, Literal
 
 from robust_collectors.notices import Notices
-from robust_collectors.values import as_sent, key_text
+from robust_collectors.objects import Row, column_names, fields
+from robust_collectors.values import SIMPLE, as_sent, key_text, placeholder, plain, to_list
+from robust_collectors.wire import MOST_VALUES
+
+Path = tuple[str, ...]
+Rule = Literal["leave_out", "hashed"]
+
+_ROOT = ("features",)
+_SEQUENCES = (list, tuple, set, frozenset)
+_LEAVES = SIMPLE | {bytes, Decimal, datetime, timedelta}
+"""Every other type is opened, until only these are left."""
+
+
+def hash_input(value: Any, key: str | bytes) -> str | None:
+    """What a collector sends for a hashed input. Apply it to the reference's column.
+
+    >>> hash_input(17, "key") == hash_input(17.0, "key") == hash_input("17", "key")
+    True
+    """
+    import hmac
+
+    if isinstance(value, Decimal):
+        value = None if value.is_nan() else int(value) if value.is_finite() and value == int(value) else value
+    value = as_sent(value)
+    if value is None or value != value:  # missing stays missing
+        return None
+    text = key_text(_unwidened(value) if type(value) is float else value)
+    secret = key.encode(errors="surrogateescape") if isinstance(key, str) else key
+    digest = hmac.digest(secret, text.encode(errors="replace"), "sha256")
+    return "h" + digest.hex()[:24]  # the letter keeps it from being read as a number
+
+
+def _unwidened(number: float) -> float:
+    """A float32's 0.1 arrives as 0.10000000149."""
+
+    def narrowed(wide: float) -> float:
+        return float(struct.unpack("f", struct.pack("f", wide))[0])
+
+    if number.is_integer() or math.isinf(number) or narrowed(number) != number:
+        return number
+    return next(short for digits in range(9) if narrowed(short := float(f"{number:.{digits}e}")) == number)
 
 
 class Privacy:
-    def __init__(
-        self, leave_out: Iterable[str], hashed: Iterable[str], key: str | bytes | None, notices: Notices
-    ) -> None:
-        import hmac
+    """Follows a value down to its last parts before it is encoded, since encoding loses some names."""
 
-        self._leave_out, self._hashed = _names(leave_out), _names(hashed)
-        if self._hashed and not key:
-            raise ValueError("hashed inputs need a secret hash_key: without one, anyone can hash a guess")
-        key = key or b""
-        self._hmac = hmac.new(key.encode() if isinstance(key, str) else key, digestmod="sha256")
-        self._notices = notices
+    def __init__(
+        self, leave_out: Iterable[Any], hashed: Iterable[Any], key: str | bytes | None, notices: Notices
+    ) -> None:
+        self._rules: dict[Rule, set[Path]] = {"leave_out": _paths(leave_out), "hashed": _paths(hashed)}
+        self._key, self._notices = key or b"", notices
+        if self._rules["hashed"]:
+            if not key or not isinstance(key, (str, bytes)):
+                raise ValueError("hashed inputs need a secret hash_key: without one, anyone can hash a guess")
+            hash_input("", key)  # so that no request waits for an import
+        self._longest = max((len(path) for paths in self._rules.values() for path in paths), default=1)
+        self._judged = lru_cache(maxsize=MOST_VALUES, typed=True)(self._judge)
 
     def __bool__(self) -> bool:
-        return bool(self._leave_out or self._hashed)
+        return any(self._rules.values())
+
+    def covers(self, name: Any, path: Path = _ROOT) -> bool:
+        return bool(self._judged(path, name, ())[0])
 
     def apply(self, features: Any) -> Any:
         if not isinstance(features, dict):
             if features is not None:
                 self._notices.add("unnamed", "inputs without names are all left out; give feature_names")
             return None
-        return self._screen({name: as_sent(value) for name, value in features.items()})
+        return self._entries(features.items(), _ROOT)[0]
 
-    def _screen(self, value: Any) -> Any:
-        """At any depth, since a request's body often nests what is private."""
-        if type(value) is list:
-            return [self._screen(item) for item in value]
-        if type(value) is not dict:
+    def screen(self, value: Any, path: Path = _ROOT) -> Any:
+        """The value itself if nothing in it is private, and its type's name if that cannot be told."""
+        if type(value) in SIMPLE:
             return value
-        return {
-            name: self._hash(item) if name in self._hashed else self._screen(item)
-            for name, item in value.items()
-            if name not in self._leave_out
+        try:
+            return self._screen(value, path)
+        except Exception:  # a loop, say
+            return placeholder(value)
+
+    def _screen(self, value: Any, path: Path) -> Any:
+        if type(value) in _LEAVES:
+            return value
+        name = getattr(value, "name", None) if hasattr(value, "to_frame") else None
+        if name is not None and self.covers(name, path):
+            return self._entries([(name, value)], path)[0]  # a private column, whatever it is filed under
+        parts = _opened(value)
+        if type(parts) is dict:
+            screened, changed = self._entries(parts.items(), path)
+            return screened if changed else value
+        if type(parts) not in _SEQUENCES:
+            inner = self._screen(parts, path)
+            return value if inner is parts else inner
+        if SIMPLE.issuperset(map(type, parts)):
+            return value
+        items: list[Any] = []
+        changed = False
+        for item in parts:
+            if type(item) in (tuple, list) and len(item) == 2 and type(item[0]) is str:  # Arrow's maps
+                pair, private = self._entries([item], path)
+                items += pair.items()
+            else:
+                items.append(self._screen(item, path))
+                private = items[-1] is not item
+            changed |= private
+        return items if changed else value
+
+    def _entries(self, entries: Iterable[Any], path: Path) -> tuple[dict[Any, Any], bool]:
+        """What may be sent of them, and whether that differs from what was given."""
+        screened, changed = {}, False
+        screen = self.screen if path is _ROOT else self._screen
+        for name, item in entries:
+            rule, within = self._judged(path, name, getattr(name, "aliases", ()))
+            if type(name) is not str and (safe := screen(name, path)) is not name:
+                name, changed = key_text(safe), True
+            if rule is None:
+                screened[name] = item if type(item) in SIMPLE else screen(item, within)
+            elif rule == "hashed":
+                screened[name] = hash_input(item, self._key)
+            changed = changed or rule is not None or screened[name] is not item
+        return screened, changed
+
+    def _judge(self, path: Path, name: Any, aliases: tuple[str, ...]) -> tuple[Rule | None, Path]:
+        """A rule may start at any depth, so `name` covers `customer.name`, nested or flat."""
+        paths = [path + _path(each) for each in (name, *aliases)]
+        runs = {
+            whole[start:end]
+            for whole in paths
+            for end in range(len(path) + 1, len(whole) + 1)
+            for start in range(max(end - self._longest, 0), end)
         }
-
-    def _hash(self, value: Any) -> str | None:
-        if value is None or value != value:  # missing stays missing
-            return None
-        digest = self._hmac.copy()
-        digest.update(key_text(value).encode(errors="replace"))
-        return "h" + digest.hexdigest()[:24]  # the letter keeps it from being read as a number
+        rule = next((rule for rule, private in self._rules.items() if not runs.isdisjoint(private)), None)
+        return rule, paths[0][-self._longest :]
 
 
-def _names(names: Iterable[str]) -> frozenset[str]:
-    return frozenset([names] if isinstance(names, str) else names)
+def _opened(value: Any) -> Any:
+    """A dict if its parts have names, a sequence if they have none, and otherwise what would be sent."""
+    if type(value) is dict or type(value) in _SEQUENCES:
+        return value
+    if isinstance(value, Enum):
+        return value.value
+    if names := column_names(value):
+        if math.prod(value.shape) > MOST_VALUES:
+            return placeholder(value)
+        rows = [Row(names, row) for row in to_list(value)]
+        return rows[0] if len(rows) == 1 else rows
+    if (named := fields(value)) is not None:
+        return named
+    if isinstance(value, _SEQUENCES):
+        return list(value)
+    converted = plain(value)
+    return as_sent(value) if type(converted) is str else converted  # msgspec has types of its own
+
+
+def _paths(names: Iterable[Any]) -> set[Path]:
+    """One text with commas, as from an environment variable, is taken both whole and in parts."""
+    return {_path(part) for name in names for part in (name, *key_text(name).split(",")) if part != ""}
+
+
+def _path(name: Any) -> Path:
+    """A tuple is a column of several levels."""
+    text = ".".join(map(key_text, name)) if type(name) is tuple else key_text(name)
+    return tuple(part.strip() for part in text.casefold().split("."))

@@ -38,7 +38,7 @@ class Shaper(msgspec.Struct, kw_only=True):
         features = self._named(record.features, self.feature_names) if self.inputs else None
         scores = self._named(record.scores, self.classes)
         for name, value in others.items():
-            if name.startswith("score_"):
+            if name.startswith("score_") and not self.privacy.covers(name):
                 scores = {**(scores or {}), name.removeprefix("score_"): value}
             elif isinstance(features, list):
                 self.notices.add("mixed", f"{name} is left out, as the other inputs have no names")
@@ -46,11 +46,20 @@ class Shaper(msgspec.Struct, kw_only=True):
                 features = {**(features or {}), name: value}
         if isinstance(scores, dict):
             scores = {key_text(name): score for name, score in scores.items()}
-        record.features = self.privacy.apply(features) if self.privacy else features
-        record.scores = scores
+        record.features, record.scores = features, scores
+        if self.privacy:  # an answer may repeat the request
+            record.features = self.privacy.apply(features)
+            record.prediction, record.outcome = map(self.privacy.screen, (record.prediction, record.outcome))
         if isinstance(record.error, BaseException):
             record.error = type(record.error).__name__  # its message may quote an input
         return True
+
+    def shape_note(self, note: dict[str, Any]) -> dict[str, Any]:
+        """An outcome or a measurement."""
+        note["timestamp"] = instant(note["timestamp"])
+        if "outcome" in note and self.privacy:
+            note["outcome"] = self.privacy.screen(note["outcome"])
+        return note
 
     def shape_many(self, fields: Mapping[str, Any], part: slice) -> list[Prediction]:
         """The records of one slice of a batch. `fields` has `id` as a list for this slice alone."""
@@ -61,7 +70,9 @@ class Shaper(msgspec.Struct, kw_only=True):
                     column if self.inputs else None, part, self.feature_names, self._named
                 )
             elif name == "scores":
-                columns[name] = tables.rows(column, part, self.classes, self._named)
+                columns[name] = tables.rows(column, part, self.classes, self._named, tables.cells)
+            elif name not in _FIELDS and not name.startswith("score_"):
+                columns[name] = tables.input_cells(column, part)
             elif name != "id":
                 columns[name] = tables.cells(column, part)
         columns["timestamp"] = map(instant, columns["timestamp"])

@@ -2,9 +2,9 @@
 
 import http.client
 import ssl
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
-from urllib.parse import quote, urlsplit
+from urllib.parse import SplitResult, quote, urlsplit
 
 import msgspec
 
@@ -14,7 +14,6 @@ from robust_collectors.wire import CONTENT_TYPE, Kind
 
 _TIMEOUT = 15.0
 _RECEIPT_BYTES = 32 << 20
-_LONGEST_PAUSE = 30.0
 
 
 class Busy(OSError):
@@ -22,7 +21,7 @@ class Busy(OSError):
 
     def __init__(self, message: str, retry_after: str) -> None:
         super().__init__(message)
-        self.retry_after = min(float(retry_after), _LONGEST_PAUSE) if retry_after.isdecimal() else 0.0
+        self.retry_after = float(retry_after) if retry_after.isdecimal() else 0.0
 
 
 class _Rejected(msgspec.Struct):
@@ -36,9 +35,7 @@ class _Receipt(msgspec.Struct):
 
 class Sidecar:
     def __init__(self, url: str, token: str, model: str, notices: Notices) -> None:
-        parts = urlsplit(url.strip())
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.username is not None:
-            raise ValueError("the sidecar's URL must be like http://host:port, with the token given apart")
+        parts, host = _split(url)
         token = token.strip()
         if not token.isprintable():
             raise ValueError("the token has a line break or a control character in it")
@@ -48,7 +45,7 @@ class Sidecar:
             partial(http.client.HTTPSConnection, context=ssl.create_default_context())
             if secure
             else http.client.HTTPConnection,
-            parts.hostname,
+            host,
             port,
             timeout=_TIMEOUT,
         )
@@ -56,9 +53,9 @@ class Sidecar:
         self._headers = {"Content-Type": CONTENT_TYPE.encode()}
         if token:
             self._headers["Authorization"] = f"Bearer {token}".encode()
-        self._notices = notices
+        self._notices, self._token = notices, token.encode()
         # Encoding the host loads its codec now: a fork while the sending thread imports could hang the child.
-        self.address = f"{parts.scheme}://{parts.hostname.encode('idna').decode()}:{port}{self._path}"
+        self.address = f"{parts.scheme}://{host.encode('idna').decode()}:{port}{self._path}"
 
     def send(self, kind: Kind, body: bytes) -> None:
         # A connection for each batch: there are a few a second, and none can go stale or cross a fork.
@@ -72,6 +69,8 @@ class Sidecar:
             response = connection.getresponse()
             answer = response.read(_RECEIPT_BYTES)
         if response.status != 200:
+            if self._token:  # a proxy's error page may repeat the request's headers
+                answer = answer.replace(self._token, b"***")
             raise _failure(response, f"{self.address}/{kind} answered {response.status} {answer[:300]!r}")
         try:
             receipt = msgspec.json.decode(answer, type=_Receipt)
@@ -79,6 +78,15 @@ class Sidecar:
             raise OSError(f"{self.address} answered without a receipt; is that the sidecar?") from None
         if receipt.rejected:
             self._notices.add("rejected", f"the sidecar set a record aside: {receipt.rejected[0].reason}")
+
+
+def _split(url: str) -> tuple[SplitResult, str]:
+    """urllib's own errors quote the URL, and a slash in a password would make the rest of it a path."""
+    with suppress(ValueError):
+        parts = urlsplit(url.strip())
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and "@" not in url:
+            return parts, parts.hostname
+    raise ValueError("the sidecar's URL must be like http://host:port, with the token given apart")
 
 
 def _failure(response: http.client.HTTPResponse, message: str) -> Exception:

@@ -49,7 +49,7 @@ class Spool:
             return []
         return sorted(name for name in names if name.endswith(tuple(_KIND_OF_SUFFIX)))
 
-    def append(self, parcel: Parcel) -> None:
+    def append(self, parcel: Parcel, *, alone: bool = False) -> None:
         self._path().mkdir(mode=0o700, parents=True, exist_ok=True)
         with self._folder() as folder:
             # Counts of dropped records matter most when the spool is full, so they have room of their own.
@@ -58,12 +58,13 @@ class Spool:
                 raise OSError(errno.ENOSPC, f"{self._path()} holds its limit of {self._limit:,} bytes")
             frame = _HEADER.pack(parcel.records, len(parcel.body), zlib.crc32(parcel.body)) + parcel.body
             key = (os.getpid(), parcel.kind)
-            if (name := self._growing.get(key)) and _extend(folder, name, frame):
+            if not alone and (name := self._growing.get(key)) and _extend(folder, name, frame):
                 return
             while True:  # another process may find the new file empty, and remove it
                 name = f"{time.time_ns():020}-{os.urandom(6).hex()}.{parcel.kind}"
                 if _extend(folder, name, frame, os.O_CREAT | os.O_EXCL):
-                    self._growing[key] = name
+                    if not alone:
+                        self._growing[key] = name
                     return
 
     @contextmanager

@@ -5,14 +5,17 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import repeat
 from typing import Any
 
-from robust_collectors.values import MOST_VALUES, are_places, column_names, named, to_list
+from robust_collectors.notices import Unreadable
+from robust_collectors.objects import Row, are_places, column_names
+from robust_collectors.values import named, to_list
+from robust_collectors.wire import MOST_VALUES
 
 _SLICE_VALUES = 20_000
 
 
 def is_column(value: Any) -> bool:
     """Anything else is one value for all the rows."""
-    if isinstance(value, (str, bytes)):
+    if isinstance(value, (str, bytes)) or hasattr(type(value), "_fields"):
         return False
     return len(value.shape) > 0 if hasattr(value, "shape") else hasattr(value, "__len__")
 
@@ -26,7 +29,7 @@ def length(table: Any) -> int:
 def common_length(columns: Mapping[Any, Any]) -> int:
     lengths = {name: length(column) for name, column in columns.items() if is_column(column)}
     if len(set(lengths.values())) != 1:
-        raise ValueError(f"a batch needs columns of one length, not {lengths}")
+        raise Unreadable(f"a batch needs columns of one length, not {lengths}")
     return next(iter(lengths.values()))
 
 
@@ -45,17 +48,30 @@ def cells(column: Any, part: slice) -> list[Any]:
     return _values(column)
 
 
+def input_cells(column: Any, part: slice) -> Iterable[Any]:
+    """An input's column may be a table itself, whose names privacy needs."""
+    if isinstance(column, Mapping):
+        return rows(column, part, None)
+    if is_column(column) and (names := column_names(column)):
+        return (Row(names, row) for row in to_list(_cut(column, part)))
+    return cells(column, part)
+
+
 def rows(
-    table: Any, part: slice, names: Sequence[Any] | None, name_row: Callable[[Any, Any], Any] = named
+    table: Any,
+    part: slice,
+    names: Sequence[Any] | None,
+    name_row: Callable[[Any, Any], Any] = named,
+    read: Callable[[Any, slice], Iterable[Any]] = input_cells,
 ) -> Iterable[Any]:
     """Each row as a dict if the table has names or is given them, and otherwise as a list."""
-    if table is None:
-        return repeat(None, part.stop - part.start)
+    if not is_column(table):
+        return repeat(name_row(table, names), part.stop - part.start)
     if isinstance(table, Mapping):
-        return dicts(list(table), zip(*(cells(column, part) for column in table.values()), strict=True))
+        return dicts(list(table), zip(*(read(column, part) for column in table.values()), strict=True))
     table = _cut(table, part)
-    if hasattr(type(table), "columns") and not are_places(own := column_names(table)):
-        names = own
+    if (own := column_names(table)) and not are_places(own):
+        return dicts(own, to_list(table))
     if names is not None and tuple(getattr(table, "shape", ())[1:]) == (len(names),):
         return dicts(names, to_list(table))
     return (name_row(row, names) for row in _values(table))

@@ -18,18 +18,21 @@ class Capture(Collector):
     """
 
     def __init__(self, model: str = "model", **settings: Any) -> None:
-        self._memory = _Memory()
-        super().__init__(model, **{**settings, "transport": self._memory, "spool": False, "block": True})
+        super().__init__(model, **{**settings, "transport": _Memory(), "spool": False, "block": True})
 
     def records(self, kind: Kind = "predictions") -> list[dict[str, Any]]:
         """Everything of this kind that was logged so far, in order."""
         self.settle(60)
-        return self._memory.records[kind].copy()
+        memory: _Memory = self._settings["transport"]
+        return memory.records[kind].copy()
 
 
 class _Memory:
     def __init__(self) -> None:
         self.records: dict[Kind, list[dict[str, Any]]] = {kind: [] for kind in KINDS}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Memory, ()
 
     def send(self, kind: Kind, body: bytes) -> None:
         self.records[kind] += msgspec.msgpack.decode(body)["records"]

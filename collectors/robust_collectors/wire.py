@@ -12,6 +12,8 @@ KINDS: tuple[Kind, ...] = ("predictions", "outcomes", "measurements")
 RECORD_BYTES = 1 << 20
 BATCH_BYTES = 4 << 20
 """A batch is closed once it passes this size."""
+MOST_VALUES = 25_000
+"""In one array. A larger one is an image or the like, and converting it would hold up the request."""
 
 
 class Prediction(msgspec.Struct, omit_defaults=True, gc=False):

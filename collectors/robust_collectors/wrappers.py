@@ -1,9 +1,11 @@
 """Logging without touching the code that predicts. Results and exceptions pass through unchanged."""
 
 import functools
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from time import perf_counter, time
+from types import MethodType
 from typing import Any, Literal
 
 from robust_collectors.collector import Collector
@@ -12,6 +14,8 @@ from robust_collectors.values import snapshot, to_list
 Fields = Mapping[str, Any]
 
 _ANSWER = ("id", "prediction", "score", "scores", "version", "unit", "shadow", "outcome_id")
+_CHAINED = ("fit", "partial_fit", "set_params", "set_output")
+"""These return the model, and `model.fit(X, y).predict(X)` should still log."""
 
 
 def answer_fields(answer: Any) -> dict[str, Any]:
@@ -68,7 +72,30 @@ def wrap(
         return results[0]
 
     is_async = iscoroutinefunction(predict) or iscoroutinefunction(type(predict).__call__)
-    return call_async if is_async else call
+    function = _Function(call_async if is_async else call)
+    function.recipe = functools.partial(wrap, batch=batch, read=read), (predict, log)
+    return function
+
+
+class _Function(functools.partial[Any]):
+    """A function that can be pickled. Being a partial, it is still seen to be async by `inspect`."""
+
+    recipe: tuple[Any, ...]
+
+    def __init__(self, call: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, call)
+        vars(self).update(vars(call), __qualname__=call.__qualname__.removesuffix(".func"))
+        call.__qualname__ = f"{self.__qualname__}.func"  # type: ignore[attr-defined]
+
+    def __get__(self, owner: object, _: object = None) -> Any:
+        return self if owner is None else MethodType(self, owner)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """After `predict = wrap(predict, log)`, pickle cannot find the first `predict` by its name."""
+        found: object = sys.modules.get(self.__module__)
+        for name in self.func.__qualname__.split("."):
+            found = getattr(found, name, None)
+        return (_Function, (self.func,)) if found is self.func else self.recipe
 
 
 class LoggedModel:
@@ -86,7 +113,8 @@ class LoggedModel:
         method: Literal["predict", "predict_proba"] = "predict",
         scores: bool = False,
     ) -> None:
-        self._model = model
+        self._model, self._log = model, log
+        self._remake = functools.partial(type(self), method=method, scores=scores)
         self._call = getattr(model, method)
         self._score = model.predict_proba if scores else None
         self._probabilities = method == "predict_proba"
@@ -94,7 +122,24 @@ class LoggedModel:
         setattr(self, method, self._serve)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "_model"), name)
+        if name == "__deepcopy__":  # the model's own would give a copy that does not log
+            raise AttributeError(name)
+        found = getattr(object.__getattribute__(self, "_model"), name)
+        if name not in _CHAINED:
+            return found
+
+        @functools.wraps(found)
+        def chained(*args: Any, **kwargs: Any) -> Any:
+            result = found(*args, **kwargs)
+            return self if result is self._model else result
+
+        return chained
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._remake, (self._model, self._log)
+
+    def __sklearn_clone__(self) -> "LoggedModel":
+        return self._remake(sys.modules["sklearn.base"].clone(self._model), self._log.__copy__())
 
     def _serve(self, X: Any, *args: Any, log_as: Fields | None = None, **kwargs: Any) -> Any:
         return self._logged(X, *args, log_as=log_as, **kwargs)[1]

@@ -49,6 +49,19 @@ def test_an_exchange_is_logged_under_the_id_that_the_client_has(log):
     ]
 
 
+def test_the_prediction_id_outranks_a_request_id_that_a_proxy_may_have_made(log):
+    headers = {"X-Prediction-Id": "order-7", "X-Request-Id": "proxy"}
+    given, made, _ = call(
+        log, {"json": {}, "headers": headers}, {"json": {}}, {"json": "crash", "headers": headers}
+    )
+    assert {name: given.headers[name] for name in headers} == headers
+    assert [record["id"] for record in log.records()] == [
+        "order-7",
+        made.headers["x-prediction-id"],
+        "order-7",
+    ]
+
+
 def test_only_calls_of_the_model_are_logged(log):
     call(log, {"url": "/login", "json": {"password": "x"}}, {"method": "GET"}, {"json": {"x": 422}})
     assert log.records() == []

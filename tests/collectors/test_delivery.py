@@ -117,6 +117,64 @@ def test_a_batch_that_always_fails_does_not_hold_up_the_others(up, collector):
     assert len(up.records["outcomes"]) == 1
 
 
+def test_one_refused_record_spares_its_batch(up, collector):
+    up.answer = lambda _, batch: (400, {}, b"") if any(r["id"] == 5 for r in batch["records"]) else None
+    log = collector()
+    log.predictions(None, "stay", id=range(50))
+    assert not log.flush(30)
+    assert (up.ids, up.dropped) == ([id for id in range(50) if id != 5], {"refused": 1})
+
+
+@pytest.mark.parametrize("spooling", [True, False])
+def test_a_record_that_always_fails_holds_up_neither_its_batch_nor_later_ones(up, collector, spool, spooling):
+    up.answer = lambda _, batch: (500, {}, b"") if any(r["id"] == 0 for r in batch["records"]) else None
+    log = collector(spool=spooling and spool)
+    log.predictions(None, "stay", id=range(4))
+    log.settle(0)
+    eventually(lambda: log.flush(0.01) or len(up.ids) == 3)
+    fill(log, [4])
+    eventually(lambda: log.flush(0.01) or len(up.ids) == 4)
+    up.answer = lambda *_: None
+    assert log.flush(30) and sorted(up.ids) == list(range(5))
+
+
+def test_a_huge_retry_after_is_cut_short(up, collector, monkeypatch):
+    monkeypatch.setattr("robust_collectors.courier._LONGEST_RETRY_AFTER", 0.1)
+    up.answer = lambda *_: (503, {"Retry-After": "9" * 400}, b"") if len(up.requests) == 1 else None
+    fill(collector(), [1])
+    eventually(lambda: up.ids == [1])
+
+
+def test_what_was_spooled_while_the_clock_was_wrong_is_delivered(away, collector, monkeypatch):
+    for id, nanoseconds in enumerate((4 * 10**18, 0)):
+        with monkeypatch.context() as wrong:
+            wrong.setattr(time, "time_ns", lambda now=nanoseconds: now)
+            fill(log := collector(), [id])
+            log.close(0)
+    away.start()
+    fill(log := collector(), [2])
+    assert log.flush(30) and sorted(away.ids) == [0, 1, 2]
+
+
+def test_a_moment_without_threads_passes(up, collector, monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    log = collector()
+    with monkeypatch.context() as crowded:
+        crowded.setattr(threading.Thread, "start", refuse)
+        fill(log, [1])
+    fill(log, [2])
+    assert log.flush(30) and up.ids == [1, 2]
+
+
+def test_a_warning_is_given_again_in_time(log, swallowed, caplog, monkeypatch):
+    monkeypatch.setattr("robust_collectors.notices._QUIET_SECONDS", 0)
+    for _ in range(2):
+        log.predictions([1, 2], [1])
+    assert not log.flush(30) and caplog.text.count("unreadable") == 2
+
+
 def test_the_reason_for_a_rejected_record_is_shown_once(up, collector, caplog):
     up.answer = lambda *_: (200, {}, b'{"accepted": 0, "rejected": [{"row": 0, "reason": "score is 7"}]}')
     log = collector()

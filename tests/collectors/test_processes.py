@@ -99,15 +99,99 @@ def test_a_fork_with_records_queued_and_the_lock_held(up, launch):
     assert up.ids.count(parents) <= 1
 
 
-def test_children_of_multiprocessing_deliver_though_they_skip_atexit(up, launch):
-    process = launch("""
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+def test_workers_deliver_however_they_are_started_and_ended(up, launch, tmp_path, method):
+    (tmp_path / "serve.py").write_text(f"""if True:
         import multiprocessing
-        log.prediction({}, "stay", id=0)
-        for id in (1, 2):
-            multiprocessing.get_context("fork").Process(target=log.prediction, kwargs={"id": id}).start()
+        from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+        from robust_collectors import Collector
+
+        log = Collector("churn")
+
+        def work(id):
+            log.prediction(id=id)
+
+        def in_a_thread(id):
+            ThreadPoolExecutor().submit(work, id).result()
+
+        if __name__ == "__mp_main__" and multiprocessing.current_process().name == "early":
+            work("warm-up")
+        if __name__ == "__main__":
+            context = multiprocessing.get_context({method!r})
+            work(0)
+            worker = context.Process(target=work, args=[1], name="early")
+            worker.start()
+            with ProcessPoolExecutor(1, context) as pool:
+                list(pool.map(work, [2, 3]))
+            for function, ids in ((work, [4, 5]), (in_a_thread, [6, 7])):
+                with context.Pool(1) as pool:  # which ends its workers with SIGTERM
+                    pool.map(function, ids)
+            worker.join()
+            log.flush(30)
+    """)
+    assert launch(arguments=[tmp_path / "serve.py"]).wait(60) == 0
+    assert set(up.ids) - {"warm-up"} == set(range(8))
+
+
+def test_a_waiting_worker_dies_of_a_sigterm_that_did_not_interrupt_its_wait(up, launch):
+    process = launch("""
+        import multiprocessing, signal, threading
+
+        def work():
+            log.prediction(id=1)
+            threading.Timer(0.1, lambda: signal.pthread_kill(threading.get_ident(), 15)).start()
+            multiprocessing.Semaphore(0).__enter__()
+
+        (worker := multiprocessing.get_context("fork").Process(target=work)).start()
+        worker.join()
+        print(worker.exitcode)
+    """)
+    assert (process.wait(30), process.stdout.read(), up.ids) == (0, "-15\n", [1])
+
+
+def test_a_daemon_that_forks_twice_and_ends_without_atexit(up, launch):
+    process = launch("""
+        for id in range(3):
+            log.prediction(id=id)
+            if id == 2 or os.fork():
+                os._exit(7)
+    """)
+    assert (process.stdout.read(), process.wait(30), sorted(up.ids)) == ("", 7, [0, 1, 2])
+
+
+def test_a_fork_from_c_that_runs_no_hook(up, launch):
+    process = launch("""
+        import ctypes
+        from robust_collectors import courier, delivery
+        courier.LINGER = delivery.LINGER = 60  # a thread that is asking for the GIL would hang such a child
+        log.measurement(1, "starts the threads", 1)
+        log.flush(20)
+        time.sleep(0.3)
+        log.prediction(id="parent")
+        for _ in range(2):
+            if not ctypes.PyDLL(None).fork():
+                log.prediction()
+                sys.exit(not log.flush(20))
+        sys.exit(os.wait()[1] + os.wait()[1])
     """)
     assert process.wait(30) == 0
-    assert sorted(up.ids) == [0, 1, 2]
+    assert len(up.ids) == 3 and len({id.split("-")[1] for id in up.ids if id != "parent"}) == 2
+
+
+def test_a_uwsgi_master_starts_no_thread_and_its_workers_send_the_spool(up, launch):
+    process = launch("""
+        import ctypes, threading, types
+        master = os.getpid()
+        sys.modules["uwsgi"] = types.SimpleNamespace(masterpid=lambda: master, worker_id=int, has_threads=1)
+        log.prediction(id="warm-up")
+        heir = Collector("churn")
+        print(threading.active_count(), flush=True)
+        if not ctypes.PyDLL(None).fork():
+            heir.prediction(id="worker")
+            sys.exit(not heir.flush(20))
+        sys.exit(os.wait()[1])
+    """)
+    assert (process.stdout.read(), process.wait(30), up.ids) == ("1\n", 0, ["warm-up", "worker"])
 
 
 def test_a_child_that_is_terminated_as_it_starts_dies(launch):

@@ -3,10 +3,14 @@ import enum
 import math
 import uuid
 from collections import namedtuple
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from types import MappingProxyType
+from fractions import Fraction
+from ipaddress import ip_address
+from pathlib import PurePosixPath
+from types import MappingProxyType, SimpleNamespace
 
+import attrs
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -71,6 +75,9 @@ def logged(log, field):
         Customer(**ROW),
         Request(**ROW),
         [ROW],
+        [Request(**ROW)],
+        attrs.make_class("Row", list(ROW))(**ROW),
+        np.array([(41, 2.5)], [("age", int), ("spend", float)]),
     ],
     ids=lambda row: type(row).__module__ + type(row).__name__,
 )
@@ -111,6 +118,26 @@ def test_rows_without_names(log, row):
         (np.array([0.5, 1.5], dtype=np.float16), [0.5, 1.5]),
         (np.array([3]), 3),
         (np.datetime64("2027-01-02T03:04:05", "ns"), "2027-01-02T03:04:05"),
+        (np.datetime64("2027-01-02"), "2027-01-02"),
+        (pd.Timestamp("2027-01-02T04:00+01:00"), datetime(2027, 1, 2, 3, tzinfo=UTC)),
+        (timedelta(seconds=-90), "-PT90S"),
+        (pd.Timedelta(seconds=-90), "-PT90S"),
+        (np.timedelta64(90 * 10**9, "ns"), "PT90S"),
+        (np.array([90 * 10**9, "NaT"], "m8[ns]"), ["PT90S", None]),
+        (pa.scalar(timedelta(seconds=90)), "PT90S"),
+        (pa.scalar(None, pa.int8()), None),
+        (pd.Categorical(["a", None]), ["a", pytest.approx(math.nan, nan_ok=True)]),
+        (pd.Interval(0, 10), "(0, 10]"),
+        (pd.Period("2027-01"), "2027-01"),
+        (Fraction(1, 4), 0.25),
+        (ip_address("127.0.0.1"), "127.0.0.1"),
+        (PurePosixPath("a/b"), "a/b"),
+        (pydantic.AnyUrl("s3://bucket/key"), "s3://bucket/key"),
+        (pydantic.SecretStr("word"), "<SecretStr>"),
+        (np.bytes_(b"plus"), b"plus"),
+        ({"a": 1}.keys(), ["a"]),
+        (SimpleNamespace(age=41), {"age": 41}),
+        ({"wide": 2**70, "age": 41}, {"wide": str(2**70), "age": 41}),
         (np.ma.masked, None),
         (pd.NA, None),
         (pd.NaT, None),
