@@ -294,3 +294,10 @@ def test_a_sample_for_init_shows_the_task_and_the_classes(tmp_path, write):
     path.write_text("\n".join(json.dumps(capture(side("1,2\n" * n), side(text))) for n, text in calls))
     model = guess_model(captured_rows(sources([path]))).model
     assert (model.task, [name.lower() for name in model.classes]) == ("multiclass", ABC)
+
+
+@pytest.mark.parametrize("setting", [{"scores": "probabilities"}, {"columns": {"score": "risk"}}])
+def test_a_setting_says_what_the_decisions_do_not(tmp_path, setting):
+    pairs = [("no", 0.1), ("no", 0.9), ("yes", 0.2), ("yes", 0.8)]
+    calls = [(1, json.dumps({"decision": decision, "risk": risk})) for decision, risk in pairs]
+    assert loaded(tmp_path, calls, model_of(YES_NO, **setting))["score"].to_list() == [0.1, 0.9, 0.2, 0.8]

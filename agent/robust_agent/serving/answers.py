@@ -45,7 +45,8 @@ def examples(tensors: list[Tensor], model: Model) -> list[Example]:
     if model.task not in ("binary", "multiclass"):
         return []
     decided, scored = _roles(gathered(tensors, model), model)
-    if not (decided and scored):
+    # An output that the configuration names as the score is one, whatever the decisions are.
+    if not (decided and scored) or (scored.width == 1 and scored.name == model.columns.get("score")):
         return []
     widths = (1, 2) if model.task == "binary" and model.scores is None else (len(model.classes),)
     return [
