@@ -71,8 +71,8 @@ def junk(count):
 
 
 OF_REFERENCES = {spoil.__name__: spoil for spoil in (extremes, stray_dates, a_gap_of_years, a_clock_ahead)}
+OF_REFERENCES |= {f"{count} constant": constant(count) for count in (300, 700, 2000)}
 OF_FIRST_ROWS = OF_REFERENCES | {spoil.__name__: spoil for spoil in (one_timestamp, one_off_categories)}
-OF_FIRST_ROWS |= {f"{count} constant": constant(count) for count in (300, 700, 2000)}
 OF_FIRST_ROWS |= {f"{count} of junk": junk(count) for count in (50, 300, 1000)}
 
 
@@ -162,6 +162,13 @@ def test_one_huge_value_in_the_reference_does_not_hide_values_far_out():
     reference[7], later[::50] = 1e300, 9999
     (change,) = watch(table({"x": reference}, start=-1), [table({"x": later})])
     assert "far outside" in change.description
+
+
+def test_scores_that_begin_late_are_watched_from_then_on():
+    rows = logged(Traffic("independent", 1, width=4), clock(0, 5000))
+    rows.rows.scores[:1500] = np.nan
+    rows.rows.scores[4000:] /= 5
+    assert [change.signal for change in watch(None, [rows])] == ["score"]
 
 
 def test_long_pauses_that_recur_become_usual():

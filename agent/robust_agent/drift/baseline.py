@@ -4,10 +4,11 @@ import msgspec
 import numpy as np
 
 from robust_agent.arrays import Inputs, Ints, Observations
+from robust_agent.drift.blocks import BLOCK_ROWS
 from robust_agent.drift.embeddings import Projection, fit_projection
 from robust_agent.drift.norms import Norms, fit_norms
 from robust_agent.drift.pauses import Pauses, usual_pauses
-from robust_agent.drift.readings import Readings, read_labelled, read_served
+from robust_agent.drift.readings import Lines, Readings, read_labelled, read_served
 from robust_agent.drift.runs import split_runs
 from robust_agent.drift.settings import Settings
 from robust_agent.drift.wording import duration
@@ -36,6 +37,7 @@ def fit_baseline(task: Task, reference: Observations, settings: Settings) -> Bas
     has_outputs = bool(reference.rows.answered.any())
     lines, readings = read_served(task, reference, projections, reference=True, outputs=has_outputs)
     order = _likely_order(readings, settings, dated)
+    order = order[_test_rows(lines, readings, order) :]
     served = labelled = None
     if len(order) >= FEWEST_ROWS and lines.faults:  # Else there is nothing in it to watch.
         served = fit_norms(lines, readings[order], settings, dated=dated)
@@ -62,6 +64,20 @@ def _likely_order(readings: Readings, settings: Settings, dated: bool) -> Ints:
     elif np.all(key[1:] > key[:-1]):
         return np.arange(len(key))
     return shuffled[np.argsort(key[shuffled], kind="stable")]
+
+
+def _test_rows(lines: Lines, readings: Readings, order: Ints) -> int:
+    """How many of the first rows are one request sent again and again, where later rows seldom repeat.
+
+    The step after them would pass for a swing, and leave the detectors deaf to any smaller.
+    """
+    repeats = np.ones(max(0, len(order) - 1), bool)
+    for line, values in zip(lines.numbers, readings.numbers, strict=True):
+        if line.kind == "input" and repeats[:BLOCK_ROWS].all():
+            ordered = values[order]
+            repeats &= (ordered[1:] == ordered[:-1]) | np.isnan(ordered[1:])
+    run = int(np.argmin(np.append(repeats, False))) + 1
+    return run if BLOCK_ROWS < run < len(order) - FEWEST_ROWS and repeats[run:].mean() < 0.01 else 0
 
 
 def _is_sorted(readings: Readings) -> bool:

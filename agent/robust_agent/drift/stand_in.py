@@ -68,6 +68,12 @@ def _inertia(norms: Norms) -> Floats:
     return largest
 
 
+def lacks_a_line(stand_in: StandIn, sample: Sample) -> bool:
+    """Numbers that it never had have begun to come, as scores may with no alarm."""
+    empty = [not len(scale.edges) for scale in stand_in.norms.encoder.scales]
+    return bool(np.isfinite(sample.readings.numbers[empty, -STAND_IN_ROWS:]).all(axis=1).any())
+
+
 def were_test_labels(stand_in: StandIn, sample: Sample, *, outcomes_changed: bool) -> bool:
     """The first labels had only one outcome, unlike the later ones, or were many times as wrong as those."""
     encoder = stand_in.norms.encoder

@@ -1,6 +1,7 @@
 """A stream of readings, cut into blocks for its detectors."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -15,7 +16,14 @@ from robust_agent.drift.runs import split_runs
 from robust_agent.drift.sample import DENSITY, Sample
 from robust_agent.drift.settings import Settings
 from robust_agent.drift.signals import FAR
-from robust_agent.drift.stand_in import STAND_IN_ROWS, StandIn, fit_stand_in, second_opinion, were_test_labels
+from robust_agent.drift.stand_in import (
+    STAND_IN_ROWS,
+    StandIn,
+    fit_stand_in,
+    lacks_a_line,
+    second_opinion,
+    were_test_labels,
+)
 from robust_agent.drift.state import Detection, StreamState
 
 _RENEWAL_ROWS = 1000
@@ -118,24 +126,26 @@ class Stream:
     def _renew_norms(self, sample: Sample, latest: int, rows_since_alarm: int) -> None:
         if not self._may_renew or self._lines is None or sample.end < STAND_IN_ROWS:
             return
-        detectors, stand_in, settings = self._detectors, self._stand_in, self._settings
-        if detectors is None or stand_in is None:
-            renewed: StandIn | None = fit_stand_in(self._lines, sample, latest, settings, None)
-        elif self._floating and detectors.rows_since_alarm >= rows_since_alarm:
-            renewed = fit_stand_in(self._lines, sample, latest, settings, stand_in)
-        elif not self._served and were_test_labels(
-            stand_in, sample, outcomes_changed="outcome" in detectors.open_kinds
-        ):
-            renewed = fit_stand_in(self._lines, sample, latest, settings, None)
-        elif detectors.rows_read <= _RENEWAL_ROWS and not (self._floating and detectors.open_kinds):
-            renewed = second_opinion(stand_in, sample, settings)
-        else:
-            return
-        if renewed is not None:
-            if detectors is not None:
-                detectors.end_all()
+        if (renewed := self._next_stand_in(self._lines, sample, latest, rows_since_alarm)) is not None:
+            if self._detectors is not None:
+                self._detectors.end_all()
             self._stand_in, self._norms = renewed, renewed.norms
             self._detectors = self._detectors_for(self._norms, new_detection(self._norms, sample.end))
+
+    def _next_stand_in(self, lines: Lines, sample: Sample, latest: int, patience: int) -> StandIn | None:
+        detectors, stand_in = self._detectors, self._stand_in
+        fit = partial(fit_stand_in, lines, sample, latest, self._settings)
+        if detectors is None or stand_in is None:
+            return fit(None)
+        if self._floating:
+            if detectors.open_kinds:
+                return fit(stand_in) if detectors.rows_since_alarm >= patience else None
+            if lacks_a_line(stand_in, sample):
+                return fit(None)
+        elif were_test_labels(stand_in, sample, outcomes_changed="outcome" in detectors.open_kinds):
+            return fit(None)
+        is_new = detectors.rows_read <= _RENEWAL_ROWS
+        return second_opinion(stand_in, sample, self._settings) if is_new else None
 
     def _detectors_for(self, norms: Norms, state: Detection | None) -> Detectors:
         state = state or new_detection(norms, 0)
