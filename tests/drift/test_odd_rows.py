@@ -38,10 +38,6 @@ def a_gap_of_years(rows, _):
     rows.timestamps[:1000] -= 1000 * DAY
 
 
-def a_clock_ahead(rows, _):
-    rows.timestamps[1000:2000] += 3000 * DAY
-
-
 def one_timestamp(rows, _):
     rows.timestamps[:2000] = rows.timestamps[2000]
 
@@ -70,7 +66,7 @@ def junk(count):
     return spoil
 
 
-OF_REFERENCES = {spoil.__name__: spoil for spoil in (extremes, stray_dates, a_gap_of_years, a_clock_ahead)}
+OF_REFERENCES = {spoil.__name__: spoil for spoil in (extremes, stray_dates, a_gap_of_years)}
 OF_REFERENCES |= {f"{count} constant": constant(count) for count in (300, 700, 2000)}
 OF_FIRST_ROWS = OF_REFERENCES | {spoil.__name__: spoil for spoil in (one_timestamp, one_off_categories)}
 OF_FIRST_ROWS |= {f"{count} of junk": junk(count) for count in (50, 300, 1000)}
@@ -108,7 +104,7 @@ def check(reference_kind, of_reference=None, of_first_rows=None, cuts=(), seed=1
     earlier = [change for change in found.values() if change.detected < shift]
     assert [change for change in earlier if change.ended is None or settled < change.detected] == []
     assert {"x3", "text", "loss"} <= {c.signal for c in found.values() if shift <= c.detected < end}
-    assert "traffic" in [silence.kind for silence in silences(state, SETTINGS, end + 6 * DAY)]
+    assert "traffic" in [silence.kind for silence in silences(state, SETTINGS, end + DAY)]
     assert len(pack(state)) < 400_000
     return found
 
@@ -133,13 +129,6 @@ def test_among_the_first_rows(oddity, reference):
 def test_restarts_change_nothing(reference, oddity, cuts):
     spoils = extremes, OF_FIRST_ROWS[oddity]
     assert check(reference, *spoils, cuts) == check(reference, *spoils)
-
-
-def test_a_change_found_while_the_clock_was_ahead_is_dated_again():
-    traffic = Traffic("independent", 1, width=4)
-    times = clock(0, 2000) + 3000 * DAY * (np.arange(2000) < 1000)
-    found = watch(logged(traffic, clock(-3000, 0)), [logged(traffic, times, 1.5)])
-    assert {"x3", "loss"} <= {c.signal for c in found if c.onset <= c.detected <= times[-1] and not c.ended}
 
 
 def test_a_stray_date_is_neither_a_pause_nor_an_onset():

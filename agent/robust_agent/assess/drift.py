@@ -34,17 +34,6 @@ def feature_drift(measured: Measured, changes: Sequence[Change]) -> dict[str, Fe
     return contrast(reference.bins, before, after, changes)
 
 
-def by_a_right_clock(changes: Sequence[Change], now: int) -> list[Change]:
-    """A change that ended while the clock was ahead is over. A pause that did so never was."""
-    kept = []
-    for change in changes:
-        if change.ended is None or change.ended <= now:
-            kept.append(change)
-        elif change.detected <= now and change.kind not in ("traffic", "labels"):
-            kept.append(msgspec.structs.replace(change, ended=change.detected))
-    return kept
-
-
 def episodes_within(changes: Sequence[Change], since: int, until: int) -> list[Episode]:
     """The episodes that overlap the window, as they stood at its end."""
     known = [

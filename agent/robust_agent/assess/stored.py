@@ -12,7 +12,7 @@ from robust_agent.assess import model as from_digests
 from robust_agent.assess.audited import with_audits
 from robust_agent.assess.calibrations import kept_calibration
 from robust_agent.assess.conclusion import conclude
-from robust_agent.assess.drift import by_a_right_clock, episodes_within, report_change, report_episode
+from robust_agent.assess.drift import episodes_within, report_change, report_episode
 from robust_agent.assess.goals import allowing_for_failures, allowing_for_rejects, judge_goal, needs_labels
 from robust_agent.assess.performance import Measured, performance
 from robust_agent.assess.recording import record_findings
@@ -216,8 +216,7 @@ class Assessor:
 
     @cached_property
     def _changes(self) -> list[Change]:
-        found = attempt(self.work, "drift", lambda work: drift.changes(work.session, work.name))
-        return by_a_right_clock(found or [], self.work.clock + CLOCK_SKEW)
+        return attempt(self.work, "drift", lambda work: drift.changes(work.session, work.name)) or []
 
     @cached_property
     def last_seen(self) -> dict[str, int]:

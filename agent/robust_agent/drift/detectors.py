@@ -11,7 +11,7 @@ from robust_agent.drift.describe import strength
 from robust_agent.drift.evidence import alarm_threshold, shift_sizes, tilt
 from robust_agent.drift.ledger import Lead, Ledger, Report, Topic
 from robust_agent.drift.norms import Norms
-from robust_agent.drift.pauses import BREAK, LONGEST_USUAL
+from robust_agent.drift.pauses import LONGEST_USUAL
 from robust_agent.drift.pinned_sum import EVIDENCE, ROWS, TOTAL, PinnedSum
 from robust_agent.drift.sample import Sample
 from robust_agent.drift.settings import Settings
@@ -52,7 +52,6 @@ class Detectors:
             settings, int(norms.watched.sum()), labels=norms.encoder.lines.of_labels
         )
         self._pinned = PinnedSum(tuple(shift_sizes(settings)), self._threshold, norms.skew)
-        self._disorder = LONGEST_USUAL if norms.encoder.lines.of_labels else BREAK
         self._calm_lines = np.ones(norms.encoder.line_count)
         self._sudden = {index: SuddenChange(means.tolist()) for index, means in state.histories.items()}
         self._sudden_gain = tilt(np.ones(1), norms.skew.max(axis=0))[0]
@@ -133,13 +132,10 @@ class Detectors:
                 self._allowance.review(state.now - state.began)
 
     def _advance(self, now: int) -> None:
-        """Nothing was learned in a gap of years, and a clock that was ahead is put right."""
         state = self._state
-        if not -self._disorder <= (step := now - state.now) <= LONGEST_USUAL:
-            state.began, state.now = state.began + step, now
-            self._ledger.date_no_later_than(now)
-        elif step > 0:
-            state.now = now
+        if now - state.now > LONGEST_USUAL:  # Nothing was learned in a gap of years.
+            state.began += now - state.now
+        state.now = max(state.now, now)
 
     def _set_open(self, topic: Topic, is_open: bool) -> None:
         members = self._members[topic]

@@ -92,15 +92,6 @@ class Ledger:
         self._state.open.remove(held)
         self._report(msgspec.structs.replace(held.change, ended=max(ended, held.change.detected)))
 
-    def date_no_later_than(self, now: int) -> None:
-        for held in self.open.values():
-            held.recovering_since = min(held.recovering_since, now)
-            if held.change.detected > now:
-                held.change = msgspec.structs.replace(
-                    held.change, onset=min(held.change.onset, now), detected=now
-                )
-                self._report(held.change)
-
     def recovered(
         self, residuals: Floats, worth: Floats, size: int, first: int, needed: float
     ) -> list[Topic]:

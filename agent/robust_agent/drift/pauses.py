@@ -11,12 +11,12 @@ from robust_agent.drift.settings import Settings
 from robust_agent.drift.wording import duration
 from robust_agent.times import DAY, HOUR, MINUTE
 
-BREAK = 8 * DAY
-"""A longer step between timestamps, either way, is an outage or a wrong clock and not the traffic's pace."""
+_BREAK = 8 * DAY
+"""A longer pause is an outage or a wrong date, and not the traffic's pace."""
 _WRONG_DATE = 5 * 365 * DAY
 _MEMORY = 30 * DAY
 LONGEST_USUAL = 200 * DAY
-"""No traffic is slower, and no label later, than this."""
+"""No traffic is slower than this."""
 _TIMES_USUAL = 3
 _FEWEST_ARRIVALS = 50
 _SHORTEST = 10 * MINUTE
@@ -40,23 +40,22 @@ class Pauses(msgspec.Struct):
 
     def observe(self, times: Ints, settings: Settings) -> list[Change]:
         """The pauses that these arrivals end."""
-        gaps = np.diff(times, prepend=times[0] if self.last is None else self.last)
-        history = self.history + np.cumsum(gaps.clip(0) * (gaps <= BREAK))
+        gaps = np.diff(times, prepend=times[0] if self.last is None else self.last).clip(0)
+        history = self.history + np.cumsum(gaps * (gaps <= _BREAK))
         arrivals = self.arrivals + np.cumsum(gaps > 0)
         found = []
-        notable = (gaps > min(max(self.known, _SHORTEST // _TIMES_USUAL), BREAK)) | (gaps < -BREAK)
-        for row in np.flatnonzero(notable).tolist():
+        for row in np.flatnonzero(gaps > min(max(self.known, _SHORTEST // _TIMES_USUAL), _BREAK)).tolist():
             gap, now = int(gaps[row]), int(times[row])
             self.last, self.arrivals = now - gap, int(arrivals[row]) - 1
-            self.history = int(history[row]) - gap * (0 < gap <= BREAK)
+            self.history = int(history[row]) - gap * (gap <= _BREAK)
             if gap < _WRONG_DATE and (change := self.silence(now, settings)) is not None:
                 found.append(msgspec.structs.replace(change, ended=now))
             period = now // _MEMORY
-            if abs(gap) > BREAK:
-                recurs = 0 < gap <= min(_TIMES_USUAL * self.last_break, LONGEST_USUAL)
+            if gap > _BREAK:
+                recurs = gap <= min(_TIMES_USUAL * self.last_break, LONGEST_USUAL)
                 history[row:] += gap * recurs
                 self.longest = {period: max(gap * recurs, self._usual(self.last))}
-                self.last_break = gap * (0 < gap <= LONGEST_USUAL)
+                self.last_break = gap * (gap <= LONGEST_USUAL)
             else:
                 self.longest = {recent: span for recent, span in self.longest.items() if recent >= period - 1}
                 self.longest[period] = max(gap, self.longest.get(period, 0))
