@@ -27,7 +27,7 @@ from robust_agent.files.remarks import file_remarks
 from robust_agent.files.translated import chunks_of
 from robust_agent.present.document import Document
 from robust_agent.records.columns import by_time
-from robust_agent.records.meanings import as_told
+from robust_agent.records.meanings import as_told, told
 from robust_agent.records.remarks import remarks
 from robust_agent.times import DAY
 
@@ -42,7 +42,7 @@ class _Scan:
     layout: Layout
     configured: Model
     notes: list[str] = field(default_factory=list)
-    samples: list[pl.DataFrame] = field(default_factory=list)
+    first: pl.DataFrame = field(default_factory=pl.DataFrame)
     days: dict[int, list[Digest]] = field(default_factory=dict)
     id_hashes: list[np.ndarray] = field(default_factory=list)
     rejected: int = 0
@@ -59,8 +59,8 @@ class _Scan:
     def _digesters(self, source: Source) -> Iterator[Digester]:
         for chunk in chunks_of(source, self.layout.model):
             rows, problems = clean_chunk(source, chunk, self.layout.model)
-            if not self.samples and rows.height:
-                self.samples.append(_thinned(rows))
+            if rows.height and not self.first.height:
+                self.first = rows.gather_every(rows.height // 5_000 + 1)
                 self.notes = [f"{source.name}: {note}" for note in remarks(chunk.frame, self.configured)]
             self.rejected += len(problems)
             self.first_problem = self.first_problem or next(iter(problems), None)
@@ -77,10 +77,6 @@ class _Scan:
         return bool((hashes[1:] == hashes[:-1]).any())
 
 
-def _thinned(rows: pl.DataFrame) -> pl.DataFrame:
-    return rows.gather_every(rows.height // 5_000 + 1)
-
-
 class Comparison:
     def __init__(self, name: str, model: Model, reference: str, files: Sequence[Source]) -> None:
         self._name = name
@@ -89,8 +85,8 @@ class Comparison:
         self._reference_sources = files
         rows, problems = read_reference(self._reference_sources, model)
         self._reference_notes = file_remarks(files[0], model, as_reference=True)
-        self._reference_sample = _thinned(rows)
-        self._reference = profile_reference(1, as_told(model, [rows]), rows, with_baseline=False)
+        self._like_reference = as_told(self._configured, [rows])
+        self._reference = profile_reference(1, self._like_reference, rows, with_baseline=False)
         self._reference_info = ReferenceInfo(
             source=reference,
             version=None,
@@ -111,11 +107,11 @@ class Comparison:
         weak_segments: bool = False,
     ) -> Document:
         """A plain file is summarised as it is read. Joins and searches go through a scratch database."""
-        model = as_told(self._configured, [self._reference_sample])
+        model = self._like_reference
         scan = self._scan(found, model)
-        # Only a log whose scores turn out to be another class's is read twice.
-        if (told := as_told(self._configured, [self._reference_sample, *scan.samples])) != model:
-            scan = self._scan(found, told)
+        # Only a log whose scores mean something else than the reference's is read twice.
+        if told(scan.first, model) and (own := as_told(self._configured, [scan.first])) != model:
+            scan = self._scan(found, model := own)
         if not scan.days:
             raise UserError(
                 f"{current} has no readable row" + (f": {scan.first_problem}" if scan.first_problem else "")
@@ -125,11 +121,11 @@ class Comparison:
         days = {day: scan.layout.merge(parts) for day, parts in sorted(scan.days.items())}
         measured = Measured(scan.layout, scan.layout.merge(list(days.values())))
         since, until = measured.digest.first or 0, (measured.digest.last or 0) + 1
-        asked = outcomes or episodes or weak_segments or told.outcomes != Outcomes()
+        asked = outcomes or episodes or weak_segments or model.outcomes != Outcomes()
         repeats = scan.has_repeated_ids()
         if asked or scan.needs_joins or repeats:
             bounds = (since, until) if scan.dated else None
-            report = self._through_a_database(told, found, outcomes, bounds, episodes, weak_segments)
+            report = self._through_a_database(model, found, outcomes, bounds, episodes, weak_segments)
         else:
             report = self._from_digests(measured, days, until - since, scan.rejected)
         if not scan.dated:

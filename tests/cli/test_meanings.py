@@ -62,8 +62,8 @@ def test_scores_are_read_by_what_they_are(compare, meaning, model):
     assert f"scores: {meaning}" in said or (meaning, model) == ("other_class", None)
 
 
-@pytest.mark.parametrize("sure", [SURE, 100 * SURE, np.log(SURE)])
-def test_a_winner_s_score_beside_a_reference_with_the_positive_s(compare, sure):
+@pytest.mark.parametrize("sure", [SURE, 100 * SURE, np.log(SURE), 1 - P])
+def test_another_class_s_score_beside_a_reference_with_the_positive_s(compare, sure):
     metrics, _, report = compare(LOG.with_columns(score=sure), reference=LOG)
     assert metrics["roc_auc"] == pytest.approx(AUC, abs=0.002)
     assert metrics["roc_auc"] == pytest.approx(report["reference"]["roc_auc"]["value"])
@@ -180,6 +180,25 @@ def test_every_field_under_its_own_name(init):
     born = LOG["timestamp"].shuffle(0).alias("born")
     model, _ = init(LOG.rename(names).with_columns(born, member_id=pl.int_range(600)))
     assert model["columns"] == names
+
+
+@pytest.mark.parametrize(
+    ("log", "columns"),
+    [
+        (LOG.select(prediction="score", gone="outcome"), {"score": "prediction", "outcome": "gone"}),
+        (LOG.select("outcome", decision="prediction"), {"prediction": "decision"}),
+        (LOG.select("outcome", risk_score="score"), {"score": "risk_score"}),
+        (LOG.select("score", gone="outcome"), {"outcome": "gone"}),
+    ],
+)
+def test_one_answer_leads_to_the_other(init, log, columns):
+    model, _ = init(log)
+    assert (model["task"], model["columns"]) == ("binary", columns)
+
+
+def test_numbered_labels_are_the_numbered_classes(compare):
+    log = TASKS["binary"].with_columns(prediction=pl.format("LABEL_{}", "prediction"), score=SURE)
+    assert compare(log)[0]["roc_auc"] == pytest.approx(AUC, abs=0.002)
 
 
 def test_a_training_set_s_probability_is_an_input(compare):

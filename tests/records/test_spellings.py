@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import xlsxwriter
 from msgspec.structs import replace
 from numpy.testing import assert_array_equal
 
@@ -203,6 +204,17 @@ def test_durations_are_watched_as_seconds():
         rows = cleaned(frame, None)
         assert [name.lower() for name in infer_features(rows).numeric] == ["x"]
         assert inputs(rows, NUMERIC).numeric["x"].tolist() == [span.total_seconds() for span in spans]
+
+
+def test_a_workbook_s_durations(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_column("A1", ["prediction", 1, 1])
+        sheet.write_column(
+            "B1", ["x", 60 / 86_400, 90_000 / 86_400], book.add_format({"num_format": "[h]:mm:ss"})
+        )
+    rows = cleaned(next(sources([tmp_path / "a.xlsx"])[0].chunks()).frame, None)
+    assert inputs(rows, NUMERIC).numeric["x"].tolist() == [60, 90_000]
 
 
 def test_a_vector_as_list_array_or_text():

@@ -1,6 +1,8 @@
 """What a model's stored rows tell of its scores. Records that come one at a time tell only together."""
 
 import logging
+from bisect import bisect_left
+from itertools import accumulate
 
 import msgspec
 import polars as pl
@@ -9,7 +11,7 @@ import sqlalchemy as sa
 from robust_agent.config.schema import Model, Scores
 from robust_agent.records.meanings import as_told, explained, is_open, told
 from robust_agent.store import references, state
-from robust_agent.store.blocks import PREDICTIONS, Block, Shelf, in_steps
+from robust_agent.store.blocks import Block, Shelf, in_steps
 from robust_agent.store.database import Session
 from robust_agent.store.schema import blocks
 
@@ -17,6 +19,7 @@ log = logging.getLogger(__name__)
 
 _DOCUMENT = "meaning of scores"
 _BLOCKS = 500
+_ROWS = 5_000
 
 
 class _Learned(msgspec.Struct, frozen=True):
@@ -45,31 +48,34 @@ def with_learned_scores(session: Session, name: str, model: Model) -> Model:
 
 
 def _learn(session: Session, name: str, model: Model, known: Scores | None) -> Scores | None:
-    shelves = [PREDICTIONS]
-    if history := references.history(session, name):
-        shelves.append(references.shelf(session, name, history[-1].id).name)
-    samples = [_latest(Shelf(session, name, shelf), model) for shelf in shelves]
-    found = as_told(model, samples).scores
-    if found != model.scores or known == model.scores:
-        return found
-    # `confidence` reads the positive's scores rightly too, unless they belong to a high threshold.
-    latest = samples[0]
-    if "probabilities" not in told(latest, model):
+    shelf = Shelf(session, name)
+    latest = _sample(shelf, model, blocks.c.id.desc())
+    if not told(latest, model):
+        history = references.history(session, name)
+        if known != model.scores or not history:
+            return known
+        latest = _sample(references.shelf(session, name, history[-1].id), model, blocks.c.id)
+    found = as_told(model, [latest]).scores
+    if found == known:
         return known
-    if known == "confidence" and model.task == "binary":
-        high = latest.filter(pl.col("prediction") != model.positive, pl.col("score") > 0.5)
-        return found if high.height and _ordered(latest, model) else known
+    if found == "other_class":  # Scores that once rose with the prediction have broken: that must show.
+        return as_told(model, [latest, _sample(shelf, model, blocks.c.id)]).scores
+    # `confidence` reads the positive's scores rightly too, unless they belong to a high threshold.
+    if known == "confidence" and model.task == "binary" and not _has_high_threshold(latest, model):
+        return known
     return found
 
 
-def _ordered(rows: pl.DataFrame, model: Model) -> bool:
-    positive = pl.col("prediction") == model.positive
-    score = pl.col("score")
-    return bool(rows.select(score.filter(~positive).max() <= score.filter(positive).min()).item())
+def _has_high_threshold(rows: pl.DataFrame, model: Model) -> bool:
+    positive, score = pl.col("prediction") == model.positive, pl.col("score")
+    highest = score.filter(~positive).max()
+    return bool(rows.select((highest > 0.5) & (highest <= score.filter(positive).min())).item())
 
 
-def _latest(shelf: Shelf, model: Model) -> pl.DataFrame:
+def _sample(shelf: Shelf, model: Model, order: sa.ColumnElement[int]) -> pl.DataFrame:
     mine = blocks.c.model == shelf.model, blocks.c.shelf == shelf.name
-    query = sa.select(*blocks.c[Block._fields]).where(*mine).order_by(blocks.c.id.desc()).limit(_BLOCKS)
-    listed = next(in_steps(Block(*row) for row in shelf.session.execute(query).all()), None)
-    return shelf.read(listed, [] if model.task == "binary" else ["score"]) if listed else pl.DataFrame()
+    query = sa.select(*blocks.c[Block._fields]).where(*mine).order_by(order).limit(_BLOCKS)
+    listed = [Block(*row) for row in shelf.session.execute(query)]
+    enough = bisect_left(list(accumulate(block.rows for block in listed)), _ROWS) + 1
+    step = next(in_steps(listed[:enough]), None)
+    return shelf.read(step, [] if model.task == "binary" else ["score"]) if step else pl.DataFrame()

@@ -136,7 +136,7 @@ def _class(text: str, classes: tuple[str, ...], place_of: _Lookup) -> str:
 def _place(text: str, place_of: _Lookup) -> int | None:
     if (place := place_of(text)) is not None:
         return place
-    text = sole_item(text)
+    text = re.sub("^LABEL_(?=[0-9]+$)", "", sole_item(text))
     return place_of(repr(unwidened(float(text))) if re.fullmatch(r"-?[0-9]+\.[0-9]{6,}", text) else text)
 
 

@@ -7,9 +7,9 @@ from robust_agent.arrays import Floats
 
 _N = r"[0-9]+(?:\.[0-9]+)?"
 _ISO = rf"^(?<sign>-?)P(?:(?<d>-?{_N})D)?(?:T(?:(?<h>{_N})H)?(?:(?<m>{_N})M)?(?:(?<s>{_N})S)?)?$"
-# As Python, pandas and PostgreSQL print one. A spreadsheet keeps it as a time on the eve of its calendar.
+# As Python, pandas and PostgreSQL print one. To a spreadsheet, it is a time early in its calendar.
 _CLOCK = (
-    r"^(?:(?<d>-?[0-9]+) days?,? ?\+?|1899-12-3[01] |(?<sign>-))?"
+    r"^(?:(?:1900-01-)?(?<d>-?[0-9]+) (?:days?,? ?\+?)?|1899-12-3[01] |(?<sign>-))?"
     rf"(?:(?<h>[0-9]+):(?<m>[0-5][0-9]):(?<s>{_N}))?$"
 )
 _SECONDS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}

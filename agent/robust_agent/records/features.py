@@ -80,9 +80,11 @@ def _kind(name: str, column: pl.Series) -> Kind:
 
 
 def _is_quantity(column: pl.Series) -> bool:
-    values, unreadable = read_numbers(column)
     if column.dtype != pl.String:
         return True
+    if not column.str.contains("[0-9]").any():
+        return False
+    values, unreadable = read_numbers(column)
     readable = (~np.isnan(values)).sum()
     codes = column.str.contains(r"(?i)^\s*(?:0[0-9]+|[0-9]{16,}|true|false)\s*$").sum()
     # A word or two for "not known" may fill many rows.

@@ -211,7 +211,8 @@ def _bytes_of(column: pl.Series) -> Iterator[Any]:
         yield from _bytes_of(sizes := lists.list.len())
         yield from _bytes_of(lists.filter(sizes > 0).explode())
     elif column.dtype.is_float():
-        yield np.ascontiguousarray(column.cast(pl.Float64).fill_nan(np.nan).to_numpy(), "<f8")
+        values = np.ascontiguousarray(column.cast(pl.Float64).to_numpy(), "<f8")
+        yield np.where(gaps, np.nan, values) if (gaps := np.isnan(values)).any() else values  # one NaN
     elif column.dtype in (pl.Boolean, pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32):
         yield np.ascontiguousarray(column.to_numpy(), "<i8")
     elif len(column):

@@ -131,18 +131,17 @@ def guess_task(evidence: Evidence) -> Model:
 
 
 def _check_lists(evidence: Evidence) -> None:
+    outcome = evidence.fields.get("outcome")
+    single = outcome is not None and not _holds_labels(outcome, evidence)
     for column in evidence.answers:
         if _holds_labels(column, evidence):
-            check_labels(column)
+            check_labels(column, beside_one_class=single and column is not outcome)
 
 
 def _indexed_classes(evidence: Evidence) -> Model | None:
     """Where the predictions are places, and the outcomes are names."""
     fields = evidence.fields
-    if (
-        not {"prediction", "outcome"} <= fields.keys()
-        or read_numbers(fields["outcome"]).unreadable.mean() < 0.01
-    ):
+    if not {"prediction", "outcome"} <= fields.keys() or not _are_words(fields["outcome"], 0.1):
         return None
     names = _ordered(set(_seen_classes([fields["outcome"]], False)))
     indices = class_indices(fields["prediction"], names) if len(names) <= MAX_CLASSES else None
@@ -202,7 +201,7 @@ def _class_scores(evidence: Evidence, multilabel: bool) -> tuple[list[str], dict
 def _prediction_is_a_score(fields: dict[str, pl.Series]) -> bool:
     if "score" in fields or not {"prediction", "outcome"} <= fields.keys():
         return False
-    values = read_numbers(fields["prediction"]).values
+    values = read_numbers(sample(fields["prediction"])).values
     chances = ((values > 0) & (values < 1)).any() and not ((values < 0) | (values > 1)).any()
     return bool(chances) and len(_seen_classes([fields["outcome"]], False)) == 2
 
@@ -218,11 +217,15 @@ def _holds_labels(column: pl.Series, evidence: Evidence) -> bool:
     )
 
 
+def _are_words(column: pl.Series, share: float) -> bool:
+    return bool(read_numbers(sample(column, 2_000)).unreadable.mean() > share)
+
+
 def _is_regression(evidence: Evidence) -> bool:
-    numbers = [read_numbers(column) for column in evidence.answers]
     only_scores = "prediction" not in evidence.fields and evidence.has_outputs()
-    if only_scores or any(n.unreadable.mean() > 0.1 for n in numbers):
+    if only_scores or any(_are_words(column, 0.1) for column in evidence.answers):
         return False
+    numbers = [read_numbers(column) for column in evidence.answers]
     values = np.unique(np.concatenate([n.values[np.isfinite(n.values)] for n in numbers]))
     if (values % 1 != 0).any():
         return True
@@ -249,7 +252,8 @@ def _seen_classes(answers: list[pl.Series], multilabel: bool) -> list[str]:
     spellings = {name.casefold(): name for name, _ in reversed(counts.most_common())}
     if {"0", "1", "false", "true"} <= spellings.keys():
         del spellings["false"], spellings["true"]
-    return [name for key, name in spellings.items() if key not in NO_ANSWER]
+    aliases = {f"label_{key}" for key in spellings if key.isdigit()}
+    return [name for key, name in spellings.items() if key not in NO_ANSWER and key not in aliases]
 
 
 def _numbered(fields: dict[str, pl.Series]) -> set[str]:

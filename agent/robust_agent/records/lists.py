@@ -23,8 +23,8 @@ def flag_width(column: pl.Series) -> int:
     return len(rows[0]) if flags and len(set(map(len, rows))) == 1 and len(rows[0]) > 1 else 0
 
 
-def check_labels(column: pl.Series) -> None:
-    if not flag_width(column) and (cause := _other_than_labels(_rows(column))):
+def check_labels(column: pl.Series, *, beside_one_class: bool) -> None:
+    if not flag_width(column) and (cause := _other_than_labels(_rows(column), beside_one_class)):
         raise UserError(
             f"column {column.name!r} holds lists that are not sets of labels: {cause}. Only classes, sets of "
             "labels and single numbers can be judged. If they are labels, configure `task: multilabel`"
@@ -35,7 +35,7 @@ def _rows(column: pl.Series) -> list[list[str]]:
     return [split_labels(text) for text in as_text(sample(column, 1_000)) if text.strip()]
 
 
-def _other_than_labels(rows: list[list[str]]) -> str | None:
+def _other_than_labels(rows: list[list[str]], beside_one_class: bool) -> str | None:
     items = pl.Series([item for row in rows for item in row], dtype=pl.String)
     if items.str.contains(r"^\s*[\[{(]").any():
         return "their items are lists or objects, as boxes and spans are"
@@ -48,6 +48,8 @@ def _other_than_labels(rows: list[list[str]]) -> str | None:
         return "items repeat within a row, as tokens and their tags do"
     if len(rows) < ENOUGH_ROWS:
         return None
+    if beside_one_class and min(map(len, rows)) > 1:
+        return "each has several items for an outcome that is one, as a ranking has"
     if len(set(map(len, rows))) == 1 and len(rows[0]) > 1:
         pairs = {pair for row in rows for pair in combinations(row[:20], 2)}
         if any((second, first) in pairs for first, second in pairs) or items.n_unique() > len(items) / 4:

@@ -66,9 +66,16 @@ def as_told(model: Model, samples: Iterable[pl.DataFrame]) -> Model:
     return model
 
 
+def as_reference_tells(model: Model, rows: pl.DataFrame) -> Model:
+    """A reference is often written by other code than the log, so its own rows come first."""
+    if model.task != "binary" or model.scores not in (None, *_SCALES, "confidence", "other_class"):
+        return as_told(model, [rows])
+    return as_told(replace(model, scores=None), [rows]) if told(rows, model) else model
+
+
 def told(rows: pl.DataFrame, model: Model) -> set[Scores]:
     """What each version's rows tell."""
-    if rows.height < ENOUGH_ROWS:
+    if rows.height < ENOUGH_ROWS or model.task not in ("binary", "multiclass"):
         return set()
     wanted = pl.selectors.by_name(
         "version", "prediction", "outcome", "score", INPUT + "score", require_all=False

@@ -21,6 +21,7 @@ from robust_agent.records.timestamps import read_timestamps
 
 _WORDS = {
     "prediction": "pred preds predicted prediction predictions forecast forecasted yhat hat",
+    "rating": "score risk",
     "score": "prob probs proba probability confidence conf likelihood propensity logprob",
     "outcome": "label labels true actual actuals truth target observed gold outcome real realized realised",
     "timestamp": "at time timestamp ts datetime when on",
@@ -67,6 +68,8 @@ def find_by_content(evidence: Evidence, others: Sequence[pl.Series]) -> None:
     search = _Search(fields, {column.name: column for column in others}, evidence.notes, evidence.spare)
     if not {"score", "scores"} & fields.keys():
         search.settle("score", lambda c: _says(c, "score") and _is_score(c, fields), "it holds probabilities")
+    if "outcome" in fields and not {"prediction", "score", "scores"} & fields.keys():
+        search.settle("score", lambda c: _is_rating(c, fields["outcome"]), "it is the outcome's probability")
     settle_label(evidence)
     search.settle("prediction", lambda c: _is_prediction(c, fields), "its name or its values say so")
     if "prediction" in fields:
@@ -74,6 +77,8 @@ def find_by_content(evidence: Evidence, others: Sequence[pl.Series]) -> None:
         if "scores" not in fields:
             search.settle("score", lambda c: _is_score(c, fields), "it goes with the prediction")
         search.settle("outcome", _agreeing_with(predicted), "it agrees with the prediction")
+        if (chances := _chances(predicted)) is not None:
+            search.settle("outcome", lambda c: _is_chance_of(chances, c), "the prediction is its probability")
     elif "score" in fields:
         scores = read_numbers(_some(fields["score"])).values
         search.settle(
@@ -125,6 +130,20 @@ def _is_score(column: pl.Series, fields: dict[str, pl.Series]) -> bool:
     return separation > 0.2 or (winners and fold(answers.name) == "label")
 
 
+def _is_rating(column: pl.Series, outcome: pl.Series) -> bool:
+    chances = _chances(column) if _says(column, "rating") else None
+    return chances is not None and _is_chance_of(chances, _some(outcome))
+
+
+def _is_chance_of(chances: Floats, column: pl.Series) -> bool:
+    """One of the column's two values comes as often as the chances say, and where they are high."""
+    if not 0.2 < _separation(chances, column) < 0.5:
+        return False
+    places = class_places(column, _classes(column) or ())
+    share = np.nanmean(places if chance_higher(chances, places) > 0.5 else 1 - places)
+    return bool(abs(share - np.nanmean(chances)) < 0.1)
+
+
 def _separation(scores: Floats, column: pl.Series) -> float:
     """From 0 to 0.5: how well the scores tell the column's two values apart."""
     classes = _classes(column)
@@ -141,15 +160,19 @@ def _separation(scores: Floats, column: pl.Series) -> float:
 def _is_prediction(column: pl.Series, fields: dict[str, pl.Series]) -> bool:
     if "score" in fields and _separation(read_numbers(_some(fields["score"])).values, column) == 0.5:
         return True
-    if not _says(column, "prediction") or not column.count():
+    if not column.count() or _says(column, "earlier"):
         return False
+    if not _says(column, "prediction"):
+        classes = _classes(truth := _some(fields["outcome"])) if "outcome" in fields else None
+        return bool(classes and not _are_plain(classes) and _classes_agree(truth, classes, column))
     # A weather forecast among the inputs is no answer of this model's.
     return "outcome" not in fields or _agreeing_with(column)(_some(fields["outcome"]))
 
 
 def _classes(column: pl.Series) -> tuple[str, ...] | None:
     """None for a quantity, or for more values than classes have."""
-    if column.dtype.is_nested() or column.head(200).n_unique() > 150:
+    head = column.head(200)
+    if column.dtype.is_nested() or head.n_unique() > (20 if column.dtype.is_float() else 150):
         return None
     names = {name for text in distinct(column).values if (name := canonical(text))}
     names = {name for name in names if name.lower() not in NO_ANSWER}
@@ -174,12 +197,18 @@ def _classes_agree(predicted: pl.Series, classes: tuple[str, ...], column: pl.Se
         return False
     ours, theirs = class_places(predicted, classes), class_places(column, classes)
     both = ~np.isnan(ours + theirs)
-    if both.sum() < max(ENOUGH_ROWS, 0.8 * (present(column) & ~np.isnan(ours)).sum() - _blanks(column)):
+    plain = _are_plain(classes) and not _says(column, "outcome")
+    if both.sum() < max(
+        ENOUGH_ROWS, (0.9 if plain else 0.5) * (present(column) & ~np.isnan(ours)).sum() - _blanks(column)
+    ):
         return False
-    # Many inputs hold flags or small numbers. Few hold the very names of the classes.
-    plain = all(name.lower() in _FLAGS or name.isdigit() for name in classes)
-    least = 0.3 if plain and not _says(column, "outcome") else 0.1
+    least = 0.3 if plain else 0.1
     return bool(max(least, 3 / np.sqrt(both.sum())) < kappa(ours[both], theirs[both]) < 1)
+
+
+def _are_plain(classes: tuple[str, ...]) -> bool:
+    """Many inputs hold flags or small numbers. Few hold the very names of the classes."""
+    return all(name.lower() in _FLAGS or name.isdigit() for name in classes)
 
 
 def _blanks(column: pl.Series) -> int:
@@ -220,7 +249,7 @@ def _is_time(column: pl.Series) -> bool:
         return False
     instants, dated = read_timestamps(column, Model(task="regression"), Problems(len(column)))
     steps = np.diff(instants)
-    in_order = max((steps >= 0).mean(), (steps <= 0).mean()) > 0.95
+    in_order = max((steps >= 0).mean(), (steps <= 0).mean()) > 0.99
     event = _says(column, "timestamp") and not re.search(
         "birth|born|sign|join|regist|last|first|expir", column.name
     )

@@ -69,6 +69,8 @@ def _unmatched(frame: pl.DataFrame, model: Model, as_reference: bool) -> list[st
 def _of_scores(rows: pl.DataFrame, model: Model) -> list[str]:
     meaning = as_told(model, [rows]).scores
     notes = explained(meaning) if meaning != model.scores else []
+    if notes and meaning == "other_class":
+        return [*notes, "Beside stored rows whose scores rise with it, that is a fault, and is not turned."]
     if model.task == "multiclass":
         lone = rows.get_column(INPUT + "score", default=rows["score"])
         return notes + [ONLY_THE_WINNER] * are_winners(read_numbers(lone).values, model)
