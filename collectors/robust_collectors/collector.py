@@ -6,13 +6,14 @@ import itertools
 import os
 import weakref
 from collections.abc import Iterable
-from os import getpid
 from time import monotonic, time, time_ns
 from typing import TYPE_CHECKING, Any
 
 from robust_collectors import copies, lifecycle, tables
 from robust_collectors.delivery import Delivery, Route
+from robust_collectors.fork_mark import ForkMark
 from robust_collectors.notices import Notices, Unreadable, describe
+from robust_collectors.outbox import RECORD_OVERHEAD
 from robust_collectors.privacy import Privacy
 from robust_collectors.shaping import Shaper
 from robust_collectors.transport import Transport
@@ -23,8 +24,6 @@ if TYPE_CHECKING:
     from robust_collectors.spool import Spool
 
 DEFAULT_URL = "http://127.0.0.1:24029"
-
-_collectors: weakref.WeakSet[Collector] = weakref.WeakSet()
 
 
 class Collector:
@@ -94,9 +93,9 @@ class Collector:
         elif spool is True:  # nothing says where this transport leads, so no later process could resume it
             spool = False
         self._route = Route(transport, _spool(spool, address, spool_bytes), notices, queue_bytes, block)
-        self._pid = 0
+        self._pid, self._mark = 0, ForkMark()
         self._deliveries: dict[int, Delivery] = {}
-        _collectors.add(self)
+        copies.known[self._identity] = self
         lifecycle.prepare(_after_fork)
         lifecycle.watch_sigterm()
         if self._here().outbox.spooled():
@@ -105,15 +104,16 @@ class Collector:
     def _here(self) -> Delivery:
         """A forked child starts afresh: its parent will send the records, and may have held the locks.
 
-        Every call asks for the process id, because a server that forks from C runs no at-fork hook.
+        Every call checks, because a server that forks from C runs no at-fork hook.
         """
-        if self._pid != (pid := getpid()):
+        if not self._mark.byte[0] and self._pid != (pid := os.getpid()):
             # Threads that get here together must agree, and a lock might be held from before the fork.
             self._delivery = self._deliveries.setdefault(pid, Delivery(self._route))
             self._deliveries.pop(self._pid if self._pid != pid else 0, None)
             self._origin, self._serial = os.urandom(5).hex(), itertools.count()
             weakref.finalize(self, self._delivery.retire).atexit = False
             self._pid = pid
+            self._mark.set()
         return self._delivery
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -156,7 +156,7 @@ class Collector:
         **others: Any,
     ) -> Any:
         """Log one prediction and return its id. Other keywords are `score_<class>`, or more inputs."""
-        if self._pid != getpid():
+        if not self._mark.byte[0]:
             self._here()
         if id is None:
             id = self._new_id()
@@ -284,7 +284,15 @@ class Collector:
             if len(encoded) > RECORD_BYTES:
                 self._delivery.drop("too_large", 1, f"a record may take up to {RECORD_BYTES:,} bytes")
                 return
-        self._delivery.put(kind, encoded)
+        delivery = self._delivery
+        outbox, size = delivery.outbox, len(encoded) + RECORD_OVERHEAD
+        if (
+            outbox.size + size <= delivery.calm_size
+        ):  # here, since one more call would add a tenth to the cost
+            outbox.size += size
+            outbox.queues[kind].append(encoded)
+        else:
+            delivery.put(kind, [encoded])
 
     def _log_many(self, kind: Kind, records: list[Any]) -> None:
         try:
@@ -292,7 +300,7 @@ class Collector:
         except Exception:
             encoded = []
         if encoded and sum(map(len, encoded)) <= RECORD_BYTES:
-            self._delivery.put_many(kind, encoded)
+            self._delivery.put(kind, encoded)
         else:
             for record in records:
                 self._log(kind, record)
@@ -308,8 +316,8 @@ def _spool(parent: str | os.PathLike[str] | bool, address: str, limit: int) -> S
 
 def _after_fork() -> None:
     """A grandchild may be given the id of a process that has ended."""
-    for collector in _collectors:
-        collector._pid, collector._deliveries = 0, {}
+    for collector in copies.known.values():
+        collector._pid, collector._deliveries, collector._mark.byte[0] = 0, {}, 0
 
 
 def _listed(names: Iterable[Any]) -> list[Any]:

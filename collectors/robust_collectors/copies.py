@@ -21,7 +21,7 @@ HASH_KEY = "ROBUST_AGENT_HASH_KEY"
 _PIPES = ("multiprocessing.reduction", "loky.backend.reduction", "billiard.reduction")
 """The modules that pickle for a worker process, and never for a file."""
 
-_known: weakref.WeakValueDictionary[str, Collector] = weakref.WeakValueDictionary()
+known: weakref.WeakValueDictionary[str, Collector] = weakref.WeakValueDictionary()
 _recent: deque[Collector] = deque(maxlen=16)
 """A pool unpickles the model for every task, and should not start new threads for each."""
 
@@ -49,12 +49,13 @@ def restore(kind: type[Collector], identity: str, settings: dict[str, Any], secr
     from robust_collectors.collector import Collector
 
     with suppress(KeyError):
-        return _known[identity].__copy__()
+        return known[identity].__copy__()
     keyless = settings["hashed"] and not (secrets.get("hash_key") or os.environ.get(HASH_KEY))
     safer = {"leave_out": settings["leave_out"] + settings["hashed"], "hashed": []} if keyless else {}
     log = kind.__new__(kind)
     Collector.__init__(log, **(settings | secrets | safer))
     log._settings |= {name: settings[name] for name in safer}
+    known[identity] = known.pop(log._identity)
     log._identity = identity
     notices = log._route.notices
     if keyless:
@@ -68,7 +69,6 @@ def restore(kind: type[Collector], identity: str, settings: dict[str, Any], secr
 
 
 def _remember(log: Collector) -> None:
-    _known[log._identity] = log
     if log not in _recent.copy():
         _recent.append(log)
 

@@ -54,7 +54,7 @@ class Delivery:
         self._open()
 
     def _open(self) -> None:
-        self._calm_size = 0  # up to this size of the outbox, a new record needs nobody's attention
+        self.calm_size = 0  # up to this size of the outbox, a new record needs nobody's attention
         self._started = self._closed = False
         self._unstarted: list[threading.Thread] = []
         self._write_through = False
@@ -64,22 +64,13 @@ class Delivery:
             if self._closed:
                 self._open()
 
-    def put(self, kind: Kind, record: bytes) -> None:
-        outbox = self.outbox
-        size = len(record) + RECORD_OVERHEAD
-        if outbox.size + size <= self._calm_size:
-            outbox.size += size
-            outbox.queues[kind].append(record)
-        else:
-            self.put_many(kind, [record])
-
-    def put_many(self, kind: Kind, records: list[bytes]) -> None:
+    def put(self, kind: Kind, records: list[bytes]) -> None:
         self.start()
         outbox = self.outbox
         size = sum(map(len, records)) + RECORD_OVERHEAD * len(records)
         if size > self._route.queue_bytes // 4 and len(records) > 1:  # too much to find room for at once
             for record in records:
-                self.put(kind, record)
+                self.put(kind, [record])
             return
         room = self._route.queue_bytes - size
         while self.blocks and outbox.size > room >= 0 and not self._failing():
@@ -94,7 +85,7 @@ class Delivery:
             self._stop()
         elif self._unstarted or self._write_through:
             outbox.stash()
-        elif outbox.size > self._calm_size:
+        elif outbox.size > self.calm_size:
             self._keeper.ring()
 
     def drop(self, reason: Reason, count: int, why: str) -> None:
@@ -145,7 +136,7 @@ class Delivery:
 
     def _calm_down(self) -> None:
         if not (self._write_through or self._unstarted or self._closed or self._urgent):
-            self._calm_size = min(BATCH_BYTES, self._route.queue_bytes // 4)
+            self.calm_size = min(BATCH_BYTES, self._route.queue_bytes // 4)
 
     @property
     def _urgent(self) -> bool:
@@ -179,7 +170,7 @@ class Delivery:
 
     def hurry(self) -> None:
         """The process may die at any moment from now on, so every record goes to disk at once."""
-        self._urgent_until, self._calm_size = time.monotonic() + _HURRY_SECONDS, 0
+        self._urgent_until, self.calm_size = time.monotonic() + _HURRY_SECONDS, 0
         self._keeper.ring()
 
     def retire(self) -> None:
@@ -188,7 +179,7 @@ class Delivery:
 
     def _stop(self) -> None:
         self._closed = self._courier.stopped = True
-        self._calm_size, self._unstarted = 0, []
+        self.calm_size, self._unstarted = 0, []
         self._courier.bell.ring()
         self._keeper.ring()
         self.outbox.abandon()
@@ -208,12 +199,12 @@ class Delivery:
             if behind or courier.failures or self._urgent or outbox.size > self._route.queue_bytes // 4:
                 # The parcel on its way will most likely arrive, and would then be sent twice.
                 outbox.stash(but=None if self._urgent else courier.sending)
-            if not courier.failures and (self._urgent or outbox.size > self._calm_size):
+            if not courier.failures and (self._urgent or outbox.size > self.calm_size):
                 courier.bell.ring()
             self._route.notices.emit()
             if self._retired:
                 self.close(time.monotonic() + lifecycle.EXIT_SECONDS)
-            elif outbox.size > self._calm_size and not self._urgent:
+            elif outbox.size > self.calm_size and not self._urgent:
                 time.sleep(_POLL)  # else every further record would wake this thread again
 
     def _drain(self, deadline: float, hopeless: Callable[[], bool]) -> bool:

@@ -10,6 +10,7 @@ import msgspec
 
 from robust_collectors.wire import MOST_VALUES
 
+SIMPLE = frozenset((str, int, float, bool, type(None)))
 _CONTAINERS = (dict, list, tuple)
 
 
@@ -132,9 +133,7 @@ def _with_names(dump: Any, given: Any) -> Any:
         known, named = _aliased(given.__class__), {}
         for key, item in dump.items():
             name, attribute = known.get(key, (key, str(key)))
-            named[name] = (
-                _with_names(item, getattr(given, attribute, None)) if isinstance(item, Iterable) else item
-            )
+            named[name] = item if type(item) in SIMPLE else _with_names(item, getattr(given, attribute, None))
         return named
     if not isinstance(given, Sequence) or len(given) != len(dump):
         return dump

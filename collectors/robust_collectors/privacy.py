@@ -10,14 +10,16 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from robust_collectors.notices import Notices
-from robust_collectors.objects import Row, column_names, fields
-from robust_collectors.values import SIMPLE, as_sent, key_text, placeholder, plain, to_list
+from robust_collectors.objects import SIMPLE, Row, column_names, fields
+from robust_collectors.values import as_sent, key_text, placeholder, plain, to_list
 from robust_collectors.wire import MOST_VALUES
 
 Path = tuple[str, ...]
 Rule = Literal["leave_out", "hashed"]
 
 _ROOT = ("features",)
+_APART = (("columns", "data"), ("names", "ndarray"), ("name", "data"))
+"""As pandas and MLflow, Seldon, and the Open Inference Protocol write a request."""
 _SEQUENCES = (list, tuple, set, frozenset)
 _LEAVES = SIMPLE | {bytes, Decimal, datetime, timedelta}
 """Every other type is opened, until only these are left."""
@@ -79,7 +81,7 @@ class Privacy:
             if features is not None:
                 self._notices.add("unnamed", "inputs without names are all left out; give feature_names")
             return None
-        return self._entries(features.items(), _ROOT)[0]
+        return self._entries(self._paired(features, _ROOT).items(), _ROOT)[0]
 
     def screen(self, value: Any, path: Path = _ROOT) -> Any:
         """The value itself if nothing in it is private, and its type's name if that cannot be told."""
@@ -91,14 +93,15 @@ class Privacy:
             return placeholder(value)
 
     def _screen(self, value: Any, path: Path) -> Any:
-        if type(value) in _LEAVES:
+        kind = type(value)
+        if kind in _LEAVES or (kind.__module__ == "numpy" and not hasattr(value, "__len__")):
             return value
         name = getattr(value, "name", None) if hasattr(value, "to_frame") else None
         if name is not None and self.covers(name, path):
             return self._entries([(name, value)], path)[0]  # a private column, whatever it is filed under
         parts = _opened(value)
         if type(parts) is dict:
-            screened, changed = self._entries(parts.items(), path)
+            screened, changed = self._entries(self._paired(parts, path).items(), path)
             return screened if changed else value
         if type(parts) not in _SEQUENCES:
             inner = self._screen(parts, path)
@@ -117,19 +120,41 @@ class Privacy:
             changed |= private
         return items if changed else value
 
+    def _paired(self, body: dict[Any, Any], path: Path) -> dict[Any, Any]:
+        """A request that lists a private name apart from its values gets them side by side."""
+        for names_key, values_key in _APART:
+            if names_key in body and isinstance(rows := body.get(values_key), list):
+                names = body[names_key]
+                if not isinstance(names, list):
+                    names, rows = [names], [[rows]]
+                if any(type(name) is str and self.covers(name, path) for name in names):
+                    rows = rows if all(isinstance(row, (list, tuple)) for row in rows) else [rows]
+                    return {
+                        **body,
+                        values_key: [dict(zip(map(str, names), row, strict=False)) for row in rows],
+                    }
+        return body
+
     def _entries(self, entries: Iterable[Any], path: Path) -> tuple[dict[Any, Any], bool]:
         """What may be sent of them, and whether that differs from what was given."""
         screened, changed = {}, False
         screen = self.screen if path is _ROOT else self._screen
         for name, item in entries:
-            rule, within = self._judged(path, name, getattr(name, "aliases", ()))
-            if type(name) is not str and (safe := screen(name, path)) is not name:
-                name, changed = key_text(safe), True
-            if rule is None:
-                screened[name] = item if type(item) in SIMPLE else screen(item, within)
-            elif rule == "hashed":
-                screened[name] = hash_input(item, self._key)
-            changed = changed or rule is not None or screened[name] is not item
+            if type(name) is str:
+                rule, within = self._judged(path, name, ())
+            else:
+                rule, within = self._judged(path, name, getattr(name, "aliases", ()))
+                if (safe := screen(name, path)) is not name:
+                    name, changed = key_text(safe), True
+            if rule:
+                changed = True
+                if rule == "hashed":
+                    screened[name] = hash_input(item, self._key)
+            elif type(item) in SIMPLE:
+                screened[name] = item
+            else:
+                screened[name] = safe = screen(item, within)
+                changed |= safe is not item
         return screened, changed
 
     def _judge(self, path: Path, name: Any, aliases: tuple[str, ...]) -> tuple[Rule | None, Path]:

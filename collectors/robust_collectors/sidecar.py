@@ -3,7 +3,6 @@
 import http.client
 import ssl
 from contextlib import closing, suppress
-from functools import partial
 from urllib.parse import SplitResult, quote, urlsplit
 
 import msgspec
@@ -41,14 +40,8 @@ class Sidecar:
             raise ValueError("the token has a line break or a control character in it")
         secure = parts.scheme == "https"
         port = parts.port or (443 if secure else 80)
-        self._connect = partial(
-            partial(http.client.HTTPSConnection, context=ssl.create_default_context())
-            if secure
-            else http.client.HTTPConnection,
-            host,
-            port,
-            timeout=_TIMEOUT,
-        )
+        self._host, self._port = host, port
+        self._tls = ssl.create_default_context() if secure else None
         self._path = f"{parts.path.rstrip('/')}/v1/models/{quote(model, safe='')}"
         self._headers = {"Content-Type": CONTENT_TYPE.encode()}
         if token:
@@ -56,6 +49,13 @@ class Sidecar:
         self._notices, self._token = notices, token.encode()
         # Encoding the host loads its codec now: a fork while the sending thread imports could hang the child.
         self.address = f"{parts.scheme}://{host.encode('idna').decode()}:{port}{self._path}"
+
+    def _connect(self) -> http.client.HTTPConnection:
+        if not self._tls:
+            return http.client.HTTPConnection(self._host, self._port, timeout=_TIMEOUT)
+        if type(self._tls) is not ssl.SSLContext:  # gevent or eventlet has patched this worker since
+            self._tls = ssl.create_default_context()
+        return http.client.HTTPSConnection(self._host, self._port, timeout=_TIMEOUT, context=self._tls)
 
     def send(self, kind: Kind, body: bytes) -> None:
         # A connection for each batch: there are a few a second, and none can go stale or cross a fork.

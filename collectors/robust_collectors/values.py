@@ -12,10 +12,9 @@ from typing import Any
 import msgspec
 
 from robust_collectors.notices import Unreadable
-from robust_collectors.objects import are_places, column_names, fields
+from robust_collectors.objects import SIMPLE, are_places, column_names, fields
 from robust_collectors.wire import MOST_VALUES, RECORD_BYTES
 
-SIMPLE = frozenset((str, int, float, bool, type(None)))
 _PRINTED = {
     "PurePath",
     "_BaseAddress",
@@ -106,9 +105,11 @@ def _from_array(array: Any) -> Any:
 
 def to_list(array: Any) -> Any:
     """The values of an array, a series or a tensor, or the rows of a frame."""
+    is_numpy = type(array).__module__.startswith("numpy")
+    if is_numpy and array.dtype.kind not in "MmV":
+        return array.tolist()
     if hasattr(type(array), "iloc") and array.ndim == 2:  # as objects, or ints beside floats would be rounded
         return array.to_numpy(dtype=object).tolist()
-    is_numpy = type(array).__module__.startswith("numpy")
     if names := column_names(array):
         table = array.reshape(-1) if is_numpy else array
         return list(zip(*(_column(table, name) for name in names), strict=True))

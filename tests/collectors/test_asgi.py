@@ -1,12 +1,14 @@
 import asyncio
 
 import httpx
+import pytest
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.responses import JSONResponse, PlainTextResponse, StreamingResponse
 from starlette.routing import Route
 
 from robust_collectors.asgi import CollectorMiddleware
+from robust_collectors.testing import Capture
 
 
 async def predict(request):
@@ -60,6 +62,23 @@ def test_the_prediction_id_outranks_a_request_id_that_a_proxy_may_have_made(log)
         made.headers["x-prediction-id"],
         "order-7",
     ]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"customer": {"Email": "ann@example.org", "age": 4141}},
+        {"columns": ["email", "age"], "data": [["ann@example.org", 4141]]},
+        {"dataframe_split": {"columns": ["email", "age"], "data": [["ann@example.org", 4141]]}},
+        {"data": {"names": ["email", "age"], "ndarray": ["ann@example.org", 4141]}},
+        {"inputs": [{"name": "email", "data": ["ann@example.org"]}, {"name": "age", "data": [4141]}]},
+    ],
+)
+def test_a_private_input_stays_out_of_any_request(body):
+    with Capture(leave_out="email") as log:
+        call(log, {"json": body})
+        [record] = log.records()
+    assert "ann@" not in str(record) and "4141" in str(record["features"])
 
 
 def test_only_calls_of_the_model_are_logged(log):
