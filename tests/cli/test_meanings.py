@@ -81,6 +81,11 @@ def test_a_high_threshold_is_not_misread(compare, threshold, model):
     assert "confidence" not in said
 
 
+def test_one_stray_outcome_leaves_a_winner_s_score_binary(init):
+    model, _ = init(LOG.with_columns(score=SURE, outcome=LOG["outcome"].clone().scatter(0, "unsure")))
+    assert (model["task"], model["scores"]) == ("binary", "confidence")
+
+
 def test_a_winner_s_score_without_its_class_is_refused(compare):
     assert "`scores: confidence`" in compare(LOG.with_columns(score=SURE).drop("prediction"), status=2)
 
@@ -188,6 +193,7 @@ def test_every_field_under_its_own_name(init):
         (LOG.select(prediction="score", gone="outcome"), {"score": "prediction", "outcome": "gone"}),
         (LOG.select("outcome", decision="prediction"), {"prediction": "decision"}),
         (LOG.select("outcome", risk_score="score"), {"score": "risk_score"}),
+        (LOG.select("prediction", "age", p1="score"), {"score": "p1"}),
         (LOG.select("score", gone="outcome"), {"outcome": "gone"}),
     ],
 )

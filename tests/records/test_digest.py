@@ -31,10 +31,10 @@ def test_frames_that_differ_have_different_digests():
     assert len({frame_digest(pl.DataFrame({"x": values})) for values in columns}) == len(columns)
 
 
-def test_a_frame_stored_under_polars_hash_does_not_load_again(tmp_path):
+def test_a_frame_stored_under_polars_hash_does_not_load_again(tmp_path, database):
     frame = churn_log(50).drop("id")
     earlier = hashlib.sha256(frame.hash_rows(seed=0).to_numpy().tobytes()).hexdigest()
-    with open_agent(tmp_path, "sqlite:///a.db") as agent:
+    with open_agent(tmp_path, database) as agent:
         agent.ingest("churn", frame.with_columns(id=numbered_ids(id_prefix(earlier), 0, 50)))
         assert agent.ingest("churn", frame).duplicates == 50
         assert [agent.ingest("churn", frame[1:]).accepted for _ in range(2)] == [49, 0]

@@ -20,7 +20,7 @@ from robust_agent.records.answers import (
     read_predictions,
     split_labels,
 )
-from robust_agent.records.cells import distinct, is_list, sample, sole_item
+from robust_agent.records.cells import distinct, is_list, present, sample, sole_item
 from robust_agent.records.lists import check_labels, flag_width, holds_single_values
 from robust_agent.records.meanings import (
     are_winners,
@@ -337,7 +337,10 @@ def _score_splits_predictions(fields: dict[str, pl.Series]) -> bool:
     chance = chance_higher(
         read_numbers(fields["score"]).values, class_places(fields["prediction"], predicted)
     )
-    return abs(chance - 0.5) > 0.49
+    if abs(chance - 0.5) > 0.49 or "outcome" not in fields:
+        return abs(chance - 0.5) > 0.49
+    strays = np.isnan(class_places(fields["outcome"], predicted)) & present(fields["outcome"])
+    return strays.mean() < 0.02 and _are_winners(fields["score"], fields["prediction"], predicted)
 
 
 def _with_scale(evidence: Evidence, model: Model, scores: dict[str, pl.Series]) -> Model:

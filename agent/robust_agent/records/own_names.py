@@ -67,7 +67,7 @@ def find_by_content(evidence: Evidence, others: Sequence[pl.Series]) -> None:
     others = [column for column in others if not _REQUEST.match(column.name)]
     search = _Search(fields, {column.name: column for column in others}, evidence.notes, evidence.spare)
     if not {"score", "scores"} & fields.keys():
-        search.settle("score", lambda c: _says(c, "score") and _is_score(c, fields), "it holds probabilities")
+        search.settle("score", lambda c: _is_score(c, fields), "it holds probabilities")
     if "outcome" in fields and not {"prediction", "score", "scores"} & fields.keys():
         search.settle("score", lambda c: _is_rating(c, fields["outcome"]), "it is the outcome's probability")
     settle_label(evidence)
@@ -75,7 +75,7 @@ def find_by_content(evidence: Evidence, others: Sequence[pl.Series]) -> None:
     if "prediction" in fields:
         predicted = _some(fields["prediction"])
         if "scores" not in fields:
-            search.settle("score", lambda c: _is_score(c, fields), "it goes with the prediction")
+            search.settle("score", _deciding(predicted), "a threshold on it gives the prediction")
         search.settle("outcome", _agreeing_with(predicted), "it agrees with the prediction")
         if (chances := _chances(predicted)) is not None:
             search.settle("outcome", lambda c: _is_chance_of(chances, c), "the prediction is its probability")
@@ -116,18 +116,34 @@ def _is_quantity(column: pl.Series) -> bool:
 
 
 def _is_score(column: pl.Series, fields: dict[str, pl.Series]) -> bool:
-    if (values := _chances(column)) is None:
+    if not _says(column, "score") or (values := _chances(column)) is None:
         return False
-    named = _says(column, "score")
     if (answers := fields.get("prediction", fields.get("outcome"))) is None:
-        return named
+        return True
     separation, classes = _separation(values, _some(answers)), _classes(_some(answers)) or ()
-    if not named:
-        return separation == 0.5 and len(np.unique(values)) > ENOUGH_ROWS
     winners = len(classes) > 1 and are_winners(values, Model(task="multiclass", classes=classes))
     if "prediction" in fields:
         return winners or separation > 0.4
     return separation > 0.2 or (winners and fold(answers.name) == "label")
+
+
+def _deciding(predicted: pl.Series) -> Callable[[pl.Series], bool]:
+    """Whether a threshold on a column gives the predictions."""
+    places = _two_places(predicted)
+
+    def decides(column: pl.Series) -> bool:
+        if places is None or column.dtype.is_nested():
+            return False
+        if abs(chance_higher(read_numbers(column.head(200)).values, places[:200]) - 0.5) not in (0, 0.5):
+            return False
+        values = _chances(column)
+        return (
+            values is not None
+            and len(np.unique(values)) > ENOUGH_ROWS
+            and _separation(values, predicted) == 0.5
+        )
+
+    return decides
 
 
 def _is_rating(column: pl.Series, outcome: pl.Series) -> bool:
@@ -146,15 +162,16 @@ def _is_chance_of(chances: Floats, column: pl.Series) -> bool:
 
 def _separation(scores: Floats, column: pl.Series) -> float:
     """From 0 to 0.5: how well the scores tell the column's two values apart."""
+    places = _two_places(column)
+    return 0.0 if places is None else abs(chance_higher(scores, places) - 0.5)
+
+
+def _two_places(column: pl.Series) -> Floats | None:
     classes = _classes(column)
     if classes is None or len(classes) != 2:
-        return 0.0
+        return None
     places = class_places(column, classes)
-    return (
-        abs(chance_higher(scores, places) - 0.5)
-        if min((places == 0).sum(), (places == 1).sum()) >= 5
-        else 0.0
-    )
+    return places if min((places == 0).sum(), (places == 1).sum()) >= 5 else None
 
 
 def _is_prediction(column: pl.Series, fields: dict[str, pl.Series]) -> bool:
