@@ -212,6 +212,23 @@ tests:
               summary: "The robust-agent at a refused its new configuration, and runs the old one"
               runbook: docs/runbook.md#robustreloadfailed
 
+  - name: one agent keeps an old configuration, and another is soon replaced
+    interval: 5m
+    input_series:
+      - series: robust_superseded_models{instance="a"}
+        values: 1x12
+      - series: robust_superseded_models{instance="b"}
+        values: 1 1 0x10
+    alert_rule_test:
+      - {eval_time: 10m, alertname: RobustConfigurationsDiffer, exp_alerts: []}
+      - eval_time: 40m
+        alertname: RobustConfigurationsDiffer
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: "The configuration of the robust-agent at a is not the one in force"
+              runbook: docs/runbook.md#robustconfigurationsdiffer
+
   - name: one disk has a day left, and another a month
     interval: 5m
     input_series:

@@ -120,6 +120,14 @@ groups:
           summary: "The robust-agent at {{ $labels.instance }} refused its new configuration, and runs the old one"
           runbook: docs/runbook.md#robustreloadfailed
 
+      - alert: RobustConfigurationsDiffer
+        expr: robust_superseded_models > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The configuration of the robust-agent at {{ $labels.instance }} is not the one in force"
+          runbook: docs/runbook.md#robustconfigurationsdiffer
+
       - alert: RobustDiskFilling
         expr: predict_linear(robust_database_free_bytes[6h], 3 * 86400) < 0 and robust_database_free_bytes offset 1h
         for: 3h

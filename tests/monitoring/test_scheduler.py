@@ -13,9 +13,11 @@ from polars.exceptions import PanicException
 
 from robust_agent import Agent, times
 from robust_agent.assess import measuring
+from robust_agent.errors import StoreError
 from robust_agent.intake import bodies
 from robust_agent.server import scheduler
 from robust_agent.server.sidecar import Sidecar
+from robust_agent.store import batches
 from robust_agent.store.schema import model_state
 from robust_agent.times import DAY, MINUTE, SECOND
 from tests.monitoring.scrapes import Scrape
@@ -249,3 +251,41 @@ def test_a_reload_cuts_jobs_short_and_a_removed_model_does_not_come_back(with_ro
     scrape = watcher.scrape()
     assert scrape.by("window_predictions", "window") == {"5d": 100}
     assert scrape.by("runs_total", "model") == scrape.by("results_current", "model") == {"churn": 1}
+
+
+def test_of_two_agents_with_different_settings_the_later_has_the_jobs(tmp_path, database, watch, monkeypatch):
+    rebuilds, queue_again = [], batches.queue_again
+    monkeypatch.setattr(batches, "queue_again", lambda *args: (rebuilds.append(1), queue_again(*args)))
+    by_region = BINARY | {"segments": ["region"]}
+    with open_agent(tmp_path, database) as old_agent, open_agent(tmp_path, database, by_region) as new_agent:
+        old_agent.ingest("churn", churn_log(300, start=days_ago(7)))
+        old, new = watch(old_agent), watch(new_agent)
+
+        def segments_shown(watcher):
+            watcher.run()
+            return list(watcher.scheduler.status.models["churn"].results.windows["7d"].segments)
+
+        assert segments_shown(old) == []
+        assert [segments_shown(watcher) for watcher in (new, old) * 3] == [["region"]] * 6
+        assert (len(rebuilds), old.scheduler.claims.lost, new.scheduler.claims.lost) == (2, {"churn"}, set())
+        with (
+            old_agent.database.session() as session,
+            pytest.raises(StoreError, match="different configuration"),
+        ):
+            old.scheduler.claims.check(session, old_agent.config, "churn")
+        assert [segments_shown(old) for _ in range(4)][-1] == []
+        assert (len(rebuilds), old.scheduler.claims.lost) == (3, set())
+
+
+def test_agents_whose_reference_files_differ_do_not_keep_replacing_the_reference(tmp_path, database, watch):
+    with ExitStack() as stack:
+        watchers = []
+        for rows in (300, 400):
+            (folder := tmp_path / str(rows)).mkdir()
+            watchers.append(
+                watch(stack.enter_context(open_agent(folder, database, with_reference(folder, rows))))
+            )
+        for watcher in watchers * 3:
+            watcher.run()
+        references = watchers[1].agent.report().models["churn"].references
+    assert [(reference.rows, reference.in_force) for reference in references] == [(300, False), (400, True)]

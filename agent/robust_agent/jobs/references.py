@@ -51,13 +51,12 @@ def follow_configured_file(work: Workspace) -> None:
     same_name = previous is not None and Path(previous.source).name == Path(path).name
     if same_name and not Path(path).exists():
         return  # Another machine stored it, or the file was tidied away since.
-    found = sources([path])
-    digests = [_digest(source.name, source.size, Path(source.name).stat().st_mtime_ns) for source in found]
+    digests = file_digests(path)
     _note_choice(work, fingerprint(digests), likely_stored=same_name)
     reading = model.as_task(), model.threshold, model.columns, model.timezone, model.time_format
     identity = fingerprint(digests, reading)
     if not _is_stored(work, identity) and not _is_overruled(work):
-        set_from_file(work, path, found, fingerprint=identity)
+        set_from_file(work, path, sources([path]), fingerprint=identity)
 
 
 def _note_choice(work: Workspace, chosen: str, *, likely_stored: bool) -> None:
@@ -212,6 +211,10 @@ def _add(work: Workspace, record: Record, rows: pl.DataFrame) -> None:
 def _last_configured(work: Workspace) -> Record | None:
     history = references.history(work.session, work.name)
     return next((record for record in reversed(history) if record.origin != "command"), None)
+
+
+def file_digests(path: str) -> list[str]:
+    return [_digest(file.name, file.size, Path(file.name).stat().st_mtime_ns) for file in sources([path])]
 
 
 @lru_cache(maxsize=1024)

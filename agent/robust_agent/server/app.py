@@ -24,6 +24,7 @@ from robust_agent.intake import bodies
 from robust_agent.intake.delivery import Receipt
 from robust_agent.intake.kinds import STORES
 from robust_agent.server.access import Guard
+from robust_agent.server.claims import Claims
 from robust_agent.server.counting import Answers, Counted
 from robust_agent.server.deadlines import done_before_silence, done_within
 from robust_agent.server.events import Events
@@ -40,12 +41,19 @@ _SMALL_EVENT_BYTES = 16 << 10
 
 class Routes:
     def __init__(
-        self, agent: Agent, writer: Writer, events: Events, health: Health, scrape: Callable[[], bytes]
+        self,
+        agent: Agent,
+        writer: Writer,
+        events: Events,
+        health: Health,
+        claims: Claims,
+        scrape: Callable[[], bytes],
     ) -> None:
         self._agent = agent
         self._writer = writer
         self._events = events
         self._health = health
+        self._claims = claims
         self._scrape = scrape
         self._uploads = Uploads()
         self.answers = Answers()
@@ -102,9 +110,11 @@ class Routes:
         query = request.query_params
 
         def render() -> str:
-            return self._agent.report(
-                query.get("since", "7d"), query.get("until"), query.get("model")
-            ).render(form)
+            agent, model = self._agent, query.get("model")
+            with agent.database.session() as session:
+                for name in [model] if model else agent.config.models:
+                    self._claims.check(session, agent.config, name)
+            return agent.report(query.get("since", "7d"), query.get("until"), model).render(form)
 
         if self._reports_asked >= MAX_REPORTS_WAITING:
             raise overloaded("reports")

@@ -20,6 +20,7 @@ from robust_agent.errors import StoreError
 from robust_agent.jobs.catch_up import describe_failure, model_lock
 from robust_agent.jobs.workspace import Stopped, Workspace
 from robust_agent.packing import unpack
+from robust_agent.server.claims import Claims
 from robust_agent.server.health import Health
 from robust_agent.store import batches, state
 from robust_agent.store.database import Database, Session
@@ -67,6 +68,7 @@ class Scheduler:
         self._thread = threading.Thread(target=self._loop, name="scheduler", daemon=True)
         self.status = Status(config.interval, dict.fromkeys(config.models))
         self.health = Health(self.status)
+        self.claims = Claims(self.status)
 
     def start(self) -> None:
         self._thread.start()
@@ -154,7 +156,7 @@ class Scheduler:
         try:
             with self._database.session() as session, session.lock(model_lock(name), wait=False) as held:
                 self._adopt(session, name)
-                if held and self._is_due(plan, name):
+                if held and self._is_due(plan, name) and self.claims.take(session, plan.config, name):
                     _run(plan, session, name, self.status.models.get(name))
                     self._adopt(session, name)
         except StoreError as error:
@@ -193,6 +195,8 @@ def _results(config: Config, work: Workspace, last: Latest | None) -> Results | 
     except Stopped:
         raise
     except (Exception, PanicException) as error:
+        if isinstance(error, sa.exc.DBAPIError) and error.connection_invalidated:
+            raise
         cause = error if isinstance(error, Exception) else RuntimeError(repr(error))
         work.failures["metrics"] = describe_failure(work.name, "metrics", cause)
         return None

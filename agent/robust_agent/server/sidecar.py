@@ -40,7 +40,7 @@ class Sidecar:
         self._writer = Writer(agent.database, health)
         self._events = Events(agent.database, health)
         self._exporter = Exporter(self._scheduler.status)
-        self._routes = Routes(agent, self._writer, self._events, health, self._scrape)
+        self._routes = Routes(agent, self._writer, self._events, health, self._scheduler.claims, self._scrape)
         self._reload_failed = False
         self.lost_events = 0
         self.left_hanging = False
@@ -114,6 +114,8 @@ class Sidecar:
         self._scheduler.health.notice_silence()
         own = Series.start()
         own.add("reload_failed", "1 if the last reload was refused.", self._reload_failed)
+        lost = self._scheduler.claims.lost & self._agent.config.models.keys()
+        own.add("superseded_models", "Models that another agent runs under other settings.", len(lost))
         own.add("kserve_held_events", "Events that wait in memory for the database.", len(self._events.held))
         return self._exporter.scrape() + joined([own.text()])
 

@@ -8,7 +8,7 @@ spec:
       mode: all
       # kustomization.yaml fills in the password.
       url: http://kserve:PASSWORD@robust-agent-kserve:24029/v1/models/churn/kserve
-      metadataHeaders: [X-Request-Id]
+      metadataHeaders: [X-Prediction-Id]
     model:
       modelFormat: {name: sklearn}
       storageUri: pvc://models/churn
