@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from robust_agent.stats.curves import MAX_POINTS, curves
-from robust_agent.stats.intervals import proportion, z_score
+from robust_agent.stats.intervals import proportion, t_score, z_score
 from robust_agent.stats.matrix_metrics import Matrix
 from robust_agent.stats.measure import change_between, measure
 from robust_agent.stats.ranking import Ranking
@@ -128,3 +128,15 @@ def test_curves_are_bounded_and_absent_where_undefined():
     assert np.allclose(found.calibration.x, found.calibration.y, atol=0.06)
     assert curves(BINARY, table(1, 1, 1, 1)) is None
     assert curves(BINARY, summarise(BINARY, rows_of([1], [1], scores=np.array([0.9])))).roc is None
+
+
+@pytest.mark.parametrize("alpha", [0.05, 1e-3, 1e-8])
+def test_students_quantile_has_its_closed_forms_at_few_degrees_of_freedom(alpha):
+    expected = [1 / np.tan(np.pi * alpha / 2), (1 - alpha) * np.sqrt(2 / (alpha * (2 - alpha)))]
+    assert t_score(z_score(alpha), np.array([1, 2])) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("events", "trials"), [(1, 100), (3, 3), (10, 10), (50, 100)])
+def test_past_95_percent_a_share_has_the_exact_interval(events, trials):
+    expected = stats.binomtest(events, trials).proportion_ci(0.999)
+    assert proportion(events / trials, trials, z_score(0.001))[1:] == pytest.approx(expected)

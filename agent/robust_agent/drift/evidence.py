@@ -44,6 +44,7 @@ def sampling_margin(inertia: Floats, skew: Floats, rows: int) -> Floats:
 
 
 def chance_ratio(freedom: int, sigmas: float) -> float:
-    """How far above its mean a chi-squared variable gets by chance, as a ratio (Wilson and Hilferty)."""
-    spread = 2 / (9 * freedom)
-    return (1 - spread + sigmas * math.sqrt(spread)) ** 3
+    """How far above its mean a chi-squared variable gets by chance, as a ratio."""
+    from scipy.special import chdtri, ndtr  # not for a command that measures nothing
+
+    return float(chdtri(freedom, ndtr(-sigmas))) / freedom

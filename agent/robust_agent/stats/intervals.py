@@ -30,9 +30,10 @@ def z_score(alpha: float) -> float:
 
 
 def t_score(z: float, freedom: Numbers) -> Numbers:
-    """Student's quantile for the normal one (Abramowitz and Stegun 26.7.5)."""
-    freedom = np.maximum(freedom, 1)
-    return z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
+    """Student's quantile for the normal one."""
+    from scipy.special import ndtr, stdtrit  # not for a command that measures nothing
+
+    return -stdtrit(np.maximum(freedom, 1), ndtr(-z))
 
 
 def proportion(share: Numbers, trials: Numbers, z: float) -> Bounded:
@@ -54,12 +55,10 @@ def _wilson_lower(events: Floats, trials: Numbers, z: float) -> Numbers:
 
 
 def _exact_lower(events: Floats, trials: Numbers, z: float) -> Numbers:
-    """The beta quantile, by Abramowitz and Stegun 26.5.22."""
-    others = trials - events + 1
-    a, b, curve = 1 / (2 * events - 1), 1 / (2 * others - 1), (z * z - 3) / 6
-    h = 2 / (a + b)
-    w = z * np.sqrt(h + curve) / h - (b - a) * (curve + 5 / 6 - 2 / (3 * h))
-    return np.where(events < 0.999, 0, events / (events + others * np.exp(2 * w)))
+    """Clopper and Pearson's."""
+    from scipy.special import betaincinv, ndtr
+
+    return np.where(events < 0.999, 0, betaincinv(events, trials - events + 1, ndtr(-z)))
 
 
 def tail_allowance(reach: Floats, z: float) -> Numbers:
