@@ -185,7 +185,9 @@ def test_only_what_is_watched_has_a_calm_gauge(tmp_path, watch):
         agent.ingest("churn", log.slice(300))
         assert watcher.run().one("drift_active") == 0
     with open_agent(tmp_path, SQLITE, with_reference(tmp_path, 500) | model, windows=["7d"]) as agent:
-        assert watch(agent).run().by("feature_shifted", "feature") == {"age": 0}
+        scrape = watch(agent).run()
+    assert scrape.by("feature_shifted", "feature") == {"age": 0}
+    assert scrape.one("unwatched", kind="input") == 1
 
 
 def test_results_from_a_clock_that_was_ahead_are_not_current(tmp_path, watch, clock):

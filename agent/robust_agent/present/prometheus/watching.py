@@ -23,6 +23,9 @@ def add_results(series: Series, results: Results) -> None:
         for feature, gauges in window.features.items():
             _add_feature(series.of(window=name, feature=feature), gauges)
         _add_faults(series.of(window=name), window.features)
+        for kind, count in window.unwatched.items():
+            help = "How many things of this kind are not watched; the report names them."
+            series.of(window=name, kind=kind).add("unwatched", help, count)
 
 
 def _add_episodes(series: Series, episodes: list[EpisodeReport]) -> None:
