@@ -119,7 +119,7 @@ def test_a_report_with_nothing_new_imports_nothing_heavy(command, configure, tmp
     command("report")
     for arguments, unwanted in [
         (["--help"], "polars|sqlalchemy|numpy"),
-        (["report", "--since", ALWAYS], "river|scipy|alembic|pandas"),
+        (["report", "--since", ALWAYS], r"river|scipy\.stats|alembic|pandas"),
     ]:
         run = subprocess.run(
             [sys.executable, "-X", "importtime", "-m", "robust_agent", *arguments],

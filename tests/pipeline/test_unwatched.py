@@ -176,6 +176,18 @@ def test_state_that_cannot_be_decoded_spares_the_metrics(tmp_path, table):
     assert not after.drift.watched and CALM not in after.conclusion
 
 
+def test_a_pause_that_a_wrong_clock_made_is_no_episode(tmp_path, monkeypatch):
+    ahead = times.now() + 400 * times.DAY
+    with open_agent(tmp_path, SQLITE, with_reference(tmp_path, 1000)) as agent:
+        agent.ingest("churn", churn_log(1000))
+        model_report(agent)
+        with monkeypatch.context() as patch:
+            patch.setattr(times, "now", lambda: ahead)
+            agent.ingest("churn", churn_log(1, 1, times.to_datetime(ahead - 8 * times.DAY), prefix="ahead"))
+            assert model_report(agent).drift.episodes[0].changes[0].kind == "traffic"
+        assert model_report(agent).drift.episodes == []
+
+
 def test_the_ledger_notes_doubt_after_a_clock_that_was_ahead(tmp_path, monkeypatch):
     ahead = times.now() + 3000 * times.DAY + 1
     with open_agent(tmp_path, SQLITE, BINARY | {"goals": [EASY]}) as agent:

@@ -53,7 +53,10 @@ def test_a_released_database_gives_the_reports_that_it_gave_then(released, comma
             parts = [part for part in KEPT if part not in report["failures"]]
             expected, found = leaves({part: report[part] for part in parts}), leaves(now[name])
             for path, value in expected.items():
-                same = pytest.approx(value) if isinstance(value, float) else value
+                tolerance = (
+                    0.05 if path.endswith(("/low", "/high")) else None
+                )  # that release approximated quantiles
+                same = pytest.approx(value, tolerance) if isinstance(value, float) else value
                 assert found.get(path, "absent") == same, f"{file}: {name}{path}"
             assert now[name]["failures"] == {}
     churn = then["churn"]

@@ -69,7 +69,9 @@ def retire(session: Session, model: str, watcher: str, ended: int, clock: int) -
 def rewind(session: Session, model: str, until: int, labels_until: int) -> None:
     """Drop what was found after a moment, and start the watchers afresh. Labels have their own moment."""
     for watcher, change in by_watcher(session, model):
-        if change.detected > (labels_until if change.kind in ("loss", "outcome") else until):
+        # A pause that lasted into the future is the jump itself.
+        found = (change.ended or until) if change.kind in ("traffic", "labels") else change.detected
+        if found > (labels_until if change.kind in ("loss", "outcome") else until):
             session.execute(sa.delete(drift_changes).filter_by(model=model, watcher=watcher, key=change.key))
         elif (change.ended or until) > until:
             save_changes(session, model, watcher, [msgspec.structs.replace(change, ended=until)])
