@@ -31,6 +31,7 @@ from robust_agent.jobs.catch_up import attempt
 from robust_agent.jobs.references import in_force, period_metrics
 from robust_agent.jobs.window import Window, extent, read_window
 from robust_agent.jobs.workspace import END, Workspace
+from robust_agent.records.meanings import explained
 from robust_agent.stats.entries import columns_of
 from robust_agent.stats.summary import Summary
 from robust_agent.store import drift, losses, outcomes, references
@@ -276,7 +277,7 @@ class Assessor:
             notes.append(f"The latest prediction is from {to_datetime(latest):%Y-%m-%d %H:%M} UTC.")
         if not self.layout.references and work.model.reference is None:
             notes.append("There is no reference, so drift is judged against the model's own first rows.")
-        return notes
+        return notes + explained(work.model.scores)
 
 
 def _reference_source(record: references.Record) -> str:

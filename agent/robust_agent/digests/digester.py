@@ -1,11 +1,12 @@
 """Digests of any slices of one frame, whose columns are turned into arrays only once."""
 
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from msgspec.structs import replace
 
 from robust_agent.arrays import Flags, Ints, Rows
 from robust_agent.config.schema import Model
@@ -13,7 +14,9 @@ from robust_agent.digests.digest import MAX_VERSIONS, MISSING, OTHER, Digest
 from robust_agent.digests.layout import Layout, Monitored, Reference, drift_settings
 from robust_agent.drift.baseline import fit_baseline
 from robust_agent.drift.histograms import Binned, Histograms, assign, count, fit_bins
+from robust_agent.records.meanings import as_reference_tells
 from robust_agent.records.observe import segment_values, to_rows
+from robust_agent.records.spellings import Spellings
 from robust_agent.stats.entries import columns_of
 from robust_agent.stats.summary import Summary, summarise
 
@@ -63,8 +66,10 @@ class Digester:
             yield int(starts[begin]), slice(offset + begin, offset + end)
 
     def _segment(self, name: str) -> Groups:
-        values = segment_values(self.frame, name).fill_null(MISSING)
-        return _admit(values, self._layout.segment_values.setdefault(name, []), MAX_SEGMENT_VALUES)
+        admitted = self._layout.segment_values.setdefault(name, [])
+        references = (its.digest.segments.get(name, ()) for its in self._layout.references.values())
+        values = segment_values(self.frame, name, dict.fromkeys(chain(*references, admitted)))
+        return _admit(values.fill_null(MISSING), admitted, MAX_SEGMENT_VALUES)
 
     def _bin(self, served: Flags) -> Iterator[tuple[int, tuple[Binned, Flags | None]]]:
         owners = self._layout.reference_ids(self.frame).to_numpy()
@@ -117,8 +122,10 @@ def profile_reference(
     number: int, model: Model, rows: pl.DataFrame, *, with_baseline: bool = True
 ) -> Reference:
     """`rows` are clean, with a `dated` column. The baseline is only needed to find episodes."""
+    model = as_reference_tells(model, rows)
     monitored = Monitored.of(model, rows)
     observations = monitored.observe(rows, model)
+    monitored = replace(monitored, spellings=Spellings.of(observations, rows))
     if not rows["dated"].all():
         observations = type(observations)(None, observations.rows, observations.inputs)
     bins = fit_bins(observations)

@@ -16,6 +16,7 @@ from robust_agent.drift.histograms import Bins
 from robust_agent.drift.settings import Settings
 from robust_agent.records.features import infer_features, vector_widths
 from robust_agent.records.observe import to_observations
+from robust_agent.records.spellings import Spellings
 from robust_agent.task import Task
 
 _MOST_DIGESTS_HELD = 32
@@ -27,6 +28,8 @@ class Monitored(msgspec.Struct, frozen=True):
 
     features: Features = Features()
     widths: dict[str, int] = {}
+    spellings: Spellings | msgspec.UnsetType = msgspec.UNSET
+    """Only a reference has them. Unset, they are no part of a fingerprint."""
 
     @classmethod
     def of(cls, model: Model, rows: pl.DataFrame) -> "Monitored":
@@ -34,7 +37,8 @@ class Monitored(msgspec.Struct, frozen=True):
         return cls(features, vector_widths(rows, features))
 
     def observe(self, rows: pl.DataFrame, model: Model) -> Observations:
-        return to_observations(rows, model, self.features, self.widths)
+        found = to_observations(rows, model, self.features, self.widths)
+        return self.spellings.applied(found, rows) if self.spellings else found
 
 
 class Reference(msgspec.Struct, frozen=True):

@@ -10,8 +10,9 @@ import sqlalchemy as sa
 
 from robust_agent import times
 from robust_agent.config.schema import Model
-from robust_agent.digests.layout import Layout, fingerprint
+from robust_agent.digests.layout import Layout, Monitored, fingerprint
 from robust_agent.errors import UserError
+from robust_agent.intake.learning import with_learned_scores
 from robust_agent.jobs import learning, references
 from robust_agent.jobs.clock import follow_clock, latest_time
 from robust_agent.jobs.fold import fold, mature
@@ -21,6 +22,7 @@ from robust_agent.jobs.tidy import tidy
 from robust_agent.jobs.tree import SPANS, rebuild_stale
 from robust_agent.jobs.watch import watch
 from robust_agent.jobs.workspace import BEGINNING, END, Stopped, Workspace
+from robust_agent.records.meanings import meaning_key
 from robust_agent.store import batches, drift, summaries
 from robust_agent.store import references as stored_references
 from robust_agent.store.blocks import LABELS, Shelf
@@ -36,6 +38,7 @@ def workspace(
 ) -> Iterator[Workspace]:
     """Wait for the model's lock. While it is held, nothing but new batches can change."""
     with database.session() as session, session.lock(model_lock(name)):
+        model = with_learned_scores(session, name, model)
         yield Workspace(session, name, model, times.now(), stop or threading.Event())
 
 
@@ -91,9 +94,17 @@ def _lay_out(work: Workspace) -> None:
     monitored = loaded[None].monitored if None in loaded else learning.first_inputs(work)
     model = work.model
     work.layout = Layout(model, monitored, loaded, work.progress.segment_values)
-    binned = sorted((reference.id, reference.monitored) for reference in loaded.values())
+    binned = sorted(
+        (its.id, Monitored(its.monitored.features, its.monitored.widths)) for its in loaded.values()
+    )
     key = fingerprint(
-        work.layout.task, work.layout.segments, model.domain, work.wait, work.default_outcome, binned
+        work.layout.task,
+        work.layout.segments,
+        model.domain,
+        work.wait,
+        work.default_outcome,
+        binned,
+        *meaning_key(model),
     )
     if key != work.progress.layout:
         _start_again(work, key, {})

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 import polars as pl
+from msgspec.structs import replace
 
 from robust_agent import times
 from robust_agent.config.schema import Model, Period
@@ -21,6 +22,8 @@ from robust_agent.jobs.window import read_window
 from robust_agent.jobs.workspace import Workspace
 from robust_agent.packing import pack, unpack
 from robust_agent.records.frames import concat
+from robust_agent.records.meanings import meaning_key
+from robust_agent.records.spellings import Spellings
 from robust_agent.store import references, state
 from robust_agent.store.references import Record
 
@@ -186,16 +189,27 @@ def in_force(history: list[Record]) -> dict[str | None, Record]:
 
 def profile_key(model: Model) -> str:
     return fingerprint(
-        model.as_task(), model.features, segment_names(model), model.domain, drift_settings(model)
+        model.as_task(),
+        model.features,
+        segment_names(model),
+        model.domain,
+        drift_settings(model),
+        *meaning_key(model),
     )
 
 
 def load(work: Workspace, record: Record) -> Reference:
     key = profile_key(work.model)
-    if data := references.load_profile(work.session, record.id, key):
-        return unpack(data, Reference)
+    data = references.load_profile(work.session, record.id, key)
+    if (reference := unpack(data, Reference) if data else None) and reference.monitored.spellings:
+        return reference
     shelf = references.shelf(work.session, work.name, record.id)
-    reference = profile_reference(record.id, work.model, shelf.read(shelf.find()))
+    rows = shelf.read(shelf.find())
+    if reference:  # A profile that was stored without its spellings keeps its bins and its baseline.
+        spellings = Spellings.of(reference.monitored.observe(rows, work.model), rows)
+        reference = replace(reference, monitored=replace(reference.monitored, spellings=spellings))
+    else:
+        reference = profile_reference(record.id, work.model, rows)
     with work.session.transaction():
         references.save_profile(work.session, record.id, key, pack(reference))
     return reference

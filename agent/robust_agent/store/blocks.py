@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from robust_agent import times
 from robust_agent.records.columns import INPUT, PREDICTION_COLUMNS, by_time, byte_size
 from robust_agent.records.frames import concat
+from robust_agent.records.observe import stored_names
 from robust_agent.store.database import Session
 from robust_agent.store.schema import block_data, blocks
 
@@ -185,5 +186,6 @@ def _unpack(wanted: Sequence[str] | None, core: bytes, inputs: bytes | None = No
     try:
         columns = from_arrow(inputs, names)
     except pl.exceptions.ColumnNotFoundError:
-        columns = from_arrow(inputs).select(pl.selectors.by_name(names, require_all=False))
+        columns = from_arrow(inputs)
+        columns = columns.select(pl.selectors.by_name(stored_names(columns.columns, wanted)))
     return rows.hstack(columns.get_columns())
