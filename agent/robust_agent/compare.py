@@ -24,7 +24,7 @@ from robust_agent.digests.reference_file import clean_chunk, read_reference
 from robust_agent.errors import UserError
 from robust_agent.files.reader import Source
 from robust_agent.files.remarks import file_remarks
-from robust_agent.files.translated import chunks_of
+from robust_agent.files.translated import labelled_chunks
 from robust_agent.present.document import Document
 from robust_agent.records.columns import by_time
 from robust_agent.records.meanings import as_told, told
@@ -50,14 +50,14 @@ class _Scan:
     dated: bool = True
     needs_joins: bool = False
 
-    def read(self, source: Source) -> None:
-        for digester in one_ahead(self._digesters(source)):
+    def read(self, sources: Sequence[Source]) -> None:
+        for digester in one_ahead(self._digesters(sources)):
             for day, part in digester.buckets(DAY):
                 parts = self.days.setdefault(day, [])
                 self.layout.add_to(parts, digester.digest(part), _PARTS_BEFORE_MERGING)
 
-    def _digesters(self, source: Source) -> Iterator[Digester]:
-        for chunk in chunks_of(source, self.layout.model):
+    def _digesters(self, sources: Sequence[Source]) -> Iterator[Digester]:
+        for source, chunk in labelled_chunks(sources, self.layout.model):
             rows, problems = clean_chunk(source, chunk, self.layout.model)
             if rows.height and not self.first.height:
                 self.first = rows.gather_every(rows.height // 5_000 + 1)
@@ -142,8 +142,7 @@ class Comparison:
 
     def _scan(self, found: Sequence[Source], model: Model) -> _Scan:
         scan = _Scan(Layout(model, self._reference.monitored, {None: self._reference}), self._configured)
-        for source in found:
-            scan.read(source)
+        scan.read(found)
         return scan
 
     def _from_digests(

@@ -38,9 +38,9 @@ def init(
     path = config_path(config)
     if path.exists():
         raise UserError(f"{path} exists already. Write another with --config FILE, and copy its model over")
-    source = sources([sample])[0]
-    rows = _sample(source, whole=True)
-    guess = _guess(source, rows, may_be_training_set=True)
+    files = sources([sample])
+    rows = _sample(files, whole=True)
+    guess = _guess(files[0], rows, may_be_training_set=True)
     if reference is None:
         cleaned = clean_predictions(rows, guess.model, now=0, as_reference=True)
         reference = cleaned.rows["outcome"].count() > 0
@@ -58,30 +58,36 @@ def _as_seen_from(config: Path, file: Path) -> str:
     return str(file.relative_to(folder) if file.is_relative_to(folder) else file)
 
 
-def guess_for_comparison(reference: "Source", current: "Source") -> "Model":
+def guess_for_comparison(before: "list[Source]", after: "list[Source]") -> "Model":
     """A training set does not show what the model answers, so then the current rows must."""
+    from robust_agent.files.translated import captured_rows
     from robust_agent.records.guess import NoOutputs, limited_to, took_an_input_for_an_answer, unknown_to
 
-    rows, later = _sample(reference), next(current.chunks(1_000)).frame
+    reference, current = before[0], after[0]
+    rows, later = _sample(before), captured_rows(after)
+    later = next(current.chunks(1_000)).frame if later is None else later
     try:
         guess = _guess(reference, rows)
         if not {"prediction", "score"} & set(rows.columns) and took_an_input_for_an_answer(guess, later):
             raise NoOutputs
         guess.notes.extend(unknown_to(guess, rows, later))
     except NoOutputs:
-        guess = limited_to(rows, _guess(current, _sample(current)))
+        guess = limited_to(rows, _guess(current, _sample(after)))
         guess.notes.append(f"{reference.name} has no prediction or score, so only its inputs are compared.")
     warn("With no configuration, this was guessed (`robust-agent init` writes one to edit):")
     warn("".join(f"  {note}\n" for note in guess.notes))
     return guess.model
 
 
-def _sample(source: "Source", *, whole: bool = False) -> "pl.DataFrame":
+def _sample(files: "list[Source]", *, whole: bool = False) -> "pl.DataFrame":
     """Rows from all through the file. The first will do, unless a column starts empty or constant."""
     from robust_agent.files.reader import CHUNK_ROWS
+    from robust_agent.files.translated import captured_rows
     from robust_agent.records.frames import concat
 
-    chunks = source.chunks()
+    if (captured := captured_rows(files)) is not None:
+        return captured
+    chunks = files[0].chunks()
     rows, step = next(chunks).frame, 1
     most = max(rows.height, min(CHUNK_ROWS, _SAMPLE_CELLS // max(1, rows.width)))
     if (

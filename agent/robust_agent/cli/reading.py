@@ -84,7 +84,7 @@ def compare(
     from robust_agent.files.reader import sources
 
     before, *later = (sources([path]) for path in (reference, *current))
-    comparison = Comparison(*_configured_or_guessed(config, model, before[0], later[0][0]), reference, before)
+    comparison = Comparison(*_configured_or_guessed(config, model, before, later[0]), reference, before)
     found = [
         comparison.report(path, files, outcomes or (), episodes=episodes, weak_segments=weak_segments)
         for path, files in zip(current, later, strict=True)
@@ -105,7 +105,7 @@ def _without_detectors(reports: Sequence["Document"]) -> None:
 
 
 def _configured_or_guessed(
-    config: Path | None, name: str | None, reference: "Source", current: "Source"
+    config: Path | None, name: str | None, reference: "list[Source]", current: "list[Source]"
 ) -> tuple[str, "Model"]:
     from robust_agent.config.load import FILE_NAME, config_path, find_config, load_config
 

@@ -9,7 +9,7 @@ import polars as pl
 from robust_agent.config.schema import Model
 from robust_agent.errors import UserError
 from robust_agent.files.reader import Chunk, Source
-from robust_agent.files.translated import chunks_of
+from robust_agent.files.translated import labelled_chunks
 from robust_agent.records.clean import clean_predictions
 from robust_agent.records.columns import by_time
 from robust_agent.records.frames import concat
@@ -24,11 +24,10 @@ class ReferenceRows(NamedTuple):
 
 def read_reference(sources: Sequence[Source], model: Model) -> ReferenceRows:
     frames, problems = [], []
-    for source in sources:
-        for chunk in chunks_of(source, model):
-            rows, found = clean_chunk(source, chunk, model, as_reference=True)
-            frames.append(rows)
-            problems += found
+    for source, chunk in labelled_chunks(sources, model):
+        rows, found = clean_chunk(source, chunk, model, as_reference=True)
+        frames.append(rows)
+        problems += found
     if not any(frame.height for frame in frames):
         cause = problems[0] if problems else f"{sources[0].name} has no rows"
         raise UserError(f"the reference has no readable row: {cause}")

@@ -28,7 +28,7 @@ def chunks_of(source: Source, model: Model) -> Iterator[Chunk]:
     return with_settled_dates(lambda: source.chunks(_ROWS, translate, _BYTES), model)
 
 
-def holds_outcomes(source: Source, _: Model | None = None) -> bool:
+def holds_outcomes(source: Source) -> bool:
     """True where the format itself says so."""
     return is_ground_truth(source.first_json_value())
 

@@ -83,7 +83,7 @@ def from_sources(
 
     def deliveries(source: Source, done: int) -> Iterator[Delivery]:
         digest = source.digest()
-        its_kind = "outcomes" if holds_outcomes(source, model) else kind
+        its_kind = "outcomes" if holds_outcomes(source) else kind
         for chunk in chunks_of(source, model):
             yield chunk_delivery(its_kind, chunk, source.name, digest, defaults)
             on_progress((done + chunk.progress * source.size) / max(1, total))
