@@ -196,5 +196,5 @@ def test_forgetting_reaches_rows_answers_and_reports(tmp_path):
         (report,) = model_report(agent).audits
         assert (report.labelled, report.disagreements) == (38, [])
         with agent.caught_up("churn") as work, work.session.transaction():
-            hooks.forget(work, left, [])
+            hooks.forget(work, left, [], {})
         assert model_report(agent).audits[0].size == 0

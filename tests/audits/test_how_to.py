@@ -69,7 +69,7 @@ def test_the_hospital_pilot(command, monkeypatch):
 def test_the_demo(tmp_path):
     week = churn_log(2_000, start=days_ago(6), span=timedelta(days=5)).with_columns(id=pl.int_range(2_000))
     with unlabelled(tmp_path, week) as agent:
-        demo.run(agent, "churn", week)
+        demo.run(agent, "churn", week, tmp_path)
         (report,) = model_report(agent).audits
     assert report.agreement.fleiss_kappa.value > 0.9
     assert covers(report.metrics["accuracy"], (week["prediction"] == week["outcome"]).mean())

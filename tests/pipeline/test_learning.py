@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from tests.support.models import BINARY, model_report, open_agent
-from tests.upkeep.looking import day, days
+from tests.upkeep.looking import day, days, sql
 
 
 @pytest.fixture
@@ -61,3 +61,14 @@ def test_a_large_segment_gets_a_place_that_junk_had_taken(tmp_path, database):
     assert len(segments) == 201
     for region, rows in log[30:]["region"].value_counts().rows():
         assert (segments[region].counts.predictions, segments[region].counts.labelled) == (rows, rows)
+
+
+def test_detectors_whose_stored_state_is_damaged_start_afresh(tmp_path, sqlite):
+    with open_agent(tmp_path, sqlite) as agent:
+        agent.ingest("churn", days(0, 1, 1_000))
+        model_report(agent)
+        sql(agent, "UPDATE watchers SET state = x'c1'")
+        agent.ingest(
+            "churn", pl.concat([days(1, 1, 1_000), days(2, 1, 1_000).with_columns(pl.col("age") + 20)])
+        )
+        assert moved_inputs(agent, since=2) == {"age"}

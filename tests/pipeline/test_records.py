@@ -257,3 +257,11 @@ def test_a_collector_halves_a_batch_with_too_many_unreadable_records(tmp_path, m
         assert log.flush(timeout=30)
         counts = model_report(agent).counts
     assert (counts.predictions, counts.rejected) == (1, 8)
+
+
+def test_a_number_sent_again_as_float32_is_a_repeat(tmp_path, database):
+    log = pl.DataFrame({"id": ["a", "b", "c"], "prediction": [0.1, 19.99, 16_777_217.0]})
+    with open_agent(tmp_path, database, {"task": "regression"}) as agent:
+        agent.ingest("churn", log)
+        again = agent.ingest("churn", log.cast({"prediction": pl.Float32}).cast({"prediction": pl.Float64}))
+    assert (again.duplicates, again.rejected) == (2, 1)

@@ -87,11 +87,11 @@ def test_forgotten_names_leave_what_people_wrote_and_the_rest_stays_evidence(fie
     assert "no stored prediction" in command("forget", "--id", "ann8@example.org").err
 
 
-def test_the_demo_adopts_the_network_that_ignores_the_faulty_sensor(open_field):
+def test_the_demo_adopts_the_network_that_ignores_the_faulty_sensor(open_field, tmp_path):
     field = open_field({"task": "binary", "classes": ["other", "foliage"], "positive": "foliage"})
     traffic = Traffic()
     week = traffic.week(now() - 7 * DAY, 10_000, faulty=True)
     field.ingest(week.with_row_index("id").select("id", "timestamp", "prediction", "outcome"), version="v1")
-    trial.run(field.agent, "churn", traffic, week)
+    trial.run(field.agent, "churn", traffic, week, tmp_path)
     report = model_report(field.agent, "7d")
     assert ([found.decision for found in report.trials], len(report.incidents)) == (["adopt"], 1)

@@ -51,7 +51,7 @@ def erase(work: Workspace, theirs: Values) -> set[str]:
     """Inside the caller's transaction. Gives the values that an alarm had quoted."""
     session, every = work.session, {value for values in theirs.values() for value in values}
     for watcher, seen in drift.last_seen(session, work.name).items():
-        remembered = pack(drift.load_state(session, work.name, watcher))
+        remembered = drift.packed_state(session, work.name, watcher) or b""
         if any(pack(value) in remembered for value in every):
             drift.retire(session, work.name, watcher, seen, work.clock)
     for name, values in work.progress.segment_values.items():

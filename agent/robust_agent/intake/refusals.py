@@ -16,6 +16,7 @@ from robust_agent.store import removal
 from robust_agent.store.database import Session
 from robust_agent.store.gate import Buried, Gate
 from robust_agent.store.losses import SetAside
+from robust_agent.store.predictions import OUTCOME_KEY
 from robust_agent.times import to_datetime
 
 FORGOTTEN = "refused, and not kept: the id or unit was forgotten"
@@ -55,7 +56,13 @@ class Screen:
 
     def forgotten(self, rows: pl.DataFrame) -> pl.Series:
         by_id = self._buried("id", rows["id"]) | self._buried("id", rows["outcome_id"])
-        return by_id | self._buried("unit", rows["unit"])
+        by_unit, keys = self._buried("unit", rows["unit"]), rows.select(OUTCOME_KEY).to_series()
+        # A row that names no unit is theirs if it awaits an outcome of theirs that no other unit does.
+        theirs = keys.is_in(keys.filter(by_unit).implode()) | self._buried(
+            "case", keys.set(rows["unit"].is_not_null(), None)
+        )
+        shared = keys.is_in(keys.filter(rows["unit"].is_not_null() & ~by_unit).implode())
+        return by_id | by_unit | (theirs & ~shared).fill_null(False)
 
     def blanked(self, entries: Sequence[SetAside], model: Model) -> list[SetAside]:
         """Unreadable records, emptied where they name an id or a unit that was forgotten."""

@@ -1,9 +1,11 @@
 """Feeding new rows and labels to the drift detectors, in order, and storing what they find."""
 
+import logging
 import time
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+import msgspec
 import polars as pl
 
 from robust_agent.arrays import Inputs, Observations
@@ -24,6 +26,8 @@ from robust_agent.times import DAY, MINUTE, SECOND
 
 if TYPE_CHECKING:
     from robust_agent.drift.watcher import Watcher
+
+log = logging.getLogger(__name__)
 
 ALLOWANCE = 10 * SECOND
 """The detectors stay this far behind the clock, so that rows from several senders fall into one order."""
@@ -198,6 +202,13 @@ class _Watchers:
         if number not in self._loaded:
             work = self._work
             baseline = self._references[number].baseline if number else None
-            saved = drift.load_state(work.session, work.name, self._names[number])
+            name = self._names[number]
+            try:
+                saved = drift.load_state(work.session, work.name, name)
+            except msgspec.DecodeError:
+                log.warning("%s: the detectors' stored state is damaged, so they start afresh", work.name)
+                with work.session.transaction():
+                    drift.retire(work.session, work.name, name, self._last_seen[name], work.clock)
+                saved = None
             self._loaded[number] = Watcher(work.layout.task, drift_settings(work.model), baseline, saved)
         return self._loaded[number]

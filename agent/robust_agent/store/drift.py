@@ -20,9 +20,14 @@ def last_seen(session: Session, model: str) -> dict[str, int]:
     return dict(session.execute(query).all())
 
 
-def load_state(session: Session, model: str, watcher: str) -> State | None:
+def packed_state(session: Session, model: str, watcher: str) -> bytes | None:
     query = sa.select(watchers.c.state).where(watchers.c.model == model, watchers.c.name == watcher)
-    data = session.execute(query).scalar()
+    data: bytes | None = session.execute(query).scalar()
+    return data
+
+
+def load_state(session: Session, model: str, watcher: str) -> State | None:
+    data = packed_state(session, model, watcher)
     return None if data is None else unpack(data, State)
 
 

@@ -46,10 +46,20 @@ def insert(session: Session, model: str, batch: int, rows: pl.DataFrame) -> tupl
     repeats = rows.join(stored, on=_KEY, suffix="_stored").filter(
         ~pl.col("first") | (pl.col("batch") != batch)
     )
-    same = pl.col("prediction").eq_missing(pl.col("prediction_stored")) & _close("score")
-    same &= _close("scores_checksum")
+    same = _same_answer() & _close("score") & _close("scores_checksum")
     conflicts = repeats.filter(~same).iter_rows(named=True)
     return repeats.filter(same)["row"].to_list(), [Reject(row["row"], _conflict(row)) for row in conflicts]
+
+
+def _same_answer() -> pl.Expr:
+    """A fraction is the same as its float32 form."""
+    new, stored = pl.col("prediction"), pl.col("prediction_stored")
+    one, other = (text.cast(pl.Float64, strict=False) for text in (new, stored))
+    narrowed = (one.cast(pl.Float32).cast(pl.Float64) == other) | (
+        other.cast(pl.Float32).cast(pl.Float64) == one
+    )
+    # Classes such as 1.1 and 1.10, or 16777216 and 16777217, stay apart.
+    return new.eq_missing(stored) | (narrowed & (one != other) & (one != one.round())).fill_null(False)
 
 
 def _close(name: str) -> pl.Expr:
