@@ -16,19 +16,19 @@ import polars as pl
 import yaml
 
 from robust_agent import Agent
-from robust_agent.audits import store
-from robust_agent.audits.draw import draw
-from robust_agent.audits.estimates import pool
-from robust_agent.audits.record import read_filled, record
-from robust_agent.files.reader import sources
+from robust_agent.core.times import DAY, from_datetime
+from robust_agent.metrics.measure import measure
+from robust_agent.metrics.sampling.design import threshold
+from robust_agent.metrics.sampling.weighted import Weighted
+from robust_agent.metrics.sampling.weighted_measure import measure_weighted
+from robust_agent.metrics.summary import summarise
+from robust_agent.readers.files.reader import sources
 from robust_agent.records.frames import concat
 from robust_agent.records.observe import to_rows
-from robust_agent.stats.design import threshold
-from robust_agent.stats.measure import measure
-from robust_agent.stats.summary import summarise
-from robust_agent.stats.weighted import Weighted
-from robust_agent.stats.weighted_measure import measure_weighted
-from robust_agent.times import DAY, from_datetime
+from robust_agent.sections.audits import store
+from robust_agent.sections.audits.draw import draw
+from robust_agent.sections.audits.estimates import pool
+from robust_agent.sections.audits.record import read_filled, record
 
 DATA = Path(__file__).parent.parent.parent / "shared" / "data"
 START = datetime(2026, 3, 2, tzinfo=UTC)

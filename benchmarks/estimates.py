@@ -17,13 +17,13 @@ from scipy.special import expit
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.neural_network import MLPClassifier
 
-from robust_agent.arrays import Rows
-from robust_agent.stats.estimation import calibrate, estimate
-from robust_agent.stats.measure import measure
-from robust_agent.stats.summary import summarise
-from robust_agent.task import Task
+from robust_agent.core.arrays import Rows
+from robust_agent.metrics.measure import measure
+from robust_agent.metrics.summary import summarise
+from robust_agent.metrics.unlabelled.estimation import calibrate, estimate
+from robust_agent.tasks import TASKS
 
-TASK = Task("binary", ("no", "yes"))
+TASK = TASKS["binary"](("no", "yes"))
 METRICS = ("accuracy", "f1", "roc_auc")
 WINDOW, WINDOWS, REFERENCE_ROWS, SEEDS = 2000, 10, 6000, 20
 NO_REPORTING = {"DO_NOT_TRACK": "1", "NML_DISABLE_USAGE_LOGGING": "1", "NML_DISABLE_USER_ANALYTICS": "1"}

@@ -10,9 +10,9 @@ from itertools import product
 import numpy as np
 
 from benchmarks.populations import Population
-from robust_agent.stats.measure import change_between, measure, per_class
-from robust_agent.stats.paired import compare_paired
-from robust_agent.stats.summary import folded, summarise
+from robust_agent.metrics.contrasts.paired import compare_paired
+from robust_agent.metrics.measure import change_between, measure, per_class
+from robust_agent.metrics.summary import folded, summarise
 
 TARGET = 0.93
 TRUTH_ROWS = 1_000_000

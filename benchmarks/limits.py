@@ -22,8 +22,8 @@ import polars as pl
 
 from benchmarks.sustained import rows
 from benchmarks.timing import peak_megabytes
-from robust_agent.jobs.watch import ALLOWANCE
-from robust_agent.times import SECOND
+from robust_agent.core.times import SECOND
+from robust_agent.pipeline.watch import ALLOWANCE
 from robust_collectors import wire
 from tests.support.models import settings
 from tests.support.servers import Sidecar, eventually

@@ -11,15 +11,15 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 
 from benchmarks.populations import Population
-from robust_agent.arrays import Rows
-from robust_agent.assess.goals import judge_goal
-from robust_agent.assess.performance import Measured
 from robust_agent.config.schema import Config, Goal, Model
+from robust_agent.core.arrays import Rows
+from robust_agent.core.times import DAY, HOUR, format_span
 from robust_agent.digests.digest import Digest
 from robust_agent.digests.layout import Layout, Monitored, Reference
-from robust_agent.stats.catalogue import metrics_for
-from robust_agent.stats.summary import summarise
-from robust_agent.times import DAY, HOUR, format_span
+from robust_agent.metrics.catalogue import metrics_for
+from robust_agent.metrics.summary import summarise
+from robust_agent.sections.goals import judge_goal
+from robust_agent.sections.performance import Measured
 
 INTERVAL = Config(models={}).interval
 YEAR = 365 * DAY

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from robust_agent.arrays import Rows
-from robust_agent.stats.drop import Badness, Gauge, paired_drop
-from robust_agent.stats.summary import Summary
-from robust_agent.task import Task
+from robust_agent.core.arrays import Rows
+from robust_agent.metrics.contrasts.drop import Badness, Gauge, paired_drop
+from robust_agent.metrics.summary import Summary
+from robust_agent.tasks import TASKS
 
-BINARY = Task("binary", ("no", "yes"))
+BINARY = TASKS["binary"](("no", "yes"))
 RUNS, ROWS, POPULATION = 200, 500, 1_000_000
 
 
@@ -33,5 +33,5 @@ def coverage(gauge, noise):
 
 if __name__ == "__main__":
     gauges = [Gauge(BINARY, name) for name in ("accuracy", "recall", "roc_auc")]
-    for gauge in (*gauges, Gauge(Task("regression"), "rmse")):
+    for gauge in (*gauges, Gauge(TASKS["regression"](), "rmse")):
         print(gauge.name, *(f"noise {noise}: {coverage(gauge, noise):.1%}" for noise in (0.05, 1)), sep="  ")

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robust_agent.arrays import Rows
-from robust_agent.task import Task
+from robust_agent.core.arrays import Rows
+from robust_agent.tasks import TASKS
 
 CLASSES = ("a", "b", "c", "d")
 
@@ -21,7 +21,7 @@ class Population:
 
     @property
     def task(self):
-        return Task(self.kind, {"binary": CLASSES[:2], "regression": ()}.get(self.kind, CLASSES))
+        return TASKS[self.kind]({"binary": CLASSES[:2], "regression": ()}.get(self.kind, CLASSES))
 
     def draw(self, rng, count):
         return self.draw_versions(rng, count, 1)[0]

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 from PIL import Image
 
 from robust_agent.demo.week import simulated_week
-from tests.presenting.browser import chromium
+from tests.render.browser import chromium
 
 PICTURE = Path(__file__).parent.parent / "docs" / "report.png"
 WIDTH = 1100

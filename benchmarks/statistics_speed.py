@@ -7,13 +7,13 @@ import numpy as np
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from benchmarks.populations import Population
-from robust_agent.arrays import Inputs, Rows
-from robust_agent.packing import pack
-from robust_agent.stats.measure import measure
-from robust_agent.stats.paired import compare_paired
-from robust_agent.stats.summary import merge, summarise
-from robust_agent.stats.weak import weak_segments
-from robust_agent.task import Task
+from robust_agent.core.arrays import Inputs, Rows
+from robust_agent.core.packing import pack
+from robust_agent.metrics.contrasts.paired import compare_paired
+from robust_agent.metrics.measure import measure
+from robust_agent.metrics.segments.weak import weak_segments
+from robust_agent.metrics.summary import merge, summarise
+from robust_agent.tasks import TASKS
 
 
 def milliseconds(function, *arguments):
@@ -42,7 +42,7 @@ def costs(task, rows):
 
 def many_classes(rng, count=20_000, classes=1000):
     task, logits = (
-        Task("multiclass", tuple(map(str, range(classes))), logits=True),
+        TASKS["multiclass"](tuple(map(str, range(classes))), logits=True),
         rng.normal(size=(count, classes)),
     )
     outcome, everywhere = rng.integers(0, classes, count), np.ones(count, bool)

@@ -20,19 +20,20 @@ import numpy as np
 import polars as pl
 import yaml
 
-from robust_agent import Agent, times
-from robust_agent.arrays import Flags, Floats, Rows
+from robust_agent import Agent
 from robust_agent.config.document import read_document
-from robust_agent.stats.sequential import units_to_show
-from robust_agent.task import Task
-from robust_agent.trials import hooks, lifecycle
-from robust_agent.trials.decide import decide
-from robust_agent.trials.protocol import FixedGoal, Frozen, Guardrail, Primary, Protocol
-from robust_agent.trials.report import Finding, TrialReport
-from robust_agent.trials.tallies import Batch, Tallies
+from robust_agent.core import times
+from robust_agent.core.arrays import Flags, Floats, Rows
+from robust_agent.core.sequential import units_to_show
+from robust_agent.sections.trials import hooks, lifecycle
+from robust_agent.sections.trials.decide import decide
+from robust_agent.sections.trials.protocol import FixedGoal, Frozen, Guardrail, Primary, Protocol
+from robust_agent.sections.trials.report import Finding, TrialReport
+from robust_agent.sections.trials.tallies import Batch, Tallies
+from robust_agent.tasks import TASKS
 from robust_collectors import assign
 
-BINARY, REGRESSION = Task("binary", ("no", "yes")), Task("regression")
+BINARY, REGRESSION = TASKS["binary"](("no", "yes")), TASKS["regression"]()
 ELECTRICITY = Path(__file__).parents[2] / "shared" / "data" / "electricity"
 Random = np.random.Generator
 _SCATTER = 2_654_435_761

@@ -8,11 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.populations import Population
-from robust_agent.arrays import Categories, Inputs, Rows
-from robust_agent.stats.goals import Requirement, judge
-from robust_agent.stats.measure import measure
-from robust_agent.stats.summary import summarise
-from robust_agent.stats.weak import weak_segments
+from robust_agent.core.arrays import Categories, Inputs, Rows
+from robust_agent.metrics.judge import Requirement, judge
+from robust_agent.metrics.measure import measure
+from robust_agent.metrics.segments.weak import weak_segments
+from robust_agent.metrics.summary import summarise
 
 SEGMENTS = 50
 REPORTS = 200

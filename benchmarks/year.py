@@ -14,8 +14,8 @@ from unittest.mock import patch
 import polars as pl
 
 from benchmarks.timing import process_usage
-from robust_agent import times
-from robust_agent.assess.measuring import compute_results
+from robust_agent.core import times
+from robust_agent.sections.measuring import compute_results
 from tests.support.models import START, churn_log, model_report, open_agent, with_reference
 
 ROWS_A_DAY = 3_000

@@ -14,7 +14,7 @@ uv pip freeze -q --python "$scratch/env" --exclude-editable | tee "$scratch/lowe
 uv pip install -q --python "$scratch/env" --constraints "$scratch/lowest.txt" -e '.[dev]'
 
 # The demo with every command, then the tests that lean most on each library.
-(($#)) || set -- tests/cli/test_demo.py tests/files tests/config tests/sidecar/test_{http,deadlines}.py \
-  tests/upkeep/test_released.py tests/monitoring/test_series.py tests/benchmarking/test_{examples,signals}.py \
-  tests/audits/test_files.py tests/stats/test_intervals.py tests/collectors/test_asgi.py
+(($#)) || set -- tests/cli/test_demo.py tests/readers/files tests/config tests/sidecar/test_{http,deadlines}.py \
+  tests/upkeep/test_released.py tests/monitoring/test_series.py tests/sections/benchmarks/test_{examples,signals}.py \
+  tests/sections/audits/test_files.py tests/metrics/test_intervals.py tests/collectors/test_asgi.py
 pytest -q -p no:cacheprovider "$@"

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from robust_agent.errors import StoreError, UserError
+from robust_agent.core.errors import StoreError, UserError
 
 if TYPE_CHECKING:
     from robust_agent.api import Agent

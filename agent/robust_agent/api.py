@@ -8,26 +8,26 @@ from typing import TYPE_CHECKING, Any, Self
 
 import polars as pl
 
-from robust_agent import times
-from robust_agent.assess.report import ModelReport
-from robust_agent.assess.stored import Assessor
-from robust_agent.assess.upkeep import bring_up_to_date
 from robust_agent.config.load import find_config, load_config
 from robust_agent.config.schema import Config, Model
-from robust_agent.errors import UserError
-from robust_agent.files.reader import Source, sources
-from robust_agent.intake import load
-from robust_agent.intake.delivery import Delivery
-from robust_agent.intake.load import Loaded
-from robust_agent.intake.naming import with_named_inputs
-from robust_agent.jobs import references
-from robust_agent.jobs.catch_up import attempt, workspace
-from robust_agent.jobs.workspace import Workspace
-from robust_agent.present.document import Document
+from robust_agent.core import times
+from robust_agent.core.errors import UserError
+from robust_agent.core.times import Moment
+from robust_agent.pipeline import references
+from robust_agent.pipeline.catch_up import attempt, job_context
+from robust_agent.pipeline.context import JobContext
+from robust_agent.pipeline.intake import load
+from robust_agent.pipeline.intake.delivery import Delivery
+from robust_agent.pipeline.intake.load import Loaded
+from robust_agent.pipeline.intake.naming import with_named_inputs
+from robust_agent.readers.files.reader import Source, sources
 from robust_agent.records.frames import from_pandas
+from robust_agent.render.document import Document
+from robust_agent.sections.report import ModelReport
+from robust_agent.sections.stored import Assessor
+from robust_agent.sections.upkeep import bring_up_to_date
 from robust_agent.store.database import Database
-from robust_agent.store.losses import Defaults
-from robust_agent.times import Moment
+from robust_agent.store.rejects import Defaults
 from robust_collectors.wire import Kind
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ class Agent:
 
         It is for batch jobs, so by default it waits for the database rather than drop a record.
         """
-        from robust_agent.intake.direct import DirectTransport
+        from robust_agent.pipeline.intake.direct import DirectTransport
         from robust_collectors import Collector
 
         transport = DirectTransport(self.database, model, self._with_named_inputs(model))
@@ -115,9 +115,9 @@ class Agent:
         return Document(since=times.to_datetime(begin), until=times.to_datetime(end), models=reports)
 
     @contextmanager
-    def caught_up(self, model: str) -> Iterator[Workspace]:
+    def caught_up(self, model: str) -> Iterator[JobContext]:
         """The model with all that was stored so far folded in, and its lock held."""
-        with workspace(self.database, model, self.config.model(model)) as work:
+        with job_context(self.database, model, self.config.model(model)) as work:
             bring_up_to_date(work, self.config.retention)
             yield work
 
@@ -125,7 +125,7 @@ class Agent:
         model = self.config.model(name)
         if model.features:
             return model
-        with workspace(self.database, name, model) as work:
+        with job_context(self.database, name, model) as work:
             attempt(work, "reference", references.follow_configured_file)  # `report` tells of a failure
             return with_named_inputs(work.session, name, model)
 

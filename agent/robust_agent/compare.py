@@ -9,27 +9,27 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from robust_agent import times
-from robust_agent.ahead import one_ahead
-from robust_agent.assess import model as from_digests
-from robust_agent.assess.conclusion import conclude
-from robust_agent.assess.goals import allowing_for_rejects, judge_goal
-from robust_agent.assess.performance import Measured
-from robust_agent.assess.report import ModelReport, ReferenceInfo
 from robust_agent.config.schema import Config, Model, Outcomes
+from robust_agent.core import times
+from robust_agent.core.errors import UserError
+from robust_agent.core.prefetch import one_ahead
+from robust_agent.core.times import DAY
 from robust_agent.digests.digest import Digest
 from robust_agent.digests.digester import Digester, profile_reference
 from robust_agent.digests.layout import Layout
 from robust_agent.digests.reference_file import clean_chunk, read_reference
-from robust_agent.errors import UserError
-from robust_agent.files.reader import Source
-from robust_agent.files.remarks import file_remarks
-from robust_agent.files.translated import labelled_chunks
-from robust_agent.present.document import Document
+from robust_agent.readers.files.reader import Source
+from robust_agent.readers.files.remarks import file_remarks
+from robust_agent.readers.files.translated import labelled_chunks
 from robust_agent.records.columns import by_time
 from robust_agent.records.meanings import as_told, told
 from robust_agent.records.remarks import remarks
-from robust_agent.times import DAY
+from robust_agent.render.document import Document
+from robust_agent.sections import model as from_digests
+from robust_agent.sections.conclusion import conclude
+from robust_agent.sections.goals import allowing_for_rejects, judge_goal
+from robust_agent.sections.performance import Measured
+from robust_agent.sections.report import ModelReport, ReferenceInfo
 
 _INTERVAL = Config(models={}).interval
 _PARTS_BEFORE_MERGING = 8
@@ -168,9 +168,9 @@ class Comparison:
         weak_segments: bool,
     ) -> ModelReport:
         from robust_agent.api import Agent
-        from robust_agent.assess.stored import Assessor
-        from robust_agent.jobs.catch_up import catch_up, workspace
-        from robust_agent.jobs.references import set_from_file
+        from robust_agent.pipeline.catch_up import catch_up, job_context
+        from robust_agent.pipeline.references import set_from_file
+        from robust_agent.sections.stored import Assessor
 
         name = self._name
         started = times.now()
@@ -179,7 +179,7 @@ class Comparison:
             with Agent(config) as agent:
                 agent.ingest(name, current)
                 agent.ingest(name, outcomes, outcomes=True)
-                with workspace(agent.database, name, model) as work:
+                with job_context(agent.database, name, model) as work:
                     set_from_file(work, self._reference_info.source, self._reference_sources)
                     catch_up(work, detect=episodes)
                     report = Assessor(work, _INTERVAL).report(

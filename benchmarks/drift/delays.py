@@ -11,8 +11,8 @@ import numpy as np
 from river import drift
 
 from benchmarks.drift.streams import SETTINGS, TASK, Traffic, clock, feed
-from robust_agent.drift.baseline import fit_baseline
-from robust_agent.drift.changes import episodes
+from robust_agent.drift.episodes.changes import episodes
+from robust_agent.drift.reference.baseline import fit_baseline
 from robust_agent.drift.watcher import Watcher
 
 RAMP_ROWS = 100_000

@@ -23,10 +23,10 @@ from benchmarks.drift.streams import (
     observations,
     watch,
 )
-from robust_agent.arrays import Categories
-from robust_agent.drift.changes import episodes
+from robust_agent.core.arrays import Categories
+from robust_agent.core.times import DAY, SECOND
+from robust_agent.drift.episodes.changes import episodes
 from robust_agent.drift.settings import Settings
-from robust_agent.times import DAY, SECOND
 
 LOGS = Path(__file__).parents[3] / "shared" / "data"
 PEER_ROWS = 20_000

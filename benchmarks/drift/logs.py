@@ -11,16 +11,16 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from robust_agent.arrays import Inputs, Ints, Observations
 from robust_agent.config.schema import Features, Model
-from robust_agent.drift.baseline import fit_baseline
-from robust_agent.drift.changes import Change, episodes
+from robust_agent.core.arrays import Inputs, Ints, Observations
+from robust_agent.core.times import DAY, now, to_datetime
+from robust_agent.drift.episodes.changes import Change, episodes
+from robust_agent.drift.reference.baseline import fit_baseline
 from robust_agent.drift.settings import Settings
 from robust_agent.drift.watcher import Watcher
 from robust_agent.records.clean import clean_predictions
 from robust_agent.records.observe import to_observations
-from robust_agent.task import Task
-from robust_agent.times import DAY, now, to_datetime
+from robust_agent.tasks import Task
 
 
 @dataclass

@@ -10,11 +10,11 @@ from functools import partial
 import numpy as np
 
 from benchmarks.drift.streams import SETTINGS, TASK, Traffic, clock, feed, observations
-from robust_agent.drift.baseline import fit_baseline
-from robust_agent.drift.histograms import assign, count, fit_bins
+from robust_agent.core.packing import pack, unpack
+from robust_agent.drift.reference.baseline import fit_baseline
+from robust_agent.drift.reference.histograms import assign, count, fit_bins
 from robust_agent.drift.state import State
 from robust_agent.drift.watcher import Watcher
-from robust_agent.packing import pack, unpack
 
 
 def seconds(work):

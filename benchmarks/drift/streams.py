@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.signal import lfilter
 
-from robust_agent.arrays import Categories, Inputs, Observations, Rows
-from robust_agent.drift.baseline import fit_baseline
+from robust_agent.core.arrays import Categories, Inputs, Observations, Rows
+from robust_agent.core.times import DAY, HOUR
+from robust_agent.drift.reference.baseline import fit_baseline
 from robust_agent.drift.settings import Settings
 from robust_agent.drift.watcher import Watcher
-from robust_agent.task import Task
-from robust_agent.times import DAY, HOUR
+from robust_agent.tasks import TASKS
 
-TASK = Task("binary", ("no", "yes"))
+TASK = TASKS["binary"](("no", "yes"))
 SETTINGS = Settings()
 REFERENCE_ROWS = 20_000
 MONDAY = 20_458 * DAY

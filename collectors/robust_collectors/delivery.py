@@ -1,7 +1,7 @@
 """One process's way from the request path to the transport.
 
-There are two threads, because a send can hang. The courier sends. The keeper moves to disk whatever the
-courier is not getting to, so that a hanging sidecar neither fills memory nor widens what a crash loses.
+There are two threads, because a send can hang. The sender sends. The keeper moves to disk whatever the
+sender is not getting to, so that a hanging sidecar neither fills memory nor widens what a crash loses.
 """
 
 from __future__ import annotations
@@ -13,18 +13,18 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from robust_collectors import lifecycle
-from robust_collectors.bell import Bell
-from robust_collectors.courier import LINGER, Courier
 from robust_collectors.notices import Notices
 from robust_collectors.outbox import RECORD_OVERHEAD, Outbox, Reason
+from robust_collectors.sender import LINGER, Sender
 from robust_collectors.transport import Transport
+from robust_collectors.wakeup import Wakeup
 from robust_collectors.wire import BATCH_BYTES, Kind
 
 if TYPE_CHECKING:
     from robust_collectors.spool import Spool
 
 _PATIENCE = 0.75
-"""Seconds that the courier may leave the queues alone before they go to disk."""
+"""Seconds that the sender may leave the queues alone before they go to disk."""
 _GLANCE = 0.04
 """Well within the 0.1 seconds that uvicorn's shutdown takes at the least."""
 _POLL = 0.005
@@ -74,7 +74,7 @@ class Delivery:
             return
         room = self._route.queue_bytes - size
         while self.blocks and outbox.size > room >= 0 and not self._failing():
-            self._courier.bell.ring()
+            self._sender.wakeup.ring()
             time.sleep(_POLL)
         if outbox.size > room:
             outbox.drop(outbox.overflow, len(records), "they came faster than they could be stored")
@@ -98,10 +98,10 @@ class Delivery:
             return
         with self._starting:
             if not self._started:
-                self._courier, self._keeper = Courier(self.outbox, self._route.transport), Bell()
+                self._sender, self._keeper = Sender(self.outbox, self._route.transport), Wakeup()
                 self._unstarted = [
                     threading.Thread(
-                        target=self._run, args=[self._courier.run], name="robust-courier", daemon=True
+                        target=self._run, args=[self._sender.run], name="robust-sender", daemon=True
                     ),
                     threading.Thread(target=self._run, args=[self._keep], name="robust-keeper", daemon=True),
                 ]
@@ -143,7 +143,7 @@ class Delivery:
         return time.monotonic() < self._urgent_until
 
     def _failing(self) -> bool:
-        return self._closed or bool(self._unstarted or self._courier.failures)
+        return self._closed or bool(self._unstarted or self._sender.failures)
 
     def flush(self, timeout: float) -> bool:
         self.start()
@@ -155,9 +155,9 @@ class Delivery:
     def settle(self, deadline: float) -> None:
         """Send until the deadline, or until a failure shows that the spool is the better place."""
         self.start()
-        courier, failures = self._courier, self._courier.failures
+        sender, failures = self._sender, self._sender.failures
         try:
-            self._drain(deadline, lambda: bool(self.outbox.spool and courier.failures > failures))
+            self._drain(deadline, lambda: bool(self.outbox.spool and sender.failures > failures))
         finally:
             self.outbox.stash()
         self._route.notices.emit()
@@ -178,29 +178,29 @@ class Delivery:
         self._retired = True
 
     def _stop(self) -> None:
-        self._closed = self._courier.stopped = True
+        self._closed = self._sender.stopped = True
         self.calm_size, self._unstarted = 0, []
-        self._courier.bell.ring()
+        self._sender.wakeup.ring()
         self._keeper.ring()
         self.outbox.abandon()
         self._route.notices.emit()
         lifecycle.forget(self)
 
     def _keep(self) -> None:
-        outbox, courier = self.outbox, self._courier
+        outbox, sender = self.outbox, self._sender
         while True:
             self._keeper.wait(LINGER if lifecycle.uvicorn_is_stopping() is None else _GLANCE)
-            if not courier.on_duty:
+            if not sender.on_duty:
                 return
             if not self._urgent and lifecycle.uvicorn_is_stopping():
                 self.hurry()
             self._calm_down()
-            behind = time.monotonic() - courier.visited > _PATIENCE
-            if behind or courier.failures or self._urgent or outbox.size > self._route.queue_bytes // 4:
+            behind = time.monotonic() - sender.visited > _PATIENCE
+            if behind or sender.failures or self._urgent or outbox.size > self._route.queue_bytes // 4:
                 # The parcel on its way will most likely arrive, and would then be sent twice.
-                outbox.stash(but=None if self._urgent else courier.sending)
-            if not courier.failures and (self._urgent or outbox.size > self.calm_size):
-                courier.bell.ring()
+                outbox.stash(but=None if self._urgent else sender.sending)
+            if not sender.failures and (self._urgent or outbox.size > self.calm_size):
+                sender.wakeup.ring()
             self._route.notices.emit()
             if self._retired:
                 self.close(time.monotonic() + lifecycle.EXIT_SECONDS)
@@ -208,14 +208,14 @@ class Delivery:
                 time.sleep(_POLL)  # else every further record would wake this thread again
 
     def _drain(self, deadline: float, hopeless: Callable[[], bool]) -> bool:
-        self._courier.bell.ring()
+        self._sender.wakeup.ring()
         for passed in self._stages():
             while not passed():
                 if self._closed or self._unstarted or hopeless() or time.monotonic() >= deadline:
                     return False
                 time.sleep(_POLL)
-                if not self._courier.failures:
-                    self._courier.bell.ring()
+                if not self._sender.failures:
+                    self._sender.wakeup.ring()
         return True
 
     def _stages(self) -> Iterator[Callable[[], bool]]:

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Literal
 import msgspec
 
 from robust_collectors.notices import Notices
-from robust_collectors.wire import BATCH_BYTES, KINDS, Batch, Kind, Parcel, pack
+from robust_collectors.wire import BATCH_BYTES, KINDS, Batch, EncodedBatch, Kind, pack
 
 if TYPE_CHECKING:
     from robust_collectors.spool import Spool
@@ -35,7 +35,7 @@ class Outbox:
         self.lock = threading.RLock()  # for taking records out; never held during a send
         self.queues: dict[Kind, deque[bytes]] = {kind: deque() for kind in KINDS}
         self.taken = dict.fromkeys(KINDS, 0)
-        self.held: list[Parcel] = []
+        self.held: list[EncodedBatch] = []
         self.size = 0
         self.overflow: Reason = "queue_full"
         self.dropped: dict[str, int] = {}
@@ -56,7 +56,7 @@ class Outbox:
     def spooled(self) -> list[str]:
         return self.spool.names() if self.spool else []
 
-    def take(self, kind: Kind) -> Parcel:
+    def take(self, kind: Kind) -> EncodedBatch:
         """Hold the oldest records of a kind, if there are any, with the counts of drops."""
         with self.lock:
             queue = self.queues[kind]
@@ -74,21 +74,21 @@ class Outbox:
             self.size -= freed
             return parcel
 
-    def release(self, parcel: Parcel) -> None:
+    def release(self, parcel: EncodedBatch) -> None:
         with self.lock:
             if parcel in self.held:
                 self.held.remove(parcel)
                 freed = len(parcel.body)
                 self.size -= freed
 
-    def replace(self, parcel: Parcel, parts: list[Parcel]) -> None:
+    def replace(self, parcel: EncodedBatch, parts: list[EncodedBatch]) -> None:
         with self.lock:
             self.held += parts
             added = sum(len(part.body) for part in parts)
             self.size += added
             self.release(parcel)
 
-    def stash(self, but: Parcel | None = None) -> None:
+    def stash(self, but: EncodedBatch | None = None) -> None:
         """Move to the spool as much as it takes."""
         if not self.spool:
             return

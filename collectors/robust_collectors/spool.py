@@ -19,7 +19,7 @@ from typing import BinaryIO, NamedTuple
 
 import msgspec
 
-from robust_collectors.wire import BATCH_BYTES, KINDS, Batch, Kind, Parcel, pack
+from robust_collectors.wire import BATCH_BYTES, KINDS, Batch, EncodedBatch, Kind, pack
 
 _HEADER = struct.Struct("<III")  # records, bytes, CRC-32
 _KIND_OF_SUFFIX = {f".{kind}": kind for kind in KINDS}
@@ -27,7 +27,7 @@ _TALLY_ROOM = 1 << 16
 
 
 class Claim(NamedTuple):
-    parcel: Parcel | None
+    parcel: EncodedBatch | None
     damaged: int
     """Records that could not be read back."""
 
@@ -49,7 +49,7 @@ class Spool:
             return []
         return sorted(name for name in names if name.endswith(tuple(_KIND_OF_SUFFIX)))
 
-    def append(self, parcel: Parcel, *, alone: bool = False) -> None:
+    def append(self, parcel: EncodedBatch, *, alone: bool = False) -> None:
         self._path().mkdir(mode=0o700, parents=True, exist_ok=True)
         with self._folder() as folder:
             # Counts of dropped records matter most when the spool is full, so they have room of their own.

@@ -43,7 +43,7 @@ class Batch(msgspec.Struct):
     records: list[msgspec.Raw]
 
 
-class Parcel(NamedTuple):
+class EncodedBatch(NamedTuple):
     """An encoded `Batch`."""
 
     kind: Kind
@@ -51,5 +51,5 @@ class Parcel(NamedTuple):
     records: int
 
 
-def pack(kind: Kind, batch: Batch) -> Parcel:
-    return Parcel(kind, msgspec.msgpack.encode(batch), len(batch.records))
+def pack(kind: Kind, batch: Batch) -> EncodedBatch:
+    return EncodedBatch(kind, msgspec.msgpack.encode(batch), len(batch.records))

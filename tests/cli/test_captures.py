@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from tests.serving.test_containers import BY_PLACE, EVERY_SCORE, WINNER, YES_NO
-from tests.serving.test_sagemaker import capture, side
+from tests.readers.serving.test_containers import BY_PLACE, EVERY_SCORE, WINNER, YES_NO
+from tests.readers.serving.test_sagemaker import capture, side
 
 FORMATS = {
     "winner": (WINNER["csv"], YES_NO),

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 from robust_agent.config.schema import Features, Model
-from robust_agent.errors import UserError
+from robust_agent.core.errors import UserError
 from robust_agent.records.clean import clean_predictions
 from robust_agent.records.collected import decode_batch
 from robust_agent.records.frames import from_records

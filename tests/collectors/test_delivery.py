@@ -139,7 +139,7 @@ def test_a_record_that_always_fails_holds_up_neither_its_batch_nor_later_ones(up
 
 
 def test_a_huge_retry_after_is_cut_short(up, collector, monkeypatch):
-    monkeypatch.setattr("robust_collectors.courier._LONGEST_RETRY_AFTER", 0.1)
+    monkeypatch.setattr("robust_collectors.sender._LONGEST_RETRY_AFTER", 0.1)
     up.answer = lambda *_: (503, {"Retry-After": "9" * 400}, b"") if len(up.requests) == 1 else None
     fill(collector(), [1])
     eventually(lambda: up.ids == [1])

@@ -162,8 +162,8 @@ def test_a_daemon_that_forks_twice_and_ends_without_atexit(up, launch):
 def test_a_fork_from_c_that_runs_no_hook(up, launch):
     process = launch("""
         import ctypes
-        from robust_collectors import courier, delivery
-        courier.LINGER = delivery.LINGER = 60  # a thread that is asking for the GIL would hang such a child
+        from robust_collectors import sender, delivery
+        sender.LINGER = delivery.LINGER = 60  # a thread that is asking for the GIL would hang such a child
         log.measurement(1, "starts the threads", 1)
         log.flush(20)
         time.sleep(0.3)

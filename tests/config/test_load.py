@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from robust_agent.config.document import read_document
 from robust_agent.config.load import find_config, load_config
 from robust_agent.config.schema import Bounds, Period, Section, Span
-from robust_agent.errors import ConfigError
-from robust_agent.times import DAY
+from robust_agent.core.errors import ConfigError
+from robust_agent.core.times import DAY
 
 BINARY = """\
 models:

@@ -5,10 +5,10 @@ import textwrap
 import pytest
 import yaml
 
-from robust_agent.benchmarks.spec import Spec
 from robust_agent.config.document import read_document
 from robust_agent.config.load import load_config
-from robust_agent.trials.protocol import Protocol
+from robust_agent.sections.benchmarks.spec import Spec
+from robust_agent.sections.trials.protocol import Protocol
 from tests.docs.manual import PAGES, blocks
 from tests.support.models import BINARY
 

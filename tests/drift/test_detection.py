@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from benchmarks.drift.streams import Traffic, clock, watch
-from robust_agent.arrays import Inputs, Observations, Rows
-from robust_agent.drift.changes import episodes
+from robust_agent.core.arrays import Inputs, Observations, Rows
+from robust_agent.drift.episodes.changes import episodes
 from robust_agent.drift.settings import Settings
-from robust_agent.task import Task
+from robust_agent.tasks import TASKS
 from tests.drift.traffic import add, changes_after, row_of, table
 
 
@@ -133,7 +133,7 @@ def answers(task, times, rng, *, worse):
 
 @pytest.mark.parametrize("kind", ["regression", "multilabel", "multiclass"])
 def test_the_loss_of_every_task_with_no_inputs_or_scores(kind):
-    task, rng = Task(kind, () if kind == "regression" else ("a", "b", "c")), np.random.default_rng(6)
+    task, rng = TASKS[kind](() if kind == "regression" else ("a", "b", "c")), np.random.default_rng(6)
     reference = answers(task, clock(-3000, 0), rng, worse=False)
     batches = [
         answers(task, clock(0, 2000), rng, worse=False),

@@ -7,10 +7,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import spatial, stats
 
-from robust_agent.drift.changes import Change
-from robust_agent.drift.distances import contrast
-from robust_agent.drift.histograms import Bins, Histograms, assign, count, fit_bins, merge_histograms
-from robust_agent.packing import pack, unpack
+from robust_agent.core.packing import pack, unpack
+from robust_agent.drift.episodes.changes import Change
+from robust_agent.drift.reference.distances import contrast
+from robust_agent.drift.reference.histograms import (
+    Bins,
+    Histograms,
+    assign,
+    count,
+    fit_bins,
+    merge_histograms,
+)
 from tests.drift.traffic import table
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

@@ -10,13 +10,13 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from benchmarks.drift.streams import SETTINGS, TASK, Traffic, clock, watch
-from robust_agent.arrays import Inputs
-from robust_agent.drift.baseline import Baseline, fit_baseline
+from robust_agent.core.arrays import Inputs
+from robust_agent.core.packing import pack, unpack
+from robust_agent.core.times import DAY
+from robust_agent.drift.reference.baseline import Baseline, fit_baseline
 from robust_agent.drift.settings import Settings
 from robust_agent.drift.state import State
 from robust_agent.drift.watcher import Watcher
-from robust_agent.packing import pack, unpack
-from robust_agent.times import DAY
 from tests.drift.traffic import categories
 
 ROWS = 4500

@@ -3,8 +3,8 @@
 import pytest
 
 from benchmarks.drift.logs import load
-from robust_agent.drift.changes import episodes
-from robust_agent.times import DAY, parse_instant
+from robust_agent.core.times import DAY, parse_instant
+from robust_agent.drift.episodes.changes import episodes
 
 
 def test_electricitys_three_inputs_are_named_within_two_days(shared_data):

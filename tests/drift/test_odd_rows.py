@@ -9,15 +9,15 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from benchmarks.drift.streams import START, STEP, TASK, Traffic, clock, feed, watch
-from robust_agent.arrays import Categories
-from robust_agent.drift.baseline import fit_baseline
-from robust_agent.drift.fields import Fields
-from robust_agent.drift.pauses import Pauses
+from robust_agent.core.arrays import Categories
+from robust_agent.core.packing import pack, unpack
+from robust_agent.core.times import DAY, HOUR
+from robust_agent.drift.detectors.fields import Fields
+from robust_agent.drift.detectors.pauses import Pauses
+from robust_agent.drift.reference.baseline import fit_baseline
 from robust_agent.drift.settings import Settings
 from robust_agent.drift.state import State, silences
 from robust_agent.drift.watcher import Watcher
-from robust_agent.packing import pack, unpack
-from robust_agent.times import DAY, HOUR
 from tests.drift.traffic import table
 
 SETTINGS = Settings(timezone="America/New_York")

@@ -11,26 +11,26 @@ from hypothesis import strategies as st
 from river.drift import PageHinkley
 from scipy import stats
 
-from robust_agent.drift import pinned_sum
-from robust_agent.drift.cells import cut
-from robust_agent.drift.changes import Change, episodes
-from robust_agent.drift.cycles import fortnight_hours
-from robust_agent.drift.evidence import tilt
-from robust_agent.drift.runs import split_runs
-from robust_agent.drift.sudden import SuddenChange
+from robust_agent.core.times import DAY, HOUR, from_datetime
+from robust_agent.drift.detectors import cusum
+from robust_agent.drift.detectors.evidence import tilt
+from robust_agent.drift.detectors.page_hinkley import SuddenChange
+from robust_agent.drift.detectors.runs import split_runs
+from robust_agent.drift.episodes.changes import Change, episodes
+from robust_agent.drift.reference.cells import cut
+from robust_agent.drift.reference.cycles import fortnight_hours
 from robust_agent.drift.wording import numbers, percent
-from robust_agent.times import DAY, HOUR, from_datetime
 
 
 def test_the_pinned_sums_example():
-    assert doctest.testmod(pinned_sum) == (0, 5)
+    assert doctest.testmod(cusum) == (0, 5)
 
 
 def test_the_pinned_sum_has_the_published_run_length():
     """Montgomery's table for a two-sided CUSUM with k = 0.5 and h = 4: 8.38 rows at a shift of 1 sd."""
     rng, lengths = np.random.default_rng(1), []
     for _ in range(400):
-        detector = pinned_sum.PinnedSum(shifts=(1.0,), threshold=4)
+        detector = cusum.Cusum(shifts=(1.0,), threshold=4)
         for row, value in enumerate(rng.normal(1, 1, 100), 1):
             detector.update(value)
             if detector.drift_detected:

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from benchmarks.drift.streams import SETTINGS, TASK, Traffic, clock, feed, watch
-from robust_agent.drift.baseline import fit_baseline
+from robust_agent.core.packing import pack
+from robust_agent.core.times import DAY, HOUR, MINUTE
+from robust_agent.drift.reference.baseline import fit_baseline
 from robust_agent.drift.state import silences
 from robust_agent.drift.watcher import Watcher
-from robust_agent.packing import pack
-from robust_agent.times import DAY, HOUR, MINUTE
 from tests.drift.traffic import changes_after, row_of, table
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.drift.false_alarms import disordered, nightly, steady
 from benchmarks.drift.streams import MONDAY, SETTINGS, TASK, Traffic, clock, watch
-from robust_agent.drift.baseline import fit_baseline
+from robust_agent.drift.reference.baseline import fit_baseline
 from robust_agent.drift.settings import Settings
 from tests.drift.traffic import add
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.drift.streams import MONDAY, START, STEP, Traffic, clock, observations, watch
-from robust_agent.arrays import Categories
+from robust_agent.core.arrays import Categories
 
 
 def row_of(instant):

@@ -14,9 +14,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from robust_agent import Agent
-from robust_agent.benchmarks.run import run_benchmark
 from robust_agent.evidence.export import export_pack
 from robust_agent.evidence.pack import verify_pack
+from robust_agent.sections.benchmarks.run import run_benchmark
 from robust_agent.store import ledger
 from tests.support import models
 

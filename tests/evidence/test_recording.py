@@ -5,8 +5,8 @@ import polars as pl
 import pytest
 import sqlalchemy as sa
 
-from robust_agent import times
-from robust_agent.assess.measuring import compute_results
+from robust_agent.core import times
+from robust_agent.sections.measuring import compute_results
 from robust_agent.store import ledger
 from tests.support.models import BINARY, churn_log, days_ago, model_report, open_agent, with_reference
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from robust_agent import times
-from robust_agent.present.prometheus import Exporter
+from robust_agent.core import times
+from robust_agent.render.prometheus import Exporter
 from robust_agent.server.scheduler import Scheduler
 from tests.monitoring.scrapes import Scrape
 

@@ -11,15 +11,16 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 from polars.exceptions import PanicException
 
-from robust_agent import Agent, times
-from robust_agent.assess import measuring
-from robust_agent.errors import StoreError
-from robust_agent.intake import bodies
+from robust_agent import Agent
+from robust_agent.core import times
+from robust_agent.core.errors import StoreError
+from robust_agent.core.times import DAY, MINUTE, SECOND
+from robust_agent.pipeline.intake import bodies
+from robust_agent.sections import measuring
 from robust_agent.server import scheduler
 from robust_agent.server.sidecar import Sidecar
 from robust_agent.store import batches
 from robust_agent.store.schema import model_state
-from robust_agent.times import DAY, MINUTE, SECOND
 from tests.monitoring.scrapes import Scrape
 from tests.support.models import BINARY, churn_log, days_ago, open_agent, settings, with_reference
 from tests.support.servers import eventually
@@ -54,7 +55,7 @@ def test_an_idle_run_measures_and_stores_nothing_anew(tmp_path, watch, monkeypat
         watcher = watch(agent)
         watcher.run()
         before = watcher.scheduler.status.models["churn"]
-        monkeypatch.delattr("robust_agent.assess.stored.read_window")
+        monkeypatch.delattr("robust_agent.sections.stored.read_window")
         watcher.run()
     after = watcher.scheduler.status.models["churn"]
     assert after.results is before.results

@@ -15,7 +15,7 @@ from psycopg.conninfo import conninfo_to_dict
 from robust_agent import StoreError, UserError
 from robust_agent.config.addresses import postgresql_address, with_escaped_password
 from robust_agent.config.load import load_config
-from robust_agent.jobs.pull import _fetch
+from robust_agent.pipeline.pull import _fetch
 from robust_agent.store.database import Database
 from tests.support.servers import free_port
 

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn import metrics as oracle
 
-from robust_agent.jobs import tidy, tree
+from robust_agent.pipeline import tidy, tree
 from tests.support.models import START, model_report, open_agent
 
 CLASSES = ["a", "b", "c"]

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 import sqlalchemy as sa
 
-from robust_agent import times
+from robust_agent.core import times
 from tests.support.models import ALWAYS, BINARY, churn_log, days_ago, model_report, open_agent
 from tests.support.servers import free_port
 

@@ -251,7 +251,7 @@ def test_a_batch_job_is_told_of_records_that_were_set_aside(agent, caplog):
 
 
 def test_a_collector_halves_a_batch_with_too_many_unreadable_records(tmp_path, monkeypatch):
-    monkeypatch.setattr("robust_agent.files.bodies.MAX_REJECTED", 3)
+    monkeypatch.setattr("robust_agent.readers.files.bodies.MAX_REJECTED", 3)
     with open_agent(tmp_path, "sqlite:///a.db") as agent, agent.collector("churn") as log:
         log.predictions(prediction=["what"] * 8 + ["stay"])
         assert log.flush(timeout=30)

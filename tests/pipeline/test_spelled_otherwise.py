@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from robust_agent.intake import bodies
+from robust_agent.pipeline.intake import bodies
 from tests.support.models import ALWAYS, BINARY, churn_log, model_report, open_agent, settings
 
 DATABASE = "sqlite:///a.db"

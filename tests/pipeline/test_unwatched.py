@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 import sqlalchemy as sa
 
-from robust_agent import times
+from robust_agent.core import times
 from robust_agent.drift.watcher import Watcher
 from robust_agent.store import ledger, state
 from robust_agent.store.schema import drift_changes, watchers

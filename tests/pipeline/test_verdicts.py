@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 from sklearn.metrics import cohen_kappa_score, precision_score, recall_score
 
-from robust_agent import times
+from robust_agent.core import times
 from tests.support.models import BINARY, churn_log, days_ago, model_report, open_agent, with_reference
 
 FRAUD = {"task": "binary", "classes": ["fine", "fraud"], "positive": "fraud"}

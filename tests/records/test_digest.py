@@ -3,7 +3,7 @@ import struct
 
 import polars as pl
 
-from robust_agent.intake.load import id_prefix
+from robust_agent.pipeline.intake.load import id_prefix
 from robust_agent.records.frames import frame_digest
 from robust_agent.records.names import numbered_ids
 from tests.support.models import churn_log, open_agent

@@ -11,11 +11,11 @@ from msgspec.structs import replace
 
 from robust_agent.config.load import load_config
 from robust_agent.config.schema import Features, Model
-from robust_agent.errors import UserError
+from robust_agent.core.errors import UserError
 from robust_agent.records.clean import clean_predictions
-from robust_agent.records.config_text import render_config
 from robust_agent.records.frames import from_records
-from robust_agent.records.guess import Guess, guess_model
+from robust_agent.records.guessing.config_text import render_config
+from robust_agent.records.guessing.guess import Guess, guess_model
 
 LOGS = ["beijing_pm25", "beijing_pollutants", "bike_sharing", "electricity", "metro_traffic", "occupancy"]
 ROWS = 200

@@ -1,7 +1,7 @@
 import numpy as np
 import polars as pl
 
-from robust_agent.intake.learning import with_learned_scores
+from robust_agent.pipeline.intake.learning import with_learned_scores
 from robust_agent.records.observe import to_rows
 from tests.records.helpers import clean
 from tests.support.models import churn_log, open_agent

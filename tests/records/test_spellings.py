@@ -18,8 +18,8 @@ from msgspec.structs import replace
 from numpy.testing import assert_array_equal
 
 from robust_agent.config.schema import Bounds, Features
-from robust_agent.files.bodies import read_body
-from robust_agent.files.reader import sources
+from robust_agent.readers.files.bodies import read_body
+from robust_agent.readers.files.reader import sources
 from robust_agent.records.clean import clean_predictions
 from robust_agent.records.collected import decode_batch
 from robust_agent.records.features import infer_features

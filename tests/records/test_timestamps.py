@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from robust_agent.times import from_datetime
+from robust_agent.core.times import from_datetime
 from tests.records.helpers import NOW, column
 
 MOMENT = datetime(2026, 1, 3, 14, 30, tzinfo=UTC)

@@ -12,8 +12,8 @@ import httpx
 import psycopg
 import pytest
 
+from robust_agent.core.times import SECOND
 from robust_agent.server import app, deadlines, events, scheduler, sidecar, writer
-from robust_agent.times import SECOND
 from tests.monitoring.scrapes import Scrape
 from tests.support.models import BINARY, days_ago, model_report, open_agent
 from tests.support.servers import eventually

@@ -7,7 +7,7 @@ import httpx
 import pytest
 from polars.exceptions import PanicException
 
-from robust_agent.intake import bodies
+from robust_agent.pipeline.intake import bodies
 from robust_agent.server import app, uploads
 from robust_agent.server.sidecar import Sidecar
 from tests.support.models import open_agent

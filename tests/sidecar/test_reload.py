@@ -10,7 +10,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from robust_agent.store.blocks import Shelf
+from robust_agent.store.blocks import BlockStore
 from tests.support.models import BINARY, churn_log, days_ago, open_agent, settings
 from tests.support.servers import Sidecar, eventually
 
@@ -94,7 +94,7 @@ def test_every_setting_takes_effect_while_posts_go_on(sidecar):
     assert sidecar.gauge("robust_interval_seconds") == 1
     assert list(sidecar.http.get("/v1/report").json()["models"]) == ["busy", "churn", "new"]
     with open_agent(sidecar.folder, SQLITE) as agent, agent.database.session() as session:
-        assert sum(block.rows for block in Shelf(session, "churn").find()) < 150, "old days have expired"
+        assert sum(block.rows for block in BlockStore(session, "churn").find()) < 150, "old days have expired"
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from robust_agent import times
+from robust_agent.core import times
 from tests.support.models import START
 
 

@@ -12,13 +12,13 @@ import polars as pl
 import pytest
 from sklearn import metrics as oracle
 
-from robust_agent import times
-from robust_agent.assess.measuring import compute_results
-from robust_agent.erasure.forget import forget
-from robust_agent.erasure.subjects import read_subjects
-from robust_agent.jobs import tidy, tree
+from robust_agent.admin.erasure.forget import forget
+from robust_agent.admin.erasure.subjects import read_subjects
+from robust_agent.core import times
+from robust_agent.core.times import DAY, HOUR, MINUTE, SECOND
+from robust_agent.pipeline import tidy, tree
+from robust_agent.sections.measuring import compute_results
 from robust_agent.store import gate
-from robust_agent.times import DAY, HOUR, MINUTE, SECOND
 from tests.support.models import START, open_agent
 
 NAME, STEPS = "model", 45

@@ -7,7 +7,7 @@ import pytest
 import yaml
 from sklearn.metrics import accuracy_score
 
-from robust_agent.times import DAY, from_datetime
+from robust_agent.core.times import DAY, from_datetime
 from tests.support.models import BINARY, model_report, open_agent, with_reference
 from tests.upkeep.looking import count, day, days, sql
 

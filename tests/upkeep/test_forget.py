@@ -5,10 +5,10 @@ import polars as pl
 import pytest
 from sklearn.metrics import accuracy_score
 
-from robust_agent.intake import bodies
-from robust_agent.intake.halves import store_halves
-from robust_agent.jobs import catch_up
-from robust_agent.serving.kserve import Half
+from robust_agent.pipeline import catch_up
+from robust_agent.pipeline.intake import bodies
+from robust_agent.pipeline.intake.halves import store_halves
+from robust_agent.readers.serving.kserve import Half
 from robust_agent.store import ledger
 from tests.support.models import BINARY, model_report, open_agent
 from tests.upkeep.looking import assert_same_figures, count, day, days, tables_holding
@@ -50,7 +50,7 @@ def test_a_unit_leaves_no_trace_and_cannot_come_back(tmp_path, database, command
         command("audit", "draw", "--since", day(0).isoformat(), "--size", 400, "--output", "audit.csv")
         command("incident", "add", "A wrong answer", "--severity", "major", "--id", log["id"][0])
         agent.ingest("churn", log[200:300].select("id", "outcome"), outcomes=True)
-        with catch_up.workspace(agent.database, "churn", agent.config.model("churn")) as work:
+        with catch_up.job_context(agent.database, "churn", agent.config.model("churn")) as work:
             catch_up.catch_up(work, detect=False)  # leaves labels in the queue
         agent.ingest("churn", log[300:].select("id", "outcome"), outcomes=True)
         agent.ingest("churn", pending)

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 import polars as pl
 import pytest
 
-from robust_agent.erasure.forget import forget
-from robust_agent.erasure.subjects import read_subjects
+from robust_agent.admin.erasure.forget import forget
+from robust_agent.admin.erasure.subjects import read_subjects
 from robust_agent.store.database import Session
 from tests.support.models import model_report, open_agent
 from tests.support.servers import COMMAND, eventually

@@ -7,16 +7,16 @@ import polars as pl
 import pytest
 from sklearn.metrics import accuracy_score
 
-from robust_agent import times
-from robust_agent.intake import bodies
-from robust_agent.intake.commit import Intake
-from robust_agent.intake.load import loading_lock
-from robust_agent.jobs import catch_up, frozen, tree
-from robust_agent.jobs.retention import expire
-from robust_agent.jobs.workspace import BEGINNING, END
+from robust_agent.core import times
+from robust_agent.core.times import DAY, from_datetime
+from robust_agent.pipeline import catch_up, frozen, tree
+from robust_agent.pipeline.context import BEGINNING, END
+from robust_agent.pipeline.intake import bodies
+from robust_agent.pipeline.intake.commit import Intake
+from robust_agent.pipeline.intake.load import loading_lock
+from robust_agent.pipeline.retention import expire
 from robust_agent.server.sidecar import Sidecar
-from robust_agent.store import losses
-from robust_agent.times import DAY, from_datetime
+from robust_agent.store import rejects
 from tests.support.models import BINARY, model_report, open_agent, with_reference
 from tests.support.servers import eventually
 from tests.upkeep.looking import assert_same_figures, count, day, days, sql
@@ -128,7 +128,7 @@ def test_rows_stay_for_the_detectors_a_load_and_a_trial(tmp_path, sqlite, set_da
     set_day(10.5)
     with open_agent(tmp_path, sqlite) as agent, agent.database.session() as loader:
         agent.ingest("churn", days(0, 10, rows=20))
-        with catch_up.workspace(agent.database, "churn", agent.config.model("churn")) as work:
+        with catch_up.job_context(agent.database, "churn", agent.config.model("churn")) as work:
             catch_up.catch_up(work, detect=False)
             expire(work, DAY, None)
             catch_up.catch_up(work)
@@ -181,7 +181,7 @@ def test_leftovers_expire_and_the_count_of_drops_stands(tmp_path, database, set_
     def report_drops(**totals):
         with agent.database.session() as session:
             for collector, total in totals.items():
-                losses.note_drops(session, "churn", collector, {"full": total}, times.now())
+                rejects.note_drops(session, "churn", collector, {"full": total}, times.now())
 
     set_day(6.5)
     log = days(0, 6, rows=20)

@@ -23,7 +23,7 @@ from robust_agent.cli import (
     trials,
 )
 from robust_agent.cli.shared import warn
-from robust_agent.errors import StoreError, UserError
+from robust_agent.core.errors import StoreError, UserError
 
 _GROUPS = (
     serving,

@@ -18,10 +18,10 @@ from robust_agent.cli.shared import (
     say,
     warn,
 )
-from robust_agent.errors import UserError
+from robust_agent.core.errors import UserError
 
 if TYPE_CHECKING:
-    from robust_agent.audits.record import Filled
+    from robust_agent.sections.audits.record import Filled
 
 _PROBLEMS_SHOWN = 20
 
@@ -53,9 +53,9 @@ def draw(
     config: ConfigOption = None,
 ) -> None:
     """Pick the predictions most worth a person's time, and write them to a file for a spreadsheet."""
-    from robust_agent.audits import draw as drawing
-    from robust_agent.present.audits import after_draw
-    from robust_agent.times import parse_window
+    from robust_agent.core.times import parse_window
+    from robust_agent.render.audits import after_draw
+    from robust_agent.sections.audits import draw as drawing
 
     with open_agent(config) as agent, agent.caught_up(chosen_model(agent.config, model)) as work:
         begin, end = parse_window(since, until, work.clock)
@@ -80,10 +80,10 @@ def record(
     config: ConfigOption = None,
 ) -> None:
     """Take the reviewers' answers in. A file can be recorded again as it grows or is corrected."""
-    from robust_agent.audits import record as recording
-    from robust_agent.audits import store
-    from robust_agent.files.reader import sources
-    from robust_agent.present.audits import section
+    from robust_agent.readers.files.reader import sources
+    from robust_agent.render.audits import section
+    from robust_agent.sections.audits import record as recording
+    from robust_agent.sections.audits import store
 
     filled = [recording.read_filled(source, reviewer) for source in sources(files)]
     with open_agent(config) as agent:
@@ -113,9 +113,9 @@ def status(
     config: ConfigOption = None,
 ) -> None:
     """Show each audit's progress, its metrics, and how far its reviewers agree."""
-    from robust_agent.audits import sheet, store
-    from robust_agent.jobs.workspace import BEGINNING, END
-    from robust_agent.present.audits import section
+    from robust_agent.pipeline.context import BEGINNING, END
+    from robust_agent.render.audits import section
+    from robust_agent.sections.audits import sheet, store
 
     with open_agent(config) as agent, agent.database.session() as session:
         models = [chosen_model(agent.config, model)] if model else list(agent.config.models)

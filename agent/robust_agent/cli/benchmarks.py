@@ -30,8 +30,8 @@ def benchmark(
     config: ConfigOption = None,
 ) -> None:
     """Run versions of a model on fixed data, clean and perturbed, and find where their goals break."""
-    from robust_agent.benchmarks.run import run_benchmark
-    from robust_agent.present.benchmarks import in_full
+    from robust_agent.render.benchmarks import in_full
+    from robust_agent.sections.benchmarks.run import run_benchmark
 
     with open_agent(config) as agent, progress_bar("Benchmarking") as on_progress:
         report = run_benchmark(agent.config, agent.database, file, on_progress=on_progress)

@@ -16,7 +16,7 @@ from robust_agent.cli.shared import (
 )
 
 if TYPE_CHECKING:
-    from robust_agent.intake.load import Loaded
+    from robust_agent.pipeline.intake.load import Loaded
 
 commands = typer.Typer()
 reference_commands = typer.Typer(help="What production is contrasted with.", no_args_is_help=True)
@@ -66,8 +66,8 @@ def set_reference(
     config: ConfigOption = None,
 ) -> None:
     """Contrast with another reference from now on, as after retraining. Earlier ones are kept."""
-    from robust_agent.files.reader import sources
-    from robust_agent.files.remarks import file_remarks
+    from robust_agent.readers.files.reader import sources
+    from robust_agent.readers.files.remarks import file_remarks
 
     with open_agent(config) as agent:
         name = chosen_model(agent.config, model)

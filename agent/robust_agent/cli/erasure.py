@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from robust_agent import times
 from robust_agent.cli.shared import ConfigOption, ModelOption, chosen_model, open_agent, say, warn
+from robust_agent.core import times
 
 commands = typer.Typer()
 
@@ -23,9 +23,9 @@ def export(
     config: ConfigOption = None,
 ) -> None:
     """Write predictions with their inputs and outcomes, as for retraining."""
-    from robust_agent.copies.export import export as write
-    from robust_agent.jobs.workspace import BEGINNING, END
-    from robust_agent.present.wording import plural
+    from robust_agent.admin.export import export as write
+    from robust_agent.pipeline.context import BEGINNING, END
+    from robust_agent.render.wording import plural
 
     clock = times.now()
     begin = BEGINNING if since is None else times.parse_instant(since, clock)
@@ -52,8 +52,8 @@ def forget(
     config: ConfigOption = None,
 ) -> None:
     """Erase the records of ids or units for good, and refuse them from now on."""
-    from robust_agent.erasure.forget import forget as erase
-    from robust_agent.erasure.subjects import read_subjects
+    from robust_agent.admin.erasure.forget import forget as erase
+    from robust_agent.admin.erasure.subjects import read_subjects
 
     with open_agent(config) as agent:
         name = chosen_model(agent.config, model)
@@ -74,7 +74,7 @@ def backup(
     config: ConfigOption = None,
 ) -> None:
     """Copy the SQLite database, even while a sidecar writes to it."""
-    from robust_agent.copies.backup import back_up
+    from robust_agent.admin.backup import back_up
 
     with open_agent(config) as agent:
         back_up(agent.database, file)

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from robust_agent.cli.shared import ConfigOption, say, warn
-from robust_agent.errors import UserError
+from robust_agent.core.errors import UserError
 
 if TYPE_CHECKING:
     import polars as pl
 
     from robust_agent.config.schema import Model
-    from robust_agent.files.reader import Source
-    from robust_agent.records.guess import Guess
+    from robust_agent.readers.files.reader import Source
+    from robust_agent.records.guessing.guess import Guess
 
 commands = typer.Typer()
 
@@ -31,9 +31,9 @@ def init(
 ) -> None:
     """Write a commented configuration from a sample file, and say what was guessed."""
     from robust_agent.config.load import config_path
-    from robust_agent.files.reader import sources
+    from robust_agent.readers.files.reader import sources
     from robust_agent.records.clean import clean_predictions
-    from robust_agent.records.config_text import render_config
+    from robust_agent.records.guessing.config_text import render_config
 
     path = config_path(config)
     if path.exists():
@@ -60,8 +60,13 @@ def _as_seen_from(config: Path, file: Path) -> str:
 
 def guess_for_comparison(before: "list[Source]", after: "list[Source]") -> "Model":
     """A training set does not show what the model answers, so then the current rows must."""
-    from robust_agent.files.translated import captured_rows
-    from robust_agent.records.guess import NoOutputs, limited_to, took_an_input_for_an_answer, unknown_to
+    from robust_agent.readers.files.translated import captured_rows
+    from robust_agent.records.guessing.guess import (
+        NoOutputs,
+        limited_to,
+        took_an_input_for_an_answer,
+        unknown_to,
+    )
 
     reference, current = before[0], after[0]
     rows, later = _sample(before), captured_rows(after)
@@ -81,8 +86,8 @@ def guess_for_comparison(before: "list[Source]", after: "list[Source]") -> "Mode
 
 def _sample(files: "list[Source]", *, whole: bool = False) -> "pl.DataFrame":
     """Rows from all through the file. The first will do, unless a column starts empty or constant."""
-    from robust_agent.files.reader import CHUNK_ROWS
-    from robust_agent.files.translated import captured_rows
+    from robust_agent.readers.files.reader import CHUNK_ROWS
+    from robust_agent.readers.files.translated import captured_rows
     from robust_agent.records.frames import concat
 
     if (captured := captured_rows(files)) is not None:
@@ -104,7 +109,7 @@ def _sample(files: "list[Source]", *, whole: bool = False) -> "pl.DataFrame":
 
 
 def _guess(source: "Source", rows: "pl.DataFrame", *, may_be_training_set: bool = False) -> "Guess":
-    from robust_agent.records.guess import guess_model
+    from robust_agent.records.guessing.guess import guess_model
 
     try:
         return guess_model(rows, may_be_training_set=may_be_training_set)

@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from robust_agent import times
 from robust_agent.cli.shared import (
     ConfigOption,
     EveryModelOption,
@@ -18,6 +17,7 @@ from robust_agent.cli.shared import (
     print_sections,
     say,
 )
+from robust_agent.core import times
 
 commands = typer.Typer()
 incident = typer.Typer(help="Record what went wrong in the field, and what was done.", no_args_is_help=True)
@@ -47,7 +47,7 @@ def add(
     config: ConfigOption = None,
 ) -> None:
     """Record an incident."""
-    from robust_agent.trials import incidents
+    from robust_agent.sections import incidents
 
     with open_agent(config) as agent, agent.database.session() as session:
         name, clock = chosen_model(agent.config, model), times.now()
@@ -74,8 +74,8 @@ def list_incidents(
     config: ConfigOption = None,
 ) -> None:
     """List the incidents, open and closed."""
-    from robust_agent.present.trials import incident_section
-    from robust_agent.trials import incidents
+    from robust_agent.render.trials import incident_section
+    from robust_agent.sections import incidents
 
     with open_agent(config) as agent, agent.database.session() as session:
         zones = {
@@ -97,7 +97,7 @@ def close(
     config: ConfigOption = None,
 ) -> None:
     """Close an incident. It must say what was done."""
-    from robust_agent.trials import incidents
+    from robust_agent.sections import incidents
 
     with open_agent(config) as agent, agent.database.session() as session:
         incidents.close(session, number, action, times.now())

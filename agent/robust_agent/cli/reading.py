@@ -18,12 +18,12 @@ from robust_agent.cli.shared import (
     open_agent,
     warn,
 )
-from robust_agent.errors import UserError
+from robust_agent.core.errors import UserError
 
 if TYPE_CHECKING:
     from robust_agent.config.schema import Model
-    from robust_agent.files.reader import Source
-    from robust_agent.present.document import Document
+    from robust_agent.readers.files.reader import Source
+    from robust_agent.render.document import Document
 
 commands = typer.Typer()
 
@@ -81,7 +81,7 @@ def compare(
 ) -> None:
     """The same report straight from files. It needs no database and no configuration."""
     from robust_agent.compare import Comparison
-    from robust_agent.files.reader import sources
+    from robust_agent.readers.files.reader import sources
 
     before, *later = (sources([path]) for path in (reference, *current))
     comparison = Comparison(*_configured_or_guessed(config, model, before, later[0]), reference, before)
@@ -97,7 +97,7 @@ def compare(
 
 def _without_detectors(reports: Sequence["Document"]) -> None:
     """Nobody asked for them, so their absence is no gap."""
-    from robust_agent.assess.conclusion import conclude
+    from robust_agent.sections.conclusion import conclude
 
     for model in (model for found in reports for model in found.models.values()):
         model.unwatched = [gap for gap in model.unwatched if gap.kind not in ("drift", "rows")]
@@ -122,13 +122,13 @@ def write_report(
     if form == Format.text and output is None and sys.stdout.isatty():
         from rich.console import Console
 
-        from robust_agent.present.text import show
+        from robust_agent.render.text import show
 
         for found in reports:
             show(found, Console(), everything=everything)
         return
     if form == Format.html:
-        from robust_agent.present.html import as_html
+        from robust_agent.render.html import as_html
 
         data = as_html(*reports)
     else:

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from robust_agent import times
 from robust_agent.cli.data import tell_loaded
 from robust_agent.cli.shared import (
     ConfigOption,
@@ -16,11 +15,12 @@ from robust_agent.cli.shared import (
     print_json,
     say,
 )
-from robust_agent.errors import UserError
-from robust_agent.present.terminal import printable
+from robust_agent.core import times
+from robust_agent.core.errors import UserError
+from robust_agent.render.terminal import printable
 
 if TYPE_CHECKING:
-    from robust_agent.store.losses import SetAside
+    from robust_agent.store.rejects import SetAside
 
 commands = typer.Typer()
 
@@ -38,8 +38,8 @@ def rejects(
     config: ConfigOption = None,
 ) -> None:
     """List the rows that were set aside and why, or try them again."""
-    from robust_agent.intake import retry as retrying
-    from robust_agent.store import losses
+    from robust_agent.pipeline.intake import retry as retrying
+    from robust_agent.store import rejects
 
     if retry and discard:
         raise UserError("choose one of --retry and --discard")
@@ -52,16 +52,16 @@ def rejects(
             if retry:
                 tell_loaded(name, retrying.retry(session, name, settings, begin, clock))
             elif discard:
-                say(f"{name}: {losses.discard(session, name, begin):,} discarded")
+                say(f"{name}: {rejects.discard(session, name, begin):,} discarded")
             elif form == TextOrJson.json:
                 listed += [
-                    _as_json(name, entry) for entry in losses.newest_rejected(session, name, begin, limit)
+                    _as_json(name, entry) for entry in rejects.newest_rejected(session, name, begin, limit)
                 ]
             else:
                 _list(
                     name,
-                    losses.count_rejected(session, name, begin),
-                    losses.newest_rejected(session, name, begin, limit),
+                    rejects.count_rejected(session, name, begin),
+                    rejects.newest_rejected(session, name, begin, limit),
                 )
     if form == TextOrJson.json and not (retry or discard):
         print_json(listed)

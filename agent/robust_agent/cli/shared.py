@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from robust_agent.errors import UserError
-from robust_agent.present.terminal import printable
+from robust_agent.core.errors import UserError
+from robust_agent.render.terminal import printable
 
 if TYPE_CHECKING:
     from robust_agent.api import Agent
     from robust_agent.config.schema import Config
-    from robust_agent.present.parts import Section
-    from robust_agent.stats.results import Verdict
+    from robust_agent.core.estimates import Verdict
+    from robust_agent.render.parts import Section
 
 ConfigOption = Annotated[
     Path | None,
@@ -50,7 +50,7 @@ def chosen_model(config: "Config", name: str | None) -> str:
 
 def exit_by_verdict(of_goals: "Sequence[Verdict]") -> NoReturn:
     """What `--check` does."""
-    from robust_agent.stats.goals import overall
+    from robust_agent.metrics.judge import overall
 
     if not of_goals:
         warn("No goals are set, so --check has nothing to pass.")
@@ -74,7 +74,7 @@ def print_json(value: object) -> None:
 def print_sections(sections: "Iterable[Section]") -> None:
     from rich.console import Console
 
-    from robust_agent.present.text import draw
+    from robust_agent.render.text import draw
 
     console = Console(width=None if sys.stdout.isatty() else 120)
     for part in draw(sections):

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from robust_agent import times
 from robust_agent.cli.shared import (
     ConfigOption,
     TextOrJson,
@@ -18,10 +17,11 @@ from robust_agent.cli.shared import (
     say,
     warn,
 )
+from robust_agent.core import times
 
 if TYPE_CHECKING:
-    from robust_agent.jobs.workspace import Workspace
-    from robust_agent.trials.report import TrialReport
+    from robust_agent.pipeline.context import JobContext
+    from robust_agent.sections.trials.report import TrialReport
 
 commands = typer.Typer()
 trial = typer.Typer(help="Field trials: decide on a version in real use.", no_args_is_help=True)
@@ -41,10 +41,10 @@ def start(
 ) -> None:
     """Freeze a protocol, and say how many units it will probably need."""
     from robust_agent.config.document import read_document
-    from robust_agent.present.trials import RETROSPECTIVE
-    from robust_agent.present.wording import moment
-    from robust_agent.trials import lifecycle
-    from robust_agent.trials.protocol import Protocol
+    from robust_agent.render.trials import RETROSPECTIVE
+    from robust_agent.render.wording import moment
+    from robust_agent.sections.trials import lifecycle
+    from robust_agent.sections.trials.protocol import Protocol
 
     document = read_document(file, Protocol)
     with open_agent(config) as agent, agent.caught_up(document.value.model) as work:
@@ -68,7 +68,7 @@ def start(
 @trial.command(epilog="Example: robust-agent trial status v4-rollout --format json")
 def status(name: TrialName, form: TextOrJsonOption = TextOrJson.text, config: ConfigOption = None) -> None:
     """Look at a trial with all that is stored, and record a decision if there is one."""
-    from robust_agent.trials import lifecycle
+    from robust_agent.sections.trials import lifecycle
 
     with _model_of_trial(config, name) as work:
         report = lifecycle.status(work, name)
@@ -85,8 +85,8 @@ def amend(
 ) -> None:
     """Replace a running trial's protocol with an edited file."""
     from robust_agent.config.document import read_document
-    from robust_agent.trials import lifecycle
-    from robust_agent.trials.protocol import Protocol
+    from robust_agent.sections.trials import lifecycle
+    from robust_agent.sections.trials.protocol import Protocol
 
     document = read_document(file, Protocol)
     with open_agent(config) as agent, agent.caught_up(document.value.model) as work:
@@ -103,7 +103,7 @@ def stop(
     config: ConfigOption = None,
 ) -> None:
     """End a trial now. It is inconclusive unless a last look decides it."""
-    from robust_agent.trials import lifecycle
+    from robust_agent.sections.trials import lifecycle
 
     with _model_of_trial(config, name) as work:
         report = lifecycle.stop(work, name, reason)
@@ -111,8 +111,8 @@ def stop(
 
 
 @contextmanager
-def _model_of_trial(config: Path | None, name: str) -> Iterator["Workspace"]:
-    from robust_agent.trials import store
+def _model_of_trial(config: Path | None, name: str) -> Iterator["JobContext"]:
+    from robust_agent.sections.trials import store
 
     with open_agent(config) as agent:
         with agent.database.session() as session:
@@ -122,7 +122,7 @@ def _model_of_trial(config: Path | None, name: str) -> Iterator["Workspace"]:
 
 
 def _show(report: "TrialReport", zone: str, form: TextOrJson) -> None:
-    from robust_agent.present.trials import trial_section
+    from robust_agent.render.trials import trial_section
 
     if form == TextOrJson.json:
         print_json(report)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import quote, unquote
 
-from robust_agent.errors import ConfigError
+from robust_agent.core.errors import ConfigError
 
 POSTGRESQL = re.compile(r"postgres(?:ql)?(?:\+psycopg)?://")
 

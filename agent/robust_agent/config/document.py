@@ -13,8 +13,8 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 from robust_agent.config.schema import Span
 from robust_agent.config.source import MAX_DEPTH, Keys, error_at, nearest, quoted, read_tree
 from robust_agent.config.spelling import storable
-from robust_agent.errors import ConfigError, UserError
-from robust_agent.times import parse_span
+from robust_agent.core.errors import ConfigError, UserError
+from robust_agent.core.times import parse_span
 
 T = TypeVar("T", bound=msgspec.Struct)
 

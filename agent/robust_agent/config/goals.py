@@ -12,7 +12,7 @@ from robust_agent.config.rules import (
 )
 from robust_agent.config.schema import Goal, Model
 from robust_agent.config.source import nearest, quoted
-from robust_agent.stats.catalogue import Metric, metrics_for, per_class_metrics
+from robust_agent.metrics.catalogue import Metric, metrics_for, per_class_metrics
 
 _OTHER_NAMES = {
     "auc": "roc_auc",

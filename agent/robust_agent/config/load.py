@@ -14,7 +14,7 @@ from robust_agent.config.models import checked_model
 from robust_agent.config.rules import check_distinct, check_positive
 from robust_agent.config.schema import Config
 from robust_agent.config.source import MAX_BYTES, error_at, quoted
-from robust_agent.errors import ConfigError
+from robust_agent.core.errors import ConfigError
 
 FILE_NAME = "robust-agent.yaml"
 

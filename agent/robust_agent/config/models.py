@@ -20,8 +20,8 @@ from robust_agent.config.rules import (
 from robust_agent.config.schema import Model, Period, Pull
 from robust_agent.config.source import nearest, quoted
 from robust_agent.config.spelling import canonical
-from robust_agent.errors import UserError
-from robust_agent.times import parse_instant
+from robust_agent.core.errors import UserError
+from robust_agent.core.times import parse_instant
 
 MAX_CLASSES = 10_000
 NUMBER_FORMATS = ("epoch_seconds", "spreadsheet_days")

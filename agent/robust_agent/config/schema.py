@@ -1,18 +1,23 @@
 """The shape of `robust-agent.yaml`."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
 from msgspec import field
 
-from robust_agent.errors import UserError
-from robust_agent.stats.goals import Requirement
-from robust_agent.task import Task, TaskKind
-from robust_agent.times import DAY, SECOND
+from robust_agent.core.errors import UserError
+from robust_agent.core.times import DAY, SECOND
+from robust_agent.metrics.judge import Requirement
+from robust_agent.tasks import TASKS, Task
 
 Scores = Literal[
     "probabilities", "logits", "percentages", "log_probabilities", "confidence", "other_class", "ignored"
 ]
+
+if TYPE_CHECKING:
+    TaskKind = str
+else:
+    TaskKind = Literal[tuple(TASKS)]
 
 
 class Span(int):
@@ -114,8 +119,7 @@ class Model(Section, frozen=True, kw_only=True):
 
     def as_task(self) -> Task:
         bounds = self.output_range or Bounds()
-        return Task(
-            kind=self.task,
+        return TASKS[self.task](
             classes=self.classes,
             positive=1 if self.positive is None else self.classes.index(self.positive),
             logits=self.scores == "logits",

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import yaml
 
-from robust_agent.errors import ConfigError
+from robust_agent.core.errors import ConfigError
 
 MAX_BYTES = 4 << 20
 MAX_DEPTH = 32

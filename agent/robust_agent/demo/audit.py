@@ -6,11 +6,11 @@ import numpy as np
 import polars as pl
 
 from robust_agent.api import Agent
-from robust_agent.audits.draw import draw
-from robust_agent.audits.record import read_filled, record
-from robust_agent.audits.sheet import AUDIT, ID, OUTCOME, REVIEWER
-from robust_agent.files.reader import sources
-from robust_agent.times import DAY
+from robust_agent.core.times import DAY
+from robust_agent.readers.files.reader import sources
+from robust_agent.sections.audits.draw import draw
+from robust_agent.sections.audits.record import read_filled, record
+from robust_agent.sections.audits.sheet import AUDIT, ID, OUTCOME, REVIEWER
 
 _ROWS = 300
 _SLIPS = 0.01

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from robust_agent.api import Agent
-from robust_agent.benchmarks.report import BenchmarkReport
-from robust_agent.benchmarks.run import run_benchmark
 from robust_agent.demo.traffic import FAULTY_INPUT, INPUTS, Traffic
+from robust_agent.sections.benchmarks.report import BenchmarkReport
+from robust_agent.sections.benchmarks.run import run_benchmark
 
 _ROWS = 2_000
 _FILE = f"""\

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from robust_agent.arrays import Flags, Floats
+from robust_agent.core.arrays import Flags, Floats
 
 _HIDDEN_UNITS = 16
 _STEPS = 600

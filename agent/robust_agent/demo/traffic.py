@@ -3,8 +3,8 @@
 import numpy as np
 import polars as pl
 
+from robust_agent.core.times import DAY, HOUR
 from robust_agent.demo.network import Network
-from robust_agent.times import DAY, HOUR
 
 INPUTS = {
     "brightness": "intensity-mean",

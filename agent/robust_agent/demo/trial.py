@@ -5,13 +5,14 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from robust_agent import times
 from robust_agent.api import Agent
 from robust_agent.config.document import read_document
+from robust_agent.core import times
 from robust_agent.demo.network import Network
 from robust_agent.demo.traffic import FAULT_AFTER, FAULT_GAIN, FAULTY_INPUT, INPUTS, Traffic
-from robust_agent.trials import incidents, lifecycle
-from robust_agent.trials.protocol import Protocol
+from robust_agent.sections import incidents
+from robust_agent.sections.trials import lifecycle
+from robust_agent.sections.trials.protocol import Protocol
 
 _TRIAL = f"without-{FAULTY_INPUT}"
 _SERVED, _CANDIDATE = "v1", "v2"

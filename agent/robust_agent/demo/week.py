@@ -9,16 +9,16 @@ from pathlib import Path
 import polars as pl
 from msgspec.structs import replace
 
-from robust_agent import times
 from robust_agent.api import Agent
+from robust_agent.core import times
+from robust_agent.core.errors import StoreError
+from robust_agent.core.times import DAY
 from robust_agent.demo import audit, benchmark, trial
 from robust_agent.demo.folder import MODEL, configure
 from robust_agent.demo.traffic import FAULT_AFTER, FAULT_GAIN, FAULTY_INPUT, INPUTS, Traffic
-from robust_agent.errors import StoreError
-from robust_agent.present.document import Document
-from robust_agent.present.wording import moment
+from robust_agent.render.document import Document
+from robust_agent.render.wording import moment
 from robust_agent.server.sidecar import Sidecar
-from robust_agent.times import DAY
 from robust_collectors import Collector
 
 _REFERENCE_ROWS = 8_000

@@ -6,9 +6,9 @@ from typing import TypeVar
 
 import msgspec
 
-from robust_agent.drift.histograms import Bins, Histograms, merge_histograms
-from robust_agent.stats.summary import Summary, merge
-from robust_agent.task import Task
+from robust_agent.drift.reference.histograms import Bins, Histograms, merge_histograms
+from robust_agent.metrics.summary import Summary, merge
+from robust_agent.tasks import Task
 
 OTHER = "(other)"
 MISSING = "(missing)"

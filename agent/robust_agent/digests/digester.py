@@ -8,17 +8,16 @@ import numpy as np
 import polars as pl
 from msgspec.structs import replace
 
-from robust_agent.arrays import Flags, Ints, Rows
 from robust_agent.config.schema import Model
+from robust_agent.core.arrays import Flags, Ints, Rows
 from robust_agent.digests.digest import MAX_VERSIONS, MISSING, OTHER, Digest
 from robust_agent.digests.layout import Layout, Monitored, Reference, drift_settings
-from robust_agent.drift.baseline import fit_baseline
-from robust_agent.drift.histograms import Binned, Histograms, assign, count, fit_bins
+from robust_agent.drift.reference.baseline import fit_baseline
+from robust_agent.drift.reference.histograms import Binned, Histograms, assign, count, fit_bins
+from robust_agent.metrics.summary import Summary, summarise
 from robust_agent.records.meanings import as_reference_tells
 from robust_agent.records.observe import segment_values, to_rows
 from robust_agent.records.spellings import Spellings
-from robust_agent.stats.entries import columns_of
-from robust_agent.stats.summary import Summary, summarise
 
 MAX_SEGMENT_VALUES = 200
 _SCORES_AT_ONCE = 4 << 20
@@ -131,7 +130,7 @@ def profile_reference(
     bins = fit_bins(observations)
     layout = Layout(model, monitored, {None: Reference(number, monitored, Digest(), bins, None)})
     served = rows.with_columns(shadow=False, version=pl.lit(""))
-    step = max(1, _SCORES_AT_ONCE // columns_of(layout.task))
+    step = max(1, _SCORES_AT_ONCE // layout.task.columns)
     digest = layout.merge([Digester(layout, part).digest() for part in served.iter_slices(step)])
     baseline = fit_baseline(layout.task, observations, drift_settings(model)) if with_baseline else None
     return Reference(number, monitored, digest, bins, baseline)

@@ -8,16 +8,16 @@ from functools import cached_property
 import msgspec
 import polars as pl
 
-from robust_agent.arrays import Observations
 from robust_agent.config.schema import Features, Model
+from robust_agent.core.arrays import Observations
 from robust_agent.digests.digest import Digest, merge_digests
-from robust_agent.drift.baseline import Baseline
-from robust_agent.drift.histograms import Bins
+from robust_agent.drift.reference.baseline import Baseline
+from robust_agent.drift.reference.histograms import Bins
 from robust_agent.drift.settings import Settings
 from robust_agent.records.features import infer_features, vector_widths
 from robust_agent.records.observe import to_observations
 from robust_agent.records.spellings import Spellings
-from robust_agent.task import Task
+from robust_agent.tasks import Task
 
 _MOST_DIGESTS_HELD = 32
 """With a thousand classes, one takes megabytes."""

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import polars as pl
 
 from robust_agent.config.schema import Model
-from robust_agent.errors import UserError
-from robust_agent.files.reader import Chunk, Source
-from robust_agent.files.translated import labelled_chunks
+from robust_agent.core.errors import UserError
+from robust_agent.readers.files.reader import Chunk, Source
+from robust_agent.readers.files.translated import labelled_chunks
 from robust_agent.records.clean import clean_predictions
 from robust_agent.records.columns import by_time
 from robust_agent.records.frames import concat

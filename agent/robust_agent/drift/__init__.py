@@ -1,0 +1,1 @@
+"""Drift detection. Pure functions over arrays."""

@@ -2,17 +2,17 @@
 
 import msgspec
 
-from robust_agent.arrays import Floats
-from robust_agent.drift.allowance import Learned
-from robust_agent.drift.blocks import BLOCK_ROWS, Blocks
-from robust_agent.drift.changes import Change
-from robust_agent.drift.fields import Fields
-from robust_agent.drift.pauses import Pauses
-from robust_agent.drift.readings import Lines
-from robust_agent.drift.runs import Run
-from robust_agent.drift.sample import Sample
+from robust_agent.core.arrays import Floats
+from robust_agent.drift.detectors.allowance import Learned
+from robust_agent.drift.detectors.blocks import BLOCK_ROWS, Blocks
+from robust_agent.drift.detectors.fields import Fields
+from robust_agent.drift.detectors.pauses import Pauses
+from robust_agent.drift.detectors.runs import Run
+from robust_agent.drift.episodes.changes import Change
+from robust_agent.drift.reference.readings import Lines
+from robust_agent.drift.reference.rolling import STAND_IN_ROWS, RollingReference
+from robust_agent.drift.reference.sample import Sample
 from robust_agent.drift.settings import Settings
-from robust_agent.drift.stand_in import STAND_IN_ROWS, StandIn
 
 
 class OpenChange(msgspec.Struct):
@@ -56,7 +56,7 @@ class StreamState(msgspec.Struct):
     partial: Blocks | None = None
     run: Run | None = None
     detection: Detection | None = None
-    stand_in: StandIn | None = None
+    stand_in: RollingReference | None = None
     lines: Lines | None = None
 
     @property

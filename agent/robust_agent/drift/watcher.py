@@ -4,17 +4,17 @@ from collections.abc import Iterable
 from copy import deepcopy
 from functools import partial
 
-from robust_agent.arrays import Ints, Observations
-from robust_agent.drift.baseline import Baseline
-from robust_agent.drift.changes import Change
-from robust_agent.drift.embeddings import origin_projection
-from robust_agent.drift.fields import Fields
-from robust_agent.drift.pauses import Pauses
-from robust_agent.drift.readings import read_labelled, read_served
+from robust_agent.core.arrays import Ints, Observations
+from robust_agent.drift.detectors.fields import Fields
+from robust_agent.drift.detectors.pauses import Pauses
+from robust_agent.drift.detectors.stream import Stream
+from robust_agent.drift.episodes.changes import Change
+from robust_agent.drift.reference.baseline import Baseline
+from robust_agent.drift.reference.embeddings import origin_projection
+from robust_agent.drift.reference.readings import read_labelled, read_served
 from robust_agent.drift.settings import Settings
 from robust_agent.drift.state import State, StreamState
-from robust_agent.drift.stream import Stream
-from robust_agent.task import Task
+from robust_agent.tasks import Task
 
 
 class Watcher:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from robust_agent.times import DAY, HOUR, MINUTE, SECOND
+from robust_agent.core.times import DAY, HOUR, MINUTE, SECOND
 
 _LONGEST_NAME = 60
 

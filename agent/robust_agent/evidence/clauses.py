@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from robust_agent.assess.report import ModelReport
-from robust_agent.present.wording import plural
-from robust_agent.stats.catalogue import metrics_for
+from robust_agent.metrics.catalogue import metrics_for
+from robust_agent.render.wording import plural
+from robust_agent.sections.report import ModelReport
 
 
 class Clause(NamedTuple):

@@ -8,15 +8,15 @@ from pathlib import Path
 
 import msgspec
 
-from robust_agent import times
 from robust_agent.api import Agent
-from robust_agent.errors import UserError
+from robust_agent.core import times
+from robust_agent.core.errors import UserError
+from robust_agent.core.times import Moment
 from robust_agent.evidence import pack
 from robust_agent.evidence.clauses import lacking
 from robust_agent.evidence.page import index_page
 from robust_agent.evidence.verify import verify_database
 from robust_agent.store import ledger
-from robust_agent.times import Moment
 
 
 class AlteredLedger(Exception):

@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
-from robust_agent.present.parts import TONES, Line, Table
-from robust_agent.present.wording import moment, plural, with_interval
-from robust_agent.stats.results import Estimate
+from robust_agent.core.estimates import Estimate
+from robust_agent.render.parts import TONES, Line, Table
+from robust_agent.render.wording import moment, plural, with_interval
 from robust_agent.store.chain import Entry
 
 _MOST = 200

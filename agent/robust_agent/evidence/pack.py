@@ -12,7 +12,7 @@ from typing import IO, NamedTuple
 
 import msgspec
 
-from robust_agent.errors import LimitError, UserError
+from robust_agent.core.errors import LimitError, UserError
 from robust_agent.evidence.verify import Verification, Walk
 from robust_agent.store.chain import Body, Entry, Link
 

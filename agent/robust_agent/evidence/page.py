@@ -5,11 +5,11 @@ from importlib.resources import files
 
 import jinja2
 
-from robust_agent.assess.report import Report
 from robust_agent.config.schema import Config
 from robust_agent.evidence.clauses import clauses
 from robust_agent.evidence.steps import Steps
-from robust_agent.present.wording import moment
+from robust_agent.render.wording import moment
+from robust_agent.sections.report import Report
 from robust_agent.store.chain import Entry
 
 

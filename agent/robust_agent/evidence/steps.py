@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from robust_agent.assess.report import ModelReport
 from robust_agent.config.schema import Model
 from robust_agent.config.wording import in_words
+from robust_agent.core.times import format_span
 from robust_agent.evidence.history import history, protocols
-from robust_agent.present import audits, benchmarks, trials, wording
-from robust_agent.present.parts import TONES, Line, Section, Table
-from robust_agent.stats.catalogue import metrics_for
+from robust_agent.metrics.catalogue import metrics_for
+from robust_agent.render import audits, benchmarks, trials, wording
+from robust_agent.render.parts import TONES, Line, Section, Table
+from robust_agent.sections.report import ModelReport
 from robust_agent.store.chain import ERASURE, Entry
-from robust_agent.times import format_span
 
 Parts = Iterator[Line | Table]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from robust_agent.errors import UserError
+from robust_agent.core.errors import UserError
 from robust_agent.store import ledger
 from robust_agent.store.chain import ERASURE, GENESIS, Entry, Erasure, Link, sha256
 from robust_agent.store.database import Session

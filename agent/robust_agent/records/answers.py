@@ -8,15 +8,15 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from robust_agent.arrays import Categories, Floats
 from robust_agent.config.schema import Model
 from robust_agent.config.spelling import classes_of
-from robust_agent.records.cells import as_text, distinct, only, sole_item, spread, texts, value_text
+from robust_agent.core.arrays import Categories, Floats
 from robust_agent.records.layout import decoded
 from robust_agent.records.meanings import pairing
-from robust_agent.records.numbers import NO_VALUE, Numbers, read_numbers, why_unreadable
-from robust_agent.records.precision import unwidened
-from robust_agent.records.problems import Problems, shown
+from robust_agent.records.values.cells import as_text, distinct, only, sole_item, spread, texts, value_text
+from robust_agent.records.values.numbers import NO_VALUE, Numbers, read_numbers, why_unreadable
+from robust_agent.records.values.precision import unwidened
+from robust_agent.records.values.problems import Problems, shown
 
 # Not "none" or "?": those may well be an answer that the classes lack.
 NO_ANSWER = frozenset(NO_VALUE) - {"none", "?", "-"}

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import msgspec
 import polars as pl
 
-from robust_agent.errors import LimitError, UserError
+from robust_agent.core.errors import LimitError, UserError
 from robust_agent.records.columns import INPUT, Reject
 from robust_agent.records.frames import concat, from_records, typed_columns
 from robust_collectors.wire import BATCH_BYTES, Prediction

@@ -13,9 +13,10 @@ import numpy as np
 import polars as pl
 
 from robust_agent.config.spelling import storable
-from robust_agent.errors import UserError
-from robust_agent.records import limits
-from robust_agent.records.cells import (
+from robust_agent.core.errors import UserError
+from robust_agent.records.columns import CLASS_SCORE, INPUT, Reject
+from robust_agent.records.values import limits
+from robust_agent.records.values.cells import (
     EXACT_INTEGERS,
     as_text,
     holds_numbers,
@@ -25,8 +26,7 @@ from robust_agent.records.cells import (
     repeated,
     value_text,
 )
-from robust_agent.records.columns import CLASS_SCORE, INPUT, Reject
-from robust_agent.records.problems import shown
+from robust_agent.records.values.problems import shown
 
 NESTED = {"features": INPUT, "scores": CLASS_SCORE}
 """The fields that may hold an object, and what starts the column names of its entries."""

@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 
-from robust_agent.arrays import Flags
 from robust_agent.config.spelling import canonical, storable
-from robust_agent.records.cells import (
+from robust_agent.core.arrays import Flags
+from robust_agent.records.values.cells import (
     EXACT_INTEGERS,
     as_text,
     distinct,
@@ -14,9 +14,9 @@ from robust_agent.records.cells import (
     spread,
     texts,
 )
-from robust_agent.records.limits import MAX_ERROR_CHARS, MAX_NAME_BYTES
-from robust_agent.records.numbers import NO_VALUE
-from robust_agent.records.problems import Problems
+from robust_agent.records.values.limits import MAX_ERROR_CHARS, MAX_NAME_BYTES
+from robust_agent.records.values.numbers import NO_VALUE
+from robust_agent.records.values.problems import Problems
 
 _TRUE = ("true", "t", "yes", "y", "1")
 _FALSE = ("false", "f", "no", "n", "0", *NO_VALUE)

@@ -9,13 +9,17 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from robust_agent.arrays import Categories, Flags, Floats, Inputs, Ints, Observations, Rows
 from robust_agent.config.fields import RECORD_FIELDS, scores_each_class
 from robust_agent.config.schema import Bounds, Features, Model
 from robust_agent.config.spelling import classes_of, fold
-from robust_agent.errors import UserError
+from robust_agent.core.arrays import Categories, Flags, Floats, Inputs, Ints, Observations, Rows
+from robust_agent.core.errors import UserError
 from robust_agent.records.answers import read_answers
-from robust_agent.records.cells import (
+from robust_agent.records.columns import CLASS_SCORE, INPUT
+from robust_agent.records.layout import claim_inputs, decoded, with_entries
+from robust_agent.records.meanings import positive_scores
+from robust_agent.records.objects import roots
+from robust_agent.records.values.cells import (
     as_text,
     category_text,
     distinct,
@@ -28,15 +32,11 @@ from robust_agent.records.cells import (
     texts,
     value_text,
 )
-from robust_agent.records.columns import CLASS_SCORE, INPUT
-from robust_agent.records.equals import spelled_like
-from robust_agent.records.layout import claim_inputs, decoded, with_entries
-from robust_agent.records.meanings import positive_scores
-from robust_agent.records.numbers import read_numbers
-from robust_agent.records.objects import roots
-from robust_agent.records.precision import twins
-from robust_agent.records.problems import Problems
-from robust_agent.records.vectors import read_matrix
+from robust_agent.records.values.equals import spelled_like
+from robust_agent.records.values.numbers import read_numbers
+from robust_agent.records.values.precision import twins
+from robust_agent.records.values.problems import Problems
+from robust_agent.records.values.vectors import read_matrix
 
 
 def to_rows(clean: pl.DataFrame, model: Model) -> Rows:

@@ -18,11 +18,12 @@ from starlette.types import ASGIApp
 
 from robust_agent.api import Agent
 from robust_agent.config.schema import Model
-from robust_agent.errors import LimitError, StoreError, UserError
-from robust_agent.files.bodies import JSON
-from robust_agent.intake import bodies
-from robust_agent.intake.delivery import Receipt
-from robust_agent.intake.kinds import STORES
+from robust_agent.core.errors import LimitError, StoreError, UserError
+from robust_agent.pipeline.intake import bodies
+from robust_agent.pipeline.intake.delivery import Receipt
+from robust_agent.pipeline.intake.kinds import STORES
+from robust_agent.readers.files.bodies import JSON
+from robust_agent.readers.serving.kserve import Half, read_event
 from robust_agent.server.access import Guard
 from robust_agent.server.claims import Claims
 from robust_agent.server.counting import Answers, Counted
@@ -31,7 +32,6 @@ from robust_agent.server.events import Events
 from robust_agent.server.health import Health
 from robust_agent.server.uploads import Uploads, overloaded
 from robust_agent.server.writer import Post, Writer
-from robust_agent.serving.kserve import Half, read_event
 from robust_collectors.wire import Kind
 
 MAX_REPORTS_WAITING = 64

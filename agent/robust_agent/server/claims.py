@@ -9,12 +9,12 @@ from pathlib import Path
 
 import msgspec
 
-from robust_agent import times
-from robust_agent.assess.results import Status
 from robust_agent.config.schema import Config
+from robust_agent.core import times
+from robust_agent.core.errors import StoreError, UserError
 from robust_agent.digests.layout import fingerprint
-from robust_agent.errors import StoreError, UserError
-from robust_agent.jobs.references import file_digests
+from robust_agent.pipeline.references import file_digests
+from robust_agent.sections.results import Status
 from robust_agent.store import state
 from robust_agent.store.database import Session
 

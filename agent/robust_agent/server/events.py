@@ -9,16 +9,16 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from functools import partial
 
-from robust_agent import times
 from robust_agent.config.schema import Model
-from robust_agent.intake.delivery import Receipt
-from robust_agent.intake.halves import store_halves
+from robust_agent.core import times
+from robust_agent.pipeline.intake.delivery import Receipt
+from robust_agent.pipeline.intake.halves import store_halves
+from robust_agent.readers.serving.kserve import Half
 from robust_agent.server.deadlines import done_within
 from robust_agent.server.health import Health
 from robust_agent.server.uploads import MAX_BYTES_IN_FLIGHT, overloaded
 from robust_agent.server.writer import Post, Writer
-from robust_agent.serving.kserve import Half
-from robust_agent.store import losses
+from robust_agent.store import rejects
 from robust_agent.store.database import Database, Session
 from robust_collectors.outbox import Reason
 
@@ -76,5 +76,5 @@ class Events:
             with self._lock:
                 self._not_noted.discard(name)
                 totals = dict(self._lost[name])
-            losses.note_drops(session, name, self._id, totals, times.now())
+            rejects.note_drops(session, name, self._id, totals, times.now())
         return [Receipt() for _ in notes]

@@ -4,8 +4,8 @@ import logging
 import threading
 import time
 
-from robust_agent.assess.results import Status
-from robust_agent.errors import StoreError
+from robust_agent.core.errors import StoreError
+from robust_agent.sections.results import Status
 from robust_agent.server import deadlines
 from robust_agent.store import space, state
 from robust_agent.store.database import Session

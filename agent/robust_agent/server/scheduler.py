@@ -11,15 +11,15 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 from polars.exceptions import PanicException
 
-from robust_agent import times
-from robust_agent.assess.measuring import compute_results
-from robust_agent.assess.results import Latest, Results, Run, Status
-from robust_agent.assess.upkeep import bring_up_to_date
 from robust_agent.config.schema import Config
-from robust_agent.errors import StoreError
-from robust_agent.jobs.catch_up import describe_failure, model_lock
-from robust_agent.jobs.workspace import Stopped, Workspace
-from robust_agent.packing import unpack
+from robust_agent.core import times
+from robust_agent.core.errors import StoreError
+from robust_agent.core.packing import unpack
+from robust_agent.pipeline.catch_up import describe_failure, model_lock
+from robust_agent.pipeline.context import JobContext, Stopped
+from robust_agent.sections.measuring import compute_results
+from robust_agent.sections.results import Latest, Results, Run, Status
+from robust_agent.sections.upkeep import bring_up_to_date
 from robust_agent.server.claims import Claims
 from robust_agent.server.health import Health
 from robust_agent.store import batches, state
@@ -172,7 +172,7 @@ class Scheduler:
 def _run(plan: _Plan, session: Session, name: str, last: Latest | None) -> None:
     clock, first = times.now(), name not in plan.ran
     plan.ran[name] = clock // plan.config.interval
-    work = Workspace(session, name, plan.config.models[name], clock, plan.stop)
+    work = JobContext(session, name, plan.config.models[name], clock, plan.stop)
     work.check_stop()
     # At a start nothing is kept: an earlier release may have measured otherwise.
     results = _results(plan.config, work, None if first else last)
@@ -188,7 +188,7 @@ def _run(plan: _Plan, session: Session, name: str, last: Latest | None) -> None:
         state.save(session, name, "run", run)
 
 
-def _results(config: Config, work: Workspace, last: Latest | None) -> Results | None:
+def _results(config: Config, work: JobContext, last: Latest | None) -> Results | None:
     try:
         bring_up_to_date(work, config.retention)
         return compute_results(work, config.windows, config.interval, last)
@@ -217,7 +217,7 @@ def _latest(session: Session, name: str, data: bytes, known: Latest | None) -> L
     return Latest(run if results else replace(run, results_from=None), results)
 
 
-def _log_new_failures(work: Workspace, last: Run | None) -> None:
+def _log_new_failures(work: JobContext, last: Run | None) -> None:
     known = {job: record.cause for job, record in last.jobs.items()} if last else {}
     for job, cause in work.failures.items():
         if known.get(job) != cause:

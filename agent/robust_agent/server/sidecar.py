@@ -15,9 +15,9 @@ import uvicorn
 from robust_agent.api import Agent
 from robust_agent.config.hosts import is_loopback
 from robust_agent.config.schema import Config
-from robust_agent.errors import ConfigError, UserError
-from robust_agent.present.prometheus import Exporter
-from robust_agent.present.prometheus.families import Series, joined
+from robust_agent.core.errors import ConfigError, UserError
+from robust_agent.render.prometheus import Exporter
+from robust_agent.render.prometheus.families import Series, joined
 from robust_agent.server.app import Routes, build_app
 from robust_agent.server.events import Events
 from robust_agent.server.scheduler import Scheduler

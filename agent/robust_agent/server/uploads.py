@@ -10,8 +10,8 @@ from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from robust_agent.errors import LimitError
-from robust_agent.serving.decoding import GZIP_MAGIC, MEGABYTE, naming_bad_gzip
+from robust_agent.core.errors import LimitError
+from robust_agent.readers.serving.decoding import GZIP_MAGIC, MEGABYTE, naming_bad_gzip
 
 MAX_BODY_BYTES = 64 * MEGABYTE
 MAX_BYTES_IN_FLIGHT = 2 * MAX_BODY_BYTES

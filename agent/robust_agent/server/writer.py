@@ -13,9 +13,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from robust_agent.config.schema import Model
-from robust_agent.errors import StoreError
-from robust_agent.intake.delivery import Receipt
-from robust_agent.intake.kinds import Store
+from robust_agent.core.errors import StoreError
+from robust_agent.pipeline.intake.delivery import Receipt
+from robust_agent.pipeline.intake.kinds import Store
 from robust_agent.server.health import Health
 from robust_agent.store.database import Database, Session
 

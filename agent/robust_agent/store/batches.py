@@ -6,7 +6,15 @@ from typing import Literal, NamedTuple
 import polars as pl
 import sqlalchemy as sa
 
-from robust_agent.store.blocks import FOLDED, PREDICTIONS, STEP_BYTES, Shelf, from_arrow, in_steps, to_arrow
+from robust_agent.store.blocks import (
+    FOLDED,
+    PREDICTIONS,
+    STEP_BYTES,
+    BlockStore,
+    from_arrow,
+    in_steps,
+    to_arrow,
+)
 from robust_agent.store.database import Session
 from robust_agent.store.schema import batches, blocks
 
@@ -86,6 +94,6 @@ def queue_again(session: Session, model: str, origin: Origin, since: int, clock:
     if origin == "replay":
         unfinished = (batches.c.model == model) & (batches.c.origin == "refold")
         session.execute(sa.update(batches).where(unfinished).values(origin=origin))
-    for step in in_steps(Shelf(session, model, PREDICTIONS).find(FOLDED, blocks.c.last >= since)):
+    for step in in_steps(BlockStore(session, model, PREDICTIONS).find(FOLDED, blocks.c.last >= since)):
         batch = open_batch(session, model, origin, clock, sum(block.size for block in step))
         session.execute(sa.update(blocks).where(blocks.c.id.in_([b.id for b in step])).values(batch=batch))

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 import sqlalchemy as sa
 
-from robust_agent import times
+from robust_agent.core import times
 from robust_agent.records.columns import INPUT, PREDICTION_COLUMNS, by_time, byte_size
 from robust_agent.records.frames import concat
 from robust_agent.records.observe import stored_names
@@ -99,7 +99,7 @@ def in_steps(listed: Iterable[Block]) -> Iterator[list[Block]]:
 
 
 @dataclass(frozen=True)
-class Shelf:
+class BlockStore:
     """One model's blocks of one kind: its predictions, its waiting labels or a reference."""
 
     session: Session

@@ -8,7 +8,7 @@ import msgspec
 import polars as pl
 import sqlalchemy as sa
 
-from robust_agent.errors import StoreError
+from robust_agent.core.errors import StoreError
 from robust_agent.store import migrate
 from robust_agent.store.backends import backend_for
 from robust_agent.store.backends.base import Backend

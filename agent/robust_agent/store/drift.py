@@ -5,9 +5,9 @@ from collections.abc import Iterable
 import msgspec
 import sqlalchemy as sa
 
-from robust_agent.drift.changes import Change
+from robust_agent.core.packing import pack, unpack
+from robust_agent.drift.episodes.changes import Change
 from robust_agent.drift.state import State
-from robust_agent.packing import pack, unpack
 from robust_agent.store.database import Session
 from robust_agent.store.schema import drift_changes, watchers
 

@@ -7,11 +7,11 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
+from robust_agent.core.times import now, to_datetime
 from robust_agent.store.chain import ERASURE, GENESIS, Body, Entry, Erasure, Link, sha256
 from robust_agent.store.database import Session
 from robust_agent.store.mentions import Mentions
 from robust_agent.store.schema import KEY, key, metadata, required
-from robust_agent.times import now, to_datetime
 
 ledger = sa.Table(
     "ledger",

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from robust_agent.errors import StoreError
+from robust_agent.core.errors import StoreError
 from robust_agent.store.schema import VERSION_TABLE
 
 _VERSION = sa.Table(VERSION_TABLE, sa.MetaData(), sa.Column("version_num", sa.Text))

@@ -6,7 +6,7 @@ import msgspec
 import polars as pl
 import sqlalchemy as sa
 
-from robust_agent.store.blocks import Shelf, pack_blocks
+from robust_agent.store.blocks import BlockStore, pack_blocks
 from robust_agent.store.database import Session
 from robust_agent.store.schema import references
 
@@ -45,8 +45,8 @@ def add(session: Session, model: str, record: Record, rows: pl.DataFrame) -> Non
         shelf(session, model, number).put(packed)
 
 
-def shelf(session: Session, model: str, number: int) -> Shelf:
-    return Shelf(session, model, f"reference {number}")
+def shelf(session: Session, model: str, number: int) -> BlockStore:
+    return BlockStore(session, model, f"reference {number}")
 
 
 def load_profile(session: Session, number: int, key: str) -> bytes | None:

@@ -7,7 +7,7 @@ import polars as pl
 import sqlalchemy as sa
 
 from robust_agent.store import outcomes, predictions
-from robust_agent.store.blocks import Block, PackedBlock, Shelf
+from robust_agent.store.blocks import Block, BlockStore, PackedBlock
 from robust_agent.store.database import Session
 from robust_agent.store.schema import blocks
 from robust_agent.store.schema import outcomes as outcome_table
@@ -18,7 +18,7 @@ _LONG_FOLDED = 0
 """The number of no batch."""
 
 
-def replace_block(shelf: Shelf, block: Block, packed: list[PackedBlock]) -> None:
+def replace_block(shelf: BlockStore, block: Block, packed: list[PackedBlock]) -> None:
     """Inside the caller's transaction. Rows that waited to be folded still do."""
     batch = shelf.session.execute(sa.select(blocks.c.batch).where(blocks.c.id == block.id)).scalar()
     shelf.remove([block])

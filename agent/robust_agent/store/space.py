@@ -6,7 +6,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from robust_agent.errors import StoreError
+from robust_agent.core.errors import StoreError
 from robust_agent.store.backends.sqlite import SQLite
 from robust_agent.store.database import Session
 

@@ -4,7 +4,7 @@ from typing import TypeVar
 
 import sqlalchemy as sa
 
-from robust_agent.packing import pack, unpack
+from robust_agent.core.packing import pack, unpack
 from robust_agent.store.database import Session
 from robust_agent.store.schema import model_state
 

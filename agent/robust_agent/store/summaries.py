@@ -6,9 +6,9 @@ from typing import NamedTuple
 import polars as pl
 import sqlalchemy as sa
 
+from robust_agent.core.times import SECOND
 from robust_agent.store.database import Session
 from robust_agent.store.schema import stale_seconds, summaries
-from robust_agent.times import SECOND
 
 _DIGESTS_A_QUERY = 32
 

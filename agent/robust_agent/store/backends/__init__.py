@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 
 from robust_agent.config.addresses import POSTGRESQL, postgresql_address
-from robust_agent.errors import ConfigError
+from robust_agent.core.errors import ConfigError
 from robust_agent.store.backends.base import Backend
 from robust_agent.store.backends.postgresql import PostgreSQL
 from robust_agent.store.backends.sqlite import SQLite

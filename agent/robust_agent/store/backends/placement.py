@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from robust_agent.errors import StoreError
+from robust_agent.core.errors import StoreError
 from robust_agent.store.schema import VERSION_TABLE, names
 
 OWN = "robust_agent"

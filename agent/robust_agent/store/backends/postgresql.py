@@ -9,7 +9,7 @@ import polars as pl
 import sqlalchemy as sa
 
 from robust_agent.config.addresses import Address
-from robust_agent.errors import StoreError
+from robust_agent.core.errors import StoreError
 from robust_agent.store.backends.base import ENGINE_OPTIONS, Backend, Where, into, lock_digest
 from robust_agent.store.backends.libpq import engine_for
 from robust_agent.store.backends.placement import OWN, Survey

@@ -14,7 +14,7 @@ import msgspec
 import polars as pl
 import sqlalchemy as sa
 
-from robust_agent.errors import ConfigError, StoreError
+from robust_agent.core.errors import ConfigError, StoreError
 from robust_agent.store.backends.base import ENGINE_OPTIONS, Backend, Where, into, lock_digest
 from robust_agent.store.backends.mounts import network_file_system
 from robust_agent.store.schema import VERSION_TABLE, names

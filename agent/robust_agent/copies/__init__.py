@@ -1,1 +1,0 @@
-"""Getting data out: exports and backups."""

@@ -1,0 +1,96 @@
+"""Logged rows as numpy arrays: what the statistics and the drift detectors read."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+Ints: TypeAlias = NDArray[np.int64]
+Flags: TypeAlias = NDArray[np.bool_]
+Selection: TypeAlias = slice | Flags | NDArray[np.integer[Any]]
+
+
+class _Columns:
+    """`columns[selection]` selects the same rows of every field."""
+
+    def __getitem__(self, selection: Selection) -> Self:
+        return type(self)(*(_select(getattr(self, f.name), selection) for f in fields(self)))  # type: ignore[arg-type]
+
+
+def _select(value: Any, selection: Selection) -> Any:
+    if isinstance(value, dict):
+        return {name: column[selection] for name, column in value.items()}
+    return None if value is None else value[selection]
+
+
+@dataclass(frozen=True)
+class Rows(_Columns):
+    """The model's answers and the truth.
+
+    `predicted` and `outcome` hold a class's place in `Task.classes` (int64, n), a flag for each label
+    (multilabel: bool, n by classes) or a finite number (regression). Their values mean nothing where
+    `answered` or `labelled` is false. An optional column is None when no row has it.
+    """
+
+    predicted: NDArray[Any]
+    answered: Flags
+    outcome: NDArray[Any]
+    labelled: Flags
+    """Answered, not censored, and with a known outcome."""
+    scores: Floats | None = None
+    """As logged. Binary: n, for the positive class; otherwise n by classes. A row without scores is NaN."""
+    censored: Flags | None = None
+    failed: Flags | None = None
+    latency: Floats | None = None
+    """Seconds; NaN where not logged."""
+    unit: Ints | None = None
+    """A stable 32-bit hash of the row's unit; -1 where it has none."""
+    in_domain: Flags | None = None
+    """None when no domain is declared."""
+    weight: Floats | None = None
+    """How many rows each stands for; 0 leaves it out of the metrics. Finite. None if all are 1."""
+
+    def __len__(self) -> int:
+        return len(self.answered)
+
+
+@dataclass(frozen=True)
+class Categories:
+    """A categorical column. `values` differs from batch to batch, and may hold values that no row has."""
+
+    codes: NDArray[np.int32]
+    """A place in `values`; -1 where missing."""
+    values: list[str]
+
+    def __getitem__(self, selection: Selection) -> "Categories":
+        return Categories(self.codes[selection], self.values)
+
+
+@dataclass(frozen=True)
+class Inputs(_Columns):
+    """The monitored inputs by name. Each is always present, as all missing if no row has it."""
+
+    numeric: dict[str, Floats] = field(default_factory=dict)
+    """NaN where missing or of the wrong type; infinities are kept."""
+    categorical: dict[str, Categories] = field(default_factory=dict)
+    vector: dict[str, NDArray[np.float32]] = field(default_factory=dict)
+    """n by width; a row of NaN where missing, of the wrong type or of another width."""
+    wrong_type: dict[str, Flags] = field(default_factory=dict)
+    """Only for inputs that have such a row."""
+    outside: dict[str, Flags] = field(default_factory=dict)
+    """For each input with a declared domain: the value is present and lies outside it."""
+    unlisted: dict[str, Flags] = field(default_factory=dict)
+    """For each logged field that is not monitored: the row has it."""
+
+
+@dataclass(frozen=True)
+class Observations(_Columns):
+    timestamps: Ints | None
+    """None for a reference without them."""
+    rows: Rows
+    inputs: Inputs
+
+    def __len__(self) -> int:
+        return len(self.rows)

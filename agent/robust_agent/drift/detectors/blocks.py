@@ -1,0 +1,63 @@
+"""Rows summed into the blocks that the detectors read: 25 rows each, or a batch model's whole run."""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from robust_agent.core.arrays import Floats, Ints, Selection
+from robust_agent.drift.reference.cycles import FORTNIGHT_HOURS
+from robust_agent.drift.reference.scales import Scores
+
+BLOCK_ROWS = 25
+
+
+class Blocks(msgspec.Struct, frozen=True):
+    """The first axis of every array is the block."""
+
+    rows: Ints
+    first: Ints
+    last: Ints
+    """The earliest and the latest timestamp."""
+    hours: Floats
+    """Rows in each hour of the fortnight."""
+    sums: Floats
+    textures: Floats
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, blocks: Selection) -> "Blocks":
+        return Blocks(*(array[blocks] for array in msgspec.structs.astuple(self)))
+
+    def absorb(self, partial: "Blocks") -> None:
+        """Add the rows of one unfinished block to the first."""
+        for name in ("rows", "hours", "sums", "textures"):
+            getattr(self, name)[0] += getattr(partial, name)[0]
+        self.first[0] = min(self.first[0], partial.first[0])
+        self.last[0] = max(self.last[0], partial.last[0])
+
+
+def sum_blocks(signals: Scores, textures: Scores, times: Ints, hours: Ints, starts: Ints) -> Blocks:
+    rows = np.diff(starts, append=len(times))
+    cells = np.repeat(np.arange(len(starts)) * FORTNIGHT_HOURS, rows) + hours
+    return Blocks(
+        rows,
+        np.minimum.reduceat(times, starts),
+        np.maximum.reduceat(times, starts),
+        np.bincount(cells, minlength=len(starts) * FORTNIGHT_HOURS)
+        .reshape(len(starts), -1)
+        .astype(np.float64),
+        _sums(signals, starts, rows).T.astype(np.float64, order="C"),
+        _sums(textures, starts, rows).transpose(2, 0, 1).astype(np.float64, order="C"),
+    )
+
+
+def _sums(values: Scores, starts: Ints, rows: Ints) -> NDArray[Any]:
+    """Along the last axis, and exact: single precision is enough for a short block."""
+    if len(rows) < 3 or rows.max() > BLOCK_ROWS or rows[1:-1].min() < BLOCK_ROWS:
+        return np.add.reduceat(values, starts, axis=-1, dtype=np.float64)
+    head, whole, tail = np.split(values, [starts[1], starts[-1]], axis=-1)
+    sums = whole.reshape(*values.shape[:-1], len(rows) - 2, BLOCK_ROWS) @ np.ones(BLOCK_ROWS, np.float32)
+    return np.concatenate([head.sum(axis=-1, keepdims=True), sums, tail.sum(axis=-1, keepdims=True)], axis=-1)

@@ -1,0 +1,50 @@
+"""How much a block's mean says for a shift of a given size."""
+
+import math
+
+import numpy as np
+
+from robust_agent.core.arrays import Floats
+from robust_agent.drift.settings import Settings
+
+SIDES = np.array([1.0, -1.0])[:, None]
+"""Arrays with an axis of sides hold a rise first, then a fall."""
+
+
+def shift_sizes(settings: Settings) -> Floats:
+    return np.array([settings.min_shift * times for times in (1, 2.5, 5, 15)])
+
+
+def alarm_threshold(settings: Settings, sides: int, *, labels: bool) -> float:
+    """By Siegmund's approximation, one of a side's sums reaches h less than once in 50 exp(h) rows.
+
+    Served rows and labels each have half the budget, shared by every side that they watch. Served rows
+    keep a fourfold reserve, because their many signals rest on many estimates of noise.
+    """
+    reserve = 1 if labels else 4
+    return math.log(max(settings.false_alarm_rows / 50, 5) * 2 * reserve * max(1, sides))
+
+
+def tilt(shift: Floats, skew: Floats) -> tuple[Floats, Floats]:
+    """Gain and slack, such that gain * (x - slack) is a standardised row's log-likelihood ratio.
+
+    The law is the Poisson one with that skew, which tends to the normal (gain = shift, slack = shift / 2).
+    A normal law alone takes a few rare events for overwhelming evidence.
+    """
+    skew = np.maximum(skew, 1e-3)
+    gain = np.log1p(skew * shift) / skew
+    return gain, (shift / gain - 1) / skew
+
+
+def sampling_margin(inertia: Floats, skew: Floats, rows: int) -> Floats:
+    """How far the truth may lie from the reference's mean: three standard errors, more for few events."""
+    variance = inertia / max(1, rows)
+    margin: Floats = 3 * np.sqrt(variance) * (1 + 10 * variance.clip(max=0.1)) + 4 * skew * variance
+    return margin
+
+
+def chance_ratio(freedom: int, sigmas: float) -> float:
+    """How far above its mean a chi-squared variable gets by chance, as a ratio."""
+    from scipy.special import chdtri, ndtr  # not for a command that measures nothing
+
+    return float(chdtri(freedom, ndtr(-sigmas))) / freedom

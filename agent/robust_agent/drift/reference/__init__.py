@@ -1,0 +1,1 @@
+"""What is learned from a reference, and how later rows are read against it."""

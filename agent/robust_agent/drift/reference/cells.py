@@ -1,0 +1,112 @@
+"""Sorting values into cells that the reference defines: ranges of numbers, and categories."""
+
+from typing import TypeAlias
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from robust_agent.core.arrays import Categories, Floats, Ints
+
+Cells: TypeAlias = NDArray[np.uint8]
+
+MOST_KNOWN = 10_000
+"""Past this many categories in the reference, a new one cannot be told from a rare one."""
+_IN_CACHE = 8_192
+
+
+def cut_points(ordered: Floats, levels: Floats) -> Floats:
+    """Edges at the quantiles `levels` of sorted, finite values, from the least to just past the greatest.
+
+    The edges are values of the reference, so cells do not depend on an input's units. A value that many
+    rows share gets a cell to itself.
+    """
+    distinct = ordered[np.append(True, ordered[1:] != ordered[:-1])]
+    if len(distinct) <= len(levels) // 2:
+        edges = shared = distinct
+    else:
+        edges = np.append(ordered[(levels * len(ordered)).astype(int)], ordered[0])
+        ties = np.searchsorted(ordered, edges, "right") - np.searchsorted(ordered, edges)
+        shared = np.append(edges[ties > max(1, len(ordered) / len(levels))], ordered[-1])
+    with np.errstate(over="ignore"):
+        return np.union1d(edges, np.nextafter(shared, np.inf))
+
+
+def cut(values: Floats, edges: Floats) -> Cells:
+    """How many of at most 255 edges each value has reached; 0 for NaN.
+
+    Comparing with every edge is several times faster than a binary search, whose branches mispredict.
+    """
+    cells = np.empty(len(values), np.uint8)
+    for start in range(0, len(values), _IN_CACHE):
+        part = slice(start, start + _IN_CACHE)
+        reached = np.ascontiguousarray(values[part]) >= edges[:, None]
+        np.add.reduce(reached.view(np.uint8), axis=0, out=cells[part])
+    return cells
+
+
+class Vocabulary(msgspec.Struct, frozen=True):
+    """A category's slots: one for each common value, then rare, unseen and missing."""
+
+    common: list[str]
+    rare: list[str] | None
+    """None when there are too many to keep: every other value then counts as rare."""
+    novelty: float
+    """The share of rows to expect with a value that the reference lacks (Good-Turing)."""
+
+    @property
+    def rare_slot(self) -> int:
+        return len(self.common)
+
+    @property
+    def unseen_slot(self) -> int:
+        return len(self.common) + 1
+
+    @property
+    def missing_slot(self) -> int:
+        return len(self.common) + 2
+
+    @property
+    def open_ended(self) -> bool:
+        """New values are ordinary, as with ids."""
+        return self.rare is None or self.novelty > 0.05
+
+    def slots(self, column: Categories) -> Cells:
+        column = compact(column) if len(column.values) > len(column.codes) else column
+        known = dict.fromkeys(self.rare or (), self.rare_slot)
+        known.update((value, slot) for slot, value in enumerate(self.common))
+        default = self.rare_slot if self.rare is None else self.unseen_slot
+        table = [known.get(value, default) for value in column.values]
+        return np.array([*table, self.missing_slot], np.uint8).take(column.codes)
+
+
+def fit_vocabulary(column: Categories, most_common: int) -> Vocabulary:
+    counts = tally(column)
+    seen = np.flatnonzero(counts)
+    novelty = float(np.sum(counts == 1) / max(1, counts.sum()))
+    # Among very many values, the most frequent owe their place to luck, and would seem to fall.
+    lucky = len(seen) > most_common or novelty > 0.05
+    least = max(10, 2 * counts.sum() / max(1, len(seen))) if lucky else 1
+    least = min(least, max(10, counts.sum() / 200))
+    ranked = sorted(np.flatnonzero(counts >= least).tolist(), key=lambda i: (-counts[i], column.values[i]))
+    common = [column.values[i] for i in ranked[:most_common]]
+    if len(seen) > MOST_KNOWN:
+        return Vocabulary(common, None, novelty)
+    return Vocabulary(common, sorted({column.values[i] for i in seen} - set(common)), novelty)
+
+
+def tally(column: Categories) -> Ints:
+    """The number of rows with each of the column's values."""
+    return np.bincount(column.codes + 1, minlength=len(column.values) + 1)[1:]
+
+
+def compact(column: Categories) -> Categories:
+    """The same column, without the values that no row has."""
+    used, codes = np.unique(np.append(-1, column.codes), return_inverse=True)
+    return Categories((codes[1:] - 1).astype(np.int32), [column.values[i] for i in used[1:].tolist()])
+
+
+def joined(first: Categories, second: Categories) -> Categories:
+    places = {value: place for place, value in enumerate(first.values)}
+    recoded = np.array([*(places.setdefault(value, len(places)) for value in second.values), -1], np.int32)
+    return Categories(np.append(first.codes, recoded[second.codes]), list(places))

@@ -1,0 +1,169 @@
+"""How far each input's histogram in a window lies from the reference's."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import msgspec
+import numpy as np
+
+from robust_agent.core.arrays import Floats, Ints
+from robust_agent.drift.detectors.evidence import chance_ratio
+from robust_agent.drift.episodes.changes import Change
+from robust_agent.drift.reference.histograms import (
+    INFINITE,
+    MISSING,
+    OUTSIDE,
+    VALUES,
+    WRONG_TYPE,
+    Bins,
+    Column,
+    Histograms,
+    Ranges,
+)
+from robust_agent.drift.wording import numbers
+
+_MATERIAL = 0.2**2 / 8
+"""The Jensen-Shannon divergence, in nats, of a normal input that has moved 0.2 standard deviations."""
+_SIGMAS = 4.5
+_PSI_FLOOR = 1e-4
+_FAULTS = {MISSING: "(missing)", WRONG_TYPE: "(wrong type)", INFINITE: "(infinite)"}
+
+
+class Histogram(msgspec.Struct, frozen=True):
+    labels: list[str]
+    reference: list[int]
+    window: list[int]
+
+
+class FeatureDrift(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    distance: float | None
+    """Jensen-Shannon, base 2: from 0 for the same histogram to 1 for nothing in common."""
+    shifted: bool
+    """A detector named this input, or the distance is both material and beyond sampling error."""
+    kind: str
+    """numeric, categorical or vector. A vector's figures are those of its most changed projection."""
+    rows: int
+    missing: int
+    infinite: int
+    wrong_type: int
+    outside: int
+    histogram: Histogram
+    psi: float | None = None
+    ks: float | None = None
+    wasserstein: float | None = None
+    unseen_rows: int = 0
+    unseen: dict[str, int] = {}
+    """The most frequent categories that the reference lacks."""
+    reason: str | None = None
+    """Why there is no distance."""
+
+
+def contrast(
+    bins: Bins, reference: Histograms, window: Histograms, changes: Sequence[Change]
+) -> dict[str, FeatureDrift]:
+    named = {change.signal for change in changes if change.kind == "input"}
+    before, after = reference.dense(bins), window.dense(bins)
+    found: dict[str, list[FeatureDrift]] = {}
+    for column in bins.columns:
+        cells = slice(column.start, column.start + column.size)
+        drift = _contrast(column, before[cells], after[cells], window.unseen.get(column.name, {}))
+        found.setdefault(column.name, []).append(drift)
+    return {
+        name: msgspec.structs.replace(
+            max(lines, key=lambda line: line.distance or 0),
+            shifted=name in named or any(line.shifted for line in lines),
+            outside=lines[0].outside,
+        )
+        for name, lines in found.items()
+    }
+
+
+def _contrast(column: Column, before: Ints, after: Ints, unseen: dict[str, int]) -> FeatureDrift:
+    counts = np.stack([before, after])
+    labels, shown = _display(column, counts)
+    words = column.vocabulary
+    drift = FeatureDrift(
+        distance=None,
+        shifted=False,
+        kind="categorical" if words else "numeric" if column.line is None else "vector",
+        rows=int(shown[1].sum()),
+        missing=int(after[MISSING]),
+        infinite=int(after[INFINITE]),
+        wrong_type=int(after[WRONG_TYPE]),
+        outside=int(after[OUTSIDE]),
+        histogram=Histogram(labels, shown[0].tolist(), shown[1].tolist()),
+        unseen_rows=int(after[VALUES + words.unseen_slot]) if words else 0,
+        unseen=unseen,
+    )
+    sizes = shown.sum(axis=1)
+    if not sizes.all():
+        return msgspec.structs.replace(
+            drift, reason=f"the {'window' if sizes[0] else 'reference'} has no rows"
+        )
+    shares = shown / sizes[:, None]
+    divergence = _jensen_shannon(shares)
+    shifted = _is_material(divergence, shown, column.inertia)
+    if not shifted and not counts[:, VALUES:].any():
+        return msgspec.structs.replace(drift, reason="no row has a value of the right type")
+    floored = np.maximum(shares, _PSI_FLOOR)
+    ks, wasserstein = _ordered_distances(column, counts[:, VALUES:])
+    return msgspec.structs.replace(
+        drift,
+        distance=min(1.0, round(math.sqrt(divergence / math.log(2)), 12)),
+        shifted=shifted,
+        psi=float(np.sum((floored[1] - floored[0]) * np.log(floored[1] / floored[0]))),
+        ks=ks,
+        wasserstein=wasserstein,
+    )
+
+
+def _jensen_shannon(shares: Floats) -> float:
+    ratios = np.divide(shares, shares.mean(axis=0), out=np.ones_like(shares), where=shares > 0)
+    return max(0.0, float(np.sum(shares * np.log(ratios))) / 2)
+
+
+def _is_material(divergence: float, counts: Ints, inertia: float) -> bool:
+    """With nothing changed, the divergence is a multiple of a chi-squared variable."""
+    freedom = max(1, counts.shape[1] - 1)
+    unit = inertia * float(np.sum(1 / counts.sum(axis=1))) / 8
+    return divergence > max(unit * freedom * chance_ratio(freedom, _SIGMAS), unit * freedom + _MATERIAL)
+
+
+def _ordered_distances(column: Column, counts: Ints) -> tuple[float | None, float | None]:
+    """Kolmogorov-Smirnov and Wasserstein, over the finite values."""
+    sizes = counts.sum(axis=1, keepdims=True)
+    if column.ranges is None or not sizes.all():
+        return None, None
+    cumulative = np.cumsum(counts, axis=1) / sizes
+    gaps = np.abs(cumulative[0] - cumulative[1])
+    with np.errstate(over="ignore", invalid="ignore"):
+        work = float(gaps[:-1] @ np.diff(column.ranges.centres))
+    return float(gaps.max()), work if math.isfinite(work) else None
+
+
+def _display(column: Column, counts: Ints) -> tuple[list[str], Ints]:
+    """The bins that hold a row on either side, and their labels."""
+    values = counts[:, VALUES:]
+    if column.ranges is not None:
+        labels, values = _range_bins(column.ranges, values)
+    elif column.vocabulary is not None:
+        labels = [*column.vocabulary.common, "(other)", "(unseen)"]
+        if column.vocabulary.open_ended:
+            labels, values = labels[:-1], np.add.reduceat(values, np.arange(len(labels) - 1), axis=1)
+    labels += _FAULTS.values()
+    values = np.hstack([values, counts[:, list(_FAULTS)]])
+    held = np.flatnonzero(values.any(axis=0))
+    return [labels[i] for i in held], values[:, held]
+
+
+def _range_bins(ranges: Ranges, counts: Ints) -> tuple[list[str], Ints]:
+    """Everything past either end of the reference's range makes one bin."""
+    outer = (len(ranges.edges) - len(ranges.inner)) // 2
+    starts = np.append(0, outer + 1 + np.arange(len(ranges.inner)))
+    edges = ranges.inner.tolist()
+    # An edge just past a value closes that value's cell, and reads as the value itself.
+    closes = [False, *(math.nextafter(low, math.inf) == high for low, high in pairwise(edges))]
+    texts = numbers([edges[i - 1] if closing else edges[i] for i, closing in enumerate(closes)])
+    labels = [low if low == high else f"{low} to {high}" for low, high in pairwise(texts)]
+    return [f"below {texts[0]}", *labels, f"above {texts[-1]}"], np.add.reduceat(counts, starts, axis=1)

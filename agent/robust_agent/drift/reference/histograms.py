@@ -1,0 +1,218 @@
+"""Mergeable histograms of every input, in bins that the reference defines."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from robust_agent.core.arrays import Categories, Flags, Floats, Inputs, Ints, Observations, Selection
+from robust_agent.drift.reference.cells import Cells, Vocabulary, cut, cut_points, fit_vocabulary
+from robust_agent.drift.reference.embeddings import Projection, fit_projection
+
+MISSING, WRONG_TYPE, INFINITE, OUTSIDE, VALUES = range(5)
+"""An input's cells start with these counts; its values' cells follow from `VALUES` on."""
+
+MOST_CATEGORIES = 50
+MOST_NAMED = 10
+_LEVELS = np.array([0.001, 0.01, 0.025, *np.arange(1, 20) / 20, 0.975, 0.99, 0.999])
+_OUTER = np.append(np.arange(1, 16) / 16, 1.4 ** np.arange(24))
+"""Edges past each end of the reference's range, in widths of that range."""
+_MOST_SORTED = 200_000
+_MOST_INERTIA = 25.0
+_VECTOR_DIRECTIONS = 4
+
+
+class Ranges(msgspec.Struct, frozen=True, tag=True):
+    inner: Floats
+    """From the reference's least value to just past its greatest."""
+    edges: Floats
+    """`inner`, and the same number of further edges on each side."""
+    centres: Floats
+    """A typical value for each cell: the reference's mean there, where it has one."""
+
+
+class Column(msgspec.Struct, frozen=True):
+    name: str
+    start: int
+    size: int
+    inertia: float
+    """How many consecutive rows of the reference are worth one independent row."""
+    ranges: Ranges | None = None
+    vocabulary: Vocabulary | None = None
+    line: int | None = None
+    """For a vector: the line of its projection."""
+
+
+class Bins(msgspec.Struct, frozen=True):
+    columns: list[Column]
+    projections: dict[str, Projection]
+    size: int
+    """Cell 0 counts nothing."""
+
+
+class Histograms(msgspec.Struct, frozen=True, array_like=True):
+    """Only the cells that hold a row, since most time buckets are small."""
+
+    cells: NDArray[Any]
+    counts: NDArray[Any]
+    unseen: dict[str, dict[str, int]]
+    """The most frequent categories that the reference lacks. After a merge their counts are lower bounds."""
+
+    def dense(self, bins: Bins) -> Ints:
+        counts = np.zeros(bins.size, np.int64)
+        counts[self.cells] = self.counts
+        return counts
+
+
+@dataclass(frozen=True)
+class Binned:
+    cells: NDArray[Any]
+    """Columns by rows."""
+    unseen: dict[str, Categories]
+    """Missing where the category is known."""
+
+    def __getitem__(self, selection: Selection) -> "Binned":
+        return Binned(self.cells[:, selection], {name: new[selection] for name, new in self.unseen.items()})
+
+
+def valueless(bins: Bins, histograms: Histograms) -> set[str]:
+    """The inputs that are missing, infinite or of the wrong type in every row."""
+    counts = histograms.dense(bins)
+    return {c.name for c in bins.columns if not counts[c.start + VALUES : c.start + c.size].any()}
+
+
+def fit_bins(reference: Observations) -> Bins:
+    inputs = reference.inputs
+    columns: list[Column] = []
+
+    def add(name: str, cells: int, inertia: float, **how: Any) -> None:
+        start = columns[-1].start + columns[-1].size if columns else 1
+        columns.append(Column(name, start, VALUES + cells, inertia, **how))
+
+    def add_numbers(name: str, values: Floats, line: int | None = None) -> None:
+        ranges = _fit_ranges(values)
+        add(name, len(ranges.centres), _inertia(cut(values, ranges.inner)), ranges=ranges, line=line)
+
+    for name, values in inputs.numeric.items():
+        add_numbers(name, values)
+    for name, column in inputs.categorical.items():
+        words = fit_vocabulary(column, MOST_CATEGORIES)
+        add(name, words.missing_slot, _inertia(words.slots(column)), vocabulary=words)
+    projections = {name: fit_projection(rows, _VECTOR_DIRECTIONS) for name, rows in inputs.vector.items()}
+    for name, projection in projections.items():
+        for line, values in enumerate(projection.apply(inputs.vector[name], reference=True)):
+            add_numbers(name, values, line)
+    return Bins(columns, projections, 1 + sum(column.size for column in columns))
+
+
+def _fit_ranges(values: Floats) -> Ranges:
+    finite = values[np.isfinite(values)]
+    if len(finite) > _MOST_SORTED:
+        sample = np.random.default_rng(0).choice(finite, _MOST_SORTED)
+        finite = np.append(sample, [finite.min(), finite.max()])
+    ordered = np.sort(finite) if len(finite) else np.zeros(1)
+    inner = cut_points(ordered, _LEVELS)
+    with np.errstate(over="ignore", invalid="ignore"):
+        reach = _OUTER * ((ordered[-1] - ordered[0]) or abs(ordered[0]) or 1.0)
+        edges = np.nan_to_num(np.concatenate([inner[0] - reach[::-1], inner, inner[-1] + reach]))
+        centres = np.concatenate([edges[:1], edges[:-1] / 2 + edges[1:] / 2, edges[-1:]])
+        held, starts, counts = np.unique(cut(ordered, edges), return_index=True, return_counts=True)
+        centres[held] = np.nan_to_num(np.add.reduceat(ordered, starts) / counts)
+    return Ranges(inner, edges, centres)
+
+
+def _inertia(cells: Cells) -> float:
+    line = cells[:_MOST_SORTED].astype(np.float64)
+    if len(line) < 2 or not line.var():
+        return 1.0
+    roughness = max(float(np.mean(np.diff(line) ** 2) / (2 * line.var())), 1e-9)
+    return min(max(1.0, (2 - roughness) / roughness), _MOST_INERTIA)
+
+
+def assign(bins: Bins, observations: Observations) -> Binned:
+    inputs = observations.inputs
+    bounded = [column for column in bins.columns if column.name in inputs.outside and not column.line]
+    cells = np.empty((len(bins.columns) + len(bounded), len(observations)), np.min_scalar_type(bins.size))
+    lines = {name: projection.apply(inputs.vector[name]) for name, projection in bins.projections.items()}
+    unseen = {}
+    for row, column in zip(cells, bins.columns, strict=False):
+        name = column.name
+        if column.ranges is not None:
+            values = inputs.numeric[name] if column.line is None else lines[name][column.line]
+            own = _number_cells(values, column.ranges)
+            if column.line is not None:
+                own[_infinite_vectors(inputs, name, own == MISSING)] = INFINITE
+        elif column.vocabulary is not None:
+            categories = inputs.categorical[name]
+            own = column.vocabulary.slots(categories) + VALUES
+            own[categories.codes < 0] = MISSING
+            if (new := own == VALUES + column.vocabulary.unseen_slot).any():
+                unseen[name] = Categories(np.where(new, categories.codes, -1), categories.values)
+        if name in inputs.wrong_type:
+            own[inputs.wrong_type[name]] = WRONG_TYPE
+        np.add(own, column.start, out=row, dtype=row.dtype)
+    for row, column in zip(cells[len(bins.columns) :], bounded, strict=True):
+        row[:] = inputs.outside[column.name] * (column.start + OUTSIDE)
+    return Binned(cells, unseen)
+
+
+def _number_cells(values: Floats, ranges: Ranges) -> Cells:
+    cells = cut(values, ranges.inner)
+    odd = np.flatnonzero((cells == 0) | (cells == len(ranges.inner)))
+    cells += VALUES + len(_OUTER)
+    if len(odd):
+        rest = values[odd]
+        outer = np.searchsorted(ranges.edges, rest, "right") + VALUES
+        cells[odd] = np.where(np.isfinite(rest), outer, np.where(np.isnan(rest), MISSING, INFINITE))
+    return cells
+
+
+def _infinite_vectors(inputs: Inputs, name: str, suspects: Flags) -> Ints:
+    rows = np.flatnonzero(suspects)
+    infinite: Ints = rows[np.isinf(inputs.vector[name][rows]).any(axis=1)]
+    return infinite
+
+
+def count(bins: Bins, binned: Binned) -> Histograms:
+    if binned.cells.shape[1] < 4096:
+        counts = np.bincount(binned.cells.ravel(), minlength=bins.size)
+    else:  # bincount widens its input to 64 bits, so give it a line at a time
+        counts = np.zeros(bins.size, np.int64)
+        for row in binned.cells:
+            part = np.bincount(row)
+            counts[: len(part)] += part
+    unseen = {name: named for name, column in binned.unseen.items() if (named := _most_frequent(column))}
+    return _sparse(counts, unseen)
+
+
+def _most_frequent(column: Categories) -> dict[str, int]:
+    codes = column.codes[column.codes >= 0]
+    if not len(codes):
+        return {}
+    codes, counts = np.unique(codes, return_counts=True)
+    return {column.values[codes[i]]: int(counts[i]) for i in np.argsort(-counts, kind="stable")[:MOST_NAMED]}
+
+
+def _sparse(counts: Ints, unseen: dict[str, dict[str, int]]) -> Histograms:
+    counts[0] = 0
+    cells = counts.nonzero()[0]
+    held = counts[cells]
+    narrow = held.astype(np.min_scalar_type(held.max(initial=0)))
+    return Histograms(cells.astype(np.min_scalar_type(len(counts))), narrow, unseen)
+
+
+def merge_histograms(bins: Bins, parts: Sequence[Histograms]) -> Histograms:
+    counts = np.zeros(bins.size, np.int64)
+    for start in range(0, len(parts), 256):
+        some = parts[start : start + 256]
+        cells, weights = np.concatenate([p.cells for p in some]), np.concatenate([p.counts for p in some])
+        counts += np.bincount(cells, weights, bins.size).astype(np.int64)
+    unseen: dict[str, Counter[str]] = {}
+    for part in parts:
+        for name, named in part.unseen.items():
+            unseen.setdefault(name, Counter()).update(named)
+    return _sparse(counts, {name: dict(named.most_common(MOST_NAMED)) for name, named in unseen.items()})

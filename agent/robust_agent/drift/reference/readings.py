@@ -1,0 +1,185 @@
+"""Inputs, outputs, outcomes and losses in one shape: lines of numbers, of categories and of faults."""
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from robust_agent.core.arrays import Categories, Flags, Floats, Inputs, Ints, Observations, Rows, Selection
+from robust_agent.drift.reference.cells import compact, joined
+from robust_agent.drift.reference.embeddings import Projection
+from robust_agent.drift.wording import quoted
+from robust_agent.tasks import Task
+
+FAULTS = ("missing", "wrong type", "infinite", "outside")
+"""A fault's code is its place here, plus one."""
+
+
+class Line(msgspec.Struct, frozen=True, array_like=True):
+    kind: str
+    signal: str
+    role: Literal["number", "category", "rate", "distance", "direction"] = "number"
+    label: str = ""
+    """Tells apart the lines of one signal."""
+
+
+class Lines(msgspec.Struct, frozen=True):
+    numbers: list[Line]
+    categories: list[Line]
+    faults: list[Line]
+
+    @property
+    def of_labels(self) -> bool:
+        return any(line.kind == "loss" for line in self.numbers)
+
+
+class Readings(msgspec.Struct, frozen=True):
+    """Each array is lines by rows."""
+
+    times: Ints
+    numbers: Floats
+    codes: NDArray[np.int32]
+    values: list[list[str]]
+    faults: NDArray[np.uint8]
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def __getitem__(self, rows: Selection) -> "Readings":
+        return Readings(
+            self.times[rows], self.numbers[:, rows], self.codes[:, rows], self.values, self.faults[:, rows]
+        )
+
+    def category(self, line: int) -> Categories:
+        return Categories(self.codes[line], self.values[line])
+
+    def compact(self) -> "Readings":
+        columns = [compact(self.category(line)) for line in range(len(self.values))]
+        codes = _stack([column.codes for column in columns], len(self), np.int32)
+        return Readings(self.times, self.numbers, codes, [column.values for column in columns], self.faults)
+
+    def followed_by(self, later: "Readings") -> "Readings":
+        columns = [joined(self.category(line), later.category(line)) for line in range(len(self.values))]
+        return Readings(
+            np.append(self.times, later.times),
+            np.hstack([self.numbers, later.numbers]),
+            _stack([column.codes for column in columns], len(self) + len(later), np.int32),
+            [column.values for column in columns],
+            np.hstack([self.faults, later.faults]),
+        )
+
+
+Columns = Iterator[tuple[Line, Floats | Categories | NDArray[np.uint8]]]
+
+
+def read_served(
+    task: Task,
+    observations: Observations,
+    projections: dict[str, Projection],
+    *,
+    reference: bool = False,
+    outputs: bool = True,
+) -> tuple[Lines, Readings]:
+    inputs = _inputs(observations.inputs, projections, reference)
+    return _gather(observations, inputs, _outputs(task, observations.rows) if outputs else iter(()))
+
+
+def read_labelled(task: Task, observations: Observations) -> tuple[Lines, Readings]:
+    rows = observations.rows
+    return _gather(
+        observations, _answers(task, "outcome", "outcome", rows.outcome, rows.labelled), _losses(task, rows)
+    )
+
+
+def _gather(observations: Observations, *parts: Columns) -> tuple[Lines, Readings]:
+    lines, size = Lines([], [], []), len(observations)
+    numbers, categories, faults = [], [], []
+    for line, column in (pair for part in parts for pair in part):
+        if isinstance(column, Categories):
+            lines.categories.append(line)
+            categories.append(compact(column) if len(column.values) > size else column)
+        elif column.dtype == np.uint8:
+            lines.faults.append(line)
+            faults.append(column)
+        else:
+            lines.numbers.append(line)
+            numbers.append(column)
+    return lines, Readings(
+        np.zeros(size, np.int64) if observations.timestamps is None else observations.timestamps,
+        _stack(numbers, size, np.float64),
+        _stack([column.codes for column in categories], size, np.int32),
+        [column.values for column in categories],
+        _stack(faults, size, np.uint8),
+    )
+
+
+def _stack(lines: list[NDArray[Any]], size: int, dtype: type) -> NDArray[Any]:
+    return np.array(lines, dtype).reshape(len(lines), size)
+
+
+def _inputs(inputs: Inputs, projections: dict[str, Projection], reference: bool) -> Columns:
+    for name, values in sorted(inputs.numeric.items()):
+        yield Line("input", name), values
+        yield Line("input", name), _faults(inputs, name, np.isnan(values), np.isinf(values))
+    for name, column in sorted(inputs.categorical.items()):
+        yield Line("input", name, "category"), column
+        yield Line("input", name), _faults(inputs, name, column.codes < 0, None)
+    for name, projection in sorted(projections.items()):
+        distances, *directions = projection.apply(inputs.vector[name], reference=reference)
+        yield Line("input", name, "distance"), distances
+        yield from ((Line("input", name, "direction"), direction) for direction in directions)
+        unusable = np.isnan(distances)
+        infinite = unusable.copy()
+        infinite[unusable] = np.isinf(inputs.vector[name][unusable]).any(axis=1)
+        yield Line("input", name), _faults(inputs, name, unusable, infinite)
+
+
+def _faults(inputs: Inputs, name: str, missing: Flags, infinite: Flags | None) -> NDArray[np.uint8]:
+    codes = missing.astype(np.uint8)
+    worst_last = {
+        "outside": inputs.outside.get(name),
+        "infinite": infinite,
+        "wrong type": inputs.wrong_type.get(name),
+    }
+    for fault, rows in worst_last.items():
+        if rows is not None:
+            codes[rows] = FAULTS.index(fault) + 1
+    return codes
+
+
+def _outputs(task: Task, rows: Rows) -> Columns:
+    yield from _answers(task, "output", "prediction", rows.predicted, rows.answered)
+    yield Line("output", "prediction"), (~rows.answered).astype(np.uint8)
+    if task.kind != "regression":
+        scores = np.full(len(rows), np.nan) if rows.scores is None else rows.scores
+        label = "" if task.kind == "binary" else "highest score"
+        yield Line("output", "score", label=label), scores if scores.ndim == 1 else scores.max(axis=1)
+
+
+def _answers(task: Task, kind: str, signal: str, answers: NDArray[Any], known: Flags) -> Columns:
+    if task.kind == "regression":
+        yield Line(kind, signal), np.where(known, answers, np.nan)
+    elif task.kind == "multilabel":
+        for name, flags in zip(task.classes, answers.T, strict=True):
+            yield Line(kind, signal, "rate", quoted(name)), np.where(known, flags, np.nan)
+    else:
+        codes = np.where(known, answers, -1).astype(np.int32)
+        yield Line(kind, signal, "category"), Categories(codes, list(task.classes))
+
+
+def _losses(task: Task, rows: Rows) -> Columns:
+    if task.kind == "regression":
+        with np.errstate(over="ignore", invalid="ignore"):
+            errors = np.where(rows.labelled, rows.predicted - rows.outcome, np.nan)
+        yield Line("loss", "loss", label="absolute error"), np.abs(errors)
+        return
+    wrong = rows.predicted != rows.outcome
+    if task.kind == "multilabel":
+        yield (
+            Line("loss", "loss", "rate", "wrong labels"),
+            np.where(rows.labelled, wrong.mean(axis=1), np.nan),
+        )
+    else:
+        yield Line("loss", "loss", "rate", "error rate"), np.where(rows.labelled, wrong, np.nan)

@@ -1,0 +1,149 @@
+"""How each signal behaves in the reference: its mean, its noise at every time scale, and its rhythm."""
+
+import msgspec
+import numpy as np
+
+from robust_agent.core.arrays import Flags, Floats, Ints
+from robust_agent.drift.detectors.blocks import BLOCK_ROWS
+from robust_agent.drift.detectors.evidence import SIDES, alarm_threshold, shift_sizes
+from robust_agent.drift.detectors.runs import split_runs
+from robust_agent.drift.reference.cycles import (
+    FORTNIGHT_HOURS,
+    Cycles,
+    Rhythms,
+    find_rhythms,
+    fortnight_hours,
+)
+from robust_agent.drift.reference.long_run_variance import fast_inertia, measure_noise
+from robust_agent.drift.reference.readings import Lines, Readings
+from robust_agent.drift.reference.signals import RATES, Encoder, Signal, fit_encoder
+from robust_agent.drift.reference.survey import Survey
+from robust_agent.drift.settings import Settings
+
+_FEW_REPEATS = 0.01
+_RAREST = 0.001
+"""A fault that the reference never shows is still allowed this share of rows."""
+
+
+class ReferenceStats(msgspec.Struct, frozen=True):
+    """Arrays are by signal; skew, watched and margin are sides by signals."""
+
+    encoder: Encoder
+    rows: int
+    dated: bool
+    mean: Floats
+    deviation: Floats
+    skew: Floats
+    watched: Flags
+    coarse: Flags
+    """Flags for being stuck, on lines that often repeat a value."""
+    fast: Floats
+    """The inertia that passes from one row to the next."""
+    slow: Floats
+    """The inertia that follows the clock, and so grows with the rate of traffic."""
+    margin: Floats
+    """How far the truth may lie from `mean`, in deviations."""
+    wandering: Flags
+    """Too slow for the reference to measure: these are held to twice their longest excursion in it."""
+    block_span: float
+    """The usual time that a block takes; for a batch model, the cadence over a run's blocks."""
+    cycles: Cycles
+    textures: Floats
+    step_weight: Floats
+    """By line: what one pair of rows tells of its texture, where 1 would be all there is to know."""
+
+
+def fit_norms(lines: Lines, reference: Readings, settings: Settings, *, dated: bool) -> ReferenceStats:
+    """`reference` is in the order in which its rows are taken to have come."""
+    encoder, rows = fit_encoder(lines, reference), len(reference)
+    hours = fortnight_hours(reference.times, settings.timezone) if dated else np.zeros(rows, np.int64)
+    survey = Survey(encoder, reference, hours)
+    mean, deviation, skew = _moments(encoder, survey)
+    sides = [_sides(signal, rate, settings) for signal, rate in zip(encoder.signals, mean, strict=True)]
+    watched = np.array(sides).T & np.isfinite(deviation)
+    rhythms, residuals = _without_rhythms(survey, deviation, encoder.parents)
+    fast = fast_inertia(
+        survey.steps / (2 * rows) / deviation**2, survey.variance / deviation**2 - rhythms.explained
+    )
+    threshold = alarm_threshold(settings, int(watched.sum()), labels=lines.of_labels)
+    noise = measure_noise(encoder, residuals, fast, skew, shift_sizes(settings), threshold)
+    span = _block_span(reference.times, settings) if dated else 0.0
+    # A wandering signal's longest excursion already holds the error of its rhythm.
+    cycles = rhythms.cycles(noise.fast * ~noise.wandering)
+    return ReferenceStats(
+        encoder,
+        rows,
+        dated,
+        mean,
+        deviation,
+        skew,
+        watched,
+        _coarse(encoder, reference),
+        *noise,
+        span,
+        cycles,
+        survey.textures,
+        survey.step_weight,
+    )
+
+
+def _without_rhythms(survey: Survey, deviation: Floats, parents: Ints) -> tuple[Rhythms, Floats]:
+    """The rhythms, and the standardised block means that they leave."""
+    hour_rows = np.bincount(survey.hours, minlength=FORTNIGHT_HOURS).astype(np.float64)
+    rhythms = find_rhythms((survey.hourly - np.outer(hour_rows, survey.mean)) / deviation, hour_rows, parents)
+    residuals = (survey.blocks - survey.mean) / deviation
+    cyclic = np.flatnonzero(rhythms.explained)
+    block_hours = survey.hours[: len(residuals) * BLOCK_ROWS].reshape(-1, BLOCK_ROWS)
+    held_out = rhythms.held_out[:, cyclic]
+    residuals[:, cyclic] -= sum(held_out[hours] for hours in block_hours.T) / BLOCK_ROWS
+    return rhythms, residuals
+
+
+def _moments(encoder: Encoder, survey: Survey) -> tuple[Floats, Floats, Floats]:
+    """The deviation of a signal that cannot move is infinite, so that it always standardises to zero."""
+    mean, variance = survey.mean.copy(), survey.variance
+    deviation = np.where(variance > 1e-9, np.sqrt(variance), np.inf)
+    skew = SIDES * (survey.cubes[0] - survey.cubes[1]) / survey.rows / deviation**3
+    # Two long tails cancel in the skew. A normal signal's half has 1.6 for this ratio.
+    skew = np.maximum(skew, survey.cubes / survey.squares.clip(1e-9) / deviation - 1.7)
+
+    mean[encoder.having("unseen")] = [
+        0 if s.vocabulary.open_ended else s.vocabulary.novelty for s in encoder.shares
+    ]
+    rates = encoder.having(*RATES)
+    rarest = min(0.5, max(_RAREST, 1 / survey.rows))
+    share = mean[rates].clip(rarest, 1 - rarest)
+    deviation[rates] = np.sqrt(share * (1 - share))
+    skew[:, rates] = SIDES * (1 - 2 * share) / deviation[rates]
+    return mean, deviation, skew.clip(0)
+
+
+def _sides(signal: Signal, mean: float, settings: Settings) -> tuple[bool, bool]:
+    """Whether a rise, and a fall, is worth an alarm."""
+    aspect, line = signal.aspect, signal.line
+    if aspect == "stuck":
+        return line.kind in ("input", "output") and line.role != "direction" and not settings.cadence, False
+    if aspect == "repeated":
+        return not settings.cadence, False
+    if aspect == "missing":
+        return True, mean > 0.5
+    if aspect == "spread":
+        return (line.role != "rate" and line.kind != "loss",) * 2
+    if aspect == "beyond" and line.kind == "loss":
+        return line.role == "number", False
+    return True, aspect not in RATES and line.kind != "loss"
+
+
+def _coarse(encoder: Encoder, reference: Readings) -> Flags:
+    coarse = encoder.having("stuck")
+    coarse[coarse] = [np.mean(values[1:] == values[:-1]) > _FEW_REPEATS for values in reference.numbers]
+    return coarse
+
+
+def _block_span(times: Ints, settings: Settings) -> float:
+    if settings.cadence:
+        return (
+            settings.cadence * len(split_runs(np.sort(times), settings.cadence)[0]) * BLOCK_ROWS / len(times)
+        )
+    spans = np.abs(np.diff(times[::BLOCK_ROWS]))
+    return float(np.median(spans)) * (1 - 1 / BLOCK_ROWS) if len(spans) else 0.0

@@ -1,0 +1,1 @@
+"""From weighted, clustered rows to estimates and verdicts. Pure functions over arrays."""

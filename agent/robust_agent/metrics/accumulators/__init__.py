@@ -1,0 +1,1 @@
+"""What rows add up to. Any split of them merges to the same."""

@@ -1,0 +1,30 @@
+"""A mergeable sketch of latencies: counts by value, rounded to three significant digits (within 0.5%)."""
+
+import math
+
+import numpy as np
+
+from robust_agent.core.arrays import Floats
+from robust_agent.metrics.accumulators.tally import Tally, tally
+
+_SHORTEST_DECADE = -9
+
+
+def log_seconds(seconds: Floats) -> Floats:
+    return np.log10(np.maximum(seconds.astype(np.float64), 10.0**_SHORTEST_DECADE))
+
+
+def sketch(logs: Floats) -> Tally:
+    decade = np.floor(logs)
+    digits = np.rint(10 ** (logs - decade + 2))
+    return tally(((decade - _SHORTEST_DECADE) * 900 + digits - 100).astype(np.uint16))
+
+
+def at_rank(latencies: Tally, rank: float) -> float:
+    """The `rank`th shortest, from 1 and rounded up; NaN past the longest."""
+    place = np.searchsorted(latencies.counts.cumsum(), rank)
+    if place == len(latencies.keys):
+        return math.nan
+    key = int(latencies.keys[place])
+    decade, digits = divmod(key, 900)
+    return float(f"{digits + 100}e{decade + _SHORTEST_DECADE - 2}") if key else 0.0

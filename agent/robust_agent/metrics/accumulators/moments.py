@@ -1,0 +1,117 @@
+"""Mergeable central moments of a few variables (Pébay 2008), safe near 1e9 and at 1e300."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from robust_agent.core.arrays import Floats
+
+GROUPS = 64
+"""Units are hashed into this many groups. Groups are independent, so their totals show the design effect."""
+
+
+class Moments(Struct, frozen=True, array_like=True):
+    """The last axis is the variable; an axis before it is the class. All but the extremes are in `scale`s."""
+
+    count: int
+    low: np.ndarray
+    high: np.ndarray
+    mean: np.ndarray
+    second: np.ndarray
+    """Sums of the products of deviations, variable by variable."""
+    third: np.ndarray
+    fourth: np.ndarray
+    group_sizes: np.ndarray | None = None
+    group_sums: np.ndarray | None = None
+    """With one more axis, for the group."""
+
+    @property
+    def scale(self) -> Floats:
+        return _scale(self.low, self.high)
+
+    @property
+    def variance(self) -> Floats:
+        return np.asarray(np.diagonal(self.second, axis1=-2, axis2=-1) / self.count)
+
+
+def _scale(low: Floats, high: Floats) -> Floats:
+    """A power of two, so that dividing loses nothing. It is 1 unless a fourth power could overflow."""
+    exponent = np.frexp(np.maximum(-low, high))[1]
+    scale: Floats = np.ldexp(1.0, np.where(np.abs(exponent) > 100, exponent - 1, 0))
+    return scale
+
+
+def moments_of(values: Floats, groups: NDArray[Any]) -> Moments | None:
+    """The last axis of `values` is the row. A row's group is GROUPS if it has no unit."""
+    count = values.shape[-1]
+    if not count:
+        return None
+    low, high = values.min(-1), values.max(-1)
+    scale = _scale(low, high)
+    if (scale != 1).any():
+        values = values / scale[..., None]
+    mean = np.where(low == high, values[..., 0], values.sum(-1) / count)
+    deviations = values - mean[..., None]
+    second = np.empty((*mean.shape, mean.shape[-1]))
+    for one in range(mean.shape[-1]):
+        products = np.vecdot(deviations[..., one, None, :], deviations[..., one:, :])
+        second[..., one, one:] = second[..., one:, one] = products
+    squares = deviations * deviations
+    third, fourth = np.vecdot(squares, deviations), np.vecdot(squares, squares)
+    if groups.min() == GROUPS:
+        return Moments(count, low, high, mean, second, third, fourth)
+    sizes = np.bincount(groups, minlength=GROUPS)[:GROUPS]
+    return Moments(count, low, high, mean, second, third, fourth, sizes, sum_by_group(values, groups))
+
+
+def sum_by_group(values: NDArray[Any], groups: NDArray[Any]) -> Floats:
+    """Replaces the last axis, the row, by the group."""
+    series = values.size // len(groups)
+    places = np.arange(series)[:, None] * (GROUPS + 1) + groups
+    sums = np.bincount(places.ravel(), values.ravel(), series * (GROUPS + 1))
+    return sums.reshape(*values.shape[:-1], -1)[..., :GROUPS].astype(np.float64)
+
+
+def side_by_side(parts: Sequence[Moments]) -> Moments:
+    """The moments of other classes on the same rows, as one."""
+    if len(parts) == 1:
+        return parts[0]
+    names = ("low", "high", "mean", "second", "third", "fourth", "group_sums")
+    present = (name for name in names if getattr(parts[0], name) is not None)
+    return replace(
+        parts[0], **{name: np.concatenate([getattr(part, name) for part in parts]) for name in present}
+    )
+
+
+def merge_moments(parts: Sequence[Moments]) -> Moments:
+    lows, highs = np.array([part.low for part in parts]), np.array([part.high for part in parts])
+    low, high = lows.min(0), highs.max(0)
+    rescale = np.where((lows == 0) & (highs == 0), 0, _scale(lows, highs)) / _scale(low, high)
+    counts = np.array([part.count for part in parts], float).reshape(-1, *[1] * low.ndim)
+    means = np.array([part.mean for part in parts]) * rescale
+    second = np.array([part.second for part in parts]) * rescale[..., None] * rescale[..., None, :]
+    third = np.array([part.third for part in parts]) * rescale**3
+    fourth = np.array([part.fourth for part in parts]) * rescale**4
+
+    mean = means[0] + (counts * (means - means[0])).sum(0) / counts.sum()
+    gap = means - mean
+    squares = np.diagonal(second, axis1=-2, axis2=-1)
+    sizes = [part.group_sizes for part in parts if part.group_sizes is not None]
+    sums = (
+        p.group_sums * by[..., None] for p, by in zip(parts, rescale, strict=True) if p.group_sums is not None
+    )
+    return Moments(
+        int(counts.sum()),
+        low,
+        high,
+        mean,
+        (second + (counts * gap)[..., None] * gap[..., None, :]).sum(0),
+        (third + gap * (3 * squares + counts * gap**2)).sum(0),
+        (fourth + gap * (4 * third + gap * (6 * squares + counts * gap**2))).sum(0),
+        np.asarray(sum(sizes)) if sizes else None,
+        np.asarray(sum(sums)) if sizes else None,
+    )

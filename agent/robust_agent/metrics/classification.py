@@ -1,0 +1,210 @@
+"""A classifier's metrics: for each class, averaged, and of the whole."""
+
+from functools import cached_property
+
+import numpy as np
+from msgspec.structs import replace
+
+from robust_agent.core.arrays import Flags, Floats
+from robust_agent.core.estimates import Estimate, finite_estimate
+from robust_agent.core.intervals import MIN_EVENTS, Bounded, proportion, tail_allowance
+from robust_agent.metrics.accumulators.score_table import pooled
+from robust_agent.metrics.accumulators.totals import ALL_RIGHT, Totals
+from robust_agent.metrics.auc import Ranking
+from robust_agent.metrics.catalogue import metrics_for
+from robust_agent.metrics.clustering import mean_effects, share_effect
+from robust_agent.metrics.count_metrics import (
+    FEW_EVENTS,
+    SHARE_PLACE,
+    pooled_effects,
+    pooled_multiclass,
+    share_effects,
+    table_metrics,
+)
+from robust_agent.metrics.counts import ONE_CLASS, SHARES, UNDEFINED, value_range
+from robust_agent.metrics.losses import IS_POSITIVE, LOSSES
+from robust_agent.metrics.matrix_metrics import Matrix, matrix_metrics
+from robust_agent.metrics.score_metrics import (
+    calibration_error,
+    mean_losses,
+    ranking_effects,
+    ranking_metrics,
+)
+from robust_agent.tasks import Task
+
+TOO_FEW_EVENTS = "too few labels of the rarer class for an interval"
+_SKEW_ALLOWANCE = 1.2
+"""Adding the squares of lopsided intervals falls a little short."""
+
+
+def to_estimate(name: str, bounded: Bounded | list[float]) -> Estimate:
+    value, low, high = bounded
+    return finite_estimate(value, low, high, UNDEFINED.get(name, ONE_CLASS), TOO_FEW_EVENTS)
+
+
+def macro_averages(
+    by_class: dict[str, Bounded], inflation: dict[str, float], seen: Flags, thin: Flags, z: float
+) -> dict[str, Estimate]:
+    """Means over the classes that have a value. `inflation` is for errors that the classes share."""
+    value, low, high = np.array(list(by_class.values())).swapaxes(0, 1)
+    defined = np.isfinite(value)
+    classes = defined.sum(1)
+    mean = np.where(defined, value, 0).sum(1) / classes
+    reach = np.where(defined, [value - low, high - value], 0)
+    # A thin class's bias does not average out over the classes as its noise does.
+    factor = _SKEW_ALLOWANCE * tail_allowance(reach, z) * np.array([inflation[name] for name in by_class])
+    spread = np.sqrt(factor * np.where(thin, 0, reach**2).sum(-1) + np.where(thin, reach, 0).sum(-1) ** 2)
+    spread = np.minimum(spread, reach.sum(-1))
+    # A class that occurs but has no value could have any; so could an absent one, if the metric is a ratio.
+    ranges = np.array([value_range(name) for name in by_class]).T
+    unknown = ((seen | np.isinf(ranges[1])[:, None]) & ~defined).sum(1)
+    sums = mean * classes + spread * [[-1], [1]] + np.where(unknown > 0, unknown * ranges, 0)
+    bounds = (sums / (classes + unknown)).clip(*ranges)
+    averages = {}
+    for name, count, *bounded in zip(
+        by_class, classes.tolist(), mean.tolist(), *bounds.tolist(), strict=True
+    ):
+        estimate = to_estimate(name, bounded)
+        if 0 < count < len(seen):
+            estimate = replace(estimate, note=f"over the {count} of {len(seen)} classes that have a value")
+        averages[f"{name}_macro"] = estimate
+    return averages
+
+
+def only_column(metrics: dict[str, Bounded]) -> dict[str, Estimate]:
+    return {name: to_estimate(name, bounded.ravel().tolist()) for name, bounded in metrics.items()}
+
+
+def _micro_averages(metrics: dict[str, Bounded]) -> dict[str, Estimate]:
+    return {f"{name}_micro": estimate for name, estimate in only_column(metrics).items()}
+
+
+def _withhold(metrics: dict[str, Bounded], events: Floats) -> dict[str, Bounded]:
+    for bounded in metrics.values():
+        bounded[1:] = np.where(events < MIN_EVENTS - 0.5, np.nan, bounded[1:])
+    return metrics
+
+
+class Classified:
+    """The metrics of labelled rows. The `*_by_class` values have an axis for the column."""
+
+    def __init__(self, task: Task, totals: Totals, z: float) -> None:
+        assert totals.cells is not None
+        self.task, self.totals, self.z = task, totals, z
+        self.cells = totals.cells.astype(float)
+        self.columns = self.cells.shape[1]
+        self.rows = self.cells[:, 0].sum()
+        self.effects = share_effects(self.cells, totals.group_cells, z)
+
+    @cached_property
+    def counts_by_class(self) -> dict[str, Bounded]:
+        return table_metrics(self.cells, self.effects, self.z)
+
+    @cached_property
+    def scores_by_class(self) -> dict[str, Bounded]:
+        table, moments, bins = self.totals.scores, self.totals.class_losses, self.totals.calibration
+        if table is None or moments is None or bins is None:
+            return {}
+        effects = ranking_effects(moments, self.z)
+        metrics = ranking_metrics(Ranking(table), effects, self.z)
+        metrics |= zip(LOSSES, np.moveaxis(mean_losses(moments, self.z), -1, 0), strict=False)
+        metrics["calibration_error"] = calibration_error(bins[:, : self.columns], effects[1], self.z)
+        share = moments.mean[:, IS_POSITIVE]
+        return _withhold(metrics, moments.count * np.minimum(share, 1 - share))
+
+    def count_metrics(self) -> dict[str, Estimate]:
+        if self.task.kind == "binary":
+            return only_column(self.counts_by_class)
+        averages = self._macro(self.counts_by_class)
+        if self.task.kind == "multilabel":
+            return averages | self._label_sets()
+        assert self.totals.confusion is not None
+        matrix = Matrix.of(self.totals.confusion, self.columns)
+        accuracy = proportion(matrix.accuracy, self.rows / self.error_effect, self.z)
+        mix = np.average(self.effects[SHARE_PLACE["jaccard"]], weights=matrix.actual)
+        whole = {"accuracy": accuracy} | matrix_metrics(matrix, max(self.error_effect, mix), self.z)
+        estimates = {name: to_estimate(name, bounded) for name, bounded in whole.items()}
+        estimates["balanced_accuracy"] = averages["recall_macro"]
+        return estimates | averages | _micro_averages(pooled_multiclass(accuracy, self.columns))
+
+    def score_metrics(self, *, micro: bool) -> dict[str, Estimate]:
+        """Pooling the score tables is the costly part, which `micro` can leave out."""
+        if self.task.kind == "binary":
+            return only_column(self.scores_by_class)
+        table, moments, bins = self.totals.scores, self.totals.row_losses, self.totals.calibration
+        if table is None or moments is None or bins is None:
+            return {}
+        means = mean_losses(moments, self.z).T
+        auc_effect, effect = ranking_effects(moments, self.z)
+        shared = self._shared["mcc"] / self._shared_by_units
+        together = dict(zip(LOSSES, means, strict=False))
+        together["calibration_error"] = calibration_error(
+            bins[:, : self.columns].sum(1), effect * shared, self.z
+        )
+        if micro:
+            together |= ranking_metrics(
+                Ranking(pooled(table)), (auc_effect * shared, effect * shared), self.z
+            )
+        positives = bins[2, : self.columns].sum(1)
+        events = np.minimum(np.minimum(positives, moments.count - positives).sum(), moments.count)
+        if self.task.kind == "multiclass":
+            events = moments.count - positives.max()
+        estimates = self._macro(self.scores_by_class) | _micro_averages(_withhold(together, events))
+        estimates |= {f"{name}_macro": estimates[f"{name}_micro"] for name in LOSSES}
+        if self.task.kind == "multiclass":
+            whole = dict(zip(LOSSES, means[-len(LOSSES) :], strict=True))
+            whole["calibration_error"] = calibration_error(bins[:, -1], effect, self.z)
+            estimates |= {name: to_estimate(name, b) for name, b in _withhold(whole, events).items()}
+        return estimates
+
+    def _macro(self, by_class: dict[str, Bounded]) -> dict[str, Estimate]:
+        tp, fp, fn, tn = self.cells
+        thin = np.minimum(tp + fn, fp + tn) < FEW_EVENTS * self.effects[SHARE_PLACE["recall"]]
+        return macro_averages(by_class, self._shared, tp + fp + fn > 0, thin, self.z)
+
+    def _label_sets(self) -> dict[str, Estimate]:
+        moments = self.totals.row_cells
+        assert moments is not None
+        within_rows, within_units = self._pooled_effects
+        micro = table_metrics(self.cells.sum(1, keepdims=True), (within_rows * within_units)[:, None], self.z)
+        rows = self.rows / mean_effects(moments, self.z)[ALL_RIGHT]
+        whole = {
+            "accuracy": proportion(moments.mean[ALL_RIGHT], rows, self.z),
+            "hamming_loss": 1 - micro["accuracy"][[0, 2, 1], 0],
+        }
+        return {name: to_estimate(name, bounded) for name, bounded in whole.items()} | _micro_averages(micro)
+
+    @cached_property
+    def _pooled_effects(self) -> tuple[Floats, Floats]:
+        assert self.totals.row_cells is not None
+        return pooled_effects(self.totals.row_cells, self.z)
+
+    @cached_property
+    def error_effect(self) -> float:
+        """The design effect of a row's errors, in whichever class."""
+        groups = self.totals.group_cells
+        if groups is None:
+            return 1.0
+        if self.task.kind == "multilabel":
+            return float(self._pooled_effects[1][SHARE_PLACE["accuracy"]])
+        accuracy = self.cells[0].sum() / self.rows
+        return float(share_effect(groups[0].sum(0), groups[:, 0].sum(0), accuracy, self.rows, self.z))
+
+    @cached_property
+    def _shared_by_units(self) -> float:
+        """A unit that is hard in one class tends to be hard in all."""
+        return max(1.0, self.error_effect / float(self.effects[SHARE_PLACE["recall"]].mean()))
+
+    @cached_property
+    def _shared(self) -> dict[str, float]:
+        """For each metric: how far the variance of its sum over the classes exceeds the sum of variances."""
+        if self.task.kind == "multilabel":
+            within_rows = self._pooled_effects[0]
+            own = {name: within_rows[SHARE_PLACE[name]] for name in SHARES}
+            other = within_rows[1:].max()
+        else:
+            # An error counts against two classes, but against only one of their recalls or precisions.
+            own = dict.fromkeys(SHARES.keys() - {"accuracy"}, 1.0)
+            other = 2.0
+        own["calibration_error"] = self.columns  # noise biases every class the same way
+        return {name: own.get(name, other) * self._shared_by_units for name in metrics_for("binary")}

@@ -1,0 +1,1 @@
+"""Differences between versions, arms, or answers to the same rows."""

@@ -1,0 +1,170 @@
+"""Metrics as smooth functions of sums over rows, so that a standard error can be taken over units."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from robust_agent.core.arrays import Flags, Floats, Ints, Rows
+from robust_agent.metrics.accumulators.totals import class_flags
+from robust_agent.metrics.counts import FORMULAS
+from robust_agent.metrics.losses import LOSSES, class_losses, probabilities, row_losses
+from robust_agent.metrics.matrix_metrics import Linearised, Matrix
+from robust_agent.tasks import Task
+
+MAX_MATRIX_CLASSES = 100
+"""A metric of the whole confusion matrix keeps a sum for each of its cells."""
+_OF_THE_MATRIX = ("mcc", "cohen_kappa", "confusion_entropy")
+_STEP = 1e-6
+
+
+class Terms(NamedTuple):
+    """What each row adds to which sums. Both are terms by rows."""
+
+    places: Ints
+    amounts: Floats
+
+
+@dataclass(frozen=True)
+class Additive:
+    width: int
+    """How many sums there are."""
+    usable: Callable[[Rows], Flags]
+    terms: Callable[[Rows], Terms]
+    """Of usable rows."""
+    linearise: Callable[[Floats], Linearised]
+    """The metric of the sums, and its slope in each."""
+    counts_rows: bool = False
+    """The sums count rows by kind."""
+
+
+def additive(task: Task, name: str, of_class: str | None = None) -> Additive | None:
+    """None for a metric that is neither based on counts nor a mean of losses."""
+    base, _, average = name.rpartition("_") if name.endswith(("_macro", "_micro")) else (name, "", "")
+    column = None if of_class is None else task.classes.index(of_class)
+    whole = task.kind != "binary" and not average and column is None
+    if name == "error_rate":
+        return share_of(_all, lambda rows: ~_all(rows) if rows.failed is None else rows.failed)
+    if name == "domain_coverage":
+        return share_of(_all, lambda rows: _all(rows) if rows.in_domain is None else rows.in_domain)
+    if task.kind == "regression":
+        return _of_errors(name)
+    if base in LOSSES:
+        return mean_of(_scored, partial(_losses, task, LOSSES.index(base), column, whole))
+    if whole and name != "balanced_accuracy":
+        return _of_whole_answers(task, name)
+    if base not in FORMULAS:
+        return None
+    linearise = partial(_linearised_table, "recall" if whole else base, pooled=average == "micro")
+    width = 4 * (task.columns if column is None else 1)
+    return Additive(width, _labelled, partial(_cells, task, column), linearise, counts_rows=True)
+
+
+def mean_of(usable: Callable[[Rows], Flags], values: Callable[[Rows], Floats]) -> Additive:
+    return Additive(2, usable, lambda rows: _pair(values(rows), np.ones(len(rows))), _ratio)
+
+
+def share_of(usable: Callable[[Rows], Flags], flags: Callable[[Rows], Flags]) -> Additive:
+    def linearise(sums: Floats) -> Linearised:
+        return Linearised(sums[1] / sums.sum(), np.array([-sums[1], sums[0]]) / sums.sum() ** 2)
+
+    return Additive(2, usable, lambda rows: _counted(flags(rows)[None]), linearise, counts_rows=True)
+
+
+def _all(rows: Rows) -> Flags:
+    return np.ones(len(rows), np.bool_)
+
+
+def _labelled(rows: Rows) -> Flags:
+    return rows.labelled
+
+
+def _scored(rows: Rows) -> Flags:
+    if rows.scores is None:
+        return ~_all(rows)
+    unscored = np.isnan(rows.scores)
+    return np.asarray(rows.labelled & ~(unscored.any(1) if unscored.ndim == 2 else unscored))
+
+
+def _counted(places: Ints | Flags) -> Terms:
+    return Terms(places.astype(np.int64), np.ones(places.shape))
+
+
+def _pair(above: Floats, below: Floats) -> Terms:
+    return Terms(np.arange(2)[:, None], np.array([above, below], float))
+
+
+def _ratio(sums: Floats) -> Linearised:
+    value = sums[0] / sums[1]
+    return Linearised(value, np.array([1, -value]) / sums[1])
+
+
+def _root_of_ratio(sums: Floats) -> Linearised:
+    square, slopes = _ratio(sums)
+    return Linearised(np.sqrt(square), slopes / (2 * np.sqrt(square) or 1))
+
+
+def _of_errors(name: str) -> Additive | None:
+    def errors(rows: Rows) -> Floats:
+        return np.asarray(np.abs(rows.predicted - rows.outcome))
+
+    if name == "rmse":
+        return Additive(2, _labelled, mean_of(_labelled, lambda r: errors(r) ** 2).terms, _root_of_ratio)
+    if name == "wape":
+        return Additive(2, _labelled, lambda rows: _pair(errors(rows), np.abs(rows.outcome)), _ratio)
+    return mean_of(_labelled, errors) if name == "mae" else None
+
+
+def _losses(task: Task, loss: int, column: int | None, whole: bool, rows: Rows) -> Floats:
+    assert rows.scores is not None
+    scores = probabilities(task, rows.scores.reshape(len(rows), task.columns))
+    positive = class_flags(task, rows.outcome)
+    by_class = class_losses(scores, positive)
+    if column is not None:
+        return np.asarray(by_class[column, loss])
+    by_row = row_losses(task, scores, positive, by_class.mean(0))
+    return np.asarray(by_row[loss - len(LOSSES) if whole else loss])
+
+
+def _of_whole_answers(task: Task, name: str) -> Additive | None:
+    classes = len(task.classes)
+    if name == "accuracy":
+        return share_of(_labelled, lambda r: (r.predicted == r.outcome).reshape(len(r), -1).all(1))
+    if name == "hamming_loss":
+        return mean_of(_labelled, lambda rows: (rows.predicted != rows.outcome).mean(1))
+    if name not in _OF_THE_MATRIX or classes > MAX_MATRIX_CLASSES:
+        return None
+
+    def linearise(sums: Floats) -> Linearised:
+        occupied = np.flatnonzero(sums)
+        matrix = Matrix(*np.divmod(occupied, classes), sums[occupied], classes)
+        value, influence = getattr(matrix, name)()
+        slopes = np.zeros(len(sums))
+        slopes[occupied] = (influence - matrix.shares @ influence) / matrix.rows
+        return Linearised(value, slopes)
+
+    def cells(rows: Rows) -> Terms:
+        return _counted((rows.outcome * classes + rows.predicted)[None])
+
+    return Additive(classes**2, _labelled, cells, linearise, counts_rows=True)
+
+
+def _cells(task: Task, column: int | None, rows: Rows) -> Terms:
+    """The sums are TP, FP, FN and TN by column."""
+    cell = 2 * ~class_flags(task, rows.predicted) + ~class_flags(task, rows.outcome)
+    cell = cell if column is None else cell[[column]]
+    return _counted(cell * len(cell) + np.arange(len(cell))[:, None])
+
+
+def _linearised_table(name: str, sums: Floats, *, pooled: bool) -> Linearised:
+    """The mean over the columns that have a value, as in the report."""
+    by_column = sums.reshape(4, -1)
+    cells = by_column.sum(1, keepdims=True) if pooled else by_column
+    steps = _STEP * np.maximum(cells, 1)
+    values = FORMULAS[name](*cells)
+    moved = np.array([FORMULAS[name](*(cells + steps * one[:, None])) for one in np.eye(4)])
+    defined = np.isfinite(values)
+    slopes = np.where(defined, (moved - values) / steps, 0) / defined.sum()
+    return Linearised(values[defined].sum() / defined.sum(), np.broadcast_to(slopes, by_column.shape).ravel())

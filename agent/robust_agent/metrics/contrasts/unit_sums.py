@@ -1,0 +1,96 @@
+"""A metric's sums for each unit, and the confidence sequence for the difference between two arms."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from robust_agent.core.arrays import Floats, Ints, Rows
+from robust_agent.core.estimates import Estimate, finite_estimate
+from robust_agent.core.intervals import MIN_EVENTS
+from robust_agent.metrics.contrasts.additive import Additive
+
+_MAX_SUMS = 1 << 20
+_FEWEST_SLOTS = 512
+NOTHING_YET = "no row counts yet"
+_UNDEFINED = "the rows so far give it no value"
+_BURN_IN = f"an interval needs {MIN_EVENTS} units in each arm"
+
+
+class UnitSums:
+    """Past a cap, several units share a slot. Slots are as independent as units, so little is lost."""
+
+    def __init__(self, metric: Additive) -> None:
+        self.metric = metric
+        self.rows = 0
+        self.sums = np.zeros((max(_MAX_SUMS // metric.width, _FEWEST_SLOTS), metric.width))
+        self.used = 0
+
+    @np.errstate(all="ignore")
+    def add(self, units: Ints, rows: Rows) -> None:
+        """`units` numbers the rows' units from 0, without large gaps. Every row must be usable."""
+        slots = units % len(self.sums)
+        step = max(_MAX_SUMS // self.metric.width, _FEWEST_SLOTS)
+        for start in range(0, len(rows), step):
+            places, amounts = self.metric.terms(rows[start : start + step])
+            flat = slots[start : start + step] * self.metric.width + places
+            np.add.at(self.sums.reshape(-1), flat.ravel(), amounts.ravel())
+        self.rows += len(rows)
+        self.used = max(self.used, int(slots.max(initial=-1)) + 1)
+
+
+class Side(NamedTuple):
+    """One arm's metric, linearised."""
+
+    value: float
+    units: int
+    pulls: Floats
+    """How far each slot moves the value. They sum to 0."""
+    reach: float
+    """The most that one unit is known to be able to move it, times the units."""
+
+
+@np.errstate(all="ignore")
+def side(arm: UnitSums, units: int) -> Side:
+    if not arm.rows:
+        return Side(math.nan, 0, np.zeros(0), 0)
+    sums = arm.sums[: arm.used]
+    value, slopes = arm.metric.linearise(sums.sum(0))
+    pulls = sums @ slopes
+    one_kind_for_another = np.ptp(slopes) * arm.rows if arm.metric.counts_rows else 0
+    return Side(float(value), units, pulls, max(np.abs(pulls).max() * units, one_kind_for_another))
+
+
+def level(arm: Side, z: float) -> Estimate:
+    return _estimate(arm.value, arm.units, _half_width(arm.pulls, arm.units, arm.reach, z))
+
+
+def contrast(control: Side, candidate: Side, z: float, *, paired: bool) -> Estimate:
+    """Candidate minus control, `z` standard errors to either side. Paired arms share their units' slots."""
+    value, units = candidate.value - control.value, min(control.units, candidate.units)
+    reach = max(control.reach, candidate.reach, abs(value))
+    if paired and units:
+        return _estimate(value, units, _half_width(candidate.pulls - control.pulls, units, reach, z))
+    widths = (_half_width(arm.pulls, arm.units, reach, z) for arm in (control, candidate))
+    return _estimate(value, units, math.hypot(*widths))
+
+
+@np.errstate(all="ignore")
+def _half_width(pulls: Floats, units: int, reach: float, z: float) -> float:
+    """While a few units make up the variance, it is mostly too small: allow for those not seen yet.
+
+    That covers rare events, heavy tails, and two versions that have hardly disagreed.
+    """
+    if units < MIN_EVENTS or not reach:
+        return math.nan
+    squares = (pulls * (units / reach)) ** 2
+    total = squares.sum()
+    events = total**2 / (squares @ squares) if total > 1e-9 else 0
+    unseen = max(1 - events / MIN_EVENTS, 0) * z**2
+    return math.hypot(z * math.sqrt(total * units / (units - 1)), unseen) * reach / units
+
+
+def _estimate(value: float, units: int, half_width: float) -> Estimate:
+    no_interval = _BURN_IN if units < MIN_EVENTS else "the values do not vary"
+    undefined = _UNDEFINED if units else NOTHING_YET
+    return finite_estimate(value, value - half_width, value + half_width, undefined, no_interval)

@@ -1,0 +1,244 @@
+"""Verdicts: `met` when the whole interval is on the good side, `violated` when all is on the bad side."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from msgspec import Struct
+
+from robust_agent.core.estimates import Estimate, Judgement, Verdict
+from robust_agent.core.intervals import ALPHA, MIN_EVENTS
+from robust_agent.metrics.catalogue import JUDGED_AS_OBSERVED, Direction, described
+from robust_agent.metrics.classification import TOO_FEW_EVENTS
+from robust_agent.metrics.clustering import ENOUGH_UNITS
+from robust_agent.metrics.labels import find_bias
+from robust_agent.metrics.measure import change_between, estimate_of
+from robust_agent.metrics.missing_labels import allowing_for_missing_labels, selective
+from robust_agent.metrics.regression import one_row_dominates
+from robust_agent.metrics.summary import Summary, folded, totals_of
+from robust_agent.tasks import Task
+
+
+class Requirement(Struct, frozen=True):
+    metric: str
+    min: float | None = None
+    max: float | None = None
+    max_drop: float | None = None
+    of_class: str | None = None
+
+
+class Contrast(NamedTuple):
+    """`judged` must lie from `floor` to `ceiling`."""
+
+    shown: Estimate
+    judged: Estimate
+    window: Estimate
+    floor: float
+    ceiling: float
+
+    @property
+    def verdict(self) -> Verdict:
+        return verdict_on(self.judged, self.floor, self.ceiling)
+
+    def labels_needed(self, labelled: int) -> int | None:
+        """About how many more would move the interval clear of the nearest limit, if any number will do."""
+        growth = _growth_needed(self)
+        return None if growth is None else _about(labelled * growth)
+
+
+class Evidence(Protocol):
+    """What one goal's metric is judged on: logged outcomes, or a sample."""
+
+    def estimate(self, alpha: float) -> Estimate: ...
+
+    def may_miss_the_worst_row(self) -> bool: ...
+
+    def undecided(self, requirement: Requirement, contrast: Contrast, reason: str) -> Judgement:
+        """Gives `reason` unless it knows a better one, and the labels that would settle the goal."""
+
+
+def verdict_on(estimate: Estimate, floor: float | None, ceiling: float | None) -> Verdict:
+    low, high = estimate.low, estimate.high
+    if low is None or high is None:
+        return "undecided"
+    floor, ceiling = _unbounded_if_none(floor, ceiling)
+    if high < floor or low > ceiling:
+        return "violated"
+    return "met" if floor <= low and high <= ceiling else "undecided"
+
+
+def as_observed(estimate: Estimate) -> Estimate:
+    """For judging the value alone."""
+    return Estimate(estimate.value, estimate.value, estimate.value)
+
+
+def limits_of_drop(reference: float, drop: float, direction: Direction) -> tuple[float | None, float | None]:
+    """The floor and the ceiling that a `max_drop` sets, in the metric's own units."""
+    low, high = (-abs(reference), abs(reference)) if direction == "zero" else (reference, reference)
+    return None if direction == "lower" else low - drop, None if direction == "higher" else high + drop
+
+
+def overall(verdicts: Iterable[Verdict]) -> Verdict:
+    """With nothing judged, nothing has been shown to hold."""
+    found = set(verdicts)
+    if "violated" in found:
+        return "violated"
+    return "met" if found == {"met"} else "undecided"
+
+
+def judge(
+    task: Task,
+    requirement: Requirement,
+    summary: Summary,
+    reference: Summary | None,
+    *,
+    comparisons: int = 1,
+    looks: int = 1,
+) -> Judgement:
+    """`violated` is corrected for the segment values judged together, and for how often an alert looks."""
+    logged = _Logged(task, folded(task, summary), requirement.metric, requirement.of_class, reference)
+    return judge_on(task, requirement, logged, reference, comparisons * looks)
+
+
+def judge_on(
+    task: Task, requirement: Requirement, evidence: Evidence, reference: Summary | None, chances: int
+) -> Judgement:
+    """`violated` is corrected for the number of `chances` that it had to come about."""
+    contrast = _contrast(task, requirement, evidence, reference, ALPHA)
+    reason = "the interval lies on both sides of the limit"
+    if contrast.verdict == "violated" and chances > 1:
+        stricter = _contrast(task, requirement, evidence, reference, ALPHA / chances)
+        contrast = stricter._replace(shown=contrast.shown)
+        reason = f"it looks violated, but among {chances:,} checks that could be chance"
+    if contrast.verdict == "undecided":
+        return evidence.undecided(requirement, contrast, reason)
+    if contrast.verdict == "met" and _rests_on_a_wild_row(task, requirement, reference):
+        reason = "one row makes up nearly all of the reference's error, so anything would pass; remove it"
+        return Judgement("undecided", contrast.shown, reason)
+    return Judgement(contrast.verdict, contrast.shown)
+
+
+def _rests_on_a_wild_row(task: Task, requirement: Requirement, reference: Summary | None) -> bool:
+    metric = requirement.metric
+    relative = requirement.max_drop is not None or (metric == "relative_max_error" and not task.output_range)
+    if not relative or reference is None or described(task, metric, requirement.of_class).source != "numbers":
+        return False
+    numbers = totals_of(task, reference).numbers
+    return numbers is not None and one_row_dominates(numbers, metric)
+
+
+@dataclass(frozen=True)
+class _Logged:
+    task: Task
+    summary: Summary
+    metric: str
+    of_class: str | None
+    reference: Summary | None
+
+    def estimate(self, alpha: float) -> Estimate:
+        subject = self.task, self.summary, self.metric, self.of_class
+        return allowing_for_missing_labels(estimate_of(*subject, alpha, self.reference), *subject)
+
+    def may_miss_the_worst_row(self) -> bool:
+        return find_bias(self.task, self.summary) is not None
+
+    def undecided(self, requirement: Requirement, contrast: Contrast, reason: str) -> Judgement:
+        task, summary, shown = self.task, self.summary, contrast.shown
+        if bias := _bias(task, requirement, summary, self.reference):
+            return Judgement("undecided", shown, bias)
+        if contrast.judged.low is None:
+            needed = _labels_for_events(task, requirement, summary, shown)
+            return Judgement("undecided", shown, shown.reason, needed)
+        if 0 < (units := _units_seen(task, summary)) < ENOUGH_UNITS:
+            reason = f"the rows come from too few units (about {units}) to settle it"
+            return Judgement("undecided", shown, reason)
+        needed = contrast.labels_needed(summary.labelled)
+        if needed is None and requirement.max_drop is not None:
+            reason = "the reference is too small to settle a change this near the limit"
+        needs_labels = described(task, self.metric, self.of_class).source != "traffic"
+        return Judgement("undecided", shown, reason, needed if needs_labels else None)
+
+
+def _contrast(
+    task: Task, requirement: Requirement, evidence: Evidence, reference: Summary | None, alpha: float
+) -> Contrast:
+    metric, of_class, drop = requirement.metric, requirement.of_class, requirement.max_drop
+    shown = judged = window = evidence.estimate(alpha)
+    limits = requirement.min, requirement.max
+    if drop is not None and reference is None:
+        shown = judged = Estimate(None, reason="`max_drop` needs a reference")
+    elif drop is not None and reference is not None:
+        before = _Logged(task, reference, metric, of_class, reference).estimate(alpha)
+        direction = described(task, metric, of_class).direction
+        shown = change_between(window, before)
+        judged = change_between(_magnitude(window), _magnitude(before)) if direction == "zero" else shown
+        limits = limits_of_drop(0, drop, "lower" if direction == "zero" else direction)
+    if metric in JUDGED_AS_OBSERVED and (worst := judged.value) is not None:
+        judged = Estimate(worst, worst, math.inf if evidence.may_miss_the_worst_row() else worst)
+    return Contrast(shown, judged, window, *_unbounded_if_none(*limits))
+
+
+def _unbounded_if_none(floor: float | None, ceiling: float | None) -> tuple[float, float]:
+    return -math.inf if floor is None else floor, math.inf if ceiling is None else ceiling
+
+
+def _magnitude(estimate: Estimate) -> Estimate:
+    if estimate.value is None or estimate.low is None or estimate.high is None:
+        return estimate
+    return Estimate(
+        abs(estimate.value), max(estimate.low, -estimate.high, 0), max(-estimate.low, estimate.high)
+    )
+
+
+def _bias(task: Task, requirement: Requirement, summary: Summary, reference: Summary | None) -> str | None:
+    sides = {"": summary, "in the reference, ": None if requirement.max_drop is None else reference}
+    for where, side in sides.items():
+        if side and (reason := selective(task, side, requirement.metric, requirement.of_class)):
+            return where + reason
+    return None
+
+
+def _units_seen(task: Task, summary: Summary) -> int:
+    """Nearly exact while they are few; 0 if most rows have none."""
+    served = totals_of(task, summary).failures
+    if served is None or served.group_sizes is None or 2 * served.group_sizes.sum() < served.count:
+        return 0
+    return int((served.group_sizes > 0).sum())
+
+
+def _growth_needed(contrast: Contrast) -> float | None:
+    """As a share of the window. The reference's part of the interval does not shrink."""
+    judged, window = contrast.judged, contrast.window
+    assert judged.value is not None and judged.low is not None and judged.high is not None
+    assert window.value is not None and window.low is not None and window.high is not None
+    limit = min(contrast.floor, contrast.ceiling, key=lambda limit: abs(limit - (judged.value or 0)))
+    if limit < judged.value:
+        reach, own = judged.value - judged.low, window.value - window.low
+    else:
+        reach, own = judged.high - judged.value, window.high - window.value
+    if not reach or not own:
+        return None
+    room = ((limit - judged.value) / reach) ** 2 - max(1 - (own / reach) ** 2, 0)
+    return min(own / reach, 1) ** 2 / room - 1 if room > 1e-9 else None
+
+
+def _labels_for_events(task: Task, requirement: Requirement, summary: Summary, shown: Estimate) -> int | None:
+    cells = totals_of(task, summary).cells
+    if cells is None:
+        source = described(task, requirement.metric, requirement.of_class).source
+        too_few = shown.value is not None and source == "numbers"
+        return MIN_EVENTS - summary.labelled if too_few and summary.labelled < MIN_EVENTS else None
+    positives = cells[0] + cells[2]
+    if requirement.of_class is not None:
+        positives = positives[[task.classes.index(requirement.of_class)]]
+    events = min(positives.min(), summary.labelled - positives.max())
+    if shown.reason != TOO_FEW_EVENTS or not 0 < events < MIN_EVENTS:
+        return None
+    return _about(summary.labelled * (MIN_EVENTS / events - 1))
+
+
+def _about(labels: float) -> int:
+    """Rounded up to two significant digits."""
+    step: int = 10 ** max(len(str(math.ceil(labels))) - 2, 0)
+    return max(math.ceil(labels / step) * step, 1)

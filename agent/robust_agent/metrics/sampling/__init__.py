@@ -1,0 +1,1 @@
+"""Samples drawn with unequal probabilities, as audits are."""

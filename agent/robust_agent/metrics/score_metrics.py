@@ -1,0 +1,49 @@
+"""The metrics that need scores: ranking, losses and calibration."""
+
+import numpy as np
+
+from robust_agent.core.arrays import Floats
+from robust_agent.core.intervals import Bounded, Numbers, around, positive_mean
+from robust_agent.metrics import losses
+from robust_agent.metrics.accumulators.moments import Moments
+from robust_agent.metrics.auc import Ranking, area_interval
+from robust_agent.metrics.clustering import mean_effects, ratio_effect
+
+
+def mean_losses(moments: Moments, z: float) -> Bounded:
+    """For each variable."""
+    rows = moments.count / mean_effects(moments, z)
+    scale = moments.scale
+    return positive_mean(moments.mean, moments.variance, moments.high / scale, rows, z) * scale
+
+
+def ranking_effects(moments: Moments, z: float) -> tuple[Numbers, Numbers]:
+    """Design effects for AUC and for what also depends on prevalence, by how alike a unit's scores are."""
+    if moments.group_sums is None:
+        return 1.0, 1.0
+    pick = np.eye(moments.mean.shape[-1])
+    of_positives = ratio_effect(moments, pick[losses.MISS_IF_POSITIVE], pick[losses.IS_POSITIVE], z)
+    of_negatives = ratio_effect(moments, pick[losses.MISS_IF_NEGATIVE], pick[losses.IS_NEGATIVE], z)
+    means = mean_effects(moments, z)
+    auc = np.maximum(np.maximum(of_positives, of_negatives), means[..., losses.LOSSES.index("brier")])
+    return auc, np.maximum(auc, means[..., losses.IS_POSITIVE])
+
+
+def ranking_metrics(ranking: Ranking, effects: tuple[Numbers, Numbers], z: float) -> dict[str, Bounded]:
+    events = np.minimum(ranking.positives, ranking.negatives)
+    return {
+        "roc_auc": area_interval(ranking.roc_auc(), events, effects[0], z),
+        "average_precision": area_interval(ranking.average_precision(), ranking.positives, effects[1], z),
+    }
+
+
+def calibration_error(bins: Floats, effect: Numbers, z: float) -> Bounded:
+    """Noise alone opens a gap in every bin, so the lower bound also gives up what noise would add."""
+    rows, expected, observed = bins
+    share = (observed + 0.5) / (rows + 1)
+    gaps = np.abs(expected - observed)
+    variances = (rows * share * (1 - share) + gaps**2 / (rows + 1)) * np.asarray(effect)[..., None]
+    count = rows.sum(-1)
+    reach = z * np.sqrt(variances.sum(-1))
+    noise = np.sqrt(2 / np.pi * variances).sum(-1)
+    return np.asarray((around(gaps.sum(-1), reach + noise, reach) / count).clip(0, 1))

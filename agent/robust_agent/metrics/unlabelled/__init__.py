@@ -1,0 +1,1 @@
+"""Metrics estimated without labels."""

@@ -1,0 +1,196 @@
+"""Metrics estimated for rows without labels, and the estimate's record against the labels that did come."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from robust_agent.core.arrays import Floats
+from robust_agent.core.estimates import Estimate, Estimated, TrackRecord
+from robust_agent.core.intervals import ALPHA, MIN_EVENTS, Bounded, difference, proportion, z_score
+from robust_agent.metrics.accumulators.score_table import ScoreTable, coarse_bits, coarsened, without
+from robust_agent.metrics.auc import Ranking
+from robust_agent.metrics.catalogue import metrics_for
+from robust_agent.metrics.classification import Classified, macro_averages, only_column, to_estimate
+from robust_agent.metrics.count_metrics import table_metrics
+from robust_agent.metrics.counts import SHARES
+from robust_agent.metrics.labels import find_bias
+from robust_agent.metrics.score_metrics import ranking_metrics
+from robust_agent.metrics.summary import Summary, folded, totals_of
+from robust_agent.metrics.unlabelled.calibration import Calibration, chances, fit, supporting_rows
+from robust_agent.tasks import Task
+
+__all__ = ["Calibration", "calibrate", "estimate"]
+
+MATERIAL_ERROR = 0.02
+"""An estimate is not withdrawn for being off by less."""
+_RECENT_LABELS = 1000
+_CONTRADICTION_ALPHA = 0.002
+_ESTIMATED = ("prevalence", "balanced_accuracy", "recall", "specificity", "precision", "f1", "mcc")
+
+
+class _Check(NamedTuple):
+    """Expected and actual cells of the same labelled rows."""
+
+    expected: Floats
+    actual: Floats
+    support: Floats
+    design_effect: float
+
+    @property
+    def labels(self) -> int:
+        return round(float(self.actual[:, 0].sum()))
+
+
+@np.errstate(all="ignore")
+def calibrate(task: Task, reference: Summary) -> Calibration | None:
+    """None unless the reference has scores, and enough labels that are not selective."""
+    totals = totals_of(task, reference)
+    if totals.scores is None or find_bias(task, reference):
+        return None
+    cells = _cells(totals.scores, totals.scores.positive.astype(float))
+    if np.minimum(cells[0] + cells[2], cells[1] + cells[3]).sum() < MIN_EVENTS:
+        return None
+    return fit(totals.scores, Classified(task, totals, z_score(ALPHA)).error_effect, _accuracy(task, cells))
+
+
+@np.errstate(all="ignore")
+def estimate(
+    task: Task, calibration: Calibration, summary: Summary, history: Sequence[Summary]
+) -> Estimated | None:
+    """None when every scored row has its label. `history` is consecutive periods, oldest first."""
+    summary = folded(task, summary)
+    totals = totals_of(task, summary)
+    if totals.served_scores is None:
+        return None
+    waiting = totals.served_scores
+    # Where labels are selective, so are the rows without one. Only all the rows together are a fair sample.
+    if totals.scores is not None and not find_bias(task, summary):
+        waiting = without(waiting, totals.scores)
+    rows = round(waiting.entries.counts.sum() / waiting.columns)
+    if not rows:
+        return None
+    own = _checks(task, calibration, [summary])
+    checks = _checks(task, calibration, history) or own
+    contradictions = [_contradiction(task, check) for check in checks]
+    record = _record(task, calibration, checks, contradictions) if checks else None
+    if reason := _withdrawal(task, own, checks, contradictions):
+        return Estimated({}, rows, reason, record)
+    return Estimated(_expected_metrics(task, calibration, waiting, rows), rows, None, record)
+
+
+def _cells(table: ScoreTable, chance: Floats) -> Floats:
+    places, counts = table.column + table.columns * ~table.predicted, table.entries.counts
+    (tp, fn), (fp, tn) = (
+        np.bincount(places, counts * share, 2 * table.columns).reshape(2, -1)
+        for share in (chance, 1 - chance)
+    )
+    return np.array([tp, fp, fn, tn])
+
+
+def _accuracy(task: Task, cells: Floats) -> float:
+    tp, fp, _, tn = cells.sum(1)
+    return float(tp / (tp + fp) if task.kind == "multiclass" else (tp + tn) / cells.sum())
+
+
+def _metrics(
+    task: Task, cells: Floats, effect: Floats, z: float, ranked: dict[str, Bounded] | None = None
+) -> dict[str, Estimate]:
+    """`effect` is by column."""
+    table = table_metrics(cells, np.tile(effect, (len(SHARES), 1)), z)
+    by_class = {name: table[name] for name in _ESTIMATED} | (ranked or {})
+    accuracy = proportion(_accuracy(task, cells), cells[:, 0].sum() / effect.mean(), z)
+    if task.kind == "multilabel":
+        whole = {"hamming_loss": to_estimate("hamming_loss", 1 - accuracy[[0, 2, 1]])}
+    else:
+        whole = {"accuracy": to_estimate("accuracy", accuracy)}
+    if task.kind == "binary":
+        return whole | only_column(by_class)
+    every = np.ones(len(effect), bool)
+    shared = dict.fromkeys(by_class, 2.0 if task.kind == "multiclass" else float(len(effect)))
+    return whole | macro_averages(by_class, shared, ~every, ~every, z)
+
+
+def _expected_metrics(
+    task: Task, calibration: Calibration, waiting: ScoreTable, rows: int
+) -> dict[str, Estimate]:
+    """The intervals allow for chance in these rows and in the reference, but not for a changed concept."""
+    chance, z = chances(calibration, waiting), z_score(ALPHA)
+    effect = 1 + rows / supporting_rows(calibration, waiting)
+    ranked = ranking_metrics(Ranking(waiting, chance), (effect, effect), z) if rows >= MIN_EVENTS else {}
+    metrics = _metrics(task, _cells(waiting, chance), effect, z, ranked)
+    return {name: metrics[name] for name in metrics_for(task.kind) if name in metrics}
+
+
+def _checks(task: Task, calibration: Calibration, periods: Sequence[Summary]) -> list[_Check]:
+    """Selective labels would contradict a sound estimate, so they are left out."""
+    checks = []
+    for period in periods:
+        period = folded(task, period)
+        totals = totals_of(task, period)
+        if totals.scores is None or find_bias(task, period):
+            continue
+        table = coarsened(totals.scores, coarse_bits(totals.scores.columns))
+        expected, actual = (
+            _cells(table, chances(calibration, table)),
+            _cells(table, table.positive.astype(float)),
+        )
+        effect = Classified(task, totals, z_score(ALPHA)).error_effect
+        checks.append(_Check(expected, actual, supporting_rows(calibration, table), effect))
+    return checks
+
+
+def _pool(checks: Sequence[_Check]) -> _Check:
+    expected, actual, support, effect = (np.array(values) for values in zip(*checks, strict=True))
+    weights = [check.labels for check in checks]
+    return _Check(
+        expected.sum(0), actual.sum(0), np.average(support, 0, weights), float(np.average(effect, 0, weights))
+    )
+
+
+def _contradiction(task: Task, check: _Check) -> str | None:
+    """Accuracy alone is not enough: lost recall and gained specificity cancel in it."""
+    z = z_score(_CONTRADICTION_ALPHA)
+    expected = _metrics(task, check.expected, check.labels / check.support, z)
+    actual = _metrics(task, check.actual, np.full(len(check.support), check.design_effect), z)
+    for name in expected:
+        gap = difference(actual[name], expected[name])
+        checked = name.startswith(("accuracy", "hamming_loss", "recall", "precision"))
+        if not checked or gap.value is None or gap.low is None or gap.high is None:
+            continue
+        if abs(gap.value) > MATERIAL_ERROR and not gap.low <= 0 <= gap.high:
+            return f"it put {name} at {expected[name].value:.3f}, and they gave {actual[name].value:.3f}"
+    return None
+
+
+def _withdrawal(
+    task: Task, own: list[_Check], checks: list[_Check], contradictions: list[str | None]
+) -> str | None:
+    if not checks:
+        return None
+    newest_first = np.cumsum([check.labels for check in reversed(checks)])
+    recent = checks[-1 - int(np.searchsorted(newest_first[:-1], _RECENT_LABELS)) :]
+    for which, some in (("this window's", own), ("the latest", recent), ("the last", checks)):
+        if some and (how := _contradiction(task, pool := _pool(some))):
+            return f"{which} {pool.labels:,} labels contradict the estimate: {how}"
+    found = [how for how in contradictions if how]
+    if len(found) >= max(2, len(checks) / 4):
+        return f"labels contradict the estimate in {len(found)} of {len(checks)} periods: last, {found[-1]}"
+    return None
+
+
+def _record(
+    task: Task, calibration: Calibration, checks: list[_Check], contradictions: list[str | None]
+) -> TrackRecord:
+    expected, actual = np.array([[_accuracy(task, c.expected), _accuracy(task, c.actual)] for c in checks]).T
+    labels = [check.labels for check in checks]
+    return TrackRecord(
+        metric="hamming_loss" if task.kind == "multilabel" else "accuracy",
+        periods=len(checks),
+        labels=sum(labels),
+        contradicted=sum(how is not None for how in contradictions),
+        mean_error=float(np.average(np.abs(actual - expected), weights=labels)),
+        mean_error_assuming_no_change=float(
+            np.average(np.abs(actual - calibration.accuracy), weights=labels)
+        ),
+    )

@@ -1,0 +1,121 @@
+"""Joining KServe's requests and responses into predictions."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import msgspec
+import sqlalchemy as sa
+
+from robust_agent.config.schema import Model
+from robust_agent.core.errors import LimitError, UserError
+from robust_agent.core.packing import unpack
+from robust_agent.core.times import MINUTE
+from robust_agent.pipeline.context import JobContext
+from robust_agent.pipeline.intake.bodies import records_delivery
+from robust_agent.pipeline.intake.commit import Intake
+from robust_agent.pipeline.intake.naming import with_named_inputs
+from robust_agent.pipeline.intake.refusals import Screen
+from robust_agent.readers.serving.kserve import Half, Side, to_records
+from robust_agent.records.values.limits import MAX_FIELDS
+from robust_agent.store import rejects
+from robust_agent.store.rejects import Defaults, SetAside
+from robust_agent.store.schema import kserve_halves as halves
+
+_CALLS_A_STEP = 2_000
+_BYTES_A_STEP = 4 << 20
+_CLOCKS_DIFFER = 10 * MINUTE
+"""By no more than this, unless one has jumped."""
+
+
+def pair_halves(work: JobContext) -> None:
+    _bring_back_from_the_future(work)
+    for calls in _ready_calls(work):
+        work.check_stop()
+        _store(work, with_named_inputs(work.session, work.name, work.model), calls)
+
+
+def _bring_back_from_the_future(work: JobContext) -> None:
+    """A half that came while the host's clock was ahead would otherwise wait until that time came."""
+    ahead = halves.c.model == work.name, halves.c.received > work.clock + _CLOCKS_DIFFER
+    if work.session.execute(sa.select(halves.c.call).where(*ahead).limit(1)).first():
+        with work.session.transaction():
+            work.session.execute(sa.update(halves).where(*ahead).values(received=work.clock))
+
+
+def _ready_calls(work: JobContext) -> Iterator[list[str]]:
+    """Those that are whole, or have waited long enough for their other half. Oldest first, in steps."""
+    first = sa.func.min(halves.c.received)
+    ready = (sa.func.count() == 2) | (first < work.clock - work.model.kserve.wait)
+    query = sa.select(halves.c.call, sa.func.sum(sa.func.length(halves.c.half))).where(
+        halves.c.model == work.name
+    )
+    calls: list[str] = []
+    size = 0
+    for call, its_size in work.session.execute(
+        query.group_by(halves.c.call).having(ready).order_by(first)
+    ).all():
+        calls.append(call)
+        size += its_size
+        if len(calls) == _CALLS_A_STEP or size > _BYTES_A_STEP:
+            yield calls
+            calls, size = [], 0
+    if calls:
+        yield calls
+
+
+def _store(work: JobContext, model: Model, calls: Sequence[str]) -> None:
+    session = work.session
+    chosen = (halves.c.model == work.name) & halves.c.call.in_(calls)
+    found: dict[str, dict[str, Half]] = defaultdict(dict)
+    received: dict[str, int] = {}
+    query = sa.select(*halves.c["call", "side", "half", "received"]).where(chosen)
+    for call, side, data, moment in session.execute(query):
+        received[call] = min(moment, received.get(call, moment))
+        found[call][side] = _believable(_unpacked(call, side, data), work.clock)
+    records: list[object] = []
+    unreadable = []
+    for call, sides in found.items():
+        try:
+            records += to_records(sides.get("request"), sides.get("response"), model, received[call])
+        except Exception as error:
+            unreadable.append(_set_aside(sides, error, work.clock))
+    try:
+        deliveries = [records_delivery("predictions", records, "KServe")] if records else []
+        if len(calls) > 1 and any(delivery.frame.width > MAX_FIELDS for delivery in deliveries):
+            raise LimitError("these calls have too many inputs between them")
+        intake = Intake(work.name, work.model, deliveries, work.clock) if deliveries else None
+    except Exception as error:
+        # Left where it is, the call that causes this would hold up all later ones, or spoil its neighbours.
+        if len(calls) > 1:
+            for part in (calls[: len(calls) // 2], calls[len(calls) // 2 :]):
+                _store(work, model, part)
+            return
+        intake, unreadable = None, [_set_aside(found[calls[0]], error, work.clock)]
+    with session.transaction():
+        if intake:
+            intake.write(session, "live")
+        if unreadable and (screen := Screen.of(session, work.name)):
+            unreadable = screen.blanked(unreadable, model)
+        rejects.set_aside(session, work.name, unreadable)
+        # By side: a half that came after they were read has not been used.
+        for side in ("request", "response"):
+            used = halves.c.call.in_([call for call, sides in found.items() if side in sides])
+            session.execute(sa.delete(halves).where(halves.c.model == work.name, halves.c.side == side, used))
+
+
+def _unpacked(call: str, side: Side, data: bytes) -> Half:
+    try:
+        return unpack(data, Half)
+    except ValueError:
+        return Half(call, side, None, call, {}, data)  # It is set aside, as a body that cannot be read.
+
+
+def _believable(half: Half, clock: int) -> Half:
+    """An event from the future is dated by its arrival, or its call would be in no window."""
+    return msgspec.structs.replace(half, time=None) if (half.time or 0) > clock + _CLOCKS_DIFFER else half
+
+
+def _set_aside(sides: dict[str, Half], error: Exception, clock: int) -> SetAside:
+    reason = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
+    kept = msgspec.json.encode(list(sides.values())).decode()
+    return SetAside("kserve", clock, "KServe", None, None, reason, kept, Defaults())

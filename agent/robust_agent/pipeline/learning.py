@@ -1,0 +1,130 @@
+"""What is learned from the rows themselves: the inputs to watch, and the segments' values.
+
+The first rows may be a smoke test or junk, so both are looked at again as more rows come.
+"""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from robust_agent.config.schema import Features
+from robust_agent.core.times import DAY, SECOND
+from robust_agent.digests.digest import MISSING, OTHER
+from robust_agent.digests.digester import MAX_SEGMENT_VALUES
+from robust_agent.digests.layout import Monitored, segment_names
+from robust_agent.pipeline.context import JobContext
+from robust_agent.records.observe import input_columns, segment_values
+from robust_agent.store import drift
+from robust_agent.store.blocks import FOLDED, Block, in_steps
+
+_SETTLED_ROWS = 500
+"""Until it has read as many, a watcher has found nothing that a fresh start would lose."""
+_RECENT_ROWS = 2_000
+_FEWEST_ROWS = 50
+_LARGE_SHARE = 2 / MAX_SEGMENT_VALUES
+_REST_A_ROW = SECOND // 1000
+"""Some hundred times what summarising a row again costs."""
+
+
+def first_inputs(work: JobContext) -> Monitored:
+    """With no reference to say so, the inputs and their widths are those of the first rows that have any."""
+    progress, configured = work.progress, work.model.features
+    known = progress.first_inputs
+    if known is None or configured not in (None, known.features):
+        listed = work.predictions.find()
+    elif progress.predictions < _SETTLED_ROWS or not known.features.names or not all(known.widths.values()):
+        listed = work.predictions.find(~FOLDED)
+    else:
+        return known
+    if first := next(in_steps(listed), None):
+        found = Monitored.of(work.model, work.predictions.read(first))
+        if known and not configured:
+            # Whichever rests on more rows says what an input is.
+            more = sum(block.rows for block in first) > progress.predictions
+            found = _joined(found, known) if more else _joined(known, found)
+        progress.first_inputs = found
+    return progress.first_inputs or Monitored()
+
+
+def review_inputs(work: JobContext) -> None:
+    """Take up inputs that came later, or that have changed their type for good.
+
+    That starts the watcher afresh. So it rests on rows that the watcher has read, and waits for open alarms.
+    """
+    progress, known = work.progress, work.progress.first_inputs
+    rows, moment = progress.inputs_reviewed
+    due = progress.predictions >= 2 * rows or (
+        progress.predictions > rows and abs(work.clock - moment) >= DAY
+    )
+    if not due or known is None or None in work.layout.references or progress.predictions < _SETTLED_ROWS:
+        return
+    if drift.has_open(work.session, work.name):
+        return
+    if listed := work.predictions.overlapping(progress.frozen_until, progress.watched_until):
+        recent = work.predictions.read(_latest(listed)).filter(pl.col("timestamp") < progress.watched_until)
+        progress.first_inputs = _revised(work, known, recent.sort("timestamp").tail(_RECENT_ROWS))
+    progress.inputs_reviewed = progress.predictions, work.clock
+    with work.session.transaction():
+        work.save_progress()
+
+
+def _revised(work: JobContext, known: Monitored, recent: pl.DataFrame) -> Monitored:
+    recent = recent.select(column for column in recent if column.count() >= _FEWEST_ROWS)
+    found, columns = Monitored.of(work.model, recent), input_columns(recent)
+    # Whole numbers pass for codes in one sample and for amounts in the next, which is no news.
+    sure = {name for name, column in columns.items() if not column.dtype.is_integer()}
+    return _joined(_joined(_only(found, sure), known), found, order=known)
+
+
+def _only(monitored: Monitored, names: set[str]) -> Monitored:
+    kinds = monitored.features.numeric, monitored.features.categorical, monitored.features.vector
+    features = Features(*(tuple(name for name in kind if name in names) for kind in kinds))
+    return Monitored(features, {name: monitored.widths[name] for name in features.vector})
+
+
+def _joined(first: Monitored, second: Monitored, order: Monitored | None = None) -> Monitored:
+    """The inputs of both, each of the kind that the first gives it. Those of `order` keep their places."""
+    rest = _only(second, set(second.features.names) - set(first.features.names))
+    places = {name: place for place, name in enumerate((order or first).features.names)}
+
+    def both(kind: str) -> tuple[str, ...]:
+        names = getattr(first.features, kind) + getattr(rest.features, kind)
+        return tuple(sorted(names, key=lambda name: places.get(name, len(places))))
+
+    features = Features(*map(both, Features.__struct_fields__))
+    widths = {name: first.widths.get(name) or second.widths.get(name, 0) for name in features.vector}
+    return Monitored(features, widths)
+
+
+def readmitted_segments(work: JobContext) -> dict[str, list[str]] | None:
+    """The values to summarise from now on, if a large segment has found its input's places all taken."""
+    progress = work.progress
+    admitted = progress.segment_values
+    full = [name for name in segment_names(work.model) if len(admitted.get(name, ())) >= MAX_SEGMENT_VALUES]
+    if not full or 0 <= work.clock - progress.readmitted < progress.predictions * _REST_A_ROW:
+        return None
+    if not (new := work.predictions.find(~FOLDED)):
+        return None
+    recent = work.predictions.read(
+        _latest([*work.predictions.overlapping(new[0].first - DAY, new[0].first), *new]), full
+    )
+    renewed = {
+        name: _readmitted(segment_values(recent, name).fill_null(MISSING), admitted[name]) for name in full
+    }
+    return None if all(renewed[name] is admitted[name] for name in full) else admitted | renewed
+
+
+def _readmitted(recent: pl.Series, admitted: list[str]) -> list[str]:
+    counts = recent.rename("value").value_counts().sort("count", "value", descending=[True, False])
+    counts = counts.filter(pl.col("value") != OTHER)
+    large = counts.filter(pl.col("count") >= max(_FEWEST_ROWS, _LARGE_SHARE * len(recent)))["value"]
+    if set(large) <= set(admitted):
+        return admitted
+    # Values that still come keep their places before those that are gone.
+    current = counts.filter(pl.col("value").is_in(admitted))["value"]
+    return list(dict.fromkeys([*large, *current, *admitted]))[:MAX_SEGMENT_VALUES]
+
+
+def _latest(listed: Sequence[Block]) -> list[Block]:
+    """As many of the last blocks as fit in memory together."""
+    return next(in_steps(reversed(listed)))

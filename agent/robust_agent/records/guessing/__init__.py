@@ -1,0 +1,1 @@
+"""A configuration from a sample of records."""

@@ -1,0 +1,283 @@
+"""Finds record fields that have names of their own, by what their columns hold."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from robust_agent.config.schema import Model
+from robust_agent.config.spelling import canonical, fold
+from robust_agent.core.arrays import Floats
+from robust_agent.records.answers import NO_ANSWER, class_places, split_labels
+from robust_agent.records.guessing.guess_task import Evidence, settle_label
+from robust_agent.records.meanings import ENOUGH_ROWS, are_winners, chance_higher, kappa
+from robust_agent.records.scores import as_probabilities, told_scale
+from robust_agent.records.values.cells import as_text, distinct, is_list, present
+from robust_agent.records.values.numbers import read_numbers
+from robust_agent.records.values.problems import Problems
+from robust_agent.records.values.timestamps import read_timestamps
+
+_WORDS = {
+    "prediction": "pred preds predicted prediction predictions forecast forecasted yhat hat",
+    "rating": "score risk",
+    "score": "prob probs proba probability confidence conf likelihood propensity logprob",
+    "outcome": "label labels true actual actuals truth target observed gold outcome real realized realised",
+    "timestamp": "at time timestamp ts datetime when on",
+    "earlier": "lag lagged prev previous prior last past yesterday ago avg mean median rolling ma baseline",
+    "recurring": "user customer client member patient device account store shop product item sku sensor "
+    "machine employee person subscriber vehicle site asset",
+}
+_FLAGS = {"0", "1", "-1", "true", "false", "yes", "no", "y", "n"}
+_REQUEST = re.compile(r"(?i)(?:inputs?|request|instances?|payload)\.")
+"""What a model was given holds neither its answer nor the truth."""
+_MOST_CLASSES = 1_000
+_ROWS = 10_000
+
+
+@dataclass
+class _Search:
+    fields: dict[str, pl.Series]
+    others: dict[str, pl.Series]
+    notes: list[str]
+    spare: list[str]
+
+    def settle(self, field: str, fits: Callable[[pl.Series], object], why: str) -> None:
+        """Takes the one column that fits. Among several a name may decide, or else the user must."""
+        if field in self.fields:
+            return
+        found = [column for column in self.others.values() if fits(_some(column))]
+        found = [column for column in found if _says(column, field)] or found
+        if len(found) == 1:
+            self.fields[field] = self.others.pop(found[0].name)
+            self.notes.append(f"{found[0].name} is taken for the {field}, as {why}: check it.")
+        elif found:
+            names = [column.name for column in found]
+            self.spare += names if field == "outcome" else []
+            self.notes.append(
+                f"Which is the {field}: {' or '.join(names)}? None is taken for it. To choose, set "
+                f"`columns: {{{field}: NAME}}` in the configuration, or name the column `{field}`."
+            )
+
+
+def find_by_content(evidence: Evidence, others: Sequence[pl.Series]) -> None:
+    """Without any answer of the model's to go by, a name must hint at one."""
+    fields = evidence.fields
+    others = [column for column in others if not _REQUEST.match(column.name)]
+    search = _Search(fields, {column.name: column for column in others}, evidence.notes, evidence.spare)
+    if not {"score", "scores"} & fields.keys():
+        search.settle("score", lambda c: _is_score(c, fields), "it holds probabilities")
+    if "outcome" in fields and not {"prediction", "score", "scores"} & fields.keys():
+        search.settle("score", lambda c: _is_rating(c, fields["outcome"]), "it is the outcome's probability")
+    settle_label(evidence)
+    search.settle("prediction", lambda c: _is_prediction(c, fields), "its name or its values say so")
+    if "prediction" in fields:
+        predicted = _some(fields["prediction"])
+        if "scores" not in fields:
+            search.settle("score", _deciding(predicted), "a threshold on it gives the prediction")
+        search.settle("outcome", _agreeing_with(predicted), "it agrees with the prediction")
+        if (chances := _chances(predicted)) is not None:
+            search.settle("outcome", lambda c: _is_chance_of(chances, c), "the prediction is its probability")
+    elif "score" in fields:
+        scores = read_numbers(_some(fields["score"])).values
+        search.settle(
+            "outcome", lambda c: 0.2 < _separation(scores, c) < 0.5, "the score tells its values apart"
+        )
+    if {"prediction", "score", "scores"} & fields.keys():
+        search.settle("timestamp", _is_time, "it holds times")
+        search.settle("id", _is_id, "no value repeats")
+
+
+def _some(column: pl.Series) -> pl.Series:
+    """The same rows of every column."""
+    return column.gather_every(len(column) // _ROWS + 1)
+
+
+def _says(column: pl.Series, what: str) -> bool:
+    words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", "_", column.name).lower())
+    return not set(words).isdisjoint(_WORDS.get(what, "").split())
+
+
+def _chances(column: pl.Series) -> Floats | None:
+    if not column.count() or column.dtype.is_nested() or not _is_quantity(column):
+        return None
+    values = read_numbers(column).values
+    if _says(column, "score"):
+        values = as_probabilities(values, told_scale([values], Model(task="binary")))
+    known = values[~np.isnan(values)]
+    return values if known.min() >= 0 and known.max() <= 1 and len(np.unique(known)) > 2 else None
+
+
+def _is_quantity(column: pl.Series) -> bool:
+    if column.dtype.is_temporal() or read_numbers(column.drop_nulls().head(50)).unreadable.mean() > 0.5:
+        return False
+    return bool(np.isfinite(read_numbers(column).values).sum() >= ENOUGH_ROWS)
+
+
+def _is_score(column: pl.Series, fields: dict[str, pl.Series]) -> bool:
+    if not _says(column, "score") or (values := _chances(column)) is None:
+        return False
+    if (answers := fields.get("prediction", fields.get("outcome"))) is None:
+        return True
+    separation, classes = _separation(values, _some(answers)), _classes(_some(answers)) or ()
+    winners = len(classes) > 1 and are_winners(values, Model(task="multiclass", classes=classes))
+    if "prediction" in fields:
+        return winners or separation > 0.4
+    return separation > 0.2 or (winners and fold(answers.name) == "label")
+
+
+def _deciding(predicted: pl.Series) -> Callable[[pl.Series], bool]:
+    """Whether a threshold on a column gives the predictions."""
+    places = _two_places(predicted)
+
+    def decides(column: pl.Series) -> bool:
+        if places is None or column.dtype.is_nested():
+            return False
+        if abs(chance_higher(read_numbers(column.head(200)).values, places[:200]) - 0.5) not in (0, 0.5):
+            return False
+        values = _chances(column)
+        return (
+            values is not None
+            and len(np.unique(values)) > ENOUGH_ROWS
+            and _separation(values, predicted) == 0.5
+        )
+
+    return decides
+
+
+def _is_rating(column: pl.Series, outcome: pl.Series) -> bool:
+    chances = _chances(column) if _says(column, "rating") else None
+    return chances is not None and _is_chance_of(chances, _some(outcome))
+
+
+def _is_chance_of(chances: Floats, column: pl.Series) -> bool:
+    """One of the column's two values comes as often as the chances say, and where they are high."""
+    if not 0.2 < _separation(chances, column) < 0.5:
+        return False
+    places = class_places(column, _classes(column) or ())
+    share = np.nanmean(places if chance_higher(chances, places) > 0.5 else 1 - places)
+    return bool(abs(share - np.nanmean(chances)) < 0.1)
+
+
+def _separation(scores: Floats, column: pl.Series) -> float:
+    """From 0 to 0.5: how well the scores tell the column's two values apart."""
+    places = _two_places(column)
+    return 0.0 if places is None else abs(chance_higher(scores, places) - 0.5)
+
+
+def _two_places(column: pl.Series) -> Floats | None:
+    classes = _classes(column)
+    if classes is None or len(classes) != 2:
+        return None
+    places = class_places(column, classes)
+    return places if min((places == 0).sum(), (places == 1).sum()) >= 5 else None
+
+
+def _is_prediction(column: pl.Series, fields: dict[str, pl.Series]) -> bool:
+    if "score" in fields and _separation(read_numbers(_some(fields["score"])).values, column) == 0.5:
+        return True
+    if not column.count() or _says(column, "earlier"):
+        return False
+    if not _says(column, "prediction"):
+        classes = _classes(truth := _some(fields["outcome"])) if "outcome" in fields else None
+        return bool(classes and not _are_plain(classes) and _classes_agree(truth, classes, column))
+    # A weather forecast among the inputs is no answer of this model's.
+    return "outcome" not in fields or _agreeing_with(column)(_some(fields["outcome"]))
+
+
+def _classes(column: pl.Series) -> tuple[str, ...] | None:
+    """None for a quantity, or for more values than classes have."""
+    head = column.head(200)
+    if column.dtype.is_nested() or head.n_unique() > (20 if column.dtype.is_float() else 150):
+        return None
+    names = {name for text in distinct(column).values if (name := canonical(text))}
+    names = {name for name in names if name.lower() not in NO_ANSWER}
+    numbers = pl.Series(list(names), dtype=pl.String).cast(pl.Float64, strict=False)
+    quantity = not numbers.null_count() and (len(names) > 20 or (numbers % 1 != 0).any())
+    return None if quantity or len(names) > _MOST_CLASSES else tuple(sorted(names))
+
+
+def _agreeing_with(predicted: pl.Series) -> Callable[[pl.Series], bool]:
+    """A column that is the prediction all over again is not the truth."""
+    texts = as_text(predicted)
+    if is_list(predicted) or texts.str.contains(r"^\s*[\[{]|[;|]").any():
+        return lambda column: _labels_agree(texts, column)
+    if (classes := _classes(predicted)) is None:
+        values = read_numbers(predicted).values
+        return lambda column: _numbers_agree(values, column)
+    return lambda column: _classes_agree(predicted, classes, column)
+
+
+def _classes_agree(predicted: pl.Series, classes: tuple[str, ...], column: pl.Series) -> bool:
+    if _classes(column) is None:
+        return False
+    ours, theirs = class_places(predicted, classes), class_places(column, classes)
+    both = ~np.isnan(ours + theirs)
+    plain = _are_plain(classes) and not _says(column, "outcome")
+    if both.sum() < max(
+        ENOUGH_ROWS, (0.9 if plain else 0.5) * (present(column) & ~np.isnan(ours)).sum() - _blanks(column)
+    ):
+        return False
+    least = 0.3 if plain else 0.1
+    return bool(max(least, 3 / np.sqrt(both.sum())) < kappa(ours[both], theirs[both]) < 1)
+
+
+def _are_plain(classes: tuple[str, ...]) -> bool:
+    """Many inputs hold flags or small numbers. Few hold the very names of the classes."""
+    return all(name.lower() in _FLAGS or name.isdigit() for name in classes)
+
+
+def _blanks(column: pl.Series) -> int:
+    return int(as_text(column).str.strip_chars().str.to_lowercase().is_in(list(NO_ANSWER)).sum())
+
+
+def _numbers_agree(predicted: Floats, column: pl.Series) -> bool:
+    if not column.count() or _says(column, "earlier") or not _is_quantity(column):
+        return False
+    values = read_numbers(column).values
+    both = np.isfinite(values) & np.isfinite(predicted)
+    if both.sum() < ENOUGH_ROWS:
+        return False
+    with np.errstate(all="ignore"):
+        unexplained = np.mean((values[both] - predicted[both]) ** 2) / values[both].var()
+    return bool(1e-9 < unexplained < (0.9 if _says(column, "outcome") else 0.5))
+
+
+def _labels_agree(predicted: pl.Series, column: pl.Series) -> bool:
+    if not (is_list(column) or column.dtype == pl.String):
+        return False
+    rows = zip(predicted.head(1_000), as_text(column.head(1_000)), strict=True)
+    pairs = [({*split_labels(ours)}, {*split_labels(theirs)}) for ours, theirs in rows if ours and theirs]
+    if len(pairs) < ENOUGH_ROWS:
+        return False
+    ours, theirs = zip(*pairs, strict=True)
+    shifted = theirs[len(theirs) // 2 :] + theirs[: len(theirs) // 2]
+    apart, by_chance = (sum(len(a ^ b) for a, b in zip(ours, its, strict=True)) for its in (theirs, shifted))
+    return 0 < apart < 0.7 * by_chance
+
+
+def _is_time(column: pl.Series) -> bool:
+    """A date of birth is neither in order nor named like an event."""
+    column = column.drop_nulls()
+    text = column.dtype == pl.String and column.head(50).str.contains(r"[0-9]{4}-[0-9]{2}-[0-9]{2}").all()
+    epoch = _says(column, "timestamp") and len(column) and (read_numbers(column.head(50)).values > 1e9).all()
+    if len(column) < ENOUGH_ROWS or not (text or epoch or isinstance(column.dtype, pl.Datetime | pl.Date)):
+        return False
+    instants, dated = read_timestamps(column, Model(task="regression"), Problems(len(column)))
+    steps = np.diff(instants)
+    in_order = max((steps >= 0).mean(), (steps <= 0).mean()) > 0.99
+    event = _says(column, "timestamp") and not re.search(
+        "birth|born|sign|join|regist|last|first|expir", column.name
+    )
+    return bool(dated.all() and steps.any() and (in_order or event))
+
+
+def _is_id(column: pl.Series) -> bool:
+    """A customer who is once in this file may be in the next one too."""
+    named = re.search(r"(?:^|[_.])(?:id|uuid|guid)$", fold(column.name)) or re.search(
+        "[a-z]I[dD]$", column.name
+    )
+    if not named or _says(column, "recurring") or column.dtype.is_nested():
+        return False
+    return ENOUGH_ROWS <= column.count() == column.n_unique()

@@ -1,0 +1,1 @@
+"""Reading one column of values, however it is spelt."""

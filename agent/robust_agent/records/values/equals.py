@@ -1,0 +1,76 @@
+"""Categories that are one value, though their types or their routes spell them differently."""
+
+import re
+import uuid
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import lru_cache
+
+import numpy as np
+import polars as pl
+
+from robust_agent.config.spelling import canonical, unambiguous
+from robust_agent.core.arrays import Categories
+from robust_agent.records.values.cells import respelled
+from robust_agent.records.values.durations import seconds
+from robust_agent.records.values.precision import narrowed, unwidened
+
+_DECIMAL = re.compile(r"-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:e[-+][0-9]+)?")
+_DAY = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
+_UUID = re.compile(r"(?i)[0-9a-f]{8}(?:-?[0-9a-f]{4}){4}[0-9a-f]{8}")
+_DURATION = re.compile(r"-?P[-0-9T]|.*[0-9](?::[0-9]{2}:| day)")
+_FLAGS = {"false": "0", "true": "1"}
+
+
+def spelled_like(found: Categories, known: Iterable[str], *, numbers: bool) -> Categories:
+    """A value that is not known takes the spelling of the one known value that it equals.
+
+    `1.10` equals `1.1` only if one side holds `numbers`: as text, they are two versions.
+    """
+    names = tuple(known)
+    new = list(set(found.values).difference(names)) if names else []
+    if not new or not (places := _places(names, numbers)):
+        return found
+    spellings = {
+        text: names[places[key]] for text, key in zip(new, _keys(new, numbers), strict=True) if key in places
+    }
+    return respelled(found, lambda text: spellings.get(text, text)) if spellings else found
+
+
+def has_other_spellings(text: str) -> bool:
+    return (
+        text in _FLAGS
+        or "\ufffd" in text
+        or any(pattern.match(text) for pattern in (_DECIMAL, _UUID, _DURATION))
+    )
+
+
+@lru_cache(maxsize=256)
+def _places(names: tuple[str, ...], numbers: bool) -> dict[str, int]:
+    places = [place for place, name in enumerate(names) if has_other_spellings(name)]
+    return unambiguous(zip(_keys([names[place] for place in places], numbers), places, strict=True))
+
+
+def _keys(values: Sequence[str], numbers: bool) -> list[str]:
+    spans = [text for text in values if _DURATION.match(text)]
+    lengths = seconds(pl.Series(spans, dtype=pl.String)).tolist() if spans else []
+    plain = {
+        text: repr(its).removesuffix(".0") for text, its in zip(spans, lengths, strict=True) if its == its
+    }
+    return [_key(plain.get(text, text), numbers) for text in values]
+
+
+def _key(text: str, numbers: bool) -> str:
+    if _DECIMAL.fullmatch(text) and (numbers or canonical(text) == text == repr(float(text))):
+        value = unwidened(float(text))
+        return repr(narrowed(value, np.float32)[1] if value % 1 and abs(value) < 1e4 else value).removesuffix(
+            ".0"
+        )
+    if _DAY.match(text):
+        with suppress(ValueError, OverflowError):
+            moment = datetime.fromisoformat(text.removesuffix(" UTC"))
+            return (moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment).isoformat()
+    if _UUID.fullmatch(text):  # Parquet holds its 16 bytes, which were read as text
+        return canonical(uuid.UUID(text).bytes.decode(errors="replace")) or text
+    return _FLAGS.get(text, text)

@@ -1,0 +1,104 @@
+"""The report as one self-contained page."""
+
+import base64
+import hashlib
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+
+import msgspec
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from robust_agent.render import wording
+from robust_agent.render.html import briefing, charts, drift, layout, limits, mistakes
+from robust_agent.render.parts import TONES
+from robust_agent.render.terminal import printable
+from robust_agent.sections.report import ModelReport, Report
+
+_MODELS_IN_FULL, _MODELS_LISTED = 5, 100
+_BYTES_FOR_MODELS = 1_400_000
+"""With the assets and the list of models, the page stays under 2 MB."""
+_LONGEST_TEXT = 600
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    report: Report
+    model: ModelReport
+
+
+def as_html(*reports: Report) -> str:
+    """Several reports, as `compare` gives for several files, share the page."""
+    entries = [Entry(name, report, model) for report in reports for name, model in report.models.items()]
+    entries.sort(key=lambda entry: (briefing.severity(entry.model.verdict), not briefing.alarms(entry.model)))
+    style = _asset("uplot-1.6.32/uPlot.min.css", "page.css")
+    script = _asset("uplot-1.6.32/uPlot.iife.min.js", "charts.js")
+    return (
+        _templates()
+        .get_template("page.html")
+        .render(
+            entries=entries,
+            listed=entries[:_MODELS_LISTED],
+            articles=_articles(entries[:_MODELS_LISTED]),
+            in_full=_MODELS_IN_FULL,
+            style=style,
+            script=script,
+            policy=f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}; "
+            "img-src data:; base-uri 'none'; form-action 'none'",
+        )
+    )
+
+
+def _articles(entries: list[Entry]) -> dict[int, Markup]:
+    """By place in the list. A model that has no room in full is shown in brief, or only listed."""
+    template, room, articles = _templates().get_template("model.html"), _BYTES_FOR_MODELS, {}
+    for place, entry in enumerate(entries):
+        for full in (True, False) if place < _MODELS_IN_FULL else (False,):
+            text = template.render(name=entry.name, report=entry.report, model=entry.model, full=full)
+            if (size := len(text.encode())) <= room:
+                articles[place], room = Markup(text), room - size
+                break
+    return articles
+
+
+@cache
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader(__name__),
+        autoescape=True,
+        finalize=_shown,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals |= {
+        "wording": wording,
+        "briefing": briefing,
+        "charts": charts,
+        "drift": drift,
+        "layout": layout,
+        "limits": limits,
+        "mistakes": mistakes,
+        "TONES": TONES,
+    }
+    templates.filters["thousands"] = "{:,}".format
+    templates.policies["json.dumps_function"] = lambda value, **_: msgspec.json.encode(value).decode()
+    return templates
+
+
+def _shown(value: object) -> object:
+    """Runs before escaping, on everything that a template prints."""
+    if not isinstance(value, str) or isinstance(value, Markup):
+        return value
+    return printable(value[:_LONGEST_TEXT]) + ("…" if len(value) > _LONGEST_TEXT else "")
+
+
+def _asset(*names: str) -> Markup:
+    folder = files(__name__) / "assets"
+    return Markup("\n".join((folder / name).read_text("utf-8") for name in names))
+
+
+def _digest(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

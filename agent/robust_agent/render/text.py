@@ -1,0 +1,67 @@
+"""The report on a terminal."""
+
+import io
+from collections.abc import Iterable, Iterator
+
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.table import Table as Grid
+from rich.text import Text
+
+from robust_agent.render import wording
+from robust_agent.render.outline import outline
+from robust_agent.render.parts import TONES, Line, Section, Table, Tone
+from robust_agent.render.terminal import printable
+from robust_agent.sections.report import ModelReport, Report
+
+_STYLES: dict[Tone, str] = {"plain": "", "good": "green", "bad": "red", "doubt": "yellow", "quiet": "dim"}
+_WIDTH_WITHOUT_A_TERMINAL = 120
+
+
+def show(report: Report, console: Console, *, everything: bool = False) -> None:
+    for number, (name, model) in enumerate(report.models.items()):
+        if number:
+            console.print("\n")
+        for part in _model(report, name, model, everything):
+            console.print(part)
+
+
+def as_plain_text(report: Report, *, everything: bool = False) -> str:
+    buffer = io.StringIO()
+    console = Console(file=buffer, width=_WIDTH_WITHOUT_A_TERMINAL, color_system=None, force_jupyter=False)
+    show(report, console, everything=everything)
+    return "".join(f"{line.rstrip()}\n" for line in buffer.getvalue().splitlines())
+
+
+def _model(report: Report, name: str, model: ModelReport, everything: bool) -> Iterator[RenderableType]:
+    verdict = (model.verdict.upper(), f"bold {_STYLES[TONES[model.verdict]]}")
+    yield Text.assemble((printable(name), "bold"), ": ", verdict)
+    yield _text(model.conclusion)
+    yield _text(Line(wording.scope(report, model), "quiet"))
+    yield from (_text(Line(problem, "doubt")) for problem in wording.problems(model))
+    yield from draw(outline(model, everything=everything))
+
+
+def draw(sections: Iterable[Section]) -> Iterator[RenderableType]:
+    for section in sections:
+        yield ""
+        yield Text(printable(section.title), "bold")
+        for part in section.parts:
+            if isinstance(part, Table):
+                yield Padding(_grid(part), (0, 0, 0, 2), expand=False)
+            else:
+                yield Padding(_text(part), (0, 0, 0, 2 + 2 * part.depth), expand=False)
+
+
+def _grid(table: Table) -> Grid:
+    grid = Grid(box=None, pad_edge=False, header_style="dim")
+    for title in table.header:
+        grid.add_column(_text(title), overflow="fold")
+    for row in table.rows:
+        grid.add_row(*map(_text, row))
+    return grid
+
+
+def _text(cell: str | Line) -> Text:
+    line = Line(cell) if isinstance(cell, str) else cell
+    return Text(printable(line.text), _STYLES[line.tone])

@@ -1,0 +1,95 @@
+"""Goals that audits decide, where logged outcomes cannot."""
+
+import math
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from robust_agent.config.schema import Goal
+from robust_agent.pipeline.context import JobContext
+from robust_agent.pipeline.window import read_window
+from robust_agent.sections.audits.estimates import Pool, pool
+from robust_agent.sections.audits.goals import ENOUGH_COVER, judge_audited
+from robust_agent.sections.goals import Part, across_parts, as_finding, needs_labels, on_outcomes
+from robust_agent.sections.performance import Measured
+from robust_agent.sections.report import Finding, GoalResult
+
+
+def with_audits(
+    work: JobContext,
+    goal: Goal,
+    result: GoalResult,
+    measured: Measured,
+    since: int,
+    until: int,
+    interval: int,
+) -> GoalResult:
+    """`result` is what logged outcomes gave. `measured` is the window asked for, however young its rows."""
+    if not needs_labels(measured.task, goal):
+        return result
+    audits = pool(work, since, until)
+    early = max(0, until - work.progress.mature_until) if work.wait else 0
+    if early and not (audits and audits.cover(since, until, measured.digest) >= ENOUGH_COVER):
+        # Reviewers take time as outcomes do, so fall back on the window that those are judged on.
+        since, until = since - early, until - early
+        if audits := pool(work, since, until):
+            measured = Measured(measured.layout, read_window(work, since, until).digest)
+    if audits is None:
+        return result
+    judge = _Judge(goal, result, measured, audits, since, until, interval)
+    combined = across_parts(goal, measured, judge.find)
+    # Outcomes may have found fault with a segment that this window lacks.
+    return result if result.verdict == "violated" and combined.verdict != "violated" else combined
+
+
+@dataclass(frozen=True)
+class _Judge:
+    goal: Goal
+    logged: GoalResult
+    measured: Measured
+    audits: Pool
+    since: int
+    until: int
+    interval: int
+
+    def find(self, part: Part) -> Finding:
+        logged, audited = self._on_outcomes(part), self._on_audits(part)
+        if audited is None or logged.verdict == "violated":
+            return logged
+        if logged.verdict == "met":
+            return audited if audited.verdict == "violated" else logged
+        return audited if audited.verdict != "undecided" or _width(audited) <= _width(logged) else logged
+
+    def _on_outcomes(self, part: Part) -> Finding:
+        if part.value in self.logged.segments:
+            return self.logged.segments[part.value]
+        if part.value is None and not self.logged.segments:
+            return Finding(**{name: getattr(self.logged, name) for name in Finding.__struct_fields__})
+        found = on_outcomes(self.goal, self.measured.task, part, self.interval)
+        # These rows may be too young for their outcomes to be a fair sample.
+        return replace(found, verdict="undecided", pages=False) if self.audits.work.wait else found
+
+    def _on_audits(self, part: Part) -> Finding | None:
+        segment = None if part.value is None else (self.goal.each or "", part.value)
+        rows = self.audits.within(self.since, self.until, segment=segment)
+        if not rows.labelled:
+            return None
+        found = as_finding(
+            lambda looks: judge_audited(self.goal, rows, part.reference, part.comparisons * looks),
+            rows.labelled,
+            part,
+            self.interval,
+        )
+        found.judged_on = "audits"
+        share = self.audits.cover(self.since, self.until, self.measured.digest, segment)
+        cover = f"{math.floor(100 * share)}% of the window's predictions"
+        if share < ENOUGH_COVER:
+            reason = f"audits could draw from only {cover}, where it is {found.verdict}; audit the rest"
+            return replace(found, verdict="undecided", reason=reason, labels_needed=None, pages=False)
+        basis = f"judged on {rows.labelled:,} audited row{'s' * (rows.labelled > 1)}"
+        basis += "" if share > 0.995 else f", which speak for {cover}"
+        return replace(found, reason=f"{found.reason}; {basis}" if found.reason else basis)
+
+
+def _width(finding: Finding) -> float:
+    return math.inf if finding.low is None or finding.high is None else finding.high - finding.low

@@ -1,0 +1,218 @@
+"""Drawing an audit: one pass over the window, holding no more than the rows that may yet be chosen."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from robust_agent.config.schema import Goal
+from robust_agent.core.arrays import Rows
+from robust_agent.core.errors import LimitError, UserError
+from robust_agent.metrics.sampling.design import aim, uniform_design
+from robust_agent.metrics.sampling.weighted_measure import labelled_metrics
+from robust_agent.metrics.summary import totals_of
+from robust_agent.pipeline.context import JobContext
+from robust_agent.pipeline.window import read_window
+from robust_agent.records.frames import concat
+from robust_agent.records.observe import to_rows
+from robust_agent.sections.audits import results, sheet, store
+from robust_agent.sections.audits.guidance import Guidance, find_guidance
+from robust_agent.sections.audits.plan import Plan
+from robust_agent.sections.audits.report import AuditReport
+from robust_agent.sections.audits.samples import LABELLED, load_samples
+from robust_agent.sections.audits.sizing import Need, Sizing
+from robust_agent.sections.audits.store import BATCH, PLACE, PROBABILITY, SOURCE
+from robust_agent.store import batches
+from robust_agent.store.blocks import BLOCK_ROWS, Block, in_steps
+from robust_agent.store.schema import predictions
+
+USUAL_SIZE = 200
+MAX_SIZE = 50_000
+_SMALLEST_CHOSEN, _LARGEST_CHOSEN = 50, 1_000
+_PILOT_ROWS, _PILOT_SCORES, _PILOT_BLOCKS = 20_000, 2_000_000, 40
+
+
+class Drawn(NamedTuple):
+    report: AuditReport
+    need: Need | None
+
+
+def draw(
+    work: JobContext,
+    since: int,
+    until: int,
+    output: Path,
+    *,
+    size: int | None = None,
+    goal: str | None = None,
+    blind: bool = True,
+    seed: int | None = None,
+    on_progress: Callable[[float], None] = lambda _: None,
+) -> Drawn:
+    """Write the reviewers' file. Without a `size`, it has as many rows as the goal needs, within reason."""
+    if size is not None and not 1 <= size <= MAX_SIZE:
+        raise LimitError(f"an audit has from 1 to {MAX_SIZE:,} rows, not {size:,}")
+    sheet.check_free(output)
+    since = max(since, work.progress.frozen_until)
+    window = _Window(work, since, until, _goal(work, goal), np.random.default_rng(seed))
+    plan, need = window.plan(blind)
+    if size is None:
+        size = (
+            USUAL_SIZE
+            if not need or not need.rows
+            else min(max(need.rows, _SMALLEST_CHOSEN), _LARGEST_CHOSEN)
+        )
+    rows = window.in_full(window.choose(plan, size, on_progress))
+    session = work.session
+    with session.transaction():
+        plan.unfolded = list(session.execute(batches.waiting(work.name)).scalars())
+        plan.batch = batches.open_batch(session, work.name, "file", work.clock, 0)
+        batches.close_batches(session, [plan.batch])
+        audit = store.add(session, work.name, since, until, plan)
+        store.write_sample(session, audit, rows.with_columns(pl.col(SOURCE).fill_null(audit.id)))
+        report = results.describe(work, audit)
+        sheet.write(output, work.model, audit, rows)
+        results.save(work, [audit], [report])
+    return Drawn(report, need)
+
+
+def _goal(work: JobContext, name: str | None) -> Goal | None:
+    goals = {goal.name: goal for goal in work.model.goals}
+    if name is None:
+        return None
+    if name not in goals:
+        raise UserError(f"{work.name} has no goal named {name!r}; it has: {', '.join(goals) or 'none'}")
+    if goals[name].of_class is None and goals[name].metric not in labelled_metrics(work.layout.task):
+        raise UserError(f"the goal {name} is on {goals[name].metric}, which needs no labels and so no audit")
+    return goals[name]
+
+
+@dataclass
+class _Window:
+    work: JobContext
+    since: int
+    until: int
+    goal: Goal | None
+    random: "np.random.Generator"
+
+    def plan(self, blind: bool) -> tuple[Plan, Need | None]:
+        work, goal, task = self.work, self.goal, self.work.layout.task
+        frame, rows = self._pilot()
+        digest = read_window(work, self.since, self.until).digest
+        version = max(digest.served, key=lambda name: digest.served[name].answered)
+        guidance = find_guidance(work, self.since, self.until, digest.served[version], version)
+        cells = totals_of(task, guidance.labels).cells if guidance.labels else None
+        design = uniform_design(task, rows, guidance.calibration, cells)
+        metric, of_class = (goal.metric, goal.of_class) if goal else ("accuracy", None)
+        sizes = digest.segments.get(goal.each, {}) if goal and goal.each else {}
+        assert digest.first is not None and digest.last is not None
+        plan = Plan(
+            design=aim(design, rows, metric, of_class, guidance.trust),
+            method="",
+            each=goal.each if goal else None,
+            balance={value: 1 / max(summary.answered, 1) for value, summary in sizes.items()},
+            first=max(digest.first, self.since),
+            last=min(digest.last + 1, self.until),
+            drawn=work.clock,
+            goal=goal.name if goal else None,
+            blind=blind,
+        )
+        plan.method = _method(plan, guidance, metric)
+        if not goal:
+            return plan, None
+        sizing = Sizing(work, goal, digest, version)
+        return plan, sizing.from_answers(self.since, self.until) or sizing.from_rehearsal(
+            plan, guidance, frame, rows
+        )
+
+    def choose(self, plan: Plan, size: int, on_progress: Callable[[float], None]) -> pl.DataFrame:
+        """The rows of lowest key, up to `size` that still need an answer. Those that have one come free."""
+        steps = list(in_steps(self._blocks))
+        chosen, plan.threshold = pl.DataFrame(), np.inf
+        for done, (frame, rows) in enumerate(self._eligible(steps), 1):
+            weights, controls = plan.appraise(self.work, frame, rows)
+            plan.count(self.work, frame, controls)
+            keys = self.random.random(len(rows)) / weights
+            new = frame.select("id", "version", weight=weights, key=keys).filter(keys < plan.threshold)
+            chosen = concat([chosen, new.join(self._answered, on="id", how="left")]).sort("key")
+            asked = _still_to_ask(chosen)
+            if asked.height > size:
+                plan.threshold = asked["key"][size]
+                chosen = chosen.filter(pl.col("key") <= plan.threshold)
+            on_progress(done / len(steps))
+        chosen = chosen.filter(pl.col("key") < plan.threshold)
+        return chosen.with_columns(pl.Series(PROBABILITY, plan.probabilities(chosen["weight"].to_numpy())))
+
+    def in_full(self, chosen: pl.DataFrame) -> pl.DataFrame:
+        """With their inputs, their places in the file, and the other versions' answers for the same ids."""
+        work, ids = self.work, chosen["id"].unique(maintain_order=True)
+        asked = _still_to_ask(chosen)
+        if asked.is_empty():
+            raise UserError("earlier audits have answered every prediction of this window")
+        # In random order, so that a file filled from the top down is a fair sample at any point.
+        places = asked.select("id", "version", pl.Series(PLACE, self.random.permutation(asked.height) + 1))
+        wanted = ["id", "version", "timestamp", BATCH]
+        keys = work.session.lookup(predictions.c.id, ids, wanted, predictions.c.model == work.name)
+        among = pl.col("id").is_in(ids.implode())
+        rows = concat([found.filter(among) for found in work.predictions.at(keys["timestamp"])])
+        for more in (keys.drop("timestamp"), places, chosen["id", "version", PROBABILITY]):
+            rows = rows.join(more, on=["id", "version"], how="left")
+        return rows.join(self._answered, on="id", how="left").sort("id", "version")
+
+    @cached_property
+    def _blocks(self) -> list[Block]:
+        return self.work.predictions.overlapping(self.since, self.until)
+
+    @cached_property
+    def _answered(self) -> pl.DataFrame:
+        """The ids that earlier audits have settled, and which audit did."""
+        earlier = store.overlapping(self.work.session, self.work.name, self.since, self.until)
+        settled = [sample.rows.filter(LABELLED)["id", SOURCE] for sample in load_samples(self.work, earlier)]
+        none = pl.DataFrame(schema={"id": pl.String, SOURCE: pl.Int64})
+        return pl.concat([none, *settled]).unique("id", keep="last")
+
+    def _pilot(self) -> tuple[pl.DataFrame, Rows]:
+        """Rows from all through the window. They only shape the draw, so they need not be an exact sample."""
+        most = min(_PILOT_ROWS, _PILOT_SCORES // self.work.layout.task.columns)
+        every = sum(block.rows for block in self._blocks) // (_PILOT_BLOCKS * BLOCK_ROWS) + 1
+        for blocks in (self._blocks[::every], self._blocks):
+            sample = pl.DataFrame()
+            for frame, _ in self._eligible(list(in_steps(blocks))):
+                keyed = frame.with_columns(key=self.random.random(frame.height))
+                sample = concat([sample, keyed]).sort("key").head(most)
+            if sample.height:
+                return sample, to_rows(sample, self.work.model)
+        raise UserError(f"{self.work.name} has no stored predictions in this window; try an earlier --since")
+
+    def _eligible(self, steps: list[list[Block]]) -> Iterator[tuple[pl.DataFrame, Rows]]:
+        """The answers that were served."""
+        work = self.work
+        served = pl.col("timestamp").is_between(self.since, self.until, "left") & ~pl.col("shadow")
+        for step in steps:
+            frame = work.predictions.read(step, work.layout.segments).filter(served)
+            rows = to_rows(frame, work.model)
+            if rows.answered.any():
+                yield (
+                    (frame, rows)
+                    if rows.answered.all()
+                    else (frame.filter(rows.answered), rows[rows.answered])
+                )
+
+
+def _still_to_ask(chosen: pl.DataFrame) -> pl.DataFrame:
+    return chosen.filter(pl.col(SOURCE).is_null()).unique("id", keep="first", maintain_order=True)
+
+
+def _method(plan: Plan, guidance: Guidance, metric: str) -> str:
+    design = plan.design
+    if design.guided:
+        how = f"{guidance.trust:.0%} by doubt about {metric}, calibrated on {guidance.source}"
+    elif design.aimed and np.ptp(design.stakes) > 0 and plan.goal:
+        how = f"by each row's influence on {metric}, with no calibration"
+    else:
+        how = "uniformly"
+    return how + (f", equally from each {plan.each}" if plan.each else "")

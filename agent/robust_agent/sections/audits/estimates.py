@@ -1,0 +1,179 @@
+"""Metrics from all the audits that bear on a period.
+
+A row's weight is one over its chance of being labelled by any of them, so audits may overlap, differ in their
+aim and be partly reviewed. A row that none could have drawn is not described.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from msgspec.structs import replace
+
+from robust_agent.core.arrays import Flags, Floats, Rows
+from robust_agent.core.estimates import Estimate
+from robust_agent.core.intervals import ALPHA
+from robust_agent.digests.digest import Digest
+from robust_agent.metrics.sampling.design import CONTROLS
+from robust_agent.metrics.sampling.weighted import Weighted
+from robust_agent.metrics.sampling.weighted_measure import measure_weighted
+from robust_agent.pipeline.context import JobContext
+from robust_agent.records.frames import concat
+from robust_agent.records.observe import segment_values, to_rows
+from robust_agent.records.values.cells import category_text
+from robust_agent.sections.audits import store
+from robust_agent.sections.audits.plan import Segment, segment_of
+from robust_agent.sections.audits.samples import LABELLED, TIED, Sample, load_samples
+from robust_agent.sections.audits.store import BATCH, SOURCE
+
+Population = Mapping[str, Sequence[str]]
+"""For each input that restricts it, the values allowed."""
+_EVERYONE: Population = {}
+
+
+class _Reading(NamedTuple):
+    """The labelled rows, with ties either left out or broken one way."""
+
+    frame: pl.DataFrame
+    rows: Rows
+    probabilities: Floats
+    controls: Floats
+
+    def only(self, chosen: Flags) -> "_Reading":
+        return _Reading(
+            self.frame.filter(chosen), self.rows[chosen], self.probabilities[chosen], self.controls[chosen]
+        )
+
+
+@dataclass(frozen=True)
+class AuditedRows:
+    work: JobContext
+    readings: list[tuple[Rows, Weighted]]
+    """Without the tied rows; then, if there are any, with all broken for the model, and all against it."""
+    audits: int
+    """How many are pooled."""
+
+    @property
+    def labelled(self) -> int:
+        return len(self.readings[0][0])
+
+    def estimate(self, metric: str, *, of_class: str | None = None, alpha: float = ALPHA) -> Estimate:
+        return self.measure([metric], of_class=of_class, alpha=alpha)[metric]
+
+    def measure(
+        self, names: list[str], *, of_class: str | None = None, alpha: float = ALPHA
+    ) -> dict[str, Estimate]:
+        reference = self.work.layout.references.get(None) if "relative_max_error" in names else None
+        task = self.work.layout.task
+        total = reference.digest.total(task) if reference else None
+        first, *others = (
+            measure_weighted(task, *reading, names, of_class=of_class, alpha=alpha, reference=total)
+            for reading in self.readings
+        )
+        return {name: _spanning(first[name], [other[name] for other in others]) for name in names}
+
+
+class Pool:
+    def __init__(self, work: JobContext, samples: Sequence[Sample]) -> None:
+        self.work, self.samples = work, samples
+
+    def within(
+        self,
+        since: int,
+        until: int,
+        *,
+        version: str | None = None,
+        population: Population = _EVERYONE,
+        segment: Segment | None = None,
+    ) -> AuditedRows:
+        """Without a `version`, the answers that were served."""
+        censuses = [sample.audit.plan.census(segment) for sample in self.samples]
+        known = [census.controls for census in censuses if census]
+        readings = []
+        for reading in self._readings:
+            if segment:
+                values = segment_of(self.work, reading.frame, segment[0])
+                reading = reading.only((values == segment[1]).to_numpy())
+            inside = _inside(reading.frame, since, until, version, population)
+            controls = reading.controls * (len(known) == len(censuses))
+            totals = sum(known, np.zeros(CONTROLS))
+            weighted = Weighted(reading.probabilities, controls, totals, inside, reading.rows.unit)
+            readings.append((reading.rows[inside], weighted))
+        return AuditedRows(self.work, readings, len(self.samples))
+
+    def cover(self, since: int, until: int, window: Digest, segment: Segment | None = None) -> float:
+        """About what share of the period's predictions, or of a segment's, the audits could have drawn."""
+        plans = [sample.audit.plan for sample in self.samples]
+        if segment and all(plan.census(segment) for plan in plans):
+            answered = window.segments[segment[0]][segment[1]].answered
+        else:
+            segment, answered = None, sum(summary.answered for summary in window.served.values())
+        edges = np.unique(np.clip([edge for plan in plans for edge in (plan.first, plan.last)], since, until))
+        counts = [np.diff(plan.rows_before(edges, segment)) for plan in plans]
+        return float(np.max(counts, 0).sum()) / answered if answered else 0
+
+    @cached_property
+    def _readings(self) -> list[_Reading]:
+        drawn = concat([sample.rows for sample in self.samples])
+        # Where two audits' reviewers answered one id, the later audit's answer stands.
+        answers = drawn.filter(LABELLED | TIED).sort(LABELLED, SOURCE).unique("id", keep="last")
+        frame = drawn.unique(["id", "version"], maintain_order=True).drop("outcome", "tied", SOURCE)
+        frame = frame.join(answers["id", "outcome", "tied", SOURCE], on="id", maintain_order="left")
+        readings = [self._read(frame.filter(LABELLED), LABELLED)]
+        if frame.filter(TIED).height:
+            tied, answer = pl.col("tied"), pl.col("prediction")
+            favourable = pl.when(tied.list.contains(answer)).then(answer).otherwise(tied.list.first())
+            adverse = pl.when(tied.list.first() == answer).then(tied.list.last()).otherwise(tied.list.first())
+            readings += [
+                self._read(frame.with_columns(pl.col("outcome").fill_null(choice)), LABELLED | TIED)
+                for choice in (favourable, adverse)
+            ]
+        return readings
+
+    def _read(self, frame: pl.DataFrame, answered: pl.Expr) -> _Reading:
+        # A reviewer may know what the log never will.
+        rows = to_rows(frame.drop("censored", strict=False), self.work.model)
+        timestamps, served = frame["timestamp"].to_numpy(), rows.answered & ~frame["shadow"].to_numpy()
+        answered_before = ~frame[SOURCE].is_in([sample.audit.id for sample in self.samples]).to_numpy()
+        missed, controls = np.ones(len(rows)), np.zeros((len(rows), CONTROLS))
+        for sample in self.samples:
+            audit, plan = sample.audit, sample.audit.plan
+            could = served & (audit.since <= timestamps) & (timestamps < audit.until)
+            could &= plan.had_arrived(frame[BATCH])
+            weights, own = plan.appraise(self.work, frame.filter(could), rows[could])
+            response = np.where(answered_before[could], 1, sample.share(answered))
+            missed[could] *= 1 - plan.probabilities(weights) * response
+            controls[could] += own
+        # One answer serves every version, so an id is labelled if any of its rows is drawn.
+        by_id = frame.select("id", missed=missed).select(pl.col("missed").product().over("id"))
+        probabilities = 1 - by_id.to_series().to_numpy()
+        return _Reading(frame, rows, probabilities, controls).only(rows.labelled & (probabilities > 0))
+
+
+def pool(work: JobContext, since: int, until: int, inputs: Sequence[str] = ()) -> Pool | None:
+    """None unless an audit of the period has answers that are a fair sample."""
+    audits = store.overlapping(work.session, work.name, since, until)
+    answered = [audit for audit in audits if audit.review.answers or audit.review.rulings]
+    samples = [sample for sample in load_samples(work, answered, inputs) if not sample.selective]
+    return Pool(work, samples) if samples else None
+
+
+def _inside(
+    frame: pl.DataFrame, since: int, until: int, version: str | None, population: Population
+) -> Flags:
+    inside = frame["timestamp"].is_between(since, until, "left")
+    inside &= ~frame["shadow"] if version is None else frame["version"] == version
+    for name, values in population.items():
+        allowed = [text for value in values if (text := category_text(str(value)))]
+        inside &= segment_values(frame, name).is_in(allowed).fill_null(False)
+    return inside.to_numpy()
+
+
+def _spanning(estimate: Estimate, others: list[Estimate]) -> Estimate:
+    """Ties are the hard cases, so the interval must hold whichever way they are broken."""
+    lows = [found.low for found in (estimate, *others) if found.low is not None]
+    highs = [found.high for found in (estimate, *others) if found.high is not None]
+    return estimate if estimate.low is None else replace(estimate, low=min(lows), high=max(highs))

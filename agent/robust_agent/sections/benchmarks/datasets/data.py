@@ -1,0 +1,73 @@
+"""A fixed data set: its inputs in blocks, its outcomes and its digest."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from robust_agent.config.schema import Model
+from robust_agent.core.arrays import Rows
+from robust_agent.core.errors import UserError
+from robust_agent.records.answers import read_answers
+from robust_agent.records.names import read_ids
+from robust_agent.records.observe import to_rows
+from robust_agent.records.values.cells import present
+from robust_agent.records.values.problems import Problems
+
+Array: TypeAlias = NDArray[Any]
+Block: TypeAlias = pl.DataFrame | Array
+
+# Blocks depend on the data alone, so the batch size cannot change a random draw. Changing these does.
+_BLOCK_ROWS = 4096
+_BLOCK_VALUES = 1 << 22
+
+
+@dataclass(frozen=True)
+class Data:
+    sha256: str
+    rows: int
+    blocks: Callable[[], Iterator[Block]]
+    truth: Rows | None
+    """The outcomes and units, as the rows of a model that is always right."""
+    table: pl.DataFrame | None = None
+    from_array: bool = False
+    """A table that was stored as an array, and that models get as one."""
+
+
+def block_rows(values_a_row: int) -> int:
+    return int(np.clip(_BLOCK_VALUES // max(values_a_row, 1), 1, _BLOCK_ROWS))
+
+
+def table_data(sha256: str, table: pl.DataFrame, truth: Rows | None, *, from_array: bool = False) -> Data:
+    return Data(
+        sha256, table.height, lambda: table.iter_slices(block_rows(table.width)), truth, table, from_array
+    )
+
+
+def joint_digest(digests: Mapping[str, str]) -> str:
+    """One file's own digest; for several, that of the lines which `sha256sum` prints for them."""
+    if len(digests) == 1:
+        return next(iter(digests.values()))
+    listing = "".join(f"{digest}  {name}\n" for name, digest in digests.items())
+    return hashlib.sha256(listing.encode(errors="surrogateescape")).hexdigest()
+
+
+def read_truth(outcomes: pl.Series, model: Model, units: pl.Series | None = None) -> Rows:
+    """A row that cannot be read is an error: leaving it out would change the benchmark."""
+    problems = Problems(len(outcomes))
+    answers = read_answers(outcomes, model, problems)
+    problems.add(~present(answers), "it has no outcome")
+    columns = {"prediction": answers, "outcome": answers}
+    if units is not None:
+        columns["unit"] = read_ids(units, problems)
+    refuse_problems(problems)
+    return to_rows(pl.DataFrame(columns), model)
+
+
+def refuse_problems(problems: Problems) -> None:
+    if rejects := problems.rejects():
+        raise UserError(f"row {rejects[0].row + 1}: {rejects[0].reason}")

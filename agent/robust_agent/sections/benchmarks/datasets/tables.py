@@ -1,0 +1,85 @@
+"""Data sets kept as tables."""
+
+from pathlib import Path
+
+import polars as pl
+from msgspec.structs import replace
+
+from robust_agent.config.schema import Model
+from robust_agent.config.source import nearest, quoted
+from robust_agent.core.arrays import Rows
+from robust_agent.core.errors import UserError
+from robust_agent.readers.files.reader import sources
+from robust_agent.records.columns import INPUT
+from robust_agent.records.frames import concat
+from robust_agent.records.inputs import stored_inputs
+from robust_agent.records.layout import find_fields, lay_out
+from robust_agent.records.values.problems import Problems
+from robust_agent.sections.benchmarks.datasets.data import (
+    Data,
+    joint_digest,
+    read_truth,
+    refuse_problems,
+    table_data,
+)
+from robust_agent.sections.benchmarks.spec import DataSpec
+
+
+def load_table(path: Path, spec: DataSpec, model: Model) -> Data:
+    frame, digests = read_whole(path)
+    inputs = _inputs(frame, with_outcome_column(model, spec))
+    names = spec.inputs or (model.features.names if model.features else tuple(inputs))
+    if not names:
+        raise UserError("it has no inputs")
+    table = pl.DataFrame({name: column_of(inputs, name) for name in names})
+    return table_data(joint_digest(digests), table, truth_of(frame, spec, model))
+
+
+def read_whole(path: Path) -> tuple[pl.DataFrame, dict[str, str]]:
+    """A file or a folder of them, with each one's digest."""
+    frames, digests = [], {}
+    for source in sources([path]):
+        digests[Path(source.name).relative_to(path if path.is_dir() else path.parent).as_posix()] = (
+            source.digest()
+        )
+        for chunk in source.chunks():
+            if chunk.broken:
+                raise UserError(f"line {chunk.broken[0].line} of {source.name}: {chunk.broken[0].reason}")
+            frames.append(chunk.frame)
+    return concat(frames), digests
+
+
+def truth_of(frame: pl.DataFrame, spec: DataSpec, model: Model) -> Rows | None:
+    if spec.outcomes:
+        column_of(frame.to_dict(), spec.outcomes)
+    fields = find_fields(frame, with_outcome_column(model, spec), ("outcome", "unit"))
+    return read_truth(fields["outcome"], model, fields.get("unit")) if "outcome" in fields else None
+
+
+def with_outcome_column(model: Model, spec: DataSpec) -> Model:
+    return replace(model, columns=model.columns | {"outcome": spec.outcomes}) if spec.outcomes else model
+
+
+def column_of(columns: dict[str, pl.Series], name: str) -> pl.Series:
+    if name not in columns:
+        raise UserError(f"it has no column {quoted(name)}; {nearest(name, columns)}")
+    return columns[name]
+
+
+def _inputs(frame: pl.DataFrame, model: Model) -> dict[str, pl.Series]:
+    layout, problems = lay_out(frame, model), Problems(frame.height)
+    if model.features and "features" not in layout.fields:
+        # A category written 3 goes to the model as the number that it was trained on.
+        model = replace(model, features=replace(model.features, categorical=()))
+    typed = stored_inputs(layout, model, problems)
+    refuse_problems(problems)
+    inputs = layout.inputs | {name.removeprefix(INPUT): column for name, column in typed.items()}
+    return inputs | {name: _whole_if_written_so(raw, inputs[name]) for name, raw in layout.inputs.items()}
+
+
+def _whole_if_written_so(raw: pl.Series, typed: pl.Series) -> pl.Series:
+    """A server whose schema says integer refuses 3.0."""
+    if raw.dtype != pl.String or not typed.dtype.is_float():
+        return typed
+    whole = raw.cast(pl.Int64, strict=False)
+    return whole if whole.null_count() == typed.null_count() else typed

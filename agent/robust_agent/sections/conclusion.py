@@ -1,0 +1,102 @@
+"""The report in a few sentences."""
+
+from typing import Literal
+
+from robust_agent.core.estimates import Estimate
+from robust_agent.metrics.catalogue import Metric, headline, metrics_for
+from robust_agent.sections.report import GoalResult, ModelReport
+from robust_agent.sections.unwatched import in_words
+
+_PERFORMANCE = {
+    "fell": "and measured performance fell",
+    "held": "but measured performance held",
+    "unknown": "and its effect on performance is not known yet",
+}
+_OF_DRIFT = {"rows", "input", "output", "version"}
+
+
+def conclude(report: ModelReport) -> str:
+    return " ".join(filter(None, (_goals(report), _drift(report), _silence(report), _unwatched(report))))
+
+
+def direction_of_change(metric: Metric, change: Estimate) -> Literal["better", "worse", ""]:
+    """Empty unless the whole interval is on one side of zero."""
+    if change.low is None or change.high is None or change.low <= 0 <= change.high:
+        return ""
+    if metric.direction not in ("higher", "lower"):
+        return ""
+    return "better" if (change.low > 0) == (metric.direction == "higher") else "worse"
+
+
+def _goals(report: ModelReport) -> str:
+    judged = report.matured or report
+    if not report.counts.predictions and not judged.counts.predictions:
+        return "No predictions were logged in this window."
+    if not report.goals:
+        return f"No goals are set, so there is no verdict. {_contrast(report)}".strip()
+    deciding = [goal for goal in report.goals if goal.verdict == report.verdict]
+    if report.verdict == "met":
+        return "Its goal is met." if len(deciding) == 1 else f"All {len(deciding)} goals are met."
+    names = ", ".join(goal.name for goal in deciding)
+    subject = f"The goal {names} is" if len(deciding) == 1 else f"The goals {names} are"
+    return f"{subject} {report.verdict}{_cause(deciding)}."
+
+
+def _cause(goals: list[GoalResult]) -> str:
+    reasons = {goal.reason for goal in goals}
+    if len(reasons) > 1 or not (reason := reasons.pop()):
+        return ""
+    return reason.removeprefix(goals[0].verdict) if goals[0].segments else f": {reason.rstrip('.')}"
+
+
+def _contrast(report: ModelReport) -> str:
+    judged = report.matured or report
+    if not judged.counts.labelled:
+        return "No row is labelled yet."
+    if judged.label_bias:
+        return ""
+    catalogue = metrics_for(report.task)
+    changes = ((name, judged.change[name]) for name in headline(report.task) if name in judged.change)
+    worse = [name for name, moved in changes if direction_of_change(catalogue[name], moved) == "worse"]
+    return f"Worse than the reference: {', '.join(worse)}." if worse else ""
+
+
+def _drift(report: ModelReport) -> str:
+    drift = report.drift
+    if not report.counts.predictions:
+        return ""
+    if still_open := [episode for episode in drift.episodes if episode.ended is None]:
+        episode = max(still_open, key=lambda episode: (episode.performance == "fell", episode.onset))
+        return f"Drift is under way, led by {episode.changes[0].signal}, {_PERFORMANCE[episode.performance]}."
+    if drift.episodes:
+        count = len(drift.episodes)
+        return "One drift episode came and went." if count == 1 else f"{count} drift episodes came and went."
+    shifted = sorted(
+        (name for name, f in drift.features.items() if f.shifted),
+        key=lambda n: -(drift.features[n].distance or 0),
+    )
+    if shifted:
+        more = f" and {len(shifted) - 3} more" if len(shifted) > 3 else ""
+        return f"Inputs differ from the reference: {', '.join(shifted[:3])}{more}."
+    kinds = {gap.kind for gap in report.unwatched}
+    if "drift" in kinds or not (
+        drift.watched or any(f.distance is not None for f in drift.features.values())
+    ):
+        return ""
+    return "Nothing that is watched has drifted." if kinds & _OF_DRIFT else "No drift was found."
+
+
+def _unwatched(report: ModelReport) -> str:
+    sentences = [f"The {job} job failed." for job in report.failures]
+    if any(gap.kind == "drift" for gap in report.unwatched):
+        sentences.append("The detectors have not watched these rows for drift.")
+    elif names := [name for gap in report.unwatched if gap.kind != "goal" for name in gap.names]:
+        sentences.append(f"Not fully watched: {in_words(list(dict.fromkeys(names)))}.")
+    return " ".join(sentences)
+
+
+def _silence(report: ModelReport) -> str:
+    stopped = {silence.kind for silence in report.drift.silences}
+    if "traffic" in stopped:
+        return "Predictions have stopped coming."
+    return "Labels have stopped coming." if stopped else ""

@@ -1,0 +1,136 @@
+"""Noting in the ledger what has changed about a model."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import msgspec
+
+from robust_agent.config.schema import Goal
+from robust_agent.core.times import HOUR, MINUTE, SECOND, format_span, from_datetime, to_datetime
+from robust_agent.drift.episodes.changes import Episode
+from robust_agent.pipeline.context import JobContext
+from robust_agent.sections.drift import report_change
+from robust_agent.sections.report import GoalResult
+from robust_agent.store import ledger, references
+
+Contents = dict[str, Any]
+
+_KINDS = ("goal", "reference", "verdict", "episode")
+_WITHDRAWN = {"withdrawn": True}
+_STILL_NOW = 10 * MINUTE
+"""A report may wait for the model's lock after it has fixed its window."""
+_SETTLING = HOUR
+"""An interval that grazes a limit leaves and regains its verdict at every look: doubt is noted this often."""
+
+
+class _Fact(NamedTuple):
+    kind: str
+    subject: str
+    contents: Contents
+
+
+def record_findings(
+    work: JobContext, goals: Sequence[GoalResult], episodes: Sequence[Episode], window: tuple[int, int] | None
+) -> None:
+    """Goals, references, verdicts and episodes. `window` is a report's; None if each goal had its own."""
+    known = ledger.latest(work.session, work.name, _KINDS)
+    facts = (
+        *_goals(work.model.goals, [subject for kind, subject in known if kind == "goal"]),
+        *map(_reference, references.history(work.session, work.name)),
+        *map(_episode, episodes),
+        *_verdicts(work, goals, window),
+    )
+    news = [fact for fact in facts if _is_news(fact, known.get(fact[:2]), work.clock)]
+    if news:
+        with work.session.transaction():
+            for fact in news:
+                ledger.record(work.session, work.name, *fact, work.clock)
+
+
+def _is_news(fact: _Fact, last: bytes | None, clock: int) -> bool:
+    if not last:
+        return fact.kind != "reference" or bool(fact.contents["rows"])
+    before, now = msgspec.json.decode(last), msgspec.json.decode(msgspec.json.encode(fact.contents))
+    if fact.kind == "episode":
+        return _course(before) != _course(now)
+    if fact.kind != "verdict":
+        return bool(before != now)
+    if before["goal"] != now["goal"]:
+        return True
+    if (
+        now["verdict"] == "undecided"
+        and 0 <= clock - from_datetime(datetime.fromisoformat(before["judged"])) < _SETTLING
+    ):
+        return False
+    return any(before[name] != now[name] for name in ("verdict", "violated_in", "judged_on"))
+
+
+def _course(episode: Contents) -> object:
+    """Descriptions and ranks move as rows come in, and are no news."""
+    return episode["ended"], {(change["kind"], change["signal"]) for change in episode["changes"]}
+
+
+def _goals(goals: Sequence[Goal], recorded: Sequence[str]) -> Iterator[_Fact]:
+    for goal in goals:
+        yield _Fact("goal", goal.name, _stated(goal) | {"window": format_span(goal.window)})
+    stated = {goal.name for goal in goals}
+    yield from (_Fact("goal", name, _WITHDRAWN) for name in recorded if name not in stated)
+
+
+def _stated(goal: Goal) -> Contents:
+    fields = {name: getattr(goal, name) for name in ("name", "metric", "min", "max", "max_drop", "each")}
+    return {name: value for name, value in (fields | {"class": goal.of_class}).items() if value is not None}
+
+
+def _reference(record: references.Record) -> _Fact:
+    contents = msgspec.structs.asdict(record) | {"set_at": to_datetime(record.set_at)}
+    if record.origin == "period":
+        contents["source"] = " to ".join(_iso(int(edge)) for edge in record.source.split("/"))
+    return _Fact("reference", str(contents.pop("id")), contents)
+
+
+def _episode(episode: Episode) -> _Fact:
+    contents = {
+        "onset": to_datetime(episode.onset),
+        "detected": to_datetime(episode.detected),
+        "ended": None if episode.ended is None else to_datetime(episode.ended),
+        "changes": list(map(report_change, episode.changes)),
+    }
+    return _Fact("episode", to_datetime(episode.detected).isoformat(), contents)
+
+
+def _verdicts(
+    work: JobContext, results: Sequence[GoalResult], window: tuple[int, int] | None
+) -> Iterator[_Fact]:
+    """Each window has a history of its own, so verdicts on different windows never undo each other."""
+    goals = {goal.name: goal for goal in work.model.goals}
+    for result in results:
+        goal = goals[result.name]
+        since, until = window or (work.clock - goal.window, work.clock)
+        name = _window_name(since, until, work.clock) if window else f"last {format_span(goal.window)}"
+        if name is None:
+            continue
+        figures = ("verdict", "value", "low", "high", "labelled", "reason", "judged_on")
+        contents = {"goal": _stated(goal), "window": name} | {key: getattr(result, key) for key in figures}
+        contents["violated_in"] = [
+            key for key, found in result.segments.items() if found.verdict == "violated"
+        ]
+        contents |= {"since": _iso(since), "until": _iso(until), "judged": _iso(work.clock)}
+        yield _Fact("verdict", f"{goal.name}, {name}", contents)
+
+
+def _window_name(since: int, until: int, clock: int) -> str | None:
+    """None for a window that no later report will share. A moment that was typed is a whole second."""
+    typed_since, typed_until = since % SECOND == 0, until % SECOND == 0
+    if typed_since and typed_until:
+        return f"{_iso(since)} to {_iso(until)}"
+    if typed_until or abs(clock - until) > _STILL_NOW:
+        return None
+    if typed_since:
+        return f"since {_iso(since)}"
+    return f"last {format_span(until - since)}" if (until - since) % SECOND == 0 else None
+
+
+def _iso(instant: int) -> str:
+    return f"{to_datetime(instant):%Y-%m-%dT%H:%M:%SZ}"

@@ -1,0 +1,193 @@
+"""The report. Its JSON form is these fields as they stand."""
+
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+
+from robust_agent.core.estimates import Confusion, Curves, Estimate, Estimated, Pairing, Verdict, WeakSegment
+from robust_agent.drift.reference.distances import FeatureDrift
+from robust_agent.sections.audits.report import AuditReport
+from robust_agent.sections.benchmarks.report import BenchmarkReport
+from robust_agent.sections.trials.report import IncidentReport, TrialReport
+from robust_agent.tasks.base import TaskKind
+
+Metrics = dict[str, Estimate]
+UnwatchedKind = Literal["drift", "rows", "input", "output", "labels", "version", "segment", "domain", "goal"]
+
+
+class Counts(msgspec.Struct, kw_only=True):
+    predictions: int
+    labelled: int
+    coverage: float | None
+    """The share of the predictions that are labelled."""
+    censored: int
+    failed: int
+
+
+class ModelCounts(Counts, kw_only=True):
+    """These have no prediction's timestamp, so they count all that came since the window began."""
+
+    unmatched_outcomes: int = 0
+    rejected: int = 0
+    dropped: dict[str, int] = {}
+    """By collectors, by reason."""
+
+
+class Slice(msgspec.Struct, kw_only=True):
+    counts: Counts
+    metrics: Metrics
+    change: Metrics = {}
+    """From the same slice of the reference."""
+    label_bias: str | None = None
+
+
+class Version(Slice, kw_only=True):
+    shadow: bool
+    """None of its answers was served."""
+    reference: Metrics = {}
+
+
+class Performance(msgspec.Struct, kw_only=True):
+    counts: ModelCounts
+    metrics: Metrics
+    reference: Metrics
+    change: Metrics
+    label_bias: str | None
+    per_class: dict[str, Metrics]
+    confusion: Confusion | None
+    segments: dict[str, dict[str, Slice]]
+    versions: dict[str, Version]
+
+
+class Matured(Performance, kw_only=True):
+    """The latest window of the same length whose rows are old enough to have their labels."""
+
+    since: datetime
+    until: datetime
+
+
+class Finding(msgspec.Struct, kw_only=True):
+    """A goal on one set of rows. For `max_drop`, the value is the change from the reference."""
+
+    verdict: Verdict
+    value: float | None
+    low: float | None
+    high: float | None
+    labelled: int
+    coverage: float | None
+    reason: str | None
+    labels_needed: int | None
+    pages: bool
+    """Violated beyond the doubt that looking again and again leaves."""
+    judged_on: Literal["outcomes", "audits"] = "outcomes"
+
+
+class GoalResult(Finding, kw_only=True, rename={"of_class": "class"}):
+    """With `each`, the verdict is the worst of the segments', and the figures are those of all rows."""
+
+    name: str
+    metric: str
+    of_class: str | None
+    min: float | None
+    max: float | None
+    max_drop: float | None
+    each: str | None
+    segments: dict[str, Finding]
+
+
+class Point(msgspec.Struct, kw_only=True):
+    start: datetime
+    counts: Counts
+    metrics: Metrics
+
+
+class Pair(msgspec.Struct, kw_only=True):
+    control: str
+    candidate: str
+    comparison: Pairing
+
+
+class ChangeReport(msgspec.Struct, kw_only=True):
+    signal: str
+    kind: str
+    onset: datetime
+    detected: datetime
+    ended: datetime | None
+    description: str
+
+
+class EpisodeReport(msgspec.Struct, kw_only=True):
+    onset: datetime
+    detected: datetime
+    ended: datetime | None
+    performance: Literal["fell", "held", "unknown"]
+    evidence: str
+    """The figures behind `performance`."""
+    changes: list[ChangeReport]
+
+
+class Drift(msgspec.Struct, kw_only=True):
+    active: bool = False
+    """An episode is open at the end of the window."""
+    watched: bool = False
+    """The detectors have judged most of these rows, so that no episode means no change."""
+    features: dict[str, FeatureDrift] = {}
+    episodes: list[EpisodeReport] = []
+    silences: list[ChangeReport] = []
+    """Traffic or labels that had stopped by the end of the window."""
+    caveats: list[str] = []
+
+
+class Unwatched(msgspec.Struct):
+    kind: UnwatchedKind
+    """`drift` is for the detectors as a whole, and `rows` for some of the rows."""
+    names: list[str]
+    reason: str
+    """A sentence, with the cure."""
+
+
+class ReferenceInfo(msgspec.Struct, kw_only=True):
+    source: str
+    version: str | None
+    set_at: datetime | None
+    rows: int
+    labelled: int
+    rejected: int
+    in_force: bool
+
+
+class ModelReport(Performance, kw_only=True):
+    task: TaskKind
+    timezone: str
+    verdict: Verdict
+    conclusion: str = ""
+    goals: list[GoalResult]
+    matured: Matured | None = None
+    estimated: Metrics = {}
+    estimation: Estimated | None = None
+    """How far `estimated` can be trusted, or why it was withdrawn."""
+    drift: Drift
+    timeline: list[Point] = []
+    timeline_seconds: int | None = None
+    curves: Curves | None = None
+    pairs: list[Pair] = []
+    weak_segments: list[WeakSegment] = []
+    references: list[ReferenceInfo] = []
+    trials: list[TrialReport] = []
+    audits: list[AuditReport] = []
+    benchmarks: list[BenchmarkReport] = []
+    incidents: list[IncidentReport] = []
+    unwatched: list[Unwatched] = []
+    notes: list[str] = []
+    failures: dict[str, str] = {}
+    """Why each job that failed did; what it would have found is missing."""
+
+
+class Report(msgspec.Struct, kw_only=True):
+    since: datetime | None
+    until: datetime | None
+    """None when a file without timestamps is compared."""
+    models: dict[str, ModelReport]
+    source: str | None = None
+    """The file that was compared."""

@@ -1,0 +1,135 @@
+"""Fixing all that a protocol leaves to the moment or to the configuration."""
+
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from robust_agent.config.document import Document, Place
+from robust_agent.config.schema import Bounds, Goal
+from robust_agent.core.errors import UserError
+from robust_agent.core.intervals import ALPHA
+from robust_agent.core.times import DAY, parse_instant, to_datetime
+from robust_agent.metrics.catalogue import described
+from robust_agent.metrics.judge import limits_of_drop
+from robust_agent.metrics.measure import estimate_of
+from robust_agent.metrics.summary import Summary
+from robust_agent.pipeline.context import JobContext
+from robust_agent.records.values.cells import category_text
+from robust_agent.sections.trials.protocol import FixedGoal, Frozen, Protocol
+from robust_agent.sections.trials.rules import checked
+from robust_agent.sections.trials.sizing import Size, size_of
+
+_UNITS_WHEN_UNKNOWN = 10_000
+
+
+def freeze(work: JobContext, document: Document[Protocol], *, retrospective: bool) -> tuple[Frozen, Size]:
+    place = document.place
+    protocol = checked(document.value, work.model, place)
+    start = _start(work, protocol, place / "start", retrospective=retrospective)
+    frozen = _frozen(work, protocol, place, start, retrospective=retrospective, earlier=())
+    size = size_of(work, frozen)
+    return replace(frozen, planned_units=protocol.planned_units or size.units or _UNITS_WHEN_UNKNOWN), size
+
+
+def refreeze(work: JobContext, document: Document[Protocol], before: Frozen) -> Frozen:
+    """What the file leaves open stays as it was frozen."""
+    place = document.place
+    protocol = checked(document.value, work.model, place)
+    begun = before.since <= work.clock
+    for key in ("design", *(("arms", "version") if begun else ())):
+        old, new = getattr(before, key), getattr(protocol, key)
+        if old != new or (key == "arms" and list(old) != list(new)):
+            raise (place / key).error("cannot be amended; stop this trial, and start one under another name")
+    start = before.since
+    if protocol.start is not None and protocol.start != before.start_as_written:
+        if not begun:
+            start = _start(work, protocol, place / "start", retrospective=False)
+        elif _instant(work, protocol.start, place / "start") != start:
+            raise (place / "start").error("cannot be amended once the trial has begun")
+    frozen = _frozen(
+        work, protocol, place, start, retrospective=before.retrospective, earlier=before.fixed_goals
+    )
+    return replace(
+        frozen,
+        planned_units=protocol.planned_units or before.planned_units,
+        outcome_wait=frozen.outcome_wait if document.value.outcome_wait else before.outcome_wait,
+    )
+
+
+def _frozen(
+    work: JobContext,
+    protocol: Protocol,
+    place: Place,
+    start: int,
+    *,
+    retrospective: bool,
+    earlier: tuple[FixedGoal, ...],
+) -> Frozen:
+    fixed, configured = {goal.name: goal for goal in earlier}, {goal.name: goal for goal in work.model.goals}
+    goals = tuple(
+        fixed.get(name) or _fixed_goal(work, protocol, configured[name], place / "goals" / index)
+        for index, name in enumerate(protocol.goals)
+    )
+    resolved: dict[str, Any] = {"start": to_datetime(start).isoformat(), "planned_units": _UNITS_WHEN_UNKNOWN}
+    return Frozen(
+        **asdict(protocol) | resolved,
+        start_as_written=protocol.start,
+        retrospective=retrospective,
+        fixed_goals=goals,
+    )
+
+
+def _instant(work: JobContext, text: str, place: Place) -> int:
+    try:
+        return parse_instant(text, work.clock, work.model.timezone)
+    except UserError as error:
+        raise place.error(str(error)) from None
+
+
+def _start(work: JobContext, protocol: Protocol, place: Place, *, retrospective: bool) -> int:
+    start = _instant(work, protocol.start or "now", place)
+    if retrospective:
+        if start >= work.clock:
+            raise place.error("must be in the past for a retrospective trial")
+        if start < work.progress.frozen_until:
+            raise place.error(
+                f"the rows before {to_datetime(work.progress.frozen_until):%Y-%m-%d} have expired"
+            )
+        return start
+    # Today's date is a moment in the past too, but a harmless one if nothing has been logged since.
+    if start < work.clock - DAY or next(work.predictions.between(start, work.clock, []), None) is not None:
+        raise place.error(
+            "is in the past, so the results may have shaped this protocol. Leave `start` out to begin now, "
+            "or pass --retrospective for a trial that is marked as such"
+        )
+    return max(start, work.clock)
+
+
+def _fixed_goal(work: JobContext, protocol: Protocol, goal: Goal, place: Place) -> FixedGoal:
+    listed = protocol.population.get(goal.each or "", work.model.domain.get(goal.each or "", ()))
+    required = () if isinstance(listed, Bounds) else tuple(category_text(value) or value for value in listed)
+    stated = {key: getattr(goal, key) for key in ("name", "metric", "of_class", "min", "max", "each")}
+    fixed = FixedGoal(**stated, required_values=required)
+    if goal.metric == "relative_max_error" and work.layout.task.output_range is None:
+        raise place.error("in a trial, relative_max_error needs the model to declare its `output_range`")
+    if goal.max_drop is None:
+        return fixed
+    reference = work.layout.reference_for(protocol.version or "")
+    total = reference.digest.total(work.layout.task) if reference else Summary()
+    whole = _limits(work, goal, goal.max_drop, total)
+    if reference is None or whole is None:
+        raise place.error(
+            f"{goal.name} has a `max_drop`, and there is no reference that gives its {goal.metric}"
+        )
+    segments = reference.digest.segments.get(goal.each or "", {})
+    by_value = {value: _limits(work, goal, goal.max_drop, segments[value]) for value in sorted(segments)}
+    known = {value: limits for value, limits in by_value.items() if limits}
+    return replace(fixed, min=whole.min, max=whole.max, limits_by_value=known)
+
+
+def _limits(work: JobContext, goal: Goal, drop: float, reference: Summary) -> Bounds | None:
+    task = work.layout.task
+    value = estimate_of(task, reference, goal.metric, goal.of_class, ALPHA).value
+    if value is None:
+        return None
+    return Bounds(*limits_of_drop(value, drop, described(task, goal.metric, goal.of_class).direction))

@@ -1,0 +1,85 @@
+"""What the jobs, the report, retention and erasure need of trials and incidents."""
+
+from collections.abc import Collection
+
+import polars as pl
+from msgspec.structs import replace
+
+from robust_agent.core.redaction import redacted
+from robust_agent.core.times import from_datetime
+from robust_agent.pipeline.context import JobContext
+from robust_agent.pipeline.intake import measurements
+from robust_agent.sections import incidents
+from robust_agent.sections.trials import looks, store
+from robust_agent.sections.trials.describe import report_of
+from robust_agent.sections.trials.report import IncidentReport, TrialReport
+
+
+def trial_reports(work: JobContext, since: int, until: int, *, fresh: bool = False) -> list[TrialReport]:
+    """Look at the running trials, record any decision, and give those that bear on the window.
+
+    Unless `fresh`, a large trial is looked at only when enough has changed.
+    """
+    trials = store.of_model(work.session, work.name)
+    for trial in trials:
+        looks.reopen_if_premature(work, trial)
+        if trial.decided is None:
+            looks.look_routinely(work, trial, fresh=fresh)
+    # A decision taken since the window began bears on it even if the trial's rows are older.
+    return [
+        report_of(trial)
+        for trial in trials
+        if min(trial.protocol.since, trial.registered) < until
+        and (trial.decided is None or trial.decided >= since)
+    ]
+
+
+def incident_reports(work: JobContext, since: int, until: int) -> list[IncidentReport]:
+    """Those that were open at some time in the window."""
+    return [
+        incident
+        for incident in incidents.of_model(work.session, work.name)
+        if from_datetime(incident.occurred) < until
+        and (incident.closed is None or from_datetime(incident.closed) >= since)
+    ]
+
+
+def needs_rows_since(work: JobContext) -> int | None:
+    """Retention keeps the raw rows from this moment on."""
+    running = (trial for trial in store.of_model(work.session, work.name) if trial.decided is None)
+    return min((trial.protocol.since for trial in running), default=None)
+
+
+def forget(work: JobContext, ids: Collection[str], units: Collection[str], segments: Collection[str]) -> None:
+    """Inside the caller's transaction. `ids` include those of the units' rows: no unit is stored here."""
+    measurements.forget(work.session, work.name, pl.Series(list(ids), dtype=pl.String))
+    trials, names = store.of_model(work.session, work.name), {*ids, *units}
+    reworded = [trial for trial in trials if _redact_reasons(trial, names) | _redact_limits(trial, segments)]
+    for trial in trials:
+        trial.looked = None
+        store.save(work.session, trial)
+    incidents.forget(work.session, work.name, ids, units, work.clock)
+    for trial in reworded:
+        if trial.decided is not None:
+            looks.record_decision(work, trial)
+
+
+def _redact_reasons(trial: store.Trial, names: Collection[str]) -> bool:
+    """Those given for amending and for stopping it. True if any changed."""
+    before = trial.amendments, trial.finding
+    trial.amendments = [replace(one, reason=redacted(one.reason, names)) for one in trial.amendments]
+    notes = [redacted(note, names) if note.startswith(looks.STOPPED) else note for note in before[1].notes]
+    trial.finding = replace(trial.finding, notes=notes)
+    return (trial.amendments, trial.finding) != before
+
+
+def _redact_limits(trial: store.Trial, segments: Collection[str]) -> bool:
+    """Those that name a segment. True if any changed."""
+    before = trial.finding
+    goals = [
+        replace(goal, name=redacted(goal.name, segments), requirement=redacted(goal.requirement, segments))
+        for goal in before.goals
+    ]
+    if goals != before.goals:
+        trial.finding = replace(before, goals=goals, reason=redacted(before.reason, segments))
+    return goals != before.goals

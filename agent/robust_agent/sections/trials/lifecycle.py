@@ -1,0 +1,101 @@
+"""Starting, amending and stopping a trial, with the model's lock held."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from robust_agent.config.document import Document
+from robust_agent.config.spelling import storable
+from robust_agent.core.errors import UserError
+from robust_agent.core.times import to_datetime
+from robust_agent.pipeline.context import JobContext
+from robust_agent.sections.trials import looks, store
+from robust_agent.sections.trials.decide import decide
+from robust_agent.sections.trials.describe import report_of
+from robust_agent.sections.trials.freezing import freeze, refreeze
+from robust_agent.sections.trials.protocol import Frozen, Protocol
+from robust_agent.sections.trials.report import Amendment, TrialReport
+from robust_agent.sections.trials.sizing import Size
+from robust_agent.sections.trials.store import Trial
+from robust_agent.sections.trials.tallies import Tallies
+from robust_agent.store import ledger
+
+
+def start(work: JobContext, document: Document[Protocol], *, retrospective: bool) -> tuple[Trial, Size]:
+    protocol, size = freeze(work, document, retrospective=retrospective)
+    finding = decide(Tallies(protocol, work.layout.task))
+    trial = Trial(protocol=protocol, protocol_hash=protocol.sha256, registered=work.clock, finding=finding)
+    with work.session.transaction():
+        if not store.add(work.session, trial):
+            raise (document.place / "name").error(
+                f"a trial named {protocol.name} exists; change it with `trial amend`, or choose another name"
+            )
+        _record_protocol(work, trial)
+    return trial, size
+
+
+def status(work: JobContext, name: str) -> TrialReport:
+    trial = store.named(work.session, name)
+    looks.look(work, trial)
+    return report_of(trial)
+
+
+def amend(work: JobContext, document: Document[Protocol], reason: str) -> Amendment:
+    if not reason.strip():
+        raise UserError("an amendment needs its reason")
+    trial = _running(work, document.value.name)
+    protocol = refreeze(work, document, trial.protocol)
+    changes = list(_changes(trial.protocol, protocol))
+    if not changes:
+        raise UserError(f"the file changes nothing in the protocol of {protocol.name}")
+    amendment = Amendment(
+        at=to_datetime(work.clock), reason=storable(reason), changes=changes, protocol_hash=protocol.sha256
+    )
+    trial.protocol, trial.protocol_hash, trial.looked = protocol, protocol.sha256, None
+    trial.amendments.append(amendment)
+    with work.session.transaction():
+        store.save(work.session, trial)
+        _record_protocol(work, trial)
+    return amendment
+
+
+def stop(work: JobContext, name: str, reason: str | None) -> TrialReport:
+    trial = store.named(work.session, name)
+    _check_running(trial)
+    looks.last_look(work, trial, reason and storable(reason))
+    return report_of(trial)
+
+
+def _running(work: JobContext, name: str) -> Trial:
+    """It looks first, so that no amendment can undo a decision that the rows already hold."""
+    trial = store.named(work.session, name)
+    if trial.protocol.model != work.name:
+        raise UserError(f"{name} is a trial of {trial.protocol.model}, and its model cannot be amended")
+    looks.look(work, trial)
+    _check_running(trial)
+    return trial
+
+
+def _check_running(trial: Trial) -> None:
+    if trial.decided is not None:
+        raise UserError(
+            f"{trial.protocol.name} was decided on {to_datetime(trial.decided):%Y-%m-%d} "
+            f"({trial.finding.decision}), and that stands; start a trial under another name"
+        )
+
+
+def _changes(before: Frozen, after: Frozen) -> Iterator[str]:
+    for key in Protocol.__struct_fields__:
+        old, new = getattr(before, key), getattr(after, key)
+        if old != new or (key == "arms" and before.versions != after.versions):
+            yield f"{key}: {_shown(old)} -> {_shown(new)}"
+
+
+def _shown(value: object) -> str:
+    return msgspec.json.format(msgspec.json.encode(value).decode(), indent=0)
+
+
+def _record_protocol(work: JobContext, trial: Trial) -> None:
+    amendment = trial.amendments[-1] if trial.amendments else None
+    contents = {"protocol": trial.protocol, "protocol_hash": trial.protocol_hash, "amendment": amendment}
+    ledger.record(work.session, work.name, "protocol", trial.protocol.name, contents, work.clock)

@@ -1,0 +1,170 @@
+"""Looking at a running trial: when it is worth it, and what is recorded."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from msgspec.structs import replace
+
+from robust_agent.core.times import MINUTE, SECOND
+from robust_agent.pipeline.clock import SKEW, latest_time
+from robust_agent.pipeline.context import JobContext
+from robust_agent.pipeline.intake import measurements
+from robust_agent.pipeline.intake.load import loading_lock
+from robust_agent.sections.trials import audited, store
+from robust_agent.sections.trials.checks import run_checks
+from robust_agent.sections.trials.decide import decide
+from robust_agent.sections.trials.describe import report_of
+from robust_agent.sections.trials.protocol import Frozen
+from robust_agent.sections.trials.reading import Reader
+from robust_agent.sections.trials.report import Finding
+from robust_agent.sections.trials.store import Mark, Trial
+from robust_agent.sections.trials.tallies import Tallies
+from robust_agent.store import ledger
+
+STOPPED = "Stopped by hand"
+_GROWTH = 0.05
+"""Looks this far apart cost, all together, about twenty times the last one."""
+_ALWAYS_LOOK_ROWS = 20_000
+_REST_A_ROW = SECOND // 1000
+"""Some hundred times what reading a row costs."""
+_FILES_SETTLE = 2 * MINUTE
+_FEWEST_ROWS_A_LOOK = 500
+_SAMPLED_MOMENTS = 100_000
+_NOTHING_COUNTS = (
+    "nothing counts yet: ingest the period's rows and outcomes, or check the versions and the population"
+)
+
+
+def look_routinely(work: JobContext, trial: Trial, *, fresh: bool) -> None:
+    """A look reads all the trial's rows, so unless it must be `fresh` a large trial waits for more."""
+    mark, last = _mark(work, trial.protocol), trial.looked
+    if not _changed(work, trial, mark):
+        return
+    if last and not fresh and last.clock <= mark.clock and mark.rows > _ALWAYS_LOOK_ROWS:
+        new = abs(mark.rows - last.rows) + abs(mark.outcomes - last.outcomes)
+        if new < _GROWTH * mark.rows and mark.clock - last.clock < mark.rows * _REST_A_ROW:
+            return
+    with work.session.lock(loading_lock(work.name), wait=False) as no_file_is_loading:
+        settled = no_file_is_loading and work.progress.last_file_arrival + _FILES_SETTLE < work.clock
+    finding, moment = _find(work, trial.protocol, ended=_is_over(work, trial.protocol))
+    if finding.decision in ("invalid", "inconclusive") and not settled:
+        # These rest on rows being absent, and the next file may bring them.
+        reason = f"files are still coming in; as things stand, {finding.reason}"
+        finding, mark = replace(finding, decision="continue", reason=reason), replace(mark, others="held")
+    _keep(work, trial, finding, moment, mark)
+
+
+def reopen_if_premature(work: JobContext, trial: Trial) -> None:
+    """A clock that was ahead ends a trial early, or counts rows whose outcomes have not had time to come."""
+    latest, protocol = latest_time(work), trial.protocol
+    if (trial.decided or latest) <= latest + SKEW or latest >= protocol.until + protocol.wait:
+        return
+    if not any(note.startswith(STOPPED) for note in trial.finding.notes):
+        reason = "the decision before this is withdrawn: it was reached while the host's clock was ahead"
+        trial.finding = replace(trial.finding, decision="continue", reason=reason, harmful=False)
+        trial.decided = trial.looked = None
+        with work.session.transaction():
+            store.save(work.session, trial)
+            record_decision(work, trial)
+
+
+def look(work: JobContext, trial: Trial) -> None:
+    """Bring the trial up to date with everything stored."""
+    reopen_if_premature(work, trial)
+    mark = _mark(work, trial.protocol)
+    if _changed(work, trial, mark):
+        _keep(work, trial, *_find(work, trial.protocol, ended=_is_over(work, trial.protocol)), mark)
+
+
+def last_look(work: JobContext, trial: Trial, reason: str | None) -> None:
+    finding, moment = _find(work, trial.protocol, ended=True)
+    stopped = f"{STOPPED}: {reason}" if reason else f"{STOPPED}."
+    _keep(work, trial, replace(finding, notes=[*finding.notes, stopped]), moment, None)
+
+
+def _mark(work: JobContext, protocol: Frozen) -> Mark:
+    measured = protocol.measurement and measurements.last_change(work.session, work.name)
+    return Mark(
+        clock=work.clock,
+        rows=sum(block.rows for block in work.predictions.overlapping(protocol.since, protocol.until)),
+        outcomes=work.progress.outcomes,
+        others=f"{work.progress.layout} {measured} {audited.fingerprint(work, protocol)}",
+    )
+
+
+def _changed(work: JobContext, trial: Trial, mark: Mark) -> bool:
+    protocol, last = trial.protocol, trial.looked
+    if trial.decided is not None:
+        return False
+    if last is None or last.clock > mark.clock or replace(last, clock=mark.clock) != mark:
+        return True
+    if last.clock < protocol.until + protocol.wait <= mark.clock:
+        return True
+    # Time alone lets rows in: those that have waited long enough, and those that were dated ahead.
+    return any(work.predictions.overlapping(last.clock - lag, mark.clock - lag) for lag in {0, protocol.wait})
+
+
+def _is_over(work: JobContext, protocol: Frozen) -> bool:
+    """Rows can be audited long after they were logged, so only `trial stop` ends a trial on audits."""
+    return protocol.labels == "outcomes" and work.clock >= protocol.until + protocol.wait
+
+
+def _find(work: JobContext, protocol: Frozen, *, ended: bool) -> tuple[Finding, int]:
+    """The finding, and the moment of the look that gave it."""
+    tallies = Tallies(protocol, work.layout.task)
+    reader = Reader(work, tallies)
+    for moment in _earlier_looks(work, protocol):
+        reader.advance(moment)
+        if (finding := decide(tallies)).decision != "continue":
+            return _unless_flawed(finding, moment, reader, tallies, work.clock)
+    reader.advance(work.clock)
+    audits = audited.Audited(work, protocol) if protocol.labels == "audit" else None
+    return decide(tallies, ended=ended, audits=audits), work.clock
+
+
+def _unless_flawed(
+    finding: Finding, moment: int, reader: Reader, tallies: Tallies, clock: int
+) -> tuple[Finding, int]:
+    """An early `adopt` may rest on a flaw that only the later rows prove, and those are at hand."""
+    if finding.decision == "adopt" and finding.checks:
+        reader.advance(clock)
+        if not all(check.passed for check in run_checks(tallies)):
+            return decide(tallies), clock
+    return finding, moment
+
+
+def _earlier_looks(work: JobContext, protocol: Frozen) -> Iterator[int]:
+    """When people would have looked, had a retrospective trial been running at the time."""
+    if not protocol.retrospective or protocol.labels == "audit":
+        return
+    since, until = protocol.since, min(protocol.until, work.clock)
+    stride = sum(block.rows for block in work.predictions.overlapping(since, until)) // _SAMPLED_MOMENTS + 1
+    parts = [
+        rows["timestamp"].gather_every(stride).to_numpy()
+        for rows in work.predictions.between(since, until, [])
+    ]
+    arrivals = np.concatenate([np.zeros(0, np.int64), *parts])
+    events = np.sort(np.concatenate([arrivals, arrivals + protocol.wait]))
+    events = events[events < work.clock]
+    place, previous = 0, None
+    while (place := place + max(2 * _FEWEST_ROWS_A_LOOK // stride, int(_GROWTH * place), 1)) < len(events):
+        if events[place] != previous:
+            yield (previous := int(events[place]))
+
+
+def _keep(work: JobContext, trial: Trial, finding: Finding, moment: int, mark: Mark | None) -> None:
+    protocol = trial.protocol
+    if finding.decision == "inconclusive" and protocol.retrospective and not finding.units and mark:
+        finding = replace(finding, decision="continue", reason=_NOTHING_COUNTS)
+    trial.finding, trial.looked = finding, mark
+    trial.data_until = min(moment, protocol.until) if moment > protocol.since else None
+    if finding.decision != "continue":
+        trial.decided = work.clock
+    with work.session.transaction():
+        store.save(work.session, trial)
+        if trial.decided is not None:
+            record_decision(work, trial)
+
+
+def record_decision(work: JobContext, trial: Trial) -> None:
+    ledger.record(work.session, work.name, "trial", trial.protocol.name, report_of(trial), work.clock)

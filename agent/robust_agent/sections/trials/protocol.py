@@ -1,0 +1,129 @@
+"""A trial's protocol: as its author writes it, and as it is frozen."""
+
+import hashlib
+from typing import Literal
+
+import msgspec
+import numpy as np
+
+from robust_agent.config.schema import Bounds, Section
+from robust_agent.config.wording import subject
+from robust_agent.core.times import parse_instant, parse_span
+from robust_agent.metrics.catalogue import described
+from robust_agent.metrics.contrasts.additive import Additive, additive, mean_of
+from robust_agent.sections.trials.report import Design
+from robust_agent.tasks import Task
+
+
+class Primary(Section, frozen=True, kw_only=True, rename={"of_class": "class"}):
+    metric: str | None = None
+    of_class: str | None = None
+    measurement: str | None = None
+    better: Literal["higher", "lower"] | None = None
+    margin: float = 0.0
+
+    @property
+    def name(self) -> str:
+        return subject(self.metric or self.measurement or "", self.of_class)
+
+    def sums(self, task: Task) -> Additive | None:
+        """A measurement takes the place of the rows' outcome."""
+        if self.metric is None:
+            return mean_of(lambda rows: rows.labelled, lambda rows: np.asarray(rows.outcome))
+        return additive(task, self.metric, self.of_class)
+
+
+class Guardrail(Section, frozen=True, kw_only=True, rename={"of_class": "class"}):
+    metric: str
+    of_class: str | None = None
+    min: float | None = None
+    max: float | None = None
+
+
+class Protocol(Section, frozen=True, kw_only=True):
+    name: str
+    model: str
+    design: Design
+    rationale: str | None = None
+    objectives: str | tuple[str, ...] | None = None
+    data_sources: str | tuple[str, ...] | None = None
+    environment: str | tuple[str, ...] | None = None
+    approved_by: str | tuple[str, ...] | None = None
+    start: str | None = None
+    duration: str
+    arms: dict[str, float] | tuple[str, ...] = ()
+    assignment: Literal["assign", "external"] | None = None
+    version: str | None = None
+    population: dict[str, Bounds | tuple[str, ...]] = msgspec.field(default_factory=dict)
+    primary: Primary | None = None
+    goals: tuple[str, ...] = ()
+    guardrails: tuple[Guardrail, ...] = ()
+    labels: Literal["outcomes", "audit"] = "outcomes"
+    outcome_wait: str | None = None
+    planned_units: int | None = None
+    alpha: float = 0.05
+
+
+class FixedGoal(Guardrail, frozen=True, kw_only=True):
+    """A goal of the configuration as it stood at the start, with a `max_drop` turned into limits."""
+
+    name: str
+    each: str | None = None
+    required_values: tuple[str, ...] = ()
+    """Those of `each` that the population or the domain lists. The goal is not met until all are seen."""
+    limits_by_value: dict[str, Bounds] = msgspec.field(default_factory=dict)
+
+
+class Frozen(Protocol, frozen=True, kw_only=True):
+    """Nothing is left to defaults or to the configuration, so the hash covers all that decides."""
+
+    start: str
+    outcome_wait: str
+    planned_units: int
+    start_as_written: str | None
+    retrospective: bool
+    fixed_goals: tuple[FixedGoal, ...] = ()
+
+    @property
+    def text(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+    @property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.text.encode()).hexdigest()
+
+    @property
+    def since(self) -> int:
+        return parse_instant(self.start, 0)
+
+    @property
+    def until(self) -> int:
+        return self.since + parse_span(self.duration)
+
+    @property
+    def wait(self) -> int:
+        return parse_span(self.outcome_wait)
+
+    @property
+    def versions(self) -> tuple[str, ...]:
+        """The candidate is the last."""
+        return tuple(self.arms) or (self.version or "",)
+
+    @property
+    def shares(self) -> list[float] | None:
+        if not isinstance(self.arms, dict):
+            return None
+        return [share / sum(self.arms.values()) for share in self.arms.values()]
+
+    @property
+    def measurement(self) -> str | None:
+        return self.primary.measurement if self.primary else None
+
+    def total(self, units: list[int]) -> int:
+        """Of each arm's units. The arms of a shadow trial have the same ones."""
+        return max(units) if self.design == "shadow" else sum(units)
+
+
+def needs_outcomes(task: Task, judged: Primary | Guardrail) -> bool:
+    """A measurement is awaited as an outcome is."""
+    return judged.metric is None or described(task, judged.metric, judged.of_class).source != "traffic"

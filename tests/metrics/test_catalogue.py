@@ -1,0 +1,46 @@
+"""`python -m tests.metrics.test_catalogue` prints the table for docs/metrics.md."""
+
+import subprocess
+import sys
+from pathlib import Path
+from typing import get_args
+
+from robust_agent.metrics.catalogue import headline, metrics_for, per_class_metrics
+from robust_agent.tasks.base import TaskKind
+
+KINDS = get_args(TaskKind)
+
+
+def metric_table():
+    metrics = {name: metric for kind in KINDS for name, metric in metrics_for(kind).items()}
+    lines = ["| Metric | Tasks | Better | Clause | Meaning |", "|---|---|---|---|---|"]
+    for name, metric in sorted(metrics.items(), key=lambda item: item[1].source == "traffic"):
+        if name.endswith(("_macro", "_micro")):
+            continue
+        kinds = [kind for kind in KINDS if name in metrics_for(kind)]
+        tasks = "all" if len(kinds) == len(KINDS) else ", ".join(kinds)
+        better = {"zero": "nearer 0", "neither": ""}.get(metric.direction, metric.direction)
+        lines.append(f"| `{name}` | {tasks} | {better} | {metric.clause} | {metric.explanation} |")
+    return "\n".join(lines)
+
+
+def test_the_manual_lists_the_catalogue():
+    assert metric_table() + "\n\n" in (Path(__file__).parents[2] / "docs" / "metrics.md").read_text()
+
+
+def test_headlines_and_averages_are_in_the_catalogue():
+    for kind in KINDS:
+        averages = {f"{name}_{how}" for name in per_class_metrics(kind) for how in ("macro", "micro")}
+        assert averages | set(headline(kind)) <= metrics_for(kind).keys()
+
+
+def test_the_statistics_import_nothing_heavy():
+    modules = ", ".join(
+        f"robust_agent.metrics.{name}" for name in ("goals", "curves", "estimation", "weak", "paired")
+    )
+    code = f"import sys, {modules}; print(*{{'scipy', 'pandas', 'river', 'polars'}} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
+
+
+if __name__ == "__main__":
+    print(metric_table())

@@ -1,0 +1,58 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn.metrics import cohen_kappa_score, f1_score
+
+from robust_agent.metrics.contrasts.paired import compare_paired
+from tests.metrics.logs import BINARY, REGRESSION, TASKS, random_rows
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+
+def versions(count=4000):
+    control = random_rows(BINARY, count)
+    flipped = np.random.default_rng(1).random(count) < 0.05
+    return control, replace(control, predicted=control.predicted ^ flipped)
+
+
+def test_the_difference_has_about_the_paired_t_interval():
+    control, candidate = versions()
+    found = compare_paired(BINARY, control, candidate).difference
+    right = [(rows.predicted == rows.outcome).astype(float) for rows in (candidate, control)]
+    expected = stats.ttest_rel(*right).confidence_interval()
+    assert (found["accuracy"].low, found["accuracy"].high) == pytest.approx(expected, abs=0.002)
+    gain = f1_score(control.outcome, candidate.predicted) - f1_score(control.outcome, control.predicted)
+    assert found["f1"].value == pytest.approx(gain) and found["f1"].high < 0
+
+
+def test_agreement_needs_no_labels_and_skips_failed_calls():
+    control, candidate = (replace(rows, labelled=np.zeros(4000, bool)) for rows in versions())
+    found = compare_paired(BINARY, control, replace(candidate, answered=np.arange(4000) < 3000))
+    first, second = control.predicted[:3000], candidate.predicted[:3000]
+    assert (found.rows, found.labelled, found.difference["accuracy"].value) == (3000, 0, None)
+    assert found.agreement.value == pytest.approx(np.mean(first == second))
+    assert found.kappa.value == pytest.approx(cohen_kappa_score(first, second))
+
+
+def test_copies_within_a_unit_add_no_certainty():
+    copied = np.arange(1000).repeat(20)
+    plain = compare_paired(BINARY, *versions(1000)).difference["accuracy"]
+    copies = compare_paired(BINARY, *(replace(rows[copied], unit=copied) for rows in versions(1000)))
+    assert copies.difference["accuracy"].high - plain.value > 0.7 * (plain.high - plain.value)
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_versions_that_never_differed_are_close_but_not_proven_equal(task):
+    rows = random_rows(task, 300)
+    for name, found in compare_paired(task, rows, rows).difference.items():
+        assert found.value == 0
+        assert name == "max_error" or -0.1 < found.low < 0 < found.high < 0.1
+
+
+@pytest.mark.parametrize("count", [0, 1, 10])
+def test_a_few_rows_get_no_interval(count):
+    for task in (BINARY, REGRESSION):
+        found = compare_paired(task, random_rows(task, count), random_rows(task, count))
+        assert all(e.low is None and e.reason for e in found.difference.values())
