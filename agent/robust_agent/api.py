@@ -23,6 +23,7 @@ from robust_agent.pipeline.intake.naming import with_named_inputs
 from robust_agent.readers.files.reader import Source, sources
 from robust_agent.records.frames import from_pandas
 from robust_agent.render.document import Document
+from robust_agent.sections.benchmarks.report import BenchmarkReport
 from robust_agent.sections.report import ModelReport
 from robust_agent.sections.stored import Assessor
 from robust_agent.sections.upkeep import bring_up_to_date
@@ -31,6 +32,7 @@ from robust_agent.store.rejects import Defaults
 from robust_collectors.wire import Kind
 
 if TYPE_CHECKING:
+    from robust_agent.sections.benchmarks.plan import Functions
     from robust_collectors import Collector
 
 Location = str | os.PathLike[str]
@@ -101,8 +103,8 @@ class Agent:
     def set_reference(self, model: str, path: Location, version: str | None = None) -> list[str]:
         """Contrast with this file from now on. Gives the problems of the rows that were left out."""
         found = sources([Path(path)])
-        with self.caught_up(model) as work:  # The rows so far are the earlier reference's to judge.
-            return references.set_from_file(work, str(path), found, version=version)
+        with self.caught_up(model) as context:  # The rows so far are the earlier reference's to judge.
+            return references.set_from_file(context, str(path), found, version=version)
 
     def report(self, since: Moment = "7d", until: Moment | None = None, model: str | None = None) -> Document:
         """The rows with `since <= timestamp < until`. Each is a span back from now, or a moment."""
@@ -114,24 +116,35 @@ class Agent:
         }
         return Document(since=times.to_datetime(begin), until=times.to_datetime(end), models=reports)
 
+    def benchmark(
+        self,
+        path: Location,
+        functions: "Functions | None" = None,
+        on_progress: Callable[[float], None] = lambda _: None,
+    ) -> BenchmarkReport:
+        """Run a benchmark's file and store the result. `functions` are further versions, by name."""
+        from robust_agent.sections.benchmarks.run import run
+
+        return run(self.config, self.database, Path(path), functions or {}, on_progress)
+
     @contextmanager
     def caught_up(self, model: str) -> Iterator[JobContext]:
         """The model with all that was stored so far folded in, and its lock held."""
-        with job_context(self.database, model, self.config.model(model)) as work:
-            bring_up_to_date(work, self.config.retention)
-            yield work
+        with job_context(self.database, model, self.config.model(model)) as context:
+            bring_up_to_date(context, self.config.retention)
+            yield context
 
     def _with_named_inputs(self, name: str) -> Model:
         model = self.config.model(name)
         if model.features:
             return model
-        with job_context(self.database, name, model) as work:
-            attempt(work, "reference", references.follow_configured_file)  # `report` tells of a failure
-            return with_named_inputs(work.session, name, model)
+        with job_context(self.database, name, model) as context:
+            attempt(context, "reference", references.follow_configured_file)  # `report` tells of a failure
+            return with_named_inputs(context.session, name, model)
 
     def _report(self, model: str, since: int, until: int) -> ModelReport:
-        with self.caught_up(model) as work:
-            return Assessor(work, self.config.interval).report(since, until)
+        with self.caught_up(model) as context:
+            return Assessor(context, self.config.interval).report(since, until)
 
 
 def _loads(

@@ -179,11 +179,11 @@ class Comparison:
             with Agent(config) as agent:
                 agent.ingest(name, current)
                 agent.ingest(name, outcomes, outcomes=True)
-                with job_context(agent.database, name, model) as work:
-                    set_from_file(work, self._reference_info.source, self._reference_sources)
-                    catch_up(work, detect=episodes)
-                    report = Assessor(work, _INTERVAL).report(
-                        *bounds or (started, work.clock), search=weak_segments
+                with job_context(agent.database, name, model) as context:
+                    set_from_file(context, self._reference_info.source, self._reference_sources)
+                    catch_up(context, detect=episodes)
+                    report = Assessor(context, _INTERVAL).report(
+                        *bounds or (started, context.clock), search=weak_segments
                     )
         report.drift.silences = []  # A file simply ends.
         return report

@@ -109,6 +109,8 @@ def test_wording_tells_close_numbers_apart():
 
 
 def test_only_the_watcher_pays_for_river():
-    imports = "; ".join(f"import robust_agent.drift.{name}" for name in ("baseline", "state", "distances"))
+    imports = "; ".join(
+        f"import robust_agent.drift.{name}" for name in ("reference.baseline", "state", "reference.distances")
+    )
     code = f"{imports}; import sys; print(sorted({{'river', 'scipy', 'pandas'}} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"

@@ -16,7 +16,6 @@ from hypothesis import strategies as st
 from robust_agent import Agent
 from robust_agent.evidence.export import export_pack
 from robust_agent.evidence.pack import verify_pack
-from robust_agent.sections.benchmarks.run import run_benchmark
 from robust_agent.store import ledger
 from tests.support import models
 
@@ -38,7 +37,7 @@ def original(tmp_path_factory):
     with Agent.open(folder / "robust-agent.yaml") as agent:
         agent.ingest("churn", models.churn_log(1500, start=models.days_ago(3), span=timedelta(days=2)))
         agent.report("7d")
-        run_benchmark(agent.config, agent.database, folder / "b.yaml", {"v": lambda rows: [0] * len(rows)})
+        agent.benchmark(folder / "b.yaml", {"v": lambda rows: [0] * len(rows)})
         with agent.database.session() as session, session.transaction():
             ledger.record(session, "churn", "incident", "1", {"summary": "about person-9"}, 0)
             ledger.erase(session, "churn", ["person-9"])

@@ -9,10 +9,10 @@ from robust_agent import tasks
 from robust_agent.core.arrays import Rows
 from robust_agent.metrics.summary import summarise
 
-BINARY = tasks.TASKS["binary"](("no", "yes"))
-MULTICLASS = tasks.TASKS["multiclass"](("a", "b", "c"))
-MULTILABEL = tasks.TASKS["multilabel"](("a", "b", "c"))
-REGRESSION = tasks.TASKS["regression"]()
+BINARY = tasks.tasks.TASKS["binary"](("no", "yes"))
+MULTICLASS = tasks.tasks.TASKS["multiclass"](("a", "b", "c"))
+MULTILABEL = tasks.tasks.TASKS["multilabel"](("a", "b", "c"))
+REGRESSION = tasks.tasks.TASKS["regression"]()
 TASKS = [BINARY, MULTICLASS, MULTILABEL, REGRESSION]
 
 
@@ -53,7 +53,7 @@ def real_log(folder):
     expected = json.loads((folder / "expected.json").read_text())
     classes = tuple(expected["classes"] or ())
     positive = classes.index(expected["positive_class"]) if expected["positive_class"] else 1
-    task = TASKS[expected["task"]](classes, positive)
+    task = tasks.TASKS[expected["task"]](classes, positive)
     outcomes = pl.read_parquet(folder / "outcomes.parquet", columns=["id", "outcome"])
     production = (
         pl.read_parquet(folder / "predictions.parquet").join(outcomes, "id", "left").sort("timestamp")

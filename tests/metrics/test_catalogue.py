@@ -3,12 +3,11 @@
 import subprocess
 import sys
 from pathlib import Path
-from typing import get_args
 
 from robust_agent.metrics.catalogue import headline, metrics_for, per_class_metrics
-from robust_agent.tasks.base import TaskKind
+from robust_agent.tasks import TASKS
 
-KINDS = get_args(TaskKind)
+KINDS = list(TASKS)
 
 
 def metric_table():
@@ -36,7 +35,8 @@ def test_headlines_and_averages_are_in_the_catalogue():
 
 def test_the_statistics_import_nothing_heavy():
     modules = ", ".join(
-        f"robust_agent.metrics.{name}" for name in ("goals", "curves", "estimation", "weak", "paired")
+        f"robust_agent.metrics.{name}"
+        for name in ("judge", "curves", "unlabelled.estimation", "segments.weak", "contrasts.paired")
     )
     code = f"import sys, {modules}; print(*{{'scipy', 'pandas', 'river', 'polars'}} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""

@@ -31,17 +31,17 @@ def export(
 ) -> Exported:
     if (suffix := path.suffix.lower()) not in (".parquet", ".csv"):
         raise UserError(f"{path}: the name must end in .parquet or .csv")
-    with private_file(path) as partial, agent.caught_up(model) as work:
-        frozen = work.progress.frozen_until
-        exported, columns = Exported(expired_until=frozen if since < frozen else None), Columns(work.model)
-        for rows in work.predictions.between(since, until):
+    with private_file(path) as partial, agent.caught_up(model) as context:
+        frozen = context.progress.frozen_until
+        exported, columns = Exported(expired_until=frozen if since < frozen else None), Columns(context.model)
+        for rows in context.predictions.between(since, until):
             exported.rows += rows.height
             columns.see(rows.with_columns(outcome=pl.lit(None, pl.String)))
         if not exported.rows:
             cause = "; retention has expired the earlier ones" if exported.expired_until else ""
             raise UserError(f"{model} has no rows in that period{cause}")
         names = columns.names()
-        frames = (columns.convert(by_time(rows), names) for rows in work.rows(since, until))
+        frames = (columns.convert(by_time(rows), names) for rows in context.rows(since, until))
         if suffix == ".parquet":
             _write_parquet(frames, partial)
         else:

@@ -57,15 +57,22 @@ def draw(
     from robust_agent.render.audits import after_draw
     from robust_agent.sections.audits import draw as drawing
 
-    with open_agent(config) as agent, agent.caught_up(chosen_model(agent.config, model)) as work:
-        begin, end = parse_window(since, until, work.clock)
+    with open_agent(config) as agent, agent.caught_up(chosen_model(agent.config, model)) as context:
+        begin, end = parse_window(since, until, context.clock)
         with progress_bar("Drawing") as progress:
             report, need = drawing.draw(
-                work, begin, end, output, size=size, goal=goal, blind=not show_answers, on_progress=progress
+                context,
+                begin,
+                end,
+                output,
+                size=size,
+                goal=goal,
+                blind=not show_answers,
+                on_progress=progress,
             )
-        if begin < work.progress.frozen_until:
+        if begin < context.progress.frozen_until:
             warn(f"Older rows have expired, so the audit starts at {report.since:%Y-%m-%d %H:%M} UTC.")
-        say(after_draw(report, work.model, output, need and need.explanation))
+        say(after_draw(report, context.model, output, need and need.explanation))
 
 
 @audit.command(epilog="Example: robust-agent audit record audit-ada.csv audit-ben.xlsx")
@@ -91,9 +98,9 @@ def record(
             models = {name: store.named(session, name).model for one in filled for name in one.by_audit}
         sections = []
         for name, model in models.items():
-            with agent.caught_up(model) as work:
+            with agent.caught_up(model) as context:
                 sections.append(
-                    section(recording.record(work, name, filled, adjudicate=adjudicate), work.model)
+                    section(recording.record(context, name, filled, adjudicate=adjudicate), context.model)
                 )
     for one in filled:
         _tell(one)

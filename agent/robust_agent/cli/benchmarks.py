@@ -31,10 +31,9 @@ def benchmark(
 ) -> None:
     """Run versions of a model on fixed data, clean and perturbed, and find where their goals break."""
     from robust_agent.render.benchmarks import in_full
-    from robust_agent.sections.benchmarks.run import run_benchmark
 
     with open_agent(config) as agent, progress_bar("Benchmarking") as on_progress:
-        report = run_benchmark(agent.config, agent.database, file, on_progress=on_progress)
+        report = agent.benchmark(file, on_progress=on_progress)
     if form == TextOrJson.json:
         print_json(report)
     else:

@@ -47,9 +47,9 @@ def start(
     from robust_agent.sections.trials.protocol import Protocol
 
     document = read_document(file, Protocol)
-    with open_agent(config) as agent, agent.caught_up(document.value.model) as work:
-        started, size = lifecycle.start(work, document, retrospective=retrospective)
-    protocol, zone = started.protocol, work.model.timezone
+    with open_agent(config) as agent, agent.caught_up(document.value.model) as context:
+        started, size = lifecycle.start(context, document, retrospective=retrospective)
+    protocol, zone = started.protocol, context.model.timezone
     since, until = (moment(times.to_datetime(when), zone) for when in (protocol.since, protocol.until))
     say(f"Started {protocol.name}, a {protocol.design} trial of {protocol.model}: {since} to {until} {zone}.")
     say(f"The protocol is frozen, with SHA-256 {started.protocol_hash}.")
@@ -70,9 +70,9 @@ def status(name: TrialName, form: TextOrJsonOption = TextOrJson.text, config: Co
     """Look at a trial with all that is stored, and record a decision if there is one."""
     from robust_agent.sections.trials import lifecycle
 
-    with _model_of_trial(config, name) as work:
-        report = lifecycle.status(work, name)
-    _show(report, work.model.timezone, form)
+    with _model_of_trial(config, name) as context:
+        report = lifecycle.status(context, name)
+    _show(report, context.model.timezone, form)
 
 
 @trial.command(
@@ -89,8 +89,8 @@ def amend(
     from robust_agent.sections.trials.protocol import Protocol
 
     document = read_document(file, Protocol)
-    with open_agent(config) as agent, agent.caught_up(document.value.model) as work:
-        amendment = lifecycle.amend(work, document, reason)
+    with open_agent(config) as agent, agent.caught_up(document.value.model) as context:
+        amendment = lifecycle.amend(context, document, reason)
     say(f"Amended {document.value.name}. The protocol now has SHA-256 {amendment.protocol_hash}.")
     say("\n".join(f"  {change}" for change in amendment.changes))
 
@@ -105,9 +105,9 @@ def stop(
     """End a trial now. It is inconclusive unless a last look decides it."""
     from robust_agent.sections.trials import lifecycle
 
-    with _model_of_trial(config, name) as work:
-        report = lifecycle.stop(work, name, reason)
-    _show(report, work.model.timezone, form)
+    with _model_of_trial(config, name) as context:
+        report = lifecycle.stop(context, name, reason)
+    _show(report, context.model.timezone, form)
 
 
 @contextmanager
@@ -117,8 +117,8 @@ def _model_of_trial(config: Path | None, name: str) -> Iterator["JobContext"]:
     with open_agent(config) as agent:
         with agent.database.session() as session:
             model = store.named(session, name).protocol.model
-        with agent.caught_up(model) as work:
-            yield work
+        with agent.caught_up(model) as context:
+            yield context
 
 
 def _show(report: "TrialReport", zone: str, form: TextOrJson) -> None:

@@ -20,9 +20,9 @@ def run(agent: Agent, model_name: str, week: pl.DataFrame, folder: Path) -> None
     """`week` has each `id` with its true `outcome`."""
     random, classes = np.random.default_rng(0), agent.config.model(model_name).classes
     truth = week.select(pl.col(ID).cast(pl.String), OUTCOME)
-    with agent.caught_up(model_name) as work:
+    with agent.caught_up(model_name) as context:
         path, filled = folder / "audit-blank.csv", folder / "audit-filled.csv"
-        report, _ = draw(work, work.clock - 7 * DAY, work.clock, path, size=_ROWS, seed=0)
+        report, _ = draw(context, context.clock - 7 * DAY, context.clock, path, size=_ROWS, seed=0)
         asked = pl.read_csv(path, columns=[AUDIT, ID], infer_schema=False).join(
             truth, on=ID, maintain_order="left"
         )
@@ -32,4 +32,4 @@ def run(agent: Agent, model_name: str, week: pl.DataFrame, folder: Path) -> None
             given = np.array(classes)[(true + (random.random(len(true)) < _SLIPS)) % len(classes)]
             answers.append(asked.with_columns(pl.Series(OUTCOME, given), pl.lit(reviewer).alias(REVIEWER)))
         pl.concat(answers).write_csv(filled)
-        record(work, report.name, [read_filled(source) for source in sources([filled])])
+        record(context, report.name, [read_filled(source) for source in sources([filled])])

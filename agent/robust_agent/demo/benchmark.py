@@ -5,7 +5,6 @@ from pathlib import Path
 from robust_agent.api import Agent
 from robust_agent.demo.traffic import FAULTY_INPUT, INPUTS, Traffic
 from robust_agent.sections.benchmarks.report import BenchmarkReport
-from robust_agent.sections.benchmarks.run import run_benchmark
 
 _ROWS = 2_000
 _FILE = f"""\
@@ -43,4 +42,4 @@ def run(agent: Agent, model_name: str, traffic: Traffic, folder: Path) -> Benchm
         folder / "benchmark.parquet"
     )
     (folder / "benchmark.yaml").write_text(_FILE.format(model=model_name))
-    return run_benchmark(agent.config, agent.database, folder / "benchmark.yaml")
+    return agent.benchmark(folder / "benchmark.yaml")

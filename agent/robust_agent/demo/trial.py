@@ -45,15 +45,15 @@ def run(agent: Agent, model_name: str, traffic: Traffic, week: pl.DataFrame, fol
     (folder / "trial.yaml").write_text(f"name: {_TRIAL}\nstart: {start}\n{protocol}")
     (folder / "next-trial.yaml").write_text(f"# Not started yet.\nname: second-look\n{protocol}")
     wrong = since_the_fault.filter(pl.col("prediction") != pl.col("outcome"))["id"].head(_IDS_LISTED)
-    with agent.caught_up(model_name) as work:
-        lifecycle.start(work, read_document(folder / "trial.yaml", Protocol), retrospective=True)
-        lifecycle.status(work, _TRIAL)
+    with agent.caught_up(model_name) as context:
+        lifecycle.start(context, read_document(folder / "trial.yaml", Protocol), retrospective=True)
+        lifecycle.status(context, _TRIAL)
         incidents.add(
-            work.session,
+            context.session,
             model_name,
             f"The {FAULTY_INPUT} sensor reads {FAULT_GAIN:.0%} of its true value (simulated)",
             "major",
-            work.clock,
+            context.clock,
             occurred=fault,
             known=fault + _NOTICED_AFTER,
             ids=wrong.cast(pl.String).to_list(),

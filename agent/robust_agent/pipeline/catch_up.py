@@ -46,30 +46,30 @@ def model_lock(name: str) -> str:
     return f"jobs {name}"
 
 
-def catch_up(work: JobContext, *, detect: bool = True) -> None:
+def catch_up(context: JobContext, *, detect: bool = True) -> None:
     """If the summaries cannot be brought up to date, raise. Other failures go to `work.failures`."""
-    follow_clock(work)
-    attempt(work, "reference", references.follow_configured_file)
-    attempt(work, "kserve", pair_halves)
-    attempt(work, "pull", pull_outcomes)
-    _summarise(work)
-    if attempt(work, "reference", references.follow_configured_period):
-        _summarise(work)
-    if detect and "reference" not in work.failures:
-        attempt(work, "drift", watch)
-    attempt(work, "tidy", tidy)
+    follow_clock(context)
+    attempt(context, "reference", references.follow_configured_file)
+    attempt(context, "kserve", pair_halves)
+    attempt(context, "pull", pull_outcomes)
+    _summarise(context)
+    if attempt(context, "reference", references.follow_configured_period):
+        _summarise(context)
+    if detect and "reference" not in context.failures:
+        attempt(context, "drift", watch)
+    attempt(context, "tidy", tidy)
 
 
-def attempt(work: JobContext, job: str, run: Callable[[JobContext], T]) -> T | None:
+def attempt(context: JobContext, job: str, run: Callable[[JobContext], T]) -> T | None:
     """Run a job that the others can do without. None if it failed."""
     try:
-        return run(work)
+        return run(context)
     except (Stopped, sa.exc.OperationalError):
         raise
     except Exception as error:
-        work.failures[job] = describe_failure(work.name, job, error)
-        work.load_progress()
-        work.layout.segment_values = work.progress.segment_values
+        context.failures[job] = describe_failure(context.name, job, error)
+        context.load_progress()
+        context.layout.segment_values = context.progress.segment_values
         return None
 
 
@@ -80,59 +80,59 @@ def describe_failure(model: str, job: str, error: Exception) -> str:
     return f"{type(error).__name__}: {error}"
 
 
-def _summarise(work: JobContext) -> None:
-    _lay_out(work)
-    fold(work)
-    mature(work)
-    rebuild_stale(work)
+def _summarise(context: JobContext) -> None:
+    _lay_out(context)
+    fold(context)
+    mature(context)
+    rebuild_stale(context)
 
 
-def _lay_out(work: JobContext) -> None:
+def _lay_out(context: JobContext) -> None:
     """Work out what the summaries are made of, and start them again if that has changed."""
-    records = references.in_force(stored_references.history(work.session, work.name))
-    loaded = {version: references.load(work, record) for version, record in records.items()}
-    monitored = loaded[None].monitored if None in loaded else learning.first_inputs(work)
-    model = work.model
-    work.layout = Layout(model, monitored, loaded, work.progress.segment_values)
+    records = references.in_force(stored_references.history(context.session, context.name))
+    loaded = {version: references.load(context, record) for version, record in records.items()}
+    monitored = loaded[None].monitored if None in loaded else learning.first_inputs(context)
+    model = context.model
+    context.layout = Layout(model, monitored, loaded, context.progress.segment_values)
     binned = sorted(
         (its.id, Monitored(its.monitored.features, its.monitored.widths)) for its in loaded.values()
     )
     key = fingerprint(
-        work.layout.task,
-        work.layout.segments,
+        context.layout.task,
+        context.layout.segments,
         model.domain,
-        work.wait,
-        work.default_outcome,
+        context.wait,
+        context.default_outcome,
         binned,
         *meaning_key(model),
     )
-    if key != work.progress.layout:
-        _start_again(work, key, {})
-    elif admitted := learning.readmitted_segments(work):
-        work.progress.readmitted = work.clock
-        _start_again(work, key, admitted)
+    if key != context.progress.layout:
+        _start_again(context, key, {})
+    elif admitted := learning.readmitted_segments(context):
+        context.progress.readmitted = context.clock
+        _start_again(context, key, admitted)
 
 
-def _start_again(work: JobContext, key: str, segment_values: dict[str, list[str]]) -> None:
-    session, progress = work.session, work.progress
+def _start_again(context: JobContext, key: str, segment_values: dict[str, list[str]]) -> None:
+    session, progress = context.session, context.progress
     # Only a model's first reference rewinds the detectors: after that, their alarms are history.
-    replay = bool(work.layout.references) and not progress.has_reference
+    replay = bool(context.layout.references) and not progress.has_reference
     progress.layout = key
     progress.has_reference |= replay
-    progress.segment_values = work.layout.segment_values = segment_values
-    mature_until = BEGINNING if work.wait is None else latest_time(work) - work.wait
+    progress.segment_values = context.layout.segment_values = segment_values
+    mature_until = BEGINNING if context.wait is None else latest_time(context) - context.wait
     # Labels that have matured since the last run are still to be handed to the loss detector.
     behind = BEGINNING < progress.mature_until < mature_until
     progress.mature_until = progress.mature_until if behind else mature_until
     with session.transaction():
         for span in SPANS:
-            summaries.clear(session, work.name, span, progress.frozen_until, END)
+            summaries.clear(session, context.name, span, progress.frozen_until, END)
         batches.queue_again(
-            session, work.name, "replay" if replay else "refold", progress.frozen_until, work.clock
+            session, context.name, "replay" if replay else "refold", progress.frozen_until, context.clock
         )
         if replay:
-            drift.forget_all(session, work.name)
-            labels = BlockStore(session, work.name, LABELS)
+            drift.forget_all(session, context.name)
+            labels = BlockStore(session, context.name, LABELS)
             labels.remove(labels.find())
             progress.watched_until = progress.labels_watched_until = BEGINNING
-        work.save_progress()
+        context.save_progress()

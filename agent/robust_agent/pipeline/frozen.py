@@ -10,7 +10,7 @@ from robust_agent.core.packing import pack, unpack
 from robust_agent.core.times import DAY
 from robust_agent.digests.digest import Digest
 from robust_agent.digests.layout import Layout, fingerprint
-from robust_agent.pipeline.context import BEGINNING, Era, JobContext
+from robust_agent.pipeline.context import BEGINNING, Era, ModelHistory
 from robust_agent.store import summaries
 
 
@@ -19,35 +19,35 @@ def era_of(layout: Layout, since: int) -> Era:
     return Era(since, fingerprint(layout.task), bins, layout.segments)
 
 
-def extend(work: JobContext, day: int) -> None:
+def extend(history: ModelHistory, day: int) -> None:
     """Note in the progress that this day is frozen, under today's settings."""
-    progress = work.progress
-    if not progress.eras or progress.eras[-1] != era_of(work.layout, progress.eras[-1].since):
-        progress.eras.append(era_of(work.layout, day))
+    progress = history.progress
+    if not progress.eras or progress.eras[-1] != era_of(history.layout, progress.eras[-1].since):
+        progress.eras.append(era_of(history.layout, day))
     progress.frozen_until = day + DAY
 
 
-def readable(work: JobContext, found: Iterable[tuple[int, bytes]]) -> Iterator[tuple[int, Digest]]:
+def readable(history: ModelHistory, found: Iterable[tuple[int, bytes]]) -> Iterator[tuple[int, Digest]]:
     """Stored digests, without what does not fit today's settings. Putting those back brings it back."""
     today = None
     for start, data in found:
-        if start >= work.progress.frozen_until:
+        if start >= history.progress.frozen_until:
             yield start, unpack(data, Digest)
             continue
-        today, era = today or era_of(work.layout, BEGINNING), _era_at(work, start)
+        today, era = today or era_of(history.layout, BEGINNING), _era_at(history, start)
         if era.task == today.task:
             digest = unpack(data, Digest)
             fitting = {n: its for n, its in digest.histograms.items() if era.bins.get(n) == today.bins.get(n)}
             yield start, msgspec.structs.replace(digest, histograms=fitting)
 
 
-def notes(work: JobContext, since: int, until: int) -> list[str]:
+def notes(history: ModelHistory, since: int, until: int) -> list[str]:
     """What a report of the period must say of its frozen days."""
-    if since >= (frozen := work.progress.frozen_until):
+    if since >= (frozen := history.progress.frozen_until):
         return []
-    days = summaries.buckets(work.session, work.name, DAY, since // DAY * DAY, min(until, frozen))
-    eras = [(_era_at(work, day), bucket.rows) for day, bucket in days.items()]
-    today = era_of(work.layout, BEGINNING)
+    days = summaries.buckets(history.session, history.name, DAY, since // DAY * DAY, min(until, frozen))
+    eras = [(_era_at(history, day), bucket.rows) for day, bucket in days.items()]
+    today = era_of(history.layout, BEGINNING)
     same_task = [(era, rows) for era, rows in eras if era.task == today.task]
     lacking = {
         "are left out: they were summarised under another task or other classes": [
@@ -63,6 +63,6 @@ def notes(work: JobContext, since: int, until: int) -> list[str]:
     return [f"{sum(rows):,} expired rows {what}." for what, rows in lacking.items() if rows]
 
 
-def _era_at(work: JobContext, day: int) -> Era:
-    eras = work.progress.eras
+def _era_at(history: ModelHistory, day: int) -> Era:
+    eras = history.progress.eras
     return eras[max(0, bisect_right(eras, day, key=lambda era: era.since) - 1)]

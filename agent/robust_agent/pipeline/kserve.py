@@ -10,7 +10,7 @@ from robust_agent.config.schema import Model
 from robust_agent.core.errors import LimitError, UserError
 from robust_agent.core.packing import unpack
 from robust_agent.core.times import MINUTE
-from robust_agent.pipeline.context import JobContext
+from robust_agent.pipeline.context import JobContext, ModelHistory
 from robust_agent.pipeline.intake.bodies import records_delivery
 from robust_agent.pipeline.intake.commit import Intake
 from robust_agent.pipeline.intake.naming import with_named_inputs
@@ -27,31 +27,31 @@ _CLOCKS_DIFFER = 10 * MINUTE
 """By no more than this, unless one has jumped."""
 
 
-def pair_halves(work: JobContext) -> None:
-    _bring_back_from_the_future(work)
-    for calls in _ready_calls(work):
-        work.check_stop()
-        _store(work, with_named_inputs(work.session, work.name, work.model), calls)
+def pair_halves(context: JobContext) -> None:
+    _bring_back_from_the_future(context)
+    for calls in _ready_calls(context):
+        context.check_stop()
+        _store(context, with_named_inputs(context.session, context.name, context.model), calls)
 
 
-def _bring_back_from_the_future(work: JobContext) -> None:
+def _bring_back_from_the_future(history: ModelHistory) -> None:
     """A half that came while the host's clock was ahead would otherwise wait until that time came."""
-    ahead = halves.c.model == work.name, halves.c.received > work.clock + _CLOCKS_DIFFER
-    if work.session.execute(sa.select(halves.c.call).where(*ahead).limit(1)).first():
-        with work.session.transaction():
-            work.session.execute(sa.update(halves).where(*ahead).values(received=work.clock))
+    ahead = halves.c.model == history.name, halves.c.received > history.clock + _CLOCKS_DIFFER
+    if history.session.execute(sa.select(halves.c.call).where(*ahead).limit(1)).first():
+        with history.session.transaction():
+            history.session.execute(sa.update(halves).where(*ahead).values(received=history.clock))
 
 
-def _ready_calls(work: JobContext) -> Iterator[list[str]]:
+def _ready_calls(history: ModelHistory) -> Iterator[list[str]]:
     """Those that are whole, or have waited long enough for their other half. Oldest first, in steps."""
     first = sa.func.min(halves.c.received)
-    ready = (sa.func.count() == 2) | (first < work.clock - work.model.kserve.wait)
+    ready = (sa.func.count() == 2) | (first < history.clock - history.model.kserve.wait)
     query = sa.select(halves.c.call, sa.func.sum(sa.func.length(halves.c.half))).where(
-        halves.c.model == work.name
+        halves.c.model == history.name
     )
     calls: list[str] = []
     size = 0
-    for call, its_size in work.session.execute(
+    for call, its_size in history.session.execute(
         query.group_by(halves.c.call).having(ready).order_by(first)
     ).all():
         calls.append(call)
@@ -63,44 +63,46 @@ def _ready_calls(work: JobContext) -> Iterator[list[str]]:
         yield calls
 
 
-def _store(work: JobContext, model: Model, calls: Sequence[str]) -> None:
-    session = work.session
-    chosen = (halves.c.model == work.name) & halves.c.call.in_(calls)
+def _store(history: ModelHistory, model: Model, calls: Sequence[str]) -> None:
+    session = history.session
+    chosen = (halves.c.model == history.name) & halves.c.call.in_(calls)
     found: dict[str, dict[str, Half]] = defaultdict(dict)
     received: dict[str, int] = {}
     query = sa.select(*halves.c["call", "side", "half", "received"]).where(chosen)
     for call, side, data, moment in session.execute(query):
         received[call] = min(moment, received.get(call, moment))
-        found[call][side] = _believable(_unpacked(call, side, data), work.clock)
+        found[call][side] = _believable(_unpacked(call, side, data), history.clock)
     records: list[object] = []
     unreadable = []
     for call, sides in found.items():
         try:
             records += to_records(sides.get("request"), sides.get("response"), model, received[call])
         except Exception as error:
-            unreadable.append(_set_aside(sides, error, work.clock))
+            unreadable.append(_set_aside(sides, error, history.clock))
     try:
         deliveries = [records_delivery("predictions", records, "KServe")] if records else []
         if len(calls) > 1 and any(delivery.frame.width > MAX_FIELDS for delivery in deliveries):
             raise LimitError("these calls have too many inputs between them")
-        intake = Intake(work.name, work.model, deliveries, work.clock) if deliveries else None
+        intake = Intake(history.name, history.model, deliveries, history.clock) if deliveries else None
     except Exception as error:
         # Left where it is, the call that causes this would hold up all later ones, or spoil its neighbours.
         if len(calls) > 1:
             for part in (calls[: len(calls) // 2], calls[len(calls) // 2 :]):
-                _store(work, model, part)
+                _store(history, model, part)
             return
-        intake, unreadable = None, [_set_aside(found[calls[0]], error, work.clock)]
+        intake, unreadable = None, [_set_aside(found[calls[0]], error, history.clock)]
     with session.transaction():
         if intake:
             intake.write(session, "live")
-        if unreadable and (screen := Screen.of(session, work.name)):
+        if unreadable and (screen := Screen.of(session, history.name)):
             unreadable = screen.blanked(unreadable, model)
-        rejects.set_aside(session, work.name, unreadable)
+        rejects.set_aside(session, history.name, unreadable)
         # By side: a half that came after they were read has not been used.
         for side in ("request", "response"):
             used = halves.c.call.in_([call for call, sides in found.items() if side in sides])
-            session.execute(sa.delete(halves).where(halves.c.model == work.name, halves.c.side == side, used))
+            session.execute(
+                sa.delete(halves).where(halves.c.model == history.name, halves.c.side == side, used)
+            )
 
 
 def _unpacked(call: str, side: Side, data: bytes) -> Half:

@@ -12,7 +12,7 @@ from robust_agent.core.times import DAY, SECOND
 from robust_agent.digests.digest import MISSING, OTHER
 from robust_agent.digests.digester import MAX_SEGMENT_VALUES
 from robust_agent.digests.layout import Monitored, segment_names
-from robust_agent.pipeline.context import JobContext
+from robust_agent.pipeline.context import JobContext, ModelHistory
 from robust_agent.records.observe import input_columns, segment_values
 from robust_agent.store import drift
 from robust_agent.store.blocks import FOLDED, Block, in_steps
@@ -26,18 +26,18 @@ _REST_A_ROW = SECOND // 1000
 """Some hundred times what summarising a row again costs."""
 
 
-def first_inputs(work: JobContext) -> Monitored:
+def first_inputs(history: ModelHistory) -> Monitored:
     """With no reference to say so, the inputs and their widths are those of the first rows that have any."""
-    progress, configured = work.progress, work.model.features
+    progress, configured = history.progress, history.model.features
     known = progress.first_inputs
     if known is None or configured not in (None, known.features):
-        listed = work.predictions.find()
+        listed = history.predictions.find()
     elif progress.predictions < _SETTLED_ROWS or not known.features.names or not all(known.widths.values()):
-        listed = work.predictions.find(~FOLDED)
+        listed = history.predictions.find(~FOLDED)
     else:
         return known
     if first := next(in_steps(listed), None):
-        found = Monitored.of(work.model, work.predictions.read(first))
+        found = Monitored.of(history.model, history.predictions.read(first))
         if known and not configured:
             # Whichever rests on more rows says what an input is.
             more = sum(block.rows for block in first) > progress.predictions
@@ -46,31 +46,33 @@ def first_inputs(work: JobContext) -> Monitored:
     return progress.first_inputs or Monitored()
 
 
-def review_inputs(work: JobContext) -> None:
+def review_inputs(context: JobContext) -> None:
     """Take up inputs that came later, or that have changed their type for good.
 
     That starts the watcher afresh. So it rests on rows that the watcher has read, and waits for open alarms.
     """
-    progress, known = work.progress, work.progress.first_inputs
+    progress, known = context.progress, context.progress.first_inputs
     rows, moment = progress.inputs_reviewed
     due = progress.predictions >= 2 * rows or (
-        progress.predictions > rows and abs(work.clock - moment) >= DAY
+        progress.predictions > rows and abs(context.clock - moment) >= DAY
     )
-    if not due or known is None or None in work.layout.references or progress.predictions < _SETTLED_ROWS:
+    if not due or known is None or None in context.layout.references or progress.predictions < _SETTLED_ROWS:
         return
-    if drift.has_open(work.session, work.name):
+    if drift.has_open(context.session, context.name):
         return
-    if listed := work.predictions.overlapping(progress.frozen_until, progress.watched_until):
-        recent = work.predictions.read(_latest(listed)).filter(pl.col("timestamp") < progress.watched_until)
-        progress.first_inputs = _revised(work, known, recent.sort("timestamp").tail(_RECENT_ROWS))
-    progress.inputs_reviewed = progress.predictions, work.clock
-    with work.session.transaction():
-        work.save_progress()
+    if listed := context.predictions.overlapping(progress.frozen_until, progress.watched_until):
+        recent = context.predictions.read(_latest(listed)).filter(
+            pl.col("timestamp") < progress.watched_until
+        )
+        progress.first_inputs = _revised(context, known, recent.sort("timestamp").tail(_RECENT_ROWS))
+    progress.inputs_reviewed = progress.predictions, context.clock
+    with context.session.transaction():
+        context.save_progress()
 
 
-def _revised(work: JobContext, known: Monitored, recent: pl.DataFrame) -> Monitored:
+def _revised(history: ModelHistory, known: Monitored, recent: pl.DataFrame) -> Monitored:
     recent = recent.select(column for column in recent if column.count() >= _FEWEST_ROWS)
-    found, columns = Monitored.of(work.model, recent), input_columns(recent)
+    found, columns = Monitored.of(history.model, recent), input_columns(recent)
     # Whole numbers pass for codes in one sample and for amounts in the next, which is no news.
     sure = {name for name, column in columns.items() if not column.dtype.is_integer()}
     return _joined(_joined(_only(found, sure), known), found, order=known)
@@ -96,17 +98,19 @@ def _joined(first: Monitored, second: Monitored, order: Monitored | None = None)
     return Monitored(features, widths)
 
 
-def readmitted_segments(work: JobContext) -> dict[str, list[str]] | None:
+def readmitted_segments(history: ModelHistory) -> dict[str, list[str]] | None:
     """The values to summarise from now on, if a large segment has found its input's places all taken."""
-    progress = work.progress
+    progress = history.progress
     admitted = progress.segment_values
-    full = [name for name in segment_names(work.model) if len(admitted.get(name, ())) >= MAX_SEGMENT_VALUES]
-    if not full or 0 <= work.clock - progress.readmitted < progress.predictions * _REST_A_ROW:
+    full = [
+        name for name in segment_names(history.model) if len(admitted.get(name, ())) >= MAX_SEGMENT_VALUES
+    ]
+    if not full or 0 <= history.clock - progress.readmitted < progress.predictions * _REST_A_ROW:
         return None
-    if not (new := work.predictions.find(~FOLDED)):
+    if not (new := history.predictions.find(~FOLDED)):
         return None
-    recent = work.predictions.read(
-        _latest([*work.predictions.overlapping(new[0].first - DAY, new[0].first), *new]), full
+    recent = history.predictions.read(
+        _latest([*history.predictions.overlapping(new[0].first - DAY, new[0].first), *new]), full
     )
     renewed = {
         name: _readmitted(segment_values(recent, name).fill_null(MISSING), admitted[name]) for name in full

@@ -38,27 +38,30 @@ class _LastPull(msgspec.Struct):
     started: int
 
 
-def pull_outcomes(work: JobContext) -> None:
-    if (pull := work.model.outcomes.pull) is None:
+def pull_outcomes(context: JobContext) -> None:
+    if (pull := context.model.outcomes.pull) is None:
         return
-    this = _LastPull(fingerprint(pull.query, work.model.classes, work.model.columns), work.clock)
-    last = state.load(work.session, work.name, "pull", _LastPull)
+    this = _LastPull(fingerprint(pull.query, context.model.classes, context.model.columns), context.clock)
+    last = state.load(context.session, context.name, "pull", _LastPull)
     since = 0
     if last and last.query == this.query:
-        if work.clock - last.started < pull.every:
+        if context.clock - last.started < pull.every:
             return
         since = last.started - pull.overlap
     for records in _fetch(pull, since):
-        work.check_stop()
+        context.check_stop()
         intake = Intake(
-            work.name, work.model, [records_delivery("outcomes", records, "outcomes.pull")], work.clock
+            context.name,
+            context.model,
+            [records_delivery("outcomes", records, "outcomes.pull")],
+            context.clock,
         )
         if intake.rows.is_empty() and len(intake.rejects) == len(records) > 1:
             raise UserError(f"outcomes.pull: no row of the query can be read: {intake.rejects[0].reason}")
-        with work.session.transaction():
-            intake.write(work.session, "file")
-    with work.session.transaction():
-        state.save(work.session, work.name, "pull", this)
+        with context.session.transaction():
+            intake.write(context.session, "file")
+    with context.session.transaction():
+        state.save(context.session, context.name, "pull", this)
 
 
 def _fetch(pull: Pull, since: int) -> Iterator[list[object]]:

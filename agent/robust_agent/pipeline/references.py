@@ -16,7 +16,7 @@ from robust_agent.digests.digest import Digest
 from robust_agent.digests.digester import profile_reference
 from robust_agent.digests.layout import Monitored, Reference, drift_settings, fingerprint, segment_names
 from robust_agent.digests.reference_file import read_reference
-from robust_agent.pipeline.context import JobContext
+from robust_agent.pipeline.context import ModelHistory
 from robust_agent.pipeline.intake.naming import remember_inputs
 from robust_agent.pipeline.intake.refusals import FORGOTTEN, Screen
 from robust_agent.pipeline.window import read_window
@@ -42,55 +42,62 @@ class _Choice(msgspec.Struct):
     """The id of the latest reference when this one was chosen."""
 
 
-def follow_configured_file(work: JobContext) -> None:
+def follow_configured_file(history: ModelHistory) -> None:
     """Store the configured file when it is new or has changed. `reference set` stands until then."""
-    model, path, previous = work.model, work.model.reference, _last_configured(work)
+    model, path, previous = history.model, history.model.reference, _last_configured(history)
     if path is None and previous and previous.origin != "none":
-        withdrawn = Record(origin="none", source="none", fingerprint="", set_at=work.clock)
-        references.add(work.session, work.name, withdrawn, pl.DataFrame())
+        withdrawn = Record(origin="none", source="none", fingerprint="", set_at=history.clock)
+        references.add(history.session, history.name, withdrawn, pl.DataFrame())
     if not isinstance(path, str):
-        _note_choice(work, fingerprint(path), likely_stored=bool(previous and previous.origin == "period"))
+        _note_choice(history, fingerprint(path), likely_stored=bool(previous and previous.origin == "period"))
         return
     same_name = previous is not None and Path(previous.source).name == Path(path).name
     if same_name and not Path(path).exists():
         return  # Another machine stored it, or the file was tidied away since.
     digests = file_digests(path)
-    _note_choice(work, fingerprint(digests), likely_stored=same_name)
+    _note_choice(history, fingerprint(digests), likely_stored=same_name)
     reading = model.as_task(), model.threshold, model.columns, model.timezone, model.time_format
     identity = fingerprint(digests, reading)
-    if not _is_stored(work, identity) and not _is_overruled(work):
-        set_from_file(work, path, sources([path]), fingerprint=identity)
+    if not _is_stored(history, identity) and not _is_overruled(history):
+        set_from_file(history, path, sources([path]), fingerprint=identity)
 
 
-def _note_choice(work: JobContext, chosen: str, *, likely_stored: bool) -> None:
+def _note_choice(stored: ModelHistory, chosen: str, *, likely_stored: bool) -> None:
     """`likely_stored` tells, where there is no note yet, whether it is the last one configured."""
-    noted = state.load(work.session, work.name, _CHOICE, _Choice)
+    noted = state.load(stored.session, stored.name, _CHOICE, _Choice)
     if noted is None or noted.fingerprint != chosen:
-        history, previous = references.history(work.session, work.name), _last_configured(work)
+        history, previous = references.history(stored.session, stored.name), _last_configured(stored)
         latest = previous if likely_stored and noted is None else history[-1] if history else None
-        with work.session.transaction():
-            state.save(work.session, work.name, _CHOICE, _Choice(chosen, latest.id if latest else 0))
+        with stored.session.transaction():
+            state.save(stored.session, stored.name, _CHOICE, _Choice(chosen, latest.id if latest else 0))
 
 
-def _is_overruled(work: JobContext) -> bool:
+def _is_overruled(history: ModelHistory) -> bool:
     """Whether `reference set` has come since the configured reference was chosen."""
-    noted = state.load(work.session, work.name, _CHOICE, _Choice)
-    latest = in_force(references.history(work.session, work.name)).get(None)
+    noted = state.load(history.session, history.name, _CHOICE, _Choice)
+    latest = in_force(references.history(history.session, history.name)).get(None)
     return bool(noted and latest and latest.origin == "command" and latest.id > noted.after)
 
 
-def _is_stored(work: JobContext, identity: str) -> bool:
+def _is_stored(history: ModelHistory, identity: str) -> bool:
     """Whether the latest reference for all versions is this configured one."""
-    general = [record for record in references.history(work.session, work.name) if record.version is None]
+    general = [
+        record for record in references.history(history.session, history.name) if record.version is None
+    ]
     return bool(general) and general[-1].fingerprint == identity
 
 
 def set_from_file(
-    work: JobContext, path: str, found: Sequence[Source], *, version: str | None = None, fingerprint: str = ""
+    history: ModelHistory,
+    path: str,
+    found: Sequence[Source],
+    *,
+    version: str | None = None,
+    fingerprint: str = "",
 ) -> list[str]:
     """Only the configured file has a fingerprint. Gives the problems of the rows that were left out."""
-    rows, problems = read_reference(found, work.model)
-    if screen := Screen.of(work.session, work.name):
+    rows, problems = read_reference(found, history.model)
+    if screen := Screen.of(history.session, history.name):
         forgotten = screen.forgotten(rows)
         rows, problems = rows.filter(~forgotten), problems + [f"{path}: {FORGOTTEN}"] * int(forgotten.sum())
     record = Record(
@@ -98,31 +105,31 @@ def set_from_file(
         origin="file" if fingerprint else "command",
         source=path,
         fingerprint=fingerprint,
-        set_at=work.clock,
+        set_at=history.clock,
         rows=rows.height,
         labelled=rows["outcome"].count(),
         rejected=len(problems),
     )
-    _add(work, record, rows)
+    _add(history, record, rows)
     return problems
 
 
-def follow_configured_period(work: JobContext) -> bool:
+def follow_configured_period(history: ModelHistory) -> bool:
     """Copy the period's rows once it is over, and again if many more rows or labels come. True if it did."""
-    period = work.model.reference
+    period = history.model.reference
     if not isinstance(period, Period):
         return False
-    since, until = period_bounds(period, work.model)
-    if (work.progress.last_prediction or since) < until or not period_needs_its_rows(work, since):
+    since, until = period_bounds(period, history.model)
+    if (history.progress.last_prediction or since) < until or not period_needs_its_rows(history, since):
         return False
-    total = read_window(work, since, until).digest.total(work.layout.task)
-    if period_is_copied(work, since, until) and (copy := _last_configured(work)):
+    total = read_window(history, since, until).digest.total(history.layout.task)
+    if period_is_copied(history, since, until) and (copy := _last_configured(history)):
         grown = total.predictions > 1.25 * copy.rows or total.labelled > 2 * copy.labelled
         if not grown:
             return False
     kept = min(1.0, MAX_PERIOD_ROWS / max(1, total.predictions))
     frames = [
-        rows.filter(~pl.col("shadow")).sample(fraction=kept, seed=0) for rows in work.rows(since, until)
+        rows.filter(~pl.col("shadow")).sample(fraction=kept, seed=0) for rows in history.rows(since, until)
     ]
     if not any(frame.height for frame in frames):
         raise UserError(f"the reference period {period.since} to {period.until} has no stored rows")
@@ -130,50 +137,50 @@ def follow_configured_period(work: JobContext) -> bool:
         origin="period",
         source=f"{since}/{until}",
         fingerprint=fingerprint(since, until),
-        set_at=work.clock,
+        set_at=history.clock,
         rows=total.predictions,
         labelled=total.labelled,
     )
     rows = concat(frames).drop("key", "reported").with_columns(dated=True)
-    _add(work, record, rows.sort("timestamp", "id"))
+    _add(history, record, rows.sort("timestamp", "id"))
     return True
 
 
-def period_needs_its_rows(work: JobContext, since: int) -> bool:
+def period_needs_its_rows(history: ModelHistory, since: int) -> bool:
     """Not once it is replaced, nor once its copy is all that is left of it."""
-    if _is_overruled(work):
+    if _is_overruled(history):
         return False
-    copy = period_in_force(work)
+    copy = period_in_force(history)
     # Another time zone moves a period's edges by less than a day, and leaves it the same period.
     is_copied = copy is not None and abs(copy.period[0] - since) <= times.DAY
-    return not (is_copied and since < work.progress.frozen_until)
+    return not (is_copied and since < history.progress.frozen_until)
 
 
-def period_in_force(work: JobContext) -> Record | None:
-    record = in_force(references.history(work.session, work.name)).get(None)
+def period_in_force(history: ModelHistory) -> Record | None:
+    record = in_force(references.history(history.session, history.name)).get(None)
     return record if record and record.origin == "period" else None
 
 
-def keep_period_metrics(work: JobContext, since: int, until: int) -> None:
+def keep_period_metrics(history: ModelHistory, since: int, until: int) -> None:
     """Before its rows expire: the copy may lack the labels that came after it was made."""
-    digest = read_window(work, since, until).digest
-    with work.session.transaction():
-        state.save(work.session, work.name, _metrics_name(work, since, until), digest)
+    digest = read_window(history, since, until).digest
+    with history.session.transaction():
+        state.save(history.session, history.name, _metrics_name(history, since, until), digest)
 
 
-def period_metrics(work: JobContext, since: int, until: int) -> Digest | None:
+def period_metrics(history: ModelHistory, since: int, until: int) -> Digest | None:
     """With its latest labels. None if it expired under other settings."""
-    if since >= work.progress.frozen_until:
-        return read_window(work, since, until).digest
-    return state.load(work.session, work.name, _metrics_name(work, since, until), Digest)
+    if since >= history.progress.frozen_until:
+        return read_window(history, since, until).digest
+    return state.load(history.session, history.name, _metrics_name(history, since, until), Digest)
 
 
-def _metrics_name(work: JobContext, since: int, until: int) -> str:
-    return PERIOD_METRICS + fingerprint(since, until, work.layout.task, work.layout.segments)
+def _metrics_name(history: ModelHistory, since: int, until: int) -> str:
+    return PERIOD_METRICS + fingerprint(since, until, history.layout.task, history.layout.segments)
 
 
-def period_is_copied(work: JobContext, since: int, until: int) -> bool:
-    return _is_stored(work, fingerprint(since, until))
+def period_is_copied(history: ModelHistory, since: int, until: int) -> bool:
+    return _is_stored(history, fingerprint(since, until))
 
 
 def period_bounds(period: Period, model: Model) -> tuple[int, int]:
@@ -198,32 +205,32 @@ def profile_key(model: Model) -> str:
     )
 
 
-def load(work: JobContext, record: Record) -> Reference:
-    key = profile_key(work.model)
-    data = references.load_profile(work.session, record.id, key)
+def load(history: ModelHistory, record: Record) -> Reference:
+    key = profile_key(history.model)
+    data = references.load_profile(history.session, record.id, key)
     if (reference := unpack(data, Reference) if data else None) and reference.monitored.spellings:
         return reference
-    shelf = references.shelf(work.session, work.name, record.id)
+    shelf = references.shelf(history.session, history.name, record.id)
     rows = shelf.read(shelf.find())
     if reference:  # A profile that was stored without its spellings keeps its bins and its baseline.
-        spellings = Spellings.of(reference.monitored.observe(rows, work.model), rows)
+        spellings = Spellings.of(reference.monitored.observe(rows, history.model), rows)
         reference = replace(reference, monitored=replace(reference.monitored, spellings=spellings))
     else:
-        reference = profile_reference(record.id, work.model, rows)
-    with work.session.transaction():
-        references.save_profile(work.session, record.id, key, pack(reference))
+        reference = profile_reference(record.id, history.model, rows)
+    with history.session.transaction():
+        references.save_profile(history.session, record.id, key, pack(reference))
     return reference
 
 
-def _add(work: JobContext, record: Record, rows: pl.DataFrame) -> None:
+def _add(history: ModelHistory, record: Record, rows: pl.DataFrame) -> None:
     if record.version is None:
-        with work.session.transaction():
-            remember_inputs(work.session, work.name, Monitored.of(work.model, rows).features)
-    references.add(work.session, work.name, record, rows)
+        with history.session.transaction():
+            remember_inputs(history.session, history.name, Monitored.of(history.model, rows).features)
+    references.add(history.session, history.name, record, rows)
 
 
-def _last_configured(work: JobContext) -> Record | None:
-    history = references.history(work.session, work.name)
+def _last_configured(stored: ModelHistory) -> Record | None:
+    history = references.history(stored.session, stored.name)
     return next((record for record in reversed(history) if record.origin != "command"), None)
 
 

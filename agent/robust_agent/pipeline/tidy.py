@@ -10,33 +10,35 @@ from robust_agent.store.schema import blocks
 _WORTH_MERGING = 16
 
 
-def tidy(work: JobContext) -> None:
-    hour = work.clock // HOUR * HOUR
-    thorough = hour > work.progress.tidied_until
-    _merge_small_blocks(work, BEGINNING if thorough else hour - DAY)
+def tidy(context: JobContext) -> None:
+    hour = context.clock // HOUR * HOUR
+    thorough = hour > context.progress.tidied_until
+    _merge_small_blocks(context, BEGINNING if thorough else hour - DAY)
     if thorough:
-        _merge_parts(work, hour)
-    space.give_back(work.session, work.check_stop)
+        _merge_parts(context, hour)
+    space.give_back(context.session, context.check_stop)
 
 
-def _merge_parts(work: JobContext, until: int) -> None:
+def _merge_parts(context: JobContext, until: int) -> None:
     """Of the buckets that are over. Every long window would merge them again."""
     for span in (DAY, HOUR):
-        over = summaries.buckets(work.session, work.name, span, work.progress.frozen_until, until - span + 1)
+        over = summaries.buckets(
+            context.session, context.name, span, context.progress.frozen_until, until - span + 1
+        )
         for start in (start for start, bucket in over.items() if bucket.parts > 1):
-            work.check_stop()
-            compact(work, span, start)
-    work.progress.tidied_until = until
-    with work.session.transaction():
-        work.save_progress()
+            context.check_stop()
+            compact(context, span, start)
+    context.progress.tidied_until = until
+    with context.session.transaction():
+        context.save_progress()
 
 
-def _merge_small_blocks(work: JobContext, since: int) -> None:
+def _merge_small_blocks(context: JobContext, since: int) -> None:
     small = blocks.c.rows < BLOCK_ROWS // 4, blocks.c.size < BLOCK_BYTES // 4
-    for step in in_steps(work.predictions.find(FOLDED, blocks.c.last >= since, *small)):
+    for step in in_steps(context.predictions.find(FOLDED, blocks.c.last >= since, *small)):
         if len(step) >= _WORTH_MERGING:
-            work.check_stop()
-            merged = pack_blocks(work.predictions.read(step))
-            with work.session.transaction():
-                work.predictions.remove(step)
-                work.predictions.put(merged)
+            context.check_stop()
+            merged = pack_blocks(context.predictions.read(step))
+            with context.session.transaction():
+                context.predictions.remove(step)
+                context.predictions.put(merged)

@@ -12,7 +12,7 @@ from robust_agent.core.packing import pack
 from robust_agent.core.times import DAY, HOUR, MINUTE, SECOND
 from robust_agent.digests.digest import Digest
 from robust_agent.digests.digester import Digester
-from robust_agent.pipeline.context import JobContext
+from robust_agent.pipeline.context import JobContext, ModelHistory
 from robust_agent.pipeline.frozen import readable
 from robust_agent.records.columns import by_time
 from robust_agent.records.frames import concat
@@ -29,22 +29,24 @@ _MOST_PARTS = 8
 class Growth:
     """Changes to the tree, worked out by reading alone and then written at once."""
 
-    def __init__(self, work: JobContext, batches: Sequence[int] = ()) -> None:
-        self._work = work
+    def __init__(self, history: ModelHistory, batches: Sequence[int] = ()) -> None:
+        self._history = history
         self._batches = batches
         self._parts: list[Part] = []
         self._crowded: set[tuple[int, int]] = set()
 
     def add(self, rows: pl.DataFrame, *, labels_only: bool = False) -> None:
         if rows.height:
-            digester = Digester(self._work.layout, by_time(rows), labels_only=labels_only)
+            digester = Digester(self._history.layout, by_time(rows), labels_only=labels_only)
             self._add(digester, DAY, slice(0, rows.height), unseen=False)
 
     def _add(self, digester: Digester, span: int, within: slice, *, unseen: bool) -> None:
         found = list(digester.buckets(span, within))
-        work = self._work
+        history = self._history
         stored = (
-            {} if unseen else summaries.buckets(work.session, work.name, span, found[0][0], found[-1][0] + 1)
+            {}
+            if unseen
+            else summaries.buckets(history.session, history.name, span, found[0][0], found[-1][0] + 1)
         )
         for start, rows in found:
             bucket = stored.get(start, Bucket())
@@ -59,62 +61,64 @@ class Growth:
                 self._split(span, start, digester.frame[rows])
 
     def _split(self, span: int, start: int, new: pl.DataFrame) -> None:
-        earlier = self._work.rows(start, start + span, also=self._batches)
+        earlier = self._history.rows(start, start + span, also=self._batches)
         rows = by_time(concat([*earlier, new]))
-        self._add(Digester(self._work.layout, rows), FINER[span], slice(0, rows.height), unseen=True)
+        self._add(Digester(self._history.layout, rows), FINER[span], slice(0, rows.height), unseen=True)
 
     def write(self) -> None:
         """Inside the caller's transaction."""
-        summaries.add(self._work.session, self._work.name, self._parts)
+        summaries.add(self._history.session, self._history.name, self._parts)
 
     def compact(self) -> None:
         """After that transaction."""
         for span, start in sorted(self._crowded):
-            compact(self._work, span, start)
+            compact(self._history, span, start)
 
 
-def stored_digests(work: JobContext, span: int, since: int, until: int) -> Iterator[tuple[int, Digest]]:
-    return readable(work, summaries.digests(work.session, work.name, span, since, until))
+def stored_digests(history: ModelHistory, span: int, since: int, until: int) -> Iterator[tuple[int, Digest]]:
+    return readable(history, summaries.digests(history.session, history.name, span, since, until))
 
 
-def compact(work: JobContext, span: int, start: int) -> None:
-    bucket = summaries.buckets(work.session, work.name, span, start, start + 1)[start]
-    merged = work.layout.merge([digest for _, digest in stored_digests(work, span, start, start + 1)])
-    with work.session.transaction():
+def compact(history: ModelHistory, span: int, start: int) -> None:
+    bucket = summaries.buckets(history.session, history.name, span, start, start + 1)[start]
+    merged = history.layout.merge([digest for _, digest in stored_digests(history, span, start, start + 1)])
+    with history.session.transaction():
         summaries.replace(
-            work.session, work.name, [Part(span, start, bucket.rows, bucket.split, pack(merged))]
+            history.session, history.name, [Part(span, start, bucket.rows, bucket.split, pack(merged))]
         )
 
 
-def rebuild_stale(work: JobContext) -> None:
+def rebuild_stale(context: JobContext) -> None:
     """Build the finest bucket of each stale second from its rows, and those above it from their children."""
-    for day, seconds in groupby(summaries.stale(work.session, work.name), lambda second: second // DAY * DAY):
-        work.check_stop()
+    for day, seconds in groupby(
+        summaries.stale(context.session, context.name), lambda second: second // DAY * DAY
+    ):
+        context.check_stop()
         parts: list[Part] = []
-        if day >= work.progress.frozen_until:
-            _rebuild(work, DAY, day, list(seconds), parts)
-        with work.session.transaction():
-            summaries.replace(work.session, work.name, parts)
-            summaries.clear_stale(work.session, work.name, day, day + DAY)
+        if day >= context.progress.frozen_until:
+            _rebuild(context, DAY, day, list(seconds), parts)
+        with context.session.transaction():
+            summaries.replace(context.session, context.name, parts)
+            summaries.clear_stale(context.session, context.name, day, day + DAY)
 
 
-def _rebuild(work: JobContext, span: int, start: int, seconds: list[int], parts: list[Part]) -> Digest:
-    bucket = summaries.buckets(work.session, work.name, span, start, start + 1).get(start, Bucket())
+def _rebuild(history: ModelHistory, span: int, start: int, seconds: list[int], parts: list[Part]) -> Digest:
+    bucket = summaries.buckets(history.session, history.name, span, start, start + 1).get(start, Bucket())
     if bucket.split:
         finer = FINER[span]
         rebuilt = {
-            child: _rebuild(work, finer, child, list(its), parts)
+            child: _rebuild(history, finer, child, list(its), parts)
             for child, its in groupby(seconds, lambda second: second // finer * finer)
         }
         kept = [
             digest
-            for child, digest in stored_digests(work, finer, start, start + span)
+            for child, digest in stored_digests(history, finer, start, start + span)
             if child not in rebuilt
         ]
-        digest = work.layout.merge([*kept, *rebuilt.values()])
+        digest = history.layout.merge([*kept, *rebuilt.values()])
     else:
-        digest = work.layout.merge(
-            [Digester(work.layout, rows).digest() for rows in work.rows(start, start + span)]
+        digest = history.layout.merge(
+            [Digester(history.layout, rows).digest() for rows in history.rows(start, start + span)]
         )
     rows = sum(summary.predictions for summary in (*digest.served.values(), *digest.shadow.values()))
     parts.append(Part(span, start, rows, bucket.split, pack(digest)))

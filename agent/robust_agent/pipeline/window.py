@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from robust_agent.core.times import DAY
 from robust_agent.digests.digest import Digest
 from robust_agent.digests.digester import Digester
-from robust_agent.pipeline.context import END, JobContext
+from robust_agent.pipeline.context import END, ModelHistory
 from robust_agent.pipeline.tree import FINER, stored_digests
 from robust_agent.records.columns import by_time
 from robust_agent.store import summaries
@@ -22,59 +22,59 @@ class Window:
     """The same rows by the start of their period, earliest first."""
 
 
-def read_window(work: JobContext, since: int, until: int, period: int | None = None) -> Window:
+def read_window(history: ModelHistory, since: int, until: int, period: int | None = None) -> Window:
     """`period` divides a day, or is a whole number of days."""
-    frozen = work.progress.frozen_until
+    frozen = history.progress.frozen_until
     if since < frozen:
         since = since // DAY * DAY
     if until < frozen:
         until = -(-until // DAY) * DAY
-    pieces = _cover(work, DAY, since, until, min(period or DAY, DAY)) if since < until else ()
-    periods = work.layout.merge_periods(pieces, period or END)
-    return Window(since, until, work.layout.merge(list(periods.values())), periods if period else {})
+    pieces = _cover(history, DAY, since, until, min(period or DAY, DAY)) if since < until else ()
+    periods = history.layout.merge_periods(pieces, period or END)
+    return Window(since, until, history.layout.merge(list(periods.values())), periods if period else {})
 
 
-def extent(work: JobContext, since: int, until: int) -> tuple[int, int]:
+def extent(history: ModelHistory, since: int, until: int) -> tuple[int, int]:
     """About how much of the period lies between its first day with rows and its last, and how many rows."""
-    days = summaries.buckets(work.session, work.name, DAY, since // DAY * DAY, until)
+    days = summaries.buckets(history.session, history.name, DAY, since // DAY * DAY, until)
     length = min(until, max(days) + DAY) - max(since, min(days)) if days else 0
     return length, sum(day.rows for day in days.values())
 
 
 def _cover(
-    work: JobContext, span: int, since: int, until: int, coarsest: int
+    history: ModelHistory, span: int, since: int, until: int, coarsest: int
 ) -> Iterator[tuple[int, Digest]]:
     """Digests that together hold each row of the period once, none of them wider than `coarsest`."""
-    since, until = _widened(work, span, since, until)
+    since, until = _widened(history, span, since, until)
     rest = [(since, until)]
     inner_since, inner_until = -(-since // span) * span, until // span * span
     if span <= coarsest and inner_since < inner_until:
-        yield from stored_digests(work, span, inner_since, inner_until)
+        yield from stored_digests(history, span, inner_since, inner_until)
         rest = [(since, inner_since), (inner_until, until)]
     for begin, end in rest:
         if begin < end:
-            yield from _cover_from_below(work, span, begin, end, coarsest)
+            yield from _cover_from_below(history, span, begin, end, coarsest)
 
 
-def _widened(work: JobContext, span: int, since: int, until: int) -> tuple[int, int]:
+def _widened(history: ModelHistory, span: int, since: int, until: int) -> tuple[int, int]:
     """To whole buckets, where that takes in no row: above all, past the present."""
     before, after = since // span * span, -(-until // span) * span
     return (
-        before if before < since and not work.predictions.overlaps(before, since) else since,
-        after if until < after and not work.predictions.overlaps(until, after) else until,
+        before if before < since and not history.predictions.overlaps(before, since) else since,
+        after if until < after and not history.predictions.overlaps(until, after) else until,
     )
 
 
 def _cover_from_below(
-    work: JobContext, span: int, since: int, until: int, coarsest: int
+    history: ModelHistory, span: int, since: int, until: int, coarsest: int
 ) -> Iterator[tuple[int, Digest]]:
     for start, bucket in summaries.buckets(
-        work.session, work.name, span, since // span * span, until
+        history.session, history.name, span, since // span * span, until
     ).items():
         begin, end = max(since, start), min(until, start + span)
         if bucket.split:
-            yield from _cover(work, FINER[span], begin, end, coarsest)
+            yield from _cover(history, FINER[span], begin, end, coarsest)
             continue
-        for rows in work.rows(begin, end):
-            digester = Digester(work.layout, by_time(rows))
+        for rows in history.rows(begin, end):
+            digester = Digester(history.layout, by_time(rows))
             yield from ((moment, digester.digest(part)) for moment, part in digester.buckets(coarsest))

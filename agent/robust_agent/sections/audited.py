@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from robust_agent.config.schema import Goal
-from robust_agent.pipeline.context import JobContext
+from robust_agent.pipeline.context import ModelHistory
 from robust_agent.pipeline.window import read_window
 from robust_agent.sections.audits.estimates import Pool, pool
 from robust_agent.sections.audits.goals import ENOUGH_COVER, judge_audited
@@ -16,7 +16,7 @@ from robust_agent.sections.report import Finding, GoalResult
 
 
 def with_audits(
-    work: JobContext,
+    history: ModelHistory,
     goal: Goal,
     result: GoalResult,
     measured: Measured,
@@ -27,13 +27,13 @@ def with_audits(
     """`result` is what logged outcomes gave. `measured` is the window asked for, however young its rows."""
     if not needs_labels(measured.task, goal):
         return result
-    audits = pool(work, since, until)
-    early = max(0, until - work.progress.mature_until) if work.wait else 0
+    audits = pool(history, since, until)
+    early = max(0, until - history.progress.mature_until) if history.wait else 0
     if early and not (audits and audits.cover(since, until, measured.digest) >= ENOUGH_COVER):
         # Reviewers take time as outcomes do, so fall back on the window that those are judged on.
         since, until = since - early, until - early
-        if audits := pool(work, since, until):
-            measured = Measured(measured.layout, read_window(work, since, until).digest)
+        if audits := pool(history, since, until):
+            measured = Measured(measured.layout, read_window(history, since, until).digest)
     if audits is None:
         return result
     judge = _Judge(goal, result, measured, audits, since, until, interval)
@@ -67,7 +67,7 @@ class _Judge:
             return Finding(**{name: getattr(self.logged, name) for name in Finding.__struct_fields__})
         found = on_outcomes(self.goal, self.measured.task, part, self.interval)
         # These rows may be too young for their outcomes to be a fair sample.
-        return replace(found, verdict="undecided", pages=False) if self.audits.work.wait else found
+        return replace(found, verdict="undecided", pages=False) if self.audits.history.wait else found
 
     def _on_audits(self, part: Part) -> Finding | None:
         segment = None if part.value is None else (self.goal.each or "", part.value)

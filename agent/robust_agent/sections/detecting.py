@@ -13,10 +13,10 @@ from robust_agent.sections.report import Unwatched
 from robust_agent.sections.unwatched import NEARLY_ALL, about
 
 
-def not_running(work: JobContext) -> list[Unwatched]:
-    if failed := [job for job in ("reference", "drift") if job in work.failures]:
+def not_running(context: JobContext) -> list[Unwatched]:
+    if failed := [job for job in ("reference", "drift") if job in context.failures]:
         reason = f"Drift is not watched while the {failed[0]} job fails; mend its cause."
-    elif isinstance(period := work.model.reference, Period) and not work.layout.references:
+    elif isinstance(period := context.model.reference, Period) and not context.layout.references:
         reason = f"Drift is not watched until a row has come after the reference period, from {period.until}."
     else:
         return []

@@ -11,7 +11,7 @@ from robust_agent.config.schema import Goal
 from robust_agent.core import times
 from robust_agent.digests.layout import fingerprint
 from robust_agent.metrics.summary import Summary
-from robust_agent.pipeline.context import BEGINNING, END, JobContext
+from robust_agent.pipeline.context import BEGINNING, END, JobContext, ModelHistory
 from robust_agent.sections.audits.report import AuditReport
 from robust_agent.sections.benchmarks.report import BenchmarkReport, VersionResult
 from robust_agent.sections.drift import report_episode
@@ -37,28 +37,30 @@ _KEPT_AT_MOST = times.HOUR
 """A little depends on the clock alone, such as the days that make an estimate's track record."""
 
 
-def compute_results(work: JobContext, windows: Sequence[str], interval: int, last: Latest | None) -> Results:
-    assessor, now = Assessor(work, interval), work.clock
+def compute_results(
+    context: JobContext, windows: Sequence[str], interval: int, last: Latest | None
+) -> Results:
+    assessor, now = Assessor(context, interval), context.clock
     spans = {window: times.parse_span(window) for window in windows}
-    longest = max([EVIDENCE_SHOWN, *spans.values(), *(goal.window for goal in work.model.goals)])
+    longest = max([EVIDENCE_SHOWN, *spans.values(), *(goal.window for goal in context.model.goals)])
     evidence = assessor.evidence(now - longest, now)
     basis = _basis(assessor, windows, now - longest, evidence.audits)
     meter = _Meter(assessor, last if last and last.results and last.results.basis == basis else None)
-    goals = [meter.goal(place, goal) for place, goal in enumerate(work.model.goals)]
+    goals = [meter.goal(place, goal) for place, goal in enumerate(context.model.goals)]
     assessor.record(goals, None)
     gauges = {window: meter.window(window, span) for window, span in spans.items()}
     silences, open_episodes = assessor.silences(now), meter.open_episodes()
     busy = (gauges[name] for name in sorted(spans, key=spans.__getitem__) if gauges[name].whole.predictions)
     return Results(
         basis=basis,
-        task=work.model.task,
-        featured=featured_metrics(work.model),
-        wait=work.wait,
-        totals=_totals(work),
+        task=context.model.task,
+        featured=featured_metrics(context.model),
+        wait=context.wait,
+        totals=_totals(context),
         windows=gauges,
         goals=goals,
         open_episodes=open_episodes,
-        watched=detectors_ran(work) and bool(assessor.last_seen),
+        watched=detectors_ran(context) and bool(assessor.last_seen),
         judging=next(("drift" not in window.unwatched for window in busy), False),
         silent=[silence.kind for silence in silences],
         trials=_trials(evidence.trials),
@@ -69,18 +71,18 @@ def compute_results(work: JobContext, windows: Sequence[str], interval: int, las
 
 
 def _basis(assessor: Assessor, windows: Sequence[str], since: int, audits: list[AuditReport]) -> str:
-    work = assessor.work
+    context = assessor.context
     # The models take their turns at being measured afresh.
-    period = (work.clock + int(fingerprint(work.name), 16)) // _KEPT_AT_MOST
+    period = (context.clock + int(fingerprint(context.name), 16)) // _KEPT_AT_MOST
     return fingerprint(
-        (work.model, list(windows), assessor.interval, period),
+        (context.model, list(windows), assessor.interval, period),
         replace(
-            work.progress, mature_until=0, watched_until=0, labels_watched_until=0, tidied_until=0, eras=[]
+            context.progress, mature_until=0, watched_until=0, labels_watched_until=0, tidied_until=0, eras=[]
         ),
-        list(summaries.buckets(work.session, work.name, times.DAY, BEGINNING, END).items()),
-        assessor.episodes(since, work.clock),
-        (audits, assessor.last_seen, sorted(work.failures)),
-        [assessor.rejected(goal, work.clock - goal.window, work.clock) for goal in work.model.goals],
+        list(summaries.buckets(context.session, context.name, times.DAY, BEGINNING, END).items()),
+        assessor.episodes(since, context.clock),
+        (audits, assessor.last_seen, sorted(context.failures)),
+        [assessor.rejected(goal, context.clock - goal.window, context.clock) for goal in context.model.goals],
     )
 
 
@@ -89,10 +91,10 @@ class _Meter:
 
     def __init__(self, assessor: Assessor, last: Latest | None) -> None:
         self._assessor = assessor
-        self._work = work = assessor.work
-        self._now = work.clock
+        self._context = context = assessor.context
+        self._now = context.clock
         self._last = last.results if last else None
-        self._elapsed = work.clock - last.run.started if last else 0
+        self._elapsed = context.clock - last.run.started if last else 0
         self._crossed: Callable[[int], bool] = cache(self._rows_just_before)
 
     def window(self, name: str, span: int) -> WindowGauges:
@@ -137,13 +139,13 @@ class _Meter:
     def _rows_just_before(self, edge: int) -> bool:
         """Whether this edge of a window has passed over a row since the last run."""
         since = edge - self._elapsed
-        if since < self._work.progress.frozen_until:  # Expired rows leave a day at a time.
+        if since < self._context.progress.frozen_until:  # Expired rows leave a day at a time.
             return since // times.DAY != edge // times.DAY
-        return next(self._work.predictions.between(since, edge, inputs=()), None) is not None
+        return next(self._context.predictions.between(since, edge, inputs=()), None) is not None
 
 
-def _totals(work: JobContext) -> Totals:
-    session, name, progress = work.session, work.name, work.progress
+def _totals(history: ModelHistory) -> Totals:
+    session, name, progress = history.session, history.name, history.progress
     return Totals(
         predictions=progress.predictions,
         outcomes=progress.outcomes,

@@ -9,7 +9,7 @@ import msgspec
 from robust_agent.config.schema import Goal
 from robust_agent.core.times import HOUR, MINUTE, SECOND, format_span, from_datetime, to_datetime
 from robust_agent.drift.episodes.changes import Episode
-from robust_agent.pipeline.context import JobContext
+from robust_agent.pipeline.context import ModelHistory
 from robust_agent.sections.drift import report_change
 from robust_agent.sections.report import GoalResult
 from robust_agent.store import ledger, references
@@ -31,21 +31,24 @@ class _Fact(NamedTuple):
 
 
 def record_findings(
-    work: JobContext, goals: Sequence[GoalResult], episodes: Sequence[Episode], window: tuple[int, int] | None
+    history: ModelHistory,
+    goals: Sequence[GoalResult],
+    episodes: Sequence[Episode],
+    window: tuple[int, int] | None,
 ) -> None:
     """Goals, references, verdicts and episodes. `window` is a report's; None if each goal had its own."""
-    known = ledger.latest(work.session, work.name, _KINDS)
+    known = ledger.latest(history.session, history.name, _KINDS)
     facts = (
-        *_goals(work.model.goals, [subject for kind, subject in known if kind == "goal"]),
-        *map(_reference, references.history(work.session, work.name)),
+        *_goals(history.model.goals, [subject for kind, subject in known if kind == "goal"]),
+        *map(_reference, references.history(history.session, history.name)),
         *map(_episode, episodes),
-        *_verdicts(work, goals, window),
+        *_verdicts(history, goals, window),
     )
-    news = [fact for fact in facts if _is_news(fact, known.get(fact[:2]), work.clock)]
+    news = [fact for fact in facts if _is_news(fact, known.get(fact[:2]), history.clock)]
     if news:
-        with work.session.transaction():
+        with history.session.transaction():
             for fact in news:
-                ledger.record(work.session, work.name, *fact, work.clock)
+                ledger.record(history.session, history.name, *fact, history.clock)
 
 
 def _is_news(fact: _Fact, last: bytes | None, clock: int) -> bool:
@@ -101,14 +104,14 @@ def _episode(episode: Episode) -> _Fact:
 
 
 def _verdicts(
-    work: JobContext, results: Sequence[GoalResult], window: tuple[int, int] | None
+    history: ModelHistory, results: Sequence[GoalResult], window: tuple[int, int] | None
 ) -> Iterator[_Fact]:
     """Each window has a history of its own, so verdicts on different windows never undo each other."""
-    goals = {goal.name: goal for goal in work.model.goals}
+    goals = {goal.name: goal for goal in history.model.goals}
     for result in results:
         goal = goals[result.name]
-        since, until = window or (work.clock - goal.window, work.clock)
-        name = _window_name(since, until, work.clock) if window else f"last {format_span(goal.window)}"
+        since, until = window or (history.clock - goal.window, history.clock)
+        name = _window_name(since, until, history.clock) if window else f"last {format_span(goal.window)}"
         if name is None:
             continue
         figures = ("verdict", "value", "low", "high", "labelled", "reason", "judged_on")
@@ -116,7 +119,7 @@ def _verdicts(
         contents["violated_in"] = [
             key for key, found in result.segments.items() if found.verdict == "violated"
         ]
-        contents |= {"since": _iso(since), "until": _iso(until), "judged": _iso(work.clock)}
+        contents |= {"since": _iso(since), "until": _iso(until), "judged": _iso(history.clock)}
         yield _Fact("verdict", f"{goal.name}, {name}", contents)
 
 

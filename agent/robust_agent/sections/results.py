@@ -93,26 +93,26 @@ class Run(msgspec.Struct, kw_only=True):
     jobs: dict[str, JobRecord]
 
     @classmethod
-    def after(cls, last: "Run | None", work: JobContext, results_from: int | None) -> "Run":
+    def after(cls, last: "Run | None", context: JobContext, results_from: int | None) -> "Run":
         finished, jobs = times.now(), {}
-        for job in dict.fromkeys([*JOBS, *work.failures]):
+        for job in dict.fromkeys([*JOBS, *context.failures]):
             record = last.jobs.get(job, JobRecord()) if last else JobRecord()
-            if job in work.failures:
-                record = JobRecord(record.failures + 1, record.last_success, finished, work.failures[job])
-            elif results_from is not None and (job != "drift" or detectors_ran(work)):
+            if job in context.failures:
+                record = JobRecord(record.failures + 1, record.last_success, finished, context.failures[job])
+            elif results_from is not None and (job != "drift" or detectors_ran(context)):
                 record = JobRecord(record.failures, finished, record.last_failure)
             jobs[job] = record
         return cls(
             number=last.number + 1 if last else 1,
-            started=work.clock,
+            started=context.clock,
             finished=finished,
             results_from=results_from,
             jobs=jobs,
         )
 
 
-def detectors_ran(work: JobContext) -> bool:
-    return work.failures.keys().isdisjoint(("reference", "drift"))
+def detectors_ran(context: JobContext) -> bool:
+    return context.failures.keys().isdisjoint(("reference", "drift"))
 
 
 class Latest(NamedTuple):

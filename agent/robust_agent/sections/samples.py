@@ -8,7 +8,7 @@ import polars as pl
 from robust_agent.core.estimates import WeakSegment
 from robust_agent.metrics.contrasts.paired import compare_paired
 from robust_agent.metrics.segments.weak import weak_segments
-from robust_agent.pipeline.context import JobContext
+from robust_agent.pipeline.context import ModelHistory
 from robust_agent.records.frames import concat
 from robust_agent.records.observe import to_rows
 from robust_agent.sections.performance import Measured, version_label
@@ -21,23 +21,25 @@ _ROWS_PAIRED = 200_000
 _MOST_PAIRED_VERSIONS = 5
 
 
-def find_weak_segments(work: JobContext, measured: Measured, since: int, until: int) -> list[WeakSegment]:
+def find_weak_segments(
+    history: ModelHistory, measured: Measured, since: int, until: int
+) -> list[WeakSegment]:
     total = measured.total
-    monitored = measured.reference.monitored if measured.reference else work.layout.monitored
+    monitored = measured.reference.monitored if measured.reference else history.layout.monitored
     if not total.labelled or not monitored.features.names:
         return []
-    listed = work.predictions.overlapping(since, until)
+    listed = history.predictions.overlapping(since, until)
     if not (chosen := _spread(listed, sum(block.size for block in listed) / _BYTES_SEARCHED)):
         return []
-    rows = work.predictions.read(chosen).filter(
+    rows = history.predictions.read(chosen).filter(
         pl.col("timestamp").is_between(since, until, "left") & ~pl.col("shadow")
     )
-    rows = work.with_outcomes(_some(rows, _ROWS_SEARCHED * total.predictions // total.labelled))
-    observations = monitored.observe(_some(rows.drop_nulls("outcome"), _ROWS_SEARCHED), work.model)
+    rows = history.with_outcomes(_some(rows, _ROWS_SEARCHED * total.predictions // total.labelled))
+    observations = monitored.observe(_some(rows.drop_nulls("outcome"), _ROWS_SEARCHED), history.model)
     return weak_segments(measured.task, observations.rows, observations.inputs)
 
 
-def pair_versions(work: JobContext, measured: Measured, since: int, until: int) -> list[Pair]:
+def pair_versions(history: ModelHistory, measured: Measured, since: int, until: int) -> list[Pair]:
     """Each of the largest versions beside the one that served most rows."""
     summaries, served = measured.digest.versions(measured.task), measured.digest.served
     versions = sorted(
@@ -48,7 +50,7 @@ def pair_versions(work: JobContext, measured: Measured, since: int, until: int) 
             name,
         ),
     )
-    if len(versions) < 2 or (rows := _stretches(work, since, until)) is None:
+    if len(versions) < 2 or (rows := _stretches(history, since, until)) is None:
         return []
     control, *candidates = versions[:_MOST_PAIRED_VERSIONS]
     control_rows = rows.filter(version=control)
@@ -57,7 +59,7 @@ def pair_versions(work: JobContext, measured: Measured, since: int, until: int) 
         theirs = rows.filter(version=candidate).join(control_rows, on="id", how="semi").sort("id")
         if theirs.height:
             ours = control_rows.join(theirs, on="id", how="semi").sort("id")
-            sides = (to_rows(work.with_outcomes(side), work.model) for side in (ours, theirs))
+            sides = (to_rows(history.with_outcomes(side), history.model) for side in (ours, theirs))
             comparison = compare_paired(measured.task, *sides)
             pairs.append(
                 Pair(
@@ -67,9 +69,9 @@ def pair_versions(work: JobContext, measured: Measured, since: int, until: int) 
     return pairs
 
 
-def _stretches(work: JobContext, since: int, until: int) -> pl.DataFrame | None:
+def _stretches(history: ModelHistory, since: int, until: int) -> pl.DataFrame | None:
     """Whole stretches of time, so that both answers to an id are in the sample."""
-    listed = work.predictions.overlapping(since, until)
+    listed = history.predictions.overlapping(since, until)
     excess = sum(block.rows for block in listed) / _ROWS_PAIRED
     periods = (
         [(block.first, block.last + 1) for block in _spread(listed, 3 * excess)]
@@ -78,7 +80,7 @@ def _stretches(work: JobContext, since: int, until: int) -> pl.DataFrame | None:
     )
     frames: list[pl.DataFrame] = []
     for begin, end in periods:
-        for rows in work.predictions.between(max(begin, since), min(end, until), inputs=()):
+        for rows in history.predictions.between(max(begin, since), min(end, until), inputs=()):
             frames.append(rows)
             since = end
             if sum(frame.height for frame in frames) > 2 * _ROWS_PAIRED:

@@ -50,17 +50,17 @@ class Evidence(NamedTuple):
 
 
 class Assessor:
-    def __init__(self, work: JobContext, interval: int) -> None:
-        self.work = work
+    def __init__(self, context: JobContext, interval: int) -> None:
+        self.context = context
         self.interval = interval
         self._measured: dict[tuple[int, int], Measured] = {}
 
     def report(self, since: int, until: int, *, search: bool = True) -> ModelReport:
         """The whole report. `search` is for weak segments."""
-        period = from_digests.period_for(*extent(self.work, since, until), self.layout.task.columns)
-        if since < self.work.progress.frozen_until:
+        period = from_digests.period_for(*extent(self.context, since, until), self.layout.task.columns)
+        if since < self.context.progress.frozen_until:
             period = max(period, DAY)
-        window = read_window(self.work, since, until, period)
+        window = read_window(self.context, since, until, period)
         measured = self._measured[since, until] = self._measure(window)
         periods = from_digests.totals(measured, window.periods)
         report = self._figures(since, until)
@@ -70,9 +70,9 @@ class Assessor:
             report_episode(e, until, self.matured_part) for e in self.episodes(since, until)
         ]
         judged = self.mature_bounds(since, until)
-        report.pairs = pair_versions(self.work, self.measured(*judged), *judged)
+        report.pairs = pair_versions(self.context, self.measured(*judged), *judged)
         if search and not (report.matured or report).label_bias:
-            report.weak_segments = find_weak_segments(self.work, self.measured(*judged), *judged)
+            report.weak_segments = find_weak_segments(self.context, self.measured(*judged), *judged)
         report.trials, report.incidents, report.audits, report.benchmarks = self.evidence(
             since, until, fresh=True
         )
@@ -84,58 +84,66 @@ class Assessor:
 
     def _figures(self, since: int, until: int) -> ModelReport:
         """Counts, metrics, goals and distances."""
-        work, measured = self.work, self.measured(since, until)
+        context, measured = self.context, self.measured(since, until)
         judged = self.mature_bounds(since, until)
         found = self.episodes(since, until)
         changes = [c for episode in found for c in episode.changes if c.ended is None or c.ended > since]
-        goals = [self.judge(goal, since, until) for goal in work.model.goals]
+        goals = [self.judge(goal, since, until) for goal in context.model.goals]
         report = from_digests.describe(measured, goals, changes, self.measured(*judged))
         if judged != (since, until):
             fields = msgspec.structs.asdict(performance(self.measured(*judged)))
             report.matured = Matured(**fields, since=to_datetime(judged[0]), until=to_datetime(judged[1]))
-        report.counts.unmatched_outcomes = outcomes.count_unmatched(work.session, work.name, since)
-        report.counts.rejected = rejects.count_rejected(work.session, work.name, since)
-        report.counts.dropped = rejects.count_dropped(work.session, work.name, since)
+        report.counts.unmatched_outcomes = outcomes.count_unmatched(context.session, context.name, since)
+        report.counts.rejected = rejects.count_rejected(context.session, context.name, since)
+        report.counts.dropped = rejects.count_dropped(context.session, context.name, since)
         report.drift.active = any(episode.ended is None for episode in found)
         undetected = self.undetected(since, until)
         report.unwatched[:0] = undetected
-        report.drift.watched = work.progress.watched_until > since and self.are_watching(undetected)
-        report.drift.silences = [report_change(silence) for silence in self.silences(min(until, work.clock))]
+        report.drift.watched = context.progress.watched_until > since and self.are_watching(undetected)
+        report.drift.silences = [
+            report_change(silence) for silence in self.silences(min(until, context.clock))
+        ]
         baseline = measured.reference and measured.reference.baseline
         report.drift.caveats = list(baseline.caveats) if baseline else []
-        report.failures = work.failures
+        report.failures = context.failures
         return report
 
     def judge(self, goal: Goal, since: int, until: int) -> GoalResult:
         bounds = self._judged_bounds(goal, since, until)
         result = judge_goal(goal, self.measured(*bounds), self.interval)
         result = with_audits(
-            self.work, goal, result, self.measured(since, until), since, until, self.interval
+            self.context, goal, result, self.measured(since, until), since, until, self.interval
         )
-        result = allowing_for_failures(result, self.layout.task, goal, self.work.failures)
+        result = allowing_for_failures(result, self.layout.task, goal, self.context.failures)
         rejected = self.rejected(goal, since, until)
-        return allowing_for_rejects(result, rejected, extent(self.work, bounds[0], END)[1] if rejected else 0)
+        return allowing_for_rejects(
+            result, rejected, extent(self.context, bounds[0], END)[1] if rejected else 0
+        )
 
     def rejected(self, goal: Goal, since: int, until: int) -> int:
         """The records set aside that bear on the goal."""
         return rejects.count_rejected(
-            self.work.session, self.work.name, self._judged_bounds(goal, since, until)[0]
+            self.context.session, self.context.name, self._judged_bounds(goal, since, until)[0]
         )
 
     def _judged_bounds(self, goal: Goal, since: int, until: int) -> tuple[int, int]:
         """A goal that needs labels is judged on rows that are old enough to have them."""
         return (
-            self.mature_bounds(since, until) if needs_labels(self.work.layout.task, goal) else (since, until)
+            self.mature_bounds(since, until)
+            if needs_labels(self.context.layout.task, goal)
+            else (since, until)
         )
 
     def undetected(self, since: int, until: int) -> list[Unwatched]:
         """What the detectors have missed of a window, and the rows that no window shows."""
-        work, states, measured = self.work, list(self._states.values()), self.measured(since, until)
-        found = detecting.not_running(work)
+        context, states, measured = self.context, list(self._states.values()), self.measured(since, until)
+        found = detecting.not_running(context)
         if not found and measured.digest.served:
             found = [*self._unread(states, measured), *detecting.unseen(states, measured)]
-        future = max(until, work.clock + CLOCK_SKEW)
-        rows = self.measured(future, END).total.predictions if work.predictions.overlaps(future, END) else 0
+        future = max(until, context.clock + CLOCK_SKEW)
+        rows = (
+            self.measured(future, END).total.predictions if context.predictions.overlaps(future, END) else 0
+        )
         reason = (
             f"No window shows the rows dated in the future ({rows:,}); check the sender's clock and zone."
         )
@@ -146,7 +154,7 @@ class Assessor:
 
     def _unread(self, states: Sequence[State], measured: Measured) -> Iterable[Unwatched]:
         since, until = measured.digest.first or 0, (measured.digest.last or 0) + 1
-        records, progress = self._records, self.work.progress
+        records, progress = self._records, self.context.progress
         # Rows before the first that was read made the reference, or were an earlier one's to judge.
         if len(records) > 1 or any(record.origin == "period" or record.version for record in records):
             samples = filter(None, (state.served.sample for state in states))
@@ -158,31 +166,33 @@ class Assessor:
 
     def evidence(self, since: int, until: int, *, fresh: bool = False) -> Evidence:
         """Unless `fresh`, a large trial is looked at only when enough has changed."""
-        work = self.work
+        context = self.context
         return Evidence(
-            attempt(work, "trials", lambda _: trial_reports(work, since, until, fresh=fresh)) or [],
-            incident_reports(work, since, until),
-            attempt(work, "audits", lambda _: audit_reports(work, since, until)) or [],
-            benchmarks.latest(work.session, work.name, until),
+            attempt(context, "trials", lambda _: trial_reports(context, since, until, fresh=fresh)) or [],
+            incident_reports(context, since, until),
+            attempt(context, "audits", lambda _: audit_reports(context, since, until)) or [],
+            benchmarks.latest(context.session, context.name, until),
         )
 
     def record(self, goals: Sequence[GoalResult], window: tuple[int, int] | None) -> None:
         attempt(
-            self.work, "ledger", lambda work: record_findings(work, goals, episodes(self._changes), window)
+            self.context,
+            "ledger",
+            lambda context: record_findings(context, goals, episodes(self._changes), window),
         )
 
     def measured(self, since: int, until: int) -> Measured:
         if (since, until) not in self._measured:
-            self._measured[since, until] = self._measure(read_window(self.work, since, until))
+            self._measured[since, until] = self._measure(read_window(self.context, since, until))
         return self._measured[since, until]
 
     def _measure(self, window: Window) -> Measured:
-        work = self.work
-        return Measured(self.layout, window.digest, partial(kept_calibration, work.session, work.name))
+        context = self.context
+        return Measured(self.layout, window.digest, partial(kept_calibration, context.session, context.name))
 
     def mature_bounds(self, since: int, until: int) -> tuple[int, int]:
         """The latest window of this length whose rows are old enough for their labels."""
-        early = max(0, until - self.work.progress.mature_until) if self.work.wait else 0
+        early = max(0, until - self.context.progress.mature_until) if self.context.wait else 0
         return since - early, until - early
 
     def matured_part(self, since: int, until: int) -> Measured:
@@ -193,17 +203,17 @@ class Assessor:
 
     def track_record(self, until: int) -> list[Summary]:
         """The days before a moment, by which an estimate without labels is judged."""
-        window = read_window(self.work, until // DAY * DAY - _TRACK_RECORD, until, DAY)
+        window = read_window(self.context, until // DAY * DAY - _TRACK_RECORD, until, DAY)
         return [digest.total(self.layout.task) for digest in window.periods.values()]
 
     @cached_property
     def layout(self) -> Layout:
         """A reference that is a period of production has the metrics of its latest labels."""
-        layout, record = self.work.layout, in_force(self._records).get(None)
+        layout, record = self.context.layout, in_force(self._records).get(None)
         if record is None or record.origin != "period":
             return layout
         stored, (since, until) = layout.references[None], map(int, record.source.split("/"))
-        if (latest := period_metrics(self.work, since, until)) is None:
+        if (latest := period_metrics(self.context, since, until)) is None:
             return layout
         digest = msgspec.structs.replace(stored.digest, served=latest.served, segments=latest.segments)
         return replace(
@@ -212,23 +222,25 @@ class Assessor:
 
     @cached_property
     def _records(self) -> list[references.Record]:
-        return references.history(self.work.session, self.work.name)
+        return references.history(self.context.session, self.context.name)
 
     @cached_property
     def _changes(self) -> list[Change]:
-        return attempt(self.work, "drift", lambda work: drift.changes(work.session, work.name)) or []
+        return (
+            attempt(self.context, "drift", lambda context: drift.changes(context.session, context.name)) or []
+        )
 
     @cached_property
     def last_seen(self) -> dict[str, int]:
-        return drift.last_seen(self.work.session, self.work.name)
+        return drift.last_seen(self.context.session, self.context.name)
 
     @cached_property
     def _states(self) -> dict[str, State]:
-        def load(work: JobContext) -> dict[str, State]:
-            found = ((name, drift.load_state(work.session, work.name, name)) for name in self.last_seen)
+        def load(context: JobContext) -> dict[str, State]:
+            found = ((name, drift.load_state(context.session, context.name, name)) for name in self.last_seen)
             return {name: state for name, state in found if state}
 
-        return attempt(self.work, "drift", load) or {}
+        return attempt(self.context, "drift", load) or {}
 
     def _history_before(self, window: Window) -> list[Summary]:
         """A window with labels of its own is its own track record."""
@@ -238,11 +250,11 @@ class Assessor:
         return self.track_record(self.mature_bounds(window.since, window.since)[1])
 
     def silences(self, moment: int) -> list[Change]:
-        work = self.work
-        if not self._states or (work.progress.last_prediction or 0) >= moment:
+        context = self.context
+        if not self._states or (context.progress.last_prediction or 0) >= moment:
             return []
         latest = max(self._states, key=self.last_seen.__getitem__)
-        return silences(self._states[latest], drift_settings(work.model), moment)
+        return silences(self._states[latest], drift_settings(context.model), moment)
 
     def _reference_history(self) -> list[ReferenceInfo]:
         current = in_force(self._records).values()
@@ -261,22 +273,23 @@ class Assessor:
         ]
 
     def _notes(self, report: ModelReport, window: Window, since: int, until: int) -> list[str]:
-        work, notes = self.work, frozen.notes(self.work, since, until)
+        context, notes = self.context, frozen.notes(self.context, since, until)
         if (window.since, window.until) != (since, until):
             edges = " to ".join(
                 f"{to_datetime(edge):%Y-%m-%d %H:%M}" for edge in (window.since, window.until)
             )
             notes.append(f"Raw rows have expired, so the window is widened to whole days: {edges} UTC.")
-        if report.matured and work.wait:
+        if report.matured and context.wait:
             notes.append(
-                f"Labels take up to {format_span(work.wait)}, so the newest rows have only the quick ones. "
+                f"Labels take up to {format_span(context.wait)}, "
+                "so the newest rows have only the quick ones. "
                 "Goals are judged on the latest window whose rows are old enough."
             )
-        if not window.digest.served and (latest := work.progress.last_prediction) is not None:
+        if not window.digest.served and (latest := context.progress.last_prediction) is not None:
             notes.append(f"The latest prediction is from {to_datetime(latest):%Y-%m-%d %H:%M} UTC.")
-        if not self.layout.references and work.model.reference is None:
+        if not self.layout.references and context.model.reference is None:
             notes.append("There is no reference, so drift is judged against the model's own first rows.")
-        return notes + explained(work.model.scores)
+        return notes + explained(context.model.scores)
 
 
 def _reference_source(record: references.Record) -> str:

@@ -7,7 +7,7 @@ from robust_agent.pipeline.retention import expire
 from robust_agent.sections.trials import hooks as trials
 
 
-def bring_up_to_date(work: JobContext, retention: Retention) -> None:
-    catch_up(work)
+def bring_up_to_date(context: JobContext, retention: Retention) -> None:
+    catch_up(context)
     if (keep := retention.rows) is not None:
-        attempt(work, "retention", lambda _: expire(work, keep, trials.needs_rows_since(work)))
+        attempt(context, "retention", lambda _: expire(context, keep, trials.needs_rows_since(context)))

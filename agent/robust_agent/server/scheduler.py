@@ -172,33 +172,33 @@ class Scheduler:
 def _run(plan: _Plan, session: Session, name: str, last: Latest | None) -> None:
     clock, first = times.now(), name not in plan.ran
     plan.ran[name] = clock // plan.config.interval
-    work = JobContext(session, name, plan.config.models[name], clock, plan.stop)
-    work.check_stop()
+    context = JobContext(session, name, plan.config.models[name], clock, plan.stop)
+    context.check_stop()
     # At a start nothing is kept: an earlier release may have measured otherwise.
-    results = _results(plan.config, work, None if first else last)
-    work.check_stop()
+    results = _results(plan.config, context, None if first else last)
+    context.check_stop()
     results_from = None if results is None else clock
     if last and results and results == last.results:
         results_from = last.run.results_from
-    run = Run.after(last.run if last else None, work, results_from)
-    _log_new_failures(work, None if first or not last else last.run)
+    run = Run.after(last.run if last else None, context, results_from)
+    _log_new_failures(context, None if first or not last else last.run)
     with session.transaction():
         if results_from == clock:
             state.save(session, name, "results", results)
         state.save(session, name, "run", run)
 
 
-def _results(config: Config, work: JobContext, last: Latest | None) -> Results | None:
+def _results(config: Config, context: JobContext, last: Latest | None) -> Results | None:
     try:
-        bring_up_to_date(work, config.retention)
-        return compute_results(work, config.windows, config.interval, last)
+        bring_up_to_date(context, config.retention)
+        return compute_results(context, config.windows, config.interval, last)
     except Stopped:
         raise
     except (Exception, PanicException) as error:
         if isinstance(error, sa.exc.DBAPIError) and error.connection_invalidated:
             raise
         cause = error if isinstance(error, Exception) else RuntimeError(repr(error))
-        work.failures["metrics"] = describe_failure(work.name, "metrics", cause)
+        context.failures["metrics"] = describe_failure(context.name, "metrics", cause)
         return None
 
 
@@ -217,8 +217,8 @@ def _latest(session: Session, name: str, data: bytes, known: Latest | None) -> L
     return Latest(run if results else replace(run, results_from=None), results)
 
 
-def _log_new_failures(work: JobContext, last: Run | None) -> None:
+def _log_new_failures(context: JobContext, last: Run | None) -> None:
     known = {job: record.cause for job, record in last.jobs.items()} if last else {}
-    for job, cause in work.failures.items():
+    for job, cause in context.failures.items():
         if known.get(job) != cause:
-            log.error("%s: the %s job failed: %s", work.name, job, cause)
+            log.error("%s: the %s job failed: %s", context.name, job, cause)

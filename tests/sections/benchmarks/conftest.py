@@ -5,7 +5,6 @@ import polars as pl
 import pytest
 import yaml
 
-from robust_agent.sections.benchmarks.run import run_benchmark
 from tests.support.models import BINARY, open_agent
 
 
@@ -22,7 +21,7 @@ def benchmark(tmp_path):
         path = tmp_path / "benchmark.yaml"
         path.write_text(yaml.safe_dump({"name": "b", "data": "data.parquet"} | settings, sort_keys=False))
         with open_agent(tmp_path, f"sqlite:///{tmp_path / 'b.db'}", model) as agent:
-            return run_benchmark(agent.config, agent.database, path, functions)
+            return agent.benchmark(path, functions)
 
     return run
 

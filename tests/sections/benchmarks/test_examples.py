@@ -11,7 +11,6 @@ from robust_agent.core.times import from_datetime
 from robust_agent.demo import benchmark as demo
 from robust_agent.demo.traffic import Traffic
 from robust_agent.sections.benchmarks import stored
-from robust_agent.sections.benchmarks.run import run_benchmark
 from robust_agent.store import ledger
 from tests.docs.manual import ROOT, arguments, blocks, shell_lines
 from tests.support.models import model_report, open_agent
@@ -79,7 +78,7 @@ def test_every_run_is_stored_and_only_a_new_result_enters_the_ledger(database, t
     (path := tmp_path / "b.yaml").write_text("name: b\ndata: data.parquet\nperturbations: []")
     with open_agent(tmp_path, database) as agent:
         runs = [
-            run_benchmark(agent.config, agent.database, path, {"v": lambda rows, a=answer: [a] * len(rows)})
+            agent.benchmark(path, {"v": lambda rows, a=answer: [a] * len(rows)})
             for answer in ("stay", "stay", "leave")
         ]
         assert model_report(agent).benchmarks == runs[-1:]

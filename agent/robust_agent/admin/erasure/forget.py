@@ -8,7 +8,7 @@ from robust_agent.api import Agent
 from robust_agent.core.errors import StoreError
 from robust_agent.core.times import to_datetime
 from robust_agent.pipeline.catch_up import attempt, catch_up, job_context
-from robust_agent.pipeline.context import BEGINNING, JobContext
+from robust_agent.pipeline.context import BEGINNING, JobContext, ModelHistory
 from robust_agent.pipeline.kserve import pair_halves
 from robust_agent.sections import incidents
 from robust_agent.sections.audits import hooks as audits
@@ -26,68 +26,68 @@ class Forgotten:
 
 def forget(agent: Agent, model: str, subjects: Subjects) -> Forgotten:
     try:
-        with job_context(agent.database, model, agent.config.model(model)) as work:
-            return _forget(work, subjects)
+        with job_context(agent.database, model, agent.config.model(model)) as context:
+            return _forget(context, subjects)
     except StoreError as error:
         raise StoreError(f"{error}. The erasure is not complete; run the command again.") from None
 
 
-def _forget(work: JobContext, subjects: Subjects) -> Forgotten:
-    _bury(work, subjects)
-    attempt(work, "kserve", pair_halves)  # A call may hold other people's rows too.
-    subjects = shelves.with_their_rows(work, subjects)
-    subjects = subjects.with_ids(queues.ids_of(work, subjects))
-    _bury(work, subjects)
-    erased = _erase(work, subjects)
-    catch_up(work, detect=False)
-    if space.is_file(work.session):
-        space.scrub(work.session)
-    return Forgotten(erased, _out_of_reach(work))
+def _forget(context: JobContext, subjects: Subjects) -> Forgotten:
+    _bury(context, subjects)
+    attempt(context, "kserve", pair_halves)  # A call may hold other people's rows too.
+    subjects = shelves.with_their_rows(context, subjects)
+    subjects = subjects.with_ids(queues.ids_of(context, subjects))
+    _bury(context, subjects)
+    erased = _erase(context, subjects)
+    catch_up(context, detect=False)
+    if space.is_file(context.session):
+        space.scrub(context.session)
+    return Forgotten(erased, _out_of_reach(context))
 
 
-def _bury(work: JobContext, subjects: Subjects) -> None:
-    with gate.changing(work.session, work.name) as its:
-        gate.bury(work.session, work.name, its, "id", subjects.ids)
-        gate.bury(work.session, work.name, its, "unit", subjects.units)
-        gate.bury(work.session, work.name, its, "case", subjects.cases)
+def _bury(history: ModelHistory, subjects: Subjects) -> None:
+    with gate.changing(history.session, history.name) as its:
+        gate.bury(history.session, history.name, its, "id", subjects.ids)
+        gate.bury(history.session, history.name, its, "unit", subjects.units)
+        gate.bury(history.session, history.name, its, "case", subjects.cases)
 
 
-def _erase(work: JobContext, subjects: Subjects) -> dict[str, int]:
-    session, ids, units = work.session, subjects.ids.to_list(), subjects.units.to_list()
-    values = traces.theirs_alone(work, subjects)
-    segments = {value for name in traces.segments_ever(work) for value in values.get(name, ())}
+def _erase(context: JobContext, subjects: Subjects) -> dict[str, int]:
+    session, ids, units = context.session, subjects.ids.to_list(), subjects.units.to_list()
+    values = traces.theirs_alone(context, subjects)
+    segments = {value for name in traces.segments_ever(context) for value in values.get(name, ())}
     with session.transaction():
-        removal.drop_outcomes(session, work.name, subjects.ids)
-        queues.erase_waiting_outcomes(work, subjects.ids)
-        quoted = traces.erase(work, values)
-        trials.forget(work, [*ids, *subjects.cases], units, segments)
-        audits.forget(work, ids, units, values)
-        entries = ledger.erase(session, work.name, [*ids, *subjects.cases, *units, *quoted], segments)
-    shelves.erase_labels(work, subjects)
+        removal.drop_outcomes(session, context.name, subjects.ids)
+        queues.erase_waiting_outcomes(context, subjects.ids)
+        quoted = traces.erase(context, values)
+        trials.forget(context, [*ids, *subjects.cases], units, segments)
+        audits.forget(context, ids, units, values)
+        entries = ledger.erase(session, context.name, [*ids, *subjects.cases, *units, *quoted], segments)
+    shelves.erase_labels(context, subjects)
     return {
-        "predictions, with their outcomes": shelves.erase_predictions(work, subjects),
-        "reference rows": shelves.erase_from_references(work, subjects),
-        "records set aside": queues.erase_rejects(work, subjects),
-        "waiting KServe calls": queues.erase_calls(work, subjects),
+        "predictions, with their outcomes": shelves.erase_predictions(context, subjects),
+        "reference rows": shelves.erase_from_references(context, subjects),
+        "records set aside": queues.erase_rejects(context, subjects),
+        "waiting KServe calls": queues.erase_calls(context, subjects),
         "contents of ledger entries": entries,
     }
 
 
-def _out_of_reach(work: JobContext) -> list[str]:
+def _out_of_reach(history: ModelHistory) -> list[str]:
     places = [
         "backups; after restoring one, forget again",
         "exports, evidence packs, saved reports and reviewers' files",
         "collectors' spools and the files that you ingested; what they send again is refused",
         "the numbers that drift alarms and the detectors hold",
     ]
-    if incidents.of_model(work.session, work.name):
+    if incidents.of_model(history.session, history.name):
         places.append("what people wrote of incidents, other than ids and units; see `incident list`")
-    if trial_store.of_model(work.session, work.name):
+    if trial_store.of_model(history.session, history.name):
         places.append("the text of trials' protocols, which is frozen")
-    if isinstance(path := work.model.reference, str):
+    if isinstance(path := history.model.reference, str):
         places.append(f"the reference file {path}; its forgotten rows are left out when it is read")
-    if (frozen := work.progress.frozen_until) > BEGINNING:
+    if (frozen := history.progress.frozen_until) > BEGINNING:
         places.append(f"the totals of the days before {to_datetime(frozen):%Y-%m-%d}, whose rows expired")
-    if not space.is_file(work.session):
+    if not space.is_file(history.session):
         places.append("PostgreSQL's dead rows, until VACUUM FULL, and its write-ahead log and archives")
     return places

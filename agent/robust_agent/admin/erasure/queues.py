@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from robust_agent.admin.erasure.subjects import Subjects
 from robust_agent.core.packing import unpack
-from robust_agent.pipeline.context import BEGINNING, JobContext
+from robust_agent.pipeline.context import BEGINNING, ModelHistory
 from robust_agent.pipeline.intake import mentions
 from robust_agent.pipeline.intake.naming import with_named_inputs
 from robust_agent.readers.serving.kserve import Half
@@ -17,41 +17,41 @@ from robust_agent.store.rejects import SetAside
 from robust_agent.store.schema import kserve_halves as halves
 
 
-def ids_of(work: JobContext, subjects: Subjects) -> Iterator[pl.Series]:
+def ids_of(history: ModelHistory, subjects: Subjects) -> Iterator[pl.Series]:
     """A record that was never stored may still have an outcome that was."""
-    for pages in (_rejects(work), _calls(work)):
+    for pages in (_rejects(history), _calls(history)):
         for _, found in pages:
             theirs = pl.col("place").is_in(_places(found, subjects))
             yield found.filter(theirs, field="id")["name"].drop_nulls()
 
 
-def erase_waiting_outcomes(work: JobContext, keys: pl.Series) -> None:
+def erase_waiting_outcomes(history: ModelHistory, keys: pl.Series) -> None:
     """Inside the caller's transaction."""
     if keys.is_empty():
         return
-    for number in work.session.execute(batches.waiting(work.name)).scalars().all():
-        for waiting in batches.outcomes_of(work.session, [number]):
+    for number in history.session.execute(batches.waiting(history.name)).scalars().all():
+        for waiting in batches.outcomes_of(history.session, [number]):
             kept = waiting.filter(~pl.col("id").is_in(keys.implode()))
             if kept.height < waiting.height:
-                batches.attach_outcomes(work.session, number, kept)
+                batches.attach_outcomes(history.session, number, kept)
 
 
-def erase_rejects(work: JobContext, subjects: Subjects) -> int:
+def erase_rejects(history: ModelHistory, subjects: Subjects) -> int:
     erased = 0
-    for page, found in _rejects(work):
+    for page, found in _rejects(history):
         theirs = [page[place] for place in _places(found, subjects)]
-        with work.session.transaction():
-            rejects.release(work.session, work.name, theirs)
+        with history.session.transaction():
+            rejects.release(history.session, history.name, theirs)
         erased += len(theirs)
     return erased
 
 
-def erase_calls(work: JobContext, subjects: Subjects) -> int:
+def erase_calls(history: ModelHistory, subjects: Subjects) -> int:
     erased = 0
-    for calls, found in _calls(work):
+    for calls, found in _calls(history):
         theirs = calls.gather(_places(found, subjects))
-        with work.session.transaction():
-            work.session.delete_keys(halves.c.call, theirs, halves.c.model == work.name)
+        with history.session.transaction():
+            history.session.delete_keys(halves.c.call, theirs, halves.c.model == history.name)
         erased += len(theirs)
     return erased
 
@@ -60,15 +60,15 @@ def _places(found: pl.DataFrame, subjects: Subjects) -> list[int]:
     return found.filter(subjects.mentioned)["place"].unique().to_list()
 
 
-def _rejects(work: JobContext) -> Iterator[tuple[list[SetAside], pl.DataFrame]]:
-    model = with_named_inputs(work.session, work.name, work.model)
-    for page in rejects.rejected(work.session, work.name, BEGINNING):
+def _rejects(history: ModelHistory) -> Iterator[tuple[list[SetAside], pl.DataFrame]]:
+    model = with_named_inputs(history.session, history.name, history.model)
+    for page in rejects.rejected(history.session, history.name, BEGINNING):
         yield page, mentions.table(mentions.in_reject(entry, model) for entry in page)
 
 
-def _calls(work: JobContext) -> Iterator[tuple[pl.Series, pl.DataFrame]]:
-    session, mine = work.session, halves.c.model == work.name
-    model = with_named_inputs(session, work.name, work.model)
+def _calls(history: ModelHistory) -> Iterator[tuple[pl.Series, pl.DataFrame]]:
+    session, mine = history.session, halves.c.model == history.name
+    model = with_named_inputs(session, history.name, history.model)
     for calls in removal.key_pages(session, halves.c.call, mine):
         sides = defaultdict(list)
         query = sa.select(halves.c.call, halves.c.half).where(

@@ -11,7 +11,7 @@ from robust_agent.core.packing import pack, unpack
 from robust_agent.core.redaction import redacted
 from robust_agent.core.times import DAY
 from robust_agent.digests.digest import Digest
-from robust_agent.pipeline.context import BEGINNING, JobContext
+from robust_agent.pipeline.context import BEGINNING, JobContext, ModelHistory
 from robust_agent.pipeline.references import PERIOD_METRICS
 from robust_agent.records.observe import input_columns, segment_values
 from robust_agent.store import drift, state, summaries
@@ -22,12 +22,12 @@ Values = dict[str, set[str]]
 """By input."""
 
 
-def theirs_alone(work: JobContext, subjects: Subjects) -> Values:
+def theirs_alone(history: ModelHistory, subjects: Subjects) -> Values:
     """While the rows are still there. The search for a common value ends with the first rows read."""
-    stored = shelves.every_shelf(work, subjects)
+    stored = shelves.every_shelf(history, subjects)
     # A unit may have named a segment on days whose rows have expired.
-    values: Values = {name: set(subjects.units) for name in segments_ever(work)}
-    listed = (*values, *(work.model.features.categorical if work.model.features else ()))
+    values: Values = {name: set(subjects.units) for name in segments_ever(history)}
+    listed = (*values, *(history.model.features.categorical if history.model.features else ()))
     for shelf, theirs in stored:
         for cut in shelves.cuts(shelf, theirs.own_row):
             texts = (name for name, column in input_columns(cut.gone).items() if column.dtype == pl.String)
@@ -42,37 +42,37 @@ def theirs_alone(work: JobContext, subjects: Subjects) -> Values:
     return values
 
 
-def segments_ever(work: JobContext) -> set[str]:
-    earlier = (name for era in work.progress.eras for name in era.segments)
-    return {*work.layout.segments, *work.progress.segment_values, *earlier}
+def segments_ever(history: ModelHistory) -> set[str]:
+    earlier = (name for era in history.progress.eras for name in era.segments)
+    return {*history.layout.segments, *history.progress.segment_values, *earlier}
 
 
-def erase(work: JobContext, theirs: Values) -> set[str]:
+def erase(context: JobContext, theirs: Values) -> set[str]:
     """Inside the caller's transaction. Gives the values that an alarm had quoted."""
-    session, every = work.session, {value for values in theirs.values() for value in values}
-    for watcher, seen in drift.last_seen(session, work.name).items():
-        remembered = drift.packed_state(session, work.name, watcher) or b""
+    session, every = context.session, {value for values in theirs.values() for value in values}
+    for watcher, seen in drift.last_seen(session, context.name).items():
+        remembered = drift.packed_state(session, context.name, watcher) or b""
         if any(pack(value) in remembered for value in every):
-            drift.retire(session, work.name, watcher, seen, work.clock)
-    for name, values in work.progress.segment_values.items():
+            drift.retire(session, context.name, watcher, seen, context.clock)
+    for name, values in context.progress.segment_values.items():
         values[:] = [value for value in values if value not in theirs.get(name, ())]
-    work.save_progress()
-    _erase_from_frozen_days(work, theirs)
+    context.save_progress()
+    _erase_from_frozen_days(context, theirs)
     # What scrapes read names segments too. The sidecar's next run stores it again.
-    state.delete(session, work.name, "results")
-    return _erase_from_alarms(work, theirs)
+    state.delete(session, context.name, "results")
+    return _erase_from_alarms(context, theirs)
 
 
-def _erase_from_frozen_days(work: JobContext, theirs: Values) -> None:
+def _erase_from_frozen_days(history: ModelHistory, theirs: Values) -> None:
     """Their rows still count in a day's totals, under no name."""
-    session, line = work.session, work.progress.frozen_until
-    days = summaries.buckets(session, work.name, DAY, BEGINNING, line)
-    for day, data in summaries.digests(session, work.name, DAY, BEGINNING, line):
+    session, line = history.session, history.progress.frozen_until
+    days = summaries.buckets(session, history.name, DAY, BEGINNING, line)
+    for day, data in summaries.digests(session, history.name, DAY, BEGINNING, line):
         if _drop_names(digest := unpack(data, Digest), theirs):
-            summaries.replace(session, work.name, [Part(DAY, day, days[day].rows, False, pack(digest))])
-    for name in state.names(session, work.name, PERIOD_METRICS):
-        if (kept := state.load(session, work.name, name, Digest)) and _drop_names(kept, theirs):
-            state.save(session, work.name, name, kept)
+            summaries.replace(session, history.name, [Part(DAY, day, days[day].rows, False, pack(digest))])
+    for name in state.names(session, history.name, PERIOD_METRICS):
+        if (kept := state.load(session, history.name, name, Digest)) and _drop_names(kept, theirs):
+            state.save(session, history.name, name, kept)
 
 
 def _drop_names(digest: Digest, theirs: Values) -> bool:
@@ -90,12 +90,12 @@ def _drop_names(digest: Digest, theirs: Values) -> bool:
     return dropped
 
 
-def _erase_from_alarms(work: JobContext, theirs: Values) -> set[str]:
+def _erase_from_alarms(history: ModelHistory, theirs: Values) -> set[str]:
     quoted: set[str] = set()
-    for watcher, change in drift.by_watcher(work.session, work.name):
+    for watcher, change in drift.by_watcher(history.session, history.name):
         text, values = change.description, theirs.get(change.signal, set())
         if found := {value for value in values if redacted(text, [value]) != text}:
             reworded = replace(change, description=redacted(text, found))
-            drift.save_changes(work.session, work.name, watcher, [reworded])
+            drift.save_changes(history.session, history.name, watcher, [reworded])
             quoted |= found
     return quoted

@@ -138,8 +138,8 @@ def _ordered_distances(column: Column, counts: Ints) -> tuple[float | None, floa
     cumulative = np.cumsum(counts, axis=1) / sizes
     gaps = np.abs(cumulative[0] - cumulative[1])
     with np.errstate(over="ignore", invalid="ignore"):
-        work = float(gaps[:-1] @ np.diff(column.ranges.centres))
-    return float(gaps.max()), work if math.isfinite(work) else None
+        context = float(gaps[:-1] @ np.diff(column.ranges.centres))
+    return float(gaps.max()), context if math.isfinite(context) else None
 
 
 def _display(column: Column, counts: Ints) -> tuple[list[str], Ints]:

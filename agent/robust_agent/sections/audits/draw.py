@@ -15,7 +15,7 @@ from robust_agent.core.errors import LimitError, UserError
 from robust_agent.metrics.sampling.design import aim, uniform_design
 from robust_agent.metrics.sampling.weighted_measure import labelled_metrics
 from robust_agent.metrics.summary import totals_of
-from robust_agent.pipeline.context import JobContext
+from robust_agent.pipeline.context import ModelHistory
 from robust_agent.pipeline.window import read_window
 from robust_agent.records.frames import concat
 from robust_agent.records.observe import to_rows
@@ -42,7 +42,7 @@ class Drawn(NamedTuple):
 
 
 def draw(
-    work: JobContext,
+    history: ModelHistory,
     since: int,
     until: int,
     output: Path,
@@ -57,8 +57,8 @@ def draw(
     if size is not None and not 1 <= size <= MAX_SIZE:
         raise LimitError(f"an audit has from 1 to {MAX_SIZE:,} rows, not {size:,}")
     sheet.check_free(output)
-    since = max(since, work.progress.frozen_until)
-    window = _Window(work, since, until, _goal(work, goal), np.random.default_rng(seed))
+    since = max(since, history.progress.frozen_until)
+    window = _Window(history, since, until, _goal(history, goal), np.random.default_rng(seed))
     plan, need = window.plan(blind)
     if size is None:
         size = (
@@ -67,44 +67,44 @@ def draw(
             else min(max(need.rows, _SMALLEST_CHOSEN), _LARGEST_CHOSEN)
         )
     rows = window.in_full(window.choose(plan, size, on_progress))
-    session = work.session
+    session = history.session
     with session.transaction():
-        plan.unfolded = list(session.execute(batches.waiting(work.name)).scalars())
-        plan.batch = batches.open_batch(session, work.name, "file", work.clock, 0)
+        plan.unfolded = list(session.execute(batches.waiting(history.name)).scalars())
+        plan.batch = batches.open_batch(session, history.name, "file", history.clock, 0)
         batches.close_batches(session, [plan.batch])
-        audit = store.add(session, work.name, since, until, plan)
+        audit = store.add(session, history.name, since, until, plan)
         store.write_sample(session, audit, rows.with_columns(pl.col(SOURCE).fill_null(audit.id)))
-        report = results.describe(work, audit)
-        sheet.write(output, work.model, audit, rows)
-        results.save(work, [audit], [report])
+        report = results.describe(history, audit)
+        sheet.write(output, history.model, audit, rows)
+        results.save(history, [audit], [report])
     return Drawn(report, need)
 
 
-def _goal(work: JobContext, name: str | None) -> Goal | None:
-    goals = {goal.name: goal for goal in work.model.goals}
+def _goal(history: ModelHistory, name: str | None) -> Goal | None:
+    goals = {goal.name: goal for goal in history.model.goals}
     if name is None:
         return None
     if name not in goals:
-        raise UserError(f"{work.name} has no goal named {name!r}; it has: {', '.join(goals) or 'none'}")
-    if goals[name].of_class is None and goals[name].metric not in labelled_metrics(work.layout.task):
+        raise UserError(f"{history.name} has no goal named {name!r}; it has: {', '.join(goals) or 'none'}")
+    if goals[name].of_class is None and goals[name].metric not in labelled_metrics(history.layout.task):
         raise UserError(f"the goal {name} is on {goals[name].metric}, which needs no labels and so no audit")
     return goals[name]
 
 
 @dataclass
 class _Window:
-    work: JobContext
+    history: ModelHistory
     since: int
     until: int
     goal: Goal | None
     random: "np.random.Generator"
 
     def plan(self, blind: bool) -> tuple[Plan, Need | None]:
-        work, goal, task = self.work, self.goal, self.work.layout.task
+        history, goal, task = self.history, self.goal, self.history.layout.task
         frame, rows = self._pilot()
-        digest = read_window(work, self.since, self.until).digest
+        digest = read_window(history, self.since, self.until).digest
         version = max(digest.served, key=lambda name: digest.served[name].answered)
-        guidance = find_guidance(work, self.since, self.until, digest.served[version], version)
+        guidance = find_guidance(history, self.since, self.until, digest.served[version], version)
         cells = totals_of(task, guidance.labels).cells if guidance.labels else None
         design = uniform_design(task, rows, guidance.calibration, cells)
         metric, of_class = (goal.metric, goal.of_class) if goal else ("accuracy", None)
@@ -117,14 +117,14 @@ class _Window:
             balance={value: 1 / max(summary.answered, 1) for value, summary in sizes.items()},
             first=max(digest.first, self.since),
             last=min(digest.last + 1, self.until),
-            drawn=work.clock,
+            drawn=history.clock,
             goal=goal.name if goal else None,
             blind=blind,
         )
         plan.method = _method(plan, guidance, metric)
         if not goal:
             return plan, None
-        sizing = Sizing(work, goal, digest, version)
+        sizing = Sizing(history, goal, digest, version)
         return plan, sizing.from_answers(self.since, self.until) or sizing.from_rehearsal(
             plan, guidance, frame, rows
         )
@@ -134,8 +134,8 @@ class _Window:
         steps = list(in_steps(self._blocks))
         chosen, plan.threshold = pl.DataFrame(), np.inf
         for done, (frame, rows) in enumerate(self._eligible(steps), 1):
-            weights, controls = plan.appraise(self.work, frame, rows)
-            plan.count(self.work, frame, controls)
+            weights, controls = plan.appraise(self.history, frame, rows)
+            plan.count(self.history, frame, controls)
             keys = self.random.random(len(rows)) / weights
             new = frame.select("id", "version", weight=weights, key=keys).filter(keys < plan.threshold)
             chosen = concat([chosen, new.join(self._answered, on="id", how="left")]).sort("key")
@@ -149,35 +149,37 @@ class _Window:
 
     def in_full(self, chosen: pl.DataFrame) -> pl.DataFrame:
         """With their inputs, their places in the file, and the other versions' answers for the same ids."""
-        work, ids = self.work, chosen["id"].unique(maintain_order=True)
+        history, ids = self.history, chosen["id"].unique(maintain_order=True)
         asked = _still_to_ask(chosen)
         if asked.is_empty():
             raise UserError("earlier audits have answered every prediction of this window")
         # In random order, so that a file filled from the top down is a fair sample at any point.
         places = asked.select("id", "version", pl.Series(PLACE, self.random.permutation(asked.height) + 1))
         wanted = ["id", "version", "timestamp", BATCH]
-        keys = work.session.lookup(predictions.c.id, ids, wanted, predictions.c.model == work.name)
+        keys = history.session.lookup(predictions.c.id, ids, wanted, predictions.c.model == history.name)
         among = pl.col("id").is_in(ids.implode())
-        rows = concat([found.filter(among) for found in work.predictions.at(keys["timestamp"])])
+        rows = concat([found.filter(among) for found in history.predictions.at(keys["timestamp"])])
         for more in (keys.drop("timestamp"), places, chosen["id", "version", PROBABILITY]):
             rows = rows.join(more, on=["id", "version"], how="left")
         return rows.join(self._answered, on="id", how="left").sort("id", "version")
 
     @cached_property
     def _blocks(self) -> list[Block]:
-        return self.work.predictions.overlapping(self.since, self.until)
+        return self.history.predictions.overlapping(self.since, self.until)
 
     @cached_property
     def _answered(self) -> pl.DataFrame:
         """The ids that earlier audits have settled, and which audit did."""
-        earlier = store.overlapping(self.work.session, self.work.name, self.since, self.until)
-        settled = [sample.rows.filter(LABELLED)["id", SOURCE] for sample in load_samples(self.work, earlier)]
+        earlier = store.overlapping(self.history.session, self.history.name, self.since, self.until)
+        settled = [
+            sample.rows.filter(LABELLED)["id", SOURCE] for sample in load_samples(self.history, earlier)
+        ]
         none = pl.DataFrame(schema={"id": pl.String, SOURCE: pl.Int64})
         return pl.concat([none, *settled]).unique("id", keep="last")
 
     def _pilot(self) -> tuple[pl.DataFrame, Rows]:
         """Rows from all through the window. They only shape the draw, so they need not be an exact sample."""
-        most = min(_PILOT_ROWS, _PILOT_SCORES // self.work.layout.task.columns)
+        most = min(_PILOT_ROWS, _PILOT_SCORES // self.history.layout.task.columns)
         every = sum(block.rows for block in self._blocks) // (_PILOT_BLOCKS * BLOCK_ROWS) + 1
         for blocks in (self._blocks[::every], self._blocks):
             sample = pl.DataFrame()
@@ -185,16 +187,18 @@ class _Window:
                 keyed = frame.with_columns(key=self.random.random(frame.height))
                 sample = concat([sample, keyed]).sort("key").head(most)
             if sample.height:
-                return sample, to_rows(sample, self.work.model)
-        raise UserError(f"{self.work.name} has no stored predictions in this window; try an earlier --since")
+                return sample, to_rows(sample, self.history.model)
+        raise UserError(
+            f"{self.history.name} has no stored predictions in this window; try an earlier --since"
+        )
 
     def _eligible(self, steps: list[list[Block]]) -> Iterator[tuple[pl.DataFrame, Rows]]:
         """The answers that were served."""
-        work = self.work
+        history = self.history
         served = pl.col("timestamp").is_between(self.since, self.until, "left") & ~pl.col("shadow")
         for step in steps:
-            frame = work.predictions.read(step, work.layout.segments).filter(served)
-            rows = to_rows(frame, work.model)
+            frame = history.predictions.read(step, history.layout.segments).filter(served)
+            rows = to_rows(frame, history.model)
             if rows.answered.any():
                 yield (
                     (frame, rows)

@@ -20,7 +20,7 @@ from robust_agent.digests.digest import Digest
 from robust_agent.metrics.sampling.design import CONTROLS
 from robust_agent.metrics.sampling.weighted import Weighted
 from robust_agent.metrics.sampling.weighted_measure import measure_weighted
-from robust_agent.pipeline.context import JobContext
+from robust_agent.pipeline.context import ModelHistory
 from robust_agent.records.frames import concat
 from robust_agent.records.observe import segment_values, to_rows
 from robust_agent.records.values.cells import category_text
@@ -50,7 +50,7 @@ class _Reading(NamedTuple):
 
 @dataclass(frozen=True)
 class AuditedRows:
-    work: JobContext
+    history: ModelHistory
     readings: list[tuple[Rows, Weighted]]
     """Without the tied rows; then, if there are any, with all broken for the model, and all against it."""
     audits: int
@@ -66,8 +66,8 @@ class AuditedRows:
     def measure(
         self, names: list[str], *, of_class: str | None = None, alpha: float = ALPHA
     ) -> dict[str, Estimate]:
-        reference = self.work.layout.references.get(None) if "relative_max_error" in names else None
-        task = self.work.layout.task
+        reference = self.history.layout.references.get(None) if "relative_max_error" in names else None
+        task = self.history.layout.task
         total = reference.digest.total(task) if reference else None
         first, *others = (
             measure_weighted(task, *reading, names, of_class=of_class, alpha=alpha, reference=total)
@@ -77,8 +77,8 @@ class AuditedRows:
 
 
 class Pool:
-    def __init__(self, work: JobContext, samples: Sequence[Sample]) -> None:
-        self.work, self.samples = work, samples
+    def __init__(self, history: ModelHistory, samples: Sequence[Sample]) -> None:
+        self.history, self.samples = history, samples
 
     def within(
         self,
@@ -95,14 +95,14 @@ class Pool:
         readings = []
         for reading in self._readings:
             if segment:
-                values = segment_of(self.work, reading.frame, segment[0])
+                values = segment_of(self.history, reading.frame, segment[0])
                 reading = reading.only((values == segment[1]).to_numpy())
             inside = _inside(reading.frame, since, until, version, population)
             controls = reading.controls * (len(known) == len(censuses))
             totals = sum(known, np.zeros(CONTROLS))
             weighted = Weighted(reading.probabilities, controls, totals, inside, reading.rows.unit)
             readings.append((reading.rows[inside], weighted))
-        return AuditedRows(self.work, readings, len(self.samples))
+        return AuditedRows(self.history, readings, len(self.samples))
 
     def cover(self, since: int, until: int, window: Digest, segment: Segment | None = None) -> float:
         """About what share of the period's predictions, or of a segment's, the audits could have drawn."""
@@ -135,7 +135,7 @@ class Pool:
 
     def _read(self, frame: pl.DataFrame, answered: pl.Expr) -> _Reading:
         # A reviewer may know what the log never will.
-        rows = to_rows(frame.drop("censored", strict=False), self.work.model)
+        rows = to_rows(frame.drop("censored", strict=False), self.history.model)
         timestamps, served = frame["timestamp"].to_numpy(), rows.answered & ~frame["shadow"].to_numpy()
         answered_before = ~frame[SOURCE].is_in([sample.audit.id for sample in self.samples]).to_numpy()
         missed, controls = np.ones(len(rows)), np.zeros((len(rows), CONTROLS))
@@ -143,7 +143,7 @@ class Pool:
             audit, plan = sample.audit, sample.audit.plan
             could = served & (audit.since <= timestamps) & (timestamps < audit.until)
             could &= plan.had_arrived(frame[BATCH])
-            weights, own = plan.appraise(self.work, frame.filter(could), rows[could])
+            weights, own = plan.appraise(self.history, frame.filter(could), rows[could])
             response = np.where(answered_before[could], 1, sample.share(answered))
             missed[could] *= 1 - plan.probabilities(weights) * response
             controls[could] += own
@@ -153,12 +153,12 @@ class Pool:
         return _Reading(frame, rows, probabilities, controls).only(rows.labelled & (probabilities > 0))
 
 
-def pool(work: JobContext, since: int, until: int, inputs: Sequence[str] = ()) -> Pool | None:
+def pool(history: ModelHistory, since: int, until: int, inputs: Sequence[str] = ()) -> Pool | None:
     """None unless an audit of the period has answers that are a fair sample."""
-    audits = store.overlapping(work.session, work.name, since, until)
+    audits = store.overlapping(history.session, history.name, since, until)
     answered = [audit for audit in audits if audit.review.answers or audit.review.rulings]
-    samples = [sample for sample in load_samples(work, answered, inputs) if not sample.selective]
-    return Pool(work, samples) if samples else None
+    samples = [sample for sample in load_samples(history, answered, inputs) if not sample.selective]
+    return Pool(history, samples) if samples else None
 
 
 def _inside(

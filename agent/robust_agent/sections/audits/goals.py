@@ -12,7 +12,7 @@ ENOUGH_COVER = 0.9
 
 def judge_audited(goal: Goal, rows: AuditedRows, reference: Summary | None, chances: int = 1) -> Judgement:
     return judge_sample(
-        rows.work.layout.task,
+        rows.history.layout.task,
         goal.requirement(),
         lambda alpha: rows.estimate(goal.metric, of_class=goal.of_class, alpha=alpha),
         rows.labelled,

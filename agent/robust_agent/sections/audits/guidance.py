@@ -12,7 +12,7 @@ from robust_agent.metrics.sampling.design import score_shift
 from robust_agent.metrics.summary import Summary, summarise
 from robust_agent.metrics.unlabelled.calibration import Calibration
 from robust_agent.metrics.unlabelled.estimation import calibrate
-from robust_agent.pipeline.context import JobContext
+from robust_agent.pipeline.context import ModelHistory
 from robust_agent.pipeline.window import read_window
 from robust_agent.sections.audits.estimates import pool
 
@@ -31,10 +31,10 @@ class Guidance(NamedTuple):
     """If they are a uniform sample."""
 
 
-def find_guidance(work: JobContext, since: int, until: int, window: Summary, version: str) -> Guidance:
+def find_guidance(history: ModelHistory, since: int, until: int, window: Summary, version: str) -> Guidance:
     """The most recent labels that give a calibration; failing that, the most recent fair ones."""
-    task, fallback = work.layout.task, Guidance()
-    for source, labels, uniform in _labels(work, since, until, window, version):
+    task, fallback = history.layout.task, Guidance()
+    for source, labels, uniform in _labels(history, since, until, window, version):
         if labels.labelled < MIN_EVENTS or find_bias(task, labels):
             continue
         if calibration := calibrate(task, labels):
@@ -48,16 +48,16 @@ def find_guidance(work: JobContext, since: int, until: int, window: Summary, ver
 
 
 def _labels(
-    work: JobContext, since: int, until: int, window: Summary, version: str
+    history: ModelHistory, since: int, until: int, window: Summary, version: str
 ) -> Iterator[tuple[str, Summary, bool]]:
-    task = work.layout.task
+    task = history.layout.task
     # An outcome that silence only implies is the very thing that an audit checks.
-    if work.default_outcome is None:
+    if history.default_outcome is None:
         yield "the window's own outcomes", window, True
-        if earlier := read_window(work, since - RECENT, since).digest.served.get(version):
+        if earlier := read_window(history, since - RECENT, since).digest.served.get(version):
             yield "recent outcomes", earlier, True
-    if audits := pool(work, since - RECENT, until):
+    if audits := pool(history, since - RECENT, until):
         rows, _ = audits.within(since - RECENT, until, version=version).readings[0]
         yield "earlier audits", summarise(task, rows), False
-    if reference := work.layout.reference_for(version):
+    if reference := history.layout.reference_for(version):
         yield "the reference", reference.digest.total(task), True

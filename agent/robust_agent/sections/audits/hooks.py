@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 import polars as pl
 from msgspec.structs import replace
 
-from robust_agent.pipeline.context import BEGINNING, END, JobContext
+from robust_agent.pipeline.context import BEGINNING, END, ModelHistory
 from robust_agent.sections.audits import store
 from robust_agent.sections.audits.report import AuditReport
 from robust_agent.sections.audits.results import describe, save
@@ -13,28 +13,28 @@ from robust_agent.sections.audits.results import describe, save
 _DISAGREEMENTS_SHOWN = 10
 
 
-def audit_reports(work: JobContext, since: int, until: int) -> list[AuditReport]:
+def audit_reports(history: ModelHistory, since: int, until: int) -> list[AuditReport]:
     return [
         replace(report, disagreements=report.disagreements[:_DISAGREEMENTS_SHOWN])
-        for report in store.reports(work.session, work.name, since, until)
+        for report in store.reports(history.session, history.name, since, until)
     ]
 
 
 def forget(
-    work: JobContext, ids: Collection[str], units: Collection[str], values: Mapping[str, Collection[str]]
+    history: ModelHistory, ids: Collection[str], units: Collection[str], values: Mapping[str, Collection[str]]
 ) -> None:
     """Inside the caller's transaction. `values` are those of each input that only they had."""
     changed = []
-    for audit in store.overlapping(work.session, work.name, BEGINNING, END):
-        rows, gone = store.read_sample(work.session, audit), []
+    for audit in store.overlapping(history.session, history.name, BEGINNING, END):
+        rows, gone = store.read_sample(history.session, audit), []
         if rows.height:
             gone = rows.filter(pl.col("id").is_in(list(ids)) | pl.col("unit").is_in(list(units)))[
                 "id"
             ].to_list()
         if gone:
-            store.write_sample(work.session, audit, rows.filter(~pl.col("id").is_in(gone)))
+            store.write_sample(history.session, audit, rows.filter(~pl.col("id").is_in(gone)))
             audit.review.remove(gone)
         if audit.plan.drop_segments(values) or gone:
-            store.save(work.session, audit)
+            store.save(history.session, audit)
             changed.append(audit)
-    save(work, changed, [describe(work, audit) for audit in changed])
+    save(history, changed, [describe(history, audit) for audit in changed])

@@ -12,7 +12,7 @@ import polars as pl
 from robust_agent.config.schema import Model
 from robust_agent.config.spelling import storable
 from robust_agent.core.errors import UserError
-from robust_agent.pipeline.context import JobContext
+from robust_agent.pipeline.context import ModelHistory
 from robust_agent.readers.files.reader import Source
 from robust_agent.records.answers import read_answers
 from robust_agent.records.values.cells import shortened
@@ -70,20 +70,24 @@ def read_filled(source: Source, reviewer: str | None = None) -> Filled:
     return filled
 
 
-def record(work: JobContext, name: str, files: Sequence[Filled], *, adjudicate: bool = False) -> AuditReport:
+def record(
+    history: ModelHistory, name: str, files: Sequence[Filled], *, adjudicate: bool = False
+) -> AuditReport:
     """Record what the files hold for one audit. An adjudicator's answer stands whatever the others are."""
-    audit = store.named(work.session, name)
-    if not audit.plan.fits(work.layout.task):
-        raise UserError(f"the task or the classes of {work.name} have changed since {name} was drawn")
-    rows = store.read_sample(work.session, audit, ())
+    audit = store.named(history.session, name)
+    if not audit.plan.fits(history.layout.task):
+        raise UserError(f"the task or the classes of {history.name} have changed since {name} was drawn")
+    rows = store.read_sample(history.session, audit, ())
     ids = Ids(dict(rows[PLACE, "id"].drop_nulls().iter_rows()) if rows.height else {})
     for filled in files:
         if entries := filled.by_audit.get(name):
-            _take(audit.review, filled, _answers(work.model, audit, ids, entries, filled), adjudicate)
-    report, later = results.describe(work, audit), _resting_on(work, audit)
-    with work.session.transaction():
-        store.save(work.session, audit)
-        results.save(work, [audit, *later], [report, *(results.describe(work, other) for other in later)])
+            _take(audit.review, filled, _answers(history.model, audit, ids, entries, filled), adjudicate)
+    report, later = results.describe(history, audit), _resting_on(history, audit)
+    with history.session.transaction():
+        store.save(history.session, audit)
+        results.save(
+            history, [audit, *later], [report, *(results.describe(history, other) for other in later)]
+        )
     return report
 
 
@@ -92,10 +96,12 @@ def _tidied(name: str) -> str:
     return shortened(storable(unicodedata.normalize("NFKC", " ".join(name.split()))))
 
 
-def _resting_on(work: JobContext, audit: Audit) -> list[Audit]:
+def _resting_on(history: ModelHistory, audit: Audit) -> list[Audit]:
     """The later audits that drew a row which this one had answered."""
-    others = store.overlapping(work.session, work.name, audit.since, audit.until)
-    later = ((other, store.read_sample(work.session, other, ())) for other in others if other.id > audit.id)
+    others = store.overlapping(history.session, history.name, audit.since, audit.until)
+    later = (
+        (other, store.read_sample(history.session, other, ())) for other in others if other.id > audit.id
+    )
     return [other for other, rows in later if rows.height and audit.id in rows[store.SOURCE]]
 
 

@@ -10,7 +10,7 @@ from robust_agent.core.estimates import Estimate
 from robust_agent.core.times import to_datetime
 from robust_agent.metrics.catalogue import headline
 from robust_agent.metrics.sampling.weighted_measure import NO_ANSWERS, labelled_metrics
-from robust_agent.pipeline.context import JobContext
+from robust_agent.pipeline.context import ModelHistory
 from robust_agent.sections.audits import store
 from robust_agent.sections.audits.agreement import agreement, disagreements
 from robust_agent.sections.audits.estimates import Pool
@@ -22,17 +22,17 @@ from robust_agent.store import ledger
 _SELECTIVE = "the rows that were answered differ from those that were skipped"
 
 
-def save(work: JobContext, audits: Sequence[Audit], reports: Sequence[AuditReport]) -> None:
+def save(history: ModelHistory, audits: Sequence[Audit], reports: Sequence[AuditReport]) -> None:
     """Inside the caller's transaction."""
     for audit, report in zip(audits, reports, strict=True):
-        store.save_report(work.session, audit, report)
+        store.save_report(history.session, audit, report)
     for report in reports:
         # Without ids, the entry outlives a request to forget one.
         entry = msgspec.structs.replace(report, disagreements=[])
-        ledger.record(work.session, work.name, "audit", report.name, entry, work.clock)
+        ledger.record(history.session, history.name, "audit", report.name, entry, history.clock)
 
 
-def describe(work: JobContext, audit: Audit) -> AuditReport:
+def describe(history: ModelHistory, audit: Audit) -> AuditReport:
     plan, review = audit.plan, audit.review
     report = AuditReport(
         name=audit.name,
@@ -51,21 +51,21 @@ def describe(work: JobContext, audit: Audit) -> AuditReport:
         metrics=dict.fromkeys(labelled_metrics(plan.design.task), NO_ANSWERS),
         reviewers=dict(sorted(Counter(name for names in review.answers.values() for name in names).items())),
     )
-    for sample in load_samples(work, [audit]):
+    for sample in load_samples(history, [audit]):
         report.size = sample.asked.height
         report.labelled, report.tied = (sample.asked.filter(state).height for state in (LABELLED, TIED))
         report.unreviewed = report.size - report.labelled - report.tied
-        report.agreement = agreement(work.model, review)
-        report.disagreements = disagreements(work.model, review)
+        report.agreement = agreement(history.model, review)
+        report.disagreements = disagreements(history.model, review)
         report.disputed = len(report.disagreements)
         if report.labelled:
-            _add_metrics(report, work, sample)
+            _add_metrics(report, history, sample)
             report.notes = _notes(report, sample)
     return report
 
 
-def _add_metrics(report: AuditReport, work: JobContext, sample: Sample) -> None:
-    audit, pool, task = sample.audit, Pool(work, [sample]), work.layout.task
+def _add_metrics(report: AuditReport, history: ModelHistory, sample: Sample) -> None:
+    audit, pool, task = sample.audit, Pool(history, [sample]), history.layout.task
 
     def shown(metrics: dict[str, Estimate]) -> dict[str, Estimate]:
         if not sample.selective:
@@ -76,7 +76,7 @@ def _add_metrics(report: AuditReport, work: JobContext, sample: Sample) -> None:
 
     names = labelled_metrics(task)
     report.metrics = shown(pool.within(audit.since, audit.until).measure(names))
-    wanted = {*headline(task.kind), *(goal.metric for goal in work.model.goals)}
+    wanted = {*headline(task.kind), *(goal.metric for goal in history.model.goals)}
     for name, values in audit.plan.segments.items():
         report.segments[name] = {}
         for value, census in sorted(values.items()):

@@ -14,7 +14,7 @@ from robust_agent.metrics.measure import measure
 from robust_agent.metrics.sampling.design import ASSUMED_ERROR
 from robust_agent.metrics.sampling.rehearsal import LARGEST, Part, Rehearsal
 from robust_agent.metrics.summary import Summary
-from robust_agent.pipeline.context import JobContext
+from robust_agent.pipeline.context import ModelHistory
 from robust_agent.sections.audits.estimates import pool
 from robust_agent.sections.audits.goals import ENOUGH_COVER, judge_audited
 from robust_agent.sections.audits.guidance import Guidance
@@ -30,7 +30,7 @@ class Need(NamedTuple):
 
 
 class Sizing(NamedTuple):
-    work: JobContext
+    history: ModelHistory
     goal: Goal
     window: Digest
     version: str
@@ -38,7 +38,7 @@ class Sizing(NamedTuple):
 
     def from_answers(self, since: int, until: int) -> Need | None:
         """If earlier audits of this window show where the value lies."""
-        audits = pool(self.work, since, until)
+        audits = pool(self.history, since, until)
         if not audits or audits.cover(since, until, self.window) < ENOUGH_COVER:
             return None
         each = self.goal.each
@@ -70,7 +70,7 @@ class Sizing(NamedTuple):
             return Need(
                 None, f"Without any label, nothing tells how many rows {goal.name} needs; a first audit will."
             )
-        weights, controls = plan.appraise(self.work, frame, rows)
+        weights, controls = plan.appraise(self.history, frame, rows)
         rehearsal = Rehearsal(
             plan.design, goal.requirement(), rows, weights, controls, self._parts(frame), error
         )
@@ -89,24 +89,24 @@ class Sizing(NamedTuple):
     def _parts(self, frame: pl.DataFrame) -> list[Part]:
         if not (each := self.goal.each):
             return [Part(frame["id"].is_not_null().to_numpy(), self._reference(None))]
-        values = segment_of(self.work, frame, each).rename("value")
+        values = segment_of(self.history, frame, each).rename("value")
         smallest = values.value_counts().sort("count", "value")["value"].head(_SEGMENTS_REHEARSED)
         return [Part((values == value).to_numpy(), self._reference((each, value))) for value in smallest]
 
     def _reference(self, segment: tuple[str, str] | None) -> Summary | None:
-        if not (reference := self.work.layout.reference_for(self.version)):
+        if not (reference := self.history.layout.reference_for(self.version)):
             return None
         own = segment and reference.digest.segments.get(segment[0], {}).get(segment[1])
-        return own or reference.digest.total(self.work.layout.task)
+        return own or reference.digest.total(self.history.layout.task)
 
     def _error(self, guidance: Guidance) -> tuple[float, float] | None:
-        if self.work.model.task != "regression":
+        if self.history.model.task != "regression":
             return 0, 0
         if guidance.labels is None:
             return None
         bias, rmse = (
             e.value or 0
-            for e in measure(self.work.layout.task, guidance.labels, names=["bias", "rmse"]).values()
+            for e in measure(self.history.layout.task, guidance.labels, names=["bias", "rmse"]).values()
         )
         return bias, math.sqrt(max(rmse**2 - bias**2, 0))
 

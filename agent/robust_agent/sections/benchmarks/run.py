@@ -1,6 +1,5 @@
 """Running a benchmark: one pass over the data for each set and each severity."""
 
-import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, redirect_stdout
@@ -25,17 +24,12 @@ from robust_agent.store.database import Database
 _ENOUGH_FAILURES = 50
 
 
-def run_benchmark(
-    config: Config,
-    database: Database,
-    path: str | os.PathLike[str],
-    functions: Functions | None = None,
-    on_progress: Callable[[float], None] = lambda _: None,
+def run(
+    config: Config, database: Database, path: Path, functions: Functions, on_progress: Callable[[float], None]
 ) -> BenchmarkReport:
-    """Run the file and store the result. `functions` are versions to add to the file's, by name."""
     # What the user's code prints must not end up in the JSON.
     with ExitStack() as stack, redirect_stdout(sys.stderr):
-        plan = open_plan(Path(path), config, functions or {}, stack)
+        plan = open_plan(path, config, functions, stack)
         with database.session() as session:  # Also fails now, not after hours, if the database is away.
             earlier = stored.latest(session, plan.model_name, times.now())
         report = _Run(plan, on_progress).report()

@@ -6,7 +6,7 @@ from robust_agent.core.estimates import Estimate
 from robust_agent.core.intervals import difference
 from robust_agent.core.packing import pack
 from robust_agent.core.sequential import level_of_one_look
-from robust_agent.pipeline.context import JobContext
+from robust_agent.pipeline.context import ModelHistory
 from robust_agent.sections.audits import store as audits
 from robust_agent.sections.audits.estimates import AuditedRows, pool
 from robust_agent.sections.trials.protocol import Frozen, Guardrail, Primary
@@ -16,21 +16,21 @@ from robust_agent.sections.trials.tallies import Segment
 _NO_LABELS = Estimate(None, reason="no audit has labelled such a row; see `robust-agent audit draw`")
 
 
-def fingerprint(work: JobContext, protocol: Frozen) -> int | None:
+def fingerprint(history: ModelHistory, protocol: Frozen) -> int | None:
     """Changes whenever a reviewer's answer does."""
     if protocol.labels != "audit":
         return None
-    found = audits.overlapping(work.session, work.name, protocol.since, protocol.until)
+    found = audits.overlapping(history.session, history.name, protocol.since, protocol.until)
     return zlib.crc32(pack([audit.review for audit in found]))
 
 
 class Audited:
     """The sequence counts audited rows, so it holds over successive audits and partly filled files alike."""
 
-    def __init__(self, work: JobContext, protocol: Frozen) -> None:
+    def __init__(self, history: ModelHistory, protocol: Frozen) -> None:
         self._protocol = protocol
         inputs = [*protocol.population, *(goal.each for goal in protocol.fixed_goals if goal.each)]
-        self._pool = pool(work, protocol.since, protocol.until, inputs)
+        self._pool = pool(history, protocol.since, protocol.until, inputs)
         self._arms = [self._rows(version, None) for version in protocol.versions]
 
     def labelled(self) -> list[int]:

@@ -13,7 +13,7 @@ from robust_agent.metrics.catalogue import described
 from robust_agent.metrics.judge import limits_of_drop
 from robust_agent.metrics.measure import estimate_of
 from robust_agent.metrics.summary import Summary
-from robust_agent.pipeline.context import JobContext
+from robust_agent.pipeline.context import ModelHistory
 from robust_agent.records.values.cells import category_text
 from robust_agent.sections.trials.protocol import FixedGoal, Frozen, Protocol
 from robust_agent.sections.trials.rules import checked
@@ -22,20 +22,22 @@ from robust_agent.sections.trials.sizing import Size, size_of
 _UNITS_WHEN_UNKNOWN = 10_000
 
 
-def freeze(work: JobContext, document: Document[Protocol], *, retrospective: bool) -> tuple[Frozen, Size]:
+def freeze(
+    history: ModelHistory, document: Document[Protocol], *, retrospective: bool
+) -> tuple[Frozen, Size]:
     place = document.place
-    protocol = checked(document.value, work.model, place)
-    start = _start(work, protocol, place / "start", retrospective=retrospective)
-    frozen = _frozen(work, protocol, place, start, retrospective=retrospective, earlier=())
-    size = size_of(work, frozen)
+    protocol = checked(document.value, history.model, place)
+    start = _start(history, protocol, place / "start", retrospective=retrospective)
+    frozen = _frozen(history, protocol, place, start, retrospective=retrospective, earlier=())
+    size = size_of(history, frozen)
     return replace(frozen, planned_units=protocol.planned_units or size.units or _UNITS_WHEN_UNKNOWN), size
 
 
-def refreeze(work: JobContext, document: Document[Protocol], before: Frozen) -> Frozen:
+def refreeze(history: ModelHistory, document: Document[Protocol], before: Frozen) -> Frozen:
     """What the file leaves open stays as it was frozen."""
     place = document.place
-    protocol = checked(document.value, work.model, place)
-    begun = before.since <= work.clock
+    protocol = checked(document.value, history.model, place)
+    begun = before.since <= history.clock
     for key in ("design", *(("arms", "version") if begun else ())):
         old, new = getattr(before, key), getattr(protocol, key)
         if old != new or (key == "arms" and list(old) != list(new)):
@@ -43,11 +45,11 @@ def refreeze(work: JobContext, document: Document[Protocol], before: Frozen) -> 
     start = before.since
     if protocol.start is not None and protocol.start != before.start_as_written:
         if not begun:
-            start = _start(work, protocol, place / "start", retrospective=False)
-        elif _instant(work, protocol.start, place / "start") != start:
+            start = _start(history, protocol, place / "start", retrospective=False)
+        elif _instant(history, protocol.start, place / "start") != start:
             raise (place / "start").error("cannot be amended once the trial has begun")
     frozen = _frozen(
-        work, protocol, place, start, retrospective=before.retrospective, earlier=before.fixed_goals
+        history, protocol, place, start, retrospective=before.retrospective, earlier=before.fixed_goals
     )
     return replace(
         frozen,
@@ -57,7 +59,7 @@ def refreeze(work: JobContext, document: Document[Protocol], before: Frozen) -> 
 
 
 def _frozen(
-    work: JobContext,
+    history: ModelHistory,
     protocol: Protocol,
     place: Place,
     start: int,
@@ -65,9 +67,12 @@ def _frozen(
     retrospective: bool,
     earlier: tuple[FixedGoal, ...],
 ) -> Frozen:
-    fixed, configured = {goal.name: goal for goal in earlier}, {goal.name: goal for goal in work.model.goals}
+    fixed, configured = (
+        {goal.name: goal for goal in earlier},
+        {goal.name: goal for goal in history.model.goals},
+    )
     goals = tuple(
-        fixed.get(name) or _fixed_goal(work, protocol, configured[name], place / "goals" / index)
+        fixed.get(name) or _fixed_goal(history, protocol, configured[name], place / "goals" / index)
         for index, name in enumerate(protocol.goals)
     )
     resolved: dict[str, Any] = {"start": to_datetime(start).isoformat(), "planned_units": _UNITS_WHEN_UNKNOWN}
@@ -79,56 +84,59 @@ def _frozen(
     )
 
 
-def _instant(work: JobContext, text: str, place: Place) -> int:
+def _instant(history: ModelHistory, text: str, place: Place) -> int:
     try:
-        return parse_instant(text, work.clock, work.model.timezone)
+        return parse_instant(text, history.clock, history.model.timezone)
     except UserError as error:
         raise place.error(str(error)) from None
 
 
-def _start(work: JobContext, protocol: Protocol, place: Place, *, retrospective: bool) -> int:
-    start = _instant(work, protocol.start or "now", place)
+def _start(history: ModelHistory, protocol: Protocol, place: Place, *, retrospective: bool) -> int:
+    start = _instant(history, protocol.start or "now", place)
     if retrospective:
-        if start >= work.clock:
+        if start >= history.clock:
             raise place.error("must be in the past for a retrospective trial")
-        if start < work.progress.frozen_until:
+        if start < history.progress.frozen_until:
             raise place.error(
-                f"the rows before {to_datetime(work.progress.frozen_until):%Y-%m-%d} have expired"
+                f"the rows before {to_datetime(history.progress.frozen_until):%Y-%m-%d} have expired"
             )
         return start
     # Today's date is a moment in the past too, but a harmless one if nothing has been logged since.
-    if start < work.clock - DAY or next(work.predictions.between(start, work.clock, []), None) is not None:
+    if (
+        start < history.clock - DAY
+        or next(history.predictions.between(start, history.clock, []), None) is not None
+    ):
         raise place.error(
             "is in the past, so the results may have shaped this protocol. Leave `start` out to begin now, "
             "or pass --retrospective for a trial that is marked as such"
         )
-    return max(start, work.clock)
+    return max(start, history.clock)
 
 
-def _fixed_goal(work: JobContext, protocol: Protocol, goal: Goal, place: Place) -> FixedGoal:
-    listed = protocol.population.get(goal.each or "", work.model.domain.get(goal.each or "", ()))
+def _fixed_goal(history: ModelHistory, protocol: Protocol, goal: Goal, place: Place) -> FixedGoal:
+    listed = protocol.population.get(goal.each or "", history.model.domain.get(goal.each or "", ()))
     required = () if isinstance(listed, Bounds) else tuple(category_text(value) or value for value in listed)
     stated = {key: getattr(goal, key) for key in ("name", "metric", "of_class", "min", "max", "each")}
     fixed = FixedGoal(**stated, required_values=required)
-    if goal.metric == "relative_max_error" and work.layout.task.output_range is None:
+    if goal.metric == "relative_max_error" and history.layout.task.output_range is None:
         raise place.error("in a trial, relative_max_error needs the model to declare its `output_range`")
     if goal.max_drop is None:
         return fixed
-    reference = work.layout.reference_for(protocol.version or "")
-    total = reference.digest.total(work.layout.task) if reference else Summary()
-    whole = _limits(work, goal, goal.max_drop, total)
+    reference = history.layout.reference_for(protocol.version or "")
+    total = reference.digest.total(history.layout.task) if reference else Summary()
+    whole = _limits(history, goal, goal.max_drop, total)
     if reference is None or whole is None:
         raise place.error(
             f"{goal.name} has a `max_drop`, and there is no reference that gives its {goal.metric}"
         )
     segments = reference.digest.segments.get(goal.each or "", {})
-    by_value = {value: _limits(work, goal, goal.max_drop, segments[value]) for value in sorted(segments)}
+    by_value = {value: _limits(history, goal, goal.max_drop, segments[value]) for value in sorted(segments)}
     known = {value: limits for value, limits in by_value.items() if limits}
     return replace(fixed, min=whole.min, max=whole.max, limits_by_value=known)
 
 
-def _limits(work: JobContext, goal: Goal, drop: float, reference: Summary) -> Bounds | None:
-    task = work.layout.task
+def _limits(history: ModelHistory, goal: Goal, drop: float, reference: Summary) -> Bounds | None:
+    task = history.layout.task
     value = estimate_of(task, reference, goal.metric, goal.of_class, ALPHA).value
     if value is None:
         return None

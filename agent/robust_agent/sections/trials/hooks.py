@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from robust_agent.core.redaction import redacted
 from robust_agent.core.times import from_datetime
-from robust_agent.pipeline.context import JobContext
+from robust_agent.pipeline.context import JobContext, ModelHistory
 from robust_agent.pipeline.intake import measurements
 from robust_agent.sections import incidents
 from robust_agent.sections.trials import looks, store
@@ -15,16 +15,16 @@ from robust_agent.sections.trials.describe import report_of
 from robust_agent.sections.trials.report import IncidentReport, TrialReport
 
 
-def trial_reports(work: JobContext, since: int, until: int, *, fresh: bool = False) -> list[TrialReport]:
+def trial_reports(context: JobContext, since: int, until: int, *, fresh: bool = False) -> list[TrialReport]:
     """Look at the running trials, record any decision, and give those that bear on the window.
 
     Unless `fresh`, a large trial is looked at only when enough has changed.
     """
-    trials = store.of_model(work.session, work.name)
+    trials = store.of_model(context.session, context.name)
     for trial in trials:
-        looks.reopen_if_premature(work, trial)
+        looks.reopen_if_premature(context, trial)
         if trial.decided is None:
-            looks.look_routinely(work, trial, fresh=fresh)
+            looks.look_routinely(context, trial, fresh=fresh)
     # A decision taken since the window began bears on it even if the trial's rows are older.
     return [
         report_of(trial)
@@ -34,34 +34,36 @@ def trial_reports(work: JobContext, since: int, until: int, *, fresh: bool = Fal
     ]
 
 
-def incident_reports(work: JobContext, since: int, until: int) -> list[IncidentReport]:
+def incident_reports(history: ModelHistory, since: int, until: int) -> list[IncidentReport]:
     """Those that were open at some time in the window."""
     return [
         incident
-        for incident in incidents.of_model(work.session, work.name)
+        for incident in incidents.of_model(history.session, history.name)
         if from_datetime(incident.occurred) < until
         and (incident.closed is None or from_datetime(incident.closed) >= since)
     ]
 
 
-def needs_rows_since(work: JobContext) -> int | None:
+def needs_rows_since(history: ModelHistory) -> int | None:
     """Retention keeps the raw rows from this moment on."""
-    running = (trial for trial in store.of_model(work.session, work.name) if trial.decided is None)
+    running = (trial for trial in store.of_model(history.session, history.name) if trial.decided is None)
     return min((trial.protocol.since for trial in running), default=None)
 
 
-def forget(work: JobContext, ids: Collection[str], units: Collection[str], segments: Collection[str]) -> None:
+def forget(
+    history: ModelHistory, ids: Collection[str], units: Collection[str], segments: Collection[str]
+) -> None:
     """Inside the caller's transaction. `ids` include those of the units' rows: no unit is stored here."""
-    measurements.forget(work.session, work.name, pl.Series(list(ids), dtype=pl.String))
-    trials, names = store.of_model(work.session, work.name), {*ids, *units}
+    measurements.forget(history.session, history.name, pl.Series(list(ids), dtype=pl.String))
+    trials, names = store.of_model(history.session, history.name), {*ids, *units}
     reworded = [trial for trial in trials if _redact_reasons(trial, names) | _redact_limits(trial, segments)]
     for trial in trials:
         trial.looked = None
-        store.save(work.session, trial)
-    incidents.forget(work.session, work.name, ids, units, work.clock)
+        store.save(history.session, trial)
+    incidents.forget(history.session, history.name, ids, units, history.clock)
     for trial in reworded:
         if trial.decided is not None:
-            looks.record_decision(work, trial)
+            looks.record_decision(history, trial)
 
 
 def _redact_reasons(trial: store.Trial, names: Collection[str]) -> bool:

@@ -8,7 +8,7 @@ from robust_agent.config.document import Document
 from robust_agent.config.spelling import storable
 from robust_agent.core.errors import UserError
 from robust_agent.core.times import to_datetime
-from robust_agent.pipeline.context import JobContext
+from robust_agent.pipeline.context import JobContext, ModelHistory
 from robust_agent.sections.trials import looks, store
 from robust_agent.sections.trials.decide import decide
 from robust_agent.sections.trials.describe import report_of
@@ -21,57 +21,57 @@ from robust_agent.sections.trials.tallies import Tallies
 from robust_agent.store import ledger
 
 
-def start(work: JobContext, document: Document[Protocol], *, retrospective: bool) -> tuple[Trial, Size]:
-    protocol, size = freeze(work, document, retrospective=retrospective)
-    finding = decide(Tallies(protocol, work.layout.task))
-    trial = Trial(protocol=protocol, protocol_hash=protocol.sha256, registered=work.clock, finding=finding)
-    with work.session.transaction():
-        if not store.add(work.session, trial):
+def start(history: ModelHistory, document: Document[Protocol], *, retrospective: bool) -> tuple[Trial, Size]:
+    protocol, size = freeze(history, document, retrospective=retrospective)
+    finding = decide(Tallies(protocol, history.layout.task))
+    trial = Trial(protocol=protocol, protocol_hash=protocol.sha256, registered=history.clock, finding=finding)
+    with history.session.transaction():
+        if not store.add(history.session, trial):
             raise (document.place / "name").error(
                 f"a trial named {protocol.name} exists; change it with `trial amend`, or choose another name"
             )
-        _record_protocol(work, trial)
+        _record_protocol(history, trial)
     return trial, size
 
 
-def status(work: JobContext, name: str) -> TrialReport:
-    trial = store.named(work.session, name)
-    looks.look(work, trial)
+def status(context: JobContext, name: str) -> TrialReport:
+    trial = store.named(context.session, name)
+    looks.look(context, trial)
     return report_of(trial)
 
 
-def amend(work: JobContext, document: Document[Protocol], reason: str) -> Amendment:
+def amend(context: JobContext, document: Document[Protocol], reason: str) -> Amendment:
     if not reason.strip():
         raise UserError("an amendment needs its reason")
-    trial = _running(work, document.value.name)
-    protocol = refreeze(work, document, trial.protocol)
+    trial = _running(context, document.value.name)
+    protocol = refreeze(context, document, trial.protocol)
     changes = list(_changes(trial.protocol, protocol))
     if not changes:
         raise UserError(f"the file changes nothing in the protocol of {protocol.name}")
     amendment = Amendment(
-        at=to_datetime(work.clock), reason=storable(reason), changes=changes, protocol_hash=protocol.sha256
+        at=to_datetime(context.clock), reason=storable(reason), changes=changes, protocol_hash=protocol.sha256
     )
     trial.protocol, trial.protocol_hash, trial.looked = protocol, protocol.sha256, None
     trial.amendments.append(amendment)
-    with work.session.transaction():
-        store.save(work.session, trial)
-        _record_protocol(work, trial)
+    with context.session.transaction():
+        store.save(context.session, trial)
+        _record_protocol(context, trial)
     return amendment
 
 
-def stop(work: JobContext, name: str, reason: str | None) -> TrialReport:
-    trial = store.named(work.session, name)
+def stop(context: JobContext, name: str, reason: str | None) -> TrialReport:
+    trial = store.named(context.session, name)
     _check_running(trial)
-    looks.last_look(work, trial, reason and storable(reason))
+    looks.last_look(context, trial, reason and storable(reason))
     return report_of(trial)
 
 
-def _running(work: JobContext, name: str) -> Trial:
+def _running(context: JobContext, name: str) -> Trial:
     """It looks first, so that no amendment can undo a decision that the rows already hold."""
-    trial = store.named(work.session, name)
-    if trial.protocol.model != work.name:
+    trial = store.named(context.session, name)
+    if trial.protocol.model != context.name:
         raise UserError(f"{name} is a trial of {trial.protocol.model}, and its model cannot be amended")
-    looks.look(work, trial)
+    looks.look(context, trial)
     _check_running(trial)
     return trial
 
@@ -95,7 +95,7 @@ def _shown(value: object) -> str:
     return msgspec.json.format(msgspec.json.encode(value).decode(), indent=0)
 
 
-def _record_protocol(work: JobContext, trial: Trial) -> None:
+def _record_protocol(history: ModelHistory, trial: Trial) -> None:
     amendment = trial.amendments[-1] if trial.amendments else None
     contents = {"protocol": trial.protocol, "protocol_hash": trial.protocol_hash, "amendment": amendment}
-    ledger.record(work.session, work.name, "protocol", trial.protocol.name, contents, work.clock)
+    ledger.record(history.session, history.name, "protocol", trial.protocol.name, contents, history.clock)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from robust_agent.core.times import MINUTE, SECOND
 from robust_agent.pipeline.clock import SKEW, latest_time
-from robust_agent.pipeline.context import JobContext
+from robust_agent.pipeline.context import JobContext, ModelHistory
 from robust_agent.pipeline.intake import measurements
 from robust_agent.pipeline.intake.load import loading_lock
 from robust_agent.sections.trials import audited, store
@@ -35,64 +35,64 @@ _NOTHING_COUNTS = (
 )
 
 
-def look_routinely(work: JobContext, trial: Trial, *, fresh: bool) -> None:
+def look_routinely(context: JobContext, trial: Trial, *, fresh: bool) -> None:
     """A look reads all the trial's rows, so unless it must be `fresh` a large trial waits for more."""
-    mark, last = _mark(work, trial.protocol), trial.looked
-    if not _changed(work, trial, mark):
+    mark, last = _mark(context, trial.protocol), trial.looked
+    if not _changed(context, trial, mark):
         return
     if last and not fresh and last.clock <= mark.clock and mark.rows > _ALWAYS_LOOK_ROWS:
         new = abs(mark.rows - last.rows) + abs(mark.outcomes - last.outcomes)
         if new < _GROWTH * mark.rows and mark.clock - last.clock < mark.rows * _REST_A_ROW:
             return
-    with work.session.lock(loading_lock(work.name), wait=False) as no_file_is_loading:
-        settled = no_file_is_loading and work.progress.last_file_arrival + _FILES_SETTLE < work.clock
-    finding, moment = _find(work, trial.protocol, ended=_is_over(work, trial.protocol))
+    with context.session.lock(loading_lock(context.name), wait=False) as no_file_is_loading:
+        settled = no_file_is_loading and context.progress.last_file_arrival + _FILES_SETTLE < context.clock
+    finding, moment = _find(context, trial.protocol, ended=_is_over(context, trial.protocol))
     if finding.decision in ("invalid", "inconclusive") and not settled:
         # These rest on rows being absent, and the next file may bring them.
         reason = f"files are still coming in; as things stand, {finding.reason}"
         finding, mark = replace(finding, decision="continue", reason=reason), replace(mark, others="held")
-    _keep(work, trial, finding, moment, mark)
+    _keep(context, trial, finding, moment, mark)
 
 
-def reopen_if_premature(work: JobContext, trial: Trial) -> None:
+def reopen_if_premature(context: JobContext, trial: Trial) -> None:
     """A clock that was ahead ends a trial early, or counts rows whose outcomes have not had time to come."""
-    latest, protocol = latest_time(work), trial.protocol
+    latest, protocol = latest_time(context), trial.protocol
     if (trial.decided or latest) <= latest + SKEW or latest >= protocol.until + protocol.wait:
         return
     if not any(note.startswith(STOPPED) for note in trial.finding.notes):
         reason = "the decision before this is withdrawn: it was reached while the host's clock was ahead"
         trial.finding = replace(trial.finding, decision="continue", reason=reason, harmful=False)
         trial.decided = trial.looked = None
-        with work.session.transaction():
-            store.save(work.session, trial)
-            record_decision(work, trial)
+        with context.session.transaction():
+            store.save(context.session, trial)
+            record_decision(context, trial)
 
 
-def look(work: JobContext, trial: Trial) -> None:
+def look(context: JobContext, trial: Trial) -> None:
     """Bring the trial up to date with everything stored."""
-    reopen_if_premature(work, trial)
-    mark = _mark(work, trial.protocol)
-    if _changed(work, trial, mark):
-        _keep(work, trial, *_find(work, trial.protocol, ended=_is_over(work, trial.protocol)), mark)
+    reopen_if_premature(context, trial)
+    mark = _mark(context, trial.protocol)
+    if _changed(context, trial, mark):
+        _keep(context, trial, *_find(context, trial.protocol, ended=_is_over(context, trial.protocol)), mark)
 
 
-def last_look(work: JobContext, trial: Trial, reason: str | None) -> None:
-    finding, moment = _find(work, trial.protocol, ended=True)
+def last_look(context: JobContext, trial: Trial, reason: str | None) -> None:
+    finding, moment = _find(context, trial.protocol, ended=True)
     stopped = f"{STOPPED}: {reason}" if reason else f"{STOPPED}."
-    _keep(work, trial, replace(finding, notes=[*finding.notes, stopped]), moment, None)
+    _keep(context, trial, replace(finding, notes=[*finding.notes, stopped]), moment, None)
 
 
-def _mark(work: JobContext, protocol: Frozen) -> Mark:
-    measured = protocol.measurement and measurements.last_change(work.session, work.name)
+def _mark(history: ModelHistory, protocol: Frozen) -> Mark:
+    measured = protocol.measurement and measurements.last_change(history.session, history.name)
     return Mark(
-        clock=work.clock,
-        rows=sum(block.rows for block in work.predictions.overlapping(protocol.since, protocol.until)),
-        outcomes=work.progress.outcomes,
-        others=f"{work.progress.layout} {measured} {audited.fingerprint(work, protocol)}",
+        clock=history.clock,
+        rows=sum(block.rows for block in history.predictions.overlapping(protocol.since, protocol.until)),
+        outcomes=history.progress.outcomes,
+        others=f"{history.progress.layout} {measured} {audited.fingerprint(history, protocol)}",
     )
 
 
-def _changed(work: JobContext, trial: Trial, mark: Mark) -> bool:
+def _changed(history: ModelHistory, trial: Trial, mark: Mark) -> bool:
     protocol, last = trial.protocol, trial.looked
     if trial.decided is not None:
         return False
@@ -101,25 +101,27 @@ def _changed(work: JobContext, trial: Trial, mark: Mark) -> bool:
     if last.clock < protocol.until + protocol.wait <= mark.clock:
         return True
     # Time alone lets rows in: those that have waited long enough, and those that were dated ahead.
-    return any(work.predictions.overlapping(last.clock - lag, mark.clock - lag) for lag in {0, protocol.wait})
+    return any(
+        history.predictions.overlapping(last.clock - lag, mark.clock - lag) for lag in {0, protocol.wait}
+    )
 
 
-def _is_over(work: JobContext, protocol: Frozen) -> bool:
+def _is_over(history: ModelHistory, protocol: Frozen) -> bool:
     """Rows can be audited long after they were logged, so only `trial stop` ends a trial on audits."""
-    return protocol.labels == "outcomes" and work.clock >= protocol.until + protocol.wait
+    return protocol.labels == "outcomes" and history.clock >= protocol.until + protocol.wait
 
 
-def _find(work: JobContext, protocol: Frozen, *, ended: bool) -> tuple[Finding, int]:
+def _find(context: JobContext, protocol: Frozen, *, ended: bool) -> tuple[Finding, int]:
     """The finding, and the moment of the look that gave it."""
-    tallies = Tallies(protocol, work.layout.task)
-    reader = Reader(work, tallies)
-    for moment in _earlier_looks(work, protocol):
+    tallies = Tallies(protocol, context.layout.task)
+    reader = Reader(context, tallies)
+    for moment in _earlier_looks(context, protocol):
         reader.advance(moment)
         if (finding := decide(tallies)).decision != "continue":
-            return _unless_flawed(finding, moment, reader, tallies, work.clock)
-    reader.advance(work.clock)
-    audits = audited.Audited(work, protocol) if protocol.labels == "audit" else None
-    return decide(tallies, ended=ended, audits=audits), work.clock
+            return _unless_flawed(finding, moment, reader, tallies, context.clock)
+    reader.advance(context.clock)
+    audits = audited.Audited(context, protocol) if protocol.labels == "audit" else None
+    return decide(tallies, ended=ended, audits=audits), context.clock
 
 
 def _unless_flawed(
@@ -133,38 +135,42 @@ def _unless_flawed(
     return finding, moment
 
 
-def _earlier_looks(work: JobContext, protocol: Frozen) -> Iterator[int]:
+def _earlier_looks(history: ModelHistory, protocol: Frozen) -> Iterator[int]:
     """When people would have looked, had a retrospective trial been running at the time."""
     if not protocol.retrospective or protocol.labels == "audit":
         return
-    since, until = protocol.since, min(protocol.until, work.clock)
-    stride = sum(block.rows for block in work.predictions.overlapping(since, until)) // _SAMPLED_MOMENTS + 1
+    since, until = protocol.since, min(protocol.until, history.clock)
+    stride = (
+        sum(block.rows for block in history.predictions.overlapping(since, until)) // _SAMPLED_MOMENTS + 1
+    )
     parts = [
         rows["timestamp"].gather_every(stride).to_numpy()
-        for rows in work.predictions.between(since, until, [])
+        for rows in history.predictions.between(since, until, [])
     ]
     arrivals = np.concatenate([np.zeros(0, np.int64), *parts])
     events = np.sort(np.concatenate([arrivals, arrivals + protocol.wait]))
-    events = events[events < work.clock]
+    events = events[events < history.clock]
     place, previous = 0, None
     while (place := place + max(2 * _FEWEST_ROWS_A_LOOK // stride, int(_GROWTH * place), 1)) < len(events):
         if events[place] != previous:
             yield (previous := int(events[place]))
 
 
-def _keep(work: JobContext, trial: Trial, finding: Finding, moment: int, mark: Mark | None) -> None:
+def _keep(history: ModelHistory, trial: Trial, finding: Finding, moment: int, mark: Mark | None) -> None:
     protocol = trial.protocol
     if finding.decision == "inconclusive" and protocol.retrospective and not finding.units and mark:
         finding = replace(finding, decision="continue", reason=_NOTHING_COUNTS)
     trial.finding, trial.looked = finding, mark
     trial.data_until = min(moment, protocol.until) if moment > protocol.since else None
     if finding.decision != "continue":
-        trial.decided = work.clock
-    with work.session.transaction():
-        store.save(work.session, trial)
+        trial.decided = history.clock
+    with history.session.transaction():
+        store.save(history.session, trial)
         if trial.decided is not None:
-            record_decision(work, trial)
+            record_decision(history, trial)
 
 
-def record_decision(work: JobContext, trial: Trial) -> None:
-    ledger.record(work.session, work.name, "trial", trial.protocol.name, report_of(trial), work.clock)
+def record_decision(history: ModelHistory, trial: Trial) -> None:
+    ledger.record(
+        history.session, history.name, "trial", trial.protocol.name, report_of(trial), history.clock
+    )

@@ -19,10 +19,10 @@ from robust_agent.store.schema import predictions
 class Reader:
     """Feeds a trial's tallies in time order, each call going on from where the last one stopped."""
 
-    def __init__(self, work: JobContext, tallies: Tallies) -> None:
-        self._work, self._tallies, self._protocol = work, tallies, tallies.protocol
+    def __init__(self, context: JobContext, tallies: Tallies) -> None:
+        self._context, self._tallies, self._protocol = context, tallies, tallies.protocol
         self._segments = [goal.each for goal in self._protocol.fixed_goals if goal.each]
-        self._inputs = list({*self._protocol.population, *self._segments, *work.model.domain})
+        self._inputs = list({*self._protocol.population, *self._segments, *context.model.domain})
         self._arrived_until = self._matured_until = self._protocol.since
 
     def advance(self, moment: int) -> None:
@@ -42,8 +42,8 @@ class Reader:
     def _add(self, since: int, until: int, *, arrive: bool, mature: bool) -> None:
         if since >= until:
             return
-        for rows in self._work.predictions.between(since, until, self._inputs):
-            self._work.check_stop()
+        for rows in self._context.predictions.between(since, until, self._inputs):
+            self._context.check_stop()
             arms, outside, unpaired = self._by_arm(rows)
             batches = [self._batch(own) for own in (self._with_outcomes(arms) if mature else arms)]
             if arrive:
@@ -69,7 +69,7 @@ class Reader:
     def _in_population(self, rows: pl.DataFrame) -> pl.DataFrame:
         if not self._protocol.population or rows.is_empty():
             return rows
-        inside = to_rows(rows, replace(self._work.model, domain=self._protocol.population)).in_domain
+        inside = to_rows(rows, replace(self._context.model, domain=self._protocol.population)).in_domain
         return rows.filter(pl.Series(inside))
 
     def _paired(self, controls: pl.DataFrame, near: pl.DataFrame) -> list[pl.DataFrame]:
@@ -84,16 +84,16 @@ class Reader:
         return [controls.with_columns(censored=candidates["censored"]), candidates]
 
     def _candidates_elsewhere(self, ids: pl.Series) -> Iterator[pl.DataFrame]:
-        work, version = self._work, self._protocol.versions[1]
-        where = predictions.c.model == work.name, predictions.c.version == version
-        timestamps = work.session.lookup(predictions.c.id, ids, ["timestamp"], *where)["timestamp"]
-        for rows in work.predictions.at(timestamps, inputs=()):
+        context, version = self._context, self._protocol.versions[1]
+        where = predictions.c.model == context.name, predictions.c.version == version
+        timestamps = context.session.lookup(predictions.c.id, ids, ["timestamp"], *where)["timestamp"]
+        for rows in context.predictions.at(timestamps, inputs=()):
             yield rows.filter(pl.col("version") == version, pl.col("id").is_in(ids.implode()))
 
     def _with_outcomes(self, arms: list[pl.DataFrame]) -> list[pl.DataFrame]:
         if self._protocol.design != "shadow":
-            return [self._work.with_outcomes(rows) for rows in arms]
-        controls = self._work.with_outcomes(arms[0])
+            return [self._context.with_outcomes(rows) for rows in arms]
+        controls = self._context.with_outcomes(arms[0])
         return [controls, arms[1].with_columns(controls["outcome"])]
 
     def _batch(self, rows: pl.DataFrame) -> Batch:
@@ -101,10 +101,10 @@ class Reader:
         rows = rows.with_columns(unit=pl.coalesce("unit", "outcome_id"))
         measured = None
         if (name := self._protocol.measurement) and "outcome" in rows.columns:
-            values = measurements.standing(self._work.session, self._work.name, name, rows["id"])
+            values = measurements.standing(self._context.session, self._context.name, name, rows["id"])
             measured = rows.select("id").join(values, on="id", how="left", maintain_order="left")["value"]
         return Batch(
-            to_rows(rows, self._work.model),
+            to_rows(rows, self._context.model),
             rows["unit"].fill_null(rows["id"]),
             None if measured is None else measured.to_numpy(),
             {name: distinct(segment_values(rows, name).fill_null(MISSING)) for name in self._segments},

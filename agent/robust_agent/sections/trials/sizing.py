@@ -10,7 +10,7 @@ from robust_agent.core.sequential import units_to_show
 from robust_agent.core.times import DAY
 from robust_agent.metrics.catalogue import described
 from robust_agent.metrics.measure import estimate_of
-from robust_agent.pipeline.context import BEGINNING, JobContext
+from robust_agent.pipeline.context import BEGINNING, ModelHistory
 from robust_agent.pipeline.intake import measurements
 from robust_agent.pipeline.window import read_window
 from robust_agent.sections.trials.protocol import FixedGoal, Frozen, Guardrail, Primary, needs_outcomes
@@ -37,19 +37,23 @@ class _Spread(NamedTuple):
     source: str
 
 
-def size_of(work: JobContext, protocol: Frozen) -> Size:
+def size_of(history: ModelHistory, protocol: Frozen) -> Size:
     if protocol.primary:
-        return _for_primary(work, protocol, protocol.primary)
-    return max((_for_goal(work, protocol, goal) for goal in protocol.fixed_goals), key=lambda s: s.units or 0)
+        return _for_primary(history, protocol, protocol.primary)
+    return max(
+        (_for_goal(history, protocol, goal) for goal in protocol.fixed_goals), key=lambda s: s.units or 0
+    )
 
 
-def _for_primary(work: JobContext, protocol: Frozen, primary: Primary) -> Size:
+def _for_primary(history: ModelHistory, protocol: Frozen, primary: Primary) -> Size:
     spread: _Spread | None
     if primary.metric is None:
-        spread = _of_measurement(work, primary.name) or _Spread(0, 1, "a standard deviation of 1, as a guess")
+        spread = _of_measurement(history, primary.name) or _Spread(
+            0, 1, "a standard deviation of 1, as a guess"
+        )
         gain = _WORTH_FINDING * math.sqrt(spread.variance)
     else:
-        spread = _of_metric(work, protocol, Guardrail(metric=primary.metric, of_class=primary.of_class))
+        spread = _of_metric(history, protocol, Guardrail(metric=primary.metric, of_class=primary.of_class))
         if spread is None:
             return _unknown(primary.name)
         short_of_one = primary.better == "higher" and spread.value < 1
@@ -66,12 +70,12 @@ def _for_primary(work: JobContext, protocol: Frozen, primary: Primary) -> Size:
     )
 
 
-def _for_goal(work: JobContext, protocol: Frozen, goal: FixedGoal) -> Size:
-    spread = _of_metric(work, protocol, goal)
+def _for_goal(history: ModelHistory, protocol: Frozen, goal: FixedGoal) -> Size:
+    spread = _of_metric(history, protocol, goal)
     if spread is None:
         return _unknown(goal.metric)
     room = min(abs(spread.value - limit) for limit in (goal.min, goal.max) if limit is not None)
-    values = len(goal.required_values or work.layout.segment_values.get(goal.each or "", "")) or 1
+    values = len(goal.required_values or history.layout.segment_values.get(goal.each or "", "")) or 1
     room = room if spread.source != _GUESS else 0.05
     basis = f"for {goal.name}, if {goal.metric} lies {room:.2g} from its limit, going by {spread.source}"
     return _size(room, spread.variance * values, protocol, basis)
@@ -88,40 +92,40 @@ def _size(effect: float, variance: float, protocol: Frozen, basis: str) -> Size:
     return Size(int(float(f"{max(units, 2 * MIN_EVENTS):.2g}")), basis)
 
 
-def _of_metric(work: JobContext, protocol: Frozen, judged: Guardrail) -> _Spread | None:
-    task, version = work.layout.task, protocol.versions[0]
-    until = min(protocol.since, work.clock)
-    summaries = {"the last 30 days": read_window(work, until - _RECENT, until).digest.total(task)}
-    if reference := work.layout.reference_for(version):
+def _of_metric(history: ModelHistory, protocol: Frozen, judged: Guardrail) -> _Spread | None:
+    task, version = history.layout.task, protocol.versions[0]
+    until = min(protocol.since, history.clock)
+    summaries = {"the last 30 days": read_window(history, until - _RECENT, until).digest.total(task)}
+    if reference := history.layout.reference_for(version):
         summaries["the reference"] = reference.digest.total(task)
     for source, summary in summaries.items():
         estimate = estimate_of(task, summary, judged.metric, judged.of_class, ALPHA)
         rows = summary.labelled if needs_outcomes(task, judged) else summary.predictions
         if estimate.value is not None and estimate.low is not None and estimate.high is not None:
             error = (estimate.high - estimate.low) / (2 * z_score(ALPHA))
-            units = rows if source == "the reference" else rows / _rows_a_unit(work, until)
+            units = rows if source == "the reference" else rows / _rows_a_unit(history, until)
             return _Spread(estimate.value, error**2 * units, source)
     counted = described(task, judged.metric, judged.of_class).source == "classes"
     return _Spread(0.8, 0.16, _GUESS) if counted else None
 
 
-def _recent_rows(work: JobContext, until: int) -> pl.DataFrame | None:
-    listed = work.predictions.overlapping(BEGINNING, until)[-_RECENT_BLOCKS:]
-    return work.predictions.read(listed, []).filter(~pl.col("shadow")) if listed else None
+def _recent_rows(history: ModelHistory, until: int) -> pl.DataFrame | None:
+    listed = history.predictions.overlapping(BEGINNING, until)[-_RECENT_BLOCKS:]
+    return history.predictions.read(listed, []).filter(~pl.col("shadow")) if listed else None
 
 
-def _rows_a_unit(work: JobContext, until: int) -> float:
-    rows = _recent_rows(work, until)
+def _rows_a_unit(history: ModelHistory, until: int) -> float:
+    rows = _recent_rows(history, until)
     if rows is None or rows.is_empty():
         return 1
     return rows.height / rows["unit"].fill_null(rows["id"]).n_unique()
 
 
-def _of_measurement(work: JobContext, name: str) -> _Spread | None:
-    rows = _recent_rows(work, work.clock)
+def _of_measurement(history: ModelHistory, name: str) -> _Spread | None:
+    rows = _recent_rows(history, history.clock)
     if rows is None:
         return None
-    values = measurements.standing(work.session, work.name, name, rows["id"])["value"].to_numpy()
+    values = measurements.standing(history.session, history.name, name, rows["id"])["value"].to_numpy()
     if len(values) < MIN_EVENTS or not values.var():
         return None
     return _Spread(values.mean(), values.var(), "the latest measurements")
