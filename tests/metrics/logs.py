@@ -9,10 +9,10 @@ from robust_agent import tasks
 from robust_agent.core.arrays import Rows
 from robust_agent.metrics.summary import summarise
 
-BINARY = tasks.tasks.TASKS["binary"](("no", "yes"))
-MULTICLASS = tasks.tasks.TASKS["multiclass"](("a", "b", "c"))
-MULTILABEL = tasks.tasks.TASKS["multilabel"](("a", "b", "c"))
-REGRESSION = tasks.tasks.TASKS["regression"]()
+BINARY = tasks.TASKS["binary"](("no", "yes"))
+MULTICLASS = tasks.TASKS["multiclass"](("a", "b", "c"))
+MULTILABEL = tasks.TASKS["multilabel"](("a", "b", "c"))
+REGRESSION = tasks.TASKS["regression"]()
 TASKS = [BINARY, MULTICLASS, MULTILABEL, REGRESSION]
 
 
