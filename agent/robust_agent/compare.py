@@ -21,7 +21,6 @@ from robust_agent.digests.reference_file import clean_chunk, read_reference
 from robust_agent.readers.files.reader import Source
 from robust_agent.readers.files.remarks import file_remarks
 from robust_agent.readers.files.translated import labelled_chunks
-from robust_agent.records.columns import by_time
 from robust_agent.records.meanings import as_told, told
 from robust_agent.records.remarks import remarks
 from robust_agent.render.document import Document
@@ -30,6 +29,7 @@ from robust_agent.sections.conclusion import conclude
 from robust_agent.sections.goals import allowing_for_rejects, judge_goal
 from robust_agent.sections.performance import Measured
 from robust_agent.sections.report import ModelReport, ReferenceInfo
+from robust_agent.values.columns import by_time
 
 _INTERVAL = Config(models={}).interval
 _PARTS_BEFORE_MERGING = 8

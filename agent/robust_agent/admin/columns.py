@@ -2,13 +2,13 @@
 
 import polars as pl
 
-from robust_agent.config.fields import RECORD_FIELDS, class_score_fields
+from robust_agent.config.fields import class_score_fields
 from robust_agent.config.schema import Model
-from robust_agent.config.spelling import fold
-from robust_agent.records.columns import CLASS_SCORE, INPUT, PREDICTION_COLUMNS
 from robust_agent.records.frames import concat
 from robust_agent.records.layout import lay_out
-from robust_agent.records.values.cells import is_empty, present
+from robust_agent.values.cells import is_empty, present
+from robust_agent.values.columns import CLASS_SCORE, INPUT, PREDICTION_COLUMNS, RECORD_FIELDS
+from robust_agent.values.spelling import fold
 
 _ALWAYS = ("id", "timestamp", "prediction", "outcome")
 _FLAGS = ("shadow", "censored")

@@ -12,9 +12,9 @@ from robust_agent.admin.columns import Columns
 from robust_agent.admin.files import private_file
 from robust_agent.api import Agent
 from robust_agent.core.errors import UserError
-from robust_agent.records.columns import by_time
-from robust_agent.records.values.cells import as_text
 from robust_agent.sections.audits.sheet import as_plain_text
+from robust_agent.values.cells import as_text
+from robust_agent.values.columns import by_time
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """Reads a YAML file into a msgspec Struct, and remembers where each value was written."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -10,11 +11,10 @@ from typing import Any, Generic, Literal, TypeVar, Union, get_args, get_origin
 import msgspec
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
-from robust_agent.config.schema import Span
 from robust_agent.config.source import MAX_DEPTH, Keys, error_at, nearest, quoted, read_tree
-from robust_agent.config.spelling import storable
 from robust_agent.core.errors import ConfigError, UserError
 from robust_agent.core.times import parse_span
+from robust_agent.values.spelling import storable
 
 T = TypeVar("T", bound=msgspec.Struct)
 
@@ -24,6 +24,14 @@ _SHAPES = {
     SequenceNode: "a list",
     MappingNode: "a mapping (`key: value`, with a space after the colon)",
 }
+
+
+class Span(int):
+    """Microseconds, written like `30s` or `7d`."""
+
+
+class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
 
 
 @dataclass(frozen=True)
@@ -165,3 +173,13 @@ def read_number(text: str, kind: type[int] | type[float], place: Place) -> float
     if kind is int and not number.is_integer():
         raise place.error(f"{quoted(text)} is not a whole number")
     return int(text) if kind is int and text.isdecimal() else kind(number)
+
+
+def check_distinct(names: Sequence[str], place: Place) -> None:
+    seen = set()
+    for index, name in enumerate(names):
+        if not name.strip():
+            raise (place / index).error("is empty")
+        if name in seen:
+            raise (place / index).error(f"{quoted(name)} is given twice")
+        seen.add(name)

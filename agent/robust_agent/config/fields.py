@@ -1,23 +1,6 @@
-"""The names of a record's own fields. Any other name is an input."""
+"""The names that a model gives to fields and inputs."""
 
 from robust_agent.config.schema import Model
-
-RECORD_FIELDS = (
-    "id",
-    "outcome_id",
-    "timestamp",
-    "prediction",
-    "score",
-    "scores",
-    "outcome",
-    "censored",
-    "version",
-    "shadow",
-    "unit",
-    "latency",
-    "error",
-    "features",
-)
 
 
 def class_score_fields(model: Model) -> tuple[str, ...]:

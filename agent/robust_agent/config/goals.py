@@ -3,11 +3,11 @@
 from msgspec.structs import replace
 
 from robust_agent.config.document import Place
+from robust_agent.config.features import check_sliceable
 from robust_agent.config.rules import (
     check_distinct,
     check_order,
     check_positive,
-    check_sliceable,
     declared_class,
 )
 from robust_agent.config.schema import Goal, Model
@@ -62,7 +62,7 @@ def _checked(goal: Goal, model: Model, place: Place) -> Goal:
     _check_shape(goal, metric, place)
     check_positive(goal.window, place / "window")
     if goal.each is not None:
-        check_sliceable(goal.each, model, place / "each")
+        check_sliceable(goal.each, model.features, place / "each")
     return goal
 
 

@@ -8,20 +8,21 @@ from zoneinfo import ZoneInfo, available_timezones
 from msgspec.structs import replace
 
 from robust_agent.config.document import Place, read_number
-from robust_agent.config.fields import RECORD_FIELDS, class_score_fields, named_inputs
+from robust_agent.config.features import check_features, check_sliceable
+from robust_agent.config.fields import class_score_fields, named_inputs
 from robust_agent.config.goals import checked_goals
 from robust_agent.config.rules import (
     check_allowed,
     check_distinct,
     check_positive,
-    check_sliceable,
     declared_class,
 )
 from robust_agent.config.schema import Model, Period, Pull
 from robust_agent.config.source import nearest, quoted
-from robust_agent.config.spelling import canonical
 from robust_agent.core.errors import UserError
 from robust_agent.core.times import parse_instant
+from robust_agent.values.columns import RECORD_FIELDS
+from robust_agent.values.spelling import canonical
 
 MAX_CLASSES = 10_000
 NUMBER_FORMATS = ("epoch_seconds", "spreadsheet_days")
@@ -136,17 +137,10 @@ def _holds_a_date(time_format: str) -> bool:
 
 def _check_inputs(model: Model, place: Place) -> None:
     check_distinct(model.segments, place / "segments")
-    if not model.features:
-        return
-    seen: dict[str, str] = {}
-    for kind in ("numeric", "categorical", "vector"):
-        names = getattr(model.features, kind)
-        check_distinct(names, place / "features" / kind)
-        for index, name in enumerate(names):
-            if seen.setdefault(name, kind) != kind:
-                raise (place / "features" / kind / index).error(f"{quoted(name)} is already {seen[name]}")
+    if model.features:
+        check_features(model.features, place / "features")
     for index, name in enumerate(model.segments):
-        check_sliceable(name, model, place / "segments" / index)
+        check_sliceable(name, model.features, place / "segments" / index)
 
 
 def _check_domain(model: Model, place: Place) -> None:

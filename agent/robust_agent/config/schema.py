@@ -2,9 +2,11 @@
 
 from typing import TYPE_CHECKING, Literal
 
-import msgspec
 from msgspec import field
 
+from robust_agent.config.document import Section as Section
+from robust_agent.config.document import Span as Span
+from robust_agent.config.features import Features as Features
 from robust_agent.core.errors import UserError
 from robust_agent.core.times import DAY, SECOND
 from robust_agent.metrics.judge import Requirement
@@ -18,24 +20,6 @@ if TYPE_CHECKING:
     TaskKind = str
 else:
     TaskKind = Literal[tuple(TASKS)]
-
-
-class Span(int):
-    """Microseconds, written like `30s` or `7d`."""
-
-
-class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    pass
-
-
-class Features(Section, frozen=True):
-    numeric: tuple[str, ...] = ()
-    categorical: tuple[str, ...] = ()
-    vector: tuple[str, ...] = ()
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return self.numeric + self.categorical + self.vector
 
 
 class Period(Section, frozen=True):
@@ -106,13 +90,13 @@ class Model(Section, frozen=True, kw_only=True):
     timezone: str = "UTC"
     time_format: str | None = None
     features: Features | None = None
-    columns: dict[str, str] = {}
+    columns: dict[str, str] = field(default_factory=dict)
     reference: str | Period | None = None
     """A file (an absolute path once loaded), or a period of production."""
     outcomes: Outcomes = field(default_factory=Outcomes)
     cadence: Span | None = None
     segments: tuple[str, ...] = ()
-    domain: dict[str, Bounds | tuple[str, ...]] = {}
+    domain: dict[str, Bounds | tuple[str, ...]] = field(default_factory=dict)
     goals: tuple[Goal, ...] = ()
     drift: Drift = field(default_factory=Drift)
     kserve: KServe = field(default_factory=KServe)

@@ -11,8 +11,8 @@ from robust_agent.core.errors import UserError
 from robust_agent.readers.files.reader import Chunk, Source
 from robust_agent.readers.files.translated import labelled_chunks
 from robust_agent.records.clean import clean_predictions
-from robust_agent.records.columns import by_time
 from robust_agent.records.frames import concat
+from robust_agent.values.columns import by_time
 
 
 class ReferenceRows(NamedTuple):

@@ -16,10 +16,10 @@ from robust_agent.pipeline.intake.commit import Intake
 from robust_agent.pipeline.intake.naming import with_named_inputs
 from robust_agent.pipeline.intake.refusals import Screen
 from robust_agent.readers.serving.kserve import Half, Side, to_records
-from robust_agent.records.values.limits import MAX_FIELDS
 from robust_agent.store import rejects
 from robust_agent.store.rejects import Defaults, SetAside
 from robust_agent.store.schema import kserve_halves as halves
+from robust_agent.values.limits import MAX_FIELDS
 
 _CALLS_A_STEP = 2_000
 _BYTES_A_STEP = 4 << 20

@@ -14,10 +14,10 @@ from robust_agent.digests.digest import Digest
 from robust_agent.digests.digester import Digester
 from robust_agent.pipeline.context import JobContext, ModelHistory
 from robust_agent.pipeline.frozen import readable
-from robust_agent.records.columns import by_time
 from robust_agent.records.frames import concat
 from robust_agent.store import summaries
 from robust_agent.store.summaries import Bucket, Part
+from robust_agent.values.columns import by_time
 
 SPANS = (DAY, HOUR, 5 * MINUTE, 20 * SECOND, SECOND)
 FINER = dict(pairwise(SPANS))

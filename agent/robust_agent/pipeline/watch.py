@@ -19,10 +19,10 @@ from robust_agent.pipeline.intake.load import loading_lock
 from robust_agent.pipeline.learning import review_inputs
 from robust_agent.pipeline.order import in_watching_order
 from robust_agent.records.observe import to_rows
-from robust_agent.records.values.cells import is_empty
 from robust_agent.store import batches, drift
 from robust_agent.store.blocks import LABELS, OPTIONAL_FIELDS, Block, BlockStore, in_steps, pack_blocks
 from robust_agent.store.schema import blocks
+from robust_agent.values.cells import is_empty
 
 if TYPE_CHECKING:
     from robust_agent.drift.watcher import Watcher

@@ -8,8 +8,8 @@ from robust_agent.digests.digest import Digest
 from robust_agent.digests.digester import Digester
 from robust_agent.pipeline.context import END, ModelHistory
 from robust_agent.pipeline.tree import FINER, stored_digests
-from robust_agent.records.columns import by_time
 from robust_agent.store import summaries
+from robust_agent.values.columns import by_time
 
 
 @dataclass(frozen=True)

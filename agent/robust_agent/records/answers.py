@@ -9,14 +9,14 @@ import numpy as np
 import polars as pl
 
 from robust_agent.config.schema import Model
-from robust_agent.config.spelling import classes_of
 from robust_agent.core.arrays import Categories, Floats
 from robust_agent.records.layout import decoded
 from robust_agent.records.meanings import pairing
-from robust_agent.records.values.cells import as_text, distinct, only, sole_item, spread, texts, value_text
-from robust_agent.records.values.numbers import NO_VALUE, Numbers, read_numbers, why_unreadable
-from robust_agent.records.values.precision import unwidened
-from robust_agent.records.values.problems import Problems, shown
+from robust_agent.values.cells import as_text, distinct, only, sole_item, spread, texts, value_text
+from robust_agent.values.numbers import NO_VALUE, Numbers, read_numbers, why_unreadable
+from robust_agent.values.precision import unwidened
+from robust_agent.values.problems import Problems, shown
+from robust_agent.values.spelling import classes_of
 
 # Not "none" or "?": those may well be an answer that the classes lack.
 NO_ANSWER = frozenset(NO_VALUE) - {"none", "?", "-"}

@@ -7,18 +7,18 @@ import polars as pl
 
 from robust_agent.config.fields import scores_each_class
 from robust_agent.config.schema import Model
-from robust_agent.config.spelling import storable
 from robust_agent.core.arrays import Flags, Floats
 from robust_agent.records.answers import checked_numbers, read_answers, read_predictions
-from robust_agent.records.columns import CLASS_SCORE, PREDICTION_COLUMNS, Cleaned
 from robust_agent.records.inputs import stored_inputs
 from robust_agent.records.layout import Layout, find_fields, lay_out
 from robust_agent.records.names import numbered_ids, read_errors, read_flags, read_ids, read_versions
 from robust_agent.records.scores import WINNER, implied_predictions, read_scores
-from robust_agent.records.values.cells import only, present, repeated
-from robust_agent.records.values.limits import MAX_FIELDS
-from robust_agent.records.values.problems import Problems
-from robust_agent.records.values.timestamps import read_timestamps
+from robust_agent.records.timestamps import read_timestamps
+from robust_agent.values.cells import only, present, repeated
+from robust_agent.values.columns import CLASS_SCORE, PREDICTION_COLUMNS, Cleaned
+from robust_agent.values.limits import MAX_FIELDS
+from robust_agent.values.problems import Problems
+from robust_agent.values.spelling import storable
 
 Columns = dict[str, pl.Series]
 

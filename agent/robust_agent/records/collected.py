@@ -9,8 +9,8 @@ import msgspec
 import polars as pl
 
 from robust_agent.core.errors import LimitError, UserError
-from robust_agent.records.columns import INPUT, Reject
 from robust_agent.records.frames import concat, from_records, typed_columns
+from robust_agent.values.columns import INPUT, Reject
 from robust_collectors.wire import BATCH_BYTES, Prediction
 
 # Reasons become Prometheus labels, so their form and number are bounded.

@@ -7,14 +7,14 @@ import numpy as np
 import polars as pl
 
 from robust_agent.config.schema import Features
-from robust_agent.config.spelling import fold
 from robust_agent.records.layout import claim_inputs
 from robust_agent.records.lists import holds_single_values
 from robust_agent.records.objects import named_entries, usual_entries
 from robust_agent.records.observe import input_columns
-from robust_agent.records.values.cells import as_text, categories, holds_numbers, sample
-from robust_agent.records.values.numbers import read_numbers
-from robust_agent.records.values.vectors import lengths, number_lists, usual_width
+from robust_agent.values.cells import as_text, categories, holds_numbers, sample
+from robust_agent.values.numbers import read_numbers
+from robust_agent.values.spelling import fold
+from robust_agent.values.vectors import lengths, number_lists, usual_width
 
 Kind: TypeAlias = Literal[
     "numeric", "categorical", "vector", "identifier", "free text", "time", "nested", "map", "empty"

@@ -12,11 +12,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from robust_agent.config.spelling import storable
 from robust_agent.core.errors import UserError
-from robust_agent.records.columns import CLASS_SCORE, INPUT, Reject
-from robust_agent.records.values import limits
-from robust_agent.records.values.cells import (
+from robust_agent.values import limits
+from robust_agent.values.cells import (
     EXACT_INTEGERS,
     as_text,
     holds_numbers,
@@ -26,7 +24,9 @@ from robust_agent.records.values.cells import (
     repeated,
     value_text,
 )
-from robust_agent.records.values.problems import shown
+from robust_agent.values.columns import CLASS_SCORE, INPUT, Reject
+from robust_agent.values.problems import shown
+from robust_agent.values.spelling import storable
 
 NESTED = {"features": INPUT, "scores": CLASS_SCORE}
 """The fields that may hold an object, and what starts the column names of its entries."""

@@ -6,15 +6,15 @@ import numpy as np
 import polars as pl
 
 from robust_agent.config.schema import Features, Model
-from robust_agent.config.spelling import PLAIN_NUMBER
-from robust_agent.records.columns import INPUT
 from robust_agent.records.frames import from_records
 from robust_agent.records.layout import Layout, decoded, merged
-from robust_agent.records.values.cells import as_text, holds_numbers, is_empty, is_list, only, present
-from robust_agent.records.values.limits import MAX_TEXT_BYTES, MAX_VECTOR_WIDTH
-from robust_agent.records.values.numbers import read_numbers
-from robust_agent.records.values.problems import Problems
-from robust_agent.records.values.vectors import lengths, number_lists, read_matrix
+from robust_agent.values.cells import as_text, holds_numbers, is_empty, is_list, only, present
+from robust_agent.values.columns import INPUT
+from robust_agent.values.limits import MAX_TEXT_BYTES, MAX_VECTOR_WIDTH
+from robust_agent.values.numbers import read_numbers
+from robust_agent.values.problems import Problems
+from robust_agent.values.spelling import PLAIN_NUMBER
+from robust_agent.values.vectors import lengths, number_lists, read_matrix
 
 _KEPT = (pl.Float64, pl.Float32, pl.Boolean, pl.Int64, pl.Int32, pl.Int16, pl.Int8)
 _PLAIN = f"^(?:{PLAIN_NUMBER}|NaN|nan)$"

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import msgspec
 import polars as pl
 
-from robust_agent.config.fields import RECORD_FIELDS, class_score_fields, has_one_score, named_inputs
+from robust_agent.config.fields import class_score_fields, has_one_score, named_inputs
 from robust_agent.config.schema import Model
-from robust_agent.config.spelling import fold, storable, unambiguous
-from robust_agent.records.columns import CLASS_SCORE, INPUT
 from robust_agent.records.frames import NESTED, coalesce, from_records
 from robust_agent.records.objects import named_entries
 from robust_agent.records.residuals import holds_residuals
-from robust_agent.records.values.cells import is_list, present, shortened
+from robust_agent.values.cells import is_list, present, shortened
+from robust_agent.values.columns import CLASS_SCORE, INPUT, RECORD_FIELDS
+from robust_agent.values.spelling import fold, storable, unambiguous
 
 _INDEX_COLUMN = re.compile(r"|Unnamed: [0-9]+|__index_level_[0-9]+__|__UNNAMED__[0-9]+")
 

@@ -7,7 +7,7 @@ import polars as pl
 from robust_agent.core.errors import UserError
 from robust_agent.records.answers import split_labels
 from robust_agent.records.meanings import ENOUGH_ROWS
-from robust_agent.records.values.cells import as_text, sample, sole_item
+from robust_agent.values.cells import as_text, sample, sole_item
 
 
 def holds_single_values(column: pl.Series) -> bool:

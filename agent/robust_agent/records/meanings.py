@@ -12,9 +12,9 @@ from msgspec.structs import replace
 
 from robust_agent.config.schema import Model, Scores
 from robust_agent.core.arrays import Flags, Floats
-from robust_agent.records.columns import CLASS_SCORE, INPUT
-from robust_agent.records.values.cells import is_empty
-from robust_agent.records.values.numbers import read_numbers
+from robust_agent.values.cells import is_empty
+from robust_agent.values.columns import CLASS_SCORE, INPUT
+from robust_agent.values.numbers import read_numbers
 
 ENOUGH_ROWS = 20
 """Fewer rows tell nothing about a log."""

@@ -3,20 +3,12 @@
 import numpy as np
 import polars as pl
 
-from robust_agent.config.spelling import canonical, storable
 from robust_agent.core.arrays import Flags
-from robust_agent.records.values.cells import (
-    EXACT_INTEGERS,
-    as_text,
-    distinct,
-    present,
-    shortened,
-    spread,
-    texts,
-)
-from robust_agent.records.values.limits import MAX_ERROR_CHARS, MAX_NAME_BYTES
-from robust_agent.records.values.numbers import NO_VALUE
-from robust_agent.records.values.problems import Problems
+from robust_agent.values.cells import EXACT_INTEGERS, as_text, distinct, present, shortened, spread, texts
+from robust_agent.values.limits import MAX_ERROR_CHARS, MAX_NAME_BYTES
+from robust_agent.values.numbers import NO_VALUE
+from robust_agent.values.problems import Problems
+from robust_agent.values.spelling import canonical, storable
 
 _TRUE = ("true", "t", "yes", "y", "1")
 _FALSE = ("false", "f", "no", "n", "0", *NO_VALUE)

@@ -13,10 +13,10 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from robust_agent.config.spelling import fold, storable
 from robust_agent.records.frames import typed_columns
-from robust_agent.records.values.cells import sample
-from robust_agent.records.values.limits import MAX_ENTRIES, MAX_NESTING
+from robust_agent.values.cells import sample
+from robust_agent.values.limits import MAX_ENTRIES, MAX_NESTING
+from robust_agent.values.spelling import fold, storable
 
 _SAMPLED = 2_000
 _USUAL_SHARE = 0.05

@@ -8,11 +8,11 @@ from robust_agent.config.fields import named_inputs
 from robust_agent.config.schema import Model
 from robust_agent.config.source import nearest
 from robust_agent.records.clean import clean_predictions
-from robust_agent.records.columns import INPUT
 from robust_agent.records.features import Kind, input_kinds
 from robust_agent.records.layout import lay_out, unnested
 from robust_agent.records.meanings import are_winners, as_told, explained, told
-from robust_agent.records.values.numbers import read_numbers
+from robust_agent.values.columns import INPUT
+from robust_agent.values.numbers import read_numbers
 
 ONLY_THE_WINNER = (
     "A single score is the predicted class's, so there is no AUC or log loss: they need them all."

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from robust_agent.core.arrays import Floats
-from robust_agent.records.values.cells import as_text
+from robust_agent.values.cells import as_text
 
 
 def holds_residuals(fields: dict[str, pl.Series]) -> bool:

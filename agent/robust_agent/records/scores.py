@@ -5,15 +5,15 @@ import polars as pl
 
 from robust_agent.config.fields import class_score_fields, has_one_score
 from robust_agent.config.schema import Model, Scores
-from robust_agent.config.spelling import classes_of
 from robust_agent.core.arrays import Categories, Flags, Floats, Ints
 from robust_agent.records.answers import checked_numbers, class_places, labels_text
 from robust_agent.records.layout import Layout
 from robust_agent.records.meanings import ENOUGH_ROWS, score_order
-from robust_agent.records.values.cells import is_empty, is_list, only, present, texts
-from robust_agent.records.values.precision import twins
-from robust_agent.records.values.problems import Problems
-from robust_agent.records.values.vectors import lengths, number_lists, read_matrix
+from robust_agent.values.cells import is_empty, is_list, only, present, texts
+from robust_agent.values.precision import twins
+from robust_agent.values.problems import Problems
+from robust_agent.values.spelling import classes_of
+from robust_agent.values.vectors import lengths, number_lists, read_matrix
 
 WINNER = -1
 """The place of a score that belongs to whichever class was predicted."""

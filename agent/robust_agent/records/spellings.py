@@ -14,8 +14,8 @@ import polars as pl
 from robust_agent.core.arrays import Floats, Observations
 from robust_agent.records.layout import claim_inputs
 from robust_agent.records.observe import input_columns
-from robust_agent.records.values.equals import has_other_spellings, spelled_like
-from robust_agent.records.values.precision import narrowed, twins, unwidened
+from robust_agent.values.equals import has_other_spellings, spelled_like
+from robust_agent.values.precision import narrowed, twins, unwidened
 
 _COMMON = 0.003
 _SAMPLED = 20_000

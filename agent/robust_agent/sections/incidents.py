@@ -7,17 +7,17 @@ import polars as pl
 import sqlalchemy as sa
 from msgspec.structs import asdict, replace
 
-from robust_agent.config.spelling import storable
 from robust_agent.core.errors import UserError
 from robust_agent.core.redaction import redacted
 from robust_agent.core.times import to_datetime
 from robust_agent.records.names import read_ids
-from robust_agent.records.values.problems import Problems
 from robust_agent.sections.trials import store
 from robust_agent.sections.trials.report import IncidentReport, Severity
 from robust_agent.store import ledger
 from robust_agent.store.database import Session
 from robust_agent.store.schema import KEY, key, metadata, required
+from robust_agent.values.problems import Problems
+from robust_agent.values.spelling import storable
 
 incidents = sa.Table(
     "incidents", metadata, key("number", sa.BigInteger), required("model", KEY), required("incident", sa.Text)

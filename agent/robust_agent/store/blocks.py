@@ -10,11 +10,11 @@ import polars as pl
 import sqlalchemy as sa
 
 from robust_agent.core import times
-from robust_agent.records.columns import INPUT, PREDICTION_COLUMNS, by_time, byte_size
 from robust_agent.records.frames import concat
 from robust_agent.records.observe import stored_names
 from robust_agent.store.database import Session
 from robust_agent.store.schema import block_data, blocks
+from robust_agent.values.columns import INPUT, PREDICTION_COLUMNS, by_time, byte_size
 
 PREDICTIONS = "predictions"
 LABELS = "labels"

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import polars as pl
 import sqlalchemy as sa
 
-from robust_agent.records.columns import CLASS_SCORE, Reject
 from robust_agent.store.database import Session
 from robust_agent.store.schema import predictions
+from robust_agent.values.columns import CLASS_SCORE, Reject
 
 OUTCOME_KEY = pl.coalesce("outcome_id", "id")
 _KEY = ["id", "version"]

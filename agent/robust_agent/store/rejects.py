@@ -9,10 +9,10 @@ import msgspec
 import polars as pl
 import sqlalchemy as sa
 
-from robust_agent.config.spelling import storable
 from robust_agent.core.times import DAY
 from robust_agent.store.database import Session
 from robust_agent.store.schema import collector_drops, kserve_halves, rejects, unmatched_outcomes
+from robust_agent.values.spelling import storable
 from robust_collectors.wire import Kind
 
 _ROWS_AT_ONCE = 5_000

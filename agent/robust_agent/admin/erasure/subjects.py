@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 import polars as pl
 
 from robust_agent.config.schema import Model
-from robust_agent.config.spelling import storable
 from robust_agent.core.errors import UserError
 from robust_agent.readers.files.reader import sources
 from robust_agent.records.layout import find_fields
 from robust_agent.records.names import read_ids
-from robust_agent.records.values.problems import Problems
 from robust_agent.store.predictions import OUTCOME_KEY
+from robust_agent.values.problems import Problems
+from robust_agent.values.spelling import storable
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,13 @@ from robust_agent.config.schema import Model
 from robust_agent.pipeline.intake import refusals
 from robust_agent.pipeline.intake.delivery import Delivery, Tally
 from robust_agent.pipeline.intake.refusals import Screen
-from robust_agent.records.columns import Reject
 from robust_agent.records.frames import concat
-from robust_agent.records.values.cells import is_empty
 from robust_agent.store import batches, outcomes, predictions, rejects
 from robust_agent.store.blocks import BlockStore, pack_blocks
 from robust_agent.store.database import Session
 from robust_agent.store.rejects import SetAside
+from robust_agent.values.cells import is_empty
+from robust_agent.values.columns import Reject
 
 log = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ from robust_agent.config.schema import Model
 from robust_agent.readers.files.bodies import check_rejected
 from robust_agent.readers.files.reader import BrokenLine, Chunk
 from robust_agent.records.clean import clean_outcomes, clean_predictions
-from robust_agent.records.columns import Cleaned, Reject
 from robust_agent.store.rejects import Defaults, SetAside
+from robust_agent.values.columns import Cleaned, Reject
 from robust_collectors.wire import Kind
 
 _LONGEST_KEPT_RECORD = 1 << 20

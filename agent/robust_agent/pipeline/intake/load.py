@@ -16,7 +16,6 @@ from robust_agent.pipeline.intake.commit import Intake
 from robust_agent.pipeline.intake.delivery import Delivery, Receipt, Rejected
 from robust_agent.readers.files.reader import Chunk, Source
 from robust_agent.readers.files.translated import chunks_of, holds_outcomes
-from robust_agent.records.columns import byte_size
 from robust_agent.records.frames import frame_digest
 from robust_agent.records.names import numbered_ids
 from robust_agent.records.remarks import remarks
@@ -24,6 +23,7 @@ from robust_agent.store import rejects
 from robust_agent.store.database import Session
 from robust_agent.store.rejects import Defaults
 from robust_agent.store.schema import predictions
+from robust_agent.values.columns import byte_size
 from robust_collectors.wire import Kind
 
 _PROBLEMS_SHOWN = 10

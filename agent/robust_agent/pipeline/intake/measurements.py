@@ -13,15 +13,15 @@ from robust_agent.pipeline.intake import refusals
 from robust_agent.pipeline.intake.bodies import Body, committing, records_delivery
 from robust_agent.pipeline.intake.delivery import Delivery, Receipt
 from robust_agent.records.answers import checked_numbers
-from robust_agent.records.columns import Cleaned
 from robust_agent.records.layout import find_fields
 from robust_agent.records.names import read_ids
-from robust_agent.records.values.cells import present, repeated
-from robust_agent.records.values.problems import Problems
-from robust_agent.records.values.timestamps import read_timestamps
+from robust_agent.records.timestamps import read_timestamps
 from robust_agent.store import rejects, state
 from robust_agent.store.database import Session
 from robust_agent.store.schema import key, metadata, required
+from robust_agent.values.cells import present, repeated
+from robust_agent.values.columns import Cleaned
+from robust_agent.values.problems import Problems
 
 # Corrected values stay, as outcomes do: that is how an old file is known to be old.
 measurements = sa.Table(

@@ -8,13 +8,13 @@ import msgspec
 import polars as pl
 
 from robust_agent.config.schema import Model
-from robust_agent.config.spelling import fold, storable
 from robust_agent.core.errors import UserError
 from robust_agent.readers.serving.kserve import Half, to_records
 from robust_agent.records.layout import decoded
 from robust_agent.records.names import read_ids
-from robust_agent.records.values.problems import Problems
 from robust_agent.store.rejects import SetAside
+from robust_agent.values.problems import Problems
+from robust_agent.values.spelling import fold, storable
 
 _FIELDS = ("id", "outcome_id", "unit")
 _CELL = re.compile(r"""[^,;|\t\r\n"'{}\[\]]+""")

@@ -11,13 +11,13 @@ from robust_agent.config.schema import Model
 from robust_agent.core.times import to_datetime
 from robust_agent.pipeline.intake import mentions
 from robust_agent.pipeline.intake.delivery import Delivery, Rejected
-from robust_agent.records.columns import Reject
 from robust_agent.store import gate as gates
 from robust_agent.store import removal
 from robust_agent.store.database import Session
 from robust_agent.store.gate import Buried, Gate
 from robust_agent.store.predictions import OUTCOME_KEY
 from robust_agent.store.rejects import SetAside
+from robust_agent.values.columns import Reject
 
 FORGOTTEN = "refused, and not kept: the id or unit was forgotten"
 

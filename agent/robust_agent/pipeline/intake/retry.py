@@ -16,12 +16,12 @@ from robust_agent.pipeline.intake.halves import insert_half
 from robust_agent.pipeline.intake.load import Loaded
 from robust_agent.pipeline.intake.naming import with_named_inputs
 from robust_agent.readers.serving.kserve import Half, to_records
-from robust_agent.records.columns import Cleaned, Reject
 from robust_agent.records.frames import from_records
 from robust_agent.records.names import numbered_ids
 from robust_agent.store import rejects
 from robust_agent.store.database import Session
 from robust_agent.store.rejects import Defaults, SetAside
+from robust_agent.values.columns import Cleaned, Reject
 from robust_collectors.wire import Kind
 
 _NO_ID = "\x01no id"

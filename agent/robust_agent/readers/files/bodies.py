@@ -11,7 +11,7 @@ from robust_agent.readers.files.json_values import CUT_SHORT, decode_lines, deco
 from robust_agent.readers.files.reader import in_chunks, naming
 from robust_agent.readers.files.text import line_blocks, read_text
 from robust_agent.readers.serving.decoding import MEGABYTE
-from robust_agent.records.columns import byte_size
+from robust_agent.values.columns import byte_size
 
 JSON = "application/json"
 LIMITS = BodyLimits(cells=50_000_000, value_bytes=8 * MEGABYTE, text_at_once=MEGABYTE)

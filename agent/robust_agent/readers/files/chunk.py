@@ -7,7 +7,7 @@ from typing import NamedTuple
 import polars as pl
 
 from robust_agent.core.errors import LimitError
-from robust_agent.records.values.limits import MAX_FIELDS
+from robust_agent.values.limits import MAX_FIELDS
 
 KEPT_TEXT = 100_000
 """How many characters of a broken line are kept."""

@@ -7,8 +7,8 @@ from functools import cache
 import polars as pl
 
 from robust_agent.config.schema import Model
-from robust_agent.config.spelling import fold
 from robust_agent.readers.files.chunk import Chunk
+from robust_agent.values.spelling import fold
 
 _DATE = r"^\s*(?P<first>[0-9]{1,2})[-/](?P<second>[0-9]{1,2})[-/](?P<year>[0-9]{4})(?P<rest>$|[^0-9])"
 _YEAR_FIRST = {"first": "${year}/${second}/${first}${rest}", "second": "${year}/${first}/${second}${rest}"}

@@ -9,7 +9,7 @@ import polars as pl
 
 from robust_agent.core.errors import UserError
 from robust_agent.readers.files.chunk import Piece
-from robust_agent.records.values.numbers import EITHER_MARK
+from robust_agent.values.numbers import EITHER_MARK
 
 _GROUP_MARK = "[. \u00a0\u202f]"
 _COMMA_NUMBER = (

@@ -17,7 +17,7 @@ from robust_agent.readers.files.header import (
     usual_width,
 )
 from robust_agent.readers.files.text import MAX_LINE, NOT_UTF8
-from robust_agent.records.values.limits import MAX_FIELDS
+from robust_agent.values.limits import MAX_FIELDS
 
 _SAMPLE_CHARACTERS = 1 << 18
 _SEPARATORS = "\t;|,"

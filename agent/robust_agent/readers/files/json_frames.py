@@ -10,7 +10,7 @@ from robust_agent.readers.files.chunk import Piece, broken_line, line_list, line
 from robust_agent.readers.files.json_values import Values, decode_lines
 from robust_agent.readers.files.text import Block
 from robust_agent.records.frames import NESTED, from_records
-from robust_agent.records.values.cells import EXACT_INTEGERS
+from robust_agent.values.cells import EXACT_INTEGERS
 
 Translate = Callable[[object], Sequence[object]]
 """Turns another system's JSON value into records, or raises `UserError`."""

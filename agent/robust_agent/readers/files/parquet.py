@@ -8,8 +8,8 @@ import polars as pl
 from robust_agent.core.errors import LimitError, UserError
 from robust_agent.readers.files.chunk import Piece, Size, check_width, line_range
 from robust_agent.readers.serving.decoding import MEGABYTE
-from robust_agent.records.columns import byte_size
-from robust_agent.records.values.cells import is_list
+from robust_agent.values.cells import is_list
+from robust_agent.values.columns import byte_size
 
 _SLICE_BYTES = 64 * MEGABYTE
 _SLICE_OF_NARROW_ROWS = 1 << 20

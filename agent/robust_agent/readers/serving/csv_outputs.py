@@ -4,10 +4,10 @@ import re
 from typing import Any
 
 from robust_agent.config.schema import Model
-from robust_agent.config.spelling import canonical
 from robust_agent.readers.serving.cells import typed
 from robust_agent.readers.serving.payloads import from_rows
 from robust_agent.readers.serving.tensors import Tensor, split_rows
+from robust_agent.values.spelling import canonical
 
 _NAME = re.compile(r"[^\W\d][\w .-]*")
 

@@ -4,8 +4,8 @@ import re
 from typing import Any
 
 from robust_agent.config.schema import Model
-from robust_agent.config.spelling import classes_of
 from robust_agent.readers.serving.tensors import cells_of
+from robust_agent.values.spelling import classes_of
 
 FASTTEXT_PREFIX = "__label__"
 

@@ -7,10 +7,8 @@ import polars as pl
 from msgspec.structs import asdict, replace
 
 from robust_agent.config.schema import Features, Model
-from robust_agent.config.spelling import fold
 from robust_agent.core.errors import UserError
 from robust_agent.records.clean import clean_predictions
-from robust_agent.records.columns import CLASS_SCORE, INPUT
 from robust_agent.records.features import Kind, features_of, input_kinds
 from robust_agent.records.guessing.guess_task import Evidence, guess_task
 from robust_agent.records.guessing.own_names import find_by_content
@@ -19,10 +17,12 @@ from robust_agent.records.layout import lay_out, unnested
 from robust_agent.records.objects import named_entries, usual_entries
 from robust_agent.records.remarks import left_out
 from robust_agent.records.residuals import holds_residuals
-from robust_agent.records.values.cells import as_text, is_empty, sample
-from robust_agent.records.values.numbers import read_numbers
-from robust_agent.records.values.problems import Problems
-from robust_agent.records.values.timestamps import read_timestamps
+from robust_agent.records.timestamps import read_timestamps
+from robust_agent.values.cells import as_text, is_empty, sample
+from robust_agent.values.columns import CLASS_SCORE, INPUT
+from robust_agent.values.numbers import read_numbers
+from robust_agent.values.problems import Problems
+from robust_agent.values.spelling import fold
 
 _SAMPLE_CELLS = 5_000_000
 _NO_OUTPUTS = "no column looks like the model's prediction or score"

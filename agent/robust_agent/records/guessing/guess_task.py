@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from robust_agent.config.models import MAX_CLASSES
 from robust_agent.config.schema import Model
-from robust_agent.config.spelling import canonical, fold
 from robust_agent.core.arrays import Floats
 from robust_agent.core.errors import UserError
 from robust_agent.records.answers import (
@@ -32,10 +31,11 @@ from robust_agent.records.meanings import (
 )
 from robust_agent.records.remarks import ONLY_THE_WINNER
 from robust_agent.records.scores import SCALE_NOTES, as_probabilities, told_scale, winners_scores
-from robust_agent.records.values.cells import distinct, is_list, present, sample, sole_item
-from robust_agent.records.values.numbers import read_numbers
-from robust_agent.records.values.problems import Problems
-from robust_agent.records.values.vectors import read_matrix, usual_width
+from robust_agent.values.cells import distinct, is_list, present, sample, sole_item
+from robust_agent.values.numbers import read_numbers
+from robust_agent.values.problems import Problems
+from robust_agent.values.spelling import canonical, fold
+from robust_agent.values.vectors import read_matrix, usual_width
 
 _PAIRS = (("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), ("n", "y"), ("negative", "positive"))
 """Classes that come in pairs, the positive one second."""

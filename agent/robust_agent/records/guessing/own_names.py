@@ -8,16 +8,16 @@ import numpy as np
 import polars as pl
 
 from robust_agent.config.schema import Model
-from robust_agent.config.spelling import canonical, fold
 from robust_agent.core.arrays import Floats
 from robust_agent.records.answers import NO_ANSWER, class_places, split_labels
 from robust_agent.records.guessing.guess_task import Evidence, settle_label
 from robust_agent.records.meanings import ENOUGH_ROWS, are_winners, chance_higher, kappa
 from robust_agent.records.scores import as_probabilities, told_scale
-from robust_agent.records.values.cells import as_text, distinct, is_list, present
-from robust_agent.records.values.numbers import read_numbers
-from robust_agent.records.values.problems import Problems
-from robust_agent.records.values.timestamps import read_timestamps
+from robust_agent.records.timestamps import read_timestamps
+from robust_agent.values.cells import as_text, distinct, is_list, present
+from robust_agent.values.numbers import read_numbers
+from robust_agent.values.problems import Problems
+from robust_agent.values.spelling import canonical, fold
 
 _WORDS = {
     "prediction": "pred preds predicted prediction predictions forecast forecasted yhat hat",

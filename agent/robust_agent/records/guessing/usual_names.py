@@ -6,12 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from robust_agent.config.fields import RECORD_FIELDS
-from robust_agent.config.spelling import classes_of, fold
-from robust_agent.records.columns import CLASS_SCORE, INPUT
 from robust_agent.records.objects import holds_objects
-from robust_agent.records.values.cells import is_empty, is_list
-from robust_agent.records.values.numbers import read_numbers
+from robust_agent.values.cells import is_empty, is_list
+from robust_agent.values.columns import CLASS_SCORE, INPUT, RECORD_FIELDS
+from robust_agent.values.numbers import read_numbers
+from robust_agent.values.spelling import classes_of, fold
 
 _USUAL = {
     "id": "request_id prediction_id inference_id event_id transaction_id record_id row_id sample_id uuid",

@@ -23,11 +23,11 @@ from robust_agent.metrics.sampling.weighted_measure import measure_weighted
 from robust_agent.pipeline.context import ModelHistory
 from robust_agent.records.frames import concat
 from robust_agent.records.observe import segment_values, to_rows
-from robust_agent.records.values.cells import category_text
 from robust_agent.sections.audits import store
 from robust_agent.sections.audits.plan import Segment, segment_of
 from robust_agent.sections.audits.samples import LABELLED, TIED, Sample, load_samples
 from robust_agent.sections.audits.store import BATCH, SOURCE
+from robust_agent.values.cells import category_text
 
 Population = Mapping[str, Sequence[str]]
 """For each input that restricts it, the values allowed."""

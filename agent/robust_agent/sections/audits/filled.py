@@ -12,8 +12,8 @@ import polars as pl
 
 from robust_agent.core.errors import LimitError, UserError
 from robust_agent.readers.files.reader import Chunk, Source
-from robust_agent.records.values.cells import as_text
 from robust_agent.sections.audits.sheet import AUDIT, ID, OUTCOME, REVIEWER, ROW, as_plain_text, heading
+from robust_agent.values.cells import as_text
 
 MAX_ROWS = 1_000_000
 _DATE_OR_FLAG = re.compile(

@@ -10,18 +10,18 @@ from typing import NamedTuple
 import polars as pl
 
 from robust_agent.config.schema import Model
-from robust_agent.config.spelling import storable
 from robust_agent.core.errors import UserError
 from robust_agent.pipeline.context import ModelHistory
 from robust_agent.readers.files.reader import Source
 from robust_agent.records.answers import read_answers
-from robust_agent.records.values.cells import shortened
-from robust_agent.records.values.problems import Problems, shown
 from robust_agent.sections.audits import results, store
 from robust_agent.sections.audits.filled import Entry, Ids, read_entries
 from robust_agent.sections.audits.report import AuditReport
 from robust_agent.sections.audits.review import Review, Ruling
 from robust_agent.sections.audits.store import PLACE, Audit
+from robust_agent.values.cells import shortened
+from robust_agent.values.problems import Problems, shown
+from robust_agent.values.spelling import storable
 
 
 @dataclass

@@ -9,13 +9,13 @@ import polars as pl
 
 from robust_agent.config.schema import Model
 from robust_agent.core.errors import UserError
-from robust_agent.records.columns import CLASS_SCORE
 from robust_agent.records.observe import input_columns
-from robust_agent.records.values.cells import as_text, shortened
 from robust_agent.sections.audits import store
 from robust_agent.sections.audits.report import AuditReport
 from robust_agent.sections.audits.store import PLACE, Audit
 from robust_agent.store.database import Session
+from robust_agent.values.cells import as_text, shortened
+from robust_agent.values.columns import CLASS_SCORE
 
 AUDIT, ID, ROW, OUTCOME, REVIEWER = "audit", "id", "audit_row", "outcome", "reviewer"
 """A spreadsheet rewrites an id such as 007 when it opens a CSV file. The row's number then identifies it."""

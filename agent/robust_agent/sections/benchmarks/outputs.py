@@ -11,10 +11,10 @@ from robust_agent.config.schema import Model
 from robust_agent.readers.serving.calls import call_records
 from robust_agent.readers.serving.payloads import Payload, read_response
 from robust_agent.readers.serving.tensors import Tensor
-from robust_agent.records.columns import CLASS_SCORE
 from robust_agent.records.frames import from_records
 from robust_agent.sections.benchmarks.datasets.data import Array
 from robust_agent.sections.benchmarks.functions import ModelFailure, described
+from robust_agent.values.columns import CLASS_SCORE
 
 _FIELDS = ("prediction", "score", "scores", "error")
 

@@ -12,13 +12,13 @@ import polars as pl
 from robust_agent.config.document import Place
 from robust_agent.config.schema import Features, Model
 from robust_agent.config.source import nearest, quoted
-from robust_agent.records.columns import INPUT
 from robust_agent.records.features import infer_features
 from robust_agent.sections.benchmarks import signal_faults, table_faults
 from robust_agent.sections.benchmarks.datasets.data import Array, Block, Data
 from robust_agent.sections.benchmarks.faults import Fault
 from robust_agent.sections.benchmarks.report import Kind
 from robust_agent.sections.benchmarks.spec import PerturbationSpec, Spec
+from robust_agent.values.columns import INPUT
 
 FAULTS: dict[Kind, Mapping[str, Fault[Any]]] = {
     "table": table_faults.FAULTS,

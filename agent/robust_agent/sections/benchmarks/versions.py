@@ -12,17 +12,17 @@ import polars as pl
 from robust_agent.config.document import Place
 from robust_agent.config.rules import check_positive
 from robust_agent.config.schema import Model
-from robust_agent.config.spelling import storable
 from robust_agent.core.arrays import Flags, Rows
 from robust_agent.records.clean import clean_predictions
 from robust_agent.records.frames import concat
 from robust_agent.records.observe import to_rows
-from robust_agent.records.values.cells import shortened
 from robust_agent.sections.benchmarks.datasets.data import Block
 from robust_agent.sections.benchmarks.functions import Importer, ModelFailure, Refusal, guarded
 from robust_agent.sections.benchmarks.outputs import as_records
 from robust_agent.sections.benchmarks.servers import Server
 from robust_agent.sections.benchmarks.spec import VersionSpec
+from robust_agent.values.cells import shortened
+from robust_agent.values.spelling import storable
 
 _SPLIT_INTO = 8
 _FAILURE_CHARS = 200

@@ -14,10 +14,10 @@ from robust_agent.metrics.judge import limits_of_drop
 from robust_agent.metrics.measure import estimate_of
 from robust_agent.metrics.summary import Summary
 from robust_agent.pipeline.context import ModelHistory
-from robust_agent.records.values.cells import category_text
 from robust_agent.sections.trials.protocol import FixedGoal, Frozen, Protocol
 from robust_agent.sections.trials.rules import checked
 from robust_agent.sections.trials.sizing import Size, size_of
+from robust_agent.values.cells import category_text
 
 _UNITS_WHEN_UNKNOWN = 10_000
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import msgspec
 
 from robust_agent.config.document import Document
-from robust_agent.config.spelling import storable
 from robust_agent.core.errors import UserError
 from robust_agent.core.times import to_datetime
 from robust_agent.pipeline.context import JobContext, ModelHistory
@@ -19,6 +18,7 @@ from robust_agent.sections.trials.sizing import Size
 from robust_agent.sections.trials.store import Trial
 from robust_agent.sections.trials.tallies import Tallies
 from robust_agent.store import ledger
+from robust_agent.values.spelling import storable
 
 
 def start(history: ModelHistory, document: Document[Protocol], *, retrospective: bool) -> tuple[Trial, Size]:

@@ -8,12 +8,12 @@ from msgspec.structs import replace
 from robust_agent.digests.digest import MISSING
 from robust_agent.pipeline.context import JobContext
 from robust_agent.pipeline.intake import measurements
-from robust_agent.records.columns import INPUT
 from robust_agent.records.frames import concat
 from robust_agent.records.observe import segment_values, to_rows
-from robust_agent.records.values.cells import distinct
 from robust_agent.sections.trials.tallies import Batch, Tallies
 from robust_agent.store.schema import predictions
+from robust_agent.values.cells import distinct
+from robust_agent.values.columns import INPUT
 
 
 class Reader:

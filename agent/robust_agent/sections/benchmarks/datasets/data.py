@@ -15,8 +15,8 @@ from robust_agent.core.errors import UserError
 from robust_agent.records.answers import read_answers
 from robust_agent.records.names import read_ids
 from robust_agent.records.observe import to_rows
-from robust_agent.records.values.cells import present
-from robust_agent.records.values.problems import Problems
+from robust_agent.values.cells import present
+from robust_agent.values.problems import Problems
 
 Array: TypeAlias = NDArray[Any]
 Block: TypeAlias = pl.DataFrame | Array

@@ -10,11 +10,9 @@ from robust_agent.config.source import nearest, quoted
 from robust_agent.core.arrays import Rows
 from robust_agent.core.errors import UserError
 from robust_agent.readers.files.reader import sources
-from robust_agent.records.columns import INPUT
 from robust_agent.records.frames import concat
 from robust_agent.records.inputs import stored_inputs
 from robust_agent.records.layout import find_fields, lay_out
-from robust_agent.records.values.problems import Problems
 from robust_agent.sections.benchmarks.datasets.data import (
     Data,
     joint_digest,
@@ -23,6 +21,8 @@ from robust_agent.sections.benchmarks.datasets.data import (
     table_data,
 )
 from robust_agent.sections.benchmarks.spec import DataSpec
+from robust_agent.values.columns import INPUT
+from robust_agent.values.problems import Problems
 
 
 def load_table(path: Path, spec: DataSpec, model: Model) -> Data:

@@ -10,10 +10,10 @@ from robust_agent.config.models import NUMBER_FORMATS
 from robust_agent.config.schema import Model
 from robust_agent.core.arrays import Flags, Floats, Ints
 from robust_agent.core.times import DAY, HOUR, MINUTE, SECOND
-from robust_agent.records.values.cells import as_text, distinct, only, present, repeated, spread
-from robust_agent.records.values.dates import AmbiguousDate, field_order, read_date
-from robust_agent.records.values.numbers import NO_VALUE
-from robust_agent.records.values.problems import Problems
+from robust_agent.records.dates import AmbiguousDate, field_order, read_date
+from robust_agent.values.cells import as_text, distinct, only, present, repeated, spread
+from robust_agent.values.numbers import NO_VALUE
+from robust_agent.values.problems import Problems
 
 _EPOCH = date(1970, 1, 1).toordinal()
 _EARLIEST = (date.min.toordinal() - _EPOCH) * DAY

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from robust_agent.config.spelling import storable
 from robust_agent.core.arrays import Categories, Flags
-from robust_agent.records.columns import CLASS_SCORE, INPUT, Reject
-from robust_agent.records.values.cells import as_text, spread
+from robust_agent.values.cells import as_text, spread
+from robust_agent.values.columns import CLASS_SCORE, INPUT, Reject
+from robust_agent.values.spelling import storable
 
 _SHOWN_CHARS = 60
 

@@ -5,8 +5,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from robust_agent.core.arrays import Flags, Ints
-from robust_agent.records.values.cells import as_text, holds_numbers, present
-from robust_agent.records.values.numbers import NO_VALUE
+from robust_agent.values.cells import as_text, holds_numbers, present
+from robust_agent.values.numbers import NO_VALUE
 
 _ITEM = r"[^\s,;\[\](){}]+"
 

@@ -4,6 +4,23 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
+RECORD_FIELDS = (
+    "id",
+    "outcome_id",
+    "timestamp",
+    "prediction",
+    "score",
+    "scores",
+    "outcome",
+    "censored",
+    "version",
+    "shadow",
+    "unit",
+    "latency",
+    "error",
+    "features",
+)
+"""The names of a record's own fields. Any other name is an input."""
 INPUT = "in:"
 """Starts an input's column name, so that an input called `id` or `score` clashes with nothing."""
 CLASS_SCORE = "score:"

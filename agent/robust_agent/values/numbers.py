@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from robust_agent.core.arrays import Flags, Floats
-from robust_agent.records.values.cells import as_text, present
-from robust_agent.records.values.durations import seconds
+from robust_agent.values.cells import as_text, present
+from robust_agent.values.durations import seconds
 
 NO_VALUE = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "-", "?")
 """What exports write, in any letter case, where a number or a time is missing."""

@@ -16,9 +16,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from robust_agent.config.spelling import canonical, storable
 from robust_agent.core.arrays import Categories, Flags
-from robust_agent.records.values.limits import MAX_CATEGORY_CHARS
+from robust_agent.values.limits import MAX_CATEGORY_CHARS
+from robust_agent.values.spelling import canonical, storable
 
 T = TypeVar("T")
 

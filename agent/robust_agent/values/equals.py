@@ -10,11 +10,11 @@ from functools import lru_cache
 import numpy as np
 import polars as pl
 
-from robust_agent.config.spelling import canonical, unambiguous
 from robust_agent.core.arrays import Categories
-from robust_agent.records.values.cells import respelled
-from robust_agent.records.values.durations import seconds
-from robust_agent.records.values.precision import narrowed, unwidened
+from robust_agent.values.cells import respelled
+from robust_agent.values.durations import seconds
+from robust_agent.values.precision import narrowed, unwidened
+from robust_agent.values.spelling import canonical, unambiguous
 
 _DECIMAL = re.compile(r"-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:e[-+][0-9]+)?")
 _DAY = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")

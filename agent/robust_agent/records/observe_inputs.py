@@ -1,0 +1,113 @@
+"""From a clean frame to its inputs: their values, their segments, and whether they lie in the domain."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import polars as pl
+
+from robust_agent.config.schema import Bounds, Features, Model
+from robust_agent.core.arrays import Categories, Flags, Inputs
+from robust_agent.records.layout import claim_inputs, decoded, with_entries
+from robust_agent.records.objects import roots
+from robust_agent.values.cells import (
+    category_text,
+    distinct,
+    is_empty,
+    present,
+    repeated,
+    respelled,
+    sole_item,
+    spread,
+    texts,
+)
+from robust_agent.values.columns import INPUT, RECORD_FIELDS
+from robust_agent.values.equals import spelled_like
+from robust_agent.values.numbers import read_numbers
+from robust_agent.values.precision import twins
+from robust_agent.values.spelling import fold
+from robust_agent.values.vectors import read_matrix
+
+
+def segment_values(clean: pl.DataFrame, name: str, known: Iterable[str] = ()) -> pl.Series:
+    """An input's canonical text, or that of the `known` value which it equals; null where it is missing."""
+    column = _input(clean, name)
+    found = spelled_like(_categories(column), known, numbers=column.dtype.is_numeric())
+    return texts(found, found.values).alias(name)
+
+
+def input_columns(clean: pl.DataFrame, entries: Sequence[str] = ()) -> dict[str, pl.Series]:
+    """With these entries of objects too, for the rows that were stored before anyone asked for them."""
+    columns = {column.name.removeprefix(INPUT): column for column in clean if column.name.startswith(INPUT)}
+    return with_entries(columns, entries)
+
+
+def stored_names(stored: Iterable[str], wanted: Sequence[str]) -> list[str]:
+    """The stored columns that the wanted inputs are read from."""
+    keys = {*map(fold, wanted), *roots(wanted)}
+    return [name for name in stored if fold(name.removeprefix(INPUT)) in keys]
+
+
+def field_column(clean: pl.DataFrame, name: str) -> pl.Series:
+    column = clean.get_column(name, default=None)
+    return repeated(None, pl.Null, clean.height) if column is None else column
+
+
+def _input(clean: pl.DataFrame, name: str) -> pl.Series:
+    """The input, or else the record's own field of that name, such as `unit`."""
+    column = clean.get_column(INPUT + name, default=None)
+    if column is None or column.null_count():
+        column = claim_inputs(input_columns(clean, [name]), [name]).get(name)
+    return field_column(clean, name if name in RECORD_FIELDS else INPUT + name) if column is None else column
+
+
+def read_domain(clean: pl.DataFrame, model: Model) -> dict[str, tuple[Flags, Flags]]:
+    """For each input with a domain: where it has a value, and where that value lies outside."""
+    return {name: _against(_input(clean, name), allowed) for name, allowed in model.domain.items()}
+
+
+def _against(column: pl.Series, allowed: Bounds | tuple[str, ...]) -> tuple[Flags, Flags]:
+    if isinstance(allowed, Bounds):
+        values = read_numbers(column).values
+        low = -np.inf if allowed.min is None else min(twins(allowed.min))
+        high = np.inf if allowed.max is None else max(twins(allowed.max))
+        return ~np.isnan(values), (values < low) | (values > high)
+    listed = {text for value in allowed if (text := category_text(value))}
+    found = spelled_like(_categories(column), listed, numbers=column.dtype.is_numeric())
+    return found.codes >= 0, spread(found, [value not in listed for value in found.values], False, np.bool_)
+
+
+def read_inputs(
+    clean: pl.DataFrame, features: Features, widths: dict[str, int], outside: dict[str, Flags]
+) -> Inputs:
+    unlisted = input_columns(clean, features.names)
+    columns = claim_inputs(unlisted, features.names)
+    nothing = repeated(None, pl.Null, clean.height)
+    inputs = Inputs(outside=outside)
+    wrong: dict[str, Flags] = {}
+    for name in features.numeric:
+        inputs.numeric[name], wrong[name] = read_numbers(columns.get(name, nothing))
+    for name in features.categorical:
+        inputs.categorical[name], wrong[name] = _categorical(columns.get(name, nothing))
+    for name in features.vector:
+        inputs.vector[name], wrong[name] = read_matrix(
+            columns.get(name, nothing), widths.get(name, 0), np.float32
+        )
+    inputs.wrong_type.update((name, flags) for name, flags in wrong.items() if flags.any())
+    inputs.unlisted.update(
+        (name, present(column)) for name, column in unlisted.items() if not is_empty(column)
+    )
+    return inputs
+
+
+def _categories(column: pl.Series) -> Categories:
+    return respelled(distinct(column), lambda text: category_text(sole_item(text)))
+
+
+def _categorical(column: pl.Series) -> tuple[Categories, Flags]:
+    """A list or an object is of the wrong type; a category such as `[18, 25)` or `[deleted]` is not."""
+    found = _categories(column)
+    nested = [text[0] in "[{" and isinstance(decoded(text), list | dict) for text in found.values]
+    if not any(nested):
+        return found, np.zeros(len(column), np.bool_)
+    wrong = spread(found, nested, False, np.bool_)
+    return Categories(np.where(wrong, np.int32(-1), found.codes), found.values), wrong
