@@ -15,7 +15,7 @@ from psycopg.conninfo import conninfo_to_dict
 from robust_agent import StoreError, UserError
 from robust_agent.config.addresses import postgresql_address, with_escaped_password
 from robust_agent.config.load import load_config
-from robust_agent.pipeline.pull import _fetch
+from robust_agent.store.backends.foreign import fetch
 from robust_agent.store.database import Database
 from tests.support.servers import free_port
 
@@ -142,6 +142,6 @@ def test_no_error_shows_a_piece_of_a_password(tmp_path_factory, away, password, 
         patch.setenv("ROBUST_AGENT_DATABASE" if text == MODEL else "LABELS", url)
         config = load_config(file)
         if pull := config.model("m").outcomes.pull:
-            list(_fetch(pull, 0))
+            list(fetch(pull, 0))
         Database(config.database).session().__enter__()
     assert MARK not in "".join(traceback.format_exception(raised.value))

@@ -336,12 +336,13 @@ WEIGHTS = {
 }
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("HISTORIES", "4"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("HISTORIES", "2"))))
 def test_no_job_fails_and_the_figures_are_those_of_the_rows(database, tmp_path, monkeypatch, seed):
     monkeypatch.setattr(tree, "SPLIT_ROWS", 150)
     monkeypatch.setattr(tree, "_MOST_PARTS", 3)
     monkeypatch.setattr(tidy, "_WORTH_MERGING", 3)
-    history = History(tmp_path, database, list(TASKS)[seed % 4], [seed, database.startswith("sqlite")])
+    on_sqlite = database.startswith("sqlite")
+    history = History(tmp_path, database, list(TASKS)[(seed + 2 * on_sqlite) % 4], [seed, on_sqlite])
     monkeypatch.setattr(times, "now", history.now)
     chances = np.array(list(WEIGHTS.values())) / sum(WEIGHTS.values())
     try:

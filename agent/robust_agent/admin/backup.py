@@ -4,7 +4,7 @@ from pathlib import Path
 
 from robust_agent.admin.files import private_file
 from robust_agent.core.errors import StoreError, UserError
-from robust_agent.store import space
+from robust_agent.store.backends import space
 from robust_agent.store.database import Database
 
 

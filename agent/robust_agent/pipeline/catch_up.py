@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-import sqlalchemy as sa
-
 from robust_agent.config.schema import Model
 from robust_agent.core import times
 from robust_agent.core.errors import UserError
@@ -26,7 +24,7 @@ from robust_agent.records.meanings import meaning_key
 from robust_agent.store import batches, drift, summaries
 from robust_agent.store import references as stored_references
 from robust_agent.store.blocks import LABELS, BlockStore
-from robust_agent.store.database import Database
+from robust_agent.store.database import Database, DatabaseFailure
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -64,7 +62,7 @@ def attempt(context: JobContext, job: str, run: Callable[[JobContext], T]) -> T 
     """Run a job that the others can do without. None if it failed."""
     try:
         return run(context)
-    except (Stopped, sa.exc.OperationalError):
+    except (Stopped, DatabaseFailure):
         raise
     except Exception as error:
         context.failures[job] = describe_failure(context.name, job, error)

@@ -10,7 +10,6 @@ from robust_agent.store import batches, outcomes, predictions, summaries
 from robust_agent.store.batches import Batch
 from robust_agent.store.blocks import LABELS, BlockStore, PackedBlock, in_steps, pack_blocks
 from robust_agent.store.predictions import OUTCOME_KEY
-from robust_agent.store.schema import blocks
 
 
 def fold(context: JobContext) -> None:
@@ -93,7 +92,7 @@ class _Step:
 
     def run(self) -> None:
         context = self.context
-        listed = context.predictions.find(blocks.c.batch.in_(self.numbers))
+        listed = context.predictions.waiting(self.numbers)
         rows = context.predictions.read(listed) if listed else None
         row_keys = pl.Series(dtype=pl.String) if rows is None else rows.select(OUTCOME_KEY).to_series()
         arrived = batches.outcomes_of(context.session, self.numbers)

@@ -1,10 +1,10 @@
 """Joining KServe's requests and responses into predictions."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import cast, get_args
 
 import msgspec
-import sqlalchemy as sa
 
 from robust_agent.config.schema import Model
 from robust_agent.core.errors import LimitError, UserError
@@ -16,11 +16,12 @@ from robust_agent.pipeline.intake.commit import Intake
 from robust_agent.pipeline.intake.naming import with_named_inputs
 from robust_agent.pipeline.intake.refusals import Screen
 from robust_agent.readers.serving.kserve import Half, Side, to_records
-from robust_agent.store import rejects
+from robust_agent.store import halves, rejects
+from robust_agent.store.halves import StoredHalf
 from robust_agent.store.rejects import Defaults, SetAside
-from robust_agent.store.schema import kserve_halves as halves
 from robust_agent.values.limits import MAX_FIELDS
 
+SIDES = get_args(Side)
 _CALLS_A_STEP = 2_000
 _BYTES_A_STEP = 4 << 20
 _CLOCKS_DIFFER = 10 * MINUTE
@@ -28,32 +29,17 @@ _CLOCKS_DIFFER = 10 * MINUTE
 
 
 def pair_halves(context: JobContext) -> None:
-    _bring_back_from_the_future(context)
-    for calls in _ready_calls(context):
+    session, name, clock = context.session, context.name, context.clock
+    halves.backdate(session, name, clock + _CLOCKS_DIFFER, clock)
+    for calls in _in_steps(halves.ready(session, name, clock - context.model.kserve.wait)):
         context.check_stop()
-        _store(context, with_named_inputs(context.session, context.name, context.model), calls)
+        _store(context, with_named_inputs(session, name, context.model), calls)
 
 
-def _bring_back_from_the_future(history: ModelHistory) -> None:
-    """A half that came while the host's clock was ahead would otherwise wait until that time came."""
-    ahead = halves.c.model == history.name, halves.c.received > history.clock + _CLOCKS_DIFFER
-    if history.session.execute(sa.select(halves.c.call).where(*ahead).limit(1)).first():
-        with history.session.transaction():
-            history.session.execute(sa.update(halves).where(*ahead).values(received=history.clock))
-
-
-def _ready_calls(history: ModelHistory) -> Iterator[list[str]]:
-    """Those that are whole, or have waited long enough for their other half. Oldest first, in steps."""
-    first = sa.func.min(halves.c.received)
-    ready = (sa.func.count() == 2) | (first < history.clock - history.model.kserve.wait)
-    query = sa.select(halves.c.call, sa.func.sum(sa.func.length(halves.c.half))).where(
-        halves.c.model == history.name
-    )
+def _in_steps(ready: Iterable[tuple[str, int]]) -> Iterator[list[str]]:
     calls: list[str] = []
     size = 0
-    for call, its_size in history.session.execute(
-        query.group_by(halves.c.call).having(ready).order_by(first)
-    ).all():
+    for call, its_size in ready:
         calls.append(call)
         size += its_size
         if len(calls) == _CALLS_A_STEP or size > _BYTES_A_STEP:
@@ -65,13 +51,11 @@ def _ready_calls(history: ModelHistory) -> Iterator[list[str]]:
 
 def _store(history: ModelHistory, model: Model, calls: Sequence[str]) -> None:
     session = history.session
-    chosen = (halves.c.model == history.name) & halves.c.call.in_(calls)
     found: dict[str, dict[str, Half]] = defaultdict(dict)
     received: dict[str, int] = {}
-    query = sa.select(*halves.c["call", "side", "half", "received"]).where(chosen)
-    for call, side, data, moment in session.execute(query):
-        received[call] = min(moment, received.get(call, moment))
-        found[call][side] = _believable(_unpacked(call, side, data), history.clock)
+    for stored in halves.of_calls(session, history.name, calls):
+        received[stored.call] = min(stored.received, received.get(stored.call, stored.received))
+        found[stored.call][stored.side] = _believable(unpacked(stored), history.clock)
     records: list[object] = []
     unreadable = []
     for call, sides in found.items():
@@ -98,18 +82,15 @@ def _store(history: ModelHistory, model: Model, calls: Sequence[str]) -> None:
             unreadable = screen.blanked(unreadable, model)
         rejects.set_aside(session, history.name, unreadable)
         # By side: a half that came after they were read has not been used.
-        for side in ("request", "response"):
-            used = halves.c.call.in_([call for call, sides in found.items() if side in sides])
-            session.execute(
-                sa.delete(halves).where(halves.c.model == history.name, halves.c.side == side, used)
-            )
+        for side in SIDES:
+            halves.remove(session, history.name, [call for call in found if side in found[call]], side)
 
 
-def _unpacked(call: str, side: Side, data: bytes) -> Half:
+def unpacked(stored: StoredHalf) -> Half:
     try:
-        return unpack(data, Half)
-    except ValueError:
-        return Half(call, side, None, call, {}, data)  # It is set aside, as a body that cannot be read.
+        return unpack(stored.half, Half)
+    except ValueError:  # It is set aside, as a body that cannot be read.
+        return Half(stored.call, cast(Side, stored.side), None, stored.call, {}, stored.half)
 
 
 def _believable(half: Half, clock: int) -> Half:

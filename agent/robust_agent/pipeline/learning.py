@@ -15,7 +15,7 @@ from robust_agent.digests.layout import Monitored, segment_names
 from robust_agent.pipeline.context import JobContext, ModelHistory
 from robust_agent.records.observe import input_columns, segment_values
 from robust_agent.store import drift
-from robust_agent.store.blocks import FOLDED, Block, in_steps
+from robust_agent.store.blocks import Block, in_steps
 
 _SETTLED_ROWS = 500
 """Until it has read as many, a watcher has found nothing that a fresh start would lose."""
@@ -33,7 +33,7 @@ def first_inputs(history: ModelHistory) -> Monitored:
     if known is None or configured not in (None, known.features):
         listed = history.predictions.find()
     elif progress.predictions < _SETTLED_ROWS or not known.features.names or not all(known.widths.values()):
-        listed = history.predictions.find(~FOLDED)
+        listed = history.predictions.waiting()
     else:
         return known
     if first := next(in_steps(listed), None):
@@ -107,7 +107,7 @@ def readmitted_segments(history: ModelHistory) -> dict[str, list[str]] | None:
     ]
     if not full or 0 <= history.clock - progress.readmitted < progress.predictions * _REST_A_ROW:
         return None
-    if not (new := history.predictions.find(~FOLDED)):
+    if not (new := history.predictions.waiting()):
         return None
     recent = history.predictions.read(
         _latest([*history.predictions.overlapping(new[0].first - DAY, new[0].first), *new]), full

@@ -10,12 +10,11 @@ from robust_agent.core.times import DAY
 from robust_agent.pipeline import frozen, references
 from robust_agent.pipeline.clock import believed_time
 from robust_agent.pipeline.context import BEGINNING, END, JobContext, ModelHistory
-from robust_agent.pipeline.leftovers import sweep
 from robust_agent.pipeline.tree import FINER, stored_digests
 from robust_agent.pipeline.watch import is_loading
-from robust_agent.store import gate, removal, space, summaries
-from robust_agent.store.blocks import FOLDED, pack_blocks
-from robust_agent.store.schema import blocks
+from robust_agent.store import gate, rejects, removal, summaries
+from robust_agent.store.backends import space
+from robust_agent.store.blocks import pack_blocks
 from robust_agent.store.summaries import Part
 
 
@@ -30,8 +29,22 @@ def expire(context: JobContext, keep: int, needed_since: int | None) -> None:
             if day >= line or (bucket.rows and not _freeze(context, day, bucket.rows)):
                 break
     dropped = _drop_frozen_rows(context)
-    if sweep(context, horizon) or dropped:
+    if _sweep(context, horizon) or dropped:
         space.give_back(context.session, context.check_stop)
+
+
+def _sweep(context: JobContext, horizon: int) -> bool:
+    """False if that is done already: the horizon moves once a day."""
+    session, progress = context.session, context.progress
+    if horizon <= progress.swept_until:
+        return False
+    for _ in removal.sweep(session, context.name, horizon, progress.frozen_until):
+        context.check_stop()
+    with session.transaction():
+        rejects.pool_drops(session, context.name, horizon)
+        progress.swept_until = horizon
+        context.save_progress()
+    return True
 
 
 def _midnight(moment: int) -> int:
@@ -67,7 +80,7 @@ def _freeze(context: JobContext, day: int, rows: int) -> bool:
     session, end = context.session, day + DAY
     digest = pack(context.layout.merge([digest for _, digest in stored_digests(context, DAY, day, end)]))
     with gate.changing(session, context.name) as its:
-        if context.predictions.find(~FOLDED, blocks.c.first < end):
+        if any(block.first < end for block in context.predictions.waiting()):
             return False
         its.frozen_until = end
         summaries.replace(session, context.name, [Part(DAY, day, rows, False, digest)])

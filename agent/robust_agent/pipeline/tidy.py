@@ -3,9 +3,9 @@
 from robust_agent.core.times import DAY, HOUR
 from robust_agent.pipeline.context import BEGINNING, JobContext
 from robust_agent.pipeline.tree import compact
-from robust_agent.store import space, summaries
-from robust_agent.store.blocks import BLOCK_BYTES, BLOCK_ROWS, FOLDED, in_steps, pack_blocks
-from robust_agent.store.schema import blocks
+from robust_agent.store import summaries
+from robust_agent.store.backends import space
+from robust_agent.store.blocks import in_steps, pack_blocks
 
 _WORTH_MERGING = 16
 
@@ -34,8 +34,7 @@ def _merge_parts(context: JobContext, until: int) -> None:
 
 
 def _merge_small_blocks(context: JobContext, since: int) -> None:
-    small = blocks.c.rows < BLOCK_ROWS // 4, blocks.c.size < BLOCK_BYTES // 4
-    for step in in_steps(context.predictions.find(FOLDED, blocks.c.last >= since, *small)):
+    for step in in_steps(context.predictions.small(since)):
         if len(step) >= _WORTH_MERGING:
             context.check_stop()
             merged = pack_blocks(context.predictions.read(step))

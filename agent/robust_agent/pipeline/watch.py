@@ -21,7 +21,6 @@ from robust_agent.pipeline.order import in_watching_order
 from robust_agent.records.observe import to_rows
 from robust_agent.store import batches, drift
 from robust_agent.store.blocks import LABELS, OPTIONAL_FIELDS, Block, BlockStore, in_steps, pack_blocks
-from robust_agent.store.schema import blocks
 from robust_agent.values.cells import is_empty
 
 if TYPE_CHECKING:
@@ -91,7 +90,7 @@ def _watch_rows(context: JobContext, watchers: "_Watchers", horizon: int) -> Non
 
 def _watch_labels(context: JobContext, watchers: "_Watchers", first: int, horizon: int) -> None:
     queue, cadence = BlockStore(context.session, context.name, LABELS), context.model.cadence
-    if not (due := queue.find(blocks.c.first < horizon)):
+    if not (due := queue.overlapping(BEGINNING, horizon)):
         return
     not_due = []
     for rows in _in_time_order(queue, due):

@@ -7,7 +7,8 @@ import time
 from robust_agent.core.errors import StoreError
 from robust_agent.sections.results import Status
 from robust_agent.server import deadlines
-from robust_agent.store import space, state
+from robust_agent.store import state
+from robust_agent.store.backends import space
 from robust_agent.store.database import Session
 
 log = logging.getLogger(__name__)

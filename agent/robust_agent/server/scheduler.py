@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 
 import msgspec
-import sqlalchemy as sa
 from msgspec.structs import replace
 from polars.exceptions import PanicException
 
@@ -23,8 +22,7 @@ from robust_agent.sections.upkeep import bring_up_to_date
 from robust_agent.server.claims import Claims
 from robust_agent.server.health import Health
 from robust_agent.store import batches, state
-from robust_agent.store.database import Database, Session
-from robust_agent.store.schema import model_state
+from robust_agent.store.database import Database, Session, is_lost_connection
 
 log = logging.getLogger(__name__)
 
@@ -124,10 +122,8 @@ class Scheduler:
 
     def _adopt(self, session: Session, *names: str) -> None:
         """Take the stored runs of these models, whichever agent made them."""
-        columns = model_state.c
-        query = sa.select(columns.model, columns.value).where(columns.name == "run", columns.model.in_(names))
         with self._adopting:
-            for name, data in session.execute(query).all():
+            for name, data in state.of_models(session, names, "run"):
                 known = self.status.models.get(name)
                 latest = _latest(session, name, data, known)
                 with self._publishing:
@@ -195,7 +191,7 @@ def _results(config: Config, context: JobContext, last: Latest | None) -> Result
     except Stopped:
         raise
     except (Exception, PanicException) as error:
-        if isinstance(error, sa.exc.DBAPIError) and error.connection_invalidated:
+        if is_lost_connection(error):
             raise
         cause = error if isinstance(error, Exception) else RuntimeError(repr(error))
         context.failures["metrics"] = describe_failure(context.name, "metrics", cause)

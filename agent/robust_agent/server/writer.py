@@ -10,14 +10,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-import sqlalchemy as sa
-
 from robust_agent.config.schema import Model
 from robust_agent.core.errors import StoreError
 from robust_agent.pipeline.intake.delivery import Receipt
 from robust_agent.pipeline.intake.kinds import Store
 from robust_agent.server.health import Health
-from robust_agent.store.database import Database, Session
+from robust_agent.store.database import Database, Session, Statement
 
 # One prepares its rows while the database writes the other's.
 _THREADS = 2
@@ -151,7 +149,7 @@ class _Watched(Session):
         self._writer = writer
         self._posts = posts
 
-    def execute(self, statement: sa.Executable, rows: Sequence[Mapping[str, Any]] | None = None) -> Any:
+    def execute(self, statement: Statement, rows: Sequence[Mapping[str, Any]] | None = None) -> Any:
         result = super().execute(statement, rows)
         self._writer.moved_at = time.monotonic()
         return result

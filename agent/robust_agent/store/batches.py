@@ -79,6 +79,10 @@ def waiting(model: str) -> sa.Select[int]:
     return sa.select(batches.c.id).where(batches.c.model == model)
 
 
+def numbers_waiting(session: Session, model: str) -> list[int]:
+    return list(session.execute(waiting(model)).scalars())
+
+
 def has_waiting(session: Session, model: str, *origins: Origin) -> bool:
     return session.execute(waiting(model).where(batches.c.origin.in_(origins)).limit(1)).first() is not None
 

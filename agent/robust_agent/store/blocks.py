@@ -123,6 +123,20 @@ class BlockStore:
         query = sa.select(*blocks.c[Block._fields]).where(*self._mine(), *where)
         return [Block(*row) for row in self.session.execute(query.order_by(blocks.c.first, blocks.c.id))]
 
+    def waiting(self, batches: Sequence[int] | None = None) -> list[Block]:
+        """Those that are not folded yet, or those of some batches."""
+        return self.find(~FOLDED if batches is None else blocks.c.batch.in_(batches))
+
+    def small(self, since: int) -> list[Block]:
+        """The folded ones that are worth merging."""
+        small = blocks.c.rows < BLOCK_ROWS // 4, blocks.c.size < BLOCK_BYTES // 4
+        return self.find(FOLDED, blocks.c.last >= since, *small)
+
+    def by_arrival(self, limit: int, *, latest_first: bool) -> list[Block]:
+        query = sa.select(*blocks.c[Block._fields]).where(*self._mine()).limit(limit)
+        order = blocks.c.id.desc() if latest_first else blocks.c.id
+        return [Block(*row) for row in self.session.execute(query.order_by(order))]
+
     def overlapping(self, since: int, until: int) -> list[Block]:
         """The folded blocks that may hold rows of the period."""
         return self.find(_during(since, until))
@@ -167,6 +181,15 @@ class BlockStore:
 
     def _mine(self) -> tuple[sa.ColumnElement[bool], ...]:
         return blocks.c.model == self.model, blocks.c.shelf == self.name
+
+
+def stores_of(session: Session, model: str) -> list[BlockStore]:
+    query = sa.select(blocks.c.shelf).filter_by(model=model).distinct().order_by(blocks.c.shelf)
+    return [BlockStore(session, model, name) for name in session.execute(query).scalars()]
+
+
+def newest_block(session: Session, model: str) -> int:
+    return session.execute(sa.select(sa.func.max(blocks.c.id)).filter_by(model=model)).scalar() or 0
 
 
 def _during(since: int, until: int) -> sa.ColumnElement[bool]:

@@ -18,6 +18,15 @@ _FEW_ROWS = 256
 _POLARS_TYPES: dict[type, pl.DataType] = {str: pl.String(), int: pl.Int64(), float: pl.Float64()}
 
 
+Statement = sa.Executable
+DatabaseFailure = sa.exc.OperationalError
+"""Inside a session. It leaves the session as a `StoreError`."""
+
+
+def is_lost_connection(error: BaseException) -> bool:
+    return isinstance(error, sa.exc.DBAPIError) and error.connection_invalidated
+
+
 class Session:
     """One connection. A statement commits at once unless it runs inside `transaction`."""
 

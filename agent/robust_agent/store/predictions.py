@@ -74,6 +74,12 @@ def _conflict(row: dict[str, object]) -> str:
     return f"conflict: id {row['id']!r} is already stored for this version with {difference}"
 
 
+def stored(session: Session, model: str, ids: pl.Series) -> pl.DataFrame:
+    """The `id`, `version`, `timestamp` and `batch` of every row that has one of the distinct ids."""
+    wanted = [*_KEY, "timestamp", "batch"]
+    return session.lookup(predictions.c.id, ids, wanted, predictions.c.model == model)
+
+
 def awaiting(session: Session, model: str, keys: pl.Series, other_than: Sequence[int]) -> pl.DataFrame:
     """The `key` and `timestamp` of the predictions that these outcome ids belong to, outside some batches."""
     where = predictions.c.model == model, predictions.c.batch.not_in(other_than)

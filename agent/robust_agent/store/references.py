@@ -45,6 +45,14 @@ def add(session: Session, model: str, record: Record, rows: pl.DataFrame) -> Non
         shelf(session, model, number).put(packed)
 
 
+def note_removed(session: Session, number: int, rows: int, labelled: int) -> None:
+    """Its profile goes too."""
+    fewer = {"rows": references.c.rows - rows, "labelled": references.c.labelled - labelled}
+    session.execute(
+        sa.update(references).filter_by(id=number).values(**fewer, profile_key=None, profile=None)
+    )
+
+
 def shelf(session: Session, model: str, number: int) -> BlockStore:
     return BlockStore(session, model, f"reference {number}")
 
@@ -56,7 +64,7 @@ def load_profile(session: Session, number: int, key: str) -> bytes | None:
     return profile
 
 
-def save_profile(session: Session, number: int, key: str | None, profile: bytes | None) -> None:
+def save_profile(session: Session, number: int, key: str, profile: bytes) -> None:
     session.execute(
         sa.update(references).where(references.c.id == number).values(profile_key=key, profile=profile)
     )

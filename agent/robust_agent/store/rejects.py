@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from robust_agent.core.times import DAY
 from robust_agent.store.database import Session
-from robust_agent.store.schema import collector_drops, kserve_halves, rejects, unmatched_outcomes
+from robust_agent.store.schema import collector_drops, rejects, unmatched_outcomes
 from robust_agent.values.spelling import storable
 from robust_collectors.wire import Kind
 
@@ -114,7 +114,7 @@ def count_rejected(session: Session, model: str, since: int) -> int:
 
 def backdate(session: Session, model: str, now: int) -> None:
     """What a clock that was ahead has dated would count in every window until that date."""
-    arrivals = rejects.c.received, unmatched_outcomes.c.received, kserve_halves.c.received
+    arrivals = rejects.c.received, unmatched_outcomes.c.received
     for column in (*arrivals, collector_drops.c.updated, collector_drops.c.heard):
         ahead = sa.update(column.table).where(column.table.c.model == model, column > now)
         session.execute(ahead.values({column.name: now}))
@@ -137,6 +137,20 @@ def note_drops(session: Session, model: str, collector: str, totals: Mapping[str
                 where=grown | (collector_drops.c.heard < clock - DAY),
             )
         )
+
+
+def pool_drops(session: Session, model: str, horizon: int) -> None:
+    """The totals of collectors that are gone become one, so that the counter of drops never falls."""
+    columns = collector_drops.c
+    gone = sa.delete(collector_drops).where(columns.model == model, columns.heard < horizon)
+    pooled: dict[str, dict[str, Any]] = {}
+    owner = {"model": model, "collector": "(earlier collectors)", "heard": 0, "total": 0, "updated": 0}
+    for reason, total, updated in session.execute(
+        gone.returning(*columns["reason", "total", "updated"])
+    ).all():
+        row = pooled.setdefault(reason, owner | {"reason": reason})
+        row.update(total=row["total"] + total, updated=max(row["updated"], updated))
+    session.upsert(collector_drops, list(pooled.values()))
 
 
 def count_dropped(session: Session, model: str, since: int) -> dict[str, int]:

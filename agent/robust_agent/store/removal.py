@@ -9,7 +9,8 @@ import sqlalchemy as sa
 from robust_agent.store import outcomes, predictions
 from robust_agent.store.blocks import Block, BlockStore, PackedBlock
 from robust_agent.store.database import Session
-from robust_agent.store.schema import blocks
+from robust_agent.store.measurements import measurements
+from robust_agent.store.schema import blocks, kserve_halves, rejects, unmatched_outcomes
 from robust_agent.store.schema import outcomes as outcome_table
 from robust_agent.store.schema import predictions as prediction_table
 
@@ -51,6 +52,24 @@ def unawaited(session: Session, model: str, keys: pl.Series) -> pl.Series:
 def drop_outcomes(session: Session, model: str, keys: pl.Series) -> None:
     session.delete_keys(outcome_table.c.id, keys, outcome_table.c.model == model)
     outcomes.note_matched(session, model, keys)
+
+
+def sweep(session: Session, model: str, horizon: int, frozen_until: int) -> Iterator[None]:
+    """Delete what expires by its own age and not with a row. It yields between its short transactions."""
+    old = {
+        rejects.c.fingerprint: rejects.c.received < horizon,
+        kserve_halves.c.call: kserve_halves.c.received < horizon,
+        measurements.c.id: measurements.c.timestamp < frozen_until,
+        unmatched_outcomes.c.id: unmatched_outcomes.c.received < horizon,
+    }
+    for key, is_old in old.items():
+        for keys in key_pages(session, key, mine := key.table.c.model == model, is_old):
+            yield
+            with session.transaction():
+                if key.table is unmatched_outcomes:
+                    drop_outcomes(session, model, unawaited(session, model, keys))
+                else:
+                    session.delete_keys(key, keys, mine, is_old)
 
 
 def key_pages(session: Session, key: sa.Column[Any], *where: sa.ColumnElement[bool]) -> Iterator[pl.Series]:

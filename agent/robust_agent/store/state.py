@@ -1,5 +1,6 @@
 """Small named documents, one set for each model."""
 
+from collections.abc import Collection
 from typing import TypeVar
 
 import sqlalchemy as sa
@@ -18,6 +19,12 @@ _VALUE = sa.select(model_state.c.value).where(_MODEL, _NAME)
 def load(session: Session, model: str, name: str, kind: type[T]) -> T | None:
     data = session.execute(_VALUE, [{"model": model, "name": name}]).scalar()
     return None if data is None else unpack(data, kind)
+
+
+def of_models(session: Session, models: Collection[str], name: str) -> list[tuple[str, bytes]]:
+    """One document of each, still packed."""
+    query = sa.select(*model_state.c["model", "value"]).filter_by(name=name)
+    return list(session.execute(query.where(model_state.c.model.in_(models))))
 
 
 def names(session: Session, model: str, prefix: str) -> list[str]:

@@ -14,7 +14,8 @@ from robust_agent.sections import incidents
 from robust_agent.sections.audits import hooks as audits
 from robust_agent.sections.trials import hooks as trials
 from robust_agent.sections.trials import store as trial_store
-from robust_agent.store import gate, ledger, removal, space
+from robust_agent.store import gate, ledger, removal
+from robust_agent.store.backends import space
 
 
 @dataclass

@@ -4,17 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 import polars as pl
-import sqlalchemy as sa
 
 from robust_agent.admin.erasure.subjects import Subjects
-from robust_agent.core.packing import unpack
 from robust_agent.pipeline.context import BEGINNING, ModelHistory
 from robust_agent.pipeline.intake import mentions
 from robust_agent.pipeline.intake.naming import with_named_inputs
-from robust_agent.readers.serving.kserve import Half
-from robust_agent.store import batches, rejects, removal
+from robust_agent.pipeline.kserve import SIDES, unpacked
+from robust_agent.store import batches, halves, rejects
 from robust_agent.store.rejects import SetAside
-from robust_agent.store.schema import kserve_halves as halves
 
 
 def ids_of(history: ModelHistory, subjects: Subjects) -> Iterator[pl.Series]:
@@ -29,7 +26,7 @@ def erase_waiting_outcomes(history: ModelHistory, keys: pl.Series) -> None:
     """Inside the caller's transaction."""
     if keys.is_empty():
         return
-    for number in history.session.execute(batches.waiting(history.name)).scalars().all():
+    for number in batches.numbers_waiting(history.session, history.name):
         for waiting in batches.outcomes_of(history.session, [number]):
             kept = waiting.filter(~pl.col("id").is_in(keys.implode()))
             if kept.height < waiting.height:
@@ -51,7 +48,7 @@ def erase_calls(history: ModelHistory, subjects: Subjects) -> int:
     for calls, found in _calls(history):
         theirs = calls.gather(_places(found, subjects))
         with history.session.transaction():
-            history.session.delete_keys(halves.c.call, theirs, halves.c.model == history.name)
+            halves.remove(history.session, history.name, theirs.to_list(), *SIDES)
         erased += len(theirs)
     return erased
 
@@ -67,13 +64,9 @@ def _rejects(history: ModelHistory) -> Iterator[tuple[list[SetAside], pl.DataFra
 
 
 def _calls(history: ModelHistory) -> Iterator[tuple[pl.Series, pl.DataFrame]]:
-    session, mine = history.session, halves.c.model == history.name
-    model = with_named_inputs(session, history.name, history.model)
-    for calls in removal.key_pages(session, halves.c.call, mine):
+    session, model = history.session, with_named_inputs(history.session, history.name, history.model)
+    for calls in halves.calls(session, history.name):
         sides = defaultdict(list)
-        query = sa.select(halves.c.call, halves.c.half).where(
-            mine, session.backend.among(halves.c.call, calls)
-        )
-        for call, data in session.execute(query):
-            sides[call].append(unpack(data, Half))
+        for stored in halves.of_calls(session, history.name, calls.to_list()):
+            sides[stored.call].append(unpacked(stored))
         yield calls, mentions.table(mentions.in_call(sides[call], model) for call in calls)

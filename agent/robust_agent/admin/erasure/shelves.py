@@ -5,16 +5,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import polars as pl
-import sqlalchemy as sa
 
 from robust_agent.admin.erasure import queues
 from robust_agent.admin.erasure.subjects import Subjects
 from robust_agent.pipeline.context import JobContext, ModelHistory
 from robust_agent.pipeline.references import in_force
-from robust_agent.store import drift, gate, references, removal, schema, summaries
-from robust_agent.store.blocks import LABELS, Block, BlockStore, in_steps, pack_blocks
+from robust_agent.store import drift, gate, references, removal, summaries
+from robust_agent.store.blocks import LABELS, Block, BlockStore, in_steps, pack_blocks, stores_of
 from robust_agent.store.predictions import OUTCOME_KEY
-from robust_agent.store.schema import blocks
 
 
 class Cut(NamedTuple):
@@ -39,11 +37,8 @@ def every_shelf(history: ModelHistory, subjects: Subjects) -> list[tuple[BlockSt
 
 
 def _production_shelves(history: ModelHistory) -> list[BlockStore]:
-    query = sa.select(blocks.c.shelf).where(blocks.c.model == history.name).distinct()
-    names = set(history.session.execute(query).scalars()) - {
-        its.name for its in reference_shelves(history).values()
-    }
-    return [BlockStore(history.session, history.name, name) for name in sorted(names)]
+    others = reference_shelves(history).values()
+    return [shelf for shelf in stores_of(history.session, history.name) if shelf not in others]
 
 
 def _rows(stored: Sequence[BlockStore], chosen: pl.Expr) -> Iterator[pl.DataFrame]:
@@ -102,10 +97,8 @@ def erase_from_references(context: JobContext, subjects: Subjects) -> int:
 
 def _outdate_reference(context: JobContext, number: int, gone: pl.DataFrame) -> None:
     """Its profile is made again, and with it all that rests on its bins and its baseline."""
-    session, table = context.session, schema.references
-    fewer = {"rows": table.c.rows - gone.height, "labelled": table.c.labelled - gone["outcome"].count()}
-    session.execute(sa.update(table).where(table.c.id == number).values(fewer))
-    references.save_profile(session, number, None, None)
+    session = context.session
+    references.note_removed(session, number, gone.height, gone["outcome"].count())
     for watcher, seen in drift.last_seen(session, context.name).items():
         if watcher.startswith(f"{number} "):
             drift.retire(session, context.name, watcher, seen, context.clock)

@@ -7,8 +7,9 @@ from robust_agent.core import times
 from robust_agent.core.packing import pack
 from robust_agent.pipeline.intake.delivery import Receipt
 from robust_agent.readers.serving.kserve import Half
+from robust_agent.store import halves as stored
 from robust_agent.store.database import Session
-from robust_agent.store.schema import kserve_halves
+from robust_agent.store.halves import StoredHalf
 
 
 def store_halves(session: Session, name: str, _: Model, halves: Sequence[Half | None]) -> list[Receipt]:
@@ -20,7 +21,5 @@ def store_halves(session: Session, name: str, _: Model, halves: Sequence[Half | 
 
 
 def insert_half(session: Session, name: str, half: Half, received: int) -> Receipt:
-    row = {"model": name, "call": half.key, "side": half.side, "received": received, "half": pack(half)}
-    insert = session.backend.insert(kserve_halves).values(row).on_conflict_do_nothing()
-    new = len(session.execute(insert.returning(kserve_halves.c.call)).all())
+    new = int(stored.add(session, name, StoredHalf(half.key, half.side, received, pack(half))))
     return Receipt(accepted=new, duplicates=1 - new)

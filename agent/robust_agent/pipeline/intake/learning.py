@@ -6,14 +6,12 @@ from itertools import accumulate
 
 import msgspec
 import polars as pl
-import sqlalchemy as sa
 
 from robust_agent.config.schema import Model, Scores
 from robust_agent.records.meanings import as_told, explained, is_open, told
 from robust_agent.store import references, state
-from robust_agent.store.blocks import Block, BlockStore, in_steps
+from robust_agent.store.blocks import BlockStore, in_steps, newest_block
 from robust_agent.store.database import Session
-from robust_agent.store.schema import blocks
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +34,7 @@ def with_learned_scores(session: Session, name: str, model: Model) -> Model:
     about = (model.task, model.positive, model.scores, *model.classes)
     known = state.load(session, name, _DOCUMENT, _Learned)
     known = known if known and known.about == about else _Learned(about, model.scores)
-    newest = session.execute(sa.select(sa.func.max(blocks.c.id)).where(blocks.c.model == name)).scalar() or 0
+    newest = newest_block(session, name)
     if newest != known.newest:
         scores = _learn(session, name, model, known.scores)
         for sentence in explained(scores) if scores != known.scores else ():
@@ -49,17 +47,17 @@ def with_learned_scores(session: Session, name: str, model: Model) -> Model:
 
 def _learn(session: Session, name: str, model: Model, known: Scores | None) -> Scores | None:
     shelf = BlockStore(session, name)
-    latest = _sample(shelf, model, blocks.c.id.desc())
+    latest = _sample(shelf, model, latest_first=True)
     if not told(latest, model):
         history = references.history(session, name)
         if known != model.scores or not history:
             return known
-        latest = _sample(references.shelf(session, name, history[-1].id), model, blocks.c.id)
+        latest = _sample(references.shelf(session, name, history[-1].id), model)
     found = as_told(model, [latest]).scores
     if found == known:
         return known
     if found == "other_class":  # Scores that once rose with the prediction have broken: that must show.
-        return as_told(model, [latest, _sample(shelf, model, blocks.c.id)]).scores
+        return as_told(model, [latest, _sample(shelf, model)]).scores
     # `confidence` reads the positive's scores rightly too, unless they belong to a high threshold.
     if known == "confidence" and model.task == "binary" and not _has_high_threshold(latest, model):
         return known
@@ -72,10 +70,8 @@ def _has_high_threshold(rows: pl.DataFrame, model: Model) -> bool:
     return bool(rows.select((highest > 0.5) & (highest <= score.filter(positive).min())).item())
 
 
-def _sample(shelf: BlockStore, model: Model, order: sa.ColumnElement[int]) -> pl.DataFrame:
-    mine = blocks.c.model == shelf.model, blocks.c.shelf == shelf.name
-    query = sa.select(*blocks.c[Block._fields]).where(*mine).order_by(order).limit(_BLOCKS)
-    listed = [Block(*row) for row in shelf.session.execute(query)]
+def _sample(shelf: BlockStore, model: Model, *, latest_first: bool = False) -> pl.DataFrame:
+    listed = shelf.by_arrival(_BLOCKS, latest_first=latest_first)
     enough = bisect_left(list(accumulate(block.rows for block in listed)), _ROWS) + 1
     step = next(in_steps(listed[:enough]), None)
     return shelf.read(step, [] if model.task == "binary" else ["score"]) if step else pl.DataFrame()

@@ -19,10 +19,9 @@ from robust_agent.readers.files.translated import chunks_of, holds_outcomes
 from robust_agent.records.frames import frame_digest
 from robust_agent.records.names import numbered_ids
 from robust_agent.records.remarks import remarks
-from robust_agent.store import rejects
+from robust_agent.store import predictions, rejects
 from robust_agent.store.database import Session
 from robust_agent.store.rejects import Defaults
-from robust_agent.store.schema import predictions
 from robust_agent.values.columns import byte_size
 from robust_collectors.wire import Kind
 
@@ -137,7 +136,7 @@ def _under_earlier_ids(session: Session, name: str, deliveries: Iterator[Deliver
     ids = numbered_ids(id_prefix(digest), 0, min(first.frame.height, _IDS_TRIED))
     with session.transaction():
         rejects.release_source(session, name, digest)
-        stored = session.lookup(predictions.c.id, ids, ["id"], predictions.c.model == name)
+        stored = predictions.stored(session, name, ids)
     if stored.is_empty():
         return every
     return (

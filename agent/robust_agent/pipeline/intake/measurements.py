@@ -1,11 +1,10 @@
-"""Numbers that users report about a prediction, such as a rating."""
+"""Taking in the numbers that users report about a prediction, such as a rating."""
 
 from collections.abc import Sequence
 from itertools import chain
 
 import numpy as np
 import polars as pl
-import sqlalchemy as sa
 
 from robust_agent.config.schema import Model
 from robust_agent.core import times
@@ -16,29 +15,17 @@ from robust_agent.records.answers import checked_numbers
 from robust_agent.records.layout import find_fields
 from robust_agent.records.names import read_ids
 from robust_agent.records.timestamps import read_timestamps
-from robust_agent.store import rejects, state
+from robust_agent.store import measurements, rejects
 from robust_agent.store.database import Session
-from robust_agent.store.schema import key, metadata, required
+from robust_agent.store.measurements import forget as forget
+from robust_agent.store.measurements import last_change as last_change
+from robust_agent.store.measurements import standing as standing
 from robust_agent.values.cells import present, repeated
 from robust_agent.values.columns import Cleaned
 from robust_agent.values.problems import Problems
 
-# Corrected values stay, as outcomes do: that is how an old file is known to be old.
-measurements = sa.Table(
-    "measurements",
-    metadata,
-    key("model"),
-    key("id"),
-    key("name"),
-    key("timestamp", sa.BigInteger),
-    required("value", sa.Double),
-    sqlite_with_rowid=False,
-)
-
 LARGEST = 1e100
 """Sums of the squares of such numbers stay finite."""
-_KEY = ["id", "name", "timestamp"]
-_LAST_CHANGE = "measured"
 
 
 def store_measurements(session: Session, name: str, model: Model, bodies: Sequence[Body]) -> list[Receipt]:
@@ -76,45 +63,13 @@ def write(session: Session, name: str, model: Model, delivery: Delivery, clock: 
     cleaned, screen = _clean(delivery, model, clock), refusals.Screen.of(session, name)
     refused = screen.measurements(cleaned.rows) if screen else []
     rows = cleaned.rows.filter(~pl.col("row").is_in([reject.row for reject in refused])).drop("row")
-    fresh = _unseen(session, name, rows)
-    if fresh.height:
-        # First, because its row lock makes writers take turns: two of them then cannot deadlock.
-        state.save(session, name, _LAST_CHANGE, clock)
-        session.upsert(measurements, fresh.with_columns(model=pl.lit(name)).to_dicts())
+    new = measurements.add(session, name, rows, clock)
     entries = delivery.set_aside(cleaned.rejects, clock)
     told_of_refusals, counted = refusals.count(delivery, refused, clock)
     kept = [entry for _, entry in entries]
     rejects.set_aside(session, name, (screen.blanked(kept, model) if screen else kept) + counted)
-    return Receipt(fresh.height, rows.height - fresh.height, [told for told, _ in entries] + told_of_refusals)
-
-
-def standing(session: Session, model: str, name: str, ids: pl.Series) -> pl.DataFrame:
-    """For each of the ids that has this measurement, its latest `value`."""
-    where = measurements.c.model == model, measurements.c.name == name
-    found = session.lookup(measurements.c.id, ids.unique(), ["id", "timestamp", "value"], *where)
-    return found.sort("timestamp").unique("id", keep="last").drop("timestamp")
-
-
-def last_change(session: Session, model: str) -> int | None:
-    return state.load(session, model, _LAST_CHANGE, int)
-
-
-def forget(session: Session, model: str, ids: pl.Series) -> int:
-    return session.delete_keys(measurements.c.id, ids, measurements.c.model == model)
+    return Receipt(new, rows.height - new, [told for told, _ in entries] + told_of_refusals)
 
 
 def _deliveries(body: Body) -> list[Delivery]:
     return [records_delivery("measurements", body.records, "HTTP")] if body.records else body.deliveries
-
-
-def _unseen(session: Session, model: str, rows: pl.DataFrame) -> pl.DataFrame:
-    """Without a date of its own, a value seen before must not undo a later correction."""
-    rows = rows.unique(_KEY, keep="last")
-    seen = session.lookup(
-        measurements.c.id, rows["id"].unique(), [*_KEY, "value"], measurements.c.model == model
-    )
-    same_time = ~pl.col("dated") | (pl.col("timestamp") == pl.col("timestamp_seen"))
-    repeats = rows.join(seen, on=["id", "name"], suffix="_seen").filter(
-        same_time, pl.col("value").is_close(pl.col("value_seen"), rel_tol=1e-13)
-    )
-    return rows.join(repeats, on=_KEY, how="anti").drop("dated").sort(_KEY)

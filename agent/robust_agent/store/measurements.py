@@ -1,0 +1,59 @@
+"""Numbers that users report about a prediction, such as a rating."""
+
+import polars as pl
+import sqlalchemy as sa
+
+from robust_agent.store import state
+from robust_agent.store.database import Session
+from robust_agent.store.schema import key, metadata, required
+
+# Corrected values stay, as outcomes do: that is how an old file is known to be old.
+measurements = sa.Table(
+    "measurements",
+    metadata,
+    key("model"),
+    key("id"),
+    key("name"),
+    key("timestamp", sa.BigInteger),
+    required("value", sa.Double),
+    sqlite_with_rowid=False,
+)
+
+_KEY = ["id", "name", "timestamp"]
+_LAST_CHANGE = "measured"
+
+
+def add(session: Session, model: str, rows: pl.DataFrame, clock: int) -> int:
+    """Inside the caller's transaction. Counts those that were new.
+
+    Without a date of its own, a value seen before must not undo a later correction.
+    """
+    rows = rows.unique(_KEY, keep="last")
+    seen = session.lookup(
+        measurements.c.id, rows["id"].unique(), [*_KEY, "value"], measurements.c.model == model
+    )
+    same_time = ~pl.col("dated") | (pl.col("timestamp") == pl.col("timestamp_seen"))
+    repeats = rows.join(seen, on=["id", "name"], suffix="_seen").filter(
+        same_time, pl.col("value").is_close(pl.col("value_seen"), rel_tol=1e-13)
+    )
+    fresh = rows.join(repeats, on=_KEY, how="anti").drop("dated").sort(_KEY)
+    if fresh.height:
+        # First, because its row lock makes writers take turns: two of them then cannot deadlock.
+        state.save(session, model, _LAST_CHANGE, clock)
+        session.upsert(measurements, fresh.with_columns(model=pl.lit(model)).to_dicts())
+    return fresh.height
+
+
+def standing(session: Session, model: str, name: str, ids: pl.Series) -> pl.DataFrame:
+    """For each of the ids that has this measurement, its latest `value`."""
+    where = measurements.c.model == model, measurements.c.name == name
+    found = session.lookup(measurements.c.id, ids.unique(), ["id", "timestamp", "value"], *where)
+    return found.sort("timestamp").unique("id", keep="last").drop("timestamp")
+
+
+def last_change(session: Session, model: str) -> int | None:
+    return state.load(session, model, _LAST_CHANGE, int)
+
+
+def forget(session: Session, model: str, ids: pl.Series) -> int:
+    return session.delete_keys(measurements.c.id, ids, measurements.c.model == model)
