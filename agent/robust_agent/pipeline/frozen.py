@@ -10,7 +10,7 @@ from robust_agent.core.packing import pack, unpack
 from robust_agent.core.times import DAY
 from robust_agent.digests.digest import Digest
 from robust_agent.digests.layout import Layout, fingerprint
-from robust_agent.pipeline.context import BEGINNING, Era, ModelHistory
+from robust_agent.pipeline.context import BEGINNING, Era, ModelHistory, Progress
 from robust_agent.store import summaries
 
 
@@ -34,7 +34,7 @@ def readable(history: ModelHistory, found: Iterable[tuple[int, bytes]]) -> Itera
         if start >= history.progress.frozen_until:
             yield start, unpack(data, Digest)
             continue
-        today, era = today or era_of(history.layout, BEGINNING), _era_at(history, start)
+        today, era = today or era_of(history.layout, BEGINNING), _era_at(history.progress, start)
         if era.task == today.task:
             digest = unpack(data, Digest)
             fitting = {n: its for n, its in digest.histograms.items() if era.bins.get(n) == today.bins.get(n)}
@@ -46,7 +46,7 @@ def notes(history: ModelHistory, since: int, until: int) -> list[str]:
     if since >= (frozen := history.progress.frozen_until):
         return []
     days = summaries.buckets(history.session, history.name, DAY, since // DAY * DAY, min(until, frozen))
-    eras = [(_era_at(history, day), bucket.rows) for day, bucket in days.items()]
+    eras = [(_era_at(history.progress, day), bucket.rows) for day, bucket in days.items()]
     today = era_of(history.layout, BEGINNING)
     same_task = [(era, rows) for era, rows in eras if era.task == today.task]
     lacking = {
@@ -63,6 +63,6 @@ def notes(history: ModelHistory, since: int, until: int) -> list[str]:
     return [f"{sum(rows):,} expired rows {what}." for what, rows in lacking.items() if rows]
 
 
-def _era_at(history: ModelHistory, day: int) -> Era:
-    eras = history.progress.eras
+def _era_at(progress: Progress, day: int) -> Era:
+    eras = progress.eras
     return eras[max(0, bisect_right(eras, day, key=lambda era: era.since) - 1)]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from robust_agent.config.schema import Features
+from robust_agent.config.schema import Features, Model
 from robust_agent.core.times import DAY, SECOND
 from robust_agent.digests.digest import MISSING, OTHER
 from robust_agent.digests.digester import MAX_SEGMENT_VALUES
@@ -64,15 +64,15 @@ def review_inputs(context: JobContext) -> None:
         recent = context.predictions.read(_latest(listed)).filter(
             pl.col("timestamp") < progress.watched_until
         )
-        progress.first_inputs = _revised(context, known, recent.sort("timestamp").tail(_RECENT_ROWS))
+        progress.first_inputs = _revised(context.model, known, recent.sort("timestamp").tail(_RECENT_ROWS))
     progress.inputs_reviewed = progress.predictions, context.clock
     with context.session.transaction():
         context.save_progress()
 
 
-def _revised(history: ModelHistory, known: Monitored, recent: pl.DataFrame) -> Monitored:
+def _revised(model: Model, known: Monitored, recent: pl.DataFrame) -> Monitored:
     recent = recent.select(column for column in recent if column.count() >= _FEWEST_ROWS)
-    found, columns = Monitored.of(history.model, recent), input_columns(recent)
+    found, columns = Monitored.of(model, recent), input_columns(recent)
     # Whole numbers pass for codes in one sample and for amounts in the next, which is no news.
     sure = {name for name, column in columns.items() if not column.dtype.is_integer()}
     return _joined(_joined(_only(found, sure), known), found, order=known)

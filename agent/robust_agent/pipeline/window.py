@@ -9,6 +9,7 @@ from robust_agent.digests.digester import Digester
 from robust_agent.pipeline.context import END, ModelHistory
 from robust_agent.pipeline.tree import FINER, stored_digests
 from robust_agent.store import summaries
+from robust_agent.store.blocks import BlockStore
 from robust_agent.values.columns import by_time
 
 
@@ -45,7 +46,7 @@ def _cover(
     history: ModelHistory, span: int, since: int, until: int, coarsest: int
 ) -> Iterator[tuple[int, Digest]]:
     """Digests that together hold each row of the period once, none of them wider than `coarsest`."""
-    since, until = _widened(history, span, since, until)
+    since, until = _widened(history.predictions, span, since, until)
     rest = [(since, until)]
     inner_since, inner_until = -(-since // span) * span, until // span * span
     if span <= coarsest and inner_since < inner_until:
@@ -56,12 +57,12 @@ def _cover(
             yield from _cover_from_below(history, span, begin, end, coarsest)
 
 
-def _widened(history: ModelHistory, span: int, since: int, until: int) -> tuple[int, int]:
+def _widened(predictions: BlockStore, span: int, since: int, until: int) -> tuple[int, int]:
     """To whole buckets, where that takes in no row: above all, past the present."""
     before, after = since // span * span, -(-until // span) * span
     return (
-        before if before < since and not history.predictions.overlaps(before, since) else since,
-        after if until < after and not history.predictions.overlaps(until, after) else until,
+        before if before < since and not predictions.overlaps(before, since) else since,
+        after if until < after and not predictions.overlaps(until, after) else until,
     )
 
 

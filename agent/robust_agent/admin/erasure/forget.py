@@ -16,6 +16,7 @@ from robust_agent.sections.trials import hooks as trials
 from robust_agent.sections.trials import store as trial_store
 from robust_agent.store import gate, ledger, removal
 from robust_agent.store.backends import space
+from robust_agent.store.database import Session
 
 
 @dataclass
@@ -34,11 +35,11 @@ def forget(agent: Agent, model: str, subjects: Subjects) -> Forgotten:
 
 
 def _forget(context: JobContext, subjects: Subjects) -> Forgotten:
-    _bury(context, subjects)
+    _bury(context.session, context.name, subjects)
     attempt(context, "kserve", pair_halves)  # A call may hold other people's rows too.
     subjects = shelves.with_their_rows(context, subjects)
     subjects = subjects.with_ids(queues.ids_of(context, subjects))
-    _bury(context, subjects)
+    _bury(context.session, context.name, subjects)
     erased = _erase(context, subjects)
     catch_up(context, detect=False)
     if space.is_file(context.session):
@@ -46,11 +47,11 @@ def _forget(context: JobContext, subjects: Subjects) -> Forgotten:
     return Forgotten(erased, _out_of_reach(context))
 
 
-def _bury(history: ModelHistory, subjects: Subjects) -> None:
-    with gate.changing(history.session, history.name) as its:
-        gate.bury(history.session, history.name, its, "id", subjects.ids)
-        gate.bury(history.session, history.name, its, "unit", subjects.units)
-        gate.bury(history.session, history.name, its, "case", subjects.cases)
+def _bury(session: Session, name: str, subjects: Subjects) -> None:
+    with gate.changing(session, name) as its:
+        gate.bury(session, name, its, "id", subjects.ids)
+        gate.bury(session, name, its, "unit", subjects.units)
+        gate.bury(session, name, its, "case", subjects.cases)
 
 
 def _erase(context: JobContext, subjects: Subjects) -> dict[str, int]:
@@ -59,12 +60,12 @@ def _erase(context: JobContext, subjects: Subjects) -> dict[str, int]:
     segments = {value for name in traces.segments_ever(context) for value in values.get(name, ())}
     with session.transaction():
         removal.drop_outcomes(session, context.name, subjects.ids)
-        queues.erase_waiting_outcomes(context, subjects.ids)
+        queues.erase_waiting_outcomes(context.session, context.name, subjects.ids)
         quoted = traces.erase(context, values)
         trials.forget(context, [*ids, *subjects.cases], units, segments)
         audits.forget(context, ids, units, values)
         entries = ledger.erase(session, context.name, [*ids, *subjects.cases, *units, *quoted], segments)
-    shelves.erase_labels(context, subjects)
+    shelves.erase_labels(context.session, context.name, subjects)
     return {
         "predictions, with their outcomes": shelves.erase_predictions(context, subjects),
         "reference rows": shelves.erase_from_references(context, subjects),

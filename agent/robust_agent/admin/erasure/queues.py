@@ -11,6 +11,7 @@ from robust_agent.pipeline.intake import mentions
 from robust_agent.pipeline.intake.naming import with_named_inputs
 from robust_agent.pipeline.kserve import SIDES, unpacked
 from robust_agent.store import batches, halves, rejects
+from robust_agent.store.database import Session
 from robust_agent.store.rejects import SetAside
 
 
@@ -22,15 +23,15 @@ def ids_of(history: ModelHistory, subjects: Subjects) -> Iterator[pl.Series]:
             yield found.filter(theirs, field="id")["name"].drop_nulls()
 
 
-def erase_waiting_outcomes(history: ModelHistory, keys: pl.Series) -> None:
+def erase_waiting_outcomes(session: Session, name: str, keys: pl.Series) -> None:
     """Inside the caller's transaction."""
     if keys.is_empty():
         return
-    for number in batches.numbers_waiting(history.session, history.name):
-        for waiting in batches.outcomes_of(history.session, [number]):
+    for number in batches.numbers_waiting(session, name):
+        for waiting in batches.outcomes_of(session, [number]):
             kept = waiting.filter(~pl.col("id").is_in(keys.implode()))
             if kept.height < waiting.height:
-                batches.attach_outcomes(history.session, number, kept)
+                batches.attach_outcomes(session, number, kept)
 
 
 def erase_rejects(history: ModelHistory, subjects: Subjects) -> int:

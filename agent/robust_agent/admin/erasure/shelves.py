@@ -12,6 +12,7 @@ from robust_agent.pipeline.context import JobContext, ModelHistory
 from robust_agent.pipeline.references import in_force
 from robust_agent.store import drift, gate, references, removal, summaries
 from robust_agent.store.blocks import LABELS, Block, BlockStore, in_steps, pack_blocks, stores_of
+from robust_agent.store.database import Session
 from robust_agent.store.predictions import OUTCOME_KEY
 
 
@@ -32,12 +33,15 @@ def with_their_rows(history: ModelHistory, subjects: Subjects) -> Subjects:
 
 def every_shelf(history: ModelHistory, subjects: Subjects) -> list[tuple[BlockStore, Subjects]]:
     """Each with whom to look for in it."""
-    own = [(shelf, _with_cases([shelf], subjects)) for shelf in reference_shelves(history).values()]
+    own = [
+        (shelf, _with_cases([shelf], subjects))
+        for shelf in reference_shelves(history.session, history.name).values()
+    ]
     return [(shelf, subjects) for shelf in _production_shelves(history)] + own
 
 
 def _production_shelves(history: ModelHistory) -> list[BlockStore]:
-    others = reference_shelves(history).values()
+    others = reference_shelves(history.session, history.name).values()
     return [shelf for shelf in stores_of(history.session, history.name) if shelf not in others]
 
 
@@ -70,23 +74,23 @@ def erase_predictions(history: ModelHistory, subjects: Subjects) -> int:
             orphans = removal.drop_predictions(session, history.name, cut.gone)
             orphans = orphans.filter(~orphans.is_in(cut.gone["id"].implode()))
             gate.bury(session, history.name, its, "outcome", orphans)
-            queues.erase_waiting_outcomes(history, orphans)
+            queues.erase_waiting_outcomes(history.session, history.name, orphans)
             removal.replace_block(history.predictions, cut.block, pack_blocks(cut.kept))
             summaries.mark_stale(session, history.name, cut.gone["timestamp"])
         erased += cut.gone.height
     return erased
 
 
-def erase_labels(history: ModelHistory, subjects: Subjects) -> None:
-    shelf = BlockStore(history.session, history.name, LABELS)
+def erase_labels(session: Session, name: str, subjects: Subjects) -> None:
+    shelf = BlockStore(session, name, LABELS)
     for cut in cuts(shelf, subjects.own_row):
-        with history.session.transaction():
+        with session.transaction():
             removal.replace_block(shelf, cut.block, pack_blocks(cut.kept))
 
 
 def erase_from_references(context: JobContext, subjects: Subjects) -> int:
     erased = 0
-    for number, shelf in reference_shelves(context).items():
+    for number, shelf in reference_shelves(context.session, context.name).items():
         for cut in cuts(shelf, _with_cases([shelf], subjects).own_row):
             with context.session.transaction():
                 removal.replace_block(shelf, cut.block, pack_blocks(cut.kept))
@@ -107,9 +111,9 @@ def _outdate_reference(context: JobContext, number: int, gone: pl.DataFrame) -> 
         context.save_progress()
 
 
-def reference_shelves(stored: ModelHistory) -> dict[int, BlockStore]:
-    history = references.history(stored.session, stored.name)
-    return {record.id: references.shelf(stored.session, stored.name, record.id) for record in history}
+def reference_shelves(session: Session, name: str) -> dict[int, BlockStore]:
+    history = references.history(session, name)
+    return {record.id: references.shelf(session, name, record.id) for record in history}
 
 
 def cuts(shelf: BlockStore, chosen: pl.Expr) -> Iterator[Cut]:
