@@ -16,7 +16,7 @@ from robust_agent.digests.digest import Digest
 from robust_agent.digests.digester import profile_reference
 from robust_agent.digests.layout import Monitored, Reference, drift_settings, fingerprint, segment_names
 from robust_agent.digests.reference_file import read_reference
-from robust_agent.pipeline.context import ModelHistory
+from robust_agent.pipeline.context import JobContext, ModelHistory
 from robust_agent.pipeline.intake.naming import remember_inputs
 from robust_agent.pipeline.intake.refusals import FORGOTTEN, Screen
 from robust_agent.pipeline.window import read_window
@@ -25,6 +25,7 @@ from robust_agent.records.frames import concat
 from robust_agent.records.meanings import meaning_key
 from robust_agent.records.spellings import Spellings
 from robust_agent.store import references, state
+from robust_agent.store.database import Session
 from robust_agent.store.references import Record
 
 MAX_PERIOD_ROWS = 1_000_000
@@ -42,53 +43,64 @@ class _Choice(msgspec.Struct):
     """The id of the latest reference when this one was chosen."""
 
 
-def follow_configured_file(history: ModelHistory) -> None:
+class Lineage:
+    """The references that a model has had, as they stand now."""
+
+    def __init__(self, session: Session, name: str) -> None:
+        self._session, self._name = session, name
+        self._general = [record for record in references.history(session, name) if record.version is None]
+        self._noted = state.load(session, name, _CHOICE, _Choice)
+        self.latest = self._general[-1] if self._general else None
+        """For all versions."""
+        self.configured = next((its for its in reversed(self._general) if its.origin != "command"), None)
+        self.period = self.latest if self.latest and self.latest.origin == "period" else None
+
+    def note_choice(self, chosen: str, *, likely_stored: bool) -> None:
+        """`likely_stored` tells, where there is no note yet, whether it is the last one configured."""
+        if self._noted is None or self._noted.fingerprint != chosen:
+            latest = self.configured if likely_stored and self._noted is None else self.latest
+            self._noted = _Choice(chosen, latest.id if latest else 0)
+            with self._session.transaction():
+                state.save(self._session, self._name, _CHOICE, self._noted)
+
+    @property
+    def overruled(self) -> bool:
+        """`reference set` has come since the configured reference was chosen."""
+        latest, noted = self.latest, self._noted
+        return bool(noted and latest and latest.origin == "command" and latest.id > noted.after)
+
+    def holds(self, *identity: object) -> bool:
+        return self.latest is not None and self.latest.fingerprint == fingerprint(*identity)
+
+    def needs_rows(self, since: int, frozen_until: int) -> bool:
+        """A configured period does not once it is replaced, nor once its copy is all that is left of it."""
+        # Another time zone moves a period's edges by less than a day, and leaves it the same period.
+        is_copied = self.period is not None and abs(self.period.period[0] - since) <= times.DAY
+        return not self.overruled and not (is_copied and since < frozen_until)
+
+
+def follow_configured_file(context: JobContext) -> None:
     """Store the configured file when it is new or has changed. `reference set` stands until then."""
-    model, path, previous = history.model, history.model.reference, _last_configured(history)
+    model, lineage = context.model, Lineage(context.session, context.name)
+    path, previous = model.reference, lineage.configured
     if path is None and previous and previous.origin != "none":
-        withdrawn = Record(origin="none", source="none", fingerprint="", set_at=history.clock)
-        references.add(history.session, history.name, withdrawn, pl.DataFrame())
+        withdrawn = Record(origin="none", source="none", fingerprint="", set_at=context.clock)
+        references.add(context.session, context.name, withdrawn, pl.DataFrame())
     if not isinstance(path, str):
-        _note_choice(history, fingerprint(path), likely_stored=bool(previous and previous.origin == "period"))
+        lineage.note_choice(fingerprint(path), likely_stored=bool(previous and previous.origin == "period"))
         return
     same_name = previous is not None and Path(previous.source).name == Path(path).name
     if same_name and not Path(path).exists():
         return  # Another machine stored it, or the file was tidied away since.
     digests = file_digests(path)
-    _note_choice(history, fingerprint(digests), likely_stored=same_name)
+    lineage.note_choice(fingerprint(digests), likely_stored=same_name)
     reading = model.as_task(), model.threshold, model.columns, model.timezone, model.time_format
-    identity = fingerprint(digests, reading)
-    if not _is_stored(history, identity) and not _is_overruled(history):
-        set_from_file(history, path, sources([path]), fingerprint=identity)
-
-
-def _note_choice(stored: ModelHistory, chosen: str, *, likely_stored: bool) -> None:
-    """`likely_stored` tells, where there is no note yet, whether it is the last one configured."""
-    noted = state.load(stored.session, stored.name, _CHOICE, _Choice)
-    if noted is None or noted.fingerprint != chosen:
-        history, previous = references.history(stored.session, stored.name), _last_configured(stored)
-        latest = previous if likely_stored and noted is None else history[-1] if history else None
-        with stored.session.transaction():
-            state.save(stored.session, stored.name, _CHOICE, _Choice(chosen, latest.id if latest else 0))
-
-
-def _is_overruled(history: ModelHistory) -> bool:
-    """Whether `reference set` has come since the configured reference was chosen."""
-    noted = state.load(history.session, history.name, _CHOICE, _Choice)
-    latest = in_force(references.history(history.session, history.name)).get(None)
-    return bool(noted and latest and latest.origin == "command" and latest.id > noted.after)
-
-
-def _is_stored(history: ModelHistory, identity: str) -> bool:
-    """Whether the latest reference for all versions is this configured one."""
-    general = [
-        record for record in references.history(history.session, history.name) if record.version is None
-    ]
-    return bool(general) and general[-1].fingerprint == identity
+    if not lineage.holds(digests, reading) and not lineage.overruled:
+        set_from_file(context, path, sources([path]), fingerprint=fingerprint(digests, reading))
 
 
 def set_from_file(
-    history: ModelHistory,
+    context: JobContext,
     path: str,
     found: Sequence[Source],
     *,
@@ -96,8 +108,8 @@ def set_from_file(
     fingerprint: str = "",
 ) -> list[str]:
     """Only the configured file has a fingerprint. Gives the problems of the rows that were left out."""
-    rows, problems = read_reference(found, history.model)
-    if screen := Screen.of(history.session, history.name):
+    rows, problems = read_reference(found, context.model)
+    if screen := Screen.of(context.session, context.name):
         forgotten = screen.forgotten(rows)
         rows, problems = rows.filter(~forgotten), problems + [f"{path}: {FORGOTTEN}"] * int(forgotten.sum())
     record = Record(
@@ -105,31 +117,32 @@ def set_from_file(
         origin="file" if fingerprint else "command",
         source=path,
         fingerprint=fingerprint,
-        set_at=history.clock,
+        set_at=context.clock,
         rows=rows.height,
         labelled=rows["outcome"].count(),
         rejected=len(problems),
     )
-    _add(history, record, rows)
+    _add(context, record, rows)
     return problems
 
 
-def follow_configured_period(history: ModelHistory) -> bool:
+def follow_configured_period(context: JobContext) -> bool:
     """Copy the period's rows once it is over, and again if many more rows or labels come. True if it did."""
-    period = history.model.reference
+    period = context.model.reference
     if not isinstance(period, Period):
         return False
-    since, until = period_bounds(period, history.model)
-    if (history.progress.last_prediction or since) < until or not period_needs_its_rows(history, since):
+    since, until = period_bounds(period, context.model)
+    progress, lineage = context.progress, Lineage(context.session, context.name)
+    if (progress.last_prediction or since) < until or not lineage.needs_rows(since, progress.frozen_until):
         return False
-    total = read_window(history, since, until).digest.total(history.layout.task)
-    if period_is_copied(history, since, until) and (copy := _last_configured(history)):
+    total = read_window(context, since, until).digest.total(context.layout.task)
+    if (copy := lineage.period) and lineage.holds(since, until):
         grown = total.predictions > 1.25 * copy.rows or total.labelled > 2 * copy.labelled
         if not grown:
             return False
     kept = min(1.0, MAX_PERIOD_ROWS / max(1, total.predictions))
     frames = [
-        rows.filter(~pl.col("shadow")).sample(fraction=kept, seed=0) for rows in history.rows(since, until)
+        rows.filter(~pl.col("shadow")).sample(fraction=kept, seed=0) for rows in context.rows(since, until)
     ]
     if not any(frame.height for frame in frames):
         raise UserError(f"the reference period {period.since} to {period.until} has no stored rows")
@@ -137,35 +150,20 @@ def follow_configured_period(history: ModelHistory) -> bool:
         origin="period",
         source=f"{since}/{until}",
         fingerprint=fingerprint(since, until),
-        set_at=history.clock,
+        set_at=context.clock,
         rows=total.predictions,
         labelled=total.labelled,
     )
     rows = concat(frames).drop("key", "reported").with_columns(dated=True)
-    _add(history, record, rows.sort("timestamp", "id"))
+    _add(context, record, rows.sort("timestamp", "id"))
     return True
 
 
-def period_needs_its_rows(history: ModelHistory, since: int) -> bool:
-    """Not once it is replaced, nor once its copy is all that is left of it."""
-    if _is_overruled(history):
-        return False
-    copy = period_in_force(history)
-    # Another time zone moves a period's edges by less than a day, and leaves it the same period.
-    is_copied = copy is not None and abs(copy.period[0] - since) <= times.DAY
-    return not (is_copied and since < history.progress.frozen_until)
-
-
-def period_in_force(history: ModelHistory) -> Record | None:
-    record = in_force(references.history(history.session, history.name)).get(None)
-    return record if record and record.origin == "period" else None
-
-
-def keep_period_metrics(history: ModelHistory, since: int, until: int) -> None:
+def keep_period_metrics(context: JobContext, since: int, until: int) -> None:
     """Before its rows expire: the copy may lack the labels that came after it was made."""
-    digest = read_window(history, since, until).digest
-    with history.session.transaction():
-        state.save(history.session, history.name, _metrics_name(history, since, until), digest)
+    digest = read_window(context, since, until).digest
+    with context.session.transaction():
+        state.save(context.session, context.name, _metrics_name(context, since, until), digest)
 
 
 def period_metrics(history: ModelHistory, since: int, until: int) -> Digest | None:
@@ -177,10 +175,6 @@ def period_metrics(history: ModelHistory, since: int, until: int) -> Digest | No
 
 def _metrics_name(history: ModelHistory, since: int, until: int) -> str:
     return PERIOD_METRICS + fingerprint(since, until, history.layout.task, history.layout.segments)
-
-
-def period_is_copied(history: ModelHistory, since: int, until: int) -> bool:
-    return _is_stored(history, fingerprint(since, until))
 
 
 def period_bounds(period: Period, model: Model) -> tuple[int, int]:
@@ -222,16 +216,11 @@ def load(history: ModelHistory, record: Record) -> Reference:
     return reference
 
 
-def _add(history: ModelHistory, record: Record, rows: pl.DataFrame) -> None:
+def _add(context: JobContext, record: Record, rows: pl.DataFrame) -> None:
     if record.version is None:
-        with history.session.transaction():
-            remember_inputs(history.session, history.name, Monitored.of(history.model, rows).features)
-    references.add(history.session, history.name, record, rows)
-
-
-def _last_configured(stored: ModelHistory) -> Record | None:
-    history = references.history(stored.session, stored.name)
-    return next((record for record in reversed(history) if record.origin != "command"), None)
+        with context.session.transaction():
+            remember_inputs(context.session, context.name, Monitored.of(context.model, rows).features)
+    references.add(context.session, context.name, record, rows)
 
 
 def file_digests(path: str) -> list[str]:

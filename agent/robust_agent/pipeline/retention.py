@@ -9,7 +9,7 @@ from robust_agent.core.packing import pack
 from robust_agent.core.times import DAY
 from robust_agent.pipeline import frozen, references
 from robust_agent.pipeline.clock import believed_time
-from robust_agent.pipeline.context import BEGINNING, END, JobContext, ModelHistory
+from robust_agent.pipeline.context import BEGINNING, END, JobContext
 from robust_agent.pipeline.tree import FINER, stored_digests
 from robust_agent.pipeline.watch import is_loading
 from robust_agent.store import gate, rejects, removal, summaries
@@ -61,16 +61,17 @@ def _holds(context: JobContext) -> Iterator[int]:
         yield max(summaries.buckets(context.session, context.name, DAY, progress.frozen_until, now))
 
 
-def _outside_reference_period(history: ModelHistory, line: int) -> int:
+def _outside_reference_period(context: JobContext, line: int) -> int:
     """A period is copied again when it has grown, so it expires all at once, and only after a copy."""
-    if not isinstance(period := history.model.reference, Period):
+    if not isinstance(period := context.model.reference, Period):
         return line
-    since, until = references.period_bounds(period, history.model)
-    if not references.period_needs_its_rows(history, since):
+    since, until = references.period_bounds(period, context.model)
+    lineage = references.Lineage(context.session, context.name)
+    if not lineage.needs_rows(since, context.progress.frozen_until):
         return line
-    done = until <= line and references.period_is_copied(history, since, until)
-    if done and since >= history.progress.frozen_until:
-        references.keep_period_metrics(history, since, until)
+    done = until <= line and lineage.holds(since, until)
+    if done and since >= context.progress.frozen_until:
+        references.keep_period_metrics(context, since, until)
     return line if done else min(line, _midnight(since))
 
 

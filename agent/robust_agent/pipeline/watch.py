@@ -48,7 +48,7 @@ def watch(context: JobContext) -> None:
     if isinstance(context.model.reference, Period) and not context.layout.references:
         return
     # A period's own rows are the reference, and cannot differ from it.
-    period = references.period_in_force(context)
+    period = references.Lineage(context.session, context.name).period
     first = period.period[1] if period else BEGINNING
     context.progress.watched_until = max(context.progress.watched_until, first)
     horizon = max(context.clock - ALLOWANCE, min(context.progress.last_file_arrival, context.clock) + 1)
