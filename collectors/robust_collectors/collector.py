@@ -153,6 +153,7 @@ class Collector:
         outcome: Any = None,
         outcome_id: Any = None,
         censored: Any = None,
+        sample_weight: Any = None,
         **others: Any,
     ) -> Any:
         """Log one prediction and return its id. Other keywords are `score_<class>`, or more inputs."""
@@ -176,6 +177,7 @@ class Collector:
                 outcome,
                 outcome_id,
                 censored,
+                sample_weight,
             )
             usual = self._verbatim and type(features) is dict and scores is None and error is None
             if (usual and not others) or self._shaper.shape(record, others):

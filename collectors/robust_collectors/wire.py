@@ -33,6 +33,7 @@ class Prediction(msgspec.Struct, omit_defaults=True, gc=False):
     outcome: Any = None
     outcome_id: Any = None
     censored: Any = None
+    sample_weight: Any = None
 
 
 class Batch(msgspec.Struct):

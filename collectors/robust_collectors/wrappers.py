@@ -13,7 +13,7 @@ from robust_collectors.values import snapshot, to_list
 
 Fields = Mapping[str, Any]
 
-_ANSWER = ("id", "prediction", "score", "scores", "version", "unit", "shadow", "outcome_id")
+_ANSWER = ("id", "prediction", "score", "scores", "version", "unit", "shadow", "outcome_id", "sample_weight")
 _CHAINED = ("fit", "partial_fit", "set_params", "set_output")
 """These return the model, and `model.fit(X, y).predict(X)` should still log."""
 

@@ -10,14 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from robust_agent.config.fields import RECORD_FIELDS
 from robust_agent.config.schema import Features, Model
 from robust_agent.records.clean import clean_outcomes, clean_predictions
 from robust_agent.records.features import infer_features
 from robust_agent.records.frames import from_records
 from robust_agent.records.observe import outcome_text, to_rows
 from robust_agent.values import limits
-from robust_agent.values.columns import PREDICTION_COLUMNS
+from robust_agent.values.columns import PREDICTION_COLUMNS, RECORD_FIELDS
 from tests.records.helpers import BINARY, MULTICLASS, MULTILABEL, NOW, REGRESSION, clean, column, inputs
 
 

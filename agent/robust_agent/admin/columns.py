@@ -7,7 +7,7 @@ from robust_agent.config.schema import Model
 from robust_agent.records.frames import concat
 from robust_agent.records.layout import lay_out
 from robust_agent.values.cells import is_empty, present
-from robust_agent.values.columns import CLASS_SCORE, INPUT, PREDICTION_COLUMNS, RECORD_FIELDS
+from robust_agent.values.columns import CLASS_SCORE, INPUT, PREDICTION_COLUMNS, RECORD_FIELDS, WEIGHT
 from robust_agent.values.spelling import fold
 
 _ALWAYS = ("id", "timestamp", "prediction", "outcome")
@@ -28,7 +28,7 @@ class Columns:
     def names(self) -> dict[str, str]:
         """The public name of each stored column that says something: fields first, then inputs."""
         used = [column.name for column in self._extremes if column.name in _ALWAYS or _says_something(column)]
-        fields = {name: name for name in (*PREDICTION_COLUMNS, "outcome") if name in used}
+        fields = {name: name for name in (*PREDICTION_COLUMNS, WEIGHT, "outcome") if name in used}
         fields |= {n: n.replace(CLASS_SCORE, "score_", 1) for n in used if n.startswith(CLASS_SCORE)}
         configured = self._model.columns
         if any(column in fields.values() and column != name for name, column in configured.items()):

@@ -11,11 +11,18 @@ from robust_agent.core.arrays import Flags, Floats
 from robust_agent.records.answers import checked_numbers, read_answers, read_predictions
 from robust_agent.records.inputs import stored_inputs
 from robust_agent.records.layout import Layout, find_fields, lay_out
-from robust_agent.records.names import numbered_ids, read_errors, read_flags, read_ids, read_versions
+from robust_agent.records.names import (
+    numbered_ids,
+    read_errors,
+    read_flags,
+    read_ids,
+    read_versions,
+    read_weights,
+)
 from robust_agent.records.scores import WINNER, implied_predictions, read_scores
 from robust_agent.records.timestamps import read_timestamps
-from robust_agent.values.cells import only, present, repeated
-from robust_agent.values.columns import CLASS_SCORE, PREDICTION_COLUMNS, Cleaned
+from robust_agent.values.cells import is_empty, only, present, repeated
+from robust_agent.values.columns import CLASS_SCORE, PREDICTION_COLUMNS, WEIGHT, Cleaned
 from robust_agent.values.limits import MAX_FIELDS
 from robust_agent.values.problems import Problems
 from robust_agent.values.spelling import storable
@@ -122,6 +129,8 @@ def _circumstances(fields: Columns, version: str, shadow: bool, problems: Proble
         seconds = checked_numbers(fields["latency"], problems).values
         problems.blame(fields["latency"], (seconds < 0) | np.isinf(seconds), "is not a number of seconds")
         columns["latency"] = pl.Series(seconds, nan_to_null=True)
+    if WEIGHT in fields and not is_empty(weights := read_weights(fields[WEIGHT], problems)):
+        columns[WEIGHT] = weights
     return columns
 
 

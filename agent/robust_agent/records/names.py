@@ -1,4 +1,4 @@
-"""The fields that are text or flags in every task: ids, units, versions, errors, `shadow`, `censored`."""
+"""The fields that are alike in every task: ids, units, versions, errors, flags and weights."""
 
 import numpy as np
 import polars as pl
@@ -6,7 +6,7 @@ import polars as pl
 from robust_agent.core.arrays import Flags
 from robust_agent.values.cells import EXACT_INTEGERS, as_text, distinct, present, shortened, spread, texts
 from robust_agent.values.limits import MAX_ERROR_CHARS, MAX_NAME_BYTES
-from robust_agent.values.numbers import NO_VALUE
+from robust_agent.values.numbers import NO_VALUE, read_numbers
 from robust_agent.values.problems import Problems
 from robust_agent.values.spelling import canonical, storable
 
@@ -14,6 +14,9 @@ _TRUE = ("true", "t", "yes", "y", "1")
 _FALSE = ("false", "f", "no", "n", "0", *NO_VALUE)
 _ROUNDED = r"^[0-9]\.[0-9]{1,16}[eE]\+[0-9]{2}$"
 _NEEDS_CARE = r"[\x00]|^\s|\s$|^$|\.0$|[eE]\+[0-9]{2}$|^(?:nan|NaN)$"
+_NO_WEIGHT = r"(?i)^\s*(?:null|\\N)?\s*$"
+_NO_COUNT = r"(?i)[a-df-z:]"
+"""Flags and spans of time, which read as numbers elsewhere."""
 _LOST_DIGITS = "has lost digits by being stored as a decimal number; save the column as text"
 _TOO_LONG = f"is longer than the limit of {MAX_NAME_BYTES} bytes"
 _NOT_SINGLE = "is a list or an object, not text or a number"
@@ -69,6 +72,18 @@ def read_flags(column: pl.Series, default: bool, problems: Problems) -> Flags:
     return spread(
         found, [default if word in NO_VALUE else word in _TRUE for word in words], default, np.bool_
     )
+
+
+def read_weights(column: pl.Series, problems: Problems) -> pl.Series:
+    """Null where none is given. NaN is not that: it comes of a calculation that failed."""
+    weights, given = read_numbers(column).values, present(column)
+    usable = np.isfinite(weights) & (weights >= 0)
+    if not column.dtype.is_numeric():
+        text = as_text(column).fill_null("")
+        given &= ~text.str.contains(_NO_WEIGHT).to_numpy()
+        usable &= ~text.str.contains(_NO_COUNT).to_numpy()
+    problems.blame(column, given & ~usable, "is not a weight: a finite number, 0 or more")
+    return pl.Series(np.where(usable, weights + 0.0, np.nan), nan_to_null=True)
 
 
 def numbered_ids(prefix: str, first: int, rows: int) -> pl.Series:

@@ -13,6 +13,7 @@ from robust_agent.config.schema import Features, Model
 from robust_agent.core.arrays import Categories, Flags, Floats, Ints, Observations, Rows
 from robust_agent.core.errors import UserError
 from robust_agent.records.answers import read_answers
+from robust_agent.records.frames import coalesce
 from robust_agent.records.layout import decoded
 from robust_agent.records.meanings import positive_scores
 from robust_agent.records.observe_inputs import field_column, read_domain, read_inputs
@@ -27,7 +28,7 @@ from robust_agent.values.cells import (
     spread,
     value_text,
 )
-from robust_agent.values.columns import CLASS_SCORE, INPUT
+from robust_agent.values.columns import CLASS_SCORE, INPUT, WEIGHT
 from robust_agent.values.numbers import read_numbers
 from robust_agent.values.problems import Problems
 from robust_agent.values.spelling import classes_of
@@ -45,6 +46,10 @@ def to_observations(
 
     Of several classes' scores, the rows have only the highest: that is the one that is watched.
     """
+    if WEIGHT in features.names and WEIGHT in clean.columns:
+        # An earlier release took the column for an input, and may have learned to watch it.
+        logged = [field_column(clean, name) for name in (WEIGHT, INPUT + WEIGHT)]
+        clean = clean.with_columns(coalesce(logged).alias(INPUT + WEIGHT))
     domain = read_domain(clean, model)
     dated = clean.get_column("dated", default=None)
     undated = dated is not None and clean.height > 0 and not dated.to_numpy().any()
@@ -89,7 +94,15 @@ def _rows(
         latency=None if is_empty(latency) else read_numbers(latency).values,
         unit=None if is_empty(unit) else _hashes(unit),
         in_domain=np.logical_and.reduce(inside) if inside else None,
+        weight=_weights(field_column(clean, WEIGHT)),
     )
+
+
+def _weights(column: pl.Series) -> Floats | None:
+    if is_empty(column):
+        return None
+    weights = column.fill_null(1.0).to_numpy()
+    return None if (weights == 1).all() else weights
 
 
 def _answers(column: pl.Series, model: Model) -> tuple[NDArray[Any], Flags]:

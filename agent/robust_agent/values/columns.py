@@ -18,9 +18,12 @@ RECORD_FIELDS = (
     "unit",
     "latency",
     "error",
+    "sample_weight",
     "features",
 )
 """The names of a record's own fields. Any other name is an input."""
+WEIGHT = "sample_weight"
+"""A Float64 column that only frames with a weighted row have. Null is 1."""
 INPUT = "in:"
 """Starts an input's column name, so that an input called `id` or `score` clashes with nothing."""
 CLASS_SCORE = "score:"

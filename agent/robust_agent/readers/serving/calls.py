@@ -36,7 +36,7 @@ def call_records(
         if response.error
         else answers(outputs, model, meaning or Meaning())
     )
-    for field in ("id", "outcome_id", "unit"):
+    for field in ("id", "outcome_id", "unit", "sample_weight"):
         if (name := model.columns.get(field, field)) in features:
             is_monitored = model.features and name in model.features.names
             columns[field] = features[name] if is_monitored else features.pop(name)

@@ -48,7 +48,7 @@ def _repeat_shared(tensors: list[Tensor]) -> list[Tensor]:
 
 def named_inputs(tensors: list[Tensor], model: Model) -> dict[str, list[Any]]:
     features = model.features or Features()
-    known = {*features.names, *model.columns.values(), "id", "unit"}
+    known = {*features.names, *model.columns.values(), "id", "unit", "sample_weight"}
     others = [tensor for tensor in tensors if tensor.name not in known]
     unnamed = [t for t in others if t.width > 1 or _GENERIC_NAME.fullmatch(t.name) or len(tensors) == 1]
     by_place = _by_place(unnamed, model, given={tensor.name for tensor in tensors})

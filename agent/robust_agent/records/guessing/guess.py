@@ -19,7 +19,7 @@ from robust_agent.records.remarks import left_out
 from robust_agent.records.residuals import holds_residuals
 from robust_agent.records.timestamps import read_timestamps
 from robust_agent.values.cells import as_text, is_empty, sample
-from robust_agent.values.columns import CLASS_SCORE, INPUT
+from robust_agent.values.columns import CLASS_SCORE, INPUT, WEIGHT
 from robust_agent.values.numbers import read_numbers
 from robust_agent.values.problems import Problems
 from robust_agent.values.spelling import fold
@@ -58,6 +58,8 @@ def guess_model(frame: pl.DataFrame, *, may_be_training_set: bool = False) -> Gu
             field: c for field, c in evidence.fields.items() if field not in ("score", "scores")
         }
     model = replace(model, columns=_renames(evidence), time_format=_time_format(evidence, model))
+    if WEIGHT in evidence.fields:
+        evidence.notes.append(f"Each row stands for as many rows as its `{WEIGHT}` says.")
     if logged:
         _note_missing_fields(evidence)
     return Guess(replace(model, features=_features(frame, evidence, model)), evidence.notes)
