@@ -1,10 +1,9 @@
 """Predictions and outcomes, from any spelling to their one stored text."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cache, lru_cache
 
-import msgspec
 import numpy as np
 import polars as pl
 
@@ -12,6 +11,7 @@ from robust_agent.config.schema import Model
 from robust_agent.core.arrays import Categories, Floats
 from robust_agent.records.layout import decoded
 from robust_agent.records.meanings import pairing
+from robust_agent.tasks.multilabel import labels_text as labels_text
 from robust_agent.values.cells import as_text, distinct, only, sole_item, spread, texts, value_text
 from robust_agent.values.numbers import NO_VALUE, Numbers, read_numbers, why_unreadable
 from robust_agent.values.precision import unwidened
@@ -102,10 +102,6 @@ def checked_numbers(column: pl.Series, problems: Problems) -> Numbers:
         found = distinct(only(numbers.unreadable, column))
         problems.blame_values(column, found, [why_unreadable(text) for text in found.values])
     return numbers
-
-
-def labels_text(labels: Iterable[str]) -> str:
-    return msgspec.json.encode(sorted(set(labels))).decode()
 
 
 def split_labels(text: str) -> list[str]:
