@@ -29,6 +29,7 @@ from robust_agent.sections.audits import store
 from robust_agent.sections.audits.draw import draw
 from robust_agent.sections.audits.estimates import pool
 from robust_agent.sections.audits.record import read_filled, record
+from robust_agent.store.evidence.audits import audits
 
 DATA = Path(__file__).parent.parent.parent / "shared" / "data"
 START = datetime(2026, 3, 2, tzinfo=UTC)
@@ -167,7 +168,8 @@ def real():
 def answer(work, path, log, share=1.0):
     asked = pl.read_csv(path).drop("outcome").join(log["id", "outcome"], on="id", maintain_order="left")
     asked.head(round(share * asked.height)).write_csv(path)
-    record(work, asked["audit"][0], [read_filled(source) for source in sources([path])])
+    files = [read_filled(source) for source in sources([path])]
+    record(work.session, work.layout, asked["audit"][0], files, work.clock)
 
 
 def pooled(runs=100):
@@ -194,7 +196,7 @@ def pooled(runs=100):
                 )
                 for audit in store.overlapping(work.session, "m", 0, END):
                     store.write_sample(work.session, audit, pl.DataFrame())
-                work.session.execute(store.audits.delete())
+                work.session.execute(audits.delete())
     for name, (coverage, bias) in zip(("accuracy", "recall in one site"), np.mean(covered, 0), strict=True):
         print(f"Pooled, {name}: coverage {coverage:.1%}, bias {bias:+.4f}, in {runs} runs", flush=True)
 

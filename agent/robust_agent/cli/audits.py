@@ -99,9 +99,10 @@ def record(
         sections = []
         for name, model in models.items():
             with agent.caught_up(model) as context:
-                sections.append(
-                    section(recording.record(context, name, filled, adjudicate=adjudicate), context.model)
+                report = recording.record(
+                    context.session, context.layout, name, filled, context.clock, adjudicate=adjudicate
                 )
+            sections.append(section(report, context.model))
     for one in filled:
         _tell(one)
     if any(one.problems and not one.new + one.corrected + one.repeated + one.outdated for one in filled):
@@ -123,10 +124,14 @@ def status(
     from robust_agent.pipeline.context import BEGINNING, END
     from robust_agent.render.audits import section
     from robust_agent.sections.audits import sheet, store
+    from robust_agent.sections.audits.report import AuditReport
+    from robust_agent.store.evidence import audits
 
     with open_agent(config) as agent, agent.database.session() as session:
         models = [chosen_model(agent.config, model)] if model else list(agent.config.models)
-        reports = [report for one in models for report in store.reports(session, one, BEGINNING, END)]
+        reports = [
+            report for one in models for report in audits.reports(session, one, BEGINNING, END, AuditReport)
+        ]
         if name:
             wanted = store.named(session, name).name
             reports = [report for report in reports if report.name == wanted]

@@ -32,4 +32,5 @@ def run(agent: Agent, model_name: str, week: pl.DataFrame, folder: Path) -> None
             given = np.array(classes)[(true + (random.random(len(true)) < _SLIPS)) % len(classes)]
             answers.append(asked.with_columns(pl.Series(OUTCOME, given), pl.lit(reviewer).alias(REVIEWER)))
         pl.concat(answers).write_csv(filled)
-        record(context, report.name, [read_filled(source) for source in sources([filled])])
+        files = [read_filled(source) for source in sources([filled])]
+        record(context.session, context.layout, report.name, files, context.clock)

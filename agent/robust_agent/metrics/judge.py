@@ -1,9 +1,12 @@
-"""Verdicts: `met` when the whole interval is on the good side, `violated` when all is on the bad side."""
+"""The one judge of goals: `met` if the whole interval is on the good side, `violated` if all is on the bad.
+
+A window, an audit, a trial's arm and a benchmark differ only in the `Evidence` that they hand it.
+"""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -27,8 +30,32 @@ class Requirement(Struct, frozen=True):
     max_drop: float | None = None
     of_class: str | None = None
 
+    def allows(self, value: float) -> bool:
+        return (self.min is None or self.min <= value) and (self.max is None or value <= self.max)
 
-class Contrast(NamedTuple):
+
+@dataclass(frozen=True)
+class Evidence:
+    """The rows that a goal is judged on. Their weights and their clusters are in the summary."""
+
+    task: Task
+    summary: Summary
+    reference: Summary | None = None
+    level: Callable[[float], float] = lambda chances: ALPHA / chances
+    """The alpha of an interval that has so many chances to mislead."""
+    complete: bool = True
+    """False for a sample, and while more rows are to come: either may lack the worst row."""
+    doubt: str | None = None
+    """Why these rows can show no goal to be met."""
+    paired_drop: Callable[[str, str | None], Estimate] | None = None
+    """How much worse a metric is than in the reference, where that answered the same rows."""
+
+    def estimate(self, metric: str, of_class: str | None, alpha: float) -> Estimate:
+        subject = self.task, self.summary, metric, of_class
+        return allowing_for_missing_labels(estimate_of(*subject, alpha, self.reference), *subject)
+
+
+class _Contrast(NamedTuple):
     """`judged` must lie from `floor` to `ceiling`."""
 
     shown: Estimate
@@ -39,38 +66,12 @@ class Contrast(NamedTuple):
 
     @property
     def verdict(self) -> Verdict:
-        return verdict_on(self.judged, self.floor, self.ceiling)
-
-    def labels_needed(self, labelled: int) -> int | None:
-        """About how many more would move the interval clear of the nearest limit, if any number will do."""
-        growth = _growth_needed(self)
-        return None if growth is None else _about(labelled * growth)
-
-
-class Evidence(Protocol):
-    """What one goal's metric is judged on: logged outcomes, or a sample."""
-
-    def estimate(self, alpha: float) -> Estimate: ...
-
-    def may_miss_the_worst_row(self) -> bool: ...
-
-    def undecided(self, requirement: Requirement, contrast: Contrast, reason: str) -> Judgement:
-        """Gives `reason` unless it knows a better one, and the labels that would settle the goal."""
-
-
-def verdict_on(estimate: Estimate, floor: float | None, ceiling: float | None) -> Verdict:
-    low, high = estimate.low, estimate.high
-    if low is None or high is None:
-        return "undecided"
-    floor, ceiling = _unbounded_if_none(floor, ceiling)
-    if high < floor or low > ceiling:
-        return "violated"
-    return "met" if floor <= low and high <= ceiling else "undecided"
-
-
-def as_observed(estimate: Estimate) -> Estimate:
-    """For judging the value alone."""
-    return Estimate(estimate.value, estimate.value, estimate.value)
+        low, high = self.judged.low, self.judged.high
+        if low is None or high is None:
+            return "undecided"
+        if high < self.floor or low > self.ceiling:
+            return "violated"
+        return "met" if self.floor <= low and high <= self.ceiling else "undecided"
 
 
 def limits_of_drop(reference: float, drop: float, direction: Direction) -> tuple[float | None, float | None]:
@@ -97,25 +98,23 @@ def judge(
     looks: int = 1,
 ) -> Judgement:
     """`violated` is corrected for the segment values judged together, and for how often an alert looks."""
-    logged = _Logged(task, folded(task, summary), requirement.metric, requirement.of_class, reference)
-    return judge_on(task, requirement, logged, reference, comparisons * looks)
+    return judge_on(requirement, Evidence(task, folded(task, summary), reference), comparisons * looks)
 
 
-def judge_on(
-    task: Task, requirement: Requirement, evidence: Evidence, reference: Summary | None, chances: int
-) -> Judgement:
+def judge_on(requirement: Requirement, evidence: Evidence, chances: int = 1) -> Judgement:
     """`violated` is corrected for the number of `chances` that it had to come about."""
-    contrast = _contrast(task, requirement, evidence, reference, ALPHA)
+    contrast = _contrast(requirement, evidence, evidence.level(1))
     reason = "the interval lies on both sides of the limit"
     if contrast.verdict == "violated" and chances > 1:
-        stricter = _contrast(task, requirement, evidence, reference, ALPHA / chances)
-        contrast = stricter._replace(shown=contrast.shown)
+        contrast = _contrast(requirement, evidence, evidence.level(chances))._replace(shown=contrast.shown)
         reason = f"it looks violated, but among {chances:,} checks that could be chance"
     if contrast.verdict == "undecided":
-        return evidence.undecided(requirement, contrast, reason)
-    if contrast.verdict == "met" and _rests_on_a_wild_row(task, requirement, reference):
+        return _undecided(requirement, evidence, contrast, reason)
+    if contrast.verdict == "met" and _rests_on_a_wild_row(evidence.task, requirement, evidence.reference):
         reason = "one row makes up nearly all of the reference's error, so anything would pass; remove it"
         return Judgement("undecided", contrast.shown, reason)
+    if contrast.verdict == "met" and evidence.doubt:
+        return Judgement("undecided", contrast.shown, evidence.doubt)
     return Judgement(contrast.verdict, contrast.shown)
 
 
@@ -128,59 +127,49 @@ def _rests_on_a_wild_row(task: Task, requirement: Requirement, reference: Summar
     return numbers is not None and one_row_dominates(numbers, metric)
 
 
-@dataclass(frozen=True)
-class _Logged:
-    task: Task
-    summary: Summary
-    metric: str
-    of_class: str | None
-    reference: Summary | None
-
-    def estimate(self, alpha: float) -> Estimate:
-        subject = self.task, self.summary, self.metric, self.of_class
-        return allowing_for_missing_labels(estimate_of(*subject, alpha, self.reference), *subject)
-
-    def may_miss_the_worst_row(self) -> bool:
-        return find_bias(self.task, self.summary) is not None
-
-    def undecided(self, requirement: Requirement, contrast: Contrast, reason: str) -> Judgement:
-        task, summary, shown = self.task, self.summary, contrast.shown
-        if bias := _bias(task, requirement, summary, self.reference):
-            return Judgement("undecided", shown, bias)
-        if contrast.judged.low is None:
-            needed = _labels_for_events(task, requirement, summary, shown)
-            return Judgement("undecided", shown, shown.reason, needed)
-        if 0 < (units := _units_seen(task, summary)) < ENOUGH_UNITS:
-            reason = f"the rows come from too few units (about {units}) to settle it"
-            return Judgement("undecided", shown, reason)
-        needed = contrast.labels_needed(summary.labelled)
-        if needed is None and requirement.max_drop is not None:
-            reason = "the reference is too small to settle a change this near the limit"
-        needs_labels = described(task, self.metric, self.of_class).source != "traffic"
-        return Judgement("undecided", shown, reason, needed if needs_labels else None)
+def _undecided(requirement: Requirement, evidence: Evidence, contrast: _Contrast, reason: str) -> Judgement:
+    """Gives `reason` unless there is a better one, and the labels that would settle the goal."""
+    task, summary, shown = evidence.task, evidence.summary, contrast.shown
+    if bias := _bias(task, requirement, summary, evidence.reference):
+        return Judgement("undecided", shown, bias)
+    if contrast.judged.low is None or (contrast.window.low is None and evidence.paired_drop):
+        needed = _labels_for_events(task, requirement, summary, shown)
+        return Judgement("undecided", shown, shown.reason, needed)
+    if requirement.metric in JUDGED_AS_OBSERVED:
+        return Judgement("undecided", shown, "a sample cannot show that no row has a larger error")
+    if 0 < (units := _units_seen(task, summary)) < ENOUGH_UNITS:
+        reason = f"the rows come from too few units (about {units}) to settle it"
+        return Judgement("undecided", shown, reason)
+    growth = _growth_needed(contrast)
+    if growth is None and requirement.max_drop is not None:
+        reason = "the reference is too small to settle a change this near the limit"
+    if growth is None or described(task, requirement.metric, requirement.of_class).source == "traffic":
+        return Judgement("undecided", shown, reason)
+    return Judgement("undecided", shown, reason, _about(summary.labelled * growth))
 
 
-def _contrast(
-    task: Task, requirement: Requirement, evidence: Evidence, reference: Summary | None, alpha: float
-) -> Contrast:
+def _contrast(requirement: Requirement, evidence: Evidence, alpha: float) -> _Contrast:
     metric, of_class, drop = requirement.metric, requirement.of_class, requirement.max_drop
-    shown = judged = window = evidence.estimate(alpha)
-    limits = requirement.min, requirement.max
-    if drop is not None and reference is None:
+    task, reference = evidence.task, evidence.reference
+    shown = judged = window = evidence.estimate(metric, of_class, alpha)
+    floor, ceiling = requirement.min, requirement.max
+    if drop is not None and evidence.paired_drop:
+        shown = judged = evidence.paired_drop(metric, of_class)
+        floor, ceiling = None, drop
+    elif drop is not None and reference is None:
         shown = judged = Estimate(None, reason="`max_drop` needs a reference")
     elif drop is not None and reference is not None:
-        before = _Logged(task, reference, metric, of_class, reference).estimate(alpha)
+        before = Evidence(task, reference, reference).estimate(metric, of_class, alpha)
         direction = described(task, metric, of_class).direction
         shown = change_between(window, before)
         judged = change_between(_magnitude(window), _magnitude(before)) if direction == "zero" else shown
-        limits = limits_of_drop(0, drop, "lower" if direction == "zero" else direction)
+        floor, ceiling = limits_of_drop(0, drop, "lower" if direction == "zero" else direction)
     if metric in JUDGED_AS_OBSERVED and (worst := judged.value) is not None:
-        judged = Estimate(worst, worst, math.inf if evidence.may_miss_the_worst_row() else worst)
-    return Contrast(shown, judged, window, *_unbounded_if_none(*limits))
-
-
-def _unbounded_if_none(floor: float | None, ceiling: float | None) -> tuple[float, float]:
-    return -math.inf if floor is None else floor, math.inf if ceiling is None else ceiling
+        sure = evidence.complete and find_bias(task, evidence.summary) is None
+        judged = Estimate(worst, worst, worst if sure else math.inf)
+    return _Contrast(
+        shown, judged, window, -math.inf if floor is None else floor, math.inf if ceiling is None else ceiling
+    )
 
 
 def _magnitude(estimate: Estimate) -> Estimate:
@@ -207,7 +196,7 @@ def _units_seen(task: Task, summary: Summary) -> int:
     return int((served.group_sizes > 0).sum())
 
 
-def _growth_needed(contrast: Contrast) -> float | None:
+def _growth_needed(contrast: _Contrast) -> float | None:
     """As a share of the window. The reference's part of the interval does not shrink."""
     judged, window = contrast.judged, contrast.window
     assert judged.value is not None and judged.low is not None and judged.high is not None

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from robust_agent.config.schema import Goal
+from robust_agent.metrics.judge import judge_on
 from robust_agent.pipeline.context import ModelHistory
 from robust_agent.pipeline.window import read_window
-from robust_agent.sections.audits.estimates import Pool, pool
-from robust_agent.sections.audits.goals import ENOUGH_COVER, judge_audited
+from robust_agent.sections.audits.estimates import ENOUGH_COVER, Pool, pool
 from robust_agent.sections.goals import Part, across_parts, as_finding, needs_labels, on_outcomes
 from robust_agent.sections.performance import Measured
 from robust_agent.sections.report import Finding, GoalResult
@@ -36,7 +36,7 @@ def with_audits(
             measured = Measured(measured.layout, read_window(history, since, until).digest)
     if audits is None:
         return result
-    judge = _Judge(goal, result, measured, audits, since, until, interval)
+    judge = _Judge(goal, result, measured, audits, since, until, interval, bool(history.wait))
     combined = across_parts(goal, measured, judge.find)
     # Outcomes may have found fault with a segment that this window lacks.
     return result if result.verdict == "violated" and combined.verdict != "violated" else combined
@@ -51,6 +51,7 @@ class _Judge:
     since: int
     until: int
     interval: int
+    waits: bool
 
     def find(self, part: Part) -> Finding:
         logged, audited = self._on_outcomes(part), self._on_audits(part)
@@ -67,16 +68,16 @@ class _Judge:
             return Finding(**{name: getattr(self.logged, name) for name in Finding.__struct_fields__})
         found = on_outcomes(self.goal, self.measured.task, part, self.interval)
         # These rows may be too young for their outcomes to be a fair sample.
-        return replace(found, verdict="undecided", pages=False) if self.audits.history.wait else found
+        return replace(found, verdict="undecided", pages=False) if self.waits else found
 
     def _on_audits(self, part: Part) -> Finding | None:
         segment = None if part.value is None else (self.goal.each or "", part.value)
-        rows = self.audits.within(self.since, self.until, segment=segment)
-        if not rows.labelled:
+        sample = self.audits.within(self.since, self.until, segment=segment, reference=part.reference)
+        if not (labelled := sample.summary.labelled):
             return None
         found = as_finding(
-            lambda looks: judge_audited(self.goal, rows, part.reference, part.comparisons * looks),
-            rows.labelled,
+            lambda looks: judge_on(self.goal.requirement(), sample, part.comparisons * looks),
+            labelled,
             part,
             self.interval,
         )
@@ -86,7 +87,7 @@ class _Judge:
         if share < ENOUGH_COVER:
             reason = f"audits could draw from only {cover}, where it is {found.verdict}; audit the rest"
             return replace(found, verdict="undecided", reason=reason, labels_needed=None, pages=False)
-        basis = f"judged on {rows.labelled:,} audited row{'s' * (rows.labelled > 1)}"
+        basis = f"judged on {labelled:,} audited row{'s' * (labelled > 1)}"
         basis += "" if share > 0.995 else f", which speak for {cover}"
         return replace(found, reason=f"{found.reason}; {basis}" if found.reason else basis)
 

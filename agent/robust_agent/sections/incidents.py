@@ -2,9 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-import msgspec
 import polars as pl
-import sqlalchemy as sa
 from msgspec.structs import asdict, replace
 
 from robust_agent.core.errors import UserError
@@ -15,13 +13,9 @@ from robust_agent.sections.trials import store
 from robust_agent.sections.trials.report import IncidentReport, Severity
 from robust_agent.store import ledger
 from robust_agent.store.database import Session
-from robust_agent.store.schema import KEY, key, metadata, required
+from robust_agent.store.evidence.trials import find_incidents, next_incident_number, save_incident
 from robust_agent.values.problems import Problems
 from robust_agent.values.spelling import storable
-
-incidents = sa.Table(
-    "incidents", metadata, key("number", sa.BigInteger), required("model", KEY), required("incident", sa.Text)
-)
 
 
 def add(
@@ -48,7 +42,7 @@ def add(
         raise UserError(f"{trial} is a trial of {of}, not of {model}")
     with session.lock("incidents"), session.transaction():
         incident = IncidentReport(
-            number=(session.execute(sa.select(sa.func.max(incidents.c.number))).scalar() or 0) + 1,
+            number=next_incident_number(session),
             model=model,
             summary=storable(summary),
             severity=severity,
@@ -67,7 +61,7 @@ def add(
 def close(session: Session, number: int, action: str | None, clock: int) -> IncidentReport:
     """`action` is added to any that was recorded before."""
     with session.lock("incidents"), session.transaction():
-        found = _read(session, incidents.c.number == number)
+        found = find_incidents(session, IncidentReport, number=number)
         if not found:
             raise UserError(f"there is no incident {number}; `robust-agent incident list` shows them")
         if found[0].closed:
@@ -81,7 +75,7 @@ def close(session: Session, number: int, action: str | None, clock: int) -> Inci
 
 
 def of_model(session: Session, model: str) -> list[IncidentReport]:
-    return _read(session, incidents.c.model == model)
+    return find_incidents(session, IncidentReport, model=model)
 
 
 def forget(session: Session, model: str, ids: Collection[str], units: Collection[str], clock: int) -> None:
@@ -108,15 +102,9 @@ def _as_stored(ids: Sequence[str]) -> list[str]:
     return read.drop_nulls().unique(maintain_order=True).to_list()
 
 
-def _read(session: Session, where: sa.ColumnElement[bool]) -> list[IncidentReport]:
-    query = sa.select(incidents.c.incident).where(where).order_by(incidents.c.number)
-    return [msgspec.json.decode(text, type=IncidentReport) for text in session.execute(query).scalars()]
-
-
 def _record(session: Session, changed: Sequence[IncidentReport], clock: int) -> None:
     for incident in changed:
-        text = msgspec.json.encode(incident).decode()
-        session.upsert(incidents, [{"number": incident.number, "model": incident.model, "incident": text}])
+        save_incident(session, incident.model, incident.number, incident)
     for incident in changed:
         # With the ids in it, forgetting one of them would erase the whole entry.
         contents = asdict(incident)

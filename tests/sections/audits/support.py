@@ -39,7 +39,9 @@ def recorded(agent, path, rows=None, **options):
         rows.write_csv(path)
     files = [read_filled(source) for source in sources([path])]
     with agent.caught_up("churn") as work:
-        return record(work, next(iter(files[0].by_audit)), files, **options), files[0]
+        return record(
+            work.session, work.layout, next(iter(files[0].by_audit)), files, work.clock, **options
+        ), files[0]
 
 
 def audit(agent, path, log, **options):

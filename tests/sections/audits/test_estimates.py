@@ -127,7 +127,7 @@ def test_versions_and_populations(tmp_path):
             audits = pool(work, SINCE, UNTIL, ["region"])
             north = audits.within(SINCE, UNTIL, version="v2", population={"region": ["north"]})
             south = audits.within(SINCE, UNTIL, segment=("region", "south"))
-            assert audits.within(SINCE, UNTIL, version="v3").labelled == 0
+            assert audits.within(SINCE, UNTIL, version="v3").summary.labelled == 0
             assert north.estimate("accuracy").value == pytest.approx(accuracy(shadow.filter(region="north")))
             assert south.estimate("accuracy").value == pytest.approx(accuracy(log.filter(region="south")))
 

@@ -10,13 +10,13 @@ import numpy as np
 
 from robust_agent.core.arrays import Flags, Floats, Rows
 from robust_agent.core.estimates import Estimate, Verdict
-from robust_agent.core.intervals import ALPHA, scatter
-from robust_agent.metrics.judge import Requirement
+from robust_agent.core.intervals import scatter
+from robust_agent.metrics.judge import Requirement, judge_on
+from robust_agent.metrics.measure import estimate_of
 from robust_agent.metrics.sampling.design import Design, threshold
+from robust_agent.metrics.sampling.estimator import Sampled
 from robust_agent.metrics.sampling.weighted import Weighted
-from robust_agent.metrics.sampling.weighted_goals import judge_sample
-from robust_agent.metrics.sampling.weighted_measure import measure_weighted
-from robust_agent.metrics.summary import Summary
+from robust_agent.metrics.summary import Summary, summarise
 
 _SIZES = [
     step * scale // 10
@@ -56,8 +56,9 @@ class Rehearsal:
     def expected(self) -> Estimate:
         """The metric, over all the rows."""
         places = np.resize(np.arange(len(self.rows)), max(len(self.rows), 2 * LARGEST))
-        rows, ones = self._imagined(places, scatter()), np.ones(len(places))
-        return self._estimate(rows, Weighted(ones, ones[:, None], ones[:1], ones > 0, None), ALPHA)
+        task = self.design.task
+        summary = summarise(task, self._imagined(places, scatter()))
+        return estimate_of(task, summary, self.requirement.metric, self.requirement.of_class)
 
     def _suffices(self, size: int) -> bool:
         random, failures = scatter(), 0
@@ -83,20 +84,8 @@ class Rehearsal:
         sample = Weighted(
             probabilities, self.controls[drawn], part.members @ self.controls, rows.labelled, None
         )
-        return judge_sample(
-            self.design.task,
-            self.requirement,
-            lambda alpha: self._estimate(rows, sample, alpha),
-            len(rows),
-            part.reference,
-            len(self.parts),
-        ).verdict
-
-    def _estimate(self, rows: Rows, sample: Weighted, alpha: float) -> Estimate:
-        metric, of_class = self.requirement.metric, self.requirement.of_class
-        return measure_weighted(self.design.task, rows, sample, [metric], of_class=of_class, alpha=alpha)[
-            metric
-        ]
+        evidence = Sampled.of(self.design.task, [(rows, sample)], part.reference)
+        return judge_on(self.requirement, evidence, len(self.parts)).verdict
 
     @cached_property
     def _chances(self) -> Floats:

@@ -23,12 +23,13 @@ from robust_agent.sections.audits import results, sheet, store
 from robust_agent.sections.audits.guidance import Guidance, find_guidance
 from robust_agent.sections.audits.plan import Plan
 from robust_agent.sections.audits.report import AuditReport
+from robust_agent.sections.audits.review import Review
 from robust_agent.sections.audits.samples import LABELLED, load_samples
 from robust_agent.sections.audits.sizing import Need, Sizing
-from robust_agent.sections.audits.store import BATCH, PLACE, PROBABILITY, SOURCE
-from robust_agent.store import batches
+from robust_agent.sections.audits.store import PLACE, PROBABILITY, SOURCE
 from robust_agent.store.blocks import BLOCK_ROWS, Block, in_steps
-from robust_agent.store.schema import predictions
+from robust_agent.store.evidence import audits
+from robust_agent.store.evidence.answers import locate
 
 USUAL_SIZE = 200
 MAX_SIZE = 50_000
@@ -69,14 +70,13 @@ def draw(
     rows = window.in_full(window.choose(plan, size, on_progress))
     session = history.session
     with session.transaction():
-        plan.unfolded = list(session.execute(batches.waiting(history.name)).scalars())
-        plan.batch = batches.open_batch(session, history.name, "file", history.clock, 0)
-        batches.close_batches(session, [plan.batch])
-        audit = store.add(session, history.name, since, until, plan)
+        plan.batch, plan.unfolded = audits.mark_arrivals(session, history.name, history.clock)
+        number = audits.add(session, history.name, since, until, plan, Review())
+        audit = store.Audit(number, history.name, since, until, plan, Review())
         store.write_sample(session, audit, rows.with_columns(pl.col(SOURCE).fill_null(audit.id)))
-        report = results.describe(history, audit)
+        report = results.describe(session, history.layout, audit)
         sheet.write(output, history.model, audit, rows)
-        results.save(history, [audit], [report])
+        results.save(session, [(audit, report)], history.clock)
     return Drawn(report, need)
 
 
@@ -134,8 +134,8 @@ class _Window:
         steps = list(in_steps(self._blocks))
         chosen, plan.threshold = pl.DataFrame(), np.inf
         for done, (frame, rows) in enumerate(self._eligible(steps), 1):
-            weights, controls = plan.appraise(self.history, frame, rows)
-            plan.count(self.history, frame, controls)
+            weights, controls = plan.appraise(self.history.layout, frame, rows)
+            plan.count(self.history.layout, frame, controls)
             keys = self.random.random(len(rows)) / weights
             new = frame.select("id", "version", weight=weights, key=keys).filter(keys < plan.threshold)
             chosen = concat([chosen, new.join(self._answered, on="id", how="left")]).sort("key")
@@ -155,8 +155,7 @@ class _Window:
             raise UserError("earlier audits have answered every prediction of this window")
         # In random order, so that a file filled from the top down is a fair sample at any point.
         places = asked.select("id", "version", pl.Series(PLACE, self.random.permutation(asked.height) + 1))
-        wanted = ["id", "version", "timestamp", BATCH]
-        keys = history.session.lookup(predictions.c.id, ids, wanted, predictions.c.model == history.name)
+        keys = locate(history.session, history.name, ids)
         among = pl.col("id").is_in(ids.implode())
         rows = concat([found.filter(among) for found in history.predictions.at(keys["timestamp"])])
         for more in (keys.drop("timestamp"), places, chosen["id", "version", PROBABILITY]):
@@ -171,9 +170,8 @@ class _Window:
     def _answered(self) -> pl.DataFrame:
         """The ids that earlier audits have settled, and which audit did."""
         earlier = store.overlapping(self.history.session, self.history.name, self.since, self.until)
-        settled = [
-            sample.rows.filter(LABELLED)["id", SOURCE] for sample in load_samples(self.history, earlier)
-        ]
+        samples = load_samples(self.history.session, self.history.layout, earlier)
+        settled = [sample.rows.filter(LABELLED)["id", SOURCE] for sample in samples]
         none = pl.DataFrame(schema={"id": pl.String, SOURCE: pl.Int64})
         return pl.concat([none, *settled]).unique("id", keep="last")
 

@@ -5,21 +5,19 @@ aim and be partly reviewed. A row that none could have drawn is not described.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from msgspec.structs import replace
 
 from robust_agent.core.arrays import Flags, Floats, Rows
-from robust_agent.core.estimates import Estimate
-from robust_agent.core.intervals import ALPHA
 from robust_agent.digests.digest import Digest
+from robust_agent.digests.layout import Layout
 from robust_agent.metrics.sampling.design import CONTROLS
+from robust_agent.metrics.sampling.estimator import Sampled
 from robust_agent.metrics.sampling.weighted import Weighted
-from robust_agent.metrics.sampling.weighted_measure import measure_weighted
+from robust_agent.metrics.summary import Summary
 from robust_agent.pipeline.context import ModelHistory
 from robust_agent.records.frames import concat
 from robust_agent.records.observe import segment_values, to_rows
@@ -29,6 +27,8 @@ from robust_agent.sections.audits.samples import LABELLED, TIED, Sample, load_sa
 from robust_agent.sections.audits.store import BATCH, SOURCE
 from robust_agent.values.cells import category_text
 
+ENOUGH_COVER = 0.9
+"""Audits settle nothing about a window unless they could have drawn this share of it."""
 Population = Mapping[str, Sequence[str]]
 """For each input that restricts it, the values allowed."""
 _EVERYONE: Population = {}
@@ -48,37 +48,9 @@ class _Reading(NamedTuple):
         )
 
 
-@dataclass(frozen=True)
-class AuditedRows:
-    history: ModelHistory
-    readings: list[tuple[Rows, Weighted]]
-    """Without the tied rows; then, if there are any, with all broken for the model, and all against it."""
-    audits: int
-    """How many are pooled."""
-
-    @property
-    def labelled(self) -> int:
-        return len(self.readings[0][0])
-
-    def estimate(self, metric: str, *, of_class: str | None = None, alpha: float = ALPHA) -> Estimate:
-        return self.measure([metric], of_class=of_class, alpha=alpha)[metric]
-
-    def measure(
-        self, names: list[str], *, of_class: str | None = None, alpha: float = ALPHA
-    ) -> dict[str, Estimate]:
-        reference = self.history.layout.references.get(None) if "relative_max_error" in names else None
-        task = self.history.layout.task
-        total = reference.digest.total(task) if reference else None
-        first, *others = (
-            measure_weighted(task, *reading, names, of_class=of_class, alpha=alpha, reference=total)
-            for reading in self.readings
-        )
-        return {name: _spanning(first[name], [other[name] for other in others]) for name in names}
-
-
 class Pool:
-    def __init__(self, history: ModelHistory, samples: Sequence[Sample]) -> None:
-        self.history, self.samples = history, samples
+    def __init__(self, layout: Layout, samples: Sequence[Sample]) -> None:
+        self.layout, self.samples = layout, samples
 
     def within(
         self,
@@ -88,21 +60,22 @@ class Pool:
         version: str | None = None,
         population: Population = _EVERYONE,
         segment: Segment | None = None,
-    ) -> AuditedRows:
+        reference: Summary | None = None,
+    ) -> Sampled:
         """Without a `version`, the answers that were served."""
         censuses = [sample.audit.plan.census(segment) for sample in self.samples]
         known = [census.controls for census in censuses if census]
         readings = []
         for reading in self._readings:
             if segment:
-                values = segment_of(self.history, reading.frame, segment[0])
+                values = segment_of(self.layout, reading.frame, segment[0])
                 reading = reading.only((values == segment[1]).to_numpy())
             inside = _inside(reading.frame, since, until, version, population)
             controls = reading.controls * (len(known) == len(censuses))
             totals = sum(known, np.zeros(CONTROLS))
             weighted = Weighted(reading.probabilities, controls, totals, inside, reading.rows.unit)
             readings.append((reading.rows[inside], weighted))
-        return AuditedRows(self.history, readings, len(self.samples))
+        return Sampled.of(self.layout.task, readings, reference)
 
     def cover(self, since: int, until: int, window: Digest, segment: Segment | None = None) -> float:
         """About what share of the period's predictions, or of a segment's, the audits could have drawn."""
@@ -135,7 +108,7 @@ class Pool:
 
     def _read(self, frame: pl.DataFrame, answered: pl.Expr) -> _Reading:
         # A reviewer may know what the log never will.
-        rows = to_rows(frame.drop("censored", strict=False), self.history.model)
+        rows = to_rows(frame.drop("censored", strict=False), self.layout.model)
         timestamps, served = frame["timestamp"].to_numpy(), rows.answered & ~frame["shadow"].to_numpy()
         answered_before = ~frame[SOURCE].is_in([sample.audit.id for sample in self.samples]).to_numpy()
         missed, controls = np.ones(len(rows)), np.zeros((len(rows), CONTROLS))
@@ -143,7 +116,7 @@ class Pool:
             audit, plan = sample.audit, sample.audit.plan
             could = served & (audit.since <= timestamps) & (timestamps < audit.until)
             could &= plan.had_arrived(frame[BATCH])
-            weights, own = plan.appraise(self.history, frame.filter(could), rows[could])
+            weights, own = plan.appraise(self.layout, frame.filter(could), rows[could])
             response = np.where(answered_before[could], 1, sample.share(answered))
             missed[could] *= 1 - plan.probabilities(weights) * response
             controls[could] += own
@@ -157,8 +130,12 @@ def pool(history: ModelHistory, since: int, until: int, inputs: Sequence[str] = 
     """None unless an audit of the period has answers that are a fair sample."""
     audits = store.overlapping(history.session, history.name, since, until)
     answered = [audit for audit in audits if audit.review.answers or audit.review.rulings]
-    samples = [sample for sample in load_samples(history, answered, inputs) if not sample.selective]
-    return Pool(history, samples) if samples else None
+    samples = [
+        sample
+        for sample in load_samples(history.session, history.layout, answered, inputs)
+        if not sample.selective
+    ]
+    return Pool(history.layout, samples) if samples else None
 
 
 def _inside(
@@ -170,10 +147,3 @@ def _inside(
         allowed = [text for value in values if (text := category_text(str(value)))]
         inside &= segment_values(frame, name).is_in(allowed).fill_null(False)
     return inside.to_numpy()
-
-
-def _spanning(estimate: Estimate, others: list[Estimate]) -> Estimate:
-    """Ties are the hard cases, so the interval must hold whichever way they are broken."""
-    lows = [found.low for found in (estimate, *others) if found.low is not None]
-    highs = [found.high for found in (estimate, *others) if found.high is not None]
-    return estimate if estimate.low is None else replace(estimate, low=min(lows), high=max(highs))

@@ -9,6 +9,7 @@ from robust_agent.pipeline.context import BEGINNING, END, ModelHistory
 from robust_agent.sections.audits import store
 from robust_agent.sections.audits.report import AuditReport
 from robust_agent.sections.audits.results import describe, save
+from robust_agent.store.evidence import audits
 
 _DISAGREEMENTS_SHOWN = 10
 
@@ -16,7 +17,7 @@ _DISAGREEMENTS_SHOWN = 10
 def audit_reports(history: ModelHistory, since: int, until: int) -> list[AuditReport]:
     return [
         replace(report, disagreements=report.disagreements[:_DISAGREEMENTS_SHOWN])
-        for report in store.reports(history.session, history.name, since, until)
+        for report in audits.reports(history.session, history.name, since, until, AuditReport)
     ]
 
 
@@ -35,6 +36,5 @@ def forget(
             store.write_sample(history.session, audit, rows.filter(~pl.col("id").is_in(gone)))
             audit.review.remove(gone)
         if audit.plan.drop_segments(values) or gone:
-            store.save(history.session, audit)
-            changed.append(audit)
-    save(history, changed, [describe(history, audit) for audit in changed])
+            changed.append((audit, describe(history.session, history.layout, audit)))
+    save(history.session, changed, history.clock)

@@ -8,8 +8,8 @@ import polars as pl
 
 from robust_agent.core.arrays import Flags, Floats, Ints, Rows
 from robust_agent.digests.digest import MISSING, OTHER
+from robust_agent.digests.layout import Layout
 from robust_agent.metrics.sampling.design import CONTROLS, Design
-from robust_agent.pipeline.context import ModelHistory
 from robust_agent.records.observe import segment_values
 from robust_agent.tasks import Task
 
@@ -53,11 +53,11 @@ class Plan(msgspec.Struct, kw_only=True):
     goal: str | None
     blind: bool
 
-    def appraise(self, history: ModelHistory, frame: pl.DataFrame, rows: Rows) -> tuple[Floats, Floats]:
+    def appraise(self, layout: Layout, frame: pl.DataFrame, rows: Rows) -> tuple[Floats, Floats]:
         """Each row's weight in the draw, and its controls."""
         weights, controls = self.design.appraise(rows)
         if self.each:
-            values = segment_of(history, frame, self.each)
+            values = segment_of(layout, frame, self.each)
             least = min(self.balance.values())
             weights *= values.replace_strict(self.balance, default=least, return_dtype=pl.Float64).to_numpy()
         return weights, controls
@@ -78,10 +78,10 @@ class Plan(msgspec.Struct, kw_only=True):
         values = self.segments.get(segment[0])
         return None if values is None else values.get(segment[1], Census.empty())
 
-    def count(self, history: ModelHistory, frame: pl.DataFrame, controls: Floats) -> None:
+    def count(self, layout: Layout, frame: pl.DataFrame, controls: Floats) -> None:
         bins = (frame["timestamp"].to_numpy() - self.first) / (self.last - self.first) * TIME_BINS
         bins = bins.astype(np.int64).clip(0, TIME_BINS - 1)
-        for census, members in self._members(history, frame):
+        for census, members in self._members(layout, frame):
             census.controls += controls[members].sum(0)
             census.timeline += np.bincount(bins[members], minlength=TIME_BINS)
 
@@ -107,22 +107,20 @@ class Plan(msgspec.Struct, kw_only=True):
         edges = np.linspace(0, self.last - self.first, TIME_BINS + 1)
         return np.asarray(np.interp(moments - self.first, edges, np.append(0, timeline.cumsum())))
 
-    def _members(
-        self, history: ModelHistory, frame: pl.DataFrame
-    ) -> Iterator[tuple[Census, slice | np.ndarray]]:
+    def _members(self, layout: Layout, frame: pl.DataFrame) -> Iterator[tuple[Census, slice | np.ndarray]]:
         yield self.whole, slice(None)
-        for name in history.layout.segments:
+        for name in layout.segments:
             groups = (
-                segment_of(history, frame, name).to_frame("value").with_row_index().group_by("value").all()
+                segment_of(layout, frame, name).to_frame("value").with_row_index().group_by("value").all()
             )
             censuses = self.segments.setdefault(name, {})
             for value, members in zip(groups["value"], groups["index"], strict=True):
                 yield censuses.setdefault(value, Census.empty()), members.to_numpy()
 
 
-def segment_of(history: ModelHistory, frame: pl.DataFrame, name: str) -> pl.Series:
+def segment_of(layout: Layout, frame: pl.DataFrame, name: str) -> pl.Series:
     """Each row's value, as the report's segments name it."""
     values = segment_values(frame, name).fill_null(MISSING)
-    if (known := history.layout.segment_values.get(name)) is None:
+    if (known := layout.segment_values.get(name)) is None:
         return values
     return values.set(~values.is_in(known), OTHER)

@@ -11,7 +11,7 @@ import polars as pl
 
 from robust_agent.config.schema import Model
 from robust_agent.core.errors import UserError
-from robust_agent.pipeline.context import ModelHistory
+from robust_agent.digests.layout import Layout
 from robust_agent.readers.files.reader import Source
 from robust_agent.records.answers import read_answers
 from robust_agent.sections.audits import results, store
@@ -19,6 +19,8 @@ from robust_agent.sections.audits.filled import Entry, Ids, read_entries
 from robust_agent.sections.audits.report import AuditReport
 from robust_agent.sections.audits.review import Review, Ruling
 from robust_agent.sections.audits.store import PLACE, Audit
+from robust_agent.store.database import Session
+from robust_agent.store.evidence import audits
 from robust_agent.values.cells import shortened
 from robust_agent.values.problems import Problems, shown
 from robust_agent.values.spelling import storable
@@ -53,13 +55,13 @@ def read_filled(source: Source, reviewer: str | None = None) -> Filled:
     entries = [
         entry._replace(reviewer=_tidied(entry.reviewer)) for entry in read_entries(source, filled.problems)
     ]
-    audits = {entry.audit.lower() for entry in entries} - {""}
+    named = {entry.audit.lower() for entry in entries} - {""}
     names = {entry.reviewer.casefold(): entry.reviewer for entry in entries if entry.reviewer}
     default = _tidied(reviewer or "") or (next(iter(names.values())) if len(names) == 1 else "")
     if not names and not default:
         default, filled.named_after_file = _tidied(PurePath(source.name).stem), True
     for entry in entries:
-        audit = entry.audit.lower() or (next(iter(audits)) if len(audits) == 1 else "")
+        audit = entry.audit.lower() or (next(iter(named)) if len(named) == 1 else "")
         answers = filled.by_audit.setdefault(audit, []) if audit else []
         if entry.outcome and not (audit and (entry.reviewer or default)):
             filled.problems.append((entry.line, f"the {'reviewer' if audit else 'audit'} is missing"))
@@ -71,23 +73,28 @@ def read_filled(source: Source, reviewer: str | None = None) -> Filled:
 
 
 def record(
-    history: ModelHistory, name: str, files: Sequence[Filled], *, adjudicate: bool = False
+    session: Session,
+    layout: Layout,
+    name: str,
+    files: Sequence[Filled],
+    clock: int,
+    *,
+    adjudicate: bool = False,
 ) -> AuditReport:
     """Record what the files hold for one audit. An adjudicator's answer stands whatever the others are."""
-    audit = store.named(history.session, name)
-    if not audit.plan.fits(history.layout.task):
-        raise UserError(f"the task or the classes of {history.name} have changed since {name} was drawn")
-    rows = store.read_sample(history.session, audit, ())
+    audit = store.named(session, name)
+    if not audit.plan.fits(layout.task):
+        raise UserError(f"the task or the classes of {audit.model} have changed since {name} was drawn")
+    rows = store.read_sample(session, audit, ())
     ids = Ids(dict(rows[PLACE, "id"].drop_nulls().iter_rows()) if rows.height else {})
     for filled in files:
         if entries := filled.by_audit.get(name):
-            _take(audit.review, filled, _answers(history.model, audit, ids, entries, filled), adjudicate)
-    report, later = results.describe(history, audit), _resting_on(history, audit)
-    with history.session.transaction():
-        store.save(history.session, audit)
-        results.save(
-            history, [audit, *later], [report, *(results.describe(history, other) for other in later)]
-        )
+            _take(audit.review, filled, _answers(layout.model, audit, ids, entries, filled), adjudicate)
+    report, later = results.describe(session, layout, audit), _resting_on(session, audit)
+    with session.transaction():
+        audits.save(session, audit.id, audit.plan, audit.review, report)  # the later ones read its answers
+        renewed = [(other, results.describe(session, layout, other)) for other in later]
+        results.save(session, [(audit, report), *renewed], clock)
     return report
 
 
@@ -96,12 +103,10 @@ def _tidied(name: str) -> str:
     return shortened(storable(unicodedata.normalize("NFKC", " ".join(name.split()))))
 
 
-def _resting_on(history: ModelHistory, audit: Audit) -> list[Audit]:
+def _resting_on(session: Session, audit: Audit) -> list[Audit]:
     """The later audits that drew a row which this one had answered."""
-    others = store.overlapping(history.session, history.name, audit.since, audit.until)
-    later = (
-        (other, store.read_sample(history.session, other, ())) for other in others if other.id > audit.id
-    )
+    others = store.overlapping(session, audit.model, audit.since, audit.until)
+    later = ((other, store.read_sample(session, other, ())) for other in others if other.id > audit.id)
     return [other for other, rows in later if rows.height and audit.id in rows[store.SOURCE]]
 
 

@@ -8,31 +8,32 @@ import polars as pl
 
 from robust_agent.core.estimates import Estimate
 from robust_agent.core.times import to_datetime
+from robust_agent.digests.layout import Layout
 from robust_agent.metrics.catalogue import headline
 from robust_agent.metrics.sampling.weighted_measure import NO_ANSWERS, labelled_metrics
-from robust_agent.pipeline.context import ModelHistory
-from robust_agent.sections.audits import store
 from robust_agent.sections.audits.agreement import agreement, disagreements
 from robust_agent.sections.audits.estimates import Pool
 from robust_agent.sections.audits.report import AuditReport, AuditSlice
 from robust_agent.sections.audits.samples import LABELLED, TIED, Sample, load_samples
 from robust_agent.sections.audits.store import SOURCE, Audit
 from robust_agent.store import ledger
+from robust_agent.store.database import Session
+from robust_agent.store.evidence import audits
 
 _SELECTIVE = "the rows that were answered differ from those that were skipped"
 
 
-def save(history: ModelHistory, audits: Sequence[Audit], reports: Sequence[AuditReport]) -> None:
+def save(session: Session, described: Sequence[tuple[Audit, AuditReport]], clock: int) -> None:
     """Inside the caller's transaction."""
-    for audit, report in zip(audits, reports, strict=True):
-        store.save_report(history.session, audit, report)
-    for report in reports:
+    for audit, report in described:
+        audits.save(session, audit.id, audit.plan, audit.review, report)
+    for _, report in described:
         # Without ids, the entry outlives a request to forget one.
         entry = msgspec.structs.replace(report, disagreements=[])
-        ledger.record(history.session, history.name, "audit", report.name, entry, history.clock)
+        ledger.record(session, report.model, "audit", report.name, entry, clock)
 
 
-def describe(history: ModelHistory, audit: Audit) -> AuditReport:
+def describe(session: Session, layout: Layout, audit: Audit) -> AuditReport:
     plan, review = audit.plan, audit.review
     report = AuditReport(
         name=audit.name,
@@ -51,21 +52,22 @@ def describe(history: ModelHistory, audit: Audit) -> AuditReport:
         metrics=dict.fromkeys(labelled_metrics(plan.design.task), NO_ANSWERS),
         reviewers=dict(sorted(Counter(name for names in review.answers.values() for name in names).items())),
     )
-    for sample in load_samples(history, [audit]):
+    for sample in load_samples(session, layout, [audit]):
         report.size = sample.asked.height
         report.labelled, report.tied = (sample.asked.filter(state).height for state in (LABELLED, TIED))
         report.unreviewed = report.size - report.labelled - report.tied
-        report.agreement = agreement(history.model, review)
-        report.disagreements = disagreements(history.model, review)
+        report.agreement = agreement(layout.model, review)
+        report.disagreements = disagreements(layout.model, review)
         report.disputed = len(report.disagreements)
         if report.labelled:
-            _add_metrics(report, history, sample)
+            _add_metrics(report, sample)
             report.notes = _notes(report, sample)
     return report
 
 
-def _add_metrics(report: AuditReport, history: ModelHistory, sample: Sample) -> None:
-    audit, pool, task = sample.audit, Pool(history, [sample]), history.layout.task
+def _add_metrics(report: AuditReport, sample: Sample) -> None:
+    audit, layout = sample.audit, sample.layout
+    pool, task = Pool(layout, [sample]), layout.task
 
     def shown(metrics: dict[str, Estimate]) -> dict[str, Estimate]:
         if not sample.selective:
@@ -74,16 +76,17 @@ def _add_metrics(report: AuditReport, history: ModelHistory, sample: Sample) -> 
             name: Estimate(found.value, reason=found.reason or _SELECTIVE) for name, found in metrics.items()
         }
 
-    names = labelled_metrics(task)
-    report.metrics = shown(pool.within(audit.since, audit.until).measure(names))
-    wanted = {*headline(task.kind), *(goal.metric for goal in history.model.goals)}
+    names, reference = labelled_metrics(task), layout.references.get(None)
+    total = reference.digest.total(task) if reference else None
+    report.metrics = shown(pool.within(audit.since, audit.until, reference=total).measure(names))
+    wanted = {*headline(task.kind), *(goal.metric for goal in layout.model.goals)}
     for name, values in audit.plan.segments.items():
         report.segments[name] = {}
         for value, census in sorted(values.items()):
-            rows = pool.within(audit.since, audit.until, segment=(name, value))
+            rows = pool.within(audit.since, audit.until, segment=(name, value), reference=total)
             metrics = shown(rows.measure([metric for metric in names if metric in wanted]))
             report.segments[name][value] = AuditSlice(
-                predictions=census.rows, labelled=rows.labelled, metrics=metrics
+                predictions=census.rows, labelled=rows.summary.labelled, metrics=metrics
             )
 
 

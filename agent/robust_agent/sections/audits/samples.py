@@ -7,11 +7,12 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from robust_agent.digests.layout import Layout
 from robust_agent.metrics.sampling.weighted import is_selective
-from robust_agent.pipeline.context import ModelHistory
 from robust_agent.records.observe import to_rows
 from robust_agent.sections.audits import store
 from robust_agent.sections.audits.store import PLACE, SOURCE, Audit
+from robust_agent.store.database import Session
 
 LABELLED = pl.col("outcome").is_not_null()
 TIED = pl.col("tied").is_not_null()
@@ -19,7 +20,7 @@ TIED = pl.col("tied").is_not_null()
 
 @dataclass(frozen=True)
 class Sample:
-    history: ModelHistory
+    layout: Layout
     audit: Audit
     rows: pl.DataFrame
     """With `outcome` and `tied`."""
@@ -38,26 +39,28 @@ class Sample:
         answered = self.asked.select(LABELLED | TIED).to_series().to_numpy()
         if not (answered[1:] & ~answered[:-1]).any():  # they worked down from the top
             return False
-        rows = to_rows(self.asked, self.history.model)
+        rows = to_rows(self.asked, self.layout.model)
         _, controls = self.audit.plan.design.appraise(rows)
         return is_selective(answered, np.column_stack([controls, rows.predicted]).astype(float))
 
 
-def load_samples(history: ModelHistory, audits: Sequence[Audit], inputs: Sequence[str] = ()) -> list[Sample]:
+def load_samples(
+    session: Session, layout: Layout, audits: Sequence[Audit], inputs: Sequence[str] = ()
+) -> list[Sample]:
     """With these inputs and the segments. An audit of other classes than today's is left out."""
-    audits = [audit for audit in audits if audit.plan.fits(history.layout.task)]
-    inputs = list({*inputs, *history.layout.segments, *(a.plan.each for a in audits if a.plan.each)})
-    frames = [(a, rows) for a in audits if (rows := store.read_sample(history.session, a, inputs)).height]
+    audits = [audit for audit in audits if audit.plan.fits(layout.task)]
+    inputs = list({*inputs, *layout.segments, *(a.plan.each for a in audits if a.plan.each)})
+    frames = [(a, rows) for a in audits if (rows := store.read_sample(session, a, inputs)).height]
     if not frames:
         return []
     reviews = {audit.id: audit.review for audit in audits}
     if others := {source for _, rows in frames for source in rows[SOURCE].unique()} - reviews.keys():
-        reviews |= store.reviews(history.session, sorted(others))
+        reviews |= {audit.id: audit.review for audit in store.numbered(session, others)}
     standings = pl.concat(
-        review.standings(history.model.task).with_columns(pl.lit(number, pl.Int64).alias(SOURCE))
+        review.standings(layout.model.task).with_columns(pl.lit(number, pl.Int64).alias(SOURCE))
         for number, review in reviews.items()
     )
     return [
-        Sample(history, audit, rows.join(standings, on=[SOURCE, "id"], how="left", maintain_order="left"))
+        Sample(layout, audit, rows.join(standings, on=[SOURCE, "id"], how="left", maintain_order="left"))
         for audit, rows in frames
     ]

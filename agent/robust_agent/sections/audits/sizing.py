@@ -9,14 +9,13 @@ from robust_agent.config.schema import Goal
 from robust_agent.core.arrays import Rows
 from robust_agent.digests.digest import Digest
 from robust_agent.metrics.catalogue import JUDGED_AS_OBSERVED
-from robust_agent.metrics.judge import overall
+from robust_agent.metrics.judge import judge_on, overall
 from robust_agent.metrics.measure import measure
 from robust_agent.metrics.sampling.design import ASSUMED_ERROR
 from robust_agent.metrics.sampling.rehearsal import LARGEST, Part, Rehearsal
 from robust_agent.metrics.summary import Summary
 from robust_agent.pipeline.context import ModelHistory
-from robust_agent.sections.audits.estimates import pool
-from robust_agent.sections.audits.goals import ENOUGH_COVER, judge_audited
+from robust_agent.sections.audits.estimates import ENOUGH_COVER, pool
 from robust_agent.sections.audits.guidance import Guidance
 from robust_agent.sections.audits.plan import Plan, segment_of
 from robust_agent.sections.audits.samples import LABELLED
@@ -43,12 +42,8 @@ class Sizing(NamedTuple):
             return None
         each = self.goal.each
         segments = [(each, value) for value in self.window.segments.get(each, {})] if each else [None]
-        found = [
-            judge_audited(
-                self.goal, audits.within(since, until, segment=one), self._reference(one), len(segments)
-            )
-            for one in segments
-        ]
+        parts = (audits.within(since, until, segment=one, reference=self._reference(one)) for one in segments)
+        found = [judge_on(self.goal.requirement(), part, len(segments)) for part in parts]
         if (verdict := overall(one.verdict for one in found)) != "undecided":
             return Need(0, f"Earlier audits already show that {self.goal.name} is {verdict}.")
         needs = [one.labels_needed or 0 for one in found if one.verdict == "undecided"]
@@ -70,7 +65,7 @@ class Sizing(NamedTuple):
             return Need(
                 None, f"Without any label, nothing tells how many rows {goal.name} needs; a first audit will."
             )
-        weights, controls = plan.appraise(self.history, frame, rows)
+        weights, controls = plan.appraise(self.history.layout, frame, rows)
         rehearsal = Rehearsal(
             plan.design, goal.requirement(), rows, weights, controls, self._parts(frame), error
         )
@@ -89,7 +84,7 @@ class Sizing(NamedTuple):
     def _parts(self, frame: pl.DataFrame) -> list[Part]:
         if not (each := self.goal.each):
             return [Part(frame["id"].is_not_null().to_numpy(), self._reference(None))]
-        values = segment_of(self.history, frame, each).rename("value")
+        values = segment_of(self.history.layout, frame, each).rename("value")
         smallest = values.value_counts().sort("count", "value")["value"].head(_SEGMENTS_REHEARSED)
         return [Part((values == value).to_numpy(), self._reference((each, value))) for value in smallest]
 

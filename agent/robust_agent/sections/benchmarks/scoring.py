@@ -9,9 +9,9 @@ import numpy as np
 from robust_agent.config.schema import Goal
 from robust_agent.core.arrays import Flags, Rows
 from robust_agent.core.estimates import Estimate, Verdict
-from robust_agent.metrics.catalogue import JUDGED_AS_OBSERVED, headline
+from robust_agent.metrics.catalogue import headline
 from robust_agent.metrics.contrasts.drop import Badness, Gauge, paired_drop, unpaired_drop
-from robust_agent.metrics.judge import as_observed, judge, verdict_on
+from robust_agent.metrics.judge import Evidence, judge_on
 from robust_agent.metrics.measure import measure
 from robust_agent.metrics.summary import Summary, folded, summarise
 from robust_agent.sections.benchmarks.report import Contrast, Result, Step, Sweep
@@ -67,9 +67,7 @@ class Baseline:
     def _result(self, answers: Answers, summary: Summary, drops: dict[Gauge, Estimate]) -> Result:
         criteria = self.criteria
         metrics = measure(criteria.task, summary, names=criteria.metrics, reference=self.summary)
-        goals = {goal.name: self._verdict(goal, summary, drops) for goal in criteria.goals}
-        if answers.refused.any():
-            goals = {name: "undecided" if verdict == "met" else verdict for name, verdict in goals.items()}
+        goals = {goal.name: self._verdict(goal, answers, summary, drops) for goal in criteria.goals}
         return Result(
             rows=len(answers.rows),
             refused=int(answers.refused.sum()),
@@ -81,19 +79,22 @@ class Baseline:
             goals=goals,
         )
 
-    def _verdict(self, goal: Goal, summary: Summary, drops: dict[Gauge, Estimate]) -> Verdict:
+    def _verdict(
+        self, goal: Goal, answers: Answers, summary: Summary, drops: dict[Gauge, Estimate]
+    ) -> Verdict:
         gauge = self.criteria.gauge(goal)
-        if goal.max_drop is None:
-            verdict = judge(gauge.task, goal.requirement(), summary, self.summary).verdict
-        else:
-            drop = as_observed(drops[gauge]) if goal.metric in JUDGED_AS_OBSERVED else drops[gauge]
-            verdict = verdict_on(drop, None, goal.max_drop)
-        if not summary.failed or _counts_failures(gauge):
-            return verdict
-        # The rows that were left out may be the very ones that would break the goal.
-        return (
-            "violated" if verdict == "violated" or 2 * summary.failed > summary.predictions else "undecided"
+        failed = 0 if _counts_failures(gauge) else summary.failed
+        if 2 * failed > summary.predictions:
+            return "violated"
+        left_out = (
+            "the rows left out may be the very ones that break it"
+            if failed or answers.refused.any()
+            else None
         )
+        evidence = Evidence(
+            gauge.task, summary, self.summary, doubt=left_out, paired_drop=lambda *_: drops[gauge]
+        )
+        return judge_on(goal.requirement(), evidence).verdict
 
     def _drop(self, gauge: Gauge, answers: Answers, paired: bool) -> Estimate:
         clean, rows = self.answers.rows, answers.rows

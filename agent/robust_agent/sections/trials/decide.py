@@ -1,16 +1,22 @@
 """One look at a trial: from its tallies to a decision."""
 
-from collections.abc import Iterator, Sequence
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
+from robust_agent.config.schema import Bounds
+from robust_agent.config.wording import in_words, subject
 from robust_agent.core.estimates import Estimate
+from robust_agent.core.intervals import MIN_EVENTS
+from robust_agent.core.sequential import level_of_one_look
+from robust_agent.metrics.judge import Evidence, Requirement, judge_on
+from robust_agent.metrics.missing_labels import selective
 from robust_agent.sections.trials.checks import run_checks
-from robust_agent.sections.trials.limits import judge_limits
-from robust_agent.sections.trials.protocol import Frozen, Guardrail, Primary, needs_outcomes
+from robust_agent.sections.trials.protocol import FixedGoal, Frozen, Guardrail, Primary, needs_outcomes
 from robust_agent.sections.trials.report import Arm, Finding, Limit
 from robust_agent.sections.trials.sources import Comparison, Logged, Source
-from robust_agent.sections.trials.tallies import Tallies
+from robust_agent.sections.trials.tallies import Segment, Tallies
 
 NO_CONTROL = Estimate(None, reason="a single trial has no control")
 
@@ -24,8 +30,8 @@ def decide(tallies: Tallies, *, ended: bool = False, audits: Source | None = Non
         return outcomes if needs_outcomes(tallies.task, judged) else calls
 
     comparison = source_for(protocol.primary).compare(protocol.primary) if protocol.primary else None
-    guardrails = judge_limits(protocol.guardrails, tallies, source_for, ended=ended)
-    goals = judge_limits(protocol.fixed_goals, tallies, source_for, ended=ended)
+    guardrails = _judge_limits(protocol.guardrails, tallies, source_for, ended=ended)
+    goals = _judge_limits(protocol.fixed_goals, tallies, source_for, ended=ended)
     units = comparison.units if comparison else min(source_for(g).units()[0] for g in protocol.fixed_goals)
     finding = Finding(
         decision="continue",
@@ -48,6 +54,50 @@ def decide(tallies: Tallies, *, ended: bool = False, audits: Source | None = Non
     if ended and finding.decision == "continue":
         return replace(finding, decision="inconclusive", reason=f"the trial has ended, and {finding.reason}")
     return finding
+
+
+def _judge_limits(
+    judged: Sequence[Guardrail], tallies: Tallies, source_for: Callable[[Guardrail], Source], *, ended: bool
+) -> list[tuple[Limit, bool]]:
+    """Each limit on the candidate, and whether the value seen so far lies within it.
+
+    One `violated` rejects the candidate, so those share `alpha`. All must be `met`, so each has it all.
+    """
+    stated, found = [(one, *part) for one in judged for part in _by_segment(one, tallies)], []
+    for one, segment, bounds in stated:
+        evidence = _evidence(tallies.protocol, source_for(one), segment, ended)
+        requirement = Requirement(one.metric, bounds.min, bounds.max, of_class=one.of_class)
+        judgement = judge_on(requirement, evidence, len(stated))
+        metric, value = subject(one.metric, one.of_class), judgement.estimate.value
+        where = f" where {segment[0]} is {segment[1]}" if segment else ""
+        bias = selective(evidence.task, evidence.summary, one.metric, one.of_class)
+        limit = Limit(
+            name=(one.name if isinstance(one, FixedGoal) else metric) + where,
+            requirement=f"{metric} {in_words(bounds)}{where}",
+            verdict=judgement.verdict,
+            estimate=replace(judgement.estimate, reason=bias or judgement.estimate.reason),
+        )
+        found.append((limit, value is not None and requirement.allows(value)))
+    return found
+
+
+def _evidence(protocol: Frozen, source: Source, segment: Segment | None, ended: bool) -> Evidence:
+    progress = protocol.total(source.units()) / protocol.planned_units
+    evidence = source.of_candidate(segment)
+    return dataclasses.replace(
+        evidence,
+        level=lambda chances: level_of_one_look(progress, protocol.alpha / chances),
+        complete=ended and evidence.complete,
+        doubt=f"it takes {MIN_EVENTS} units" if source.units()[-1] < MIN_EVENTS else None,
+    )
+
+
+def _by_segment(judged: Guardrail, tallies: Tallies) -> list[tuple[Segment | None, Bounds]]:
+    bounds = Bounds(judged.min, judged.max)
+    if not isinstance(judged, FixedGoal) or judged.each is None:
+        return [(None, bounds)]
+    values = sorted({*tallies.arrived[-1].segments[judged.each], *judged.required_values})
+    return [((judged.each, v), judged.limits_by_value.get(v, bounds)) for v in values] or [(None, bounds)]
 
 
 def _conclude(protocol: Frozen, finding: Finding, open_guardrails: list[Limit]) -> Finding:

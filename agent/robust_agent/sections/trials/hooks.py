@@ -11,8 +11,8 @@ from robust_agent.pipeline.context import JobContext, ModelHistory
 from robust_agent.pipeline.intake import measurements
 from robust_agent.sections import incidents
 from robust_agent.sections.trials import looks, store
-from robust_agent.sections.trials.describe import report_of
 from robust_agent.sections.trials.report import IncidentReport, TrialReport
+from robust_agent.sections.trials.store import report_of
 
 
 def trial_reports(context: JobContext, since: int, until: int, *, fresh: bool = False) -> list[TrialReport]:
@@ -63,7 +63,7 @@ def forget(
     incidents.forget(history.session, history.name, ids, units, history.clock)
     for trial in reworded:
         if trial.decided is not None:
-            looks.record_decision(history, trial)
+            store.record_decision(history.session, trial, history.clock)
 
 
 def _redact_reasons(trial: store.Trial, names: Collection[str]) -> bool:

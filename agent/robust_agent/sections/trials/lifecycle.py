@@ -10,14 +10,12 @@ from robust_agent.core.times import to_datetime
 from robust_agent.pipeline.context import JobContext, ModelHistory
 from robust_agent.sections.trials import looks, store
 from robust_agent.sections.trials.decide import decide
-from robust_agent.sections.trials.describe import report_of
 from robust_agent.sections.trials.freezing import freeze, refreeze
 from robust_agent.sections.trials.protocol import Frozen, Protocol
 from robust_agent.sections.trials.report import Amendment, TrialReport
 from robust_agent.sections.trials.sizing import Size
-from robust_agent.sections.trials.store import Trial
+from robust_agent.sections.trials.store import Trial, report_of
 from robust_agent.sections.trials.tallies import Tallies
-from robust_agent.store import ledger
 from robust_agent.values.spelling import storable
 
 
@@ -25,12 +23,10 @@ def start(history: ModelHistory, document: Document[Protocol], *, retrospective:
     protocol, size = freeze(history, document, retrospective=retrospective)
     finding = decide(Tallies(protocol, history.layout.task))
     trial = Trial(protocol=protocol, protocol_hash=protocol.sha256, registered=history.clock, finding=finding)
-    with history.session.transaction():
-        if not store.add(history.session, trial):
-            raise (document.place / "name").error(
-                f"a trial named {protocol.name} exists; change it with `trial amend`, or choose another name"
-            )
-        _record_protocol(history, trial)
+    if not store.add(history.session, trial):
+        raise (document.place / "name").error(
+            f"a trial named {protocol.name} exists; change it with `trial amend`, or choose another name"
+        )
     return trial, size
 
 
@@ -55,7 +51,7 @@ def amend(context: JobContext, document: Document[Protocol], reason: str) -> Ame
     trial.amendments.append(amendment)
     with context.session.transaction():
         store.save(context.session, trial)
-        _record_protocol(context, trial)
+        store.record_protocol(context.session, trial, context.clock)
     return amendment
 
 
@@ -93,9 +89,3 @@ def _changes(before: Frozen, after: Frozen) -> Iterator[str]:
 
 def _shown(value: object) -> str:
     return msgspec.json.format(msgspec.json.encode(value).decode(), indent=0)
-
-
-def _record_protocol(history: ModelHistory, trial: Trial) -> None:
-    amendment = trial.amendments[-1] if trial.amendments else None
-    contents = {"protocol": trial.protocol, "protocol_hash": trial.protocol_hash, "amendment": amendment}
-    ledger.record(history.session, history.name, "protocol", trial.protocol.name, contents, history.clock)

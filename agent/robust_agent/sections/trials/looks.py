@@ -1,25 +1,28 @@
 """Looking at a running trial: when it is worth it, and what is recorded."""
 
+import zlib
 from collections.abc import Iterator
 
 import numpy as np
 from msgspec.structs import replace
 
+from robust_agent.core.packing import pack
 from robust_agent.core.times import MINUTE, SECOND
 from robust_agent.pipeline.clock import SKEW, latest_time
 from robust_agent.pipeline.context import JobContext, ModelHistory
 from robust_agent.pipeline.intake import measurements
 from robust_agent.pipeline.intake.load import loading_lock
-from robust_agent.sections.trials import audited, store
+from robust_agent.sections.audits import store as audits
+from robust_agent.sections.trials import store
 from robust_agent.sections.trials.checks import run_checks
 from robust_agent.sections.trials.decide import decide
-from robust_agent.sections.trials.describe import report_of
 from robust_agent.sections.trials.protocol import Frozen
 from robust_agent.sections.trials.reading import Reader
 from robust_agent.sections.trials.report import Finding
+from robust_agent.sections.trials.sources import Audited
 from robust_agent.sections.trials.store import Mark, Trial
 from robust_agent.sections.trials.tallies import Tallies
-from robust_agent.store import ledger
+from robust_agent.store.database import Session
 
 STOPPED = "Stopped by hand"
 _GROWTH = 0.05
@@ -51,7 +54,7 @@ def look_routinely(context: JobContext, trial: Trial, *, fresh: bool) -> None:
         # These rest on rows being absent, and the next file may bring them.
         reason = f"files are still coming in; as things stand, {finding.reason}"
         finding, mark = replace(finding, decision="continue", reason=reason), replace(mark, others="held")
-    _keep(context, trial, finding, moment, mark)
+    _keep(context.session, context.clock, trial, finding, moment, mark)
 
 
 def reopen_if_premature(context: JobContext, trial: Trial) -> None:
@@ -65,7 +68,7 @@ def reopen_if_premature(context: JobContext, trial: Trial) -> None:
         trial.decided = trial.looked = None
         with context.session.transaction():
             store.save(context.session, trial)
-            record_decision(context, trial)
+            store.record_decision(context.session, trial, context.clock)
 
 
 def look(context: JobContext, trial: Trial) -> None:
@@ -73,22 +76,29 @@ def look(context: JobContext, trial: Trial) -> None:
     reopen_if_premature(context, trial)
     mark = _mark(context, trial.protocol)
     if _changed(context, trial, mark):
-        _keep(context, trial, *_find(context, trial.protocol, ended=_is_over(context, trial.protocol)), mark)
+        finding, moment = _find(context, trial.protocol, ended=_is_over(context, trial.protocol))
+        _keep(context.session, context.clock, trial, finding, moment, mark)
 
 
 def last_look(context: JobContext, trial: Trial, reason: str | None) -> None:
     finding, moment = _find(context, trial.protocol, ended=True)
     stopped = f"{STOPPED}: {reason}" if reason else f"{STOPPED}."
-    _keep(context, trial, replace(finding, notes=[*finding.notes, stopped]), moment, None)
+    _keep(
+        context.session, context.clock, trial, replace(finding, notes=[*finding.notes, stopped]), moment, None
+    )
 
 
 def _mark(history: ModelHistory, protocol: Frozen) -> Mark:
     measured = protocol.measurement and measurements.last_change(history.session, history.name)
+    answers = None
+    if protocol.labels == "audit":
+        drawn = audits.overlapping(history.session, history.name, protocol.since, protocol.until)
+        answers = zlib.crc32(pack([audit.review for audit in drawn]))
     return Mark(
         clock=history.clock,
         rows=sum(block.rows for block in history.predictions.overlapping(protocol.since, protocol.until)),
         outcomes=history.progress.outcomes,
-        others=f"{history.progress.layout} {measured} {audited.fingerprint(history, protocol)}",
+        others=f"{history.progress.layout} {measured} {answers}",
     )
 
 
@@ -120,8 +130,8 @@ def _find(context: JobContext, protocol: Frozen, *, ended: bool) -> tuple[Findin
         if (finding := decide(tallies)).decision != "continue":
             return _unless_flawed(finding, moment, reader, tallies, context.clock)
     reader.advance(context.clock)
-    audits = audited.Audited(context, protocol) if protocol.labels == "audit" else None
-    return decide(tallies, ended=ended, audits=audits), context.clock
+    audited = Audited(context, protocol) if protocol.labels == "audit" else None
+    return decide(tallies, ended=ended, audits=audited), context.clock
 
 
 def _unless_flawed(
@@ -156,21 +166,17 @@ def _earlier_looks(history: ModelHistory, protocol: Frozen) -> Iterator[int]:
             yield (previous := int(events[place]))
 
 
-def _keep(history: ModelHistory, trial: Trial, finding: Finding, moment: int, mark: Mark | None) -> None:
+def _keep(
+    session: Session, clock: int, trial: Trial, finding: Finding, moment: int, mark: Mark | None
+) -> None:
     protocol = trial.protocol
     if finding.decision == "inconclusive" and protocol.retrospective and not finding.units and mark:
         finding = replace(finding, decision="continue", reason=_NOTHING_COUNTS)
     trial.finding, trial.looked = finding, mark
     trial.data_until = min(moment, protocol.until) if moment > protocol.since else None
     if finding.decision != "continue":
-        trial.decided = history.clock
-    with history.session.transaction():
-        store.save(history.session, trial)
+        trial.decided = clock
+    with session.transaction():
+        store.save(session, trial)
         if trial.decided is not None:
-            record_decision(history, trial)
-
-
-def record_decision(history: ModelHistory, trial: Trial) -> None:
-    ledger.record(
-        history.session, history.name, "trial", trial.protocol.name, report_of(trial), history.clock
-    )
+            store.record_decision(session, trial, clock)

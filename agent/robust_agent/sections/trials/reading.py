@@ -11,7 +11,7 @@ from robust_agent.pipeline.intake import measurements
 from robust_agent.records.frames import concat
 from robust_agent.records.observe import segment_values, to_rows
 from robust_agent.sections.trials.tallies import Batch, Tallies
-from robust_agent.store.schema import predictions
+from robust_agent.store.evidence.answers import locate
 from robust_agent.values.cells import distinct
 from robust_agent.values.columns import INPUT
 
@@ -85,8 +85,7 @@ class Reader:
 
     def _candidates_elsewhere(self, ids: pl.Series) -> Iterator[pl.DataFrame]:
         context, version = self._context, self._protocol.versions[1]
-        where = predictions.c.model == context.name, predictions.c.version == version
-        timestamps = context.session.lookup(predictions.c.id, ids, ["timestamp"], *where)["timestamp"]
+        timestamps = locate(context.session, context.name, ids).filter(version=version)["timestamp"]
         for rows in context.predictions.at(timestamps, inputs=()):
             yield rows.filter(pl.col("version") == version, pl.col("id").is_in(ids.implode()))
 
