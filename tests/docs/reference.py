@@ -1,5 +1,7 @@
 """`python -m tests.docs.reference` writes docs/commands.md from the commands' own help."""
 
+from collections import Counter
+
 import typer
 
 from robust_agent.cli import app
@@ -10,9 +12,11 @@ PROGRAM = typer.main.get_command(app)
 INTRODUCTION = """\
 # Commands
 
-Each command prints the same with `--help`. Results go to standard output, and progress and warnings to
-standard error. Bad usage or input exits with 2. `python -m tests.docs.reference` writes this page.
+`python -m tests.docs.reference` writes this page from `--help`. Results go to standard output, and progress
+and warnings to standard error. Bad usage or input exits with 2. These options mean the same wherever they
+are named without a description:
 """
+REPEATS = 4
 
 
 def commands(group=PROGRAM, words=()):
@@ -28,21 +32,36 @@ def example(command):
     return (command.epilog or "").removeprefix("Example: ")
 
 
-def row(form, meaning):
-    cells = (f"`{form}`", " ".join(meaning.split()))
-    return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
-
-
-def section(name, command):
+def parameters(command):
+    """The form and the meaning of each, as `--help` prints them."""
     context = typer.Context(command)
-    usage = " ".join(["robust-agent", name, *command.collect_usage_pieces(context)])
-    rows = (row(*parameter.get_help_record(context)) for parameter in command.params)
-    table = "\n".join([f"| `{usage}` | |", "|---|---|", *rows])
-    return f"## {name}\n\n{command.help}\n\n```sh\n{example(command)}\n```\n\n{table}\n"
+    return [parameter.get_help_record(context) for parameter in command.params]
+
+
+def shared():
+    """The options that many commands have word for word; of two with one name, the commoner."""
+    counts = Counter(found for _, command in commands() for found in parameters(command))
+    often = [found for found, count in counts.most_common() if count >= REPEATS]
+    return sorted({form.split()[0]: (form, meaning) for form, meaning in reversed(often)}.values())
+
+
+def item(form, meaning):
+    return f"- `{form}`: {' '.join(meaning.split())}\n"
+
+
+def section(name, command, common):
+    items = [item(*found) for found in parameters(command) if found not in common]
+    if names := [
+        f"`{form.split()[0]}`" for form, meaning in parameters(command) if (form, meaning) in common
+    ]:
+        items.append(f"- {', '.join(names)}\n")
+    return f"## {name}\n\n{command.help}\n\n```sh\n{example(command)}\n```\n\n{''.join(items)}"
 
 
 def reference():
-    return "\n".join([INTRODUCTION, *(section(name, command) for name, command in commands())])
+    common = shared()
+    sections = (section(name, command, common) for name, command in commands())
+    return "\n".join([INTRODUCTION, "".join(item(*found) for found in common), *sections])
 
 
 if __name__ == "__main__":

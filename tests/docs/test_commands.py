@@ -39,7 +39,7 @@ def test_every_command_line_parses(page):
         mention = code.content
         if any(mention.startswith(f"{name} --") for name in names):
             mention = f"robust-agent {mention}"
-        if "[OPTIONS]" not in mention and (words := arguments(mention)):
+        if words := arguments(mention):
             parse(words, whole=False)
 
 

@@ -27,14 +27,13 @@ MESSAGES = EXAMPLES + "the_messages_are_those_that_a_mistake_gets"
 RUN_BY = {
     "README.md": {"sh": [None, *[EXAMPLES + "the_readme"] * 3], "python": [EXAMPLES + "the_readme"]},
     "docs/architecture.md": {"": [None], "sql": [EXAMPLES + "the_query_gives_each_standing_outcome"]},
-    "docs/audits.md": {"yaml": [PILOT], "sh": [PILOT] * 3},
     "docs/benchmarks.md": {
         "sh": [DIGITS],
         "text": [DIGITS],
         "yaml": [LOADS, LOADS, BENCHMARK + "the_manuals_function_meets_the_manuals_perturbation"],
         "python": [BENCHMARK + "the_manuals_function_meets_the_manuals_perturbation"],
     },
-    "docs/collector.md": {"sh": [None], "python": [EXAMPLES + "the_collector"] * 7},
+    "docs/collector.md": {"sh": [None], "python": [EXAMPLES + "the_collector"] * 6},
     "docs/commands.md": {"sh": ["docs/test_tour.py::test_the_example_of_each_command"] * len([*commands()])},
     "docs/configuration.md": {"yaml": [LOADS], "text": [MESSAGES]},
     "docs/dashboards.md": {
@@ -71,6 +70,7 @@ RUN_BY = {
         + ["upkeep/test_outages.py::test_sqlite"] * 2
         + ["upkeep/test_outages.py::test_postgresql"] * 2,
     },
+    "docs/pilot.md": {"yaml": [PILOT], "sh": [PILOT] * 2, "text": [PILOT] * 2},
     "docs/prometheus.md": {
         "yaml": [
             "monitoring/test_live_dashboards.py::test_the_manuals_settings_scrape_each_agent_and_load_the_rules"

@@ -86,7 +86,7 @@ class Leavers:
 
 
 @pytest.mark.parametrize(
-    ("page", "logged"), [("docs/collector.md", [1, 2, 3, 0, 0, 0, 1]), ("docs/trials.md", [1])]
+    ("page", "logged"), [("docs/collector.md", [1, 2, 3, 0, 0, 1]), ("docs/trials.md", [1])]
 )
 def test_the_collector(page, logged, monkeypatch):
     """`logged` is the predictions that each example makes."""
