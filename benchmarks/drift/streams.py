@@ -22,7 +22,7 @@ STEP = 7 * DAY // REFERENCE_ROWS
 START = MONDAY + 7 * DAY
 
 
-def observations(times, numbers, rng, *, error_rate=0.1, **inputs) -> Observations:
+def observations(times, numbers, rng, *, error_rate=0.1, vector=None, **inputs) -> Observations:
     """`numbers` is inputs by rows. The model's score follows the first three."""
     size = numbers.shape[1]
     logit = np.nan_to_num(numbers[:3]).clip(-5, 5).sum(axis=0) * 0.6 + rng.normal(size=size)
@@ -30,7 +30,8 @@ def observations(times, numbers, rng, *, error_rate=0.1, **inputs) -> Observatio
     outcome = predicted ^ (rng.random(size) < error_rate)
     everywhere = np.ones(size, bool)
     rows = Rows(predicted, everywhere, outcome, everywhere, 1 / (1 + np.exp(-logit)))
-    return Observations(times, rows, Inputs({f"x{i}": line for i, line in enumerate(numbers)}, **inputs))
+    numeric = {f"x{i}": line for i, line in enumerate(numbers)}
+    return Observations(times, rows, Inputs(numeric, others={"vector": vector or {}}, **inputs))
 
 
 @dataclass

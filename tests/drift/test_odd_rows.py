@@ -27,7 +27,7 @@ FIRST, SETTLED, SHIFT, END = 3000, 6000, 12_000, 14_000
 
 def extremes(rows, _):
     rows.inputs.numeric["x3"][5:10] = 1e300, 1.7e308, -1.7e308, np.inf, np.nan
-    rows.inputs.vector["text"][5:9] = np.array([[1e9], [3e38], [np.inf], [np.nan]])
+    rows.inputs.of("vector")["text"][5:9] = np.array([[1e9], [3e38], [np.inf], [np.nan]])
 
 
 def stray_dates(rows, _):
@@ -50,7 +50,7 @@ def one_off_categories(rows, _):
 
 def constant(count):
     def spoil(rows, _):
-        for values in (*rows.inputs.numeric.values(), rows.inputs.vector["text"]):
+        for values in (*rows.inputs.numeric.values(), rows.inputs.of("vector")["text"]):
             values[:count] = 5
         rows.rows.predicted[:count] = rows.rows.outcome[:count] = 1
 
@@ -59,7 +59,7 @@ def constant(count):
 
 def junk(count):
     def spoil(rows, rng):
-        for values in (*rows.inputs.numeric.values(), rows.inputs.vector["text"]):
+        for values in (*rows.inputs.numeric.values(), rows.inputs.of("vector")["text"]):
             values[:count] *= 1000
         rows.rows.outcome[:count] = rng.integers(2, size=count)
 

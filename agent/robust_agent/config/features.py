@@ -1,27 +1,60 @@
 """The inputs that a model lists, by kind."""
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Self
+
+import msgspec
 
 from robust_agent.config.document import Place, Section, check_distinct
 from robust_agent.config.source import nearest, quoted
+from robust_agent.features import FEATURE_TYPES, FeatureType
 from robust_agent.values.columns import RECORD_FIELDS
 
+Names = tuple[str, ...]
 
-class Features(Section, frozen=True):
-    numeric: tuple[str, ...] = ()
-    categorical: tuple[str, ...] = ()
-    vector: tuple[str, ...] = ()
+
+class _Features(Section, frozen=True, omit_defaults=True):
+    """Fingerprints name what is stored, and must outlive a new kind. So a later kind is left out where it is
+    empty, while these three, having factories, are written even then.
+    """
+
+    numeric: Names = msgspec.field(default_factory=lambda: ())
+    categorical: Names = msgspec.field(default_factory=lambda: ())
+    vector: Names = msgspec.field(default_factory=lambda: ())
+
+    @classmethod
+    def of(cls, kinds: Mapping[str, str]) -> Self:
+        """From each input's kind. Those of no known kind are left out."""
+        return cls(*(tuple(name for name in kinds if kinds[name] == kind) for kind in FEATURE_TYPES))
 
     @property
-    def names(self) -> tuple[str, ...]:
-        return self.numeric + self.categorical + self.vector
+    def by_kind(self) -> dict[str, Names]:
+        return msgspec.structs.asdict(self)
+
+    @property
+    def kinds(self) -> dict[str, FeatureType]:
+        return {name: FEATURE_TYPES[kind] for kind, names in self.by_kind.items() for name in names}
+
+    @property
+    def names(self) -> Names:
+        return sum(self.by_kind.values(), ())
+
+    @property
+    def scalars(self) -> Names:
+        return sum((names for kind, names in self.by_kind.items() if FEATURE_TYPES[kind].scalar), ())
+
+
+if TYPE_CHECKING:
+    Features = _Features
+else:
+    _LATER = [(kind, Names, ()) for kind in FEATURE_TYPES if kind not in _Features.__struct_fields__]
+    Features = msgspec.defstruct("Features", _LATER, bases=(_Features,), module=__name__)
 
 
 def check_features(features: Features, place: Place) -> None:
     seen: dict[str, str] = {}
-    for kind in ("numeric", "categorical", "vector"):
-        names = getattr(features, kind)
+    for kind, names in features.by_kind.items():
         check_distinct(names, place / kind)
         for index, name in enumerate(names):
             if seen.setdefault(name, kind) != kind:
@@ -32,9 +65,9 @@ def check_sliceable(name: str, features: Features | None, place: Place) -> None:
     """Any logged input can slice the rows, listed or not; but a near miss of a listed one is a slip."""
     if not features:
         return
-    if name in features.vector:
-        raise place.error(f"{quoted(name)} is a vector, and this needs one value a row")
-    listed = features.numeric + features.categorical
+    listed = features.scalars
+    if name in features.names and name not in listed:
+        raise place.error(f"{quoted(name)} is a {features.kinds[name].name}, and this needs one value a row")
     if name not in listed and name not in RECORD_FIELDS and _is_slip(name, listed):
         raise place.error(
             f"{quoted(name)} is not among the features; {nearest(name, listed)} "

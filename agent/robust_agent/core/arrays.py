@@ -1,7 +1,7 @@
 """Logged rows as numpy arrays: what the statistics and the drift detectors read."""
 
 from dataclasses import dataclass, field, fields
-from typing import Any, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +21,7 @@ class _Columns:
 
 def _select(value: Any, selection: Selection) -> Any:
     if isinstance(value, dict):
-        return {name: column[selection] for name, column in value.items()}
+        return {name: _select(column, selection) for name, column in value.items()}
     return None if value is None else value[selection]
 
 
@@ -68,6 +68,16 @@ class Categories:
         return Categories(self.codes[selection], self.values)
 
 
+class Reading(NamedTuple):
+    """One value a row, which histograms and detectors can follow. Numbers are NaN where missing."""
+
+    values: Floats | Categories
+    label: str = ""
+    """Tells apart the lines of one input."""
+    role: str = ""
+    """`rate` for numbers from 0 to 1 whose mean is a share, or a role that the kind of input describes."""
+
+
 @dataclass(frozen=True)
 class Inputs(_Columns):
     """The monitored inputs by name. Each is always present, as all missing if no row has it."""
@@ -75,14 +85,22 @@ class Inputs(_Columns):
     numeric: dict[str, Floats] = field(default_factory=dict)
     """NaN where missing or of the wrong type; infinities are kept."""
     categorical: dict[str, Categories] = field(default_factory=dict)
-    vector: dict[str, NDArray[np.float32]] = field(default_factory=dict)
-    """n by width; a row of NaN where missing, of the wrong type or of another width."""
+    others: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """By kind: those whose values are not single numbers or categories, so that no rule can slice by them."""
     wrong_type: dict[str, Flags] = field(default_factory=dict)
     """Only for inputs that have such a row."""
     outside: dict[str, Flags] = field(default_factory=dict)
     """For each input with a declared domain: the value is present and lies outside it."""
     unlisted: dict[str, Flags] = field(default_factory=dict)
     """For each logged field that is not monitored: the row has it."""
+
+    def of(self, kind: str) -> dict[str, Any]:
+        own: dict[str, dict[str, Any]] = {"numeric": self.numeric, "categorical": self.categorical}
+        return own[kind] if kind in own else self.others.setdefault(kind, {})
+
+    @property
+    def vector(self) -> dict[str, Any]:
+        return self.of("vector")
 
 
 @dataclass(frozen=True)

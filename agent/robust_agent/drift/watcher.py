@@ -10,7 +10,6 @@ from robust_agent.drift.detectors.pauses import Pauses
 from robust_agent.drift.detectors.stream import Stream
 from robust_agent.drift.episodes.changes import Change
 from robust_agent.drift.reference.baseline import Baseline
-from robust_agent.drift.reference.embeddings import origin_projection
 from robust_agent.drift.reference.readings import read_labelled, read_served
 from robust_agent.drift.settings import Settings
 from robust_agent.drift.state import State, StreamState
@@ -54,14 +53,9 @@ class Watcher:
             return
         self._note_all(self._traffic.observe(times, self._settings))
         self._note_all(self._fields.observe(times, observations.inputs.unlisted))
+        read = partial(read_served, self._task, profiles={})
         if self._baseline is not None and self._baseline.served is not None:
-            projections, outputs = self._baseline.projections, self._baseline.has_outputs
-        else:
-            outputs = True
-            projections = {
-                name: origin_projection(rows.shape[1]) for name, rows in observations.inputs.vector.items()
-            }
-        read = partial(read_served, self._task, projections=projections, outputs=outputs)
+            read = partial(read, profiles=self._baseline.profiles, outputs=self._baseline.has_outputs)
         self._served.observe(observations, read)
 
     def observe_labels(self, matured: Ints, observations: Observations) -> None:

@@ -6,15 +6,15 @@ import numpy as np
 import polars as pl
 
 from robust_agent.config.schema import Features, Model
+from robust_agent.features import FEATURE_TYPES
 from robust_agent.records.frames import from_records
 from robust_agent.records.layout import Layout, decoded, merged
 from robust_agent.values.cells import as_text, holds_numbers, is_empty, is_list, only, present
 from robust_agent.values.columns import INPUT
-from robust_agent.values.limits import MAX_TEXT_BYTES, MAX_VECTOR_WIDTH
-from robust_agent.values.numbers import read_numbers
+from robust_agent.values.limits import MAX_TEXT_BYTES
 from robust_agent.values.problems import Problems
 from robust_agent.values.spelling import PLAIN_NUMBER
-from robust_agent.values.vectors import lengths, number_lists, read_matrix
+from robust_agent.values.vectors import read_matrix
 
 _KEPT = (pl.Float64, pl.Float32, pl.Boolean, pl.Int64, pl.Int32, pl.Int16, pl.Int8)
 _PLAIN = f"^(?:{PLAIN_NUMBER}|NaN|nan)$"
@@ -25,18 +25,13 @@ def stored_inputs(layout: Layout, model: Model, problems: Problems) -> dict[str,
     columns = layout.inputs
     if "features" in layout.fields:
         columns = merged([columns, _tensor(layout.fields["features"], features)])
-    numeric, categorical, vector = set(features.numeric), set(features.categorical), set(features.vector)
-    stored = {}
+    kinds, stored = features.kinds, {}
     for name, column in columns.items():
         if is_empty(column):
             continue
         if not isinstance(column.dtype, _KEPT):
-            if name in vector or holds_numbers(column):
-                column = _vectors(column, problems)
-            elif name in numeric:
-                column = _numbers(column)
-            else:
-                column = as_text(column) if name in categorical else _plain_numbers_or_text(column)
+            kind = FEATURE_TYPES["vector"] if holds_numbers(column) else kinds.get(name)
+            column = kind.stored(column, problems) if kind else _plain_numbers_or_text(column)
             _check_text(column, problems)
         stored[INPUT + name] = column
     return stored
@@ -47,9 +42,8 @@ def _tensor(column: pl.Series, features: Features) -> dict[str, pl.Series]:
 
     A list of another length cannot be trusted to line up. It stays whole, as an input called `features`.
     """
-    names = features.numeric + features.categorical
-    if not names:
-        return {features.vector[0] if len(features.vector) == 1 else "features": column}
+    if not (names := features.scalars):
+        return {features.names[0] if len(features.names) == 1 else "features": column}
     if holds_numbers(column):
         matrix, misfit = read_matrix(column, len(names), np.float64)
         named = {
@@ -68,23 +62,6 @@ def _tensor(column: pl.Series, features: Features) -> dict[str, pl.Series]:
         named = {name.removeprefix(INPUT): values for name, values in named.items() if name.startswith(INPUT)}
         misfit = present(column) & ~np.array(fits, np.bool_)
     return named | ({"features": only(misfit, column)} if misfit.any() else {})
-
-
-def _vectors(column: pl.Series, problems: Problems) -> pl.Series:
-    lists, wrong = number_lists(column)
-    if lists.estimated_size() > MAX_VECTOR_WIDTH:
-        cause = f"has more than the limit of {MAX_VECTOR_WIDTH:,} values"
-        problems.blame(column, lengths(lists) > MAX_VECTOR_WIDTH, cause)
-    if wrong.any():
-        return as_text(column)
-    return lists.cast(pl.List(pl.Float32)) if lists.dtype == pl.List(pl.Float64) else lists
-
-
-def _numbers(column: pl.Series) -> pl.Series:
-    """Read now, while the whole column can say what its commas mean. Unreadable cells keep their text."""
-    values, unreadable = read_numbers(column)
-    numbers = pl.Series(column.name, values, nan_to_null=True)
-    return as_text(column).zip_with(pl.Series(unreadable), as_text(numbers)) if unreadable.any() else numbers
 
 
 def _plain_numbers_or_text(column: pl.Series) -> pl.Series:

@@ -6,17 +6,15 @@ import numpy as np
 import polars as pl
 
 from robust_agent.config.schema import Bounds, Features, Model
-from robust_agent.core.arrays import Categories, Flags, Inputs
-from robust_agent.records.layout import claim_inputs, decoded, with_entries
+from robust_agent.core.arrays import Flags, Inputs
+from robust_agent.features.categorical import read_categories
+from robust_agent.records.layout import claim_inputs, with_entries
 from robust_agent.records.objects import roots
 from robust_agent.values.cells import (
     category_text,
-    distinct,
     is_empty,
     present,
     repeated,
-    respelled,
-    sole_item,
     spread,
     texts,
 )
@@ -25,13 +23,12 @@ from robust_agent.values.equals import spelled_like
 from robust_agent.values.numbers import read_numbers
 from robust_agent.values.precision import twins
 from robust_agent.values.spelling import fold
-from robust_agent.values.vectors import read_matrix
 
 
 def segment_values(clean: pl.DataFrame, name: str, known: Iterable[str] = ()) -> pl.Series:
     """An input's canonical text, or that of the `known` value which it equals; null where it is missing."""
     column = _input(clean, name)
-    found = spelled_like(_categories(column), known, numbers=column.dtype.is_numeric())
+    found = spelled_like(read_categories(column), known, numbers=column.dtype.is_numeric())
     return texts(found, found.values).alias(name)
 
 
@@ -72,7 +69,7 @@ def _against(column: pl.Series, allowed: Bounds | tuple[str, ...]) -> tuple[Flag
         high = np.inf if allowed.max is None else max(twins(allowed.max))
         return ~np.isnan(values), (values < low) | (values > high)
     listed = {text for value in allowed if (text := category_text(value))}
-    found = spelled_like(_categories(column), listed, numbers=column.dtype.is_numeric())
+    found = spelled_like(read_categories(column), listed, numbers=column.dtype.is_numeric())
     return found.codes >= 0, spread(found, [value not in listed for value in found.values], False, np.bool_)
 
 
@@ -83,31 +80,11 @@ def read_inputs(
     columns = claim_inputs(unlisted, features.names)
     nothing = repeated(None, pl.Null, clean.height)
     inputs = Inputs(outside=outside)
-    wrong: dict[str, Flags] = {}
-    for name in features.numeric:
-        inputs.numeric[name], wrong[name] = read_numbers(columns.get(name, nothing))
-    for name in features.categorical:
-        inputs.categorical[name], wrong[name] = _categorical(columns.get(name, nothing))
-    for name in features.vector:
-        inputs.vector[name], wrong[name] = read_matrix(
-            columns.get(name, nothing), widths.get(name, 0), np.float32
-        )
-    inputs.wrong_type.update((name, flags) for name, flags in wrong.items() if flags.any())
+    for name, kind in features.kinds.items():
+        inputs.of(kind.name)[name], wrong = kind.read(columns.get(name, nothing), widths.get(name, 0))
+        if wrong.any():
+            inputs.wrong_type[name] = wrong
     inputs.unlisted.update(
         (name, present(column)) for name, column in unlisted.items() if not is_empty(column)
     )
     return inputs
-
-
-def _categories(column: pl.Series) -> Categories:
-    return respelled(distinct(column), lambda text: category_text(sole_item(text)))
-
-
-def _categorical(column: pl.Series) -> tuple[Categories, Flags]:
-    """A list or an object is of the wrong type; a category such as `[18, 25)` or `[deleted]` is not."""
-    found = _categories(column)
-    nested = [text[0] in "[{" and isinstance(decoded(text), list | dict) for text in found.values]
-    if not any(nested):
-        return found, np.zeros(len(column), np.bool_)
-    wrong = spread(found, nested, False, np.bool_)
-    return Categories(np.where(wrong, np.int32(-1), found.codes), found.values), wrong

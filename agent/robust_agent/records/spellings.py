@@ -13,7 +13,7 @@ import polars as pl
 
 from robust_agent.core.arrays import Floats, Observations
 from robust_agent.records.layout import claim_inputs
-from robust_agent.records.observe import input_columns
+from robust_agent.records.observe_inputs import input_columns
 from robust_agent.values.equals import has_other_spellings, spelled_like
 from robust_agent.values.precision import narrowed, twins, unwidened
 

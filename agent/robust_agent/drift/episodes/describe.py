@@ -12,6 +12,8 @@ from robust_agent.drift.reference.scales import Scale, place_scores
 from robust_agent.drift.reference.signals import RATES, Signal
 from robust_agent.drift.reference.stats import ReferenceStats
 from robust_agent.drift.wording import numbers, percent, quoted
+from robust_agent.features import ROLES
+from robust_agent.features.base import Role
 
 _FAULT_WORDS = {
     "missing": "missing",
@@ -48,13 +50,13 @@ def describe(norms: ReferenceStats, index: int, level: float, recent: Readings, 
         text = f"{_FAULT_WORDS[signal.aspect]} in {after} of rows (was {before})"
     elif signal.line.role == "category":
         line = signal.number - len(encoder.scales)
-        text = _category(
-            signal, encoder.shares[line].vocabulary, recent.category(line), weights, before, after
-        )
+        words, label = encoder.shares[line].vocabulary, signal.line.label
+        text = _category(signal, words, recent.category(line), weights, before, after)
+        text = f"{label}: {text}" if label else text
     elif signal.aspect == "dependence":
         text = _dependence(norms, signal, recent, weights)
-    elif signal.line.role == "direction":
-        text = _vector(signal, level)
+    elif in_own_words := ROLES.get(signal.line.role, Role()).describe:
+        text = in_own_words(signal.aspect, level)
     else:
         text = _number(signal, encoder.scales[signal.number], recent.numbers[signal.number], weights, after)
     return f"{signal.line.signal}: {text}"
@@ -94,12 +96,6 @@ def _dependence(norms: ReferenceStats, signal: Signal, recent: Readings, weights
     return f"correlation with {name} {before:.2f} to {after:.2f}"
 
 
-def _vector(signal: Signal, level: float) -> str:
-    if signal.aspect == "place":
-        return f"vectors moved by {abs(level):.2g} standard deviations along one direction"
-    return f"vectors spread {'more' if level > 0 else 'less'} widely along one direction"
-
-
 def _number(signal: Signal, scale: Scale, values: Floats, weights: Floats, share: str) -> str:
     finite, line = np.isfinite(values), signal.line
     values, weights = values[finite], weights[finite]
@@ -107,7 +103,8 @@ def _number(signal: Signal, scale: Scale, values: Floats, weights: Floats, share
         return "its values changed, and then went missing"
     if line.role == "rate":
         return f"{line.label} {percent(scale.mean)} to {percent(np.average(values, weights=weights))}"
-    label = "distance from the reference's centre" if line.role == "distance" else line.label
+    role = ROLES.get(line.role, Role())
+    label = line.label or role.label
     least, low, median, high, most = scale.quantiles
     now = np.quantile(values, [0.1, 0.5, 0.9], weights=weights, method="inverted_cdf").tolist()
     was, to = numbers([median, now[1]])
@@ -118,8 +115,8 @@ def _number(signal: Signal, scale: Scale, values: Floats, weights: Floats, share
         )
     if signal.aspect == "stuck" or (len(values) >= _STUCK_ROWS and values.min() == values.max()):
         stuck = Counter(values[1:][values[1:] == values[:-1]].tolist()).most_common(1)
-        if stuck and line.role == "distance":
-            return "stuck at one vector"
+        if stuck and role.stuck:
+            return role.stuck
         if stuck:
             held = np.average(values == stuck[0][0], weights=weights)
             extent = "" if held > 0.9 else f" in {percent(held)} of rows"

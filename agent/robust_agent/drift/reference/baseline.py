@@ -8,8 +8,14 @@ from robust_agent.core.times import DAY
 from robust_agent.drift.detectors.blocks import BLOCK_ROWS
 from robust_agent.drift.detectors.pauses import Pauses, usual_pauses
 from robust_agent.drift.detectors.runs import split_runs
-from robust_agent.drift.reference.embeddings import Projection, fit_projection
-from robust_agent.drift.reference.readings import Lines, Readings, read_labelled, read_served
+from robust_agent.drift.reference.readings import (
+    Lines,
+    Profiles,
+    Readings,
+    fit_profiles,
+    read_labelled,
+    read_served,
+)
 from robust_agent.drift.reference.stats import ReferenceStats, fit_norms
 from robust_agent.drift.settings import Settings
 from robust_agent.drift.wording import duration
@@ -22,7 +28,7 @@ FEWEST_ROWS = 50
 class Baseline(msgspec.Struct, frozen=True):
     served: ReferenceStats | None
     labelled: ReferenceStats | None
-    projections: dict[str, Projection]
+    profiles: Profiles = msgspec.field(name="projections")
     pauses: Pauses
     fields: list[str]
     caveats: list[str]
@@ -33,9 +39,9 @@ class Baseline(msgspec.Struct, frozen=True):
 def fit_baseline(task: Task, reference: Observations, settings: Settings) -> Baseline:
     times = reference.timestamps
     dated = times is not None and len(times) > 1 and bool(times.min() < times.max())
-    projections = {name: fit_projection(vectors) for name, vectors in reference.inputs.vector.items()}
+    profiles = fit_profiles(reference.inputs)
     has_outputs = bool(reference.rows.answered.any())
-    lines, readings = read_served(task, reference, projections, reference=True, outputs=has_outputs)
+    lines, readings = read_served(task, reference, profiles, own=True, outputs=has_outputs)
     order = _likely_order(readings, settings, dated)
     order = order[_test_rows(lines, readings, order) :]
     served = labelled = None
@@ -49,7 +55,7 @@ def fit_baseline(task: Task, reference: Observations, settings: Settings) -> Bas
     if served is not None and not has_outputs:
         caveats.append("The reference has no predictions, so the model's outputs are not watched.")
     fields = sorted(name for name, present in reference.inputs.unlisted.items() if present.any())
-    return Baseline(served, labelled, projections, pauses, fields, caveats, has_outputs)
+    return Baseline(served, labelled, profiles, pauses, fields, caveats, has_outputs)
 
 
 def _likely_order(readings: Readings, settings: Settings, dated: bool) -> Ints:

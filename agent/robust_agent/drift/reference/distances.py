@@ -42,7 +42,8 @@ class FeatureDrift(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     shifted: bool
     """A detector named this input, or the distance is both material and beyond sampling error."""
     kind: str
-    """numeric, categorical or vector. A vector's figures are those of its most changed projection."""
+    line: str = ""
+    """Of an input that is read as several lines, the figures are those of the most changed one."""
     rows: int
     missing: int
     infinite: int
@@ -67,8 +68,8 @@ def contrast(
     found: dict[str, list[FeatureDrift]] = {}
     for column in bins.columns:
         cells = slice(column.start, column.start + column.size)
-        drift = _contrast(column, before[cells], after[cells], window.unseen.get(column.name, {}))
-        found.setdefault(column.name, []).append(drift)
+        unseen = window.unseen.get(column.name + column.label, {})
+        found.setdefault(column.name, []).append(_contrast(column, before[cells], after[cells], unseen))
     return {
         name: msgspec.structs.replace(
             max(lines, key=lambda line: line.distance or 0),
@@ -86,7 +87,8 @@ def _contrast(column: Column, before: Ints, after: Ints, unseen: dict[str, int])
     drift = FeatureDrift(
         distance=None,
         shifted=False,
-        kind="categorical" if words else "numeric" if column.line is None else "vector",
+        kind=column.kind,
+        line=column.label,
         rows=int(shown[1].sum()),
         missing=int(after[MISSING]),
         infinite=int(after[INFINITE]),

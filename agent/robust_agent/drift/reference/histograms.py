@@ -7,11 +7,13 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from robust_agent.core.arrays import Categories, Flags, Floats, Inputs, Ints, Observations, Selection
+from robust_agent.core.arrays import Categories, Floats, Ints, Observations, Selection
 from robust_agent.drift.reference.cells import Cells, Vocabulary, cut, cut_points, fit_vocabulary
-from robust_agent.drift.reference.embeddings import Projection, fit_projection
+from robust_agent.drift.reference.readings import Profiles, fit_profiles, read_input
+from robust_agent.features import FEATURE_TYPES, RELEASED
 
 MISSING, WRONG_TYPE, INFINITE, OUTSIDE, VALUES = range(5)
 """An input's cells start with these counts; its values' cells follow from `VALUES` on."""
@@ -23,7 +25,6 @@ _OUTER = np.append(np.arange(1, 16) / 16, 1.4 ** np.arange(24))
 """Edges past each end of the reference's range, in widths of that range."""
 _MOST_SORTED = 200_000
 _MOST_INERTIA = 25.0
-_VECTOR_DIRECTIONS = 4
 
 
 class Ranges(msgspec.Struct, frozen=True, tag=True):
@@ -36,6 +37,8 @@ class Ranges(msgspec.Struct, frozen=True, tag=True):
 
 
 class Column(msgspec.Struct, frozen=True):
+    """One line of an input."""
+
     name: str
     start: int
     size: int
@@ -44,12 +47,23 @@ class Column(msgspec.Struct, frozen=True):
     ranges: Ranges | None = None
     vocabulary: Vocabulary | None = None
     line: int | None = None
-    """For a vector: the line of its projection."""
+    """None for an input of one value a row."""
+    later: tuple[str, str] | msgspec.UnsetType = msgspec.UNSET
+    """The kind and the line's label. Frozen days know bins by their bytes, so released kinds go without."""
+
+    @property
+    def kind(self) -> str:
+        released = "categorical" if self.vocabulary else "numeric" if self.line is None else "vector"
+        return self.later[0] if self.later else released
+
+    @property
+    def label(self) -> str:
+        return self.later[1] if self.later else ""
 
 
 class Bins(msgspec.Struct, frozen=True):
     columns: list[Column]
-    projections: dict[str, Projection]
+    profiles: Profiles = msgspec.field(name="projections")
     size: int
     """Cell 0 counts nothing."""
 
@@ -86,27 +100,29 @@ def valueless(bins: Bins, histograms: Histograms) -> set[str]:
 
 
 def fit_bins(reference: Observations) -> Bins:
-    inputs = reference.inputs
-    columns: list[Column] = []
+    inputs, profiles = reference.inputs, fit_profiles(reference.inputs, brief=True)
+    columns, start = [], 1
+    for kind in FEATURE_TYPES:
+        for name in inputs.of(kind):
+            readings = read_input(kind, name, inputs, profiles, own=True)
+            for line, (values, label, _) in enumerate(readings):
+                column = _fit_column(name, start, values, None if len(readings) == 1 else line)
+                columns.append(column if kind in RELEASED else replace(column, later=(kind, label)))
+                start += column.size
+    return Bins(columns, profiles, start)
 
-    def add(name: str, cells: int, inertia: float, **how: Any) -> None:
-        start = columns[-1].start + columns[-1].size if columns else 1
-        columns.append(Column(name, start, VALUES + cells, inertia, **how))
 
-    def add_numbers(name: str, values: Floats, line: int | None = None) -> None:
-        ranges = _fit_ranges(values)
-        add(name, len(ranges.centres), _inertia(cut(values, ranges.inner)), ranges=ranges, line=line)
-
-    for name, values in inputs.numeric.items():
-        add_numbers(name, values)
-    for name, column in inputs.categorical.items():
-        words = fit_vocabulary(column, MOST_CATEGORIES)
-        add(name, words.missing_slot, _inertia(words.slots(column)), vocabulary=words)
-    projections = {name: fit_projection(rows, _VECTOR_DIRECTIONS) for name, rows in inputs.vector.items()}
-    for name, projection in projections.items():
-        for line, values in enumerate(projection.apply(inputs.vector[name], reference=True)):
-            add_numbers(name, values, line)
-    return Bins(columns, projections, 1 + sum(column.size for column in columns))
+def _fit_column(name: str, start: int, values: Floats | Categories, line: int | None) -> Column:
+    if isinstance(values, Categories):
+        words = fit_vocabulary(values, MOST_CATEGORIES)
+        return Column(
+            name, start, VALUES + words.missing_slot, _inertia(words.slots(values)), None, words, line
+        )
+    ranges = _fit_ranges(values)
+    cells = cut(values, ranges.inner)
+    if line is not None:  # An infinite vector lies at neither end.
+        cells *= np.isfinite(values)
+    return Column(name, start, VALUES + len(ranges.centres), _inertia(cells), ranges, None, line)
 
 
 def _fit_ranges(values: Floats) -> Ranges:
@@ -137,21 +153,19 @@ def assign(bins: Bins, observations: Observations) -> Binned:
     inputs = observations.inputs
     bounded = [column for column in bins.columns if column.name in inputs.outside and not column.line]
     cells = np.empty((len(bins.columns) + len(bounded), len(observations)), np.min_scalar_type(bins.size))
-    lines = {name: projection.apply(inputs.vector[name]) for name, projection in bins.projections.items()}
     unseen = {}
     for row, column in zip(cells, bins.columns, strict=False):
         name = column.name
+        if not column.line:
+            readings = read_input(column.kind, name, inputs, bins.profiles, own=False)
+        values: Any = readings[column.line or 0].values
         if column.ranges is not None:
-            values = inputs.numeric[name] if column.line is None else lines[name][column.line]
             own = _number_cells(values, column.ranges)
-            if column.line is not None:
-                own[_infinite_vectors(inputs, name, own == MISSING)] = INFINITE
         elif column.vocabulary is not None:
-            categories = inputs.categorical[name]
-            own = column.vocabulary.slots(categories) + VALUES
-            own[categories.codes < 0] = MISSING
+            own = column.vocabulary.slots(values) + VALUES
+            own[values.codes < 0] = MISSING
             if (new := own == VALUES + column.vocabulary.unseen_slot).any():
-                unseen[name] = Categories(np.where(new, categories.codes, -1), categories.values)
+                unseen[name + column.label] = Categories(np.where(new, values.codes, -1), values.values)
         if name in inputs.wrong_type:
             own[inputs.wrong_type[name]] = WRONG_TYPE
         np.add(own, column.start, out=row, dtype=row.dtype)
@@ -169,12 +183,6 @@ def _number_cells(values: Floats, ranges: Ranges) -> Cells:
         outer = np.searchsorted(ranges.edges, rest, "right") + VALUES
         cells[odd] = np.where(np.isfinite(rest), outer, np.where(np.isnan(rest), MISSING, INFINITE))
     return cells
-
-
-def _infinite_vectors(inputs: Inputs, name: str, suspects: Flags) -> Ints:
-    rows = np.flatnonzero(suspects)
-    infinite: Ints = rows[np.isinf(inputs.vector[name][rows]).any(axis=1)]
-    return infinite
 
 
 def count(bins: Bins, binned: Binned) -> Histograms:

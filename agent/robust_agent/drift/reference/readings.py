@@ -1,16 +1,27 @@
 """Inputs, outputs, outcomes and losses in one shape: lines of numbers, of categories and of faults."""
 
-from collections.abc import Iterator
-from typing import Any, Literal
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from robust_agent.core.arrays import Categories, Flags, Floats, Inputs, Ints, Observations, Rows, Selection
+from robust_agent.core.arrays import (
+    Categories,
+    Flags,
+    Floats,
+    Inputs,
+    Ints,
+    Observations,
+    Reading,
+    Rows,
+    Selection,
+)
+from robust_agent.core.packing import pack, unpack
 from robust_agent.drift.reference.cells import compact, joined
-from robust_agent.drift.reference.embeddings import Projection
 from robust_agent.drift.wording import quoted
+from robust_agent.features import FEATURE_TYPES
 from robust_agent.tasks import Task
 
 FAULTS = ("missing", "wrong type", "infinite", "outside")
@@ -20,7 +31,8 @@ FAULTS = ("missing", "wrong type", "infinite", "outside")
 class Line(msgspec.Struct, frozen=True, array_like=True):
     kind: str
     signal: str
-    role: Literal["number", "category", "rate", "distance", "direction"] = "number"
+    role: str = "number"
+    """Or category, rate, or one of an input's `ROLES`."""
     label: str = ""
     """Tells apart the lines of one signal."""
 
@@ -72,17 +84,14 @@ class Readings(msgspec.Struct, frozen=True):
 
 
 Columns = Iterator[tuple[Line, Floats | Categories | NDArray[np.uint8]]]
+Profiles = dict[str, msgspec.Raw]
+"""What each input's kind keeps of the reference, as that kind alone can decode it."""
 
 
 def read_served(
-    task: Task,
-    observations: Observations,
-    projections: dict[str, Projection],
-    *,
-    reference: bool = False,
-    outputs: bool = True,
+    task: Task, observations: Observations, profiles: Profiles, *, own: bool = False, outputs: bool = True
 ) -> tuple[Lines, Readings]:
-    inputs = _inputs(observations.inputs, projections, reference)
+    inputs = _inputs(observations.inputs, profiles, own)
     return _gather(observations, inputs, _outputs(task, observations.rows) if outputs else iter(()))
 
 
@@ -119,24 +128,39 @@ def _stack(lines: list[NDArray[Any]], size: int, dtype: type) -> NDArray[Any]:
     return np.array(lines, dtype).reshape(len(lines), size)
 
 
-def _inputs(inputs: Inputs, projections: dict[str, Projection], reference: bool) -> Columns:
-    for name, values in sorted(inputs.numeric.items()):
-        yield Line("input", name), values
-        yield Line("input", name), _faults(inputs, name, np.isnan(values), np.isinf(values))
-    for name, column in sorted(inputs.categorical.items()):
-        yield Line("input", name, "category"), column
-        yield Line("input", name), _faults(inputs, name, column.codes < 0, None)
-    for name, projection in sorted(projections.items()):
-        distances, *directions = projection.apply(inputs.vector[name], reference=reference)
-        yield Line("input", name, "distance"), distances
-        yield from ((Line("input", name, "direction"), direction) for direction in directions)
-        unusable = np.isnan(distances)
-        infinite = unusable.copy()
-        infinite[unusable] = np.isinf(inputs.vector[name][unusable]).any(axis=1)
-        yield Line("input", name), _faults(inputs, name, unusable, infinite)
+def fit_profiles(inputs: Inputs, *, brief: bool = False) -> Profiles:
+    fitted = {
+        name: kind.fit(values, brief=brief)
+        for kind in FEATURE_TYPES.values()
+        for name, values in inputs.of(kind.name).items()
+    }
+    return {name: msgspec.Raw(pack(profile)) for name, profile in fitted.items() if profile is not None}
 
 
-def _faults(inputs: Inputs, name: str, missing: Flags, infinite: Flags | None) -> NDArray[np.uint8]:
+def read_input(kind: str, name: str, inputs: Inputs, profiles: Profiles, *, own: bool) -> list[Reading]:
+    its = FEATURE_TYPES[kind]
+    profile = unpack(bytes(profiles[name]), its.profile) if name in profiles else None
+    return list(its.readings(inputs.of(kind)[name], profile, own=own))
+
+
+def _inputs(inputs: Inputs, profiles: Profiles, own: bool) -> Columns:
+    for kind in FEATURE_TYPES:
+        for name in sorted(inputs.of(kind)):
+            readings = read_input(kind, name, inputs, profiles, own=own)
+            yield from _lines("input", name, readings)
+            yield Line("input", name), _faults(inputs, name, readings[0].values)
+
+
+def _lines(kind: str, signal: str, readings: Iterable[Reading]) -> Columns:
+    for values, label, role in readings:
+        usual = "category" if isinstance(values, Categories) else "number"
+        yield Line(kind, signal, role or usual, label), values
+
+
+def _faults(inputs: Inputs, name: str, values: Floats | Categories) -> NDArray[np.uint8]:
+    missing, infinite = (
+        (values.codes < 0, None) if isinstance(values, Categories) else (np.isnan(values), np.isinf(values))
+    )
     codes = missing.astype(np.uint8)
     worst_last = {
         "outside": inputs.outside.get(name),

@@ -19,6 +19,7 @@ from robust_agent.drift.reference.readings import Lines, Readings
 from robust_agent.drift.reference.signals import RATES, Encoder, Signal, fit_encoder
 from robust_agent.drift.reference.survey import Survey
 from robust_agent.drift.settings import Settings
+from robust_agent.features import ROLES
 
 _FEW_REPEATS = 0.01
 _RAREST = 0.001
@@ -122,7 +123,8 @@ def _sides(signal: Signal, mean: float, settings: Settings) -> tuple[bool, bool]
     """Whether a rise, and a fall, is worth an alarm."""
     aspect, line = signal.aspect, signal.line
     if aspect == "stuck":
-        return line.kind in ("input", "output") and line.role != "direction" and not settings.cadence, False
+        shown_by_another = line.role in ROLES and ROLES[line.role].stuck is None
+        return line.kind in ("input", "output") and not shown_by_another and not settings.cadence, False
     if aspect == "repeated":
         return not settings.cadence, False
     if aspect == "missing":

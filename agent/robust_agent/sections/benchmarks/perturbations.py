@@ -12,16 +12,17 @@ import polars as pl
 from robust_agent.config.document import Place
 from robust_agent.config.schema import Features, Model
 from robust_agent.config.source import nearest, quoted
+from robust_agent.features import FEATURE_TYPES
+from robust_agent.features.faults import Whole
 from robust_agent.records.features import infer_features
-from robust_agent.sections.benchmarks import signal_faults, table_faults
+from robust_agent.sections.benchmarks import signal_faults
 from robust_agent.sections.benchmarks.datasets.data import Array, Block, Data
-from robust_agent.sections.benchmarks.faults import Fault
 from robust_agent.sections.benchmarks.report import Kind
 from robust_agent.sections.benchmarks.spec import PerturbationSpec, Spec
 from robust_agent.values.columns import INPUT
 
-FAULTS: dict[Kind, Mapping[str, Fault[Any]]] = {
-    "table": table_faults.FAULTS,
+FAULTS: dict[Kind, Mapping[str, Any]] = {
+    "table": {name: it for kind in FEATURE_TYPES.values() for name, it in kind.perturbations.items()},
     "image": signal_faults.IMAGE_FAULTS,
     "sound": signal_faults.SOUND_FAULTS,
 }
@@ -104,22 +105,21 @@ class Planner:
                 raise (place / "inputs").error(
                     f"{quoted(name)} is not an input; {nearest(name, table.columns)}"
                 )
-            if not _can_take(fault, table[name].dtype):
+            if not self._faults[fault].takes(table[name].dtype):
                 raise (place / "inputs").error(
                     f"{fault} does not apply to {quoted(name)}, of {table[name].dtype}"
                 )
-        inputs = {name: table_faults.Input(table[name], spec.at) for name in names}
-        apply = table_faults.FAULTS[fault].apply
+        inputs = {name: Whole(table[name], spec.at) for name in names}
+        apply = self._faults[fault].apply
         return lambda block, severity, seed: block.with_columns(
             apply(block[name], whole, severity, np.random.default_rng([*seed, _number(name)])).alias(name)
             for name, whole in inputs.items()
         )
 
     def _usual_inputs(self, fault: str) -> list[str]:
-        table, features = cast(pl.DataFrame, self._data.table), self._features
-        usual = {"swap": features.categorical, "missing": features.numeric + features.categorical}
-        names = usual.get(fault, features.numeric)
-        return [name for name in names if name in table.columns and _can_take(fault, table[name].dtype)]
+        table, takes = cast(pl.DataFrame, self._data.table), self._faults[fault].takes
+        names = [name for name, kind in self._features.kinds.items() if fault in kind.perturbations]
+        return [name for name in names if name in table.columns and takes(table[name].dtype)]
 
     @cached_property
     def _features(self) -> Features:
@@ -133,10 +133,6 @@ class Planner:
     @cached_property
     def _range(self) -> signal_faults.Range:
         return signal_faults.range_of(cast(Iterator[Array], self._data.blocks()), self._spec.kind)
-
-
-def _can_take(fault: str, dtype: pl.DataType) -> bool:
-    return fault == "missing" or (not dtype.is_nested() if fault == "swap" else dtype.is_numeric())
 
 
 def _number(name: str) -> int:
