@@ -18,8 +18,11 @@ Path = tuple[str, ...]
 Rule = Literal["leave_out", "hashed"]
 
 _ROOT = ("features",)
-_APART = (("columns", "data"), ("names", "ndarray"), ("name", "data"))
-"""As pandas and MLflow, Seldon, and the Open Inference Protocol write a request."""
+_NAMES, _VALUES = (
+    ("columns", "names", "fields", "name", "key"),
+    ("data", "ndarray", "tensor", "values", "value"),
+)
+"""Where pandas, MLflow, Seldon, the Open Inference Protocol and others list names apart from their values."""
 _SEQUENCES = (list, tuple, set, frozenset)
 _LEAVES = SIMPLE | {bytes, Decimal, datetime, timedelta}
 """Every other type is opened, until only these are left."""
@@ -99,7 +102,10 @@ class Privacy:
         name = getattr(value, "name", None) if hasattr(value, "to_frame") else None
         if name is not None and self.covers(name, path):
             return self._entries([(name, value)], path)[0]  # a private column, whatever it is filed under
-        parts = _opened(value)
+        turned = hasattr(value, "iloc") and any(
+            type(row) is str and self.covers(row, path) for row in value.index
+        )
+        parts = value.to_dict() if turned else _opened(value)  # a frame whose rows have the inputs' names
         if type(parts) is dict:
             screened, changed = self._entries(self._paired(parts, path).items(), path)
             return screened if changed else value
@@ -122,17 +128,18 @@ class Privacy:
 
     def _paired(self, body: dict[Any, Any], path: Path) -> dict[Any, Any]:
         """A request that lists a private name apart from its values gets them side by side."""
-        for names_key, values_key in _APART:
-            if names_key in body and isinstance(rows := body.get(values_key), list):
-                names = body[names_key]
-                if not isinstance(names, list):
-                    names, rows = [names], [[rows]]
-                if any(type(name) is str and self.covers(name, path) for name in names):
-                    rows = rows if all(isinstance(row, (list, tuple)) for row in rows) else [rows]
-                    return {
-                        **body,
-                        values_key: [dict(zip(map(str, names), row, strict=False)) for row in rows],
-                    }
+        for key in (key for key in _NAMES if key in body):
+            alone = type(body[key]) is str
+            names = [body[key]] if alone else _opened(body[key])
+            if type(names) in _SEQUENCES and any(
+                type(name) is str and self.covers(name, path) for name in names
+            ):
+                listed = {
+                    key: [{names[0]: body[key]}] if alone else _rows(names, body[key])
+                    for key in _VALUES
+                    if key in body
+                }
+                body = {**body, **listed}
         return body
 
     def _entries(self, entries: Iterable[Any], path: Path) -> tuple[dict[Any, Any], bool]:
@@ -187,6 +194,22 @@ def _opened(value: Any) -> Any:
         return list(value)
     converted = plain(value)
     return as_sent(value) if type(converted) is str else converted  # msgspec has types of its own
+
+
+def _rows(names: Any, values: Any) -> Any:
+    """Each row's values under their names. Values that do not line up with the names are left out."""
+    opened = _opened(values)
+    rows = _opened(opened.get("values")) if type(opened) is dict else opened  # Seldon's tensor
+    if type(rows) not in _SEQUENCES:
+        return placeholder(values)
+    if any(type(row) is dict or isinstance(row, Row) for row in rows):
+        return rows
+    cells = [cell for row in rows for cell in (row if type(row) in _SEQUENCES else [row])]
+    if len(cells) % len(names):
+        return placeholder(values)
+    return [
+        dict(zip(map(str, names), row, strict=True)) for row in zip(*[iter(cells)] * len(names), strict=True)
+    ]
 
 
 def _paths(names: Iterable[Any]) -> set[Path]:

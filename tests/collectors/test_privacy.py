@@ -245,3 +245,24 @@ def test_an_error_quotes_no_password(url):
     with pytest.raises(ValueError, match="token given apart") as raised:
         Collector("churn", url=url)
     assert "w0rd" not in str(raised.value) and raised.value.__context__ is None
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        lambda frame: {"dataframe_split": {"columns": frame.columns, "data": frame.to_numpy().tolist()}},
+        lambda frame: {"columns": tuple(frame.columns), "data": frame.to_numpy()},
+        lambda frame: {
+            "data": {"names": list(frame), "tensor": {"values": frame.to_numpy().ravel().tolist()}}
+        },
+        lambda frame: {"input_data": [{"fields": list(frame), "values": frame.to_numpy().tolist()}]},
+        lambda frame: {"pairs": [{"key": name, "value": frame[name][0]} for name in frame]},
+        lambda frame: {"customer": frame.T},
+        lambda frame: {"customer": frame.iloc[0].to_frame()},
+    ],
+)
+def test_a_private_name_that_stands_apart_from_its_values(shape):
+    with Capture(leave_out=["surname"]) as log:
+        log.prediction(shape(pd.DataFrame({"surname": ["Zq7", "Zq7"], "age": [41, 52]})), 1)
+        sent = str(log.records()[0]["features"])
+    assert "Zq7" not in sent and "41" in sent

@@ -67,3 +67,11 @@ def test_rows_are_watched_against_the_old_reference_until_the_new_period_is_over
 
     in_force({"reference": "newer.parquet"})
     assert in_force({"reference": {"since": "2026-04-01", "until": "2026-04-08"}}, shift) == [700]
+
+
+def test_tidying_the_old_reference_away_does_not_undo_it(in_force, tmp_path):
+    model, old = {"reference": "old.parquet"}, tmp_path / "old.parquet"
+    in_force(model, retrain)
+    pl.read_parquet(old).reverse().tail(-3).write_parquet(old, compression="gzip")
+    assert in_force(model) == in_force({}) == in_force({}) == [500]
+    assert (in_force({"reference": "newer.parquet"}), in_force({})) == ([700], [])

@@ -102,6 +102,7 @@ def test_every_setting_takes_effect_while_posts_go_on(sidecar):
     [
         ("models: {only: [", "is not valid YAML"),
         ("models: {only: {task: binar}}", "binary"),
+        (settings(SQLITE, {"only": BINARY | {"reference": "mistyped.csv"}}), "mistyped.csv"),
         ("database: sqlite:///other.db\nmodels: {only: {task: regression}}", "`database` needs a restart"),
         (f"listen: localhost:0\n{settings(SQLITE, {'only': BINARY})}", "`listen` needs a restart"),
     ],

@@ -46,11 +46,11 @@ def test_retention_does_not_believe_a_leap_until_it_has_lasted(tmp_path, databas
     with open_agent(tmp_path, database, retention={"rows": "30d"}) as agent:
         set_day(3.5)
         agent.ingest("churn", days(0, 3))
-        for moment in (3.5, YEARS, YEARS + 0.5, 4, YEARS):
+        for moment in (3.5, YEARS, YEARS + 0.5, YEARS + 3, YEARS + 7, 4, YEARS):
             set_day(moment)
             model_report(agent)
             assert count(agent, "predictions") == 600
-        set_day(YEARS + 1)
+        set_day(YEARS + 14)
         assert (model_report(agent).counts.predictions, count(agent, "predictions")) == (600, 0)
 
 

@@ -12,6 +12,8 @@ LEAP = 2 * DAY
 """A longer step between two runs is a pause or a wrong clock, and only time can tell which."""
 PROBATION = DAY
 """After a leap, the clock is believed once it has gone on for this long."""
+LONGEST_PROBATION = 14 * DAY
+"""Before rows are deleted, a long leap must last for a tenth of its length, up to this."""
 SKEW = HOUR
 """Clocks that differ by less are taken to agree. That does harm for as long, and no longer."""
 _DOCUMENT = "clock"
@@ -21,7 +23,7 @@ def follow_clock(context: JobContext) -> None:
     """Note the time of this run. If it shows that the clock was ahead, undo what that did."""
     now, stored = context.clock, state.load(context.session, context.name, _DOCUMENT, Clock)
     seen, last_right = stored or _first_reading(context), None
-    if now > seen.latest + LEAP:
+    if now > seen.latest + LEAP and not _on_probation(seen, now):
         context.readings = Clock(now, leapt_to=now, leapt_from=seen.latest)
     elif now >= seen.latest - SKEW:
         # An idle model writes no more often than it must.
@@ -43,7 +45,7 @@ def follow_clock(context: JobContext) -> None:
 def believed_time(context: JobContext) -> int:
     """The time for what cannot be undone, such as deleting rows."""
     now, seen = context.clock, context.readings
-    if seen is None or seen.leapt_from is None or now >= seen.leapt_to + PROBATION:
+    if seen is None or seen.leapt_from is None or not _on_probation(seen, now):
         return now
     # Rows that go on day after day show that the time has really passed.
     reached = seen.leapt_from
@@ -65,6 +67,11 @@ def complaint(context: JobContext) -> str | None:
         f"this host's clock reads {now} UTC, but the jobs have already run at {then}. "
         "Put the clock right; if it is right, the detectors go on by it within a day"
     )
+
+
+def _on_probation(seen: Clock, now: int) -> bool:
+    leap = seen.leapt_to - (seen.leapt_from or seen.leapt_to)
+    return now < seen.leapt_to + min(max(leap // 10, PROBATION), LONGEST_PROBATION)
 
 
 def _first_reading(history: ModelHistory) -> Clock:

@@ -55,10 +55,13 @@ class Lineage:
         self.configured = next((its for its in reversed(self._general) if its.origin != "command"), None)
         self.period = self.latest if self.latest and self.latest.origin == "period" else None
 
-    def note_choice(self, chosen: str, *, likely_stored: bool) -> None:
+    def is_new(self, chosen: str) -> bool:
+        return self._noted is None or self._noted.fingerprint != chosen
+
+    def note_choice(self, chosen: str, *, likely_stored: bool, as_before: bool = False) -> None:
         """`likely_stored` tells, where there is no note yet, whether it is the last one configured."""
-        if self._noted is None or self._noted.fingerprint != chosen:
-            latest = self.configured if likely_stored and self._noted is None else self.latest
+        if self.is_new(chosen):
+            latest = self.configured if as_before or (likely_stored and self._noted is None) else self.latest
             self._noted = _Choice(chosen, latest.id if latest else 0)
             with self._session.transaction():
                 state.save(self._session, self._name, _CHOICE, self._noted)
@@ -83,7 +86,7 @@ def follow_configured_file(context: JobContext) -> None:
     """Store the configured file when it is new or has changed. `reference set` stands until then."""
     model, lineage = context.model, Lineage(context.session, context.name)
     path, previous = model.reference, lineage.configured
-    if path is None and previous and previous.origin != "none":
+    if path is None and previous and previous.origin != "none" and previous is lineage.latest:
         withdrawn = Record(origin="none", source="none", fingerprint="", set_at=context.clock)
         references.add(context.session, context.name, withdrawn, pl.DataFrame())
     if not isinstance(path, str):
@@ -93,10 +96,25 @@ def follow_configured_file(context: JobContext) -> None:
     if same_name and not Path(path).exists():
         return  # Another machine stored it, or the file was tidied away since.
     digests = file_digests(path)
-    lineage.note_choice(fingerprint(digests), likely_stored=same_name)
+    chosen = fingerprint(digests)
+    saved_again = lineage.overruled and lineage.is_new(chosen) and _has_the_rows_of(context, path, previous)
+    lineage.note_choice(chosen, likely_stored=same_name, as_before=saved_again)
     reading = model.as_task(), model.threshold, model.columns, model.timezone, model.time_format
     if not lineage.holds(digests, reading) and not lineage.overruled:
         set_from_file(context, path, sources([path]), fingerprint=fingerprint(digests, reading))
+
+
+def _has_the_rows_of(history: ModelHistory, path: str, record: Record | None) -> bool:
+    """A file that was only saved again, or has lost some rows, is no other reference."""
+    if record is None or not record.rows:
+        return False
+    shelf = references.shelf(history.session, history.name, record.id)
+    before, now = shelf.read(shelf.find()), read_reference(sources([path]), history.model).rows
+    if screen := Screen.of(history.session, history.name):
+        now = now.filter(~screen.forgotten(now))
+    # Ids and times may have been made up when the file was read.
+    before, now = (rows.drop("id", "timestamp") for rows in (before, now))
+    return before.schema == now.schema and set(now.hash_rows()) <= set(before.hash_rows())
 
 
 def set_from_file(

@@ -16,6 +16,8 @@ from robust_agent.api import Agent
 from robust_agent.config.hosts import is_loopback
 from robust_agent.config.schema import Config
 from robust_agent.core.errors import ConfigError, UserError
+from robust_agent.digests.reference_file import read_reference
+from robust_agent.readers.files.reader import sources
 from robust_agent.render.prometheus import Exporter
 from robust_agent.render.prometheus.families import Series, joined
 from robust_agent.server.app import Routes, build_app
@@ -99,6 +101,10 @@ class Sidecar:
             for key in ("database", "listen"):
                 if getattr(config, key) != getattr(running, key):
                     raise ConfigError(f"a change of `{key}` needs a restart")
+            known = {model.reference for model in running.models.values()}
+            for model in config.models.values():
+                if isinstance(model.reference, str) and model.reference not in known:
+                    read_reference(sources([model.reference]), model)
         except Exception as error:
             self._reload_failed = True
             unforeseen = not isinstance(error, UserError)
