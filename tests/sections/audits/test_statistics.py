@@ -15,7 +15,7 @@ from robust_agent.metrics.sampling.reviewers import among_all, between_two
 from robust_agent.metrics.sampling.weighted import Weighted
 from robust_agent.metrics.sampling.weighted_measure import labelled_metrics, measure_weighted
 from robust_agent.metrics.summary import summarise
-from robust_agent.sections.audits.review import settle
+from robust_agent.sections.audits.review import Review
 
 TASKS = {
     "binary": tasks.TASKS["binary"](("a", "b")),
@@ -166,4 +166,4 @@ def test_kappa_is_undefined_when_every_answer_is_the_same():
     ],
 )
 def test_the_answer_that_stands(kind, answers, stands):
-    assert settle(kind, answers).outcome == stands
+    assert Review({"r": dict(zip("ABC", answers, strict=False))}).standing(TASKS[kind], "r").outcome == stands

@@ -2,16 +2,19 @@ import numpy as np
 import pytest
 
 from robust_agent.core.arrays import Rows
-from robust_agent.metrics.contrasts.drop import Badness, Gauge, paired_drop, unpaired_drop
-from robust_agent.metrics.summary import Summary
+from robust_agent.metrics.contrasts.jackknife import Jackknife, change
 from robust_agent.tasks import TASKS
 
-ACCURACY = Gauge(TASKS["binary"](("a", "b")), "accuracy")
+BINARY = TASKS["binary"](("a", "b"))
 
 
-def badness(predicted, outcome, gauge=ACCURACY, unit=None):
+def badness(predicted, outcome, task=BINARY, metric="accuracy", unit=None):
     every = np.ones(len(outcome), bool)
-    return Badness(gauge, Rows(predicted, every, outcome, every, unit=unit), Summary())
+    return Jackknife(task, Rows(predicted, every, outcome, every, unit=unit), [metric])
+
+
+def paired_drop(before, after, paired=True):
+    return change(before, after, *before.metrics, drop=True, paired=paired)
 
 
 def flipped(random, classes, share):
@@ -25,7 +28,7 @@ def test_the_paired_interval_is_near_the_textbook_one():
     after = flipped(random, before, 0.03)
     lost = (before == outcome).astype(int) - (after == outcome)
     sides = badness(before, outcome), badness(after, outcome)
-    paired, unpaired = paired_drop(*sides), unpaired_drop(*sides)
+    paired, unpaired = paired_drop(*sides), paired_drop(*sides, paired=False)
     assert paired.value == pytest.approx(lost.mean())
     assert paired.high - paired.value == pytest.approx(1.96 * lost.std() / 5000**0.5, rel=0.4)
     assert paired.high - paired.low < 0.5 * (unpaired.high - unpaired.low)
@@ -51,7 +54,5 @@ def test_copies_of_a_unit_do_not_narrow_the_interval():
 
 def test_bias_is_worse_further_from_zero_on_either_side():
     outcome = np.random.default_rng(0).normal(size=100)
-    before, after = (
-        badness(outcome + bias, outcome, Gauge(TASKS["regression"](), "bias")) for bias in (1, -3)
-    )
+    before, after = (badness(outcome + bias, outcome, TASKS["regression"](), "bias") for bias in (1, -3))
     assert paired_drop(before, after).value == pytest.approx(2)

@@ -25,17 +25,21 @@ class UnitSums:
         self.rows = 0
         self.sums = np.zeros((max(_MAX_SUMS // metric.width, _FEWEST_SLOTS), metric.width))
         self.used = 0
+        self.weight = self.squared_weight = 0.0
 
     @np.errstate(all="ignore")
     def add(self, units: Ints, rows: Rows) -> None:
         """`units` numbers the rows' units from 0, without large gaps. Every row must be usable."""
         slots = units % len(self.sums)
         step = max(_MAX_SUMS // self.metric.width, _FEWEST_SLOTS)
+        weight = np.ones(len(rows)) if rows.weight is None else rows.weight
         for start in range(0, len(rows), step):
             places, amounts = self.metric.terms(rows[start : start + step])
             flat = slots[start : start + step] * self.metric.width + places
-            np.add.at(self.sums.reshape(-1), flat.ravel(), amounts.ravel())
+            np.add.at(self.sums.reshape(-1), flat.ravel(), (amounts * weight[start : start + step]).ravel())
         self.rows += len(rows)
+        self.weight += weight.sum()
+        self.squared_weight += float(weight @ weight)
         self.used = max(self.used, int(slots.max(initial=-1)) + 1)
 
 
@@ -54,10 +58,12 @@ class Side(NamedTuple):
 def side(arm: UnitSums, units: int) -> Side:
     if not arm.rows:
         return Side(math.nan, 0, np.zeros(0), 0)
-    sums = arm.sums[: arm.used]
+    sums = arm.sums[: arm.used] * (arm.rows / arm.weight)
     value, slopes = arm.metric.linearise(sums.sum(0))
     pulls = sums @ slopes
-    one_kind_for_another = np.ptp(slopes) * arm.rows if arm.metric.counts_rows else 0
+    # A row that is not seen yet may be as heavy as the typical one (Kish).
+    typical = arm.squared_weight * arm.rows / arm.weight**2
+    one_kind_for_another = np.ptp(slopes) * typical * arm.rows if arm.metric.counts_rows else 0
     return Side(float(value), units, pulls, max(np.abs(pulls).max() * units, one_kind_for_another))
 
 

@@ -51,15 +51,18 @@ class Design(Struct, frozen=True, kw_only=True):
         return predicted, self.chances[predicted.view(np.uint8), np.arange(len(places))[:, None], places]
 
     def appraise(self, rows: Rows) -> tuple[Floats, Floats]:
-        """Each row's weight in the draw, and its controls: what the model lets one expect of it."""
-        ones = np.ones(len(rows))
-        if self.task.kind == "regression":
-            return ones, np.outer(ones, np.eye(CONTROLS)[0])
+        """Each row's weight in the draw, and its controls: what the model lets one expect of it.
+
+        Both grow with the number of rows that it stands for.
+        """
+        stands_for = np.ones(len(rows)) if rows.weight is None else rows.weight
+        if not self.task.classes:
+            return stands_for.copy(), np.outer(stands_for, np.eye(CONTROLS)[0])
         predicted, chance = self.outlook(rows)
         doubt, influence = self.parts(predicted, chance)
         wrongly_called, missed = (predicted * (1 - chance)).sum(0), (~predicted * chance).sum(0)
-        controls = np.array([ones, predicted.sum(0), wrongly_called, missed]).T
-        return self.guided * doubt + self.aimed * influence + self.even, controls
+        controls = np.array([np.ones(len(rows)), predicted.sum(0), wrongly_called, missed]) * stands_for
+        return (self.guided * doubt + self.aimed * influence + self.even) * stands_for, controls.T
 
     def parts(self, predicted: Flags, chance: Floats) -> tuple[Floats, Floats]:
         stakes = np.where(predicted, self.stakes[1, :, None], self.stakes[0, :, None])
@@ -70,7 +73,7 @@ def uniform_design(task: Task, rows: Rows, calibration: Calibration | None, cell
     """`rows` are typical of those to draw from; `cells` are TP, FP, FN and TN of any fair labels."""
     columns = task.columns
     table = np.empty((2, columns, len(_GRID) + 1))
-    if task.kind == "regression":
+    if not task.classes:
         return Design(task=task, chances=table[:0], stakes=np.ones((2, 1)))
     for predicted in (0, 1):
         table[predicted, :, :-1] = _on_grid(calibration, columns, bool(predicted))
@@ -86,11 +89,11 @@ def uniform_design(task: Task, rows: Rows, calibration: Calibration | None, cell
 def aim(design: Design, rows: Rows, metric: str, of_class: str | None, trust: float) -> Design:
     """`trust` is the share of the draw that follows the calibration. Only a metric of counts is aimed at."""
     task, stem = design.task, metric.removesuffix("_macro").removesuffix("_micro")
-    if task.kind == "regression" or stem not in {*FORMULAS, "hamming_loss"}:
+    if not task.classes or stem not in {*FORMULAS, "hamming_loss"}:
         return design
     predicted, chance = design.outlook(rows)
-    whole = task.kind != "binary" and of_class is None and not metric.endswith("_macro")
-    if task.kind == "multiclass" and whole and metric != "balanced_accuracy":
+    whole = task.per_class and of_class is None and not metric.endswith("_macro")
+    if task.exclusive and whole and metric != "balanced_accuracy":
         design = replace(design, stakes=design.stakes * [[0], [1]])
     elif stem not in ("accuracy", "hamming_loss") or of_class is not None:
         cells = [side * share for side in (predicted, ~predicted) for share in (chance, 1 - chance)]

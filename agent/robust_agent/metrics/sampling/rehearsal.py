@@ -44,7 +44,7 @@ class Rehearsal:
     controls: Floats
     parts: Sequence[Part]
     error: tuple[float, float] = (0, 0)
-    """Regression: the mean and the standard deviation of prediction minus outcome."""
+    """For numbers: the mean and the standard deviation of prediction minus outcome."""
 
     def rows_needed(self) -> int | None:
         """To settle it four times in five. None if not even all the rows would, or LARGEST of them."""
@@ -93,13 +93,13 @@ class Rehearsal:
 
     def _imagined(self, places: np.ndarray, random: "np.random.Generator") -> Rows:
         task, rows = self.design.task, self.rows[places]
-        if task.kind == "regression":
+        if task.numeric:
             outcome = rows.predicted - random.normal(*self.error, len(rows))
-        elif task.kind == "multiclass":
+        elif task.exclusive and task.per_class:
             below = self._chances[places].cumsum(1)
             outcome = (below < random.random((len(rows), 1)) * below[:, -1:]).sum(1)
         else:
             outcome = random.random(self._chances[places].shape) < self._chances[places]
-            if task.kind == "binary":
+            if task.exclusive:
                 outcome = np.where(outcome[:, 0], task.positive, 1 - task.positive)
         return replace(rows, outcome=outcome, labelled=np.ones(len(rows), bool), unit=None)

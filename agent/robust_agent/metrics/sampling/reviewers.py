@@ -19,11 +19,11 @@ _ONE_ANSWER = "the reviewers always give the same class"
 @np.errstate(all="ignore")
 def between_two(task: Task, first: NDArray[Any], second: NDArray[Any]) -> tuple[Estimate, Estimate]:
     """The share of rows with the same answer, and Cohen's kappa (for labels, of all of them pooled)."""
-    same = (first == second).reshape(len(first), -1).all(1)
+    same = ~task.differ(first, second)
     agreement = _share(same.mean(), len(same))
-    if task.kind == "regression":
+    if not task.classes:
         return agreement, _NUMBERS
-    name = "cohen_kappa_micro" if task.kind == "multilabel" else "cohen_kappa"
+    name = "cohen_kappa" if task.exclusive else "cohen_kappa_micro"
     every = np.ones(len(first), bool)
     kappa = measure(task, summarise(task, Rows(first, every, second, every)), names=[name])[name]
     return agreement, Estimate(None, reason=_ONE_ANSWER) if kappa.value is None else kappa
@@ -40,12 +40,12 @@ def among_all(task: Task, row: Ints, answers: NDArray[Any]) -> tuple[Estimate, E
     pairs, counts = np.unique(np.column_stack([row, kinds]), axis=0, return_counts=True)
     agreeing = np.bincount(pairs[:, 0], counts * (counts - 1)) / (raters * (raters - 1))
     agreement = _share(agreeing.mean(), len(raters))
-    if task.kind == "regression":
+    if not task.classes:
         return agreement, _NUMBERS
-    flags = answers if task.kind == "multilabel" else answers[:, None] == np.arange(len(task.classes))
+    flags = answers[:, None] == np.arange(len(task.classes)) if task.exclusive else answers
     votes = np.zeros((len(raters), flags.shape[1]))
     np.add.at(votes, row, flags)
-    if task.kind == "multilabel":
+    if not task.exclusive:
         return agreement, _fleiss(np.stack([votes, raters[:, None] - votes], -1))
     return agreement, _fleiss(votes[:, None])
 

@@ -43,7 +43,7 @@ def disagreements(model: Model, review: Review) -> list[Disagreement]:
         Disagreement(
             id=id,
             answers=dict(sorted(answers.items())),
-            outcome=review.standing(model.task, id).outcome,
+            outcome=review.standing(model.as_task(), id).outcome,
             adjudicator=review.rulings[id].adjudicator if id in review.rulings else None,
         )
         for id, answers in review.answers.items()

@@ -111,8 +111,8 @@ def _resting_on(session: Session, audit: Audit) -> list[Audit]:
 
 
 def _answers(model: Model, audit: Audit, ids: Ids, entries: list[Entry], filled: Filled) -> list[_Answer]:
-    problems = Problems(len(entries))
-    cells = pl.Series("outcome", [_spelled(model, entry.outcome) for entry in entries], pl.String)
+    problems, task = Problems(len(entries)), model.as_task()
+    cells = pl.Series("outcome", [task.reviewed(entry.outcome) for entry in entries], pl.String)
     outcomes = read_answers(cells, model, problems).to_list()
     filled.problems += [(entries[reject.row].line, reject.reason) for reject in problems.rejects()]
     spellings = {name.casefold(): name for names in audit.review.answers.values() for name in names}
@@ -131,12 +131,6 @@ def _answers(model: Model, audit: Audit, ids: Ids, entries: list[Entry], filled:
                 (max(lines.values()), f"{reviewer} gives the id {shown(id)} different answers")
             )
     return [_Answer(*key, *lines) for key, lines in found.items() if len(lines) == 1]
-
-
-def _spelled(model: Model, cell: str) -> str:
-    """An empty cell is an unreviewed row, so the empty set of labels needs a word."""
-    has_class = "none" in map(str.lower, model.classes)
-    return "[]" if model.task == "multilabel" and cell.lower() == "none" and not has_class else cell
 
 
 def _take(review: Review, filled: Filled, answers: list[_Answer], adjudicate: bool) -> None:

@@ -9,7 +9,6 @@ import polars as pl
 from robust_agent.core.estimates import Estimate
 from robust_agent.core.times import to_datetime
 from robust_agent.digests.layout import Layout
-from robust_agent.metrics.catalogue import headline
 from robust_agent.metrics.sampling.weighted_measure import NO_ANSWERS, labelled_metrics
 from robust_agent.sections.audits.agreement import agreement, disagreements
 from robust_agent.sections.audits.estimates import Pool
@@ -79,7 +78,7 @@ def _add_metrics(report: AuditReport, sample: Sample) -> None:
     names, reference = labelled_metrics(task), layout.references.get(None)
     total = reference.digest.total(task) if reference else None
     report.metrics = shown(pool.within(audit.since, audit.until, reference=total).measure(names))
-    wanted = {*headline(task.kind), *(goal.metric for goal in layout.model.goals)}
+    wanted = {*task.headline, *(goal.metric for goal in layout.model.goals)}
     for name, values in audit.plan.segments.items():
         report.segments[name] = {}
         for value, census in sorted(values.items()):

@@ -1,26 +1,16 @@
 """Reviewers' answers, and which of them stands."""
 
-import statistics
-from collections import Counter
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import msgspec
 import polars as pl
 
-from robust_agent.records.answers import labels_text
-from robust_agent.tasks.base import TaskKind
+from robust_agent.tasks.base import Standing, Task
 
 
 class Ruling(msgspec.Struct, frozen=True):
     adjudicator: str
     outcome: str
-
-
-class Standing(NamedTuple):
-    outcome: str | None
-    tied: list[str] | None = None
-    """The answers that an adjudicator must choose between."""
 
 
 class Review(msgspec.Struct):
@@ -30,14 +20,15 @@ class Review(msgspec.Struct):
     files: list[str] = []
     """Marks the files that were recorded, so that an old one undoes no correction."""
 
-    def standing(self, kind: TaskKind, id: str) -> Standing:
+    def standing(self, task: Task, id: str) -> Standing:
         if id in self.rulings:
             return Standing(self.rulings[id].outcome)
-        return settle(kind, list(self.answers[id].values()))
+        answers = list(self.answers[id].values())
+        return Standing(answers[0]) if len(set(answers)) == 1 else task.consensus(answers)
 
-    def standings(self, kind: TaskKind) -> pl.DataFrame:
+    def standings(self, task: Task) -> pl.DataFrame:
         """`id`, `outcome` and `tied` of every row that has an answer."""
-        rows = [(id, *self.standing(kind, id)) for id in self.answers | self.rulings]
+        rows = [(id, *self.standing(task, id)) for id in self.answers | self.rulings]
         schema = {"id": pl.String(), "outcome": pl.String(), "tied": pl.List(pl.String)}
         return pl.DataFrame(rows, schema, orient="row")
 
@@ -45,18 +36,3 @@ class Review(msgspec.Struct):
         for id in ids:
             self.answers.pop(id, None)
             self.rulings.pop(id, None)
-
-
-def settle(kind: TaskKind, answers: list[str]) -> Standing:
-    """The commonest class; label by label, the majority; of numbers, the median."""
-    if len(set(answers)) == 1:
-        return Standing(answers[0])
-    if kind == "regression":
-        return Standing(repr(statistics.median(map(float, answers))))
-    if kind == "multilabel":
-        votes = Counter(label for answer in answers for label in msgspec.json.decode(answer))
-        if any(2 * count == len(answers) for count in votes.values()):
-            return Standing(None, sorted(set(answers)))
-        return Standing(labels_text(label for label, count in votes.items() if 2 * count > len(answers)))
-    leaders = statistics.multimode(answers)
-    return Standing(leaders[0]) if len(leaders) == 1 else Standing(None, sorted(leaders))

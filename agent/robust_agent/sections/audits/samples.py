@@ -57,7 +57,7 @@ def load_samples(
     if others := {source for _, rows in frames for source in rows[SOURCE].unique()} - reviews.keys():
         reviews |= {audit.id: audit.review for audit in store.numbered(session, others)}
     standings = pl.concat(
-        review.standings(layout.model.task).with_columns(pl.lit(number, pl.Int64).alias(SOURCE))
+        review.standings(layout.task).with_columns(pl.lit(number, pl.Int64).alias(SOURCE))
         for number, review in reviews.items()
     )
     return [

@@ -102,7 +102,7 @@ def _workbook(grid: Grid, model: Model) -> bytes:
                     page.write_string(row, column, cell, text)
         choices = ",".join(model.classes)
         fit = len(choices) <= _LONGEST_CHOICES and not re.search(r'[,"]', "".join(model.classes))
-        if model.task in ("binary", "multiclass") and fit and not any(map(_FORMULA.match, model.classes)):
+        if model.as_task().exclusive and fit and not any(map(_FORMULA.match, model.classes)):
             column = grid[0].index(OUTCOME)
             page.data_validation(
                 1, column, len(grid) - 1, column, {"validate": "list", "source": list(model.classes)}

@@ -95,7 +95,7 @@ class Sizing(NamedTuple):
         return own or reference.digest.total(self.history.layout.task)
 
     def _error(self, guidance: Guidance) -> tuple[float, float] | None:
-        if self.history.model.task != "regression":
+        if not self.history.layout.task.numeric:
             return 0, 0
         if guidance.labels is None:
             return None

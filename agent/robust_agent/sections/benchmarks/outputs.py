@@ -40,11 +40,11 @@ def _evident_columns(output: Array, rows: int, model: Model) -> list[str]:
     if output.dtype.kind != "f":
         return []
     single, scored = output.shape in ((rows,), (rows, 1)), model.threshold is not None
-    if model.task == "regression":
+    if (task := model.as_task()).numeric:
         return ["prediction"] if single else []
-    if output.shape == (rows, len(model.classes)) and (scored or model.task == "multiclass"):
+    if output.shape == (rows, len(model.classes)) and (scored or (task.exclusive and task.per_class)):
         return [CLASS_SCORE + name for name in model.classes]
-    return ["score"] if single and scored and model.task == "binary" else []
+    return ["score"] if single and scored and task.exclusive and not task.per_class else []
 
 
 def _plain(output: Any) -> Any:

@@ -13,7 +13,6 @@ from robust_agent.config.document import Place, read_document
 from robust_agent.config.goals import checked_goals, find_metric
 from robust_agent.config.rules import check_positive
 from robust_agent.config.schema import Config, Goal, Model
-from robust_agent.metrics.catalogue import headline
 from robust_agent.sections.benchmarks.datasets.loading import Loaded, Loader
 from robust_agent.sections.benchmarks.functions import Importer
 from robust_agent.sections.benchmarks.perturbations import Perturbation, Planner
@@ -84,7 +83,7 @@ def _model_name(spec: Spec, config: Config, place: Place) -> str:
 
 
 def _metric(spec: Spec, model: Model, place: Place) -> str:
-    metric = find_metric(spec.metric or headline(model.task)[0], model, place)
+    metric = find_metric(spec.metric or model.as_task().headline[0], model, place)
     if metric.direction == "neither" or metric.name in _OF_PRODUCTION:
         raise place.error(f"{metric.name} does not say how good the answers are")
     return metric.name
@@ -118,6 +117,6 @@ def _notes(spec: Spec, model: Model, criteria: Criteria) -> list[str]:
     notes = []
     if spec.goals is None and (left := [goal.name for goal in model.goals if not _can_be_judged(goal)]):
         notes.append(f"These goals of the model are judged in production only: {', '.join(left)}.")
-    if model.task == "regression":
+    if criteria.task.numeric:
         notes.append(f"An answer has changed if it moved by more than {criteria.tolerance:.3g}.")
     return notes

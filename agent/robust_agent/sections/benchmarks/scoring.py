@@ -1,16 +1,16 @@
 """From a version's answers to its results: metrics, drops, changed answers and verdicts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 
 from robust_agent.config.schema import Goal
 from robust_agent.core.arrays import Flags, Rows
 from robust_agent.core.estimates import Estimate, Verdict
-from robust_agent.metrics.catalogue import headline
-from robust_agent.metrics.contrasts.drop import Badness, Gauge, paired_drop, unpaired_drop
+from robust_agent.metrics.catalogue import described
+from robust_agent.metrics.contrasts.jackknife import Jackknife, change
 from robust_agent.metrics.judge import Evidence, judge_on
 from robust_agent.metrics.measure import measure
 from robust_agent.metrics.summary import Summary, folded, summarise
@@ -31,10 +31,7 @@ class Criteria:
     @property
     def metrics(self) -> list[str]:
         named = (goal.metric for goal in self.goals if goal.of_class is None)
-        return list(dict.fromkeys([self.metric, *headline(self.task.kind), *named]))
-
-    def gauge(self, goal: Goal | None = None) -> Gauge:
-        return Gauge(self.task, goal.metric, goal.of_class) if goal else Gauge(self.task, self.metric)
+        return list(dict.fromkeys([self.metric, *self.task.headline, *named]))
 
 
 class Baseline:
@@ -42,32 +39,35 @@ class Baseline:
 
     def __init__(self, criteria: Criteria, answers: Answers) -> None:
         self.criteria, self.answers = criteria, answers
-        self._badness: dict[Gauge, Badness] = {}
+        self._jackknives: dict[tuple[str, str | None], Jackknife] = {}
 
     @cached_property
     def summary(self) -> Summary:
         return self._summarised(_seen(self.answers))
 
     def own_result(self) -> Result:
-        unmoved = Estimate(0.0, 0.0, 0.0)
-        return self._result(self.answers, self.summary, dict.fromkeys(self._dropping(), unmoved))
+        return self._result(self.answers, self.summary, lambda *_: Estimate(0.0, 0.0, 0.0))
 
     def result(self, answers: Answers, *, paired: bool = True) -> Result:
-        main = self.criteria.gauge()
-        drops = {gauge: self._drop(gauge, answers, paired) for gauge in {main, *self._dropping()}}
-        result = self._result(answers, self._summarised(_seen(answers)), drops)
-        result.drop, result.changed = drops[main], self._changed(answers) if paired else None
+        drop = cache(partial(self._drop, answers, paired))
+        result = self._result(answers, self._summarised(_seen(answers)), drop)
+        result.drop, result.changed = (
+            drop(self.criteria.metric, None),
+            self._changed(answers) if paired else None,
+        )
         return result
 
     def contrast(self, answers: Answers) -> Contrast:
         return Contrast(
-            drop=self._drop(self.criteria.gauge(), answers, paired=True), changed=self._changed(answers)
+            drop=self._drop(answers, True, self.criteria.metric, None), changed=self._changed(answers)
         )
 
-    def _result(self, answers: Answers, summary: Summary, drops: dict[Gauge, Estimate]) -> Result:
+    def _result(
+        self, answers: Answers, summary: Summary, drop: Callable[[str, str | None], Estimate]
+    ) -> Result:
         criteria = self.criteria
         metrics = measure(criteria.task, summary, names=criteria.metrics, reference=self.summary)
-        goals = {goal.name: self._verdict(goal, answers, summary, drops) for goal in criteria.goals}
+        evidence = Evidence(criteria.task, summary, self.summary, paired_drop=drop)
         return Result(
             rows=len(answers.rows),
             refused=int(answers.refused.sum()),
@@ -76,62 +76,35 @@ class Baseline:
             failure=answers.failure,
             estimate=metrics[criteria.metric],
             metrics=metrics,
-            goals=goals,
+            goals={goal.name: _verdict(goal, evidence, answers) for goal in criteria.goals},
         )
 
-    def _verdict(
-        self, goal: Goal, answers: Answers, summary: Summary, drops: dict[Gauge, Estimate]
-    ) -> Verdict:
-        gauge = self.criteria.gauge(goal)
-        failed = 0 if _counts_failures(gauge) else summary.failed
-        if 2 * failed > summary.predictions:
-            return "violated"
-        left_out = (
-            "the rows left out may be the very ones that break it"
-            if failed or answers.refused.any()
-            else None
-        )
-        evidence = Evidence(
-            gauge.task, summary, self.summary, doubt=left_out, paired_drop=lambda *_: drops[gauge]
-        )
-        return judge_on(goal.requirement(), evidence).verdict
-
-    def _drop(self, gauge: Gauge, answers: Answers, paired: bool) -> Estimate:
-        clean, rows = self.answers.rows, answers.rows
-        if answers.refused.all():
-            return _UNANSWERED
-        if gauge not in self._badness:
-            self._badness[gauge] = Badness(gauge, _seen(self.answers), self.summary)
-        before = self._badness[gauge]
+    def _drop(self, answers: Answers, paired: bool, metric: str, of_class: str | None) -> Estimate:
+        task, clean, rows = self.criteria.task, self.answers.rows, answers.rows
+        jackknife = partial(Jackknife, task, names=[metric], of_class=of_class, reference=self.summary)
         if not paired:
-            return unpaired_drop(before, Badness(gauge, _seen(answers), self.summary))
-        lost = (
-            self.answers.refused | answers.refused
-            if _counts_failures(gauge)
-            else _failed(clean) | _failed(rows)
-        )
-        if lost.any():
-            if lost.all():
-                return _UNANSWERED
-            before, rows = Badness(gauge, clean[~lost], self.summary), rows[~lost]
-        return paired_drop(before, Badness(gauge, rows, self.summary))
+            lost = answers.refused
+        elif _counts_failures(task, metric, of_class):
+            lost = self.answers.refused | answers.refused
+        else:
+            lost = _failed(clean) | _failed(rows)
+        if lost.all():
+            return _UNANSWERED
+        if (metric, of_class) not in self._jackknives:
+            self._jackknives[metric, of_class] = jackknife(_seen(self.answers))
+        before = jackknife(clean[~lost]) if paired and lost.any() else self._jackknives[metric, of_class]
+        return change(before, jackknife(rows[~lost]), metric, drop=True, paired=paired)
 
     def _changed(self, answers: Answers) -> Estimate:
         seen = ~(self.answers.refused | answers.refused)
         if not seen.any():
             return _UNANSWERED
         clean, rows = self.answers.rows[seen], answers.rows[seen]
-        if self.criteria.task.kind == "regression":
-            differs = np.abs(rows.predicted - clean.predicted) > self.criteria.tolerance
-        else:
-            differs = (rows.predicted != clean.predicted).reshape(len(rows), -1).any(axis=1)
+        differs = self.criteria.task.differ(rows.predicted, clean.predicted, self.criteria.tolerance)
         changed = differs | (_failed(rows) != _failed(clean))
         # As a rate of calls, it gets the interval of a share, widened for rows of one unit.
         as_calls = replace(rows, failed=changed, labelled=np.zeros_like(changed), scores=None)
         return measure(self.criteria.task, self._summarised(as_calls), names=["error_rate"])["error_rate"]
-
-    def _dropping(self) -> list[Gauge]:
-        return [self.criteria.gauge(goal) for goal in self.criteria.goals if goal.max_drop is not None]
 
     def _summarised(self, rows: Rows) -> Summary:
         return folded(self.criteria.task, summarise(self.criteria.task, rows))
@@ -152,8 +125,18 @@ def _seen(answers: Answers) -> Rows:
     return answers.rows[~answers.refused] if answers.refused.any() else answers.rows
 
 
-def _counts_failures(gauge: Gauge) -> bool:
-    return gauge.metric.source in ("classes", "traffic")
+def _verdict(goal: Goal, evidence: Evidence, answers: Answers) -> Verdict:
+    summary = evidence.summary
+    failed = 0 if _counts_failures(evidence.task, goal.metric, goal.of_class) else summary.failed
+    if 2 * failed > summary.predictions:
+        return "violated"
+    if failed or answers.refused.any():
+        evidence = replace(evidence, doubt="the rows that were left out may be the very ones that break it")
+    return judge_on(goal.requirement(), evidence).verdict
+
+
+def _counts_failures(task: Task, metric: str, of_class: str | None) -> bool:
+    return described(task, metric, of_class).source in ("classes", "traffic")
 
 
 def _failed(rows: Rows) -> Flags:

@@ -101,9 +101,9 @@ class Server:
             )
         if status not in _REFUSED + _FAILED:
             raise UserError(f"{self.source} answered {answer}")
-        # MLServer lacks the binary extension, and answers it with a bare 500.
-        lacks_binary = spelling == "binary" and body == b"Internal Server Error"
-        is_refusal = status in _REFUSED or lacks_binary or (status == 400 and _UNREAD.search(answer))
+        # MLServer lacks the extension for raw tensors, and answers it with a bare 500.
+        lacks_bytes = spelling == "bytes" and body == b"Internal Server Error"
+        is_refusal = status in _REFUSED or lacks_bytes or (status == 400 and _UNREAD.search(answer))
         if self._protocol == "v1" and isinstance(batch, pl.DataFrame) and not self._has_accepted:
             answer = f"{answer[:120]} (KServe's own runtimes need `protocol: v1-frame` or `as_array: true`)"
         raise (Refusal if is_refusal else ModelFailure)(answer)

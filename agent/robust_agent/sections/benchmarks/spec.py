@@ -59,6 +59,6 @@ class Spec(Section, frozen=True, kw_only=True):
     goals: tuple[Goal, ...] | None = None
     """Default: the model's."""
     tolerance: float | None = None
-    """Regression: a smaller move is not a changed answer."""
+    """Of a number: a smaller move is not a changed answer."""
     seed: int = 0
     batch_size: int = 64

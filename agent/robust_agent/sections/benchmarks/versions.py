@@ -112,12 +112,12 @@ def joined(replies: Sequence[Reply], truth: Rows, model: Model) -> Answers:
     frame = concat([reply.rows for reply in replies])
     rows = to_rows(frame, model)
     failed, predicted, answered = ~rows.answered, rows.predicted.copy(), rows.answered
-    if model.task != "regression":
-        right = truth.outcome[failed]
-        predicted[failed] = ~right if model.task == "multilabel" else (right + 1) % len(model.classes)
-        answered = truth.answered
+    if (wrong := model.as_task().wrong(truth.outcome[failed])) is not None:
+        predicted[failed], answered = wrong, truth.answered
     failure, refusal = _first(r.failure for r in replies), _first(r.refusal for r in replies)
-    scored = Rows(predicted, answered, truth.outcome, answered, rows.scores, failed=failed, unit=truth.unit)
+    scored = replace(
+        truth, predicted=predicted, answered=answered, labelled=answered, scores=rows.scores, failed=failed
+    )
     return Answers(scored, failure, frame["refused"].to_numpy(), refusal)
 
 

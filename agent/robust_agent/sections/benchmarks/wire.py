@@ -11,9 +11,9 @@ import polars as pl
 from robust_agent.sections.benchmarks.datasets.data import Array, Block
 from robust_agent.sections.benchmarks.spec import Protocol
 
-Spelling = Literal["null", "bare", "binary"]
+Spelling = Literal["null", "bare", "bytes"]
 """Of the numbers that JSON lacks. KServe and MLServer take null for NaN, TensorFlow Serving takes a bare
-NaN, and Triton takes binary tensors."""
+NaN, and Triton takes tensors as bytes."""
 
 _DATATYPES = {"f": "FP", "i": "INT", "u": "UINT"}
 _JSON = {"Content-Type": "application/json"}
@@ -23,11 +23,11 @@ def spellings(batch: Block, protocol: Protocol) -> list[Spelling]:
     """Those that can carry the batch, the likeliest first."""
     numbers = _floats(batch)
     if any(np.isinf(part).any() for part in numbers):
-        return ["binary", "null"] if protocol == "v2" else ["bare"]
+        return ["bytes", "null"] if protocol == "v2" else ["bare"]
     if not any(np.isnan(part).any() or part.dtype == np.float16 for part in numbers):
-        return ["null", "binary"] if protocol == "v2" and _has_nulls(batch) else ["null"]
+        return ["null", "bytes"] if protocol == "v2" and _has_nulls(batch) else ["null"]
     return (
-        ["null", "binary"] if protocol == "v2" else ["bare", "null"] if protocol == "v1" else ["null", "bare"]
+        ["null", "bytes"] if protocol == "v2" else ["bare", "null"] if protocol == "v1" else ["null", "bare"]
     )
 
 
@@ -80,7 +80,7 @@ def _open_inference(batch: Block, tensor: str, spelling: Spelling) -> tuple[byte
         if kind not in _DATATYPES:
             text = {"datatype": "BYTES", "parameters": {"content_type": "str"}}
             described |= {"data": array.ravel().tolist()} | ({"datatype": "BOOL"} if kind == "b" else text)
-        elif spelling == "binary":
+        elif spelling == "bytes":
             raw.append(array.astype(array.dtype.newbyteorder("<")).tobytes())
             described["parameters"] = {"binary_data_size": array.nbytes}
         else:

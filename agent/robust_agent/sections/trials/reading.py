@@ -13,7 +13,9 @@ from robust_agent.records.observe import segment_values, to_rows
 from robust_agent.sections.trials.tallies import Batch, Tallies
 from robust_agent.store.evidence.answers import locate
 from robust_agent.values.cells import distinct
-from robust_agent.values.columns import INPUT
+from robust_agent.values.columns import INPUT, WEIGHT
+
+_OF_THE_CALL = ("unit", "outcome_id", WEIGHT)
 
 
 class Reader:
@@ -57,7 +59,7 @@ class Reader:
         """Each arm's rows; how many were left out as not of the population, and how many as unpaired."""
         versions, design = self._protocol.versions, self._protocol.design
         if design == "shadow":
-            # The control's row says when it happened and to whom: a shadow's log may not.
+            # The control's row says when it happened, to whom and at what weight: a shadow's log may not.
             controls = rows.filter(pl.col("version") == versions[0])
             inside = self._in_population(controls)
             pair = self._paired(inside, rows.filter(pl.col("version") == versions[1]))
@@ -75,9 +77,9 @@ class Reader:
     def _paired(self, controls: pl.DataFrame, near: pl.DataFrame) -> list[pl.DataFrame]:
         missing = controls.join(near, on="id", how="anti")["id"]
         candidates = concat([near, *self._candidates_elsewhere(missing)])
-        shared = [name for name in controls.columns if name.startswith(INPUT)] + ["unit", "outcome_id"]
+        shared = [name for name in controls.columns if name.startswith(INPUT) or name in _OF_THE_CALL]
         candidates = controls.select("id", *shared, control_censored="censored").join(
-            candidates.drop(shared, strict=False), on="id", maintain_order="left"
+            candidates.drop(*shared, WEIGHT, strict=False), on="id", maintain_order="left"
         )
         candidates = candidates.with_columns(censored=pl.col("censored") | pl.col("control_censored"))
         controls = controls.join(candidates, on="id", how="semi", maintain_order="left")

@@ -40,6 +40,7 @@ class Summed:
         self.sums, self.units = UnitSums(metric), UnitSet()
 
     def add(self, numbers: Ints, rows: Rows, chosen: Flags) -> None:
+        chosen = _counting(rows, chosen)
         self.sums.add(numbers[chosen], rows[chosen])
         self.units.add(numbers[chosen])
 
@@ -124,7 +125,7 @@ class Tallies:
     def mature(self, batches: Sequence[Batch]) -> None:
         numbers = self._numbers(batches)
         for arm, batch, own in zip(self.matured, batches, numbers, strict=True):
-            arm.add(batch, own[batch.rows.labelled])
+            arm.add(batch, own[_counting(batch.rows, batch.rows.labelled)])
         if self.primary_waits:
             rows = [_for_primary(batch) for batch in batches]
             self._add_primary(rows, numbers)
@@ -161,6 +162,10 @@ class Tallies:
                 assign(protocol.name, unit, protocol.arms) != version for unit in units[firsts].to_list()
             ]
             self.misplaced.add(numbers[firsts][np.array(wrong, np.bool_)])
+
+
+def _counting(rows: Rows, chosen: Flags) -> Flags:
+    return chosen if rows.weight is None else chosen & (rows.weight > 0)
 
 
 def _for_primary(batch: Batch) -> Rows:

@@ -13,9 +13,10 @@ from robust_agent.config.schema import Model
 from robust_agent.core.arrays import Rows
 from robust_agent.core.errors import UserError
 from robust_agent.records.answers import read_answers
-from robust_agent.records.names import read_ids
+from robust_agent.records.names import read_ids, read_weights
 from robust_agent.records.observe import to_rows
 from robust_agent.values.cells import present
+from robust_agent.values.columns import WEIGHT
 from robust_agent.values.problems import Problems
 
 Array: TypeAlias = NDArray[Any]
@@ -32,7 +33,7 @@ class Data:
     rows: int
     blocks: Callable[[], Iterator[Block]]
     truth: Rows | None
-    """The outcomes and units, as the rows of a model that is always right."""
+    """The outcomes, units and weights, as the rows of a model that is always right."""
     table: pl.DataFrame | None = None
     from_array: bool = False
     """A table that was stored as an array, and that models get as one."""
@@ -56,7 +57,9 @@ def joint_digest(digests: Mapping[str, str]) -> str:
     return hashlib.sha256(listing.encode(errors="surrogateescape")).hexdigest()
 
 
-def read_truth(outcomes: pl.Series, model: Model, units: pl.Series | None = None) -> Rows:
+def read_truth(
+    outcomes: pl.Series, model: Model, units: pl.Series | None = None, weights: pl.Series | None = None
+) -> Rows:
     """A row that cannot be read is an error: leaving it out would change the benchmark."""
     problems = Problems(len(outcomes))
     answers = read_answers(outcomes, model, problems)
@@ -64,6 +67,8 @@ def read_truth(outcomes: pl.Series, model: Model, units: pl.Series | None = None
     columns = {"prediction": answers, "outcome": answers}
     if units is not None:
         columns["unit"] = read_ids(units, problems)
+    if weights is not None:
+        columns[WEIGHT] = read_weights(weights, problems)
     refuse_problems(problems)
     return to_rows(pl.DataFrame(columns), model)
 

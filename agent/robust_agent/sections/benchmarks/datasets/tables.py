@@ -21,7 +21,7 @@ from robust_agent.sections.benchmarks.datasets.data import (
     table_data,
 )
 from robust_agent.sections.benchmarks.spec import DataSpec
-from robust_agent.values.columns import INPUT
+from robust_agent.values.columns import INPUT, WEIGHT
 from robust_agent.values.problems import Problems
 
 
@@ -52,8 +52,12 @@ def read_whole(path: Path) -> tuple[pl.DataFrame, dict[str, str]]:
 def truth_of(frame: pl.DataFrame, spec: DataSpec, model: Model) -> Rows | None:
     if spec.outcomes:
         column_of(frame.to_dict(), spec.outcomes)
-    fields = find_fields(frame, with_outcome_column(model, spec), ("outcome", "unit"))
-    return read_truth(fields["outcome"], model, fields.get("unit")) if "outcome" in fields else None
+    fields = find_fields(frame, with_outcome_column(model, spec), ("outcome", "unit", WEIGHT))
+    return (
+        read_truth(fields["outcome"], model, fields.get("unit"), fields.get(WEIGHT))
+        if "outcome" in fields
+        else None
+    )
 
 
 def with_outcome_column(model: Model, spec: DataSpec) -> Model:
