@@ -12,11 +12,11 @@ from benchmarks.drift.streams import START, STEP, TASK, Traffic, clock, feed, wa
 from robust_agent.core.arrays import Categories
 from robust_agent.core.packing import pack, unpack
 from robust_agent.core.times import DAY, HOUR
-from robust_agent.drift.detectors.fields import Fields
-from robust_agent.drift.detectors.pauses import Pauses
 from robust_agent.drift.reference.baseline import fit_baseline
 from robust_agent.drift.settings import Settings
 from robust_agent.drift.state import State, silences
+from robust_agent.drift.streams.fields import Fields
+from robust_agent.drift.streams.pauses import Pauses
 from robust_agent.drift.watcher import Watcher
 from tests.drift.traffic import table
 

@@ -13,12 +13,12 @@ from scipy import stats
 
 from robust_agent.core.times import DAY, HOUR, from_datetime
 from robust_agent.drift.detectors import cusum
-from robust_agent.drift.detectors.evidence import tilt
 from robust_agent.drift.detectors.page_hinkley import SuddenChange
-from robust_agent.drift.detectors.runs import split_runs
 from robust_agent.drift.episodes.changes import Change, episodes
 from robust_agent.drift.reference.cells import cut
 from robust_agent.drift.reference.cycles import fortnight_hours
+from robust_agent.drift.streams.blocks import split_runs
+from robust_agent.drift.streams.evidence import tilt
 from robust_agent.drift.wording import numbers, percent
 
 

@@ -1,18 +1,21 @@
 """What a watcher remembers between runs, as plain data."""
 
+from typing import Any
+
 import msgspec
 
-from robust_agent.core.arrays import Floats
-from robust_agent.drift.detectors.allowance import Learned
-from robust_agent.drift.detectors.blocks import BLOCK_ROWS, Blocks
-from robust_agent.drift.detectors.fields import Fields
-from robust_agent.drift.detectors.pauses import Pauses
-from robust_agent.drift.detectors.runs import Run
+from robust_agent.core.packing import pack
 from robust_agent.drift.episodes.changes import Change
 from robust_agent.drift.reference.readings import Lines
-from robust_agent.drift.reference.rolling import STAND_IN_ROWS, RollingReference
+from robust_agent.drift.reference.rolling import ROLLING_ROWS, RollingReference
 from robust_agent.drift.reference.sample import Sample
 from robust_agent.drift.settings import Settings
+from robust_agent.drift.streams.allowance import Learned
+from robust_agent.drift.streams.blocks import BLOCK_ROWS, Blocks, Run
+from robust_agent.drift.streams.fields import Fields
+from robust_agent.drift.streams.pauses import Pauses
+
+_RELEASED = {"cusum": ["sums"], "page_hinkley": ["pool", "pooled_rows", "histories", "pool_rows"]}
 
 
 class OpenChange(msgspec.Struct):
@@ -31,24 +34,31 @@ class OpenChange(msgspec.Struct):
     recovering_since: int = 0
 
 
-class Detection(msgspec.Struct):
-    """The detectors of one stream. It starts afresh when the stream's norms do."""
+class Detection(msgspec.Struct, omit_defaults=True):
+    """The detectors of one stream. It starts afresh when the stream's reference does."""
 
     learned: Learned
-    pool: Floats
-    """Each signal's total over the `pooled_rows` that Page-Hinkley has yet to read."""
     rows: int
     """Of the stream, up to the end of the last whole block."""
     blocks: int = 0
     began: int = 0
     now: int = 0
-    sums: Floats | None = None
     open: list[OpenChange] = []
-    histories: dict[int, Floats] = {}
-    """The means that each Page-Hinkley test has read."""
-    pool_rows: list[int] = []
-    """The rows behind as many recent means."""
-    pooled_rows: int = 0
+    detectors: dict[str, bytes] = {}
+    """Each one's packed state, by its name."""
+
+    # The release kept its two detectors' state in these.
+    sums: Any = None
+    pool: Any = None
+    pooled_rows: Any = None
+    histories: Any = None
+    pool_rows: Any = None
+
+    def __post_init__(self) -> None:
+        for name, fields in _RELEASED.items() if self.sums else ():
+            self.detectors[name] = pack({field: getattr(self, field) for field in fields})
+            for field in fields:
+                setattr(self, field, None)
 
 
 class StreamState(msgspec.Struct):
@@ -56,13 +66,17 @@ class StreamState(msgspec.Struct):
     partial: Blocks | None = None
     run: Run | None = None
     detection: Detection | None = None
-    stand_in: RollingReference | None = None
+    rolling: RollingReference | None = msgspec.field(default=None, name="stand_in")
     lines: Lines | None = None
+
+    @property
+    def stand_in(self) -> RollingReference | None:
+        return self.rolling
 
     @property
     def is_learning(self) -> bool:
         """Too few rows have come for any alarm."""
-        needed = BLOCK_ROWS if self.stand_in is None else STAND_IN_ROWS + 4 * BLOCK_ROWS
+        needed = BLOCK_ROWS if self.rolling is None else ROLLING_ROWS + 4 * BLOCK_ROWS
         return self.detection is None or self.sample is None or self.sample.end < needed
 
 

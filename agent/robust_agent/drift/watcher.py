@@ -5,14 +5,14 @@ from copy import deepcopy
 from functools import partial
 
 from robust_agent.core.arrays import Ints, Observations
-from robust_agent.drift.detectors.fields import Fields
-from robust_agent.drift.detectors.pauses import Pauses
-from robust_agent.drift.detectors.stream import Stream
 from robust_agent.drift.episodes.changes import Change
 from robust_agent.drift.reference.baseline import Baseline
-from robust_agent.drift.reference.readings import read_labelled, read_served
+from robust_agent.drift.reference.readings import read_labelled, read_served, weighed_labels
 from robust_agent.drift.settings import Settings
 from robust_agent.drift.state import State, StreamState
+from robust_agent.drift.streams.fields import Fields
+from robust_agent.drift.streams.pauses import Pauses
+from robust_agent.drift.streams.stream import Stream
 from robust_agent.tasks import Task
 
 
@@ -60,15 +60,12 @@ class Watcher:
 
     def observe_labels(self, matured: Ints, observations: Observations) -> None:
         """Labelled rows, in the order in which their labels matured."""
-        if not observations.rows.labelled.all():
-            matured, observations = (
-                matured[observations.rows.labelled],
-                observations[observations.rows.labelled],
-            )
-        if not len(matured):
-            return
-        self._note_all(self._labels.observe(matured, self._settings))
-        self._labelled.observe(observations, partial(read_labelled, self._task))
+        rows = observations.rows
+        if rows.labelled.any():
+            self._note_all(self._labels.observe(matured[rows.labelled], self._settings))
+            counted = weighed_labels(rows)
+            observations = observations if counted.all() else observations[counted]
+            self._labelled.observe(observations, partial(read_labelled, self._task))
 
     def settle(self) -> None:
         """For a batch model: the rows passed so far end on the end of a run."""

@@ -1,115 +1,102 @@
-"""A cumulative sum pinned to a known mean."""
+"""Page's CUSUM test: E. S. Page, Continuous Inspection Schemes, Biometrika 41 (1954)."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+import msgspec
 import numpy as np
-from river.base import DriftDetector
 
 from robust_agent.core.arrays import Floats, Ints
-from robust_agent.drift.detectors.evidence import SIDES, tilt
+from robust_agent.drift.detectors.base import Detector, register
+from robust_agent.drift.episodes.describe import strength
+from robust_agent.drift.episodes.open_alarms import Lead, OpenAlarms, Topic
+from robust_agent.drift.streams.evidence import shift_sizes, tilt
+from robust_agent.drift.streams.weighing import Weighed
 
 EVIDENCE, ROWS, TOTAL = range(3)
 _GRID = 2.0**24
 
 
-class Cusum(DriftDetector):
-    """Page's CUSUM test for standardised signals that leave a mean of zero, on either side.
+@register
+class Cusum(Detector):
+    """Against the reference's mean, so it finds the slight or slow departure that a running mean follows."""
 
-    It finds the slight or slow departure that a running mean would follow. It does not restart after an
-    alarm: `drift_detected` holds until the evidence has drained, or is forgotten or muted.
+    name = "cusum"
 
-    >>> import random
-    >>> rng = random.Random(1)
-    >>> detector = Cusum(shifts=(0.5,), threshold=10)
-    >>> for row in range(2000):
-    ...     detector.update(rng.gauss(0.5 * (row >= 1000), 1))
-    ...     if detector.drift_detected:
-    ...         break
-    >>> 1000 < row < 1200
-    True
-
-    E. S. Page, Continuous Inspection Schemes, Biometrika 41 (1954).
-    """
-
-    def __init__(
-        self, shifts: tuple[float, ...] = (0.5,), threshold: float = 20.0, skew: Floats | None = None
-    ) -> None:
-        """`skew` is sides by signals; the default is one normal signal."""
-        super().__init__()
-        self.shifts, self.threshold, self.skew = shifts, threshold, skew
-        self._gain, self._slack = tilt(
-            np.array(shifts)[:, None, None], np.zeros((2, 1)) if skew is None else skew
-        )
-        self._sums = np.zeros((3, self._gain.size))
-        self._limits = np.full(self._gain.shape, float(threshold))
-        self._live_sums: Floats
-        self._follow(np.zeros(0, np.intp))
-
-    @property
-    def sums(self) -> Floats:
+    class State(msgspec.Struct):
+        sums: Floats | None = None
         """Evidence, and the rows and their total since it was last zero; each shifts by sides by signals."""
-        self._sums[:, self._live] = self._live_sums
-        return self._sums.reshape(3, *self._gain.shape)
 
-    @sums.setter
-    def sums(self, sums: Floats) -> None:
-        self._sums = sums.reshape(3, -1).copy()
-        self._follow(self._live)
+    def __init__(self, alarms: OpenAlarms, state: State) -> None:
+        super().__init__(alarms, state)
+        self._gain, self._slack = tilt(shift_sizes(alarms.settings)[:, None, None], alarms.stats.skew)
+        self._sums = np.zeros((3, self._gain.size)) if state.sums is None else state.sums.reshape(3, -1)
+        self._limits = np.full(self._gain.shape, alarms.threshold)
+        self._follow(np.zeros(0, np.intp))
+        for topic in alarms.open:
+            self.opened(topic)
 
-    def alarmed(self) -> list[int]:
-        """The signals that have passed the threshold and are not muted."""
-        passed = self._live[self._live_sums[EVIDENCE] > self._live_limits]
-        return sorted(set((passed % self._gain.shape[-1]).tolist()))
-
-    def forget(self, signals: list[int]) -> None:
-        self.sums[..., signals] = 0
-        self._follow(self._live)
-
-    def mute(self, signals: list[int], muted: bool = True) -> None:
-        self._limits[..., signals] = np.inf if muted else self.threshold
-        self._live_limits, self._disturbed = self._limits.take(self._live), True
-
-    def update(self, x: int | float) -> None:
-        means = np.full((1, 1), float(x))
-        next(self.update_many(means, np.ones(1), SIDES * means[:, None], np.ones((1, 2, 1))))
-
-    def update_many(self, means: Floats, rows: Floats, excess: Floats, weight: Floats) -> Iterator[int]:
-        """Read blocks of many signals, pausing after each with its number.
-
-        `excess` is how far each side lies past what is usual, and `weight` how many independent rows a
-        block is worth; both are blocks by sides by signals.
-        """
+    def read(self, blocks: Weighed) -> Iterator[Iterable[Lead]]:
         # Most sums are zero and stay so.
-        rising = ((excess * (weight > 0)).max(axis=0) > self._slack) | (self.sums[EVIDENCE] > 0)
-        live = np.flatnonzero(rising)
-        self._follow(live)
-        steps = np.empty((len(means), 3, len(live)))
+        rising = (blocks.excess * (blocks.weight > 0)).max(axis=0) > self._slack
+        self._follow(live := np.flatnonzero(rising | (self._all_sums()[EVIDENCE] > 0)))
+        rows, means = blocks.rows[:, None], blocks.means
         excess, weight = (
-            array.reshape(len(rows), -1).take(live % excess[0].size, axis=1) for array in (excess, weight)
+            sides.reshape(len(rows), -1).take(live % sides[0].size, axis=1)
+            for sides in (blocks.excess, blocks.weight)
         )
+        steps = np.empty((len(rows), 3, len(live)))
         steps[:, EVIDENCE] = (excess - self._slack.take(live)) * self._gain.take(live) * weight
-        steps[:, ROWS], steps[:, TOTAL] = (
-            rows[:, None],
-            (means * rows[:, None]).take(live % means.shape[1], axis=1),
-        )
+        steps[:, ROWS], steps[:, TOTAL] = rows, (means * rows).take(live % means.shape[1], axis=1)
         # On this grid sums are exact, so the way that blocks are batched cannot change a result.
         steps = np.rint(steps * _GRID) / _GRID
         block = 0
         while block < len(steps):
             self._disturbed = False
             path = _path(self._live_sums, steps[block:])
-            alarms = np.count_nonzero(path[:, EVIDENCE] > self._live_limits, axis=1).astype(bool).tolist()
-            for sums, alarm in zip(path, alarms, strict=True):
-                self._live_sums, self._drift_detected = sums, alarm
-                yield block
+            passed = np.count_nonzero(path[:, EVIDENCE] > self._live_limits, axis=1).tolist()
+            for sums, count in zip(path, passed, strict=True):
+                self._live_sums = sums
+                yield self._alarmed() if count else ()
                 block += 1
                 if self._disturbed:
                     break
 
+    def saved(self) -> State:
+        return self.State(self._all_sums())
+
+    def opened(self, topic: Topic) -> None:
+        self._limits[..., self.alarms.members[topic]] = np.inf
+        self._live_limits, self._disturbed = self._limits.take(self._live), True
+
+    def forget(self, topic: Topic) -> None:
+        self._limits[..., self.alarms.members[topic]] = self.alarms.threshold
+        self._all_sums()[..., self.alarms.members[topic]] = 0
+        self._follow(self._live)
+
+    def lead(self, topic: Topic) -> Lead | None:
+        """The strongest of the topic's signals that have passed the threshold."""
+        leads, all_sums = [], self._all_sums()
+        for index in self.alarms.members[topic]:
+            size, side = divmod(int(all_sums[EVIDENCE, ..., index].argmax()), 2)
+            evidence, rows, total = all_sums[:, size, side, index].tolist()
+            if evidence > self.alarms.threshold:
+                leads.append(Lead(index, side, total / rows, int(rows)))
+        return max(leads, key=lambda lead: strength(self.alarms.stats, lead.signal, lead.level), default=None)
+
+    def _alarmed(self) -> Iterator[Lead]:
+        passed = self._live[self._live_sums[EVIDENCE] > self._live_limits] % self._gain.shape[-1]
+        topics = dict.fromkeys(self.alarms.topics[index] for index in np.unique(passed))
+        # A dependence is dismissed if one of its inputs has moved, so those come first.
+        yield from filter(None, map(self.lead, sorted(topics, key=lambda it: it.aspect == "dependence")))
+
+    def _all_sums(self) -> Floats:
+        self._sums[:, self._live] = self._live_sums
+        return self._sums.reshape(3, *self._gain.shape)
+
     def _follow(self, live: Ints) -> None:
-        self._live, self._disturbed = live, True
-        self._live_sums = self._sums.take(live, axis=1)
-        self._live_limits = self._limits.take(live)
+        self._live: Ints = live
+        self._live_sums: Floats = self._sums.take(live, axis=1)
+        self._live_limits, self._disturbed = self._limits.take(live), True
 
 
 def _path(start: Floats, steps: Floats) -> Floats:

@@ -24,28 +24,28 @@ _FAULT_WORDS = {
 _STUCK_ROWS = 20
 
 
-def strength(norms: ReferenceStats, index: int, level: float) -> float:
+def strength(stats: ReferenceStats, index: int, level: float) -> float:
     """In standard deviations; for a share of rows, Cohen's h, which does not explode for rare ones."""
-    signal = norms.encoder.signals[index]
+    signal = stats.encoder.signals[index]
     if signal.aspect not in (*RATES, "share"):
         return min(abs(level), 4.0)
-    before, after = _shares(norms, index, level)
+    before, after = _shares(stats, index, level)
     return 2 * abs(math.asin(math.sqrt(after)) - math.asin(math.sqrt(before)))
 
 
-def _shares(norms: ReferenceStats, index: int, level: float) -> tuple[float, float]:
-    encoder = norms.encoder
-    signal, before = encoder.signals[index], norms.mean[index]
+def _shares(stats: ReferenceStats, index: int, level: float) -> tuple[float, float]:
+    encoder = stats.encoder
+    signal, before = encoder.signals[index], stats.mean[index]
     if signal.aspect == "share":
         before = encoder.shares[signal.number - len(encoder.scales)].expected[signal.part]
-    return float(before), float(np.clip(before + level * norms.deviation[index], 0, 1))
+    return float(before), float(np.clip(before + level * stats.deviation[index], 0, 1))
 
 
-def describe(norms: ReferenceStats, index: int, level: float, recent: Readings, weights: Floats) -> str:
+def describe(stats: ReferenceStats, index: int, level: float, recent: Readings, weights: Floats) -> str:
     """`recent` samples the rows since the onset, over which signal `index` has had the mean `level`."""
-    encoder = norms.encoder
+    encoder = stats.encoder
     signal = encoder.signals[index]
-    before, after = map(percent, _shares(norms, index, level))
+    before, after = map(percent, _shares(stats, index, level))
     if signal.aspect in _FAULT_WORDS:
         text = f"{_FAULT_WORDS[signal.aspect]} in {after} of rows (was {before})"
     elif signal.line.role == "category":
@@ -54,7 +54,7 @@ def describe(norms: ReferenceStats, index: int, level: float, recent: Readings, 
         text = _category(signal, words, recent.category(line), weights, before, after)
         text = f"{label}: {text}" if label else text
     elif signal.aspect == "dependence":
-        text = _dependence(norms, signal, recent, weights)
+        text = _dependence(stats, signal, recent, weights)
     elif in_own_words := ROLES.get(signal.line.role, Role()).describe:
         text = in_own_words(signal.aspect, level)
     else:
@@ -82,8 +82,8 @@ def _category(
     )
 
 
-def _dependence(norms: ReferenceStats, signal: Signal, recent: Readings, weights: Floats) -> str:
-    encoder, partners = norms.encoder, norms.encoder.partners
+def _dependence(stats: ReferenceStats, signal: Signal, recent: Readings, weights: Floats) -> str:
+    encoder, partners = stats.encoder, stats.encoder.partners
     own = place_scores(encoder.scales[signal.number], recent.numbers[signal.number])
     found = []
     for other, before in zip(partners.others[signal.part], partners.correlations[signal.part], strict=True):

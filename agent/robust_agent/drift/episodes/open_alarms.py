@@ -6,10 +6,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from robust_agent.core.arrays import Floats
 from robust_agent.core.times import DAY
-from robust_agent.drift.detectors.evidence import tilt
-from robust_agent.drift.detectors.pauses import LONGEST_USUAL
 from robust_agent.drift.episodes.changes import Change
 from robust_agent.drift.episodes.describe import describe, strength
 from robust_agent.drift.reference.sample import Sample
@@ -17,11 +14,16 @@ from robust_agent.drift.reference.signals import Signal
 from robust_agent.drift.reference.stats import ReferenceStats
 from robust_agent.drift.settings import Settings
 from robust_agent.drift.state import Detection, OpenChange
+from robust_agent.drift.streams.evidence import alarm_threshold, tilt
+from robust_agent.drift.streams.pauses import LONGEST_USUAL
+from robust_agent.drift.streams.weighing import Weighed
 
 Report = Callable[[Change], None]
 
 _SHAPE = ("place", "spread", "share", "beyond", "stuck", "repeated")
 _FIRST_REWORDING = 100
+_RECOVERY_SHARE = 0.75
+"""Of the evidence that opens a change, what ends one."""
 _RECOVERY_ROWS = 200
 """No change ends on fewer ordinary rows, or a fault that comes and goes would alert at every return."""
 
@@ -43,16 +45,25 @@ class Lead(NamedTuple):
 
     signal: int
     side: int
+    """0 for a rise, 1 for a fall."""
     level: float
     rows: int
 
 
 class OpenAlarms:
-    def __init__(self, norms: ReferenceStats, settings: Settings, state: Detection, report: Report) -> None:
-        self._norms, self._settings, self._state, self._report = norms, settings, state, report
-        self.topics = [topic_of(signal) for signal in norms.encoder.signals]
+    def __init__(
+        self, stats: ReferenceStats, settings: Settings, state: Detection, report: Report, floating: bool
+    ) -> None:
+        self.stats, self.settings, self.floating = stats, settings, floating
+        self._state, self._report = state, report
+        self.threshold = alarm_threshold(settings, stats.watched, labels=stats.encoder.lines.of_labels)
+        """The log-likelihood ratio at which a side of a signal spends its share of the false alarms."""
+        self.topics = [topic_of(signal) for signal in stats.encoder.signals]
+        self.members: dict[Topic, list[int]] = {}
+        for index, topic in enumerate(self.topics):
+            self.members.setdefault(topic, []).append(index)
         self.open = {self.topics[held.signal]: held for held in state.open}
-        self._cyclic = set(norms.cycles.signals.tolist())
+        self._cyclic = set(stats.cycles.signals.tolist())
 
     def begin(self, lead: Lead, sample: Sample) -> None:
         """It replaces a change that is open on the same topic."""
@@ -72,18 +83,18 @@ class OpenAlarms:
 
     def word(self, held: OpenChange, lead: Lead, sample: Sample) -> None:
         """Called again each time that the rows since the alarm have doubled, as the picture sharpens."""
-        norms, rows = self._norms, self._state.rows
+        stats, rows = self.stats, self._state.rows
         held.signal, held.side, held.level = lead.signal, lead.side, lead.level
         held.reword_row = rows + max(_FIRST_REWORDING, rows - held.detected_row)
         held.change = msgspec.structs.replace(
             held.change,
-            description=describe(norms, lead.signal, lead.level, *sample.between(held.onset_row, rows)),
-            strength=round(strength(norms, lead.signal, lead.level), 3),
+            description=describe(stats, lead.signal, lead.level, *sample.between(held.onset_row, rows)),
+            strength=round(strength(stats, lead.signal, lead.level), 3),
         )
         margin = self._state.learned.margin[lead.side, lead.signal]
         shift = abs(lead.level) - margin
-        shift = max(self._settings.min_shift, min(shift, 1), shift / 4)
-        gain, slack = tilt(np.array(shift), norms.skew[lead.side, lead.signal])
+        shift = max(self.settings.min_shift, min(shift, 1), shift / 4)
+        gain, slack = tilt(np.array(shift), stats.skew[lead.side, lead.signal])
         held.gain, held.boundary = float(gain), float(slack + margin / 2)
         self._report(held.change)
 
@@ -92,11 +103,14 @@ class OpenAlarms:
         self._state.open.remove(held)
         self._report(msgspec.structs.replace(held.change, ended=max(ended, held.change.detected)))
 
-    def recovered(
-        self, residuals: Floats, worth: Floats, size: int, first: int, needed: float
-    ) -> list[Topic]:
+    def recovered(self, blocks: Weighed, block: int, first: int) -> list[Topic]:
         """Read one block with the test that opened each change, the other way round."""
-        most, over = needed * size / _RECOVERY_ROWS, []
+        residuals, worth, needed = (
+            blocks.residuals[block],
+            blocks.worth[block],
+            _RECOVERY_SHARE * self.threshold,
+        )
+        most, over = needed * blocks.rows.item(block) / _RECOVERY_ROWS, []
         for topic, held in self.open.items():
             departure = residuals.item(held.signal) * (-1 if held.side else 1)
             if not held.recovery:

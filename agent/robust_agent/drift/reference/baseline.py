@@ -5,9 +5,6 @@ import numpy as np
 
 from robust_agent.core.arrays import Inputs, Ints, Observations
 from robust_agent.core.times import DAY
-from robust_agent.drift.detectors.blocks import BLOCK_ROWS
-from robust_agent.drift.detectors.pauses import Pauses, usual_pauses
-from robust_agent.drift.detectors.runs import split_runs
 from robust_agent.drift.reference.readings import (
     Lines,
     Profiles,
@@ -15,9 +12,12 @@ from robust_agent.drift.reference.readings import (
     fit_profiles,
     read_labelled,
     read_served,
+    weighed_labels,
 )
-from robust_agent.drift.reference.stats import ReferenceStats, fit_norms
+from robust_agent.drift.reference.stats import ReferenceStats, fit_stats
 from robust_agent.drift.settings import Settings
+from robust_agent.drift.streams.blocks import BLOCK_ROWS, split_runs
+from robust_agent.drift.streams.pauses import Pauses, usual_pauses
 from robust_agent.drift.wording import duration
 from robust_agent.tasks import Task
 
@@ -46,10 +46,10 @@ def fit_baseline(task: Task, reference: Observations, settings: Settings) -> Bas
     order = order[_test_rows(lines, readings, order) :]
     served = labelled = None
     if len(order) >= FEWEST_ROWS and lines.faults:  # Else there is nothing in it to watch.
-        served = fit_norms(lines, readings[order], settings, dated=dated)
-    answers = Observations(times, reference.rows, Inputs())[order[reference.rows.labelled[order]]]
+        served = fit_stats(lines, readings[order], settings, dated=dated)
+    answers = Observations(times, reference.rows, Inputs())[order[weighed_labels(reference.rows)[order]]]
     if len(answers) >= FEWEST_ROWS:
-        labelled = fit_norms(*read_labelled(task, answers), settings, dated=dated)
+        labelled = fit_stats(*read_labelled(task, answers), settings, dated=dated)
     pauses = usual_pauses(np.sort(readings.times)) if dated else Pauses("traffic")
     caveats = _caveats(served, labelled, pauses.history if dated else None, settings)
     if served is not None and not has_outputs:
@@ -135,8 +135,8 @@ def _caveats(
     return caveats
 
 
-def _wandering(norms: ReferenceStats) -> list[str]:
-    signals = [norms.encoder.signals[i] for i in np.flatnonzero(norms.wandering)]
+def _wandering(stats: ReferenceStats) -> list[str]:
+    signals = [stats.encoder.signals[i] for i in np.flatnonzero(stats.wandering)]
     return list(
         dict.fromkeys(signal.line.signal for signal in signals if signal.aspect in ("place", "share"))
     )

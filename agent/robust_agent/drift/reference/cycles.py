@@ -87,9 +87,9 @@ class Rhythms(NamedTuple):
     explained: Floats
     """The share of each signal's variance."""
 
-    def cycles(self, inertia: Floats) -> Cycles:
+    def cycles(self, long_run: Floats) -> Cycles:
         signals = np.flatnonzero(self.explained)
-        variances = inertia[signals] / self.rows[:WEEK_HOURS, signals].clip(1e-9)
+        variances = long_run[signals] / self.rows[:WEEK_HOURS, signals].clip(1e-9)
         means = self.means[:WEEK_HOURS, signals]
         return Cycles(signals, on_grid(means, 1024), on_grid(variances.clip(max=_LARGEST_ERROR**2), 1 << 16))
 

@@ -8,7 +8,6 @@ import msgspec
 import numpy as np
 
 from robust_agent.core.arrays import Floats, Ints
-from robust_agent.drift.detectors.evidence import chance_ratio
 from robust_agent.drift.episodes.changes import Change
 from robust_agent.drift.reference.histograms import (
     INFINITE,
@@ -21,6 +20,7 @@ from robust_agent.drift.reference.histograms import (
     Histograms,
     Ranges,
 )
+from robust_agent.drift.streams.evidence import chance_ratio
 from robust_agent.drift.wording import numbers
 
 _MATERIAL = 0.2**2 / 8
@@ -105,7 +105,7 @@ def _contrast(column: Column, before: Ints, after: Ints, unseen: dict[str, int])
         )
     shares = shown / sizes[:, None]
     divergence = _jensen_shannon(shares)
-    shifted = _is_material(divergence, shown, column.inertia)
+    shifted = _is_material(divergence, shown, column.long_run_variance)
     if not shifted and not counts[:, VALUES:].any():
         return msgspec.structs.replace(drift, reason="no row has a value of the right type")
     floored = np.maximum(shares, _PSI_FLOOR)
@@ -125,10 +125,10 @@ def _jensen_shannon(shares: Floats) -> float:
     return max(0.0, float(np.sum(shares * np.log(ratios))) / 2)
 
 
-def _is_material(divergence: float, counts: Ints, inertia: float) -> bool:
+def _is_material(divergence: float, counts: Ints, long_run: float) -> bool:
     """With nothing changed, the divergence is a multiple of a chi-squared variable."""
     freedom = max(1, counts.shape[1] - 1)
-    unit = inertia * float(np.sum(1 / counts.sum(axis=1))) / 8
+    unit = long_run * float(np.sum(1 / counts.sum(axis=1))) / 8
     return divergence > max(unit * freedom * chance_ratio(freedom, _SIGMAS), unit * freedom + _MATERIAL)
 
 

@@ -24,7 +24,7 @@ _LEVELS = np.array([0.001, 0.01, 0.025, *np.arange(1, 20) / 20, 0.975, 0.99, 0.9
 _OUTER = np.append(np.arange(1, 16) / 16, 1.4 ** np.arange(24))
 """Edges past each end of the reference's range, in widths of that range."""
 _MOST_SORTED = 200_000
-_MOST_INERTIA = 25.0
+_MOST_VARIANCE = 25.0
 
 
 class Ranges(msgspec.Struct, frozen=True, tag=True):
@@ -42,7 +42,7 @@ class Column(msgspec.Struct, frozen=True):
     name: str
     start: int
     size: int
-    inertia: float
+    long_run_variance: float = msgspec.field(name="inertia")
     """How many consecutive rows of the reference are worth one independent row."""
     ranges: Ranges | None = None
     vocabulary: Vocabulary | None = None
@@ -116,13 +116,19 @@ def _fit_column(name: str, start: int, values: Floats | Categories, line: int | 
     if isinstance(values, Categories):
         words = fit_vocabulary(values, MOST_CATEGORIES)
         return Column(
-            name, start, VALUES + words.missing_slot, _inertia(words.slots(values)), None, words, line
+            name,
+            start,
+            VALUES + words.missing_slot,
+            _long_run_variance(words.slots(values)),
+            None,
+            words,
+            line,
         )
     ranges = _fit_ranges(values)
     cells = cut(values, ranges.inner)
     if line is not None:  # An infinite vector lies at neither end.
         cells *= np.isfinite(values)
-    return Column(name, start, VALUES + len(ranges.centres), _inertia(cells), ranges, None, line)
+    return Column(name, start, VALUES + len(ranges.centres), _long_run_variance(cells), ranges, None, line)
 
 
 def _fit_ranges(values: Floats) -> Ranges:
@@ -141,12 +147,12 @@ def _fit_ranges(values: Floats) -> Ranges:
     return Ranges(inner, edges, centres)
 
 
-def _inertia(cells: Cells) -> float:
+def _long_run_variance(cells: Cells) -> float:
     line = cells[:_MOST_SORTED].astype(np.float64)
     if len(line) < 2 or not line.var():
         return 1.0
     roughness = max(float(np.mean(np.diff(line) ** 2) / (2 * line.var())), 1e-9)
-    return min(max(1.0, (2 - roughness) / roughness), _MOST_INERTIA)
+    return min(max(1.0, (2 - roughness) / roughness), _MOST_VARIANCE)
 
 
 def assign(bins: Bins, observations: Observations) -> Binned:

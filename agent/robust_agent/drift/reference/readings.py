@@ -95,6 +95,11 @@ def read_served(
     return _gather(observations, inputs, _outputs(task, observations.rows) if outputs else iter(()))
 
 
+def weighed_labels(rows: Rows) -> Flags:
+    """A row of weight 0 is in no metric, so its loss is no reason for an alarm. Other weights count as 1."""
+    return rows.labelled if rows.weight is None else rows.labelled & (rows.weight > 0)
+
+
 def read_labelled(task: Task, observations: Observations) -> tuple[Lines, Readings]:
     rows = observations.rows
     return _gather(

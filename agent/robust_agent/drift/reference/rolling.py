@@ -8,29 +8,34 @@ from robust_agent.core.times import DAY
 from robust_agent.drift.reference.readings import Lines
 from robust_agent.drift.reference.sample import Sample
 from robust_agent.drift.reference.signals import RATES
-from robust_agent.drift.reference.stats import ReferenceStats, fit_norms
+from robust_agent.drift.reference.stats import ReferenceStats, fit_stats
 from robust_agent.drift.settings import Settings
 
-STAND_IN_ROWS = 500
+ROLLING_ROWS = 500
+STAND_IN_ROWS = ROLLING_ROWS
 _RECURRING, _WITHIN = 3, 8 * DAY
 """So many changes, each this soon after the last, are the traffic's own swings."""
 _FEWEST_LOSSES = 100
 _BLURRED = 4
-"""Times the inertia of the rows that follow."""
+"""Times the long-run variance of the rows that follow."""
 
 
 class RollingReference(msgspec.Struct, frozen=True):
-    norms: ReferenceStats
+    stats: ReferenceStats = msgspec.field(name="norms")
     fitted: int
     streak: int
     """The renewals that have come in close succession."""
     first_row: int
-    """Of the stand-in before them."""
+    """Of the rolling reference before them."""
     checked: bool = False
-    """It is the second opinion on a stand-in that was blurred."""
+    """It is the second opinion on a rolling reference that was blurred."""
+
+    @property
+    def norms(self) -> ReferenceStats:
+        return self.stats
 
 
-def fit_stand_in(
+def fit_rolling(
     lines: Lines, sample: Sample, latest: int, settings: Settings, previous: RollingReference | None
 ) -> RollingReference:
     """From the `latest` rows; or, once changes recur, from all the rows since they began to."""
@@ -39,48 +44,48 @@ def fit_stand_in(
     if previous is not None and now - previous.fitted <= _WITHIN:
         streak, first_row = previous.streak + 1, previous.first_row
     if streak < _RECURRING and not settings.cadence:
-        norms = fit_norms(lines, sample.readings[-latest:], settings, dated=True)
+        stats = fit_stats(lines, sample.readings[-latest:], settings, dated=True)
     else:
         rows = sample.evenly(latest if streak < _RECURRING else sample.end - first_row)
         shuffled = rows[np.random.RandomState(0).permutation(len(rows))]
-        norms = fit_norms(lines, shuffled, settings, dated=False)
-    return RollingReference(norms, now, streak, first_row)
+        stats = fit_stats(lines, shuffled, settings, dated=False)
+    return RollingReference(stats, now, streak, first_row)
 
 
-def second_opinion(stand_in: RollingReference, sample: Sample, settings: Settings) -> RollingReference | None:
-    """A stand-in from the latest rows, if the first took in both junk and real ones.
+def second_opinion(rolling: RollingReference, sample: Sample, settings: Settings) -> RollingReference | None:
+    """A rolling reference from the latest rows, if the first took in both junk and real ones.
 
     The step between those passes for noise, so much of it that nothing could alarm again.
     """
-    if stand_in.checked or not stand_in.norms.dated:
+    if rolling.checked or not rolling.stats.dated:
         return None
-    norms = fit_norms(stand_in.norms.encoder.lines, sample.readings[-STAND_IN_ROWS:], settings, dated=True)
-    if not np.any(_inertia(stand_in.norms) > _BLURRED * _inertia(norms)):
+    stats = fit_stats(rolling.stats.encoder.lines, sample.readings[-ROLLING_ROWS:], settings, dated=True)
+    if not np.any(_long_run_variance(rolling.stats) > _BLURRED * _long_run_variance(stats)):
         return None
-    return msgspec.structs.replace(stand_in, norms=norms, checked=True)
+    return msgspec.structs.replace(rolling, stats=stats, checked=True)
 
 
-def _inertia(norms: ReferenceStats) -> Floats:
+def _long_run_variance(stats: ReferenceStats) -> Floats:
     """The largest of each line's signals."""
-    encoder = norms.encoder
+    encoder = stats.encoder
     largest = np.ones(encoder.line_count)
-    np.maximum.at(largest, encoder.line_numbers, (norms.fast + norms.slow) * ~encoder.having(*RATES))
+    np.maximum.at(largest, encoder.line_numbers, (stats.fast + stats.slow) * ~encoder.having(*RATES))
     return largest
 
 
-def lacks_a_line(stand_in: RollingReference, sample: Sample) -> bool:
+def lacks_a_line(rolling: RollingReference, sample: Sample) -> bool:
     """Numbers that it never had have begun to come, as scores may with no alarm."""
-    empty = [not len(scale.edges) for scale in stand_in.norms.encoder.scales]
-    return bool(np.isfinite(sample.readings.numbers[empty, -STAND_IN_ROWS:]).all(axis=1).any())
+    empty = [not len(scale.edges) for scale in rolling.stats.encoder.scales]
+    return bool(np.isfinite(sample.readings.numbers[empty, -ROLLING_ROWS:]).all(axis=1).any())
 
 
-def were_test_labels(stand_in: RollingReference, sample: Sample, *, outcomes_changed: bool) -> bool:
+def were_test_labels(rolling: RollingReference, sample: Sample, *, changed: set[str]) -> bool:
     """The first labels had only one outcome, unlike the later ones, or were many times as wrong as those."""
-    encoder = stand_in.norms.encoder
+    encoder = rolling.stats.encoder
     outcomes = encoder.having("place", "share") & [s.line.kind == "outcome" for s in encoder.signals]
-    if outcomes_changed and np.isinf(stand_in.norms.deviation[outcomes]).all():
+    if "outcome" in changed and np.isinf(rolling.stats.deviation[outcomes]).all():
         return True
-    scale, losses = encoder.scales[-1], sample.evenly(sample.end - stand_in.first_row).numbers[-1]
+    scale, losses = encoder.scales[-1], sample.evenly(sample.end - rolling.first_row).numbers[-1]
     if len(losses) < _FEWEST_LOSSES:
         return False
     if encoder.lines.numbers[-1].role == "rate":

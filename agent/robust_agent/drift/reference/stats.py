@@ -4,9 +4,6 @@ import msgspec
 import numpy as np
 
 from robust_agent.core.arrays import Flags, Floats, Ints
-from robust_agent.drift.detectors.blocks import BLOCK_ROWS
-from robust_agent.drift.detectors.evidence import SIDES, alarm_threshold, shift_sizes
-from robust_agent.drift.detectors.runs import split_runs
 from robust_agent.drift.reference.cycles import (
     FORTNIGHT_HOURS,
     Cycles,
@@ -14,11 +11,21 @@ from robust_agent.drift.reference.cycles import (
     find_rhythms,
     fortnight_hours,
 )
-from robust_agent.drift.reference.long_run_variance import fast_inertia, measure_noise
+from robust_agent.drift.reference.long_run_variance import ar1_variance, measure_noise
 from robust_agent.drift.reference.readings import Lines, Readings
-from robust_agent.drift.reference.signals import RATES, Encoder, Signal, fit_encoder
-from robust_agent.drift.reference.survey import Survey
+from robust_agent.drift.reference.scales import Scores
+from robust_agent.drift.reference.signals import (
+    FAR,
+    NEAR_STEPS,
+    RATES,
+    TEXTURES,
+    Encoder,
+    Signal,
+    fit_encoder,
+)
 from robust_agent.drift.settings import Settings
+from robust_agent.drift.streams.blocks import BLOCK_ROWS, split_runs
+from robust_agent.drift.streams.evidence import SIDES, alarm_threshold, shift_sizes
 from robust_agent.features import ROLES
 
 _FEW_REPEATS = 0.01
@@ -39,9 +46,9 @@ class ReferenceStats(msgspec.Struct, frozen=True):
     coarse: Flags
     """Flags for being stuck, on lines that often repeat a value."""
     fast: Floats
-    """The inertia that passes from one row to the next."""
+    """The long-run variance that passes from one row to the next."""
     slow: Floats
-    """The inertia that follows the clock, and so grows with the rate of traffic."""
+    """The long-run variance that follows the clock, and so grows with the rate of traffic."""
     margin: Floats
     """How far the truth may lie from `mean`, in deviations."""
     wandering: Flags
@@ -54,7 +61,50 @@ class ReferenceStats(msgspec.Struct, frozen=True):
     """By line: what one pair of rows tells of its texture, where 1 would be all there is to know."""
 
 
-def fit_norms(lines: Lines, reference: Readings, settings: Settings, *, dated: bool) -> ReferenceStats:
+class Survey:
+    """One pass over a reference, in bounded pieces. Each signal's block means; its sum in each hour of the
+    fortnight; the sum of its squared steps; and the sums of squares and of cubes on each side of zero.
+    """
+
+    def __init__(self, encoder: Encoder, reference: Readings, hours: Ints) -> None:
+        size = len(encoder.signals)
+        self.rows, self.hours = len(reference), hours
+        self.blocks = np.zeros((self.rows // BLOCK_ROWS, size), np.float32)
+        self.hourly = np.zeros((FORTNIGHT_HOURS, size))
+        self.steps = np.zeros(size)
+        self.squares, self.cubes = np.zeros((2, 2, size))
+        self.textures = np.zeros((TEXTURES, encoder.line_count))
+        self._step_squares = np.zeros(encoder.line_count)
+        step = encoder.rows_at_once // BLOCK_ROWS * BLOCK_ROWS
+        for start in range(0, self.rows, step):
+            context = min(start, FAR)
+            self._add(start, *encoder.encode(reference[start - context : start + step], context))
+        self.mean: Floats = self.hourly.sum(axis=0) / self.rows
+        self.variance: Floats = (self.squares.sum(axis=0) / self.rows - self.mean**2).clip(0)
+        self.step_weight: Floats = self.textures[NEAR_STEPS] ** 2 / (self.rows * self._step_squares).clip(
+            1e-9
+        )
+
+    def _add(self, start: int, signals: Scores, textures: Scores) -> None:
+        self.textures += textures.sum(axis=2)
+        self._step_squares += np.vecdot(textures[NEAR_STEPS], textures[NEAR_STEPS])
+        live = np.flatnonzero(signals.any(axis=1))
+        signals = signals[live]
+        hours = self.hours[start : start + signals.shape[1]]
+        order = np.argsort(hours, kind="stable")
+        distinct, firsts = np.unique(hours[order], return_index=True)
+        self.hourly[np.ix_(distinct, live)] += np.add.reduceat(signals.take(order, axis=1), firsts, axis=1).T
+        whole, first = len(hours) // BLOCK_ROWS, start // BLOCK_ROWS
+        blocks = signals[:, : whole * BLOCK_ROWS].reshape(len(live), whole, BLOCK_ROWS)
+        self.blocks[first : first + whole, live] = np.einsum("ijk->ji", blocks) / BLOCK_ROWS
+        steps = np.diff(signals)
+        self.steps[live] += np.vecdot(steps, steps)
+        for side, part in enumerate((np.maximum(signals, 0), np.maximum(-signals, 0))):
+            self.squares[side, live] += np.vecdot(part, part)
+            self.cubes[side, live] += np.vecdot(part * part, part)
+
+
+def fit_stats(lines: Lines, reference: Readings, settings: Settings, *, dated: bool) -> ReferenceStats:
     """`reference` is in the order in which its rows are taken to have come."""
     encoder, rows = fit_encoder(lines, reference), len(reference)
     hours = fortnight_hours(reference.times, settings.timezone) if dated else np.zeros(rows, np.int64)
@@ -63,10 +113,10 @@ def fit_norms(lines: Lines, reference: Readings, settings: Settings, *, dated: b
     sides = [_sides(signal, rate, settings) for signal, rate in zip(encoder.signals, mean, strict=True)]
     watched = np.array(sides).T & np.isfinite(deviation)
     rhythms, residuals = _without_rhythms(survey, deviation, encoder.parents)
-    fast = fast_inertia(
+    fast = ar1_variance(
         survey.steps / (2 * rows) / deviation**2, survey.variance / deviation**2 - rhythms.explained
     )
-    threshold = alarm_threshold(settings, int(watched.sum()), labels=lines.of_labels)
+    threshold = alarm_threshold(settings, watched, labels=lines.of_labels)
     noise = measure_noise(encoder, residuals, fast, skew, shift_sizes(settings), threshold)
     span = _block_span(reference.times, settings) if dated else 0.0
     # A wandering signal's longest excursion already holds the error of its rhythm.

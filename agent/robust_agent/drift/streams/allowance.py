@@ -5,8 +5,6 @@ import numpy as np
 
 from robust_agent.core.arrays import Flags, Floats
 from robust_agent.core.times import DAY
-from robust_agent.drift.detectors.blocks import BLOCK_ROWS
-from robust_agent.drift.detectors.evidence import chance_ratio, sampling_margin
 from robust_agent.drift.reference.readings import FAULTS
 from robust_agent.drift.reference.signals import (
     FAR,
@@ -19,11 +17,13 @@ from robust_agent.drift.reference.signals import (
     SUMS,
 )
 from robust_agent.drift.reference.stats import ReferenceStats
+from robust_agent.drift.streams.blocks import BLOCK_ROWS
+from robust_agent.drift.streams.evidence import chance_ratio, sampling_margin
 
 _LEARNING_ROWS, _LEARNING_SPAN = 20_000, 8 * DAY
 """Learning stops once production has passed both."""
 FASTEST = 1000.0
-_MOST_INERTIA = 2000.0
+_MOST_VARIANCE = 2000.0
 _LARGEST_MARGIN = 0.5
 _BATCH_BLOCKS = tuple(2 * 4**level for level in range(8))
 _SHORT_LEVELS = 2
@@ -33,9 +33,9 @@ _ROWS_FOR_RHYTHMS = 5000
 
 
 class Learned(msgspec.Struct):
-    inertia: Floats
+    long_run_variance: Floats = msgspec.field(name="inertia")
     margin: Floats
-    """What the detectors allow for: each signal's fast inertia, and the doubt about its mean on each side."""
+    """What the detectors allow for: each signal's fast long-run variance, and the doubt about its mean on each side."""
     textures: Floats
     total: Floats
     batches: Floats
@@ -47,32 +47,32 @@ class Learned(msgspec.Struct):
     done: bool = False
 
 
-def nothing_learned(norms: ReferenceStats) -> Learned:
-    size, levels = len(norms.mean), len(_BATCH_BLOCKS)
+def nothing_learned(stats: ReferenceStats) -> Learned:
+    size, levels = len(stats.mean), len(_BATCH_BLOCKS)
     return Learned(
-        norms.fast, norms.margin, np.zeros_like(norms.textures), np.zeros(size), np.zeros((levels, 4, size))
+        stats.fast, stats.margin, np.zeros_like(stats.textures), np.zeros(size), np.zeros((levels, 4, size))
     )
 
 
 class Allowance:
     """Learns from the steps between rows and between batches. A shift makes one step at most, so it is not
-    mistaken for inertia, and alarms from the first row.
+    mistaken for long-run variance, and alarms from the first row.
     """
 
-    def __init__(self, norms: ReferenceStats, learned: Learned) -> None:
-        self._norms, self.learned = norms, learned
-        encoder, count = norms.encoder, len(norms.encoder.scales)
+    def __init__(self, stats: ReferenceStats, learned: Learned) -> None:
+        self._stats, self.learned = stats, learned
+        encoder, count = stats.encoder, len(stats.encoder.scales)
         self._lines = encoder.line_numbers
-        self._follows = ~encoder.having(*FAULTS) & ~norms.wandering
-        self._centred = ~encoder.having(*RATES) & ~norms.wandering
+        self._follows = ~encoder.having(*FAULTS) & ~stats.wandering
+        self._centred = ~encoder.having(*RATES) & ~stats.wandering
         self._cyclic = ~encoder.having(*FAULTS, "stuck", "unseen", "repeated")
         self._outcomes = self._centred & [signal.line.kind == "outcome" for signal in encoder.signals]
-        self._near = _mean(norms.textures, NEAR_STEPS, PAIRS)
-        self._far = _mean(norms.textures, FAR_STEPS, FAR_PAIRS)
+        self._near = _mean(stats.textures, NEAR_STEPS, PAIRS)
+        self._far = _mean(stats.textures, FAR_STEPS, FAR_PAIRS)
         self._continuous = np.zeros(encoder.line_count, bool)
         self._continuous[:count] = [scale.can_stick.all() for scale in encoder.scales]
         mixed = [1 - shares.expected @ shares.expected for shares in encoder.shares]
-        unrelated = np.append(2 * _variance(norms.textures)[:count], mixed)
+        unrelated = np.append(2 * _variance(stats.textures)[:count], mixed)
         self._roughness = (self._near / unrelated.clip(1e-9)).clip(1e-4, 1)
 
     def note(self, textures: Floats, residuals: Floats) -> None:
@@ -94,20 +94,22 @@ class Allowance:
 
     def review(self, span: int) -> None:
         """Revise the allowances, after production has run for `span`."""
-        norms, learned = self._norms, self.learned
-        learned.haste = min(max(1.0, learned.blocks * norms.block_span / (span + 1)), FASTEST)
+        stats, learned = self._stats, self.learned
+        learned.haste = min(max(1.0, learned.blocks * stats.block_span / (span + 1)), FASTEST)
         # A thin sample has too few rows in each hour to show a rhythm.
-        blind = not norms.dated or (norms.rows < _ROWS_FOR_RHYTHMS and learned.haste > 3)
-        factor = self._inertia_factor()
-        by_rows = (norms.fast * factor[self._lines]).clip(max=_MOST_INERTIA) * self._follows
-        inertia = np.maximum(norms.fast, by_rows)
-        by_batches = self._batch_inertia(
-            inertia + norms.slow, _BATCH_BLOCKS if blind else _BATCH_BLOCKS[:_SHORT_LEVELS]
+        blind = not stats.dated or (stats.rows < _ROWS_FOR_RHYTHMS and learned.haste > 3)
+        factor = self._variance_factor()
+        by_rows = (stats.fast * factor[self._lines]).clip(max=_MOST_VARIANCE) * self._follows
+        long_run = np.maximum(stats.fast, by_rows)
+        by_batches = self._allan_variance(
+            long_run + stats.slow, _BATCH_BLOCKS if blind else _BATCH_BLOCKS[:_SHORT_LEVELS]
         )
-        learned.inertia = np.maximum(inertia, by_batches * self._centred)
+        learned.long_run_variance = np.maximum(long_run, by_batches * self._centred)
         # A reference drawn from such traffic is less sure of its mean than it seemed.
-        doubt = sampling_margin(learned.inertia, norms.skew, norms.rows).clip(max=_LARGEST_MARGIN)
-        learned.margin = np.maximum(norms.margin, doubt * (learned.inertia > norms.fast) * self._centred)
+        doubt = sampling_margin(learned.long_run_variance, stats.skew, stats.rows).clip(max=_LARGEST_MARGIN)
+        learned.margin = np.maximum(
+            stats.margin, doubt * (learned.long_run_variance > stats.fast) * self._centred
+        )
         if blind:
             slow = self._slow_variance(factor, cycles_seen=span >= 2 * DAY)
             learned.margin += 2 * np.sqrt(slow)[self._lines] * self._cyclic
@@ -118,14 +120,14 @@ class Allowance:
 
     def _compare(self, steps: int, pairs: int, usual: Floats) -> tuple[Floats, Floats]:
         """Production's mean squared step over the reference's, and the variance of that ratio's logarithm."""
-        textures, weight = self.learned.textures, self._norms.step_weight
+        textures, weight = self.learned.textures, self._stats.step_weight
         events = textures[pairs] * weight
         ratio = (events * _mean(textures, steps, pairs) / usual.clip(1e-9) + 0.5) / (events + 0.5)
-        variance = (1 - 0.9 * weight) * (1 / events.clip(1e-9) + 1 / (self._norms.rows * weight).clip(1e-9))
+        variance = (1 - 0.9 * weight) * (1 / events.clip(1e-9) + 1 / (self._stats.rows * weight).clip(1e-9))
         return ratio, variance
 
-    def _inertia_factor(self) -> Floats:
-        """By line: how much more inertia an AR(1) process has for taking steps this much smaller."""
+    def _variance_factor(self) -> Floats:
+        """By line: how much more long-run variance an AR(1) process has for taking steps this much smaller."""
         ratio, variance = self._compare(NEAR_STEPS, PAIRS, self._near)
         ratio = ratio / self._narrowing()
         smoother: Flags = np.log(ratio) < -2 * np.sqrt(variance)
@@ -136,11 +138,11 @@ class Allowance:
         """Steps also shrink when a line narrows, but then those between distant rows shrink alike."""
         rows = self.learned.blocks * BLOCK_ROWS
         ratio, _ = self._compare(FAR_STEPS, FAR_PAIRS, self._far)
-        moves = ratio * self.learned.textures[FAR_PAIRS] * self._norms.step_weight
+        moves = ratio * self.learned.textures[FAR_PAIRS] * self._stats.step_weight
         known = (rows >= 3 * FAR) & (moves >= 5) | (rows >= _LONGEST_STILL)
         return np.where(known, (1.5 * ratio).clip(max=1), 1)
 
-    def _batch_inertia(self, known: Floats, lengths: tuple[int, ...]) -> Floats:
+    def _allan_variance(self, known: Floats, lengths: tuple[int, ...]) -> Floats:
         """Allan's variance without its largest step, where clearly above what is known. It is doubled,
         because longer batches would show more.
         """
@@ -148,8 +150,8 @@ class Allowance:
         for length, (_, _, squares, largest) in zip(lengths, self.learned.batches, strict=False):
             if (steps := self.learned.blocks // length - 2) < 3:
                 break
-            inertia = length * BLOCK_ROWS * (squares - largest) / steps / 2
-            found = np.maximum(found, 2 * inertia * (inertia > known * chance_ratio(steps, 3.0)))
+            long_run = length * BLOCK_ROWS * (squares - largest) / steps / 2
+            found = np.maximum(found, 2 * long_run * (long_run > known * chance_ratio(steps, 3.0)))
         return found
 
     def _slow_variance(self, factor: Floats, *, cycles_seen: bool) -> Floats:

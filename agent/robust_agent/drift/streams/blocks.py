@@ -1,6 +1,6 @@
 """Rows summed into the blocks that the detectors read: 25 rows each, or a batch model's whole run."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -61,3 +61,30 @@ def _sums(values: Scores, starts: Ints, rows: Ints) -> NDArray[Any]:
     head, whole, tail = np.split(values, [starts[1], starts[-1]], axis=-1)
     sums = whole.reshape(*values.shape[:-1], len(rows) - 2, BLOCK_ROWS) @ np.ones(BLOCK_ROWS, np.float32)
     return np.concatenate([head.sum(axis=-1, keepdims=True), sums, tail.sum(axis=-1, keepdims=True)], axis=-1)
+
+
+class Run(NamedTuple):
+    began: int
+    latest: int
+    """The timestamps of its first and its last row."""
+    rows: int
+
+
+def split_runs(times: Ints, cadence: int, current: Run | None = None, fewest: int = 1) -> tuple[Ints, Run]:
+    """The rows at which runs begin, and the run then in progress. These rows may continue `current`.
+
+    A run of at least `fewest` rows ends at a pause of a quarter of the cadence, or after a whole one.
+    """
+    starts = [] if current else [0]
+    began, latest, rows = current or Run(int(times[0]), int(times[0]), 0)
+    pauses = np.append(np.flatnonzero(np.abs(np.diff(times, prepend=latest)) >= cadence / 4), len(times))
+    start = -rows
+    while (earliest := max(0, start + fewest)) < len(times):
+        pause = int(pauses[np.searchsorted(pauses, earliest)])
+        overdue = times[earliest:pause] >= began + cadence
+        end = earliest + int(overdue.argmax()) if overdue.any() else pause
+        if end == len(times):
+            break
+        start, began = end, int(times[end])
+        starts.append(start)
+    return np.array(starts, np.int64), Run(began, int(times[-1]), len(times) - start)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from robust_agent.core.arrays import Floats
+from robust_agent.core.arrays import Flags, Floats
 from robust_agent.drift.settings import Settings
 
 SIDES = np.array([1.0, -1.0])[:, None]
@@ -15,14 +15,14 @@ def shift_sizes(settings: Settings) -> Floats:
     return np.array([settings.min_shift * times for times in (1, 2.5, 5, 15)])
 
 
-def alarm_threshold(settings: Settings, sides: int, *, labels: bool) -> float:
+def alarm_threshold(settings: Settings, watched: Flags, *, labels: bool) -> float:
     """By Siegmund's approximation, one of a side's sums reaches h less than once in 50 exp(h) rows.
 
     Served rows and labels each have half the budget, shared by every side that they watch. Served rows
     keep a fourfold reserve, because their many signals rest on many estimates of noise.
     """
     reserve = 1 if labels else 4
-    return math.log(max(settings.false_alarm_rows / 50, 5) * 2 * reserve * max(1, sides))
+    return math.log(max(settings.false_alarm_rows / 50, 5) * 2 * reserve * max(1, int(watched.sum())))
 
 
 def tilt(shift: Floats, skew: Floats) -> tuple[Floats, Floats]:
@@ -36,9 +36,9 @@ def tilt(shift: Floats, skew: Floats) -> tuple[Floats, Floats]:
     return gain, (shift / gain - 1) / skew
 
 
-def sampling_margin(inertia: Floats, skew: Floats, rows: int) -> Floats:
+def sampling_margin(long_run: Floats, skew: Floats, rows: int) -> Floats:
     """How far the truth may lie from the reference's mean: three standard errors, more for few events."""
-    variance = inertia / max(1, rows)
+    variance = long_run / max(1, rows)
     margin: Floats = 3 * np.sqrt(variance) * (1 + 10 * variance.clip(max=0.1)) + 4 * skew * variance
     return margin
 

@@ -1,0 +1,44 @@
+"""A detector says which signals have moved. Wording a change and ending it are not its job."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, ClassVar, TypeVar
+
+from robust_agent.drift.episodes.open_alarms import Lead, OpenAlarms, Topic
+from robust_agent.drift.streams.weighing import Weighed
+
+
+class Detector:
+    name: ClassVar[str]
+    """Its state is stored under it."""
+    State: ClassVar[Any] = dict
+    """Plain data and arrays. It starts as `State()`, also on a stream that others have long been reading."""
+    relative: ClassVar[bool] = False
+    """It compares with the recent past, so it may find a further step where a change is already open."""
+
+    def __init__(self, alarms: OpenAlarms, state: Any) -> None:
+        self.alarms, self.state = alarms, state
+
+    def read(self, blocks: Weighed) -> Iterator[Iterable[Lead]]:
+        """For each block in turn, the alarms that it raises. They are dealt with before the next is read."""
+        raise NotImplementedError
+
+    def saved(self) -> Any:
+        return self.state
+
+    def opened(self, topic: Topic) -> None:
+        """A change has begun, whichever detector found it."""
+
+    def forget(self, topic: Topic) -> None:
+        """The change has ended, or the alarm was dismissed."""
+
+    def lead(self, topic: Topic) -> Lead | None:
+        """What shows an open change best by now, for rewording it."""
+
+
+DETECTORS: dict[str, type[Detector]] = {}
+T = TypeVar("T", bound=type[Detector])
+
+
+def register(detector: T) -> T:
+    DETECTORS[detector.name] = detector
+    return detector

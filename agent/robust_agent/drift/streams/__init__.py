@@ -1,0 +1,1 @@
+"""From rows to the blocks that detectors read, and what needs no detector: pauses and fields."""

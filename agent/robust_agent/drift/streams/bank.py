@@ -1,0 +1,146 @@
+"""One stream's detectors, from blocks to changes."""
+
+from collections.abc import Iterable, Sequence
+from copy import deepcopy
+from itertools import chain
+
+import msgspec
+import numpy as np
+
+from robust_agent.core.packing import pack, unpack
+from robust_agent.drift.detectors import DETECTORS
+from robust_agent.drift.episodes.open_alarms import Lead, OpenAlarms, Report, Topic
+from robust_agent.drift.reference.sample import Sample
+from robust_agent.drift.reference.signals import NEAR_STEPS
+from robust_agent.drift.reference.stats import ReferenceStats
+from robust_agent.drift.settings import Settings
+from robust_agent.drift.state import Detection
+from robust_agent.drift.streams.allowance import Allowance
+from robust_agent.drift.streams.blocks import Blocks
+from robust_agent.drift.streams.pauses import LONGEST_USUAL
+from robust_agent.drift.streams.weighing import Weighed, Weigher
+
+_EARLY_BLOCKS = 16
+
+
+class Bank:
+    """`floating`: there is no reference to stay near, so changes end only when the stream takes a new one."""
+
+    def __init__(
+        self, stats: ReferenceStats, settings: Settings, state: Detection, report: Report, *, floating: bool
+    ) -> None:
+        self._lines, self._cadence = stats.encoder.line_numbers, settings.cadence
+        self.state = state = deepcopy(state)
+        self.alarms = OpenAlarms(stats, settings, state, report, floating)
+        self._allowance = Allowance(stats, state.learned)
+        self._weigher = Weigher(stats, settings.cadence, floating=floating)
+        self._detectors = [
+            kind(self.alarms, deepcopy(unpack(state.detectors[name], kind.State)))
+            if name in state.detectors
+            else kind(self.alarms, kind.State())
+            for name, kind in DETECTORS.items()
+        ]
+        self._calm_lines = np.ones(stats.encoder.line_count)
+        for topic in self.alarms.open:
+            self._set_calm(topic, False)
+
+    def saved(self) -> Detection:
+        states = {detector.name: pack(detector.saved()) for detector in self._detectors}
+        return deepcopy(msgspec.structs.replace(self.state, detectors=states))
+
+    def read(self, blocks: Blocks, sample: Sample) -> None:
+        """`sample` reaches at least to the end of these blocks."""
+        state, start = self.state, 0
+        while start < len(blocks):
+            if not state.blocks:
+                first, last = int(blocks.first[0]), int(blocks.last[0])
+                state.began = state.now = first if last - first <= LONGEST_USUAL else last
+            # Allowances change only at fixed blocks, so that batching cannot matter.
+            period = _review_period(state.blocks)
+            stop = start + period - state.blocks % period
+            self._read_between_reviews(blocks[start:stop], sample)
+            start = stop
+
+    def _read_between_reviews(self, blocks: Blocks, sample: Sample) -> None:
+        state, levels = self.state, self._weigher.levels(blocks)
+        learning = not state.learned.done and not self._cadence
+        if learning and state.blocks < _EARLY_BLOCKS:  # too early to judge a block without its own texture
+            self._allowance.note(blocks.textures * self._calm_lines, levels.residuals)
+            self._advance(int(blocks.last[0]))
+            self._allowance.review(state.now - state.began)
+            learning = False
+        weighed = self._weigher.weigh(blocks, levels, state.learned)
+        sizes, firsts, lasts = blocks.rows.tolist(), blocks.first.tolist(), blocks.last.tolist()
+        calm = np.empty((len(blocks), 1, len(self._calm_lines)))
+        for block, found in enumerate(zip(*(it.read(weighed) for it in self._detectors), strict=True)):
+            state.blocks, state.rows = state.blocks + 1, state.rows + sizes[block]
+            self._advance(lasts[block])
+            if learning:
+                calm[block] = self._calm_lines
+            # A further step replaces an open change before it can end, and an end clears the other alarms.
+            if alarmed := any(found):
+                self._open(found, sample, relative=True)
+            if state.open:
+                self._follow_open(weighed, block, firsts[block], sample)
+            if alarmed:
+                self._open(found, sample, relative=False)
+        if learning:
+            # Nor must a run of one value that has raised an alarm pass for a slow swing.
+            alive = (calm[:, 0] > 0) | (blocks.textures[:, NEAR_STEPS] > 0)
+            residuals = levels.residuals * alive[:, self._lines]
+            self._allowance.note(blocks.textures * calm, residuals)
+            if state.blocks % _review_period(state.blocks) == 0:
+                self._allowance.review(state.now - state.began)
+
+    def _advance(self, now: int) -> None:
+        state = self.state
+        if now - state.now > LONGEST_USUAL:  # Nothing was learned in a gap of years.
+            state.began += now - state.now
+        state.now = max(state.now, now)
+
+    def _open(self, found: Sequence[Iterable[Lead]], sample: Sample, *, relative: bool) -> None:
+        alarms = self.alarms
+        chosen = (leads for it, leads in zip(self._detectors, found, strict=True) if it.relative == relative)
+        for lead in chain.from_iterable(chosen):
+            topic = alarms.topics[lead.signal]
+            if held := alarms.open.get(topic):
+                if not relative or self.state.rows - lead.rows <= held.detected_row:
+                    continue
+                self._forget(topic)
+            elif topic.aspect == "dependence" and self._has_moved_factor(lead):
+                self._forget(topic)
+                continue
+            alarms.begin(lead, sample)
+            self._set_calm(topic, False)
+            for detector in self._detectors:
+                detector.opened(topic)
+
+    def _has_moved_factor(self, lead: Lead) -> bool:
+        """A product moves when either factor does: that is the input's change, not one of dependence."""
+        encoder = self.alarms.stats.encoder
+        signal = encoder.signals[lead.signal]
+        lines = [signal.number, *encoder.partners.others[signal.part].tolist()]
+        return any(self.alarms.topics[line] in self.alarms.open for line in lines)
+
+    def _follow_open(self, blocks: Weighed, block: int, first: int, sample: Sample) -> None:
+        alarms = self.alarms
+        for topic in () if alarms.floating else alarms.recovered(blocks, block, first):
+            alarms.end(topic, alarms.open[topic].recovering_since)
+            self._set_calm(topic, True)
+            self._forget(topic)
+        for topic, held in alarms.open.items():
+            if self.state.rows >= held.reword_row and not held.recovery:
+                leads = filter(None, (detector.lead(topic) for detector in self._detectors))
+                alarms.word(held, next(leads, Lead(held.signal, held.side, held.level, 0)), sample)
+
+    def _forget(self, topic: Topic) -> None:
+        for detector in self._detectors:
+            detector.forget(topic)
+
+    def _set_calm(self, topic: Topic, calm: bool) -> None:
+        if topic.aspect == "shape":  # a changed line must not teach what is usual
+            self._calm_lines[self._lines[self.alarms.members[topic]]] = calm
+
+
+def _review_period(blocks: int) -> int:
+    return 1 if blocks < _EARLY_BLOCKS else 8 if blocks < 64 else 16 if blocks < 256 else 64

@@ -1,0 +1,86 @@
+"""How far blocks lie from what is usual for their hour, and how much each counts as evidence."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from robust_agent.core.arrays import Floats, Ints
+from robust_agent.drift.reference.signals import NEAR_STEPS, PAIRS, RATES
+from robust_agent.drift.reference.stats import ReferenceStats
+from robust_agent.drift.streams.allowance import FASTEST, Learned
+from robust_agent.drift.streams.blocks import BLOCK_ROWS, Blocks
+from robust_agent.drift.streams.evidence import SIDES
+
+SUDDEN_SLACK = 0.5
+"""Against the recent past, only a step of more than this many deviations counts."""
+_GLIDING_STEP = 0.25
+"""A mean squared step; that of independent rows is 2."""
+_SAME_PACE = 1.5
+
+
+class Levels(NamedTuple):
+    """Blocks by signals, standardised."""
+
+    means: Floats
+    residuals: Floats
+    """The means less their rhythms."""
+    rhythm: Floats
+    """By sides too: how far from the overall mean the rhythm allows."""
+
+
+class Weighed(NamedTuple):
+    """What detectors read. The first axis is the block, and the last the standardised signal."""
+
+    rows: Ints
+    means: Floats
+    residuals: Floats
+    worth: Floats
+    """The independent rows that a block is worth."""
+    excess: Floats
+    """By sides too: how far a mean lies past what is usual."""
+    weight: Floats
+    """By sides too: `worth`, as evidence against the reference. Zero where that side is not watched."""
+    margin: Floats
+    """Sides by signals, for all these blocks: the doubt about the reference's mean."""
+
+
+class Weigher:
+    def __init__(self, stats: ReferenceStats, cadence: int | None, *, floating: bool) -> None:
+        self._stats, self._cadence = stats, cadence
+        self._watched = stats.watched & ~(stats.encoder.having("place", "share") & floating)
+        self._leeway = SUDDEN_SLACK * (~stats.encoder.having(*RATES) & floating)
+        self._may_glide = stats.wandering & stats.encoder.having("place")
+
+    def levels(self, blocks: Blocks) -> Levels:
+        stats = self._stats
+        means = (blocks.sums / blocks.rows[:, None] - stats.mean) / stats.deviation
+        band = stats.cycles.band(blocks.hours, len(stats.mean))
+        return Levels(means, means - band.centre, self._widened(band.sides, blocks))
+
+    def weigh(self, blocks: Blocks, levels: Levels, learned: Learned) -> Weighed:
+        stats = self._stats
+        usual = levels.rhythm + (learned.margin + self._leeway)
+        haste = np.maximum(self._haste(blocks), learned.haste)[:, None]
+        worth = blocks.rows[:, None] / (learned.long_run_variance + stats.slow * haste)
+        # A coarse value, such as the hour, repeats for longer the faster the rows come.
+        unsure = stats.coarse & ((haste > _SAME_PACE) | (not stats.dated))
+        # Where a rare event is more usual, it is also noisier.
+        weight = (worth * ~unsure)[:, None] * self._watched / (1 + stats.skew * np.maximum(usual, 0))
+        excess = SIDES * levels.means[:, None] - usual
+        return Weighed(blocks.rows, levels.means, levels.residuals, worth, excess, weight, learned.margin)
+
+    def _widened(self, sides: Floats, blocks: Blocks) -> Floats:
+        """Rows whose timestamps do not follow a rhythm sit at the overall mean, so that is usual too. Only
+        where a wandering signal glides from row to row are its timestamps known to be true.
+        """
+        if not len(self._stats.cycles.signals):
+            return sides
+        lines = self._stats.encoder.line_numbers
+        smooth = blocks.textures[:, NEAR_STEPS, lines] < _GLIDING_STEP * blocks.textures[:, PAIRS, lines]
+        return np.where((self._may_glide & smooth)[:, None], sides, np.maximum(sides, 0))
+
+    def _haste(self, blocks: Blocks) -> Floats:
+        """How many times faster than in the reference the rows come."""
+        spans = self._cadence * BLOCK_ROWS / blocks.rows if self._cadence else blocks.last - blocks.first
+        haste: Floats = (self._stats.block_span / (spans + 1)).clip(1, FASTEST)
+        return haste
