@@ -213,3 +213,16 @@ def test_a_reference_without_outcomes_pins_the_loss_to_the_first_labels():
         reference, [traffic.rows(clock(0, 1500)), traffic.rows(clock(1500, 5000), error_rate=0.3)]
     )
     assert (change.kind, change.ended) == ("loss", None)
+
+
+def test_rows_of_weight_zero_raise_no_loss_alarm():
+    def found(weight):
+        traffic, wrong = Traffic("independent", 1, width=4), np.arange(3000) % 2 == 0
+        reference, rows = (
+            traffic.reference(3000),
+            traffic.rows(clock(0, 3000), error_rate=np.where(wrong, 1, 0.1)),
+        )
+        rows = replace(rows, rows=replace(rows.rows, weight=np.where(wrong, weight, 1.0)))
+        return [change.kind for change in watch(reference, [rows])]
+
+    assert (found(0.0), found(0.5)) == ([], ["loss"])

@@ -1,7 +1,7 @@
-import doctest
 import subprocess
 import sys
 from datetime import datetime
+from types import SimpleNamespace
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -18,25 +18,31 @@ from robust_agent.drift.episodes.changes import Change, episodes
 from robust_agent.drift.reference.cells import cut
 from robust_agent.drift.reference.cycles import fortnight_hours
 from robust_agent.drift.streams.blocks import split_runs
-from robust_agent.drift.streams.evidence import tilt
+from robust_agent.drift.streams.evidence import SIDES, tilt
+from robust_agent.drift.streams.weighing import Weighed
 from robust_agent.drift.wording import numbers, percent
 
 
-def test_the_pinned_sums_example():
-    assert doctest.testmod(cusum) == (0, 5)
+def first_alarm(values, shift, threshold, monkeypatch):
+    """The row at which a CUSUM of one normal signal, for one size of shift, first passes the threshold."""
+    monkeypatch.setattr(cusum, "shift_sizes", lambda _: np.array([shift]))
+    stats = SimpleNamespace(skew=np.zeros((2, 1)))
+    alarms = SimpleNamespace(settings=None, stats=stats, threshold=float(threshold), open={})
+    means, ones = values[:, None], np.ones((len(values), 2, 1))
+    blocks = Weighed(np.ones(len(values), int), means, None, None, SIDES * means[:, None], ones, None)
+    found = cusum.Cusum(alarms, cusum.Cusum.State()).read(blocks)
+    return next(row for row, leads in enumerate(found, 1) if leads)
 
 
-def test_the_pinned_sum_has_the_published_run_length():
+def test_a_cusum_waits_for_a_slight_shift(monkeypatch):
+    values = np.random.default_rng(1).normal(0.5 * (np.arange(2000) >= 1000))
+    assert 1000 < first_alarm(values, 0.5, 10, monkeypatch) < 1200
+
+
+def test_a_cusum_has_the_published_run_length(monkeypatch):
     """Montgomery's table for a two-sided CUSUM with k = 0.5 and h = 4: 8.38 rows at a shift of 1 sd."""
-    rng, lengths = np.random.default_rng(1), []
-    for _ in range(400):
-        detector = cusum.Cusum(shifts=(1.0,), threshold=4)
-        for row, value in enumerate(rng.normal(1, 1, 100), 1):
-            detector.update(value)
-            if detector.drift_detected:
-                lengths.append(row)
-                break
-    assert np.mean(lengths) == pytest.approx(8.38, abs=0.7)
+    runs = np.random.default_rng(1).normal(1, 1, (400, 100))
+    assert np.mean([first_alarm(run, 1.0, 4, monkeypatch) for run in runs]) == pytest.approx(8.38, abs=0.7)
 
 
 @pytest.mark.parametrize("events", [0, 1, 3])

@@ -1,7 +1,7 @@
 """Logged rows as numpy arrays: what the statistics and the drift detectors read."""
 
 from dataclasses import dataclass, field, fields
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -66,16 +66,6 @@ class Categories:
 
     def __getitem__(self, selection: Selection) -> "Categories":
         return Categories(self.codes[selection], self.values)
-
-
-class Reading(NamedTuple):
-    """One value a row, which histograms and detectors can follow. Numbers are NaN where missing."""
-
-    values: Floats | Categories
-    label: str = ""
-    """Tells apart the lines of one input."""
-    role: str = ""
-    """`rate` for numbers from 0 to 1 whose mean is a share, or a role that the kind of input describes."""
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,9 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import polars as pl
 
-from robust_agent.core.arrays import Flags, Reading
+from robust_agent.core.arrays import Flags
 from robust_agent.features.faults import MISSING, ColumnFault
+from robust_agent.tasks.base import Signal
 from robust_agent.values.cells import as_text
 from robust_agent.values.problems import Problems
 from robust_agent.values.spelling import fold
@@ -63,15 +64,15 @@ class FeatureType(ABC):
         """An array of any stored column, and the rows of the wrong type, which are missing in it."""
 
     def fit(self, reference: Any, *, brief: bool) -> Any:
-        """What `readings` needs of a reference. `brief`: for histograms, where every line takes room."""
+        """What `signals` needs of a reference. `brief`: for histograms, where every line takes room."""
         return None
 
-    def readings(self, values: Any, profile: Any, *, own: bool) -> Iterator[Reading]:
+    def signals(self, values: Any, profile: Any, *, own: bool) -> Iterator[Signal]:
         """The first line says which rows are missing or infinite.
 
         `profile` is None without a reference. `own`: it was fitted on these very rows.
         """
-        yield Reading(values)
+        yield Signal(values)
 
 
 REGISTERED: dict[str, FeatureType] = {}

@@ -9,8 +9,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from robust_agent.core.arrays import Flags, Floats, Reading
+from robust_agent.core.arrays import Flags, Floats
 from robust_agent.features.base import MOSTLY, FeatureType, Role, register
+from robust_agent.tasks.base import Signal
 from robust_agent.values.cells import as_text, holds_numbers, sample, sole_item
 from robust_agent.values.limits import MAX_VECTOR_WIDTH
 from robust_agent.values.problems import Problems
@@ -116,11 +117,11 @@ class Vector(FeatureType):
         signs = _signs(len(total), _BRIEF_DIRECTIONS if brief else _DIRECTIONS)
         return Projection(total / max(1, rows), signs, rows)
 
-    def readings(self, values: Vectors, profile: Projection | None, *, own: bool) -> Iterator[Reading]:
+    def signals(self, values: Vectors, profile: Projection | None, *, own: bool) -> Iterator[Signal]:
         """Without a reference, the distance is the vector's length."""
         profile = profile or Projection(np.zeros(values.shape[1]), _signs(values.shape[1], _DIRECTIONS), 0)
         for number, line in enumerate(profile.apply(values, own=own)):
-            yield Reading(line, role="direction" if number else "distance")
+            yield Signal(line, "direction" if number else "distance")  # type: ignore[arg-type]
 
 
 @np.errstate(invalid="ignore")

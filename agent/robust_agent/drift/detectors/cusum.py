@@ -31,6 +31,7 @@ class Cusum(Detector):
         self._gain, self._slack = tilt(shift_sizes(alarms.settings)[:, None, None], alarms.stats.skew)
         self._sums = np.zeros((3, self._gain.size)) if state.sums is None else state.sums.reshape(3, -1)
         self._limits = np.full(self._gain.shape, alarms.threshold)
+        self._live_sums: Floats
         self._follow(np.zeros(0, np.intp))
         for topic in alarms.open:
             self.opened(topic)
@@ -94,8 +95,7 @@ class Cusum(Detector):
         return self._sums.reshape(3, *self._gain.shape)
 
     def _follow(self, live: Ints) -> None:
-        self._live: Ints = live
-        self._live_sums: Floats = self._sums.take(live, axis=1)
+        self._live, self._live_sums = live, self._sums.take(live, axis=1)
         self._live_limits, self._disturbed = self._limits.take(live), True
 
 

@@ -71,7 +71,7 @@ class Steps(Detector):
             self._tests[signal.number] = SuddenChange()
 
     def forget(self, topic: Topic) -> None:
-        for index in self.alarms.members[topic]:
+        for index in () if self.alarms.floating else self.alarms.members[topic]:
             self._tests.pop(index, None)
 
     def _read_pool(self, blocks: Weighed, block: int) -> Iterator[Lead]:

@@ -104,9 +104,9 @@ def fit_bins(reference: Observations) -> Bins:
     columns, start = [], 1
     for kind in FEATURE_TYPES:
         for name in inputs.of(kind):
-            readings = read_input(kind, name, inputs, profiles, own=True)
-            for line, (values, label, _) in enumerate(readings):
-                column = _fit_column(name, start, values, None if len(readings) == 1 else line)
+            signals = read_input(kind, name, inputs, profiles, own=True)
+            for line, (values, _, label, _) in enumerate(signals):
+                column = _fit_column(name, start, values, None if len(signals) == 1 else line)
                 columns.append(column if kind in RELEASED else replace(column, later=(kind, label)))
                 start += column.size
     return Bins(columns, profiles, start)
@@ -163,8 +163,8 @@ def assign(bins: Bins, observations: Observations) -> Binned:
     for row, column in zip(cells, bins.columns, strict=False):
         name = column.name
         if not column.line:
-            readings = read_input(column.kind, name, inputs, bins.profiles, own=False)
-        values: Any = readings[column.line or 0].values
+            signals = read_input(column.kind, name, inputs, bins.profiles, own=False)
+        values: Any = signals[column.line or 0].values
         if column.ranges is not None:
             own = _number_cells(values, column.ranges)
         elif column.vocabulary is not None:

@@ -1,6 +1,6 @@
 """Inputs, outputs, outcomes and losses in one shape: lines of numbers, of categories and of faults."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -14,7 +14,6 @@ from robust_agent.core.arrays import (
     Inputs,
     Ints,
     Observations,
-    Reading,
     Rows,
     Selection,
 )
@@ -23,6 +22,7 @@ from robust_agent.drift.reference.cells import compact, joined
 from robust_agent.drift.wording import quoted
 from robust_agent.features import FEATURE_TYPES
 from robust_agent.tasks import Task
+from robust_agent.tasks.base import Signal
 
 FAULTS = ("missing", "wrong type", "infinite", "outside")
 """A fault's code is its place here, plus one."""
@@ -102,9 +102,8 @@ def weighed_labels(rows: Rows) -> Flags:
 
 def read_labelled(task: Task, observations: Observations) -> tuple[Lines, Readings]:
     rows = observations.rows
-    return _gather(
-        observations, _answers(task, "outcome", "outcome", rows.outcome, rows.labelled), _losses(task, rows)
-    )
+    outcomes = _lines("outcome", "outcome", task.answer_signals(rows.outcome, rows.labelled))
+    return _gather(observations, outcomes, _lines("loss", "loss", [task.loss_signal(rows)]))
 
 
 def _gather(observations: Observations, *parts: Columns) -> tuple[Lines, Readings]:
@@ -142,24 +141,24 @@ def fit_profiles(inputs: Inputs, *, brief: bool = False) -> Profiles:
     return {name: msgspec.Raw(pack(profile)) for name, profile in fitted.items() if profile is not None}
 
 
-def read_input(kind: str, name: str, inputs: Inputs, profiles: Profiles, *, own: bool) -> list[Reading]:
+def read_input(kind: str, name: str, inputs: Inputs, profiles: Profiles, *, own: bool) -> list[Signal]:
     its = FEATURE_TYPES[kind]
     profile = unpack(bytes(profiles[name]), its.profile) if name in profiles else None
-    return list(its.readings(inputs.of(kind)[name], profile, own=own))
+    return list(its.signals(inputs.of(kind)[name], profile, own=own))
 
 
 def _inputs(inputs: Inputs, profiles: Profiles, own: bool) -> Columns:
     for kind in FEATURE_TYPES:
         for name in sorted(inputs.of(kind)):
-            readings = read_input(kind, name, inputs, profiles, own=own)
-            yield from _lines("input", name, readings)
-            yield Line("input", name), _faults(inputs, name, readings[0].values)
+            signals = read_input(kind, name, inputs, profiles, own=own)
+            yield from _lines("input", name, signals)
+            yield Line("input", name), _faults(inputs, name, signals[0].values)
 
 
-def _lines(kind: str, signal: str, readings: Iterable[Reading]) -> Columns:
-    for values, label, role in readings:
-        usual = "category" if isinstance(values, Categories) else "number"
-        yield Line(kind, signal, role or usual, label), values
+def _lines(kind: str, name: str, signals: list[Signal]) -> Columns:
+    for values, role, label, of_class in signals:
+        role = "category" if isinstance(values, Categories) else role
+        yield Line(kind, name, role, label if of_class is None else quoted(of_class)), values
 
 
 def _faults(inputs: Inputs, name: str, values: Floats | Categories) -> NDArray[np.uint8]:
@@ -179,36 +178,6 @@ def _faults(inputs: Inputs, name: str, values: Floats | Categories) -> NDArray[n
 
 
 def _outputs(task: Task, rows: Rows) -> Columns:
-    yield from _answers(task, "output", "prediction", rows.predicted, rows.answered)
+    yield from _lines("output", "prediction", task.answer_signals(rows.predicted, rows.answered))
     yield Line("output", "prediction"), (~rows.answered).astype(np.uint8)
-    if task.kind != "regression":
-        scores = np.full(len(rows), np.nan) if rows.scores is None else rows.scores
-        label = "" if task.kind == "binary" else "highest score"
-        yield Line("output", "score", label=label), scores if scores.ndim == 1 else scores.max(axis=1)
-
-
-def _answers(task: Task, kind: str, signal: str, answers: NDArray[Any], known: Flags) -> Columns:
-    if task.kind == "regression":
-        yield Line(kind, signal), np.where(known, answers, np.nan)
-    elif task.kind == "multilabel":
-        for name, flags in zip(task.classes, answers.T, strict=True):
-            yield Line(kind, signal, "rate", quoted(name)), np.where(known, flags, np.nan)
-    else:
-        codes = np.where(known, answers, -1).astype(np.int32)
-        yield Line(kind, signal, "category"), Categories(codes, list(task.classes))
-
-
-def _losses(task: Task, rows: Rows) -> Columns:
-    if task.kind == "regression":
-        with np.errstate(over="ignore", invalid="ignore"):
-            errors = np.where(rows.labelled, rows.predicted - rows.outcome, np.nan)
-        yield Line("loss", "loss", label="absolute error"), np.abs(errors)
-        return
-    wrong = rows.predicted != rows.outcome
-    if task.kind == "multilabel":
-        yield (
-            Line("loss", "loss", "rate", "wrong labels"),
-            np.where(rows.labelled, wrong.mean(axis=1), np.nan),
-        )
-    else:
-        yield Line("loss", "loss", "rate", "error rate"), np.where(rows.labelled, wrong, np.nan)
+    yield from _lines("output", "score", task.score_signals(rows))

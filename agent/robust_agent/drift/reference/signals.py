@@ -120,7 +120,7 @@ class Encoder(msgspec.Struct, frozen=True, dict=True):
         if not present.all():
             signals[: 4 * count].reshape(4, *numbers.shape)[...] *= present
         signals[4 * count :] = self.partners.products(place, present)
-        # Scores that are pinned to an end of the scale, or stuck, would pass for smooth ones.
+        # Scores that sit at an end of the scale, or stuck, would pass for smooth ones.
         _number_textures(place, usable & ~repeats, textures)
 
 

@@ -35,7 +35,7 @@ _ROWS_FOR_RHYTHMS = 5000
 class Learned(msgspec.Struct):
     long_run_variance: Floats = msgspec.field(name="inertia")
     margin: Floats
-    """What the detectors allow for: each signal's fast long-run variance, and the doubt about its mean on each side."""
+    """What the detectors allow for: each signal's fast part, and the doubt about its mean on each side."""
     textures: Floats
     total: Floats
     batches: Floats
@@ -127,7 +127,7 @@ class Allowance:
         return ratio, variance
 
     def _variance_factor(self) -> Floats:
-        """By line: how much more long-run variance an AR(1) process has for taking steps this much smaller."""
+        """By line: how much an AR(1) process's long-run variance grows as its steps shrink by so much."""
         ratio, variance = self._compare(NEAR_STEPS, PAIRS, self._near)
         ratio = ratio / self._narrowing()
         smoother: Flags = np.log(ratio) < -2 * np.sqrt(variance)
