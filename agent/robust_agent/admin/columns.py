@@ -2,12 +2,12 @@
 
 import polars as pl
 
-from robust_agent.config.fields import class_score_fields
+from robust_agent.config.fields import record_fields
 from robust_agent.config.schema import Model
 from robust_agent.records.frames import concat
 from robust_agent.records.layout import lay_out
 from robust_agent.values.cells import is_empty, present
-from robust_agent.values.columns import CLASS_SCORE, INPUT, PREDICTION_COLUMNS, RECORD_FIELDS, WEIGHT
+from robust_agent.values.columns import CLASS_SCORE, INPUT, PREDICTION_COLUMNS, WEIGHT
 from robust_agent.values.spelling import fold
 
 _ALWAYS = ("id", "timestamp", "prediction", "outcome")
@@ -42,18 +42,14 @@ class Columns:
 
     def convert(self, rows: pl.DataFrame, names: dict[str, str]) -> pl.DataFrame:
         rows = concat([self._extremes, rows])[self._extremes.height :]
-        answers = pl.col("prediction", "outcome")
-        if self._model.task == "regression":
-            answers = answers.cast(pl.Float64, strict=False)
-        elif self._model.task == "multilabel":
-            answers = pl.when(answers.str.starts_with("[")).then(answers).str.json_decode(pl.List(pl.String))
+        answers = self._model.as_task().exported(pl.col("prediction", "outcome"))
         rows = rows.with_columns(answers, pl.col("timestamp").cast(pl.Datetime("us", "UTC")))
         return pl.DataFrame({public: rows[stored] for stored, public in names.items()})
 
     def _input_names(self, stored: list[str]) -> dict[str, str]:
         """An input keeps its prefix where it would otherwise be read as something else."""
         model, plain = self._model, [name.removeprefix(INPUT) for name in stored]
-        taken = {fold(name) for name in (*RECORD_FIELDS, *class_score_fields(model), *model.columns.values())}
+        taken = {fold(name) for name in (*record_fields(model), *model.columns.values())}
         read_back = lay_out(pl.DataFrame(schema=dict.fromkeys(plain, pl.Null)), model).inputs
         return {INPUT + n: n if n in read_back and fold(n) not in taken else INPUT + n for n in plain}
 

@@ -1,19 +1,11 @@
 """The names that a model gives to fields and inputs."""
 
 from robust_agent.config.schema import Model
+from robust_agent.values.columns import RECORD_FIELDS
 
 
-def class_score_fields(model: Model) -> tuple[str, ...]:
-    """`score_<class>` for each class, in the tasks that score every class."""
-    return tuple(f"score_{name}" for name in model.classes) if scores_each_class(model) else ()
-
-
-def scores_each_class(model: Model) -> bool:
-    return model.task in ("multiclass", "multilabel")
-
-
-def has_one_score(model: Model) -> bool:
-    return model.task == "binary" or model.scores == "confidence"
+def record_fields(model: Model) -> tuple[str, ...]:
+    return *RECORD_FIELDS, *model.as_task().score_fields(model)
 
 
 def named_inputs(model: Model) -> tuple[str, ...]:

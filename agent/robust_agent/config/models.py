@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from robust_agent.config.document import Place, read_number
 from robust_agent.config.features import check_features, check_sliceable
-from robust_agent.config.fields import class_score_fields, named_inputs
+from robust_agent.config.fields import named_inputs, record_fields
 from robust_agent.config.goals import checked_goals
 from robust_agent.config.rules import (
     check_allowed,
@@ -17,21 +17,15 @@ from robust_agent.config.rules import (
     check_positive,
     declared_class,
 )
-from robust_agent.config.schema import Model, Period, Pull
+from robust_agent.config.schema import Model, Period, Pull, misplaced_settings
 from robust_agent.config.source import nearest, quoted
 from robust_agent.core.errors import UserError
 from robust_agent.core.times import parse_instant
-from robust_agent.values.columns import RECORD_FIELDS
+from robust_agent.tasks import TASKS
 from robust_agent.values.spelling import canonical
 
-MAX_CLASSES = 10_000
 NUMBER_FORMATS = ("epoch_seconds", "spreadsheet_days")
 """The values of `time_format` that say what a number counts."""
-_TASKS_OF_SCORES: dict[str | None, tuple[str, ...]] = {
-    "confidence": ("binary", "multiclass"),
-    "other_class": ("binary",),
-    **dict.fromkeys(("logits", "percentages", "log_probabilities"), ("binary", "multiclass", "multilabel")),
-}
 
 
 def check_model_name(name: str) -> None:
@@ -48,7 +42,8 @@ def checked_model(name: str, model: Model, folder: Path, place: Place) -> Model:
         check_model_name(name)
     except UserError as error:
         raise place.error(str(error)) from None
-    for check in (_check_task, _check_classes, _check_times, _check_inputs, _check_domain, _check_columns):
+    model = _with_checked_task(model, place)
+    for check in (_check_times, _check_inputs, _check_domain, _check_columns):
         check(model, place)
     check_positive(model.cadence, place / "cadence")
     check_positive(model.kserve.wait, place / "kserve" / "wait")
@@ -58,7 +53,6 @@ def checked_model(name: str, model: Model, folder: Path, place: Place) -> Model:
     check_positive(model.drift.min_shift, place / "drift" / "min_shift")
     return replace(
         model,
-        positive=model.positive and declared_class(model.positive, model.classes, place / "positive"),
         reference=_reference(model, folder, place / "reference"),
         outcomes=replace(
             model.outcomes,
@@ -69,40 +63,17 @@ def checked_model(name: str, model: Model, folder: Path, place: Place) -> Model:
     )
 
 
-def _check_task(model: Model, place: Place) -> None:
-    misplaced = {
-        "classes": model.classes and model.task == "regression",
-        "positive": model.positive is not None and model.task != "binary",
-        "threshold": model.threshold is not None and model.task not in ("binary", "multilabel"),
-        "scores": model.task not in _TASKS_OF_SCORES.get(model.scores, (model.task,)),
-        "predictions": model.predictions == "indices" and model.task not in ("binary", "multiclass"),
-        "output_range": model.output_range and model.task != "regression",
-    }
-    for key, wrong in misplaced.items():
-        if wrong:
-            raise (place / key).error(f"does not apply to a {model.task} task")
-    if model.threshold is not None and model.scores != "logits" and not 0 <= model.threshold <= 1:
-        raise (place / "threshold").error("must lie from 0 to 1, unless the model has `scores: logits`")
+def _with_checked_task(model: Model, place: Place) -> Model:
+    for key in misplaced_settings(model):
+        raise (place / key).error(f"does not apply to a {model.task} task")
+    check_distinct([canonical(name) or "" for name in model.classes], place / "classes")
+    for key, fault in TASKS[model.task].faults(model):
+        raise (place / key).error(fault)
     bounds = model.output_range
     if bounds and (bounds.min is None or bounds.max is None or bounds.min >= bounds.max):
         raise (place / "output_range").error("needs a min, and a max above it")
-
-
-def _check_classes(model: Model, place: Place) -> None:
-    if model.task == "regression":
-        return
-    count = len(model.classes)
-    if model.task == "binary" and count != 2:
-        raise (place / "classes").error(f"a binary task needs two, like [stay, leave]; it has {count}")
-    if not 2 <= count <= MAX_CLASSES:
-        raise (place / "classes").error(
-            f"a {model.task} task needs 2 to {MAX_CLASSES:,}, like [cat, dog, bird]; it has {count:,}"
-        )
-    check_distinct([canonical(name) or "" for name in model.classes], place / "classes")
-    if model.task == "binary" and not model.positive:
-        raise (place / "positive").error(
-            f"is required: the class that the score stands for, {' or '.join(model.classes)}"
-        )
+    positive = model.positive and declared_class(model.positive, model.classes, place / "positive")
+    return replace(model, positive=positive)
 
 
 def _check_times(model: Model, place: Place) -> None:
@@ -153,7 +124,7 @@ def _check_domain(model: Model, place: Place) -> None:
 
 
 def _check_columns(model: Model, place: Place) -> None:
-    valid = dict.fromkeys((*RECORD_FIELDS, *class_score_fields(model), *named_inputs(model)))
+    valid = dict.fromkeys((*record_fields(model), *named_inputs(model)))
     fields: dict[str, str] = {}
     for field, column in model.columns.items():
         here = place / "columns" / field
@@ -194,15 +165,15 @@ def _instant(text: str, zone: str, place: Place) -> int:
 
 
 def _default_outcome(model: Model, place: Place) -> str | tuple[str, ...] | None:
-    default = model.outcomes.default
+    task, default = model.as_task(), model.outcomes.default
     if default is None:
         return None
-    if model.task == "multilabel":
-        labels = (default,) if isinstance(default, str) else default
-        return tuple(declared_class(label, model.classes, place) for label in labels)
-    if not isinstance(default, str):
+    values = (default,) if isinstance(default, str) else default
+    if values is default and (task.exclusive or task.numeric):
         raise place.error(f"a {model.task} task has one outcome, not a list")
-    if model.task != "regression":
-        return declared_class(default, model.classes, place)
-    read_number(default, float, place)
-    return default
+    if task.numeric:
+        read_number(values[0], float, place)
+    if not model.classes:
+        return default
+    declared = tuple(declared_class(value, model.classes, place) for value in values)
+    return declared[0] if task.exclusive else declared

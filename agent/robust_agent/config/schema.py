@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Literal
 
-from msgspec import field
+from msgspec import defstruct, field, structs
 
 from robust_agent.config.document import Section as Section
 from robust_agent.config.document import Span as Span
@@ -11,15 +11,18 @@ from robust_agent.core.errors import UserError
 from robust_agent.core.times import DAY, SECOND
 from robust_agent.metrics.judge import Requirement
 from robust_agent.tasks import TASKS, Task
+from robust_agent.tasks.base import Settings
+from robust_agent.tasks.scores import Scores as Scores
 
-Scores = Literal[
-    "probabilities", "logits", "percentages", "log_probabilities", "confidence", "other_class", "ignored"
-]
+_OWN_SETTINGS = {task: structs.fields(task)[len(Task.__struct_fields__) :] for task in TASKS.values()}
 
 if TYPE_CHECKING:
-    TaskKind = str
+    TaskSettings = Settings
 else:
-    TaskKind = Literal[tuple(TASKS)]
+    _ADDED = {it.name: (it.name, it.type | None, None) for own in _OWN_SETTINGS.values() for it in own}
+    TaskSettings = defstruct(
+        "TaskSettings", [("task", Literal[tuple(TASKS)]), *_ADDED.values()], bases=(Settings,), kw_only=True
+    )
 
 
 class Period(Section, frozen=True):
@@ -78,14 +81,7 @@ class Drift(Section, frozen=True):
     """The smallest shift worth reporting, in standard deviations of the reference."""
 
 
-class Model(Section, frozen=True, kw_only=True):
-    task: TaskKind
-    classes: tuple[str, ...] = ()
-    positive: str | None = None
-    threshold: float | None = None
-    scores: Scores | None = None
-    """None: probabilities, unless the rows tell otherwise."""
-    predictions: Literal["classes", "indices"] = "classes"
+class Model(TaskSettings, frozen=True, kw_only=True):
     output_range: Bounds | None = None
     timezone: str = "UTC"
     time_format: str | None = None
@@ -102,13 +98,23 @@ class Model(Section, frozen=True, kw_only=True):
     kserve: KServe = field(default_factory=KServe)
 
     def as_task(self) -> Task:
-        bounds = self.output_range or Bounds()
-        return TASKS[self.task](
+        bounds, task = self.output_range or Bounds(), TASKS[self.task]
+        return task(
             classes=self.classes,
             positive=1 if self.positive is None else self.classes.index(self.positive),
             logits=self.scores == "logits",
             output_range=None if bounds.min is None or bounds.max is None else (bounds.min, bounds.max),
+            **{it.name: value for it in _OWN_SETTINGS[task] if (value := getattr(self, it.name)) is not None},
         )
+
+
+def misplaced_settings(model: Model) -> list[str]:
+    """Those that are set, though only other tasks have them."""
+    names = {task: (*task.settings, *(it.name for it in own)) for task, own in _OWN_SETTINGS.items()}
+    unset, task = Model(task=model.task), TASKS[model.task]
+    others = [name for its in names.values() for name in its if name not in names[task]]
+    others += [] if model.scores in task.score_meanings else ["scores"]
+    return [name for name in others if getattr(model, name) != getattr(unset, name)]
 
 
 class Retention(Section, frozen=True):

@@ -1,14 +1,10 @@
 """From a frame as it was read to a clean frame (see `columns`), and the reasons for the rows left out."""
 
-from functools import partial
-
 import numpy as np
 import polars as pl
 
-from robust_agent.config.fields import scores_each_class
 from robust_agent.config.schema import Model
-from robust_agent.core.arrays import Flags, Floats
-from robust_agent.records.answers import checked_numbers, read_answers, read_predictions
+from robust_agent.core.arrays import Flags
 from robust_agent.records.inputs import stored_inputs
 from robust_agent.records.layout import Layout, find_fields, lay_out
 from robust_agent.records.names import (
@@ -19,15 +15,14 @@ from robust_agent.records.names import (
     read_versions,
     read_weights,
 )
-from robust_agent.records.scores import WINNER, implied_predictions, read_scores
 from robust_agent.records.timestamps import read_timestamps
+from robust_agent.tasks.base import Columns
 from robust_agent.values.cells import is_empty, only, present, repeated
-from robust_agent.values.columns import CLASS_SCORE, PREDICTION_COLUMNS, WEIGHT, Cleaned
+from robust_agent.values.columns import PREDICTION_COLUMNS, WEIGHT, Cleaned
 from robust_agent.values.limits import MAX_FIELDS
+from robust_agent.values.numbers import checked_numbers
 from robust_agent.values.problems import Problems
 from robust_agent.values.spelling import storable
-
-Columns = dict[str, pl.Series]
 
 
 def clean_predictions(
@@ -70,7 +65,7 @@ def clean_outcomes(frame: pl.DataFrame, model: Model, *, now: int) -> Cleaned:
     ids = nothing if id_column is None else read_ids(id_column, problems)
     problems.add(~present(ids), _missing("id", fields, model))
     if "outcome" in fields:
-        outcomes = read_answers(fields["outcome"], model, problems)
+        outcomes = model.as_task().read_answers(fields["outcome"], problems)
     else:
         outcomes = nothing
         problems.add(problems.good, _missing("outcome", fields, model))
@@ -142,29 +137,12 @@ def _has_inputs_only(layout: Layout, model: Model) -> bool:
 
 def _answers(layout: Layout, model: Model, excused: Flags, problems: Problems) -> Columns:
     """The `excused` rows need no prediction."""
-    fields, nothing = layout.fields, repeated(None, pl.String, len(excused))
-    columns = {
-        name: read(fields[name], model, problems) if name in fields else nothing
-        for name, read in (("prediction", partial(read_predictions, fields)), ("outcome", read_answers))
-    }
-    scores = {} if model.task == "regression" else read_scores(layout, model, columns["prediction"], problems)
+    task, fields, nothing = model.as_task(), layout.fields, repeated(None, pl.String, len(excused))
+    predictions = task.read_predictions(fields, model, problems) if "prediction" in fields else nothing
+    outcomes = task.read_answers(fields["outcome"], problems) if "outcome" in fields else nothing
+    scored = task.read_scores(fields, layout.nested_scores, predictions, model, problems)
+    columns = {"prediction": predictions, "outcome": outcomes} | scored
     if columns["prediction"].null_count():
-        if (implied := implied_predictions(scores, model)) is not None:
-            columns["prediction"] = columns["prediction"].fill_null(implied)
-        unanswered = ~present(columns["prediction"]) & ~excused
-        problems.add(unanswered, _no_prediction(fields, scores, model))
-    for place, values in sorted(scores.items()):
-        name = CLASS_SCORE + model.classes[place] if scores_each_class(model) and place != WINNER else "score"
-        columns[name] = pl.Series(values, nan_to_null=True)
+        reasons = _missing("prediction", fields, model), task.advice(fields, bool(scored), model)
+        problems.add(~present(columns["prediction"]) & ~excused, "; ".join(filter(None, reasons)))
     return columns
-
-
-def _no_prediction(fields: Columns, scores: dict[int, Floats], model: Model) -> str:
-    reason = _missing("prediction", fields, model)
-    if scores and model.task != "multiclass" and model.threshold is None:
-        return f"{reason}; to predict from the scores, give the model a `threshold`"
-    return (
-        f"{reason}; write [] for no labels"
-        if model.task == "multilabel" and "prediction" in fields
-        else reason
-    )

@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-import msgspec
 import polars as pl
 
-from robust_agent.config.fields import class_score_fields, has_one_score, named_inputs
+from robust_agent.config.fields import named_inputs
 from robust_agent.config.schema import Model
 from robust_agent.records.frames import NESTED, coalesce, from_records
 from robust_agent.records.objects import named_entries
 from robust_agent.records.residuals import holds_residuals
+from robust_agent.values.cells import decoded as decoded
 from robust_agent.values.cells import is_list, present, shortened
 from robust_agent.values.columns import CLASS_SCORE, INPUT, RECORD_FIELDS
 from robust_agent.values.spelling import fold, storable, unambiguous
@@ -35,11 +35,8 @@ def lay_out(frame: pl.DataFrame, model: Model) -> Layout:
     inputs = named_inputs(model)
     flat = with_entries(flat, [*inputs, *_nested_sources(flat, model)])
     nested_inputs = with_entries(nested_inputs, [*inputs, *model.columns.values()])
-    fields = [*RECORD_FIELDS, *class_score_fields(model)]
-    if model.task == "regression":
-        fields = [field for field in fields if field not in ("score", "scores")]
-    elif not has_one_score(model) and not ("score" in flat and is_list(flat["score"])):
-        fields.remove("score")
+    fields = [field for field in RECORD_FIELDS if field not in ("score", "scores")]
+    fields += model.as_task().score_fields(model, listed="score" in flat and is_list(flat["score"]))
     if "features" in inputs:
         fields.remove("features")
     found = _claim(flat, fields, inputs, model.columns)
@@ -115,14 +112,6 @@ def _entries(column: pl.Series) -> dict[str, pl.Series]:
     if column.dtype == pl.String and column.str.starts_with("{").any():
         return from_records([{field: decoded(text)} for text in column.to_list()])[0].to_dict()
     return {column.name: column}
-
-
-def decoded(text: str | None) -> object:
-    """A cell's JSON value, or else its text."""
-    try:
-        return text and msgspec.json.decode(text)
-    except (ValueError, RecursionError):
-        return text
 
 
 def _claim(

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import polars as pl
+from msgspec.structs import replace
 
 from robust_agent.config.fields import named_inputs
 from robust_agent.config.schema import Model
@@ -10,13 +11,10 @@ from robust_agent.config.source import nearest
 from robust_agent.records.clean import clean_predictions
 from robust_agent.records.features import Kind, input_kinds
 from robust_agent.records.layout import lay_out, unnested
-from robust_agent.records.meanings import are_winners, as_told, explained, told
+from robust_agent.records.meanings import as_told, told
+from robust_agent.tasks.scores import explained
 from robust_agent.values.columns import INPUT
-from robust_agent.values.numbers import read_numbers
 
-ONLY_THE_WINNER = (
-    "A single score is the predicted class's, so there is no AUC or log loss: they need them all."
-)
 _LEFT_OUT: dict[Kind, str] = {
     "identifier": "identifiers",
     "free text": "free text",
@@ -71,24 +69,4 @@ def _of_scores(rows: pl.DataFrame, model: Model) -> list[str]:
     notes = explained(meaning) if meaning != model.scores else []
     if notes and meaning == "other_class":
         return [*notes, "Beside stored rows whose scores rise with it, that is a fault, and is not turned."]
-    if model.task == "multiclass":
-        lone = rows.get_column(INPUT + "score", default=rows["score"])
-        return notes + [ONLY_THE_WINNER] * are_winners(read_numbers(lone).values, model)
-    if model.task != "binary" or meaning in ("confidence", "other_class", "ignored"):
-        return notes
-    found = told(rows, model)
-    if "other_class" in found:
-        return ["The scores fall as the positive class is predicted: check `positive` and `scores`."]
-    others = rows.filter(pl.col("prediction") != model.positive)["score"].drop_nulls()
-    if (
-        not found
-        and model.scores is None
-        and model.threshold is None
-        and len(others)
-        and (others > 0.5).all()
-    ):
-        return [
-            "Too few rows tell whose probability the score is, so for now it is the positive class's. "
-            "If it is the predicted class's, set `scores: confidence`."
-        ]
-    return notes
+    return notes + model.as_task().remarks(rows, replace(model, scores=meaning), told(rows, model))

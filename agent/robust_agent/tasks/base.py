@@ -1,17 +1,38 @@
-"""What a model answers."""
+"""What a model answers. The defaults suit an answer that is right or wrong, and has no scores."""
 
 import statistics
+from collections.abc import Iterator
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, TypeVar
 
 import msgspec
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from robust_agent.core.arrays import Categories, Flags, Floats, Rows
+from robust_agent.tasks.sample import Sample
+from robust_agent.tasks.scores import Scores
+from robust_agent.values.problems import Problems
 
 TaskKind = str
 Answers: TypeAlias = NDArray[Any]
 """Predictions or outcomes, as in `Rows`."""
+Columns: TypeAlias = dict[str, pl.Series]
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The part of a model's configuration that says how its answers are logged."""
+
+    task: str
+    classes: tuple[str, ...] = ()
+    positive: str | None = None
+    threshold: float | None = None
+    scores: Scores | None = None
+    """None: probabilities, unless the rows tell otherwise."""
+    predictions: Literal["classes", "indices"] = "classes"
+
+
+S = TypeVar("S", bound=Settings)
 
 
 class Signal(NamedTuple):
@@ -32,7 +53,10 @@ class Standing(NamedTuple):
 
 
 class Task(msgspec.Struct, frozen=True, tag_field="kind"):
-    """Frozen days and audits store a task by its fields, so behaviour goes in class variables and methods."""
+    """Frozen days and audits store a task by its fields, so behaviour goes in class variables and methods.
+
+    A field that a subclass adds needs a default, and becomes a setting of the models with that task.
+    """
 
     classes: tuple[str, ...] = ()
     positive: int = 1
@@ -53,6 +77,14 @@ class Task(msgspec.Struct, frozen=True, tag_field="kind"):
     watched: ClassVar[tuple[str, ...]]
     """The metrics that say whether performance fell during an episode."""
 
+    example_goals: ClassVar[tuple[str, str, str]]
+    """For `init` to suggest: a metric, a limit on it, and a metric that should not drop."""
+    settings: ClassVar[tuple[str, ...]] = ()
+    """Those that apply, of the ones that several tasks share."""
+    score_meanings: ClassVar[tuple[Scores, ...]] = ("probabilities", "ignored")
+    """What `scores` may be set to."""
+    guess_rank: ClassVar[int] = 0
+    """Tasks are asked to `guess` from the lowest rank up."""
     row_metric: ClassVar[str] = "accuracy"
     """The metric that follows the mean of `errors`."""
 
@@ -64,6 +96,70 @@ class Task(msgspec.Struct, frozen=True, tag_field="kind"):
     def columns(self) -> int:
         """How many classes are taken in turn as the positive one."""
         return len(self.classes) if self.per_class else 1
+
+    # Configuring
+
+    @classmethod
+    def faults(cls, model: Settings) -> Iterator[tuple[str, str]]:
+        """Each setting that is wrong, and why."""
+        yield from ()
+
+    @classmethod
+    def guess(cls, sample: Sample, model: S) -> S | None:
+        """The model with its settings filled in, if the sample is of this task."""
+        return None
+
+    # Reading records
+
+    def read_answers(self, column: pl.Series, problems: Problems) -> pl.Series:
+        """The text to store: equal for equal answers, and null for none. Blames the unreadable rows."""
+        raise NotImplementedError
+
+    def read_predictions(self, fields: Columns, model: Settings, problems: Problems) -> pl.Series:
+        return self.read_answers(fields["prediction"], problems)
+
+    def score_fields(self, model: Settings, *, listed: bool = False) -> tuple[str, ...]:
+        """The record fields that hold scores. `listed`: the column `score` holds lists."""
+        return ()
+
+    def read_scores(
+        self, fields: Columns, nested: Columns, predictions: pl.Series, model: Settings, problems: Problems
+    ) -> Columns:
+        """The columns to store, with any `prediction` that they imply. `nested`: the entries of `scores`."""
+        return {}
+
+    def advice(self, fields: Columns, scored: bool, model: Settings) -> str | None:
+        """For a row that has no prediction."""
+        return None
+
+    def served(self, rows: list[Any]) -> list[Any]:
+        """The predictions in a server's output, which has a value or a flat list for each row."""
+        return rows
+
+    def evident_columns(self, width: int, model: Settings) -> list[str]:
+        """What a network's floats are, this many to a row, if they can mean one thing only."""
+        return []
+
+    # Reading stored rows
+
+    def to_array(self, stored: pl.Series) -> tuple[Answers, Flags]:
+        """The answers, and where there is one. Text that is no longer an answer counts as none."""
+        raise NotImplementedError
+
+    def exported(self, stored: pl.Expr) -> pl.Expr:
+        return stored
+
+    def scores(self, stored: pl.DataFrame, rows: Rows, model: Settings, *, watched: bool) -> Floats | None:
+        """As in `Rows`; or only the one that is `watched` for drift."""
+        return None
+
+    def told(self, stored: pl.DataFrame, model: Settings) -> Scores | None:
+        """What one version's rows tell of its scores."""
+        return None
+
+    def remarks(self, stored: pl.DataFrame, model: Settings, told: set[Scores]) -> list[str]:
+        """What to tell someone about how their scores are read."""
+        return []
 
     # Judging
 

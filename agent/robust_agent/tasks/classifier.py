@@ -1,28 +1,271 @@
 """What the tasks with classes share."""
 
-from typing import ClassVar
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, reduce
+from typing import Any, ClassVar
 
 import numpy as np
+import polars as pl
 
-from robust_agent.core.arrays import Categories, Flags, Rows
-from robust_agent.tasks.base import Answers, Signal, Task
+from robust_agent.core.arrays import Categories, Flags, Floats, Rows
+from robust_agent.tasks.base import Answers, Columns, Settings, Signal, Task
+from robust_agent.tasks.scores import (
+    SCALE_NOTES,
+    Example,
+    Meaning,
+    Scores,
+    as_probabilities,
+    in_range,
+    pairing,
+    scale_of,
+    winners_scores,
+)
+from robust_agent.values.answers import (
+    NO_ANSWER,
+    at_indices,
+    class_indices,
+    class_place,
+    class_places,
+)
+from robust_agent.values.cells import (
+    distinct,
+    is_empty,
+    is_list,
+    only,
+    present,
+    spread,
+    texts,
+)
+from robust_agent.values.columns import CLASS_SCORE
+from robust_agent.values.numbers import checked_numbers, read_numbers
+from robust_agent.values.problems import Problems
+from robust_agent.values.spelling import classes_of
+from robust_agent.values.vectors import lengths, number_lists, read_matrix
+
+MAX_CLASSES = 10_000
+WINNER = -1
+"""The place of a score that belongs to whichever class was predicted."""
+Logged = list[tuple[int, pl.Series, Floats]]
+"""A class's place, the column for messages, and its scores."""
+Lookup = Callable[[str], int | None]
+
+
+class Unreadable(ValueError):
+    """Its text finishes a sentence that starts with the value."""
 
 
 class Classifier(Task, frozen=True):
+    """Unless a subclass says otherwise, each class has a score of its own."""
+
+    per_class = True
+    score_meanings = (*Task.score_meanings, "logits", "percentages", "log_probabilities")
     score_label: ClassVar[str] = "highest score"
 
     def listed(self, most: int) -> str:
         return ", ".join(self.classes[:most]) + (", ..." if len(self.classes) > most else "")
+
+    @classmethod
+    def faults(cls, model: Settings) -> Iterator[tuple[str, str]]:
+        if not 2 <= (count := len(model.classes)) <= MAX_CLASSES:
+            wanted = f"2 to {MAX_CLASSES:,}, like [cat, dog, bird]"
+            yield "classes", f"a {model.task} task needs {wanted}; it has {count:,}"
+        if model.threshold is not None and model.scores != "logits" and not 0 <= model.threshold <= 1:
+            yield "threshold", "must lie from 0 to 1, unless the model has `scores: logits`"
+
+    def read_answers(self, column: pl.Series, problems: Problems) -> pl.Series:
+        found = distinct(column)
+        place_of = cache(classes_of(self.classes).place)  # sets of labels are many, and their labels few
+        answers: list[str | None] = [None] * len(found.values)
+        causes = answers.copy()
+        for place, text in enumerate(found.values):
+            try:
+                answers[place] = self.read_answer(text, place_of)
+            except Unreadable as error:
+                causes[place] = None if text.strip().lower() in NO_ANSWER else str(error)
+        problems.blame_values(column, found, causes)
+        return texts(found, answers)
+
+    def read_answer(self, text: str, place_of: Lookup) -> str:
+        if (place := class_place(text, place_of)) is None:
+            raise Unreadable(f"is not one of the classes ({self.listed(8)})")
+        return self.classes[place]
+
+    def score_fields(self, model: Settings, *, listed: bool = False) -> tuple[str, ...]:
+        lone = ("score",) if listed or model.scores == "confidence" else ()
+        return (*lone, "scores", *(f"score_{name}" for name in self.classes))
+
+    @property
+    def score_widths(self) -> tuple[int, ...]:
+        """How many numbers make up a row's scores."""
+        return (len(self.classes),)
+
+    def score_column(self, place: int) -> str:
+        return "score" if place == WINNER else CLASS_SCORE + self.classes[place]
+
+    def read_scores(
+        self, fields: Columns, nested: Columns, predictions: pl.Series, model: Settings, problems: Problems
+    ) -> Columns:
+        logged: Logged = []
+        for name in ("score", "scores"):
+            if name in fields and not is_empty(column := fields[name]):
+                place = self.lone_place(model) if name == "score" else None
+                logged += self.reordered(self._unnamed(column, place, problems), predictions, problems)
+        named = [(place, fields.get(f"score_{name}")) for place, name in enumerate(self.classes)]
+        for name, column in nested.items():
+            if (place := classes_of(self.classes).place(name)) is None:
+                problems.blame(column, present(column), "is the score of a class that is not declared")
+            else:
+                named.append((place, column))
+        logged += [(place, c, checked_numbers(c, problems).values) for place, c in named if c is not None]
+        if model.scores == "confidence" and len(logged) == 1 and "score" in fields:
+            logged = [(place, c, winners_scores(values, len(self.classes))) for place, c, values in logged]
+        whole = self.exclusive and self.per_class
+        scale = scale_of([values for _, _, values in logged], model.scores, whole, predictions)
+        if scale != model.scores and scale in SCALE_NOTES:
+            problems.notes.append(SCALE_NOTES[scale])
+        scores: dict[int, Floats] = {}
+        for place, column, values in logged:
+            values = in_range(column, as_probabilities(values, scale), self.logits, problems)
+            scores[place] = (
+                np.where(np.isnan(scores[place]), values, scores[place]) if place in scores else values
+            )
+        scores = dict(sorted(self.kept(scores).items()))
+        columns = {
+            self.score_column(place): pl.Series(its, nan_to_null=True) for place, its in scores.items()
+        }
+        scores.pop(WINNER, None)
+        if (
+            scores
+            and predictions.null_count()
+            and self.decides(model)
+            and (found := self.implied(scores, model))
+        ):
+            columns["prediction"] = predictions.fill_null(texts(found, found.values))
+        return columns
+
+    def lone_place(self, model: Settings) -> int | None:
+        """Whose a single `score` is. None if there can be no such thing."""
+        return WINNER if model.scores == "confidence" else None
+
+    def _unnamed(self, column: pl.Series, place: int | None, problems: Problems) -> Logged:
+        """In each row, the one score of `place`, or a list with one for each class in the declared order."""
+        lists = np.ones(len(column), np.bool_) if place is None else _several(column)
+        logged: Logged = []
+        if lists.any():
+            listed, count = column if lists.all() else only(lists, column), len(self.classes)
+            matrix, wrong = read_matrix(listed, count, np.float64)
+            problems.blame(listed, wrong, f"is not a list of {count} numbers, one for each class")
+            logged += [(at, listed, its) for at, its in enumerate(np.ascontiguousarray(matrix.T, np.float64))]
+        if place is not None and not lists.all():
+            lone = only(~lists, column) if logged else column
+            logged.append((place, lone, checked_numbers(lone, problems).values))
+        return logged
+
+    def reordered(self, logged: Logged, predictions: pl.Series, problems: Problems) -> Logged:
+        """A list's scores under the classes that the predictions show them to be of."""
+        return logged
+
+    def kept(self, scores: dict[int, Floats]) -> dict[int, Floats]:
+        return scores
+
+    def decides(self, model: Settings) -> bool:
+        """Whether the scores are enough for a prediction."""
+        return model.threshold is not None or "threshold" not in self.settings
+
+    def implied(self, scores: dict[int, Floats], model: Settings) -> Categories | None:
+        """The predictions that the scores settle. None if they settle no row."""
+        raise NotImplementedError
+
+    def advice(self, fields: Columns, scored: bool, model: Settings) -> str | None:
+        undecided = scored and not self.decides(model)
+        return "to predict from the scores, give the model a `threshold`" if undecided else None
+
+    def evident_columns(self, width: int, model: Settings) -> list[str]:
+        whole = width == len(self.classes) and self.decides(model)
+        return [CLASS_SCORE + name for name in self.classes] if whole else []
+
+    def served_scores(
+        self,
+        rows: list[Any],
+        decided: list[str | None],
+        meaning: Meaning,
+        usual: Scores | None,
+        model: Settings,
+    ) -> dict[str, list[Any]]:
+        """A server's scores as a record field. A row is one number, or has them by class."""
+        return {"scores": rows}
+
+    def served_ranking(self, rows: list[dict[str, float]], whole: bool, model: Settings) -> list[Any] | None:
+        """The decisions of a server that ranks its classes, where the scores alone would not settle them."""
+        return None
+
+    def scores(self, stored: pl.DataFrame, rows: Rows, model: Settings, *, watched: bool) -> Floats | None:
+        names = dict.fromkeys(map(self.score_column, range(len(self.classes))))
+        columns = [stored.get_column(name, default=_NOTHING) for name in names]
+        if model.scores == "ignored" or any(map(is_empty, columns)):
+            return None
+        if watched or len(columns) == 1:
+            return reduce(np.maximum, (read_numbers(column).values for column in columns))
+        # A class's scores stay side by side, as the statistics read them.
+        scores = pl.DataFrame(columns).to_numpy(order="fortran", writable=True)
+        if any(column.null_count() for column in columns):
+            scores[np.isnan(scores).any(axis=1)] = np.nan
+        return scores
 
     def score_signals(self, rows: Rows) -> list[Signal]:
         scores = np.full(len(rows), np.nan) if rows.scores is None else rows.scores
         return [Signal(scores if scores.ndim == 1 else scores.max(axis=1), label=self.score_label)]
 
 
+_NOTHING = pl.Series(dtype=pl.Float64)
+
+
+def _several(column: pl.Series) -> Flags:
+    """Where a cell is a list, and not of one number."""
+    if is_list(column):
+        lists = present(column)
+    elif column.dtype == pl.String:
+        lists = column.str.starts_with("[").fill_null(False).to_numpy(writable=True)
+    else:
+        return np.zeros(len(column), np.bool_)
+    if lists.any():
+        lists &= lengths(number_lists(column)[0]) != 1
+    return lists
+
+
 class OneClass(Classifier, frozen=True):
     """An answer is exactly one of the classes."""
 
     exclusive = True
+    score_meanings = (*Classifier.score_meanings, "confidence")
+
+    def read_predictions(self, fields: Columns, model: Settings, problems: Problems) -> pl.Series:
+        """Indices stand for the classes in their order if that is set, or in the order that outcomes show."""
+        column, count = fields["prediction"], len(self.classes)
+        if (indices := class_indices(column, self.classes)) is None:
+            return self.read_answers(column, problems)
+        order = list(range(count)) if model.predictions == "indices" else None
+        if order is None and "outcome" in fields:
+            order = pairing(indices, class_places(fields["outcome"], self.classes), count, 0)
+            if pairs := [f"{index} as {self.classes[place]}" for index, place in enumerate(order or ())]:
+                problems.notes.append(f"Going by the outcomes, predictions are read {', '.join(pairs)}.")
+        if order is None:
+            hint = "if it is a place among them, from 0, set `predictions: indices`"
+            problems.blame(
+                column, ~np.isnan(indices), f"is not one of the classes ({self.listed(8)}); {hint}"
+            )
+            return self.read_answers(column, problems)
+        return self.read_answers(at_indices(column, indices, [self.classes[at] for at in order]), problems)
+
+    def settle(self, examples: Sequence[Example], model: Settings) -> Meaning:
+        """Whose a server's scores are, as the decisions beside them show."""
+        return Meaning()
+
+    def to_array(self, stored: pl.Series) -> tuple[Answers, Flags]:
+        found, lookup = distinct(stored), classes_of(self.classes)
+        places = [-1 if (place := lookup.place(text)) is None else place for text in found.values]
+        codes = spread(found, places, -1, np.int64)
+        return np.maximum(codes, 0), codes >= 0
 
     def wrong(self, outcomes: Answers) -> Answers:
         return np.asarray((outcomes + 1) % len(self.classes))

@@ -1,11 +1,136 @@
 """One of several classes, with a score for each."""
 
-from robust_agent.tasks.base import register
-from robust_agent.tasks.classifier import OneClass
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+import polars as pl
+from msgspec.structs import replace
+
+from robust_agent.core.arrays import Categories, Floats, Rows
+from robust_agent.core.errors import UserError
+from robust_agent.tasks.base import Columns, S, Settings, register
+from robust_agent.tasks.class_guess import guess_classes, in_listed_order, take_class_scores, with_scale
+from robust_agent.tasks.classifier import Logged, OneClass
+from robust_agent.tasks.sample import Sample, seen_classes
+from robust_agent.tasks.scores import (
+    CLEAR,
+    ENOUGH_ROWS,
+    ONLY_THE_WINNER,
+    Example,
+    Meaning,
+    Scores,
+    are_winners,
+    are_winners_of_two,
+    chance_higher,
+    commonest_pairs,
+    explained,
+    score_order,
+    winners_scores,
+)
+from robust_agent.values.answers import class_places
+from robust_agent.values.cells import is_empty, present
+from robust_agent.values.columns import CLASS_SCORE, INPUT
+from robust_agent.values.numbers import read_numbers
+from robust_agent.values.problems import Problems
+
+_LONE = pl.selectors.by_name("score", INPUT + "score", require_all=False)
 
 
 @register
 class Multiclass(OneClass, frozen=True, tag="multiclass"):
-    per_class = True
     headline = ("accuracy", "balanced_accuracy", "f1_macro", "roc_auc_macro", "log_loss")
     watched = ("accuracy",)
+    example_goals = ("accuracy", "min: 0.8", "f1_macro")
+    settings = ("classes", "predictions")
+    guess_rank = 3
+
+    @classmethod
+    def guess(cls, sample: Sample, model: S) -> S | None:
+        fields, (classes, scores) = sample.fields, guess_classes(sample)
+        if len(classes) <= 2 or _score_splits_predictions(fields):
+            return None
+        model = replace(model, classes=classes)
+        alone = not scores and "scores" not in fields and {"score", "prediction"} <= fields.keys()
+        lone = read_numbers(fields["score"]).values if alone else np.empty(0)
+        winners = are_winners(winners_scores(lone, len(classes)), len(classes))
+        take_class_scores(sample, model, scores, with_lone=winners)
+        if winners:
+            sample.notes += [*explained("confidence"), ONLY_THE_WINNER]
+            return replace(model, scores="confidence")
+        model = with_scale(sample, model, scores, exclusive=True)
+        return in_listed_order(sample, model, lambda matrix, places: score_order(matrix, places, 0))
+
+    def reordered(self, logged: Logged, predictions: pl.Series, problems: Problems) -> Logged:
+        """A list in another order than `classes` has its highest score in the wrong place, row after row."""
+        if len(logged) != len(self.classes) or len(predictions) < ENOUGH_ROWS:
+            return logged
+        some = slice(None, None, len(predictions) // 2_000 + 1)
+        matrix = np.array([values[some] for _, _, values in logged]).T
+        if (order := score_order(matrix, class_places(predictions[some], self.classes))) is None:
+            return logged
+        names = ", ".join(self.classes[place] for place in order)
+        problems.notes.append(f"Going by the predictions, the listed scores are read in the order {names}.")
+        return [(order[place], column, values) for place, column, values in logged]
+
+    def implied(self, scores: dict[int, Floats], model: Settings) -> Categories:
+        """Each row's first class with the highest score."""
+        rows = len(next(iter(scores.values())))
+        top, highest = np.full(rows, -1, np.int32), np.full(rows, -np.inf)
+        for place, values in scores.items():
+            top[values > highest] = place
+            np.fmax(highest, values, out=highest)
+        return Categories(top, list(self.classes))
+
+    def scores(self, stored: pl.DataFrame, rows: Rows, model: Settings, *, watched: bool) -> Floats | None:
+        scores = super().scores(stored, rows, model, watched=watched)
+        if not watched or model.scores != "confidence":
+            return scores
+        # Before it was known to be the winner's, it was stored as an input.
+        logged = [column for column in stored.select(_LONE) if not is_empty(column)]
+        found = [read_numbers(column).values for column in logged] + ([] if scores is None else [scores])
+        return reduce(np.fmax, found) if found else None
+
+    def told(self, stored: pl.DataFrame, model: Settings) -> Scores | None:
+        columns = [stored.get_column(CLASS_SCORE + name, default=pl.Series()) for name in self.classes]
+        if any(map(is_empty, columns)):
+            return "confidence" if self._are_winners(stored, pl.Series()) else None
+        places = stored["prediction"].cast(pl.Enum(self.classes), strict=False).to_physical().cast(pl.Float64)
+        order = score_order(pl.DataFrame(columns).to_numpy(), places.to_numpy())
+        return "probabilities" if order is None else "ignored"
+
+    def remarks(self, stored: pl.DataFrame, model: Settings, told: set[Scores]) -> list[str]:
+        return [ONLY_THE_WINNER] if self._are_winners(stored, stored["score"]) else []
+
+    def _are_winners(self, stored: pl.DataFrame, otherwise: pl.Series) -> bool:
+        lone = stored.get_column(INPUT + "score", default=otherwise)
+        return are_winners(read_numbers(lone).values, len(self.classes))
+
+    def settle(self, examples: Sequence[Example], model: Settings) -> Meaning:
+        places = np.array([it.place for it in examples], float)
+        tops = np.array([it.score.index(max(it.score)) for it in examples], float)
+        order = commonest_pairs(tops, places, len(self.classes))
+        if sum(order.get(top) == place for top, place in zip(tops, places, strict=True)) < CLEAR * len(tops):
+            return Meaning()  # The decision is not simply the highest score.
+        names = {top: self.classes[place] for top, place in order.items()}
+        for usual in (self.classes, tuple(sorted(self.classes))):
+            if all(usual[top] == name for top, name in names.items()):
+                return Meaning(order=usual)
+        if len(unseen := set(self.classes) - set(names.values())) > 1:
+            raise UserError(
+                "the scores are not in the order of `classes`; list those in the model's own order"
+            )
+        return Meaning(order=tuple(names.get(top) or min(unseen) for top in range(len(self.classes))))
+
+
+def _score_splits_predictions(fields: Columns) -> bool:
+    """Two predicted classes on either side of one score make a binary model, whatever the outcomes hold."""
+    predicted = tuple(seen_classes(fields["prediction"])) if "prediction" in fields else ()
+    if len(predicted) != 2 or "score" not in fields:
+        return False
+    score, prediction = fields["score"], fields["prediction"]
+    split = abs(chance_higher(read_numbers(score).values, class_places(prediction, predicted)) - 0.5) > 0.49
+    if split or "outcome" not in fields:
+        return split
+    strays = np.isnan(class_places(fields["outcome"], predicted)) & present(fields["outcome"])
+    return strays.mean() < 0.02 and are_winners_of_two(score, prediction, predicted)

@@ -2,20 +2,106 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import lru_cache
+from itertools import combinations
+from typing import Any
 
 import msgspec
 import numpy as np
+import polars as pl
+from msgspec.structs import replace
 
-from robust_agent.core.arrays import Flags, Rows
-from robust_agent.tasks.base import Answers, Signal, Standing, register
-from robust_agent.tasks.classifier import Classifier
+from robust_agent.core.arrays import Categories, Flags, Floats, Rows
+from robust_agent.core.errors import UserError
+from robust_agent.tasks.base import Answers, Columns, S, Settings, Signal, Standing, register
+from robust_agent.tasks.class_guess import guess_classes, take_class_scores, with_scale, with_threshold
+from robust_agent.tasks.classifier import Classifier, Lookup, Unreadable
+from robust_agent.tasks.sample import Sample
+from robust_agent.tasks.scores import ENOUGH_ROWS
+from robust_agent.values.answers import flag_width, listed_items, split_labels
+from robust_agent.values.cells import decoded, distinct
+from robust_agent.values.precision import twins
+from robust_agent.values.problems import shown
+from robust_agent.values.spelling import classes_of
+
+_flag = lru_cache(16)(classes_of(("0", "1")).place)
 
 
 @register
 class Multilabel(Classifier, frozen=True, tag="multilabel"):
-    per_class = True
     headline = ("accuracy", "hamming_loss", "f1_micro", "f1_macro", "roc_auc_macro")
     watched = ("f1_micro",)
+    example_goals = ("f1_micro", "min: 0.8", "f1_macro")
+    settings = ("classes", "threshold")
+    guess_rank = 1
+
+    @classmethod
+    def guess(cls, sample: Sample, model: S) -> S | None:
+        if not (lists := sample.lists):
+            return None
+        outcome = sample.fields.get("outcome")
+        beside_one_class = outcome is not None and lists[-1] is not outcome
+        for column in lists:
+            if not flag_width(column) and (
+                cause := _other_than_labels(listed_items(column), beside_one_class)
+            ):
+                raise UserError(
+                    f"column {column.name!r} holds lists that are not sets of labels: {cause}. "
+                    "Only classes, sets of labels and single numbers can be judged. "
+                    "If they are labels, configure `task: multilabel`"
+                )
+        classes, scores = guess_classes(sample, sets=True)
+        model = replace(model, classes=classes)
+        take_class_scores(sample, model, scores)
+        return with_threshold(sample, with_scale(sample, model, scores), scores)
+
+    def read_answer(self, text: str, place_of: Lookup) -> str:
+        if not text.strip():
+            raise Unreadable("is empty")
+        labels = [text] if place_of(text) is not None else split_labels(text)
+        places = [place_of(label) for label in labels]
+        if len(labels) == len(self.classes) and (None in places or len(set(places)) < len(places)):
+            flags = [_flag(label) for label in labels]
+            if None not in flags:
+                return labels_text(name for name, flag in zip(self.classes, flags, strict=True) if flag)
+        try:
+            return labels_text([Classifier.read_answer(self, label, place_of) for label in labels])
+        except Unreadable as error:
+            raise Unreadable(f"has the label {shown(labels[places.index(None)])}, which {error}") from None
+
+    def implied(self, scores: dict[int, Floats], model: Settings) -> Categories | None:
+        if len(scores) < len(self.classes):
+            return None
+        matrix = np.array(list(scores.values())).T
+        flags = matrix >= min(twins(model.threshold or 0))
+        packed = np.ascontiguousarray(np.packbits(flags, axis=1))
+        keys = packed.view(f"V{packed.shape[1]}").ravel()
+        _, first, codes = np.unique(keys, return_index=True, return_inverse=True)
+        sets = [labels_text(self.classes[place] for place in np.flatnonzero(flags[row])) for row in first]
+        return Categories(np.where(np.isnan(matrix).any(axis=1), -1, codes).astype(np.int32), sets)
+
+    def advice(self, fields: Columns, scored: bool, model: Settings) -> str | None:
+        empty = "write [] for no labels" if "prediction" in fields else None
+        return super().advice(fields, scored, model) or empty
+
+    def served_ranking(self, rows: list[dict[str, float]], whole: bool, model: Settings) -> list[Any] | None:
+        least = -np.inf if model.threshold is None else model.threshold
+        return None if whole else [[name for name in row if row[name] >= least] for row in rows]
+
+    def to_array(self, stored: pl.Series) -> tuple[Answers, Flags]:
+        found, lookup = distinct(stored), {name: place for place, name in enumerate(self.classes)}
+        flags = np.zeros((len(found.values) + 1, len(self.classes)), np.bool_)
+        known = np.zeros(len(flags), np.bool_)
+        raised = []
+        for code, labels in enumerate(map(decoded, found.values)):
+            if isinstance(labels, list) and lookup.keys() >= set(labels):
+                known[code] = True
+                raised += [code * len(self.classes) + lookup[label] for label in labels]
+        flags.put(raised, True)
+        return flags[found.codes], known[found.codes]
+
+    def exported(self, stored: pl.Expr) -> pl.Expr:
+        return pl.when(stored.str.starts_with("[")).then(stored).str.json_decode(pl.List(pl.String))
 
     def wrong(self, outcomes: Answers) -> Answers:
         return ~outcomes
@@ -48,3 +134,27 @@ class Multilabel(Classifier, frozen=True, tag="multilabel"):
 
 def labels_text(labels: Iterable[str]) -> str:
     return msgspec.json.encode(sorted(set(labels))).decode()
+
+
+def _other_than_labels(rows: list[list[str]], beside_one_class: bool) -> str | None:
+    items = pl.Series([item for row in rows for item in row], dtype=pl.String)
+    if items.str.contains(r"^\s*[\[{(]").any():
+        return "their items are lists or objects, as boxes and spans are"
+    numbers = items.cast(pl.Float64, strict=False)
+    if not numbers.null_count() and (numbers % 1 != 0).any():
+        return (
+            "their items are measurements, as in a box or a forecast (name a list of class scores `scores`)"
+        )
+    if sum(len(set(row)) < len(row) for row in rows) > max(1, 0.05 * len(rows)):
+        return "items repeat within a row, as tokens and their tags do"
+    if len(rows) < ENOUGH_ROWS:
+        return None
+    if beside_one_class and min(map(len, rows)) > 1:
+        return "each has several items for an outcome that is one, as a ranking has"
+    if len(set(map(len, rows))) == 1 and len(rows[0]) > 1:
+        pairs = {pair for row in rows for pair in combinations(row[:20], 2)}
+        if any((second, first) in pairs for first, second in pairs) or items.n_unique() > len(items) / 4:
+            return f"each has {len(rows[0]):,} items in an order of its own, as a ranking or a box has"
+    if items.n_unique() > max(100, len(items) / 2):
+        return "few items ever recur, as with tokens or recommended items"
+    return None

@@ -164,3 +164,11 @@ def sample(column: pl.Series, rows: int = 20_000) -> pl.Series:
     """Values from all through the column, which may be sorted."""
     values = column.drop_nulls() if column.null_count() else column
     return values if len(values) <= rows else values[np.linspace(0, len(values) - 1, rows).astype(np.uint32)]
+
+
+def decoded(text: str | None) -> object:
+    """A cell's JSON value, or else its text."""
+    try:
+        return text and msgspec.json.decode(text)
+    except (ValueError, RecursionError):
+        return text

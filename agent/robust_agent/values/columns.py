@@ -27,7 +27,7 @@ WEIGHT = "sample_weight"
 INPUT = "in:"
 """Starts an input's column name, so that an input called `id` or `score` clashes with nothing."""
 CLASS_SCORE = "score:"
-"""Starts the Float64 score column of a class (multiclass and multilabel)."""
+"""Starts the Float64 score column of a class, where each has one."""
 
 # `prediction` and `outcome` are text in every task: the class as declared, a JSON list of sorted labels,
 # or a number in its shortest exact form. Equal answers have equal text.

@@ -7,8 +7,9 @@ import numpy as np
 import polars as pl
 
 from robust_agent.core.arrays import Flags, Floats
-from robust_agent.values.cells import as_text, present
+from robust_agent.values.cells import as_text, distinct, only, present
 from robust_agent.values.durations import seconds
+from robust_agent.values.problems import Problems
 
 NO_VALUE = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "-", "?")
 """What exports write, in any letter case, where a number or a time is missing."""
@@ -35,6 +36,14 @@ def read_numbers(column: pl.Series) -> Numbers:
     elif not (dtype.is_numeric() or isinstance(dtype, pl.Boolean | pl.Null)):
         return _from_text(as_text(column))
     return Numbers(column.cast(pl.Float64).to_numpy(), np.zeros(len(column), np.bool_))
+
+
+def checked_numbers(column: pl.Series, problems: Problems) -> Numbers:
+    numbers = read_numbers(column)
+    if numbers.unreadable.any():
+        found = distinct(only(numbers.unreadable, column))
+        problems.blame_values(column, found, [why_unreadable(text) for text in found.values])
+    return numbers
 
 
 def why_unreadable(text: str) -> str:

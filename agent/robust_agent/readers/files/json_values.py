@@ -145,7 +145,7 @@ def _records_in(document: object) -> list[Any]:
 def _from_columns(names: list[str], columns: list[Any]) -> list[dict[str, Any]]:
     if len(columns) > 1 and _list_of(dict, columns) and all(c.keys() == columns[0].keys() for c in columns):
         columns = [[column[key] for key in columns[0]] for column in columns]
-    # One multilabel record can hold nothing but lists too, yet never under these names.
+    # One record of labels can hold nothing but lists too, yet never under these names.
     elif not ({"id", "timestamp", "score"} & set(names) and _list_of(list, columns)):
         return []
     if len(set(map(len, columns))) > 1:

@@ -61,7 +61,7 @@ def _spare_name(place: int, header: Header) -> str:
 
 
 def _without_totals(piece: Piece) -> Piece:
-    """In a regression log, a row of sums would pass for one huge prediction."""
+    """Where the answers are numbers, a row of sums would pass for one huge prediction."""
     row = piece.frame.height - 1
     label = next(column for column in piece.frame.iter_columns() if column[row] is not None)
     if label.str.contains(_TOTALS).arg_true().to_list() != [row]:

@@ -1,88 +1,86 @@
 """A response's tensors as predictions and scores."""
 
 import math
-from typing import Any, TypeGuard
+from typing import Any
 
 from robust_agent.config.schema import Model
 from robust_agent.core.errors import UserError
 from robust_agent.readers.serving.labels import as_answer, named_class
-from robust_agent.readers.serving.meaning import Example, Meaning, Of
 from robust_agent.readers.serving.named_scores import SCORE_NAMES, gathered
 from robust_agent.readers.serving.tensors import Tensor, cells_of
+from robust_agent.tasks.classifier import Classifier
+from robust_agent.tasks.scores import (
+    Example,
+    Meaning,
+    Scores,
+    is_number,
+)
 
 PREDICTION_NAMES = (
     *("prediction", "predicted_label", "output_label", "label", "class", "class_ids", "predict"),
     "predicted_class",
 )
-_USUAL: dict[tuple[str, str], Of] = {
-    ("label", "score"): "winner",  # Hugging Face
-    ("label", "prob"): "winner",  # BlazingText
-    ("predicted_label", "score"): "positive",  # Linear Learner, factorization machines
+_USUAL: dict[tuple[str, str], Scores] = {
+    ("label", "score"): "confidence",  # Hugging Face
+    ("label", "prob"): "confidence",  # BlazingText
+    ("predicted_label", "score"): "probabilities",  # Linear Learner, factorization machines
 }
 
 
 def answers(tensors: list[Tensor], model: Model, meaning: Meaning) -> dict[str, list[Any]]:
     """Columns of `prediction`, and of `score` or `scores`, as far as the outputs hold them."""
-    if model.task == "regression":
-        return {"prediction": _regression_output(tensors, model).rows}
-    decided, scored = _roles(gathered(tensors, model), model)
+    task = model.as_task()
+    if not isinstance(task, Classifier):
+        output = _named(tensors, model, "prediction", PREDICTION_NAMES) or _only(tensors, "prediction")
+        return {"prediction": task.served(output.rows if output else [])}
+    decided, scored = _roles(gathered(tensors, task, model), task, model)
     columns = {"prediction": [as_answer(row, model) for row in decided.rows]} if decided else {}
     if scored is None:
         return columns
-    if model.task == "multiclass" and not _has_score_shape(scored, model):
+    if scored.width == 1 and not _has_score_shape(scored, task):
         return columns | {"score": scored.rows}  # the winner's alone
     rows = [_by_class(row, model, meaning.order or model.classes) for row in scored.rows]
-    if model.task != "binary":
-        return columns | {"scores": rows}
-    if decided and model.scores is None:
-        pairs = zip(columns["prediction"], rows, strict=True)
-        rows = [_whose(score, label, meaning.lone, _usual(decided, scored), model) for label, score in pairs]
-    return columns | {"score": [_of_positive(row, model) for row in rows]}
+    usual = _usual(decided, scored) if decided else None
+    labels = columns.get("prediction", []) if meaning.lone or usual else []
+    return columns | task.served_scores(
+        rows, [named_class(it, model) for it in labels], meaning, usual, model
+    )
 
 
-def examples(tensors: list[Tensor], model: Model) -> list[Example]:
+def examples(tensors: list[Tensor], task: Classifier, model: Model) -> list[Example]:
     """The rows whose scores come without their classes, beside a decision."""
-    if model.task not in ("binary", "multiclass"):
-        return []
-    decided, scored = _roles(gathered(tensors, model), model)
+    decided, scored = _roles(gathered(tensors, task, model), task, model)
     # An output that the configuration names as the score is one, whatever the decisions are.
     if not (decided and scored) or (scored.width == 1 and scored.name == model.columns.get("score")):
         return []
-    widths = (1, 2) if model.task == "binary" and model.scores is None else (len(model.classes),)
+    widths = task.score_widths if model.scores is None else (len(model.classes),)
     return [
-        Example(name, score, _usual(decided, scored))
+        Example(model.classes.index(name), score, _usual(decided, scored))
         for label, score in zip(decided.rows, scored.rows, strict=True)
-        if len(cells_of(score)) in widths and all(map(_is_number, cells_of(score)))
+        if len(cells_of(score)) in widths and all(map(is_number, cells_of(score)))
         if (name := named_class(as_answer(label, model), model))
     ]
 
 
-def _usual(decided: Tensor, scored: Tensor) -> Of | None:
-    return "winner" if scored.name == "confidence" else _USUAL.get((decided.name, scored.name))
+def _usual(decided: Tensor, scored: Tensor) -> Scores | None:
+    return "confidence" if scored.name == "confidence" else _USUAL.get((decided.name, scored.name))
 
 
-def _regression_output(tensors: list[Tensor], model: Model) -> Tensor:
-    output = _named(tensors, model, "prediction", PREDICTION_NAMES) or _only(tensors, "prediction")
-    if output is None or output.width > 1:
-        raise UserError("a regression's output must be one number a row")
-    return output
-
-
-def _roles(tensors: list[Tensor], model: Model) -> tuple[Tensor | None, Tensor | None]:
+def _roles(tensors: list[Tensor], task: Classifier, model: Model) -> tuple[Tensor | None, Tensor | None]:
     """The output that holds the decision and the one that holds the scores: by name, or else by content."""
     decided = _named(tensors, model, "prediction", PREDICTION_NAMES)
     scored = _named(tensors, model, "score", SCORE_NAMES)
-    lone = scored if scored and scored.width == 1 and model.task == "multiclass" else None
-    if scored and model.task != "binary" and not _has_score_shape(scored, model):
-        scored = None
+    lone = None
+    if scored and task.per_class and not _has_score_shape(scored, task):
+        lone, scored = scored if scored.width == 1 and task.exclusive else None, None
     # Many servers call their only output `predict`, whatever it holds.
-    if decided and len(tensors) == 1 and _holds_scores(decided, model):
+    if decided and len(tensors) == 1 and _holds_scores(decided, task, model):
         return None, decided
     rest = [tensor for tensor in tensors if all(tensor is not it for it in (decided, scored, lone))]
-    scored = scored or _only([tensor for tensor in rest if _holds_scores(tensor, model)], "score")
+    scored = scored or _only([tensor for tensor in rest if _holds_scores(tensor, task, model)], "score")
     # Beside scores, text that is no class is something else: the input again, or an id.
     possible = [t for t in rest if t is not scored and not (scored and t.name and _has_no_class(t, model))]
-    decided = decided or _only([t for t in possible if _holds_classes(t, model)], "prediction")
+    decided = decided or _only([t for t in possible if _holds_classes(t, task)], "prediction")
     if not decided and not scored:
         found = ", ".join(f"{tensor.name or 'one'} of width {tensor.width}" for tensor in tensors[:5])
         raise UserError(
@@ -106,37 +104,32 @@ def _only(tensors: list[Tensor], field: str) -> Tensor | None:
     return tensors[0] if tensors else None
 
 
-def _has_score_shape(tensor: Tensor, model: Model) -> bool:
-    widths = (1, 2) if model.task == "binary" else (len(model.classes),)
-    return tensor.width in widths or isinstance(tensor.rows[0], dict)
+def _has_score_shape(tensor: Tensor, task: Classifier) -> bool:
+    return tensor.width in task.score_widths or isinstance(tensor.rows[0], dict)
 
 
-def _holds_scores(tensor: Tensor, model: Model) -> bool:
+def _holds_scores(tensor: Tensor, task: Classifier, model: Model) -> bool:
     if isinstance(tensor.rows[0], dict):
         return True
-    if not _has_score_shape(tensor, model):
+    if not _has_score_shape(tensor, task):
         return False
     floats = [cell for row in tensor.rows for cell in cells_of(row) if isinstance(cell, float)]
     # 1.0 alone may be a class or a certain score. A threshold says that scores are expected.
     expects_scores = model.threshold is not None or model.scores == "logits"
-    one_a_class = tensor.width > 1 and model.task != "multilabel"
+    one_a_class = tensor.width > 1 and task.exclusive
     return bool(floats) and (expects_scores or one_a_class or not all(map(float.is_integer, floats)))
 
 
-def _holds_classes(tensor: Tensor, model: Model) -> bool:
+def _holds_classes(tensor: Tensor, task: Classifier) -> bool:
     cells = [cell for row in tensor.rows for cell in cells_of(row)]
     is_fraction = any(isinstance(cell, float) and math.isfinite(cell) and cell % 1 for cell in cells)
-    fits = model.task == "multilabel" or tensor.width in (1, len(model.classes))
+    fits = not task.exclusive or tensor.width in (1, len(task.classes))
     return fits and not is_fraction and not isinstance(tensor.rows[0], dict)
 
 
 def _has_no_class(tensor: Tensor, model: Model) -> bool:
     cells = [cell for row in tensor.rows for cell in cells_of(row)]
     return bool(cells) and all(isinstance(cell, str) and not named_class(cell, model) for cell in cells)
-
-
-def _is_number(cell: Any) -> TypeGuard[float]:
-    return isinstance(cell, int | float) and abs(cell) < 1e300
 
 
 def _by_class(row: Any, model: Model, order: tuple[str, ...]) -> Any:
@@ -148,25 +141,3 @@ def _by_class(row: Any, model: Model, order: tuple[str, ...]) -> Any:
     if len(row) != len(model.classes):
         raise UserError(f"a row has {len(row)} scores, but the model has {len(model.classes)} classes")
     return dict(zip(order, row, strict=True))
-
-
-def _whose(score: Any, label: Any, settled: Of | None, usual: Of | None, model: Model) -> Any:
-    """A lone probability under the name of the negative class, if it is that one's."""
-    if not _is_number(score) or (settled or usual) in (None, "positive"):
-        return score
-    negative = model.classes[1 - model.as_task().positive]
-    # With one call to go by, only a number that would have made the decision positive is turned round.
-    is_winners = named_class(label, model) == negative and (settled or score > (model.threshold or 0.5))
-    return {negative: score} if is_winners or settled == "negative" else score
-
-
-def _of_positive(row: Any, model: Model) -> Any:
-    if not isinstance(row, dict):
-        return row
-    positive = model.as_task().positive
-    score, against = row.get(model.classes[positive]), row.get(model.classes[1 - positive])
-    if not _is_number(against):
-        return score
-    if model.scores == "logits":
-        return score - against if _is_number(score) else score
-    return round(1 - against, 15) if score is None else score

@@ -7,9 +7,9 @@ from robust_agent.config.schema import Model
 from robust_agent.core.errors import UserError
 from robust_agent.readers.serving.answers import PREDICTION_NAMES, answers
 from robust_agent.readers.serving.inputs import layouts, named_inputs
-from robust_agent.readers.serving.meaning import Meaning
 from robust_agent.readers.serving.payloads import Payload, check_rows
 from robust_agent.readers.serving.tensors import Tensor, flatten, split_rows
+from robust_agent.tasks.scores import Meaning
 
 Record = dict[str, Any]
 
@@ -83,7 +83,7 @@ def _lone_count(outputs: list[Tensor], model: Model) -> int:
         return 1
     rows = next((tensor for tensor in outputs if tensor.width > 1), outputs[0]).rows
     has_fraction = any(isinstance(row, float) and not row.is_integer() for row in rows)
-    one_row = model.task in ("multiclass", "multilabel") and has_fraction and len(rows) == len(model.classes)
+    one_row = model.as_task().per_class and has_fraction and len(rows) == len(model.classes)
     return 1 if one_row else len(rows)
 
 

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from robust_agent.readers.serving.decoding import check_items, decode_json
-from robust_agent.records.answers import split_labels
+from robust_agent.values.answers import split_labels
 
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,17})(\.\d*)?([eE][+-]?\d+)?")
 

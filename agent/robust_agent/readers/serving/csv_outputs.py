@@ -7,6 +7,7 @@ from robust_agent.config.schema import Model
 from robust_agent.readers.serving.cells import typed
 from robust_agent.readers.serving.payloads import from_rows
 from robust_agent.readers.serving.tensors import Tensor, split_rows
+from robust_agent.tasks.classifier import Classifier
 from robust_agent.values.spelling import canonical
 
 _NAME = re.compile(r"[^\W\d][\w .-]*")
@@ -26,13 +27,14 @@ def csv_tensors(lines: list[list[str]], count: int | None, model: Model) -> list
         return from_rows([dict(zip(lines[0], row, strict=False)) for row in rows[1:]])
     if len(rows) == 1:
         rows = _as_batch(rows[0], count)
-    if model.task == "regression" or len(set(map(len, rows))) != 1 or len(rows[0]) == 1:
+    task = model.as_task()
+    if not isinstance(task, Classifier) or len(set(map(len, rows))) != 1 or len(rows[0]) == 1:
         return from_rows(rows)
     columns = [list(column) for column in zip(*rows, strict=True)]
     lists = [column for column in columns if isinstance(column[0], list)]
     scalars = [column for column in columns if not isinstance(column[0], list)]
     decision = _decision(scalars, model, beside_lists=bool(lists))
-    if not lists and (decision is None or model.task == "multilabel"):
+    if not lists and (decision is None or not task.exclusive):
         return from_rows(rows)
     named: dict[str, list[Any]] = {"prediction": decision} if decision else {}
     for column in lists:
@@ -96,7 +98,7 @@ def _decision(columns: list[list[Any]], model: Model, *, beside_lists: bool) -> 
         sums = [
             sum(cell for cell in row if isinstance(cell, int | float)) for row in zip(*columns, strict=True)
         ]
-        is_mixed = 0 < len(written_so) < len(columns) and model.task == "binary"
+        is_mixed = 0 < len(written_so) < len(columns) and not model.as_task().per_class
         if not is_mixed and (model.scores == "logits" or all(abs(total - 1) < 1e-3 for total in sums)):
             return None
     return (written_so or whole)[0]

@@ -1,4 +1,4 @@
-"""CloudEvents over HTTP, in binary or structured mode."""
+"""CloudEvents over HTTP, with their attributes in the headers or in the body."""
 
 import base64
 import json

@@ -62,14 +62,14 @@ def read_event(headers: Mapping[str, str], body: bytes, component: str = "predic
     # The metrics page passes through the logger too.
     if side == "response" and data.startswith(b"# "):
         return None
-    document, binary = split_body(data)
+    document, raw = split_body(data)
     if _is_status(document):
         return None
     if side == "response" and _is_explanation(document):
         data = b""
     else:
         # Refuse a malformed half now, while its sender can be told.
-        (read_request if side == "request" else read_response)(document, binary)
+        (read_request if side == "request" else read_response)(document, raw)
     origin = msgspec.msgpack.encode([attributes.get(name) for name in _ORIGIN])
     key = hashlib.sha256(origin).hexdigest()[:32]
     return Half(key, side, _time(attributes.get("time")), attributes["id"], _metadata(attributes), data)

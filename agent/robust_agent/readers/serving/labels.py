@@ -5,6 +5,7 @@ from typing import Any
 
 from robust_agent.config.schema import Model
 from robust_agent.readers.serving.tensors import cells_of
+from robust_agent.tasks import TASKS
 from robust_agent.values.spelling import classes_of
 
 FASTTEXT_PREFIX = "__label__"
@@ -15,12 +16,12 @@ _INDEX = re.compile(rf"(?P<prefix>LABEL_|{FASTTEXT_PREFIX})?(?P<index>[0-9]{{1,5
 
 def as_answer(value: Any, model: Model) -> Any:
     """Class indices, and rows of 0 and 1, as the declared classes. Anything else is left to be checked."""
-    if model.task == "regression":
+    if not model.classes:
         return value
     cells = cells_of(value)
     is_indicator = len(cells) == len(model.classes) and all(cell in (0, 1) for cell in cells)
     marked = [name for name, cell in zip(model.classes, cells, strict=True) if cell] if is_indicator else []
-    if model.task == "multilabel" and value is not None:
+    if not TASKS[model.task].exclusive and value is not None:
         return marked if is_indicator else [_as_class(cell, model) for cell in cells]
     return marked[0] if len(marked) == 1 else _as_class(value, model)
 

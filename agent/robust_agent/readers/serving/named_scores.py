@@ -6,6 +6,7 @@ from robust_agent.config.schema import Model
 from robust_agent.core.errors import UserError
 from robust_agent.readers.serving.labels import named_class
 from robust_agent.readers.serving.tensors import Tensor, cells_of
+from robust_agent.tasks.classifier import Classifier
 
 SCORE_NAMES = (
     *("score", "scores", "predict_proba", "probabilities", "probability", "output_probability"),
@@ -14,7 +15,7 @@ SCORE_NAMES = (
 CLASS_LIST_NAMES = ("classes", "labels", "label")
 
 
-def gathered(tensors: list[Tensor], model: Model) -> list[Tensor]:
+def gathered(tensors: list[Tensor], task: Classifier, model: Model) -> list[Tensor]:
     """Such scores become one tensor of objects, `scores`."""
     if len(tensors) == 1 and not tensors[0].name:
         return tensors
@@ -27,16 +28,16 @@ def gathered(tensors: list[Tensor], model: Model) -> list[Tensor]:
             for row in zip(*(t.rows for t in by_class.values()), strict=True)
         ]
         return [*(t for t in tensors if t not in by_class.values()), Tensor("scores", rows)]
-    for names in (t for t in tensors if t.name in CLASS_LIST_NAMES and _lists_classes(t, model)):
+    for names in (t for t in tensors if t.name in CLASS_LIST_NAMES and _lists_classes(t, task)):
         rest = [tensor for tensor in tensors if tensor is not names]
         if scored := _scores_for(names, rest, model):
             rows = [_by_name(*pair, model) for pair in zip(names.rows, scored.rows, strict=True)]
             rest = [t for t in rest if t.name.lower() not in SCORE_NAMES and t is not scored]
             return [
                 Tensor("scores", rows),
-                *(rest if _has_decision(rest) else rest + _top(names, rows, model)),
+                *(rest if _has_decision(rest) else rest + _top(names, rows, task, model)),
             ]
-        if names.name == "labels" and model.task != "multilabel" and rest:
+        if names.name == "labels" and task.exclusive and rest:
             return rest
     return tensors
 
@@ -60,12 +61,12 @@ def _has_fraction(tensors: list[Tensor]) -> bool:
     return any(isinstance(row, float) for tensor in tensors for row in tensor.rows)
 
 
-def _lists_classes(tensor: Tensor, model: Model) -> bool:
+def _lists_classes(tensor: Tensor, task: Classifier) -> bool:
     """Not a row of flags, the neighbours' labels or TensorFlow's blanks, which repeat."""
     first = cells_of(tensor.rows[0])
     if tensor.width < 2 or len(set(map(str, first))) < len(first):
         return False
-    may_be_flags = (tensor.name == "label" or model.task == "multilabel") and len(first) == len(model.classes)
+    may_be_flags = (tensor.name == "label" or not task.exclusive) and len(first) == len(task.classes)
     return all(isinstance(cell, str) for cell in first) or not may_be_flags or len(first) > 2
 
 
@@ -79,12 +80,9 @@ def _has_decision(tensors: list[Tensor]) -> bool:
     return any(tensor.name.lower().startswith(("predict", "class", "label")) for tensor in tensors)
 
 
-def _top(names: Tensor, rows: list[dict[str, Any]], model: Model) -> list[Tensor]:
-    """The decision of a ranking, where the scores alone would not settle it."""
+def _top(names: Tensor, rows: list[dict[str, Any]], task: Classifier, model: Model) -> list[Tensor]:
+    if task.exclusive and names.name == "classes":
+        return []  # a legend, not a ranking
     numbers = [{name: v for name, v in row.items() if isinstance(v, int | float)} for row in rows]
-    if model.task == "multilabel" and min(map(len, rows)) < len(model.classes):
-        least = -float("inf") if model.threshold is None else model.threshold
-        return [Tensor("prediction", [[name for name in row if row[name] >= least] for row in numbers])]
-    if model.task == "binary" and model.threshold is None and names.name != "classes":
-        return [Tensor("prediction", [max(row, key=row.__getitem__, default=None) for row in numbers])]
-    return []
+    decided = task.served_ranking(numbers, min(map(len, rows)) == len(model.classes), model)
+    return [] if decided is None else [Tensor("prediction", decided)]

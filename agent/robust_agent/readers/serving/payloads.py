@@ -37,7 +37,7 @@ def check_rows(count: int) -> None:
 
 
 def split_body(body: bytes) -> tuple[object, bytes]:
-    """The JSON, and the bytes of any binary tensors. The header that tells them apart is not logged."""
+    """The JSON, and the bytes of any raw tensors. The header that tells them apart is not logged."""
     body = inflate(body).lstrip()
     try:
         end = len(body)
@@ -52,14 +52,14 @@ def split_body(body: bytes) -> tuple[object, bytes]:
         raise UserError(f"the body is not JSON ({error}); only REST calls can be read") from None
 
 
-def read_request(document: object, binary: bytes = b"") -> Payload:
-    return _read(document, binary, _REQUEST_KEYS)
+def read_request(document: object, raw: bytes = b"") -> Payload:
+    return _read(document, raw, _REQUEST_KEYS)
 
 
-def read_response(document: object, binary: bytes = b"") -> Payload:
+def read_response(document: object, raw: bytes = b"") -> Payload:
     if isinstance(document, dict) and document.get("error") and not document.keys() & set(_RESPONSE_KEYS):
         return Payload([], _text(document.get("id")), error=str(document["error"]))
-    payload = _read(document, binary, _RESPONSE_KEYS)
+    payload = _read(document, raw, _RESPONSE_KEYS)
     return replace(payload, tensors=_from_text(payload.tensors))
 
 
@@ -80,13 +80,13 @@ def _from_text(tensors: list[Tensor]) -> list[Tensor]:
     ]
 
 
-def _read(document: object, binary: bytes, keys: tuple[str, ...]) -> Payload:
+def _read(document: object, raw: bytes, keys: tuple[str, ...]) -> Payload:
     if not isinstance(document, dict):
         return Payload(from_rows(document if isinstance(document, list) else [document]))
     key = next((key for key in keys if document.get(key) is not None), None)
     content = document[key] if key else document
     if are_tensors(content):
-        tensors = read_tensors(content, binary)
+        tensors = read_tensors(content, raw)
     elif key == "dataframe_split":
         tensors = from_rows(_split_frame(content))
     elif isinstance(content, dict) and _holds_rows(content.get("data")):

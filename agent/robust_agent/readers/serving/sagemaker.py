@@ -22,9 +22,10 @@ from robust_agent.readers.serving.cells import typed
 from robust_agent.readers.serving.csv_outputs import csv_tensors
 from robust_agent.readers.serving.inputs import layouts
 from robust_agent.readers.serving.labels import as_answer
-from robust_agent.readers.serving.meaning import Example, Meaning, settle
 from robust_agent.readers.serving.payloads import Payload, from_rows, read_request, read_response, split_body
 from robust_agent.readers.serving.tensors import Tensor, flatten
+from robust_agent.tasks.classifier import OneClass
+from robust_agent.tasks.scores import Example, Meaning
 
 T = TypeVar("T")
 
@@ -86,7 +87,7 @@ def recognise(
     """
     place = _PLACE.search(path.as_posix())
     if is_capture(first_value):
-        meaning = settle(_examples(chain([first_value], islice(lines, 1, None)), model), model)
+        meaning = _meaning(chain([first_value], islice(lines, 1, None)), model)
         variant = place["variant"] if place else None
         return Translation(False, partial(_captured, model=model, variant=variant, meaning=meaning))
     if is_ground_truth(first_value):
@@ -101,7 +102,9 @@ def outputs_of(line: object, model: Model) -> list[Tensor]:
     return _sides(_convert(line, _Capture), model)[1].tensors
 
 
-def _examples(lines: Iterable[object], model: Model) -> list[Example]:
+def _meaning(lines: Iterable[object], model: Model) -> Meaning:
+    if not isinstance(task := model.as_task(), OneClass):
+        return Meaning()
     found: list[Example] = []
     for number, line in enumerate(lines):
         if len(found) >= _ENOUGH_EXAMPLES or (number >= _LINES_WITHOUT_ANY and not found):
@@ -109,8 +112,8 @@ def _examples(lines: Iterable[object], model: Model) -> list[Example]:
         with suppress(UserError):
             request, response = _sides(_convert(line, _Capture), model)
             if outputs := aligned(request.tensors if request else [], response.tensors, model)[1]:
-                found += examples(outputs, model)
-    return found
+                found += examples(outputs, task, model)
+    return task.settle(found, model) if found else Meaning()
 
 
 def _captured(value: object, model: Model, variant: str | None, meaning: Meaning) -> list[Record]:
@@ -139,7 +142,7 @@ def _ground_truth(value: object, model: Model, collected: str | None) -> list[Re
 
 def _label(cells: list[str], model: Model) -> Any:
     values = flatten([cell if cell in model.classes else typed(cell) for cell in cells])
-    if model.task == "multilabel" and cells:
+    if model.classes and not model.as_task().exclusive and cells:
         return as_answer(values, model)
     return as_answer(values[0] if len(values) == 1 else values or None, model)
 

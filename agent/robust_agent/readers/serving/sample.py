@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from msgspec.structs import replace
+
 from robust_agent.config.schema import Model
 from robust_agent.core.errors import UserError
 from robust_agent.readers.serving.answers import PREDICTION_NAMES
@@ -14,6 +16,7 @@ from robust_agent.readers.serving.sagemaker import outputs_of
 from robust_agent.readers.serving.tensors import Tensor, cells_of
 
 _UNSEEN = "\0"
+_NUMBERS, _CLASSES = Model(task="regression"), Model(task="multiclass")
 
 
 def stand_in(lines: Sequence[object]) -> Model:
@@ -21,7 +24,7 @@ def stand_in(lines: Sequence[object]) -> Model:
     tensors: list[Tensor] = []
     for line in lines:
         with suppress(UserError):
-            tensors += outputs_of(line, Model(task="multiclass"))
+            tensors += outputs_of(line, _CLASSES)
     known = (*PREDICTION_NAMES, *CLASS_LIST_NAMES, *SCORE_NAMES, "")
     # Outputs under names of the user's own are known by what they hold.
     are_own = not any(tensor.name in known for tensor in tensors)
@@ -44,18 +47,16 @@ def stand_in(lines: Sequence[object]) -> Model:
     if width == 1 and (
         not names or ({tensor.name for tensor in tensors} == {"prediction"} and _numbers(names))
     ):
-        return Model(task="regression")
+        return _NUMBERS
     if names <= set(map(str, range(width))):
         names = set(map(str, range(max(width, 2))))
     unseen = [f"{_UNSEEN}{place}" for place in range(len(names), max(width, 2))]
-    return Model(
-        task="multiclass", classes=(*sorted(names, key=lambda n: (len(n) * n.isdigit(), n)), *unseen)
-    )
+    return replace(_CLASSES, classes=(*sorted(names, key=lambda n: (len(n) * n.isdigit(), n)), *unseen))
 
 
 def for_guessing(records: list[Record], model: Model) -> list[Record]:
     """Without scores that the guess would misread, and with bare chances as scores."""
-    if model.task != "regression":
+    if model.classes:
         whole = not model.classes[-1].startswith(_UNSEEN)
         return [_without_partial_scores(record, len(model.classes) if whole else 0) for record in records]
     answers = [record["prediction"] for record in records if "prediction" in record]

@@ -52,7 +52,7 @@ def are_tensors(value: object) -> bool:
     return isinstance(first, dict) and {"name", "shape", "datatype"} <= first.keys()
 
 
-def read_tensors(listed: object, binary: bytes) -> list[Tensor]:
+def read_tensors(listed: object, raw: bytes) -> list[Tensor]:
     try:
         sent = msgspec.convert(listed, list[_Sent])
     except msgspec.ValidationError as error:
@@ -64,7 +64,7 @@ def read_tensors(listed: object, binary: bytes) -> list[Tensor]:
         if size is None or tensor.data:
             values = _from_json(tensor)
         else:
-            values, start = _from_bytes(tensor, binary[start : start + size]), start + size
+            values, start = _from_bytes(tensor, raw[start : start + size]), start + size
         if len(values) != math.prod(tensor.shape):
             raise UserError(f"tensor {tensor.name!r} has shape {tensor.shape} but {len(values)} values")
         if tensor.datatype in ("FP16", "FP32") and math.prod(tensor.shape[1:]) <= _WIDEST_IN_DECIMALS:

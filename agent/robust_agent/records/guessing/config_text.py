@@ -9,6 +9,7 @@ import yaml
 from robust_agent.config.models import check_model_name
 from robust_agent.config.schema import Features, Model
 from robust_agent.records.guessing.guess import Guess
+from robust_agent.tasks import TASKS
 
 _WIDTH = 100
 _COMMENT_COLUMN = 42
@@ -24,13 +25,6 @@ _HEAD = """\
 
 models:
 """
-
-_GOALS = {
-    "binary": ("recall", "min: 0.8", "f1"),
-    "multiclass": ("accuracy", "min: 0.8", "f1_macro"),
-    "multilabel": ("f1_micro", "min: 0.8", "f1_macro"),
-    "regression": ("mae", "max: 10", "r2"),
-}
 
 
 def render_config(name: str, guess: Guess, reference: str | None) -> str:
@@ -71,7 +65,8 @@ def _list(key: str, names: Sequence[str], indent: str = "") -> list[str]:
 
 
 def _task(model: Model) -> list[str]:
-    lines = [_line(f"task: {model.task}", "binary, multiclass, multilabel or regression")]
+    *kinds, last = TASKS
+    lines = [_line(f"task: {model.task}", f"{', '.join(kinds)} or {last}")]
     if model.classes:
         lines += _list("classes", model.classes)
     if model.positive is not None:
@@ -123,7 +118,7 @@ def _examples(model: Model) -> list[str]:
     if features.numeric:
         domain = f"# domain: {{{_scalar(features.numeric[0])}: {{min: 0, max: 100}}}}"
         lines.append(_line(domain, "where the model was validated"))
-    bounded, bound, compared = _GOALS[model.task]
+    bounded, bound, compared = TASKS[model.task].example_goals
     return [
         *lines,
         _line("# goals:", "what you said the model would do"),

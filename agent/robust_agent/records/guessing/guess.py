@@ -10,7 +10,6 @@ from robust_agent.config.schema import Features, Model
 from robust_agent.core.errors import UserError
 from robust_agent.records.clean import clean_predictions
 from robust_agent.records.features import Kind, features_of, input_kinds
-from robust_agent.records.guessing.guess_task import Evidence, guess_task
 from robust_agent.records.guessing.own_names import find_by_content
 from robust_agent.records.guessing.usual_names import find_columns, score_groups
 from robust_agent.records.layout import lay_out, unnested
@@ -18,7 +17,13 @@ from robust_agent.records.objects import named_entries, usual_entries
 from robust_agent.records.remarks import left_out
 from robust_agent.records.residuals import holds_residuals
 from robust_agent.records.timestamps import read_timestamps
-from robust_agent.values.cells import as_text, is_empty, sample
+from robust_agent.tasks import TASKS
+from robust_agent.tasks.classifier import MAX_CLASSES
+from robust_agent.tasks.sample import Sample, are_words, in_order, seen_classes
+from robust_agent.tasks.scores import pairing
+from robust_agent.values.answers import at_indices, class_indices, class_places
+from robust_agent.values.cells import as_text, is_empty, only
+from robust_agent.values.cells import sample as some
 from robust_agent.values.columns import CLASS_SCORE, INPUT, WEIGHT
 from robust_agent.values.numbers import read_numbers
 from robust_agent.values.problems import Problems
@@ -43,26 +48,69 @@ def guess_model(frame: pl.DataFrame, *, may_be_training_set: bool = False) -> Gu
     if frame.is_empty():
         raise UserError("the sample has no rows")
     columns = _with_usual_entries(unnested(frame))
-    evidence = Evidence(find_columns(columns), score_groups(columns))
-    if "error" in evidence.fields and holds_residuals(evidence.fields):
-        evidence.spare.append(evidence.fields.pop("error").name)
-        evidence.notes.append("The column `error` holds residuals, so it does not mark failed calls.")
-    taken = {c.name for group in (evidence.fields, *evidence.groups) for c in group.values()}
-    taken.update(evidence.spare)
-    find_by_content(evidence, [c for c in columns if c.name not in taken and not c.name.startswith(INPUT)])
-    if not (logged := evidence.has_outputs()):
-        _take_for_training_set(evidence, may_be_training_set)
-    model = guess_task(evidence)
-    if model.task == "regression":
-        evidence.fields = {
-            field: c for field, c in evidence.fields.items() if field not in ("score", "scores")
-        }
-    model = replace(model, columns=_renames(evidence), time_format=_time_format(evidence, model))
-    if WEIGHT in evidence.fields:
-        evidence.notes.append(f"Each row stands for as many rows as its `{WEIGHT}` says.")
+    sample = Sample(find_columns(columns), score_groups(columns))
+    if "error" in sample.fields and holds_residuals(sample.fields):
+        sample.spare.append(sample.fields.pop("error").name)
+        sample.notes.append("The column `error` holds residuals, so it does not mark failed calls.")
+    taken = {c.name for group in (sample.fields, *sample.groups) for c in group.values()}
+    taken.update(sample.spare)
+    find_by_content(sample, [c for c in columns if c.name not in taken and not c.name.startswith(INPUT)])
+    if not (logged := sample.has_outputs()):
+        _take_for_training_set(sample, may_be_training_set)
+    model = _guess_task(sample)
+    if not model.as_task().score_fields(model):
+        sample.fields = {name: c for name, c in sample.fields.items() if name not in ("score", "scores")}
+    model = replace(model, columns=_renames(sample), time_format=_time_format(sample, model))
+    if WEIGHT in sample.fields:
+        sample.notes.append(f"Each row stands for as many rows as its `{WEIGHT}` says.")
     if logged:
-        _note_missing_fields(evidence)
-    return Guess(replace(model, features=_features(frame, evidence, model)), evidence.notes)
+        _note_missing_fields(sample)
+    return Guess(replace(model, features=_features(frame, sample, model)), sample.notes)
+
+
+def _guess_task(sample: Sample) -> Model:
+    """From the model's outputs or, failing those, from the outcomes."""
+    if _prediction_is_a_score(sample.fields):
+        sample.fields["score"] = sample.fields.pop("prediction")
+    indexed = _name_indices(sample)
+    tasks = sorted(TASKS.items(), key=lambda item: item[1].guess_rank)
+    model = next(filter(None, (task.guess(sample, Model(task=kind)) for kind, task in tasks)))
+    return (
+        replace(model, classes=indexed, predictions="indices")
+        if indexed and {*model.classes} == {*indexed}
+        else model
+    )
+
+
+def _prediction_is_a_score(fields: dict[str, pl.Series]) -> bool:
+    if "score" in fields or not {"prediction", "outcome"} <= fields.keys():
+        return False
+    values = read_numbers(some(fields["prediction"])).values
+    chances = ((values > 0) & (values < 1)).any() and not ((values < 0) | (values > 1)).any()
+    return bool(chances) and len(seen_classes(fields["outcome"])) == 2
+
+
+def _name_indices(sample: Sample) -> tuple[str, ...]:
+    """Where the predictions are places and the outcomes are names, gives the classes in that order."""
+    fields = sample.fields
+    if not {"prediction", "outcome"} <= fields.keys() or not are_words(fields["outcome"]) or sample.lists:
+        return ()
+    names = in_order(seen_classes(fields["outcome"]))
+    indices = class_indices(fields["prediction"], names) if len(names) <= MAX_CLASSES else None
+    if indices is None or np.isfinite(indices).sum() < 0.9 * fields["prediction"].count():
+        return ()
+    if (order := pairing(indices, class_places(fields["outcome"], names), len(names), 0)) is None:
+        raise UserError(
+            "the predictions are numbers and the outcomes are names, and the sample does not show which is "
+            "which; write a configuration with `classes` in the numbers' order, and `predictions: indices`"
+        )
+    classes = [names[place] for place in order]
+    column = at_indices(fields["prediction"], indices, classes)
+    fields["prediction"] = only(~np.isnan(class_places(column, names)), column)
+    named = {str(index): name for index, name in enumerate(classes)}
+    sample.groups = [{named.get(key, key): c for key, c in group.items()} for group in sample.groups]
+    sample.notes.append(f"Going by the outcomes, the predictions count from 0 through {', '.join(classes)}.")
+    return tuple(classes)
 
 
 def _with_usual_entries(columns: list[pl.Series]) -> list[pl.Series]:
@@ -97,37 +145,37 @@ def limited_to(training_set: pl.DataFrame, guess: Guess) -> Guess:
     return Guess(replace(guess.model, features=Features(**kept)), guess.notes + notes)
 
 
-def _take_for_training_set(evidence: Evidence, allowed: bool) -> None:
+def _take_for_training_set(sample: Sample, allowed: bool) -> None:
     if not allowed:
         raise NoOutputs(f"{_NO_OUTPUTS}; name one `prediction` or `score`")
-    if "outcome" not in evidence.fields:
+    if "outcome" not in sample.fields:
         raise NoOutputs(
             f"{_NO_OUTPUTS}, or like the true answer, so the task is unknown. In logged rows, name one "
             "`prediction` or `score`; in a training set, name the label `outcome`. Or start from a file of "
             "logged rows, and give this one as the model's `reference`"
         )
-    evidence.notes.append(
+    sample.notes.append(
         f"As {_NO_OUTPUTS}, this is taken for a training set: it shows how the inputs drift, but not how "
         "good the model was. For that, and for `max_drop` goals, add a column `prediction` or `score`."
     )
 
 
-def _renames(evidence: Evidence) -> dict[str, str]:
+def _renames(sample: Sample) -> dict[str, str]:
     renames = {
         field: column.name.strip()
-        for field, column in evidence.fields.items()
+        for field, column in sample.fields.items()
         if fold(column.name) != fold(field) and not column.name.startswith(CLASS_SCORE)
     }
     if renames:
-        evidence.notes.append(f"Read {_some([f'{column} as {field}' for field, column in renames.items()])}.")
+        sample.notes.append(f"Read {_some([f'{column} as {field}' for field, column in renames.items()])}.")
     return renames
 
 
-def _time_format(evidence: Evidence, model: Model) -> str | None:
+def _time_format(sample: Sample, model: Model) -> str | None:
     """Only what the sample settles: one day past the 12th tells the day from the month."""
-    if "timestamp" not in evidence.fields:
+    if "timestamp" not in sample.fields:
         return None
-    column = sample(evidence.fields["timestamp"])
+    column = some(sample.fields["timestamp"])
     readable = _readable_times(column, model)
     if readable > 0.9:
         return None
@@ -140,10 +188,10 @@ def _time_format(evidence: Evidence, model: Model) -> str | None:
     shares = {option: _readable_times(column, replace(model, time_format=option)) for option in formats}
     best = [option for option in formats if shares[option] == max(shares.values()) > max(readable, 0.9)]
     if len(best) == 1:
-        evidence.notes.append(f"Times are read as {best[0]}.")
+        sample.notes.append(f"Times are read as {best[0]}.")
         return best[0]
     choices = " or ".join(f'"{option}"' for option in best) or "to their strftime codes"
-    evidence.notes.append(f"The sample does not settle how to read its times: set time_format {choices}.")
+    sample.notes.append(f"The sample does not settle how to read its times: set time_format {choices}.")
     return None
 
 
@@ -161,47 +209,47 @@ def _readable_times(column: pl.Series, model: Model) -> float:
     return float(problems.good.mean())
 
 
-def _note_missing_fields(evidence: Evidence) -> None:
+def _note_missing_fields(sample: Sample) -> None:
     consequences = {
         "id": "later outcomes cannot be joined to these rows",
         "timestamp": "rows are dated when they are ingested",
         "outcome": "performance waits for `ingest --outcomes`",
     }
-    evidence.notes += [
-        f"There is no {field}, so {so}." for field, so in consequences.items() if field not in evidence.fields
+    sample.notes += [
+        f"There is no {field}, so {so}." for field, so in consequences.items() if field not in sample.fields
     ]
 
 
-def _features(frame: pl.DataFrame, evidence: Evidence, model: Model) -> Features:
+def _features(frame: pl.DataFrame, sample: Sample, model: Model) -> Features:
     rows = np.linspace(0, frame.height - 1, min(frame.height, max(1000, _SAMPLE_CELLS // frame.width)))
     # Times that await their format must not cost the sample its rows.
-    times = [evidence.fields["timestamp"].name] if "timestamp" in evidence.fields else []
-    some = frame[rows.astype(np.uint32)].drop(times, strict=False)
-    cleaned = clean_predictions(some, model, now=0, as_reference=True)
+    times = [sample.fields["timestamp"].name] if "timestamp" in sample.fields else []
+    picked = frame[rows.astype(np.uint32)].drop(times, strict=False)
+    cleaned = clean_predictions(picked, model, now=0, as_reference=True)
     if cleaned.rejects:
         first = cleaned.rejects[0].reason
         problem = f"{len(cleaned.rejects):,} of {len(rows):,} rows cannot be read; the first: {first}"
         if cleaned.rows.is_empty():
             raise UserError(problem)
-        evidence.notes.append(f"{problem}.")
+        sample.notes.append(f"{problem}.")
     if 2 * cleaned.rows["error"].count() > cleaned.rows.height:
-        evidence.notes.append("Most rows have an `error`, which marks a failed call: rename it if it is not.")
+        sample.notes.append("Most rows have an `error`, which marks a failed call: rename it if it is not.")
     kinds = input_kinds(cleaned.rows)
     # A column with no value at all is not stored.
-    kinds |= {name: "empty" for name, column in lay_out(some, model).inputs.items() if is_empty(column)}
-    for column in evidence.fields.values():
+    kinds |= {name: "empty" for name, column in lay_out(picked, model).inputs.items() if is_empty(column)}
+    for column in sample.fields.values():
         if "." in column.name:
             kinds.pop(column.name, None)
-    if spare := [name for name in evidence.spare if kinds.pop(name.strip(), None)]:
-        evidence.notes.append(
+    if spare := [name for name in sample.spare if kinds.pop(name.strip(), None)]:
+        sample.notes.append(
             f"Stored but not monitored, as they may be answers, not inputs: {', '.join(spare)}."
         )
     kinds |= dict.fromkeys(_codes_kept_as_text(frame, kinds), "categorical")
     features = features_of(kinds)
     for kind in ("numeric", "categorical", "vector"):
         if names := getattr(features, kind):
-            evidence.notes.append(f"{kind.capitalize()} inputs: {_some(names)}.")
-    evidence.notes += left_out(kinds)
+            sample.notes.append(f"{kind.capitalize()} inputs: {_some(names)}.")
+    sample.notes += left_out(kinds)
     return features
 
 

@@ -9,11 +9,19 @@ import polars as pl
 
 from robust_agent.config.schema import Model
 from robust_agent.core.arrays import Floats
-from robust_agent.records.answers import NO_ANSWER, class_places, split_labels
-from robust_agent.records.guessing.guess_task import Evidence, settle_label
-from robust_agent.records.meanings import ENOUGH_ROWS, are_winners, chance_higher, kappa
-from robust_agent.records.scores import as_probabilities, told_scale
 from robust_agent.records.timestamps import read_timestamps
+from robust_agent.tasks.classifier import MAX_CLASSES
+from robust_agent.tasks.sample import Sample, seen_classes
+from robust_agent.tasks.scores import (
+    ENOUGH_ROWS,
+    are_winners,
+    are_winners_of_two,
+    as_probabilities,
+    chance_higher,
+    kappa,
+    told_scale,
+)
+from robust_agent.values.answers import NO_ANSWER, class_places, split_labels
 from robust_agent.values.cells import as_text, distinct, is_list, present
 from robust_agent.values.numbers import read_numbers
 from robust_agent.values.problems import Problems
@@ -38,39 +46,37 @@ _ROWS = 10_000
 
 @dataclass
 class _Search:
-    fields: dict[str, pl.Series]
+    sample: Sample
     others: dict[str, pl.Series]
-    notes: list[str]
-    spare: list[str]
 
     def settle(self, field: str, fits: Callable[[pl.Series], object], why: str) -> None:
         """Takes the one column that fits. Among several a name may decide, or else the user must."""
-        if field in self.fields:
+        if field in self.sample.fields:
             return
         found = [column for column in self.others.values() if fits(_some(column))]
         found = [column for column in found if _says(column, field)] or found
         if len(found) == 1:
-            self.fields[field] = self.others.pop(found[0].name)
-            self.notes.append(f"{found[0].name} is taken for the {field}, as {why}: check it.")
+            self.sample.fields[field] = self.others.pop(found[0].name)
+            self.sample.notes.append(f"{found[0].name} is taken for the {field}, as {why}: check it.")
         elif found:
             names = [column.name for column in found]
-            self.spare += names if field == "outcome" else []
-            self.notes.append(
+            self.sample.spare += names if field == "outcome" else []
+            self.sample.notes.append(
                 f"Which is the {field}: {' or '.join(names)}? None is taken for it. To choose, set "
                 f"`columns: {{{field}: NAME}}` in the configuration, or name the column `{field}`."
             )
 
 
-def find_by_content(evidence: Evidence, others: Sequence[pl.Series]) -> None:
+def find_by_content(sample: Sample, others: Sequence[pl.Series]) -> None:
     """Without any answer of the model's to go by, a name must hint at one."""
-    fields = evidence.fields
+    fields = sample.fields
     others = [column for column in others if not _REQUEST.match(column.name)]
-    search = _Search(fields, {column.name: column for column in others}, evidence.notes, evidence.spare)
+    search = _Search(sample, {column.name: column for column in others})
     if not {"score", "scores"} & fields.keys():
         search.settle("score", lambda c: _is_score(c, fields), "it holds probabilities")
     if "outcome" in fields and not {"prediction", "score", "scores"} & fields.keys():
         search.settle("score", lambda c: _is_rating(c, fields["outcome"]), "it is the outcome's probability")
-    settle_label(evidence)
+    _settle_label(fields)
     search.settle("prediction", lambda c: _is_prediction(c, fields), "its name or its values say so")
     if "prediction" in fields:
         predicted = _some(fields["prediction"])
@@ -89,6 +95,17 @@ def find_by_content(evidence: Evidence, others: Sequence[pl.Series]) -> None:
         search.settle("id", _is_id, "no value repeats")
 
 
+def _settle_label(fields: dict[str, pl.Series]) -> None:
+    """A pipeline that logs `label` and `score` means its own answer, and how sure it is of that."""
+    if "prediction" in fields or not {"score", "outcome"} <= fields.keys():
+        return
+    label, score = fields["outcome"], fields["score"]
+    classes = tuple(seen_classes(label)) if fold(label.name) == "label" else ()
+    several = 2 < len(classes) <= MAX_CLASSES and are_winners(read_numbers(score).values, len(classes))
+    if several or (len(classes) == 2 and are_winners_of_two(score, label, classes)):
+        fields["prediction"] = fields.pop("outcome")
+
+
 def _some(column: pl.Series) -> pl.Series:
     """The same rows of every column."""
     return column.gather_every(len(column) // _ROWS + 1)
@@ -104,7 +121,7 @@ def _chances(column: pl.Series) -> Floats | None:
         return None
     values = read_numbers(column).values
     if _says(column, "score"):
-        values = as_probabilities(values, told_scale([values], Model(task="binary")))
+        values = as_probabilities(values, told_scale([values]))
     known = values[~np.isnan(values)]
     return values if known.min() >= 0 and known.max() <= 1 and len(np.unique(known)) > 2 else None
 
@@ -121,7 +138,7 @@ def _is_score(column: pl.Series, fields: dict[str, pl.Series]) -> bool:
     if (answers := fields.get("prediction", fields.get("outcome"))) is None:
         return True
     separation, classes = _separation(values, _some(answers)), _classes(_some(answers)) or ()
-    winners = len(classes) > 1 and are_winners(values, Model(task="multiclass", classes=classes))
+    winners = len(classes) > 1 and are_winners(values, len(classes))
     if "prediction" in fields:
         return winners or separation > 0.4
     return separation > 0.2 or (winners and fold(answers.name) == "label")
@@ -264,7 +281,7 @@ def _is_time(column: pl.Series) -> bool:
     epoch = _says(column, "timestamp") and len(column) and (read_numbers(column.head(50)).values > 1e9).all()
     if len(column) < ENOUGH_ROWS or not (text or epoch or isinstance(column.dtype, pl.Datetime | pl.Date)):
         return False
-    instants, dated = read_timestamps(column, Model(task="regression"), Problems(len(column)))
+    instants, dated = read_timestamps(column, Model(task=""), Problems(len(column)))
     steps = np.diff(instants)
     in_order = max((steps >= 0).mean(), (steps <= 0).mean()) > 0.99
     event = _says(column, "timestamp") and not re.search(

@@ -10,7 +10,7 @@ from robust_agent.records.objects import holds_objects
 from robust_agent.values.cells import is_empty, is_list
 from robust_agent.values.columns import CLASS_SCORE, INPUT, RECORD_FIELDS
 from robust_agent.values.numbers import read_numbers
-from robust_agent.values.spelling import classes_of, fold
+from robust_agent.values.spelling import fold
 
 _USUAL = {
     "id": "request_id prediction_id inference_id event_id transaction_id record_id row_id sample_id uuid",
@@ -79,31 +79,3 @@ def score_groups(columns: Sequence[pl.Series]) -> list[dict[str, pl.Series]]:
             if nested := _NESTED_SCORE.fullmatch(name):
                 groups.setdefault(nested[1], {})[nested[2]] = column
     return [group for group in groups.values() if group]
-
-
-def class_scores(
-    groups: list[dict[str, pl.Series]], seen: Sequence[str], multilabel: bool
-) -> dict[str, pl.Series]:
-    """The first group that scores the classes seen, by class. It may bring classes that no row has."""
-    lookup = classes_of(tuple(seen))
-    for group in groups:
-        places = {suffix: lookup.place(suffix) for suffix in group}
-        scores = {seen[place]: group[suffix] for suffix, place in places.items() if place is not None}
-        others = {suffix: group[suffix] for suffix, place in places.items() if place is None}
-        if 2 * len(scores) >= len(seen) and (scores or len(others) > 1):
-            return scores | _unseen_classes(scores, others, multilabel)
-    return {}
-
-
-def _unseen_classes(
-    scores: dict[str, pl.Series], others: dict[str, pl.Series], multilabel: bool
-) -> dict[str, pl.Series]:
-    """`score_credit` beside the classes' scores is an input, unless it behaves as one of them."""
-    if any(column.name.startswith(CLASS_SCORE) for column in others.values()):
-        return others
-    values = {name: read_numbers(column).values for name, column in (scores | others).items()}
-    chances = {name: others[name] for name in others if not ((values[name] < 0) | (values[name] > 1)).any()}
-    if not scores:
-        return others if len(chances) < 2 else chances
-    exceeds = (np.sum([values[name] for name in scores | chances], axis=0) > 1.02).any()
-    return chances if multilabel or not exceeds else {}
