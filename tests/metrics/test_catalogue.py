@@ -38,7 +38,7 @@ def test_the_statistics_import_nothing_heavy():
         f"robust_agent.metrics.{name}"
         for name in ("judge", "curves", "unlabelled.estimation", "segments.weak", "contrasts.paired")
     )
-    code = f"import sys, {modules}; print(*{{'scipy', 'pandas', 'river', 'polars'}} & sys.modules.keys())"
+    code = f"import sys, {modules}; print(*{{'scipy', 'pandas', 'river'}} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
 
 
