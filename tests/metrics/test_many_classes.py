@@ -8,7 +8,7 @@ from sklearn.metrics import brier_score_loss, hinge_loss, log_loss, roc_auc_scor
 
 from robust_agent.core.times import DAY, HOUR
 from robust_agent.metrics.measure import measure, per_class
-from robust_agent.metrics.summary import merge, summarise
+from robust_agent.metrics.summary import merge, summarise, totals_of
 from robust_agent.metrics.unlabelled.estimation import calibrate
 from robust_agent.sections import calibrations
 from robust_agent.sections.model import period_for
@@ -23,7 +23,7 @@ TASK = TASKS["multiclass"](tuple(map(str, range(120))))
 def test_each_class_keeps_its_own_losses_and_ranking():
     rows = random_rows(TASK, 3000)
     summary = summarise(TASK, rows)
-    assert summary.totals.scores.cleared
+    assert totals_of(TASK, summary).scores.cleared
     whole = measure(TASK, summary)["log_loss"].value
     assert whole == pytest.approx(log_loss(rows.outcome, rows.scores, labels=range(120)))
     for label, found in per_class(TASK, summary, classes=["0", "57", "119"]).items():
@@ -40,7 +40,7 @@ def test_late_labels_give_the_same_summary():
     late = merge(TASK, [summarise(TASK, unlabelled), summarise(TASK, rows, labels_only=True)])
     at_once = summarise(TASK, rows)
     assert_same(TASK, late, at_once)
-    first, second = (summary.totals.served_scores.entries for summary in (late, at_once))
+    first, second = (totals_of(TASK, summary).served_scores.entries for summary in (late, at_once))
     assert np.array_equal(first.keys, second.keys)
     assert np.array_equal(first.counts, second.counts)
 

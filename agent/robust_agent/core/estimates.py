@@ -42,8 +42,8 @@ class Judgement(Struct, frozen=True, omit_defaults=True):
 
 class Confusion(Struct, frozen=True):
     classes: list[str]
-    counts: list[list[int]]
-    """Rows are the true class."""
+    counts: list[list[int | float]]
+    """Rows are the true class. Where rows have weights, these are their sums."""
 
 
 class Curve(Struct, frozen=True):

@@ -35,3 +35,8 @@ def unpack(data: bytes, kind: type[T]) -> T:
     """Arrays come back read-only."""
     value: T = _decoder(cast(Any, kind)).decode(data)
     return value
+
+
+def convert(plain: object, kind: type[T]) -> T:
+    """Of what was unpacked as `Any`."""
+    return msgspec.convert(plain, kind, dec_hook=_decode_array)

@@ -23,6 +23,10 @@ class Metric(Struct, frozen=True):
     """What it is computed from. Only `traffic` needs no labels."""
 
 
+def classifies(task: Task) -> bool:
+    return task.exclusive or task.per_class
+
+
 def _metrics(source: Source, *rows: tuple[str, str, Direction, str]) -> dict[str, Metric]:
     return {row[0]: Metric(*row, source) for row in rows}
 

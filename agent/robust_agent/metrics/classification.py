@@ -7,12 +7,13 @@ from msgspec.structs import replace
 
 from robust_agent.core.arrays import Flags, Floats
 from robust_agent.core.estimates import Estimate, finite_estimate
-from robust_agent.core.intervals import MIN_EVENTS, Bounded, proportion, tail_allowance
+from robust_agent.core.intervals import MIN_EVENTS, Bounded, Numbers, tail_allowance
 from robust_agent.metrics.accumulators.score_table import pooled
+from robust_agent.metrics.accumulators.tally import Counts
 from robust_agent.metrics.accumulators.totals import ALL_RIGHT, Totals
 from robust_agent.metrics.auc import Ranking
-from robust_agent.metrics.catalogue import metrics_for
-from robust_agent.metrics.clustering import mean_effects, share_effect
+from robust_agent.metrics.catalogue import per_class_metrics
+from robust_agent.metrics.clustering import share_effect, share_of_flags
 from robust_agent.metrics.count_metrics import (
     FEW_EVENTS,
     SHARE_PLACE,
@@ -22,7 +23,7 @@ from robust_agent.metrics.count_metrics import (
     table_metrics,
 )
 from robust_agent.metrics.counts import ONE_CLASS, SHARES, UNDEFINED, value_range
-from robust_agent.metrics.losses import IS_POSITIVE, LOSSES
+from robust_agent.metrics.losses import LOSSES
 from robust_agent.metrics.matrix_metrics import Matrix, matrix_metrics
 from robust_agent.metrics.score_metrics import (
     calibration_error,
@@ -79,7 +80,7 @@ def _micro_averages(metrics: dict[str, Bounded]) -> dict[str, Estimate]:
     return {f"{name}_micro": estimate for name, estimate in only_column(metrics).items()}
 
 
-def _withhold(metrics: dict[str, Bounded], events: Floats) -> dict[str, Bounded]:
+def _withhold(metrics: dict[str, Bounded], events: Numbers) -> dict[str, Bounded]:
     for bounded in metrics.values():
         bounded[1:] = np.where(events < MIN_EVENTS - 0.5, np.nan, bounded[1:])
     return metrics
@@ -89,16 +90,22 @@ class Classified:
     """The metrics of labelled rows. The `*_by_class` values have an axis for the column."""
 
     def __init__(self, task: Task, totals: Totals, z: float) -> None:
-        assert totals.cells is not None
+        assert totals.class_cells is not None
         self.task, self.totals, self.z = task, totals, z
-        self.cells = totals.cells.astype(float)
-        self.columns = self.cells.shape[1]
-        self.rows = self.cells[:, 0].sum()
+        self.cells, self.columns = totals.class_cells, task.columns
         self.effects = share_effects(self.cells, totals.group_cells, z)
+
+    def _table(self, cells: Counts, effects: Floats) -> dict[str, Bounded]:
+        return table_metrics(cells.weights, effects, self.z, cells.squares if cells.weighted else None)
 
     @cached_property
     def counts_by_class(self) -> dict[str, Bounded]:
-        return table_metrics(self.cells, self.effects, self.z)
+        return self._table(self.cells, self.effects)
+
+    @cached_property
+    def _ranking(self) -> Ranking:
+        assert self.totals.scores is not None
+        return Ranking(self.totals.scores)
 
     @cached_property
     def scores_by_class(self) -> dict[str, Bounded]:
@@ -106,21 +113,20 @@ class Classified:
         if table is None or moments is None or bins is None:
             return {}
         effects = ranking_effects(moments, self.z)
-        metrics = ranking_metrics(Ranking(table), effects, self.z)
+        metrics = ranking_metrics(self._ranking, effects, self.z)
         metrics |= zip(LOSSES, np.moveaxis(mean_losses(moments, self.z), -1, 0), strict=False)
         metrics["calibration_error"] = calibration_error(bins[:, : self.columns], effects[1], self.z)
-        share = moments.mean[:, IS_POSITIVE]
-        return _withhold(metrics, moments.count * np.minimum(share, 1 - share))
+        return _withhold(metrics, np.minimum(*(side.events for side in self._ranking.totals)))
 
     def count_metrics(self) -> dict[str, Estimate]:
-        if self.task.kind == "binary":
+        if not self.task.per_class:
             return only_column(self.counts_by_class)
         averages = self._macro(self.counts_by_class)
-        if self.task.kind == "multilabel":
+        if not self.task.exclusive:
             return averages | self._label_sets()
         assert self.totals.confusion is not None
         matrix = Matrix.of(self.totals.confusion, self.columns)
-        accuracy = proportion(matrix.accuracy, self.rows / self.error_effect, self.z)
+        accuracy = matrix.accuracy_interval(self.error_effect, self.z)
         mix = np.average(self.effects[SHARE_PLACE["jaccard"]], weights=matrix.actual)
         whole = {"accuracy": accuracy} | matrix_metrics(matrix, max(self.error_effect, mix), self.z)
         estimates = {name: to_estimate(name, bounded) for name, bounded in whole.items()}
@@ -129,7 +135,7 @@ class Classified:
 
     def score_metrics(self, *, micro: bool) -> dict[str, Estimate]:
         """Pooling the score tables is the costly part, which `micro` can leave out."""
-        if self.task.kind == "binary":
+        if not self.task.per_class:
             return only_column(self.scores_by_class)
         table, moments, bins = self.totals.scores, self.totals.row_losses, self.totals.calibration
         if table is None or moments is None or bins is None:
@@ -145,20 +151,20 @@ class Classified:
             together |= ranking_metrics(
                 Ranking(pooled(table)), (auc_effect * shared, effect * shared), self.z
             )
-        positives = bins[2, : self.columns].sum(1)
-        events = np.minimum(np.minimum(positives, moments.count - positives).sum(), moments.count)
-        if self.task.kind == "multiclass":
-            events = moments.count - positives.max()
+        positives, negatives = (side.events for side in self._ranking.totals)
+        events = min(np.minimum(positives, negatives).sum(), moments.events)
+        if self.task.exclusive:
+            events = negatives.min()
         estimates = self._macro(self.scores_by_class) | _micro_averages(_withhold(together, events))
         estimates |= {f"{name}_macro": estimates[f"{name}_micro"] for name in LOSSES}
-        if self.task.kind == "multiclass":
+        if self.task.exclusive:
             whole = dict(zip(LOSSES, means[-len(LOSSES) :], strict=True))
             whole["calibration_error"] = calibration_error(bins[:, -1], effect, self.z)
             estimates |= {name: to_estimate(name, b) for name, b in _withhold(whole, events).items()}
         return estimates
 
     def _macro(self, by_class: dict[str, Bounded]) -> dict[str, Estimate]:
-        tp, fp, fn, tn = self.cells
+        tp, fp, fn, tn = self.cells.effective
         thin = np.minimum(tp + fn, fp + tn) < FEW_EVENTS * self.effects[SHARE_PLACE["recall"]]
         return macro_averages(by_class, self._shared, tp + fp + fn > 0, thin, self.z)
 
@@ -166,10 +172,9 @@ class Classified:
         moments = self.totals.row_cells
         assert moments is not None
         within_rows, within_units = self._pooled_effects
-        micro = table_metrics(self.cells.sum(1, keepdims=True), (within_rows * within_units)[:, None], self.z)
-        rows = self.rows / mean_effects(moments, self.z)[ALL_RIGHT]
+        micro = self._table(self.cells.sum(1)[:, None], (within_rows * within_units)[:, None])
         whole = {
-            "accuracy": proportion(moments.mean[ALL_RIGHT], rows, self.z),
+            "accuracy": share_of_flags(moments, ALL_RIGHT, self.z),
             "hamming_loss": 1 - micro["accuracy"][[0, 2, 1], 0],
         }
         return {name: to_estimate(name, bounded) for name, bounded in whole.items()} | _micro_averages(micro)
@@ -181,14 +186,16 @@ class Classified:
 
     @cached_property
     def error_effect(self) -> float:
-        """The design effect of a row's errors, in whichever class."""
+        """The design effect of units on a row's errors, in whichever class."""
         groups = self.totals.group_cells
         if groups is None:
             return 1.0
-        if self.task.kind == "multilabel":
+        if not self.task.exclusive:
             return float(self._pooled_effects[1][SHARE_PLACE["accuracy"]])
-        accuracy = self.cells[0].sum() / self.rows
-        return float(share_effect(groups[0].sum(0), groups[:, 0].sum(0), accuracy, self.rows, self.z))
+        if not self.task.per_class:
+            return float(self.effects[SHARE_PLACE["accuracy"], 0])
+        sides = self.cells[:2].sum(1)  # A row is either a true or a false positive of the class predicted.
+        return float(share_effect(groups[:2].sum(1).weights, sides.weights, sides.squares, self.z))
 
     @cached_property
     def _shared_by_units(self) -> float:
@@ -198,7 +205,7 @@ class Classified:
     @cached_property
     def _shared(self) -> dict[str, float]:
         """For each metric: how far the variance of its sum over the classes exceeds the sum of variances."""
-        if self.task.kind == "multilabel":
+        if not self.task.exclusive:
             within_rows = self._pooled_effects[0]
             own = {name: within_rows[SHARE_PLACE[name]] for name in SHARES}
             other = within_rows[1:].max()
@@ -207,4 +214,6 @@ class Classified:
             own = dict.fromkeys(SHARES.keys() - {"accuracy"}, 1.0)
             other = 2.0
         own["calibration_error"] = self.columns  # noise biases every class the same way
-        return {name: own.get(name, other) * self._shared_by_units for name in metrics_for("binary")}
+        return {
+            name: own.get(name, other) * self._shared_by_units for name in per_class_metrics(self.task.kind)
+        }

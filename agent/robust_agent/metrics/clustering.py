@@ -1,19 +1,77 @@
-"""The design effect: by what factor the likeness of one unit's rows inflates a variance."""
+"""Design effects: by what factor unequal weights, and the likeness of one unit's rows, inflate a variance.
+
+That of weights is itself a weight: how many rows each row of an equally good unweighted sample would stand
+for. It differs from metric to metric, with the rows that each rests on.
+"""
 
 import numpy as np
 
 from robust_agent.core.arrays import Floats
-from robust_agent.core.intervals import Numbers, t_score
+from robust_agent.core.intervals import Bounded, Numbers, proportion, t_score
 from robust_agent.metrics.accumulators.moments import GROUPS, Moments
 
 ENOUGH_UNITS = 24
+UNSEEN_ROWS = 0.7
+"""A sample may lack the events among its heavy rows, so intervals allow for so many unseen ones."""
 
 
-def design_effect(sums: Floats, sizes: Floats, variance: Numbers, rows: Numbers, z: float) -> Numbers:
-    """For the ratio of `sums` to `sizes`, whose last axis is the group of units.
+def with_unseen(
+    sums: Numbers, squares: Numbers, usual: Numbers, size: Numbers = 1
+) -> tuple[Numbers, Numbers]:
+    """Sums under weights and under their squares. `size` is what an unseen row would add."""
+    return sums + UNSEEN_ROWS * size * usual, squares + UNSEEN_ROWS * size * usual**2
 
-    `variance` is that of one row, and `rows` also counts those that have no unit.
+
+def typical_weight(sums: Numbers, squares: Numbers, usual: Numbers, size: Numbers = 1) -> Numbers:
+    """Allowing for unseen rows."""
+    more, more_squares = with_unseen(sums, squares, usual, size)
+    return np.nan_to_num(np.fmax(squares / sums, more_squares / more), nan=usual, posinf=usual)
+
+
+def weighted_share(sums: Floats, squares: Floats, allowed: Floats, effect: Numbers, z: float) -> Bounded:
+    """The first axis is the events, then the other trials. `allowed` is their `typical_weight`.
+
+    Each is so many rows of its own weight. The share of those rows has the ordinary interval, and it only
+    remains to weigh its bounds. A bound allows for unseen rows on the side that would pull the share its way.
     """
+    seen = np.where(sums > 0, squares / sums, allowed)
+    weights = np.array([[seen[0], allowed[0]], [allowed[1], seen[1]]])
+    events, others = sums[:, None] / weights
+    bounds = proportion(events / (events + others), (events + others) / effect, z)[[1, 2], [0, 1]]
+    weighed = bounds * weights[0] / (bounds * weights[0] + (1 - bounds) * weights[1])
+    return np.array([sums[0] / sums.sum(0), *weighed])
+
+
+def share_of(counts: Floats, squares: Floats | None, effect: Numbers, z: float) -> Bounded:
+    """Of the events, then the other trials."""
+    if squares is None:
+        return proportion(counts[0] / counts.sum(0), counts.sum(0) / effect, z)
+    allowed = typical_weight(counts, squares, squares.sum(0) / counts.sum(0))
+    return weighted_share(counts, squares, allowed, effect, z)
+
+
+def share_of_flags(moments: Moments, variable: int, z: float) -> Bounded:
+    def sides(of: Moments) -> Floats:
+        events = of.mean[variable].clip(0, 1) * of.total
+        return np.array([events, of.total - events])
+
+    effect = mean_effects(moments, z)[variable]
+    if moments.squared is None:
+        return share_of(sides(moments).round(), None, effect, z)
+    sums, squares = sides(moments), sides(moments.squared)
+    return weighted_share(sums, squares, typical_weight(sums, squares, moments.heaviest), effect, z)
+
+
+def design_effect(
+    sums: Floats, sizes: Floats, variance: Numbers, rows: Numbers, weight: Numbers, z: float
+) -> Numbers:
+    """Of units, for the ratio of `sums` to `sizes`, whose last axis is the group of units.
+
+    `variance` is that of one row, and `rows` also counts those that have no unit. `weight` is the effect of
+    the weights, which the result leaves out.
+    """
+    by = np.asarray(weight)[..., None]
+    sums, sizes, rows = sums / by, sizes / by, rows / weight
     size = sizes.sum(-1)
     residuals = sums - (sums.sum(-1) / size)[..., None] * sizes
     group_size = (sizes**2).sum(-1) / size
@@ -31,32 +89,65 @@ def design_effect(sums: Floats, sizes: Floats, variance: Numbers, rows: Numbers,
     return np.where(size > 0, 1 + np.maximum(effect - 1, 0) * size / rows, 1)
 
 
-def share_effect(events: Floats, trials: Floats, share: Numbers, rows: Numbers, z: float) -> Numbers:
-    return design_effect(events, trials, share * (1 - share), rows, z)
+def share_effect(groups: Floats, counts: Floats, squares: Floats, z: float) -> Numbers:
+    """Of units. The first axis is the events, then the other trials."""
+    trials = counts.sum(0)
+    share = counts[0] / trials
+    weight = (squares / counts * counts[::-1]).sum(0) / trials
+    weight = np.where(weight > 0, weight, squares.sum(0) / trials)
+    return design_effect(groups[0], groups.sum(0), share * (1 - share), trials, weight, z)
 
 
 def mean_effects(moments: Moments, z: float) -> Numbers:
-    """For the mean of each variable."""
+    """Of units, for the mean of each variable."""
     if moments.group_sums is None or moments.group_sizes is None:
         return np.ones_like(moments.mean)
     span = (moments.high - moments.low) / moments.scale
     span = np.where(span > 0, span, 1)  # on a span of 1, variance times rows counts events as for a share
     sums, sizes = moments.group_sums / span[..., None], moments.group_sizes.astype(float)
-    return design_effect(sums, sizes, moments.variance / span**2, moments.count, z)
+    return design_effect(sums, sizes, moments.variance / span**2, moments.total, _weights(moments, 0), z)
 
 
-def residual_variance(moments: Moments, above: Floats, below: Floats) -> Numbers:
-    """Of the ratio of two weighted sums of the variables, for each one that the denominator counts."""
+def effective_rows(moments: Moments, z: float) -> Numbers:
+    """For the mean of each variable: how many independent rows of equal weight would be as precise."""
+    return moments.total / (mean_effects(moments, z) * _weights(moments, 1))
+
+
+def _weights(moments: Moments, unseen: int) -> Numbers:
+    """Their effect on the mean of each variable. An unseen row is as heavy and as far out as any seen."""
+    if moments.squared is None:
+        return 1
+    farthest = np.abs(np.array([moments.low, moments.high]) / moments.scale - moments.mean).max(0)
+    sums, squares = (
+        np.diagonal(its, axis1=-2, axis2=-1) for its in (moments.second, _squared_second(moments))
+    )
+    return typical_weight(sums, squares, moments.heaviest, unseen * farthest**2)
+
+
+def _squared_second(moments: Moments) -> Floats:
+    """As `second`, about the same mean, but under squared weights."""
+    squared = moments.squared or moments
+    gap = squared.mean - moments.mean
+    return np.asarray(squared.second + squared.total * gap[..., None] * gap[..., None, :])
+
+
+def residual_variance(
+    moments: Moments, above: Floats, below: Floats, second: Floats | None = None
+) -> Numbers:
+    """Of the ratio of two sums of the variables, for each one that the denominator counts."""
     denominator = np.vecdot(moments.mean, below)
-    weights = above - (np.vecdot(moments.mean, above) / denominator)[..., None] * below
-    spread = np.vecdot(weights, np.matvec(moments.second, weights))
-    return np.maximum(spread, 0) / (moments.count * denominator)
+    factors = above - (np.vecdot(moments.mean, above) / denominator)[..., None] * below
+    spread = np.vecdot(factors, np.matvec(moments.second if second is None else second, factors))
+    return np.maximum(spread, 0) / (moments.total * denominator)
 
 
 def ratio_effect(moments: Moments, above: Floats, below: Floats, z: float) -> Numbers:
+    """Of units."""
     denominator = np.vecdot(moments.mean, below)
     if moments.group_sums is None:
         return np.ones_like(denominator)
     sums, sizes = np.vecmat(above, moments.group_sums), np.vecmat(below, moments.group_sums)
     variance = residual_variance(moments, above, below)
-    return design_effect(sums, sizes, variance, denominator * moments.count, z)
+    squares = residual_variance(moments, above, below, _squared_second(moments))
+    weight = np.where(variance * squares > 0, squares / variance, moments.typical_weight)
+    return design_effect(sums, sizes, variance, denominator * moments.total, weight, z)

@@ -5,12 +5,20 @@ import numpy as np
 from robust_agent.core.arrays import Floats
 from robust_agent.core.intervals import Bounded, proportion, tail_allowance
 from robust_agent.metrics.accumulators.moments import Moments
-from robust_agent.metrics.clustering import ratio_effect, residual_variance, share_effect
+from robust_agent.metrics.accumulators.tally import Counts
+from robust_agent.metrics.clustering import (
+    ratio_effect,
+    residual_variance,
+    share_effect,
+    weighted_share,
+    with_unseen,
+)
 from robust_agent.metrics.counts import COMPOSITES, FORMULAS, SHARES, f1_from_jaccard, value_range
 
 FEW_EVENTS = 10
 
 _ABOVE, _BELOW = np.array(list(SHARES.values()), float).transpose(1, 0, 2)
+_SIDES = np.array([_ABOVE, _BELOW - _ABOVE])
 SHARE_PLACE = {name: place for place, name in enumerate(SHARES)}
 _RANGES = np.array([value_range(name) for name in COMPOSITES]).T[..., None]
 _RATIOS = np.isinf(_RANGES[1])
@@ -20,14 +28,12 @@ _FRAGILE = _RATIOS | np.isin(list(COMPOSITES), ["mcc", "cohen_kappa", "confusion
 _WHICH_BOUND = np.array([[0, 1, 2, 0, 0, 0, 0], [0, 0, 0, 1, 2, 0, 0], [0, 0, 0, 0, 0, 1, 2]])
 
 
-def share_effects(cells: Floats, group_cells: Floats | None, z: float) -> Floats:
-    """The design effect of each of SHARES, by column."""
-    trials = _BELOW @ cells
+def share_effects(cells: Counts, group_cells: Counts | None, z: float) -> Floats:
+    """The design effect of units on each of SHARES, by column."""
     if group_cells is None:
-        return np.asarray(np.ones_like(trials))
-    events, sizes = (np.tensordot(side, group_cells, 1) for side in (_ABOVE, _BELOW))
-    effects: Floats = share_effect(events, sizes, _ABOVE @ cells / trials, trials, z)
-    return effects
+        return np.ones((len(SHARES), cells.powers.shape[-1]))
+    groups = np.tensordot(_SIDES, group_cells.weights, 1)
+    return np.asarray(share_effect(groups, _SIDES @ cells.weights, _SIDES @ cells.squares, z))
 
 
 def pooled_effects(row_cells: Moments, z: float) -> tuple[Floats, Floats]:
@@ -40,15 +46,30 @@ def pooled_effects(row_cells: Moments, z: float) -> tuple[Floats, Floats]:
     return within_rows, ratio_effect(row_cells, above, below, z)
 
 
-def table_metrics(cells: Floats, effects: Floats, z: float) -> dict[str, Bounded]:
-    """`cells` is TP, FP, FN and TN by column; `effects` is as from `share_effects`."""
-    trials = _BELOW @ cells
-    shares = proportion(_ABOVE @ cells / trials, trials / effects, z)
+def table_metrics(
+    cells: Floats, effects: Floats, z: float, squares: Floats | None = None
+) -> dict[str, Bounded]:
+    """`cells` is TP, FP, FN and TN by column, and `squares` the same under squared weights, if there are
+    weights. `effects` is as from `share_effects`."""
+    weights, trials = np.ones_like(cells), _BELOW @ cells
+    if squares is None:
+        shares = of_rows = proportion(_ABOVE @ cells / trials, trials / effects, z)
+    else:
+        # How heavy a row is may be chosen by its prediction, so an unseen one is like those predicted alike.
+        usual = ((squares[::2] + squares[1::2]) / (cells[::2] + cells[1::2])).repeat(2, 0)
+        usual = np.where(usual > 0, usual, squares.sum(0) / cells.sum(0))
+        more, more_squares = with_unseen(cells, squares, usual)
+        sums, summed_squares = _SIDES @ cells, _SIDES @ squares
+        allowed = np.fmax(summed_squares / sums, _SIDES @ more_squares / (_SIDES @ more))
+        shares = weighted_share(sums, summed_squares, allowed, effects, z)
+        weights = np.fmax(squares / cells, more_squares / more)
+        trials = _BELOW @ (cells / weights)
+        of_rows = proportion(_ABOVE @ (cells / weights) / trials, trials / effects, z)
     metrics = dict(zip(SHARES, shares.swapaxes(0, 1), strict=True))
     metrics["f1"] = f1_from_jaccard(metrics.pop("jaccard"))
     # A unit that is hard in one class tends to be hard in the other: then its errors add up.
     together = effects[SHARE_PLACE["accuracy"]] / effects[1:3].mean(0)
-    composites = _composites(cells, shares[:, :3], together.clip(1, 2), z)
+    composites = _composites(cells, weights, of_rows[:, :3], together.clip(1, 2), z)
     # With few events under them these are biased, and often defined only by luck.
     composites[1:] = np.where(
         _FRAGILE & ((trials / effects)[1:3].min(0) < FEW_EVENTS), np.nan, composites[1:]
@@ -56,12 +77,16 @@ def table_metrics(cells: Floats, effects: Floats, z: float) -> dict[str, Bounded
     return metrics | dict(zip(COMPOSITES, composites.swapaxes(0, 1), strict=True))
 
 
-def _composites(cells: Floats, shares: Bounded, inflation: Floats, z: float) -> Bounded:
+def _composites(cells: Floats, weights: Floats, shares: Bounded, inflation: Floats, z: float) -> Bounded:
     """Prevalence, recall and specificity fix the table and are independent. Move each to its bounds, and add
-    the squares of what that does to the metric: the delta method, but sound when a cell is small or empty."""
+    the squares of what that does to the metric: the delta method, but sound when a cell is small or empty.
+
+    `shares` are those of the rows, of which each in a cell has that cell's weight.
+    """
     prevalence, recall, specificity = shares[_WHICH_BOUND, np.arange(3)[:, None]]
     tp, tn = prevalence * recall, (1 - prevalence) * specificity
     tables = np.array([tp, (1 - prevalence) * (1 - specificity), prevalence * (1 - recall), tn])
+    tables *= weights[:, None]
     tables[:, 0] = cells
     results = np.array([formula(*tables) for formula in COMPOSITES.values()])
     value = results[:, 0]

@@ -14,14 +14,14 @@ MAX_POINTS = 101
 
 @np.errstate(all="ignore")
 def curves(task: Task, summary: Summary) -> Curves | None:
-    """Several classes are pooled, but a multiclass model's calibration is that of its top score."""
+    """Several classes are pooled, but where just one is true, calibration is that of the top score."""
     totals = totals_of(task, summary)
     if totals.scores is None or totals.calibration is None:
         return None
-    bins = totals.calibration[:, -1] if task.kind == "multiclass" else totals.calibration.sum(1)
+    bins = (totals.calibration[:, -1] if task.exclusive else totals.calibration.sum(1)).weights
     rows, expected, observed = bins[:, bins[0] > 0]
     calibration = _curve(expected / rows, observed / rows)
-    ranking = Ranking(totals.scores if task.kind == "binary" else pooled(totals.scores))
+    ranking = Ranking(pooled(totals.scores) if task.per_class else totals.scores)
     if not (ranking.positives[0] and ranking.negatives[0]):
         return Curves(calibration=calibration)
     found, mistaken = (np.append(0, counts[::-1].cumsum()) for counts in (ranking.positive, ranking.negative))

@@ -21,7 +21,7 @@ def probabilities(task: Task, logged: Floats) -> Probabilities:
     scores = np.array(logged.T, order="C")
     if not task.logits:
         return Probabilities(scores.clip(0, 1, out=scores), 1 - scores)
-    if task.kind != "multiclass":
+    if not (task.exclusive and task.per_class):
         odds = np.exp(scores.clip(-700, 700))
         return Probabilities(odds / (1 + odds), 1 / (1 + odds))
     scores = scores.clip(-1e300, 1e300)
@@ -48,8 +48,8 @@ def class_losses(scores: Probabilities, positive: Flags) -> Floats:
 
 
 def row_losses(task: Task, scores: Probabilities, positive: Flags, mean: Floats) -> Floats:
-    """Variables by rows: the `mean` of the classes' losses, then for multiclass its own LOSSES."""
-    if task.kind != "multiclass":
+    """Variables by rows: the `mean` of the classes' losses, then LOSSES for one of several classes."""
+    if not (task.exclusive and task.per_class):
         return mean
     log_true = _log(scores.yes.sum(0, where=positive))
     log_rival = _log(scores.yes.max(0, where=~positive, initial=0))
@@ -63,14 +63,21 @@ def of_top_score(chance: Floats, positive: Flags) -> tuple[Floats, Flags]:
     return np.take_along_axis(chance, top, 0), np.take_along_axis(positive, top, 0)
 
 
-def calibration_bins(chance: Floats, positive: Flags) -> Floats:
+def calibration_bins(chance: Floats, positive: Flags, weight: Floats | None = None) -> Floats:
     """Rows, sum of scores and positives, by column and bin."""
     # With many classes nearly all scores are in the first bin, which plain sums fill far more quickly.
     first = chance <= 1 / CALIBRATION_BINS
     others = np.flatnonzero(~first)
     higher, size = chance.take(others), len(chance) * CALIBRATION_BINS
     place = others // chance.shape[1] * CALIBRATION_BINS + np.ceil(higher * CALIBRATION_BINS).astype(int) - 1
-    sums = [np.bincount(place, weights, size) for weights in (None, higher, positive.take(others))]
+    amounts = [None, higher, positive.take(others)]
+    if weight is None:
+        lowest = first.sum(1, np.int32), np.vecdot(chance, first), (positive & first).sum(1, np.int32)
+    else:
+        by = weight[others % chance.shape[1]]
+        amounts = [by, by * higher, by * positive.take(others)]
+        lowest = first @ weight, (chance * first) @ weight, (positive & first) @ weight
+    sums = [np.bincount(place, amount, size) for amount in amounts]
     bins = np.array(sums, float).reshape(3, len(chance), CALIBRATION_BINS)
-    bins[..., 0] += first.sum(1, np.int32), np.vecdot(chance, first), (positive & first).sum(1, np.int32)
+    bins[..., 0] += lowest
     return bins

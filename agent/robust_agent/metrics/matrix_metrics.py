@@ -1,4 +1,4 @@
-"""The metrics of a whole multiclass confusion matrix, with standard errors by the delta method."""
+"""The metrics of a whole confusion matrix, with standard errors by the delta method."""
 
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -6,8 +6,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from robust_agent.core.arrays import Floats, Ints
-from robust_agent.core.intervals import MIN_EVENTS, Bounded, around, proportion
-from robust_agent.metrics.accumulators.tally import Tally
+from robust_agent.core.intervals import MIN_EVENTS, Bounded, around
+from robust_agent.metrics.accumulators.tally import Counts, Tally
+from robust_agent.metrics.clustering import share_of
 
 
 class Linearised(NamedTuple):
@@ -19,18 +20,23 @@ class Linearised(NamedTuple):
 class Matrix:
     """The occupied cells only. Counts may be fractional."""
 
-    def __init__(self, outcome: Ints, predicted: Ints, counts: Floats, classes: int) -> None:
+    def __init__(
+        self, outcome: Ints, predicted: Ints, counts: Floats, classes: int, by_cell: Counts | None = None
+    ) -> None:
+        self.by_cell = by_cell or Counts(counts[None])
         self.outcome, self.predicted, self.classes = outcome, predicted, classes
         self.rows = counts.sum()
         self.shares = counts / self.rows
         self.right = (outcome == predicted).astype(float)
         self.actual = np.bincount(outcome, counts, classes) / self.rows
         self.called = np.bincount(predicted, counts, classes) / self.rows
-        self.accuracy = counts @ self.right / self.rows
+        self.accuracy = min(counts @ self.right / self.rows, 1.0)
 
     @classmethod
     def of(cls, confusion: Tally, classes: int) -> Self:
-        return cls(*np.divmod(confusion.keys.astype(np.int64), classes), confusion.counts, classes)
+        return cls(
+            *np.divmod(confusion.keys.astype(np.int64), classes), confusion.counts, classes, confusion.by_key
+        )
 
     @cached_property
     def _chance(self) -> Linearised:
@@ -62,15 +68,22 @@ class Matrix:
         return float(2 * np.log(2 * (self.classes - 1)))
 
     def standard_error(self, influence: Floats) -> float:
-        return float(np.sqrt(self.shares @ (influence - self.shares @ influence) ** 2 / self.rows))
+        return float(np.sqrt(self.by_cell.squares @ (influence - self.shares @ influence) ** 2) / self.rows)
+
+    def accuracy_interval(self, effect: float, z: float) -> Bounded:
+        sides, by_cell = np.array([self.right, 1 - self.right]), self.by_cell
+        return share_of(
+            sides @ by_cell.weights, sides @ by_cell.squares if by_cell.weighted else None, effect, z
+        )
 
 
 def matrix_metrics(matrix: Matrix, effect: float, z: float) -> dict[str, Bounded]:
     """Each interval is accuracy's, stretched by the ratio of the standard errors, and so keeps its skew."""
-    accuracy = proportion(matrix.accuracy, matrix.rows / effect, z)
+    accuracy = matrix.accuracy_interval(effect, z)
+    rows = matrix.by_cell.sum().effective
     below, above = accuracy[0] - accuracy[1], accuracy[2] - accuracy[0]
     base = matrix.standard_error(matrix.right)
-    if matrix.rows * (1 - matrix.actual.max()) < MIN_EVENTS - 0.5:
+    if matrix.by_cell[matrix.outcome != matrix.actual.argmax()].sum().events < MIN_EVENTS - 0.5:
         below = above = np.nan
 
     def stretch(metric: Linearised, without_errors: float) -> float:
@@ -81,9 +94,10 @@ def matrix_metrics(matrix: Matrix, effect: float, z: float) -> dict[str, Bounded
         by = stretch(metric, 1 / (1 - matrix.actual @ matrix.called))
         metrics[name] = around(metric.value, by * below, by * above).clip(-1, 1)
     entropy = matrix.confusion_entropy()
-    by = stretch(entropy, 2 * np.log(2 * matrix.rows) / matrix.entropy_unit)
+    by = stretch(entropy, 2 * np.log(2 * rows) / matrix.entropy_unit)
     # A sample misses the rare kinds of error, so its entropy is too low (Miller and Madow).
-    bias = 2 * effect * (1 - matrix.right).sum() / (matrix.rows * matrix.entropy_unit)
+    errors = matrix.by_cell[matrix.right == 0]
+    bias = 2 * effect * (errors.squares / errors.weights).sum() / (matrix.rows * matrix.entropy_unit)
     metrics["confusion_entropy"] = around(
         entropy.value, by * max(above, below), by * max(above, below) + bias
     ).clip(0)

@@ -10,10 +10,10 @@ from robust_agent.core.intervals import ALPHA, difference, z_score
 from robust_agent.metrics.accumulators.totals import OUTCOME, Totals
 from robust_agent.metrics.catalogue import metrics_for, per_class_metrics
 from robust_agent.metrics.classification import Classified, to_estimate
+from robust_agent.metrics.families.traffic import NO_PREDICTIONS, traffic_metrics
 from robust_agent.metrics.labels import find_bias
 from robust_agent.metrics.regression import regression_metrics
 from robust_agent.metrics.summary import Summary, totals_of
-from robust_agent.metrics.traffic import NO_PREDICTIONS, traffic_metrics
 from robust_agent.tasks import Task
 
 
@@ -49,7 +49,7 @@ def measure(
 def per_class(
     task: Task, summary: Summary, *, classes: Iterable[str] | None = None, alpha: float = ALPHA
 ) -> dict[str, dict[str, Estimate]]:
-    """Class, then metric. Empty for binary and regression models."""
+    """Class, then metric. Empty unless the task takes each class in turn."""
     names = per_class_metrics(task.kind)
     if not names:
         return {}
@@ -90,13 +90,15 @@ def change_between(now: Estimate, before: Estimate) -> Estimate:
 
 
 def confusion(task: Task, summary: Summary) -> Confusion | None:
-    """None for multilabel and regression models."""
-    if task.kind not in ("binary", "multiclass"):
+    """None unless an answer is one class."""
+    totals = totals_of(task, summary)
+    if not task.exclusive or totals.lacks(task, ["confusion"]):
         return None
     classes = len(task.classes)
-    counts = np.zeros(classes**2, np.int64)
-    if (cells := totals_of(task, summary).confusion) is not None:
-        counts[cells.keys] = cells.packed_counts
+    cells = totals.confusion
+    counts = np.zeros(classes**2, np.int64 if cells is None or cells.weights is None else np.float64)
+    if cells is not None:
+        counts[cells.keys] = cells.counts
     return Confusion(list(task.classes), counts.reshape(classes, classes).tolist())
 
 
@@ -113,6 +115,8 @@ def _any_call(summary: Summary) -> bool:
 def _missing(summary: Summary, totals: Totals) -> Estimate:
     if not summary.labelled:
         return Estimate(None, reason="no labels have arrived" if _any_call(summary) else NO_PREDICTIONS)
+    if totals.coverage is None or not totals.coverage.rows[1]:
+        return Estimate(None, reason="every labelled row has a weight of 0")
     return Estimate(
         None, reason="no labelled row has scores" if totals.served_scores else "no scores were logged"
     )

@@ -12,7 +12,7 @@ from robust_agent.metrics.accumulators.totals import (
     OUTCOME,
     PREDICTION,
 )
-from robust_agent.metrics.clustering import mean_effects
+from robust_agent.metrics.clustering import effective_rows
 
 _TOO_FEW = f"an interval needs {MIN_EVENTS} labels"
 _TOO_LARGE = "it is too large to hold"
@@ -25,9 +25,9 @@ class _Regression:
     def __init__(self, moments: Moments, z: float) -> None:
         self.moments, self.z = moments, z
         self.scale, self.mean, self.variance = moments.scale, moments.mean, moments.variance
-        self.third, self.fourth = moments.third / moments.count, moments.fourth / moments.count
+        self.third, self.fourth = moments.third / moments.total, moments.fourth / moments.total
         self.low, self.high = moments.low / self.scale, moments.high / self.scale
-        self.rows = moments.count / mean_effects(moments, z)
+        self.rows = effective_rows(moments, z)
         self.means = positive_mean(self.mean, self.variance, self.high, self.rows, z)
 
     def _mean_square(self, variable: int, offset: float, rows: float) -> Bounded:
@@ -76,7 +76,7 @@ class _Regression:
         return np.array([value, *np.tanh(np.arctanh(value) + np.array([-reach, reach]))])
 
     def _correlation(self, first: int, second: int) -> float:
-        covariance = self.moments.second[first, second] / self.moments.count
+        covariance = self.moments.second[first, second] / self.moments.total
         return float(np.clip(covariance / np.sqrt(self.variance[[first, second]]).prod(), -1, 1))
 
 
@@ -104,7 +104,7 @@ def regression_metrics(moments: Moments, output_width: float | None, z: float) -
     }
     estimates = {}
     for name, ((value, low, high), undefined) in metrics.items():
-        if moments.count < MIN_EVENTS:
+        if moments.events < MIN_EVENTS:
             estimates[name] = finite_estimate(value, np.nan, np.nan, undefined, _TOO_FEW)
         else:
             estimates[name] = finite_estimate(value, low, high, undefined, "a few rows or units dominate it")
@@ -113,11 +113,14 @@ def regression_metrics(moments: Moments, output_width: float | None, z: float) -
 
 def one_row_dominates(moments: Moments, metric: str) -> bool:
     """Its error is nine tenths of the sum behind the metric."""
-    largest = moments.high[ABSOLUTE_ERROR] / moments.scale[ABSOLUTE_ERROR]
-    mean = moments.mean[ABSOLUTE_ERROR]
-    if metric not in ("mae", "wape", "bias"):
-        largest, mean = largest**2, mean**2 + moments.variance[ABSOLUTE_ERROR]
-    return bool(moments.count >= MIN_EVENTS and largest > 0.9 * mean * moments.count)
+    power = 1 if metric in ("mae", "wape", "bias") else 2
+    largest = (moments.high[ABSOLUTE_ERROR] / moments.scale[ABSOLUTE_ERROR]) ** power
+    whole, under_squares = (
+        (its.mean[ABSOLUTE_ERROR] ** power + (power - 1) * its.variance[ABSOLUTE_ERROR]) * its.total
+        for its in (moments, moments.squared or moments)
+    )
+    # If it is, the ratio of the two sums is that row's weight.
+    return bool(moments.count >= MIN_EVENTS and whole and largest * (under_squares / whole) > 0.9 * whole)
 
 
 def _largest_errors(moments: Moments, output_width: float | None) -> dict[str, Estimate]:

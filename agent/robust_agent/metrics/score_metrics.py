@@ -6,14 +6,14 @@ from robust_agent.core.arrays import Floats
 from robust_agent.core.intervals import Bounded, Numbers, around, positive_mean
 from robust_agent.metrics import losses
 from robust_agent.metrics.accumulators.moments import Moments
+from robust_agent.metrics.accumulators.tally import Counts
 from robust_agent.metrics.auc import Ranking, area_interval
-from robust_agent.metrics.clustering import mean_effects, ratio_effect
+from robust_agent.metrics.clustering import effective_rows, mean_effects, ratio_effect, typical_weight
 
 
 def mean_losses(moments: Moments, z: float) -> Bounded:
     """For each variable."""
-    rows = moments.count / mean_effects(moments, z)
-    scale = moments.scale
+    rows, scale = effective_rows(moments, z), moments.scale
     return positive_mean(moments.mean, moments.variance, moments.high / scale, rows, z) * scale
 
 
@@ -30,20 +30,27 @@ def ranking_effects(moments: Moments, z: float) -> tuple[Numbers, Numbers]:
 
 
 def ranking_metrics(ranking: Ranking, effects: tuple[Numbers, Numbers], z: float) -> dict[str, Bounded]:
-    events = np.minimum(ranking.positives, ranking.negatives)
+    events = ranking.effective()
     return {
-        "roc_auc": area_interval(ranking.roc_auc(), events, effects[0], z),
-        "average_precision": area_interval(ranking.average_precision(), ranking.positives, effects[1], z),
+        "roc_auc": area_interval(ranking.roc_auc(), events.min(0), effects[0], z),
+        "average_precision": area_interval(ranking.average_precision(), events[0], effects[1], z),
     }
 
 
-def calibration_error(bins: Floats, effect: Numbers, z: float) -> Bounded:
+def calibration_error(bins: Floats | Counts, effect: Numbers, z: float) -> Bounded:
     """Noise alone opens a gap in every bin, so the lower bound also gives up what noise would add."""
-    rows, expected, observed = bins
-    share = (observed + 0.5) / (rows + 1)
-    gaps = np.abs(expected - observed)
-    variances = (rows * share * (1 - share) + gaps**2 / (rows + 1)) * np.asarray(effect)[..., None]
-    count = rows.sum(-1)
+    bins = bins if isinstance(bins, Counts) else Counts(bins[None])
+    (rows, expected, observed), squares = bins.weights, bins.squares
+    gaps, weight = np.abs(expected - observed), 1
+    if bins.weighted:
+        usual = np.where(rows > 0, squares[0] / rows, 1)
+        sides = [(observed, squares[2]), (rows - observed, squares[0] - squares[2])]
+        positive, negative = (typical_weight(*side, usual) for side in sides)
+        weight = positive + (negative - positive) * (observed + usual / 2) / (rows + usual)
+    share = (observed + weight / 2) / (rows + weight)
+    variances = (
+        (rows * share * (1 - share) + gaps**2 / (rows + weight)) * weight * np.asarray(effect)[..., None]
+    )
     reach = z * np.sqrt(variances.sum(-1))
     noise = np.sqrt(2 / np.pi * variances).sum(-1)
-    return np.asarray((around(gaps.sum(-1), reach + noise, reach) / count).clip(0, 1))
+    return np.asarray((around(gaps.sum(-1), reach + noise, reach) / rows.sum(-1)).clip(0, 1))

@@ -5,16 +5,20 @@ totals. So a summary keeps records loose until they outgrow LOOSE_BYTES.
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
 from robust_agent.core.arrays import Rows
-from robust_agent.metrics.accumulators.entries import Entries, entries_of, record_type
-from robust_agent.metrics.accumulators.totals import Totals, merge_totals, total
+from robust_agent.core.discovery import import_modules_of
+from robust_agent.metrics.accumulators import loose
+from robust_agent.metrics.accumulators.totals import Batch, Totals, accumulators_for, merge_totals, total
 from robust_agent.tasks import Task
+
+import_modules_of("robust_agent.metrics.families")
 
 LOOSE_BYTES = 8192
 _BLOCK_ROWS = 32_768
@@ -23,6 +27,8 @@ _MERGED_AT_ONCE = 64
 
 
 class Summary(Struct, frozen=True, array_like=True):
+    """The counts are of rows, whatever they weigh."""
+
     predictions: int = 0
     answered: int = 0
     labelled: int = 0
@@ -30,26 +36,32 @@ class Summary(Struct, frozen=True, array_like=True):
     failed: int = 0
     loose_records: bytes = b""
     loose_scores: bytes = b""
-    totals: Totals | None = None
+    loose_columns: dict[str, bytes] = {}
+    totals: dict[str, Any] | None = None
 
 
-def summarise(task: Task, rows: Rows, *, labels_only: bool = False) -> Summary:
-    """With `labels_only`, the rows were summarised before, unlabelled, and only their labels are added."""
+def summarise(task: Task, rows: Rows, *, labels_only: bool = False, design_effect: float = 1.0) -> Summary:
+    """With `labels_only`, the rows were summarised before, unlabelled, and only their labels are added.
+
+    `design_effect` is for a caller that knows how the rows were drawn. It multiplies every variance, on top
+    of what their weights and units do.
+    """
     labelled = int(np.count_nonzero(rows.labelled))
     counts = (0, 0, labelled, 0, 0)
     if not labels_only:
         flags = (rows.answered, rows.censored, rows.failed)
         answered, censored, failed = (0 if flag is None else int(np.count_nonzero(flag)) for flag in flags)
         counts = (len(rows), answered, labelled, censored, failed)
+    if rows.weight is not None and not rows.weight.all():
+        rows = rows[rows.weight > 0]
+    if len(rows) * loose.record_type(task).itemsize <= LOOSE_BYTES and design_effect == 1:
+        kept = loose.encode(task, rows, served=not labels_only)
+        if _fits(*kept):
+            return Summary(*counts, *kept)
     step = _block_rows(task, scored=rows.scores is not None)
-    if len(rows) > step:
-        blocks = (rows[start : start + step] for start in range(0, len(rows), step))
-        parts = (total(task, entries_of(task, block, served=not labels_only)) for block in blocks)
-        return Summary(*counts, totals=_merge_in_turn(parts))
-    entries = entries_of(task, rows, served=not labels_only)
-    if entries.records.nbytes + entries.scores.nbytes > LOOSE_BYTES:
-        return Summary(*counts, totals=total(task, entries))
-    return Summary(*counts, entries.records.tobytes(), entries.scores.tobytes())
+    blocks = [rows] if len(rows) <= step else (rows[at : at + step] for at in range(0, len(rows), step))
+    batches = (Batch(task, block, np.full(len(block), not labels_only), design_effect) for block in blocks)
+    return Summary(*counts, totals=_merge_in_turn(task, map(total, batches)))
 
 
 def merge(task: Task, summaries: Sequence[Summary]) -> Summary:
@@ -62,42 +74,51 @@ def merge(task: Task, summaries: Sequence[Summary]) -> Summary:
     )
     records = b"".join([summary.loose_records for summary in summaries])
     scores = b"".join([summary.loose_scores for summary in summaries])
+    names = {name for summary in summaries for name in summary.loose_columns}
+    columns = {name: b"".join([_column(task, summary, name) for summary in summaries]) for name in names}
     parts = [summary.totals for summary in summaries if summary.totals is not None]
-    if not parts and len(records) + len(scores) <= LOOSE_BYTES:
-        return Summary(*counts, records, scores)
-    if records:
-        parts.append(_merge_in_turn(_fold(task, records, scores)))
-    return Summary(*counts, totals=_merge_in_turn(iter(parts)))
+    if not parts and _fits(records, scores, columns):
+        return Summary(*counts, records, scores, columns)
+    return Summary(*counts, totals=_merge_in_turn(task, chain(parts, _fold(task, records, scores, columns))))
 
 
 def totals_of(task: Task, summary: Summary) -> Totals:
-    return summary.totals or _merge_in_turn(_fold(task, summary.loose_records, summary.loose_scores))
+    return Totals(folded(task, summary).totals or {} if summary.totals is None else summary.totals)
 
 
 def folded(task: Task, summary: Summary) -> Summary:
     """The same summary, quicker to read many times."""
-    return replace(summary, loose_records=b"", loose_scores=b"", totals=totals_of(task, summary))
+    kept = summary.loose_records, summary.loose_scores, summary.loose_columns
+    totals = _merge_in_turn(task, _fold(task, *kept) if summary.totals is None else iter([summary.totals]))
+    return replace(summary, loose_records=b"", loose_scores=b"", loose_columns={}, totals=totals)
+
+
+def accumulator_keys(task: Task) -> list[str]:
+    """The names and versions of what summaries are made of. When they change, build summaries again."""
+    return sorted(its.key for its in accumulators_for(task))
+
+
+def _fits(records: bytes, scores: bytes, columns: dict[str, bytes]) -> bool:
+    return len(records) + len(scores) + sum(map(len, columns.values())) <= LOOSE_BYTES
+
+
+def _column(task: Task, summary: Summary, name: str) -> bytes:
+    rows = len(summary.loose_records) // loose.record_type(task).itemsize
+    return summary.loose_columns.get(name) or np.full(rows, loose.FURTHER_COLUMNS[name]).tobytes()
 
 
 def _block_rows(task: Task, *, scored: bool) -> int:
     """Working in blocks bounds the memory, however many rows and classes there are."""
-    wide = scored or task.kind == "multilabel"
+    wide = scored or not task.exclusive
     return min(_BLOCK_ROWS, max(1, _BLOCK_CELLS // task.columns)) if wide else _BLOCK_ROWS
 
 
-def _fold(task: Task, packed_records: bytes, packed_scores: bytes) -> Iterator[Totals]:
-    records = np.frombuffer(packed_records, record_type(task))
-    scores = np.frombuffer(packed_scores).reshape(-1, task.columns)
-    step = _block_rows(task, scored=bool(packed_scores))
-    for start in range(0, len(records), step):
-        block = records[start : start + step]
-        scored = np.count_nonzero(block["scored"])
-        yield total(task, Entries(block, scores[:scored]))
-        scores = scores[scored:]
+def _fold(task: Task, records: bytes, scores: bytes, columns: dict[str, bytes]) -> Iterator[dict[str, Any]]:
+    return map(total, loose.decode(task, records, scores, columns, _block_rows(task, scored=bool(scores))))
 
 
-def _merge_in_turn(parts: Iterator[Totals]) -> Totals:
-    merged = next(parts, None) or Totals()
+def _merge_in_turn(task: Task, parts: Iterator[dict[str, Any]]) -> dict[str, Any]:
+    merged = merge_totals(task, list(islice(parts, _MERGED_AT_ONCE)))
     while some := list(islice(parts, _MERGED_AT_ONCE)):
-        merged = merge_totals([merged, *some])
+        merged = merge_totals(task, [merged, *some])
     return merged

@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import astuple, replace
 from numpy.typing import NDArray
 
 from robust_agent.core.arrays import Flags, Floats, Ints
-from robust_agent.metrics.accumulators.tally import Tally, merge_tallies, run_starts, runs, tally
+from robust_agent.metrics.accumulators.tally import Tally, run_starts, runs, tally
 
 SCORES_A_CLASS = 10_240
 SCORES_IN_ALL = 262_144
@@ -64,6 +65,12 @@ class ScoreTable(Struct, frozen=True, array_like=True):
         tail = np.maximum(np.minimum(code, 2 * _HALF - code).view(np.float64), 1e-300)
         return np.asarray(np.where(code > _HALF, -1, 1) * np.log(tail / (1 - tail)))
 
+    @staticmethod
+    def merge(parts: Sequence["ScoreTable"]) -> "ScoreTable":
+        cleared = max(part.cleared for part in parts)
+        entries = [replace(part.entries, keys=_clear(part.entries.keys, cleared)) for part in parts]
+        return _capped(ScoreTable(parts[0].columns, cleared, Tally.merge(entries)))
+
 
 def _column_bits(columns: int) -> int:
     return (columns - 1).bit_length()
@@ -75,7 +82,11 @@ def coarse_bits(columns: int) -> int:
 
 
 def score_table(
-    scores: Probabilities, predicted: Flags, positive: Flags | None, cleared: int = 0
+    scores: Probabilities,
+    predicted: Flags,
+    positive: Flags | None,
+    cleared: int = 0,
+    weights: Floats | None = None,
 ) -> ScoreTable:
     columns = len(scores.yes)
     bits = _column_bits(columns)
@@ -87,50 +98,50 @@ def score_table(
     keys |= np.arange(columns, dtype=np.uint64)[:, None] << 1 << (63 - bits)
     flags = predicted.view(np.uint8) * np.uint8(2)
     keys |= flags if positive is None else flags | positive
+    if weights is not None:
+        return _capped(ScoreTable(columns, cleared, tally(keys.ravel(), None, np.tile(weights, columns))))
     keys.sort()  # column by column, which is quicker, and leaves the whole in order too
     keys = keys.ravel()
     if (needed := _bits_to_clear(keys, columns)) <= cleared:
         return ScoreTable(columns, cleared, runs(keys))
     # Only the flags are now out of order, so most of a bin's keys are counted before they are sorted again.
     binned = runs(_clear(keys, needed))
-    return ScoreTable(columns, needed, tally(binned.keys, binned.packed_counts))
+    return ScoreTable(columns, needed, binned.under(binned.keys))
 
 
-def merge_tables(parts: Sequence[ScoreTable]) -> ScoreTable:
-    cleared = max(part.cleared for part in parts)
-    entries = [Tally(_clear(part.entries.keys, cleared), part.entries.packed_counts) for part in parts]
-    table = ScoreTable(parts[0].columns, cleared, merge_tallies(entries))
+def _capped(table: ScoreTable) -> ScoreTable:
     return coarsened(table, _bits_to_clear(table.entries.keys, table.columns))
 
 
 def coarsened(table: ScoreTable, cleared: int) -> ScoreTable:
     if cleared <= table.cleared:
         return table
-    entries = tally(_clear(table.entries.keys, cleared), table.entries.packed_counts)
-    return ScoreTable(table.columns, cleared, entries)
+    return ScoreTable(table.columns, cleared, table.entries.under(_clear(table.entries.keys, cleared)))
 
 
-def as_served(labelled: ScoreTable) -> ScoreTable:
+def as_served(labelled: ScoreTable, cleared: int = 0) -> ScoreTable:
     """The table that the same rows give while they have no labels."""
-    cleared = max(labelled.cleared, coarse_bits(labelled.columns))
+    cleared = max(cleared, labelled.cleared, coarse_bits(labelled.columns))
     keys = _clear(labelled.entries.keys >> 1 << 1, cleared)
-    return ScoreTable(labelled.columns, cleared, tally(keys, labelled.entries.packed_counts))
+    return ScoreTable(labelled.columns, cleared, labelled.entries.under(keys))
 
 
 def without(served: ScoreTable, labelled: ScoreTable) -> ScoreTable:
     """The scores that are still waiting for their label."""
-    cleared = max(served.cleared, labelled.cleared)
-    keys = _clear(np.concatenate([served.entries.keys, labelled.entries.keys >> 1 << 1]), cleared)
-    left = tally(keys, np.concatenate([served.entries.counts, -labelled.entries.counts]).astype(np.int64))
-    kept = left.packed_counts > 0
-    return ScoreTable(served.columns, cleared, Tally(left.keys[kept], left.packed_counts[kept]))
+    labelled = as_served(labelled, served.cleared)
+    keys, rows, weights = astuple(labelled.entries)
+    taken = Tally(keys, -rows.astype(np.int64), None if weights is None else -weights)
+    keys, rows, weights = astuple(Tally.merge([coarsened(served, labelled.cleared).entries, taken]))
+    kept = rows > 0
+    left = Tally(keys[kept], rows[kept], None if weights is None else weights[:, kept])
+    return ScoreTable(served.columns, labelled.cleared, left)
 
 
 def pooled(table: ScoreTable) -> ScoreTable:
     """The scores of all classes as those of one."""
     keys, bits = table.entries.keys, _column_bits(table.columns)
     keys = (keys & ~_FLAGS) << bits | keys & _FLAGS
-    return ScoreTable(1, table.cleared and table.cleared + bits, tally(keys, table.entries.packed_counts))
+    return ScoreTable(1, table.cleared and table.cleared + bits, table.entries.under(keys))
 
 
 def _clear(keys: NDArray[Any], cleared: int) -> NDArray[Any]:

@@ -1,105 +1,204 @@
-"""What a set of rows adds up to. Its size is bounded, and totals of parts merge into those of the whole."""
+"""What a set of rows adds up to: the state of each registered accumulator, under its name and version."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
-from msgspec import Struct
-from msgspec.structs import astuple
 from numpy.typing import NDArray
 
-from robust_agent.core.arrays import Flags, Floats
-from robust_agent.metrics.accumulators import latency
-from robust_agent.metrics.accumulators.entries import NO_DOMAIN, Entries
-from robust_agent.metrics.accumulators.moments import GROUPS, Moments, merge_moments, moments_of, side_by_side
-from robust_agent.metrics.accumulators.score_table import (
-    Probabilities,
-    ScoreTable,
-    as_served,
-    coarse_bits,
-    merge_tables,
-    score_table,
-)
-from robust_agent.metrics.accumulators.tally import Tally, merge_tallies, tally
-from robust_agent.metrics.losses import (
-    calibration_bins,
-    class_losses,
-    of_top_score,
-    probabilities,
-    row_losses,
-)
+from robust_agent.core.arrays import Flags, Floats, Ints, Rows
+from robust_agent.core.packing import convert
+from robust_agent.metrics.accumulators.moments import GROUPS, Moments, moments_of
+from robust_agent.metrics.accumulators.score_table import ScoreTable
+from robust_agent.metrics.accumulators.tally import Counts, Tally
 from robust_agent.tasks import Task
 
 PREDICTION, OUTCOME, ERROR, ABSOLUTE_ERROR, ABSOLUTE_OUTCOME = range(5)
 ALL_RIGHT = 4
 LARGEST_NUMBER = 8e307
 """The difference of two such numbers is still finite."""
-_CACHED_CELLS = 49_152
-_QUICKLY_SORTED = 12_288
-"""More scores than this are sorted once, for the labelled table and for the served one."""
+_WEIGHT_RANGE = 1e-50, 1e50
+"""Within it, no product of their sums overflows."""
+
+T = TypeVar("T")
+Add = TypeVar("Add", bound=Callable[["Batch"], Any])
 
 
-class Totals(Struct, omit_defaults=True):
-    """A field is None when no row bears on it."""
+class Batch:
+    """Rows to add, none of weight 0. Its methods honour their weights and their units."""
 
-    failures: Moments | None = None
-    in_domain: Moments | None = None
-    latencies: Tally | None = None
-    log_latency: Moments | None = None
+    def __init__(self, task: Task, rows: Rows, served: Flags, design_effect: float = 1.0) -> None:
+        """A row that is not `served` was counted before, and only brings its label."""
+        self.task, self.rows, self.served, self.design_effect = task, rows, served, design_effect
+        self.groups = groups_of(rows)
+        self.weights: Floats | None = None
+        """Each row's weight, and its square."""
+        if rows.weight is not None or design_effect != 1:
+            weight = np.ones(len(rows)) if rows.weight is None else rows.weight.clip(*_WEIGHT_RANGE)
+            self.weights = np.array([weight, weight**2 * design_effect])
+        self._shared: dict[Any, Any] = {}
 
-    served_numbers: Moments | None = None
-    """Regression: all predictions, labelled or not."""
-    numbers: Moments | None = None
-    """Regression: of the variables from PREDICTION to ABSOLUTE_OUTCOME."""
+    def where(self, chosen: Flags) -> "Batch":
+        if chosen.all():
+            return self
+        places = np.flatnonzero(chosen)
+        return Batch(self.task, self.rows[places], self.served[places], self.design_effect)
 
-    served_classes: np.ndarray | None = None
-    """How often each class was predicted, labelled or not."""
-    confusion: Tally | None = None
-    """Binary and multiclass: by outcome * classes + prediction."""
-    cells: np.ndarray | None = None
-    """TP, FP, FN and TN, by column."""
-    group_cells: np.ndarray | None = None
-    """The same, by group of units."""
-    row_cells: Moments | None = None
-    """Multilabel: each row's four cells summed over the labels, and ALL_RIGHT."""
+    @cached_property
+    def labelled(self) -> "Batch":
+        return self.where(self.rows.labelled)
 
-    served_scores: ScoreTable | None = None
-    scores: ScoreTable | None = None
-    class_losses: Moments | None = None
-    row_losses: Moments | None = None
-    calibration: np.ndarray | None = None
-    """Rows, sum of scores and positives, by column and bin. Multiclass adds a column for the top score."""
+    def once(self, work: Callable[["Batch"], T]) -> T:
+        """For work that several accumulators share."""
+        if work not in self._shared:
+            self._shared[work] = work(self)
+        found: T = self._shared[work]
+        return found
 
+    def weights_of(self, chosen: Flags) -> Floats | None:
+        return None if self.weights is None else only(chosen, self.weights)
 
-def total(task: Task, entries: Entries) -> Totals:
-    totals, records = Totals(), entries.records
-    _add_traffic(totals, _where(records, records["served"]))
-    served = _where(records, records["served"] & records["answered"])
-    labelled = _where(records, records["labelled"])
-    if task.kind == "regression":
-        _add_numbers(totals, served, labelled)
-        return totals
-    totals.served_classes = _count_classes(task, served["predicted"])
-    if len(labelled):
-        (_add_label_sets if task.kind == "multilabel" else _add_classes)(totals, task, labelled)
-    if len(entries.scores):
-        _add_scores(totals, task, _where(records, records["scored"]), entries.scores)
-    return totals
+    def moments(self, values: NDArray[Any], chosen: Flags | None = None) -> Moments | None:
+        """`values` is variables by rows."""
+        if chosen is None:
+            return moments_of(np.asarray(values, float), self.groups, self.weights)
+        values = np.asarray(only(chosen, values), float)
+        return moments_of(values, only(chosen, self.groups), self.weights_of(chosen))
 
+    def counts(self, places: NDArray[Any], size: int, chosen: Flags | None = None) -> Counts:
+        """The last axis of `places` is the row, which counts in each of its places."""
+        weights = self.weights
+        if chosen is not None:
+            places, weights = only(chosen, places), self.weights_of(chosen)
+        spread = [] if weights is None else [np.broadcast_to(w, places.shape).ravel() for w in weights]
+        return Counts(np.array([np.bincount(places.ravel(), by, size) for by in (None, *spread)]))
 
-def _where(values: NDArray[Any], chosen: Flags, axis: int = 0) -> NDArray[Any]:
-    return values if chosen.all() else values.compress(chosen, axis)
+    def flags(self, flags: Flags) -> Counts:
+        """The last axis of `flags` is the row, which counts wherever it is true."""
+        rows = flags.sum(-1)[None]
+        return Counts(rows if self.weights is None else np.vstack([rows, self.weights @ flags.T]))
 
 
-def _add_traffic(totals: Totals, served: NDArray[Any]) -> None:
-    totals.failures = moments_of(served["failed"].astype(float)[None], served["group"])
-    checked = _where(served, served["in_domain"] != NO_DOMAIN)
-    totals.in_domain = moments_of(checked["in_domain"].astype(float)[None], checked["group"])
-    timed = _where(served, ~np.isnan(served["latency"]))
-    if len(timed):
-        logs = latency.log_seconds(timed["latency"])
-        totals.latencies = latency.sketch(logs)
-        totals.log_latency = moments_of(logs[None], timed["group"])
+class State(Protocol):
+    """A msgspec struct of bounded size."""
+
+    @staticmethod
+    def merge(parts: Sequence[Any]) -> Any:
+        """Any split of some rows, in any order, gives the same."""
+
+
+@dataclass(frozen=True)
+class Accumulator:
+    name: str
+    kind: type[State]
+    add: Callable[[Batch], Any]
+    """None if no row bears on it."""
+    applies: Callable[[Task], bool]
+    version: int
+    """Raise it whenever the state changes in form or in meaning. Stored days then count as lacking it."""
+
+    @cached_property
+    def key(self) -> str:
+        return f"{self.name}/{self.version}"
+
+
+ACCUMULATORS: dict[str, Accumulator] = {}
+
+
+def accumulator(
+    name: str, kind: type[State], applies: Callable[[Task], bool] = lambda task: True, version: int = 1
+) -> Callable[[Add], Add]:
+    def register(add: Add) -> Add:
+        if name in ACCUMULATORS:
+            raise ValueError(f"there are two accumulators named {name}")
+        ACCUMULATORS[name] = Accumulator(name, kind, add, applies, version)
+        return add
+
+    return register
+
+
+def accumulators_for(task: Task) -> list[Accumulator]:
+    return [its for its in ACCUMULATORS.values() if its.applies(task)]
+
+
+class Totals:
+    """An attribute is the state of the accumulator of that name: None if no row bears on it or it is lacking.
+
+    Any registered one can be read so. Those below are declared for their types.
+    """
+
+    coverage: Counts | None
+    failures: Moments | None
+    in_domain: Moments | None
+    latencies: Tally | None
+    log_latency: Moments | None
+    served_numbers: Moments | None
+    numbers: Moments | None
+    served_classes: Counts | None
+    confusion: Tally | None
+    class_cells: Counts | None
+    group_cells: Counts | None
+    row_cells: Moments | None
+    served_scores: ScoreTable | None
+    scores: ScoreTable | None
+    class_losses: Moments | None
+    row_losses: Moments | None
+    calibration: Counts | None
+
+    def __init__(self, states: dict[str, Any]) -> None:
+        """By key. One that comes from the store is plain data until it is read, so any version loads."""
+        self.states = states
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ACCUMULATORS:
+            raise AttributeError(name)
+        state = self.__dict__[name] = _read(ACCUMULATORS[name], self.states)
+        return state
+
+    @property
+    def cells(self) -> Floats | None:
+        """The weights of TP, FP, FN and TN, by column."""
+        return None if self.class_cells is None else self.class_cells.weights
+
+    def lacks(self, task: Task, names: Iterable[str]) -> bool:
+        """Whether some of the rows were summarised without one of these accumulators."""
+        needed = (ACCUMULATORS[name] for name in names)
+        return any(its.key not in self.states and its.applies(task) for its in needed)
+
+    def replaced(self, **states: State) -> "Totals":
+        return Totals(self.states | {ACCUMULATORS[name].key: state for name, state in states.items()})
+
+
+def total(batch: Batch) -> dict[str, Any]:
+    return {its.key: its.add(batch) for its in accumulators_for(batch.task)}
+
+
+def merge_totals(task: Task, parts: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """The whole lacks what any part lacks: a state of only some of the rows would mislead."""
+    merged = {}
+    for its in accumulators_for(task):
+        if all(its.key in part for part in parts):
+            states = [state for part in parts if (state := _read(its, part)) is not None]
+            merged[its.key] = its.kind.merge(states) if len(states) > 1 else next(iter(states), None)
+    return merged
+
+
+def _read(accumulator: Accumulator, states: dict[str, Any]) -> Any:
+    state = states.get(accumulator.key)
+    return convert(state, accumulator.kind) if isinstance(state, list | dict) else state
+
+
+def only(chosen: Flags, values: NDArray[Any]) -> NDArray[Any]:
+    """The last axis of `values` is the row."""
+    return values if chosen.all() else values.compress(chosen, -1)
+
+
+def groups_of(rows: Rows) -> Ints:
+    if rows.unit is None:
+        return np.full(len(rows), GROUPS)
+    return np.where(rows.unit < 0, GROUPS, rows.unit % GROUPS)
 
 
 def number_variables(predicted: Floats, outcome: Floats) -> Floats:
@@ -108,121 +207,11 @@ def number_variables(predicted: Floats, outcome: Floats) -> Floats:
     return np.array([predicted, outcome, error, np.abs(error), np.abs(outcome)])
 
 
-def _add_numbers(totals: Totals, served: NDArray[Any], labelled: NDArray[Any]) -> None:
-    predictions = served["predicted"].clip(-LARGEST_NUMBER, LARGEST_NUMBER)
-    totals.served_numbers = moments_of(predictions[None], served["group"])
-    totals.numbers = moments_of(
-        number_variables(labelled["predicted"], labelled["outcome"]), labelled["group"]
-    )
-
-
-def _count_classes(task: Task, answers: NDArray[Any]) -> NDArray[Any]:
-    return answers.sum(0) if task.kind == "multilabel" else np.bincount(answers, minlength=len(task.classes))
-
-
 def class_flags(task: Task, answers: NDArray[Any]) -> Flags:
     """Columns by rows: the answer is, or includes, the column's class."""
-    if task.kind == "multilabel":
+    if not task.exclusive:
         return np.ascontiguousarray(answers.T)
-    classes = np.array([task.positive]) if task.kind == "binary" else np.arange(len(task.classes))
-    flags: Flags = np.ascontiguousarray(answers) == classes.astype(answers.dtype)[:, None]
+    classes = np.arange(len(task.classes)) if task.per_class else np.array([task.positive])
+    narrow = np.min_scalar_type(len(task.classes))
+    flags: Flags = answers.astype(narrow) == classes.astype(narrow)[:, None]
     return flags
-
-
-def _add_classes(totals: Totals, task: Task, labelled: NDArray[Any]) -> None:
-    classes = len(task.classes)
-    predicted, outcome, group = (
-        labelled[name].astype(np.int64) for name in ("predicted", "outcome", "group")
-    )
-    totals.confusion = tally((outcome * classes + predicted).astype(np.min_scalar_type(classes**2)))
-
-    def count(answers: NDArray[Any], weights: Flags | None = None) -> NDArray[Any]:
-        counts = np.bincount(answers * (GROUPS + 1) + group, weights, classes * (GROUPS + 1))
-        return counts.reshape(classes, -1).astype(np.int64)
-
-    _set_cells(
-        totals, one_against_rest(task, count(outcome, predicted == outcome), count(predicted), count(outcome))
-    )
-
-
-def one_against_rest(
-    task: Task, right: NDArray[Any], called: NDArray[Any], actual: NDArray[Any]
-) -> NDArray[Any]:
-    """TP, FP, FN and TN by column, from a confusion matrix's diagonal and margins."""
-    cells = np.array([right, called - right, actual - right, actual.sum(0) - called - actual + right])
-    return cells[:, [task.positive]] if task.kind == "binary" else cells
-
-
-def _add_label_sets(totals: Totals, task: Task, labelled: NDArray[Any]) -> None:
-    classes = len(task.classes)
-    cell = 2 * ~labelled["predicted"].T + ~labelled["outcome"].T
-    places = (cell * classes + np.arange(classes)[:, None]) * (GROUPS + 1) + labelled["group"]
-    _set_cells(
-        totals, np.bincount(places.ravel(), minlength=4 * classes * (GROUPS + 1)).reshape(4, classes, -1)
-    )
-    tp, fp, fn, tn = ((cell == which).sum(0) for which in range(4))
-    totals.row_cells = moments_of(np.array([tp, fp, fn, tn, fp + fn == 0], float), labelled["group"])
-
-
-def _set_cells(totals: Totals, by_group: NDArray[Any]) -> None:
-    totals.cells = by_group.sum(-1)
-    if by_group[..., :GROUPS].any():
-        totals.group_cells = by_group[..., :GROUPS]
-
-
-def _add_scores(totals: Totals, task: Task, scored: NDArray[Any], logged: Floats) -> None:
-    def chosen(rows: Flags) -> tuple[Probabilities, Flags]:
-        scores = probabilities(task, _where(logged.T, rows, 1).T)
-        return scores, class_flags(task, _where(scored["predicted"], rows))
-
-    served, left = [], scored["served"]
-    if len(labelled := _where(scored, scored["labelled"])):
-        scores, predicted = chosen(scored["labelled"])
-        positive = class_flags(task, labelled["outcome"])
-        totals.scores = score_table(scores, predicted, positive)
-        _add_losses(totals, task, scores, positive, labelled["group"])
-        if logged.size > _QUICKLY_SORTED and labelled["served"].all():
-            served, left = [as_served(totals.scores)], left & ~scored["labelled"]
-    if left.any():
-        served.append(score_table(*chosen(left), None, coarse_bits(logged.shape[1])))
-    totals.served_scores = _merge_field(served)
-
-
-def _add_losses(
-    totals: Totals, task: Task, scores: Probabilities, positive: Flags, groups: NDArray[Any]
-) -> None:
-    """A few classes at a time, so that their losses stay in the processor's cache."""
-    step = max(1, _CACHED_CELLS // len(groups))
-    moments, bins, sums = [], [], np.zeros(1)
-    for start in range(0, len(positive), step):
-        some = slice(start, start + step)
-        losses = class_losses(Probabilities(scores.yes[some], scores.no[some]), positive[some])
-        moments.append(moments_of(losses, groups))
-        bins.append(calibration_bins(scores.yes[some], positive[some]))
-        if task.kind != "binary":
-            sums = sums + losses.sum(0)
-    if task.kind == "multiclass":
-        bins.append(calibration_bins(*of_top_score(scores.yes, positive)))
-    totals.class_losses = side_by_side([part for part in moments if part])
-    totals.calibration = np.concatenate(bins, 1)
-    if task.kind != "binary":
-        totals.row_losses = moments_of(row_losses(task, scores, positive, sums / len(positive)), groups)
-
-
-_MERGERS: dict[type, Callable[[Any], Any]] = {
-    Moments: merge_moments,
-    Tally: merge_tallies,
-    ScoreTable: merge_tables,
-    np.ndarray: sum,
-}
-
-
-def merge_totals(parts: Sequence[Totals]) -> Totals:
-    return Totals(*map(_merge_field, zip(*map(astuple, parts), strict=True)))
-
-
-def _merge_field(values: Sequence[Any]) -> Any:
-    present = [value for value in values if value is not None]
-    if len(present) > 1:
-        return _MERGERS[type(present[0])](present)
-    return present[0] if present else None

@@ -36,16 +36,21 @@ class _Candidate(NamedTuple):
 @np.errstate(all="ignore")
 def weak_segments(task: Task, rows: Rows, inputs: Inputs) -> list[WeakSegment]:
     """Strongest first. The search stops at the first that is not confirmed, so one test guards the list."""
-    labelled = rows.labelled
-    rows = Rows(rows.predicted, rows.answered, rows.outcome, labelled, unit=rows.unit)[labelled]
+    labelled = rows.labelled if rows.weight is None else rows.labelled & (rows.weight > 0)
+    rows = Rows(rows.predicted, rows.answered, rows.outcome, labelled, unit=rows.unit, weight=rows.weight)[
+        labelled
+    ]
     cuts = cut_inputs(Inputs(inputs.numeric, inputs.categorical)[labelled])
     if not cuts or len(rows) < 4 * MIN_EVENTS:
         return []
     losses, searching = _losses(task, rows), _half(rows)
+    weight = np.ones(len(rows)) if rows.weight is None else rows.weight / rows.weight.max()
     unexplained = np.ones(len(rows), bool)
     segments: list[WeakSegment] = []
     while len(segments) < MOST_SEGMENTS:
-        choices = _Search(cuts, losses, searching & unexplained).best()
+        choices = _Search(
+            cuts, losses, None if rows.weight is None else weight, searching & unexplained
+        ).best()
         if not choices:
             break
         inside = np.logical_and.reduce([cuts[choice.input].holds(choice.span) for choice in choices])
@@ -53,7 +58,10 @@ def weak_segments(task: Task, rows: Rows, inputs: Inputs) -> list[WeakSegment]:
             break
         conditions = [cuts[choice.input].condition(choice.span) for choice in sorted(choices)]
         count = int((inside & ~searching).sum())
-        description, share = " and ".join(map(describe, conditions)), count / int((~searching).sum())
+        description, share = (
+            " and ".join(map(describe, conditions)),
+            float(np.average(inside, weights=weight * ~searching)),
+        )
         sides = _sides(task, rows, inside, ~searching, ALPHA)
         segments.append(WeakSegment(description, conditions, count, share, _metric(task), *sides))
         unexplained &= ~inside
@@ -61,11 +69,11 @@ def weak_segments(task: Task, rows: Rows, inputs: Inputs) -> list[WeakSegment]:
 
 
 def _metric(task: Task) -> str:
-    return "mae" if task.kind == "regression" else "accuracy"
+    return "mae" if task.numeric else "accuracy"
 
 
 def _losses(task: Task, rows: Rows) -> Floats:
-    if task.kind != "regression":
+    if not task.numeric:
         return np.asarray((rows.predicted != rows.outcome).reshape(len(rows), -1).any(1), float)
     errors = number_variables(rows.predicted, rows.outcome)[ABSOLUTE_ERROR]
     cap = np.quantile(errors, 0.99) or errors.max()  # so that a few wild errors do not steer the search
@@ -92,7 +100,7 @@ def _confirmed(task: Task, rows: Rows, inside: Flags, among: Flags) -> bool:
     gap = difference(within, without)
     if within.value is None or without.value is None or gap.low is None or gap.high is None:
         return False
-    if task.kind == "regression":
+    if task.numeric:
         return gap.low > 0 and within.value >= MATERIAL_EXCESS * without.value
     return gap.high < 0 and 1 - within.value >= MATERIAL_EXCESS * (1 - without.value)
 
@@ -100,11 +108,11 @@ def _confirmed(task: Task, rows: Rows, inside: Flags, among: Flags) -> bool:
 class _Search:
     """A beam search for the one or two conditions under which losses stand highest, in standard errors."""
 
-    def __init__(self, cuts: list[Cut], losses: Floats, among: Flags) -> None:
+    def __init__(self, cuts: list[Cut], losses: Floats, weight: Floats | None, among: Flags) -> None:
         self.cuts = [cut._replace(bins=cut.bins[among]) for cut in cuts]
         self.places = np.array([cut.bins + WIDTH * place for place, cut in enumerate(self.cuts)]).T.copy()
         self.costs = _BOUND_COST * (np.array([cut.bounds_stated for cut in cuts]) - 1)
-        self.losses = losses[among]
+        self.losses, self.weight = losses[among], None if weight is None else weight[among]
 
     def best(self) -> tuple[_Choice, ...]:
         if len(self.losses) < 2 * MIN_EVENTS or not self.losses.std() > 0:
@@ -119,11 +127,20 @@ class _Search:
     def _extend(self, given: _Choice | None) -> list[_Candidate]:
         """The best further condition on each input, best first."""
         inside = slice(None) if given is None else self.cuts[given.input].holds(given.span)
-        places, count = self.places[inside].ravel(), len(self.losses)
-        standardised = (self.losses[inside] - self.losses.mean()) / self.losses.std()
-        sizes, excess = (self._by_span(places, by) for by in (None, standardised.repeat(len(self.cuts))))
-        usable = (sizes >= MIN_EVENTS) & (sizes <= _LARGEST_SHARE * count) & (excess > 0)
-        scores = np.where(usable, excess**2 / (sizes * (1 - sizes / count)), -np.inf) - self.costs
+        places, weight = (
+            self.places[inside].ravel(),
+            np.ones(len(self.losses)) if self.weight is None else self.weight,
+        )
+        deviations = self.losses - np.average(self.losses, weights=weight)
+        standardised = weight * deviations / np.sqrt(np.average(deviations**2, weights=weight))
+        excess = self._by_span(places, standardised[inside])
+        sizes = squares = self._by_span(places, None if self.weight is None else weight[inside])
+        if self.weight is not None:
+            squares = self._by_span(places, weight[inside] ** 2)
+        share = sizes / weight.sum()
+        variance = squares * (1 - share) ** 2 + (weight @ weight - squares) * share**2
+        usable = (sizes**2 / squares >= MIN_EVENTS) & (share <= _LARGEST_SHARE) & (excess > 0)
+        scores = np.where(usable, excess**2 / variance, -np.inf) - self.costs
         if given is not None:
             scores -= _CONDITION_COST + self.costs[given]
             scores[given.input] = -np.inf
@@ -133,6 +150,7 @@ class _Search:
         return sorted((candidate for candidate in candidates if candidate.score > 0), reverse=True)
 
     def _by_span(self, places: Ints, weights: Floats | None) -> Floats:
-        by_bin = np.bincount(places, weights, WIDTH * len(self.cuts)).reshape(-1, WIDTH)
+        spread = None if weights is None else weights.repeat(len(self.cuts))
+        by_bin = np.bincount(places, spread, WIDTH * len(self.cuts)).reshape(-1, WIDTH)
         before = by_bin.cumsum(1) - by_bin
         return np.asarray(before[:, SPANS[:, 1]] - before[:, SPANS[:, 0]], float)

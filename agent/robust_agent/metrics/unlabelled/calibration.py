@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from robust_agent.core.arrays import Flags, Floats, Ints
 from robust_agent.metrics.accumulators.score_table import ScoreTable, coarse_bits, coarsened
+from robust_agent.metrics.accumulators.tally import Counts
 
 _KNOTS = np.array([-12, -8, -5, -3, -2, -1, -0.5, 0, 0.5, 1, 2, 3, 5, 8, 12])
 _FARTHEST = 20
@@ -25,7 +26,7 @@ class Calibration(Struct, frozen=True):
     support: np.ndarray
     """Columns by stretch between knots: the reference's rows, counted as independent ones."""
     accuracy: float
-    """On the reference; for multilabel, of single labels."""
+    """On the reference; where a row can have several labels, of single ones."""
 
 
 def _terms(log_odds: Floats, predicted: Flags) -> Floats:
@@ -45,10 +46,12 @@ def _log_odds(table: ScoreTable) -> Floats:
 def fit(table: ScoreTable, design_effect: float, accuracy: float) -> Calibration:
     table = coarsened(table, coarse_bits(table.columns))
     ends = np.searchsorted(table.column, np.arange(1, table.columns))
-    series = (_log_odds(table), table.predicted, table.positive, table.entries.counts / design_effect)
+    whole = table.entries.by_key.sum()
+    counts = table.entries.counts * (whole.effective / whole.weights) / design_effect
+    series = (_log_odds(table), table.predicted, table.positive, counts)
     columns = zip(*(np.split(values, ends) for values in series), strict=True)
     weights = np.array([_fit_column(*column) for column in columns])
-    return Calibration(weights, _by_stretch(table) / design_effect, accuracy)
+    return Calibration(weights, _by_stretch(table).effective / design_effect, accuracy)
 
 
 def _fit_column(log_odds: Floats, predicted: Flags, positive: Flags, counts: Floats) -> Floats:
@@ -89,17 +92,14 @@ def chances(calibration: Calibration, table: ScoreTable) -> Floats:
 
 def supporting_rows(calibration: Calibration, table: ScoreTable) -> Floats:
     """By column: what the reference is worth for these scores. Less, where it had few like them."""
-    counts = _by_stretch(table)
+    counts = _by_stretch(table).weights
     shares = counts / counts.sum(1, keepdims=True)
     rows: Floats = 1 / (shares**2 / (calibration.support + 0.5)).sum(1)
     return rows
 
 
-def _by_stretch(table: ScoreTable) -> Floats:
+def _by_stretch(table: ScoreTable) -> Counts:
     stretches = len(_KNOTS) + 1
     places: Ints = table.column * stretches + np.searchsorted(_KNOTS, table.log_odds)
-    return (
-        np.bincount(places, table.entries.counts, table.columns * stretches)
-        .reshape(-1, stretches)
-        .astype(float)
-    )
+    sums = [np.bincount(places, by, table.columns * stretches) for by in table.entries.by_key.powers]
+    return Counts(np.reshape(sums, (len(sums), -1, stretches)))

@@ -7,11 +7,13 @@ import numpy as np
 
 from robust_agent.core.arrays import Floats
 from robust_agent.core.estimates import Estimate, Estimated, TrackRecord
-from robust_agent.core.intervals import ALPHA, MIN_EVENTS, Bounded, difference, proportion, z_score
+from robust_agent.core.intervals import ALPHA, MIN_EVENTS, Bounded, difference, z_score
 from robust_agent.metrics.accumulators.score_table import ScoreTable, coarse_bits, coarsened, without
+from robust_agent.metrics.accumulators.tally import Counts
 from robust_agent.metrics.auc import Ranking
 from robust_agent.metrics.catalogue import metrics_for
 from robust_agent.metrics.classification import Classified, macro_averages, only_column, to_estimate
+from robust_agent.metrics.clustering import share_of
 from robust_agent.metrics.count_metrics import table_metrics
 from robust_agent.metrics.counts import SHARES
 from robust_agent.metrics.labels import find_bias
@@ -32,24 +34,24 @@ _ESTIMATED = ("prevalence", "balanced_accuracy", "recall", "specificity", "preci
 class _Check(NamedTuple):
     """Expected and actual cells of the same labelled rows."""
 
-    expected: Floats
-    actual: Floats
+    expected: Counts
+    actual: Counts
     support: Floats
     design_effect: float
 
     @property
     def labels(self) -> int:
-        return round(float(self.actual[:, 0].sum()))
+        return round(float(self.actual.rows[:, 0].sum()))
 
 
 @np.errstate(all="ignore")
 def calibrate(task: Task, reference: Summary) -> Calibration | None:
     """None unless the reference has scores, and enough labels that are not selective."""
     totals = totals_of(task, reference)
-    if totals.scores is None or find_bias(task, reference):
+    if totals.scores is None or totals.class_cells is None or find_bias(task, reference):
         return None
     cells = _cells(totals.scores, totals.scores.positive.astype(float))
-    if np.minimum(cells[0] + cells[2], cells[1] + cells[3]).sum() < MIN_EVENTS:
+    if (cells[:2] + cells[2:]).events.min(0).sum() < MIN_EVENTS:
         return None
     return fit(totals.scores, Classified(task, totals, z_score(ALPHA)).error_effect, _accuracy(task, cells))
 
@@ -61,13 +63,13 @@ def estimate(
     """None when every scored row has its label. `history` is consecutive periods, oldest first."""
     summary = folded(task, summary)
     totals = totals_of(task, summary)
-    if totals.served_scores is None:
+    if totals.served_scores is None or totals.lacks(task, ["scores"]):
         return None
     waiting = totals.served_scores
     # Where labels are selective, so are the rows without one. Only all the rows together are a fair sample.
     if totals.scores is not None and not find_bias(task, summary):
         waiting = without(waiting, totals.scores)
-    rows = round(waiting.entries.counts.sum() / waiting.columns)
+    rows = round(int(waiting.entries.rows.sum()) / waiting.columns)
     if not rows:
         return None
     own = _checks(task, calibration, [summary])
@@ -79,35 +81,44 @@ def estimate(
     return Estimated(_expected_metrics(task, calibration, waiting, rows), rows, None, record)
 
 
-def _cells(table: ScoreTable, chance: Floats) -> Floats:
-    places, counts = table.column + table.columns * ~table.predicted, table.entries.counts
-    (tp, fn), (fp, tn) = (
-        np.bincount(places, counts * share, 2 * table.columns).reshape(2, -1)
-        for share in (chance, 1 - chance)
+def _cells(table: ScoreTable, chance: Floats) -> Counts:
+    places, size = table.column + table.columns * ~table.predicted, 2 * table.columns
+    sums = np.array(
+        [
+            [np.bincount(places, by * share, size) for share in (chance, 1 - chance)]
+            for by in table.entries.by_key.powers
+        ]
     )
-    return np.array([tp, fp, fn, tn])
+    return Counts(sums.reshape(len(sums), 2, 2, -1).swapaxes(1, 2).reshape(len(sums), 4, -1))
 
 
-def _accuracy(task: Task, cells: Floats) -> float:
-    tp, fp, _, tn = cells.sum(1)
-    return float(tp / (tp + fp) if task.kind == "multiclass" else (tp + tn) / cells.sum())
+def _right_and_wrong(task: Task, cells: Counts) -> Counts:
+    summed = cells.sum(1)
+    return summed[:2] if task.exclusive and task.per_class else summed[:2] + summed[[3, 2]]
+
+
+def _accuracy(task: Task, cells: Counts) -> float:
+    right, wrong = _right_and_wrong(task, cells).weights
+    return float(right / (right + wrong))
 
 
 def _metrics(
-    task: Task, cells: Floats, effect: Floats, z: float, ranked: dict[str, Bounded] | None = None
+    task: Task, cells: Counts, effect: Floats, z: float, ranked: dict[str, Bounded] | None = None
 ) -> dict[str, Estimate]:
     """`effect` is by column."""
-    table = table_metrics(cells, np.tile(effect, (len(SHARES), 1)), z)
+    sides = _right_and_wrong(task, cells)
+    squares, of_sides = (cells.squares, sides.squares) if cells.weighted else (None, None)
+    table = table_metrics(cells.weights, np.tile(effect, (len(SHARES), 1)), z, squares)
     by_class = {name: table[name] for name in _ESTIMATED} | (ranked or {})
-    accuracy = proportion(_accuracy(task, cells), cells[:, 0].sum() / effect.mean(), z)
-    if task.kind == "multilabel":
-        whole = {"hamming_loss": to_estimate("hamming_loss", 1 - accuracy[[0, 2, 1]])}
-    else:
+    accuracy = share_of(sides.weights, of_sides, effect.mean() * (1 if task.exclusive else len(effect)), z)
+    if task.exclusive:
         whole = {"accuracy": to_estimate("accuracy", accuracy)}
-    if task.kind == "binary":
+    else:
+        whole = {"hamming_loss": to_estimate("hamming_loss", 1 - accuracy[[0, 2, 1]])}
+    if not task.per_class:
         return whole | only_column(by_class)
     every = np.ones(len(effect), bool)
-    shared = dict.fromkeys(by_class, 2.0 if task.kind == "multiclass" else float(len(effect)))
+    shared = dict.fromkeys(by_class, 2.0 if task.exclusive else float(len(effect)))
     return whole | macro_averages(by_class, shared, ~every, ~every, z)
 
 
@@ -116,9 +127,10 @@ def _expected_metrics(
 ) -> dict[str, Estimate]:
     """The intervals allow for chance in these rows and in the reference, but not for a changed concept."""
     chance, z = chances(calibration, waiting), z_score(ALPHA)
-    effect = 1 + rows / supporting_rows(calibration, waiting)
+    cells = _cells(waiting, chance)
+    effect = 1 + cells.sum().effective / supporting_rows(calibration, waiting)
     ranked = ranking_metrics(Ranking(waiting, chance), (effect, effect), z) if rows >= MIN_EVENTS else {}
-    metrics = _metrics(task, _cells(waiting, chance), effect, z, ranked)
+    metrics = _metrics(task, cells, effect, z, ranked)
     return {name: metrics[name] for name in metrics_for(task.kind) if name in metrics}
 
 
@@ -128,7 +140,7 @@ def _checks(task: Task, calibration: Calibration, periods: Sequence[Summary]) ->
     for period in periods:
         period = folded(task, period)
         totals = totals_of(task, period)
-        if totals.scores is None or find_bias(task, period):
+        if totals.scores is None or totals.class_cells is None or find_bias(task, period):
             continue
         table = coarsened(totals.scores, coarse_bits(totals.scores.columns))
         expected, actual = (
@@ -141,17 +153,20 @@ def _checks(task: Task, calibration: Calibration, periods: Sequence[Summary]) ->
 
 
 def _pool(checks: Sequence[_Check]) -> _Check:
-    expected, actual, support, effect = (np.array(values) for values in zip(*checks, strict=True))
-    weights = [check.labels for check in checks]
+    expected, actual, support, effect = zip(*checks, strict=True)
+    labels = [check.labels for check in checks]
     return _Check(
-        expected.sum(0), actual.sum(0), np.average(support, 0, weights), float(np.average(effect, 0, weights))
+        Counts.merge(expected),
+        Counts.merge(actual),
+        np.average(support, 0, labels),
+        float(np.average(effect, 0, labels)),
     )
 
 
 def _contradiction(task: Task, check: _Check) -> str | None:
     """Accuracy alone is not enough: lost recall and gained specificity cancel in it."""
     z = z_score(_CONTRADICTION_ALPHA)
-    expected = _metrics(task, check.expected, check.labels / check.support, z)
+    expected = _metrics(task, check.expected, check.actual.sum().effective / check.support, z)
     actual = _metrics(task, check.actual, np.full(len(check.support), check.design_effect), z)
     for name in expected:
         gap = difference(actual[name], expected[name])
@@ -185,7 +200,7 @@ def _record(
     expected, actual = np.array([[_accuracy(task, c.expected), _accuracy(task, c.actual)] for c in checks]).T
     labels = [check.labels for check in checks]
     return TrackRecord(
-        metric="hamming_loss" if task.kind == "multilabel" else "accuracy",
+        metric="accuracy" if task.exclusive else "hamming_loss",
         periods=len(checks),
         labels=sum(labels),
         contradicted=sum(how is not None for how in contradictions),

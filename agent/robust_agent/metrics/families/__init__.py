@@ -1,0 +1,1 @@
+"""Metrics and the accumulators that they need. A file here registers its own."""

@@ -1,0 +1,75 @@
+"""The metrics of predicted classes."""
+
+import numpy as np
+
+from robust_agent.core.arrays import Ints
+from robust_agent.metrics.accumulators.moments import GROUPS, Moments
+from robust_agent.metrics.accumulators.tally import Counts, Tally, tally
+from robust_agent.metrics.accumulators.totals import Batch, accumulator, class_flags
+from robust_agent.metrics.catalogue import classifies
+
+_SLOTS = GROUPS + 1
+
+
+@accumulator("served_classes", Counts, classifies)
+def _served_classes(batch: Batch) -> Counts:
+    """How often each class was predicted, labelled or not."""
+    task, rows, chosen = batch.task, batch.rows, batch.served & batch.rows.answered
+    if task.exclusive:
+        return batch.counts(rows.predicted, len(task.classes), chosen)
+    return batch.flags(class_flags(task, rows.predicted) & chosen)
+
+
+@accumulator("confusion", Tally, lambda task: task.exclusive)
+def _confusion(batch: Batch) -> Tally | None:
+    """By outcome * classes + prediction."""
+    classes, rows = len(batch.task.classes), batch.labelled.rows
+    keys = (rows.outcome.astype(np.int64) * classes + rows.predicted).astype(np.min_scalar_type(classes**2))
+    return tally(keys, None, batch.labelled.weights) if len(rows) else None
+
+
+@accumulator("class_cells", Counts, classifies)
+def _class_cells(batch: Batch) -> Counts | None:
+    """TP, FP, FN and TN, by column."""
+    return batch.labelled.once(_cells_by_group).sum(2) if len(batch.labelled.rows) else None
+
+
+@accumulator("group_cells", Counts, classifies)
+def _group_cells(batch: Batch) -> Counts | None:
+    """Their weights alone, by group of units."""
+    if not (batch.labelled.groups < GROUPS).any():
+        return None
+    powers = batch.labelled.once(_cells_by_group).powers
+    return Counts(powers[None, len(powers) // 2, ..., :GROUPS])
+
+
+@accumulator("row_cells", Moments, lambda task: classifies(task) and not task.exclusive)
+def _row_cells(batch: Batch) -> Moments | None:
+    """Each row's four cells summed over the labels, and ALL_RIGHT."""
+    tp, fp, fn, tn = ((batch.labelled.once(_cell) == which).sum(0) for which in range(4))
+    return batch.labelled.moments(np.array([tp, fp, fn, tn, fp + fn == 0]))
+
+
+def _cell(batch: Batch) -> Ints:
+    """Columns by rows."""
+    return 2 * ~class_flags(batch.task, batch.rows.predicted) + ~class_flags(batch.task, batch.rows.outcome)
+
+
+def _cells_by_group(batch: Batch) -> Counts:
+    columns, groups = batch.task.columns, batch.groups
+    if not (batch.task.exclusive and batch.task.per_class):
+        places = (batch.once(_cell) * columns + np.arange(columns)[:, None]) * _SLOTS + groups
+        return Counts(batch.counts(places, 4 * columns * _SLOTS).powers.reshape(-1, 4, columns, _SLOTS))
+    # A row touches two classes at most, and is a true negative of the others.
+    predicted, outcome = batch.rows.predicted.astype(np.int64), batch.rows.outcome.astype(np.int64)
+    wrong, size = predicted != outcome, 4 * columns * _SLOTS
+    called = batch.counts((wrong * columns + predicted) * _SLOTS + groups, size)
+    missed = batch.counts((2 * columns + outcome) * _SLOTS + groups, size, wrong)
+    cells = (called + missed).powers.reshape(-1, 4, columns, _SLOTS)
+    cells[:, 3] = cells[:, :2].sum((1, 2))[:, None] - cells.sum(1)
+    if batch.weights is not None:  # Taking heavy rows from the whole would lose the light ones that are left.
+        for column in np.flatnonzero((cells[:, 3].sum(-1) < 0.01 * cells.sum((1, 3))).any(0)):
+            untouched = (predicted != column) & (outcome != column)
+            cells[:, 3, column] = batch.counts(groups, _SLOTS, untouched).powers
+        cells = cells.clip(0)
+    return Counts(cells)
