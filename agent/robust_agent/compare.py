@@ -18,16 +18,17 @@ from robust_agent.digests.digest import Digest
 from robust_agent.digests.digester import Digester, profile_reference
 from robust_agent.digests.layout import Layout
 from robust_agent.digests.reference_file import clean_chunk, read_reference
+from robust_agent.pipeline.window import Window
 from robust_agent.readers.files.reader import Source
 from robust_agent.readers.files.remarks import file_remarks
 from robust_agent.readers.files.translated import labelled_chunks
 from robust_agent.records.meanings import as_told, told
 from robust_agent.records.remarks import remarks
 from robust_agent.render.document import Document
-from robust_agent.sections import model as from_digests
+from robust_agent.sections.assessment import Assessment, period_for
 from robust_agent.sections.conclusion import conclude
-from robust_agent.sections.goals import allowing_for_rejects, judge_goal
 from robust_agent.sections.performance import Measured
+from robust_agent.sections.registry import assess
 from robust_agent.sections.report import ModelReport, ReferenceInfo
 from robust_agent.values.columns import by_time
 
@@ -127,7 +128,7 @@ class Comparison:
             bounds = (since, until) if scan.dated else None
             report = self._through_a_database(model, found, outcomes, bounds, episodes, weak_segments)
         else:
-            report = self._from_digests(measured, days, until - since, scan.rejected)
+            report = self._from_digests(measured, days, (since, until), scan.rejected)
         if not scan.dated:
             report.timeline, report.timeline_seconds = [], None
         report.references = [self._reference_info]
@@ -136,6 +137,8 @@ class Comparison:
         report.notes += [f"The first row left out: {scan.first_problem}"] if scan.first_problem else []
         if repeats and not report.versions:
             report.notes.append("Ids repeat, and each counts once. If they name users, they are the `unit`.")
+        if not episodes:  # Nobody asked for the detectors, so their absence is no gap.
+            report.unwatched = [gap for gap in report.unwatched if gap.kind not in ("drift", "rows")]
         report.conclusion = conclude(report)
         edges = [times.to_datetime(edge) if scan.dated else None for edge in (since, until)]
         return Document(since=edges[0], until=edges[1], models={self._name: report}, source=current)
@@ -146,16 +149,23 @@ class Comparison:
         return scan
 
     def _from_digests(
-        self, measured: Measured, days: dict[int, Digest], length: int, rejected: int
+        self, measured: Measured, days: dict[int, Digest], edges: tuple[int, int], rejected: int
     ) -> ModelReport:
-        period = max(DAY, from_digests.period_for(length, measured.total.predictions))
-        periods = from_digests.totals(measured, measured.layout.merge_periods(days.items(), period))
-        goals = [judge_goal(goal, measured, _INTERVAL) for goal in self._configured.goals]
-        goals = [allowing_for_rejects(goal, rejected, measured.total.predictions) for goal in goals]
-        report = from_digests.describe(measured, goals, [])
+        period = max(DAY, period_for(edges[1] - edges[0], measured.total.predictions))
+        asked = Assessment(
+            model=measured.layout.model,
+            task=measured.task,
+            since=edges[0],
+            until=edges[1],
+            interval=_INTERVAL,
+            measured=lambda *_: measured,
+            judged=edges,
+            window=Window(*edges, measured.digest, measured.layout.merge_periods(days.items(), period)),
+            period=period,
+            rejected=rejected,
+        )
+        report = assess(asked)
         report.counts.rejected = rejected
-        from_digests.add_charts(report, measured, periods, period)
-        from_digests.add_estimate(report, measured, list(periods.values()))
         return report
 
     def _through_a_database(
@@ -182,8 +192,5 @@ class Comparison:
                 with job_context(agent.database, name, model) as context:
                     set_from_file(context, self._reference_info.source, self._reference_sources)
                     catch_up(context, detect=episodes)
-                    report = Assessor(context, _INTERVAL).report(
-                        *bounds or (started, context.clock), search=weak_segments
-                    )
-        report.drift.silences = []  # A file simply ends.
-        return report
+                    since, until = bounds or (started, context.clock)
+                    return Assessor(context, _INTERVAL).report(since, until, search=weak_segments, live=False)

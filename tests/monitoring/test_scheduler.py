@@ -263,8 +263,7 @@ def test_of_two_agents_with_different_settings_the_later_has_the_jobs(tmp_path, 
         old, new = watch(old_agent), watch(new_agent)
 
         def segments_shown(watcher):
-            watcher.run()
-            return list(watcher.scheduler.status.models["churn"].results.windows["7d"].segments)
+            return list(watcher.run().by("segment_predictions", "segment", window="7d", value="west"))
 
         assert segments_shown(old) == []
         assert [segments_shown(watcher) for watcher in (new, old) * 3] == [["region"]] * 6

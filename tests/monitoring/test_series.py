@@ -8,7 +8,7 @@ import pytest
 from sklearn.metrics import precision_score, recall_score
 
 from robust_agent.core.times import DAY, HOUR, MINUTE
-from robust_agent.sections.gauges import CAPS
+from robust_agent.sections.assessment import CAPS
 from tests.monitoring.tasks import MODELS, task_log, task_model
 from tests.support.models import BINARY, churn_log, days_ago, model_report, open_agent, with_reference
 

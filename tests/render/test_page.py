@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from sklearn.metrics import confusion_matrix
 
 from robust_agent.core.estimates import Confusion, Estimate
-from robust_agent.render.html import as_html, briefing, charts, limits, mistakes
+from robust_agent.render.html import as_html, briefing
+from robust_agent.sections.contents import classes, timeline
 from robust_agent.sections.report import Drift
 from tests.render import samples
 from tests.render.samples import INPUT
@@ -56,19 +57,19 @@ def test_retraining_is_advised_only_where_it_could_help(calm, metric, retrain):
 def test_the_line_of_a_drop_lies_on_the_worse_side_of_the_reference(calm, metric, reference, expected):
     goal = replace(calm.goals[0], metric=metric, min=None, max_drop=0.25)
     model = replace(calm, task="regression", goals=[goal], reference={metric: Estimate(reference)})
-    assert limits.levels(model, metric) == expected
+    assert timeline.levels(model, metric) == expected
 
 
 def test_periods_without_rows_or_values_are_gaps_and_never_zero(calm):
     first, second, *_, last = calm.timeline
     unlabelled = replace(second, metrics=dict.fromkeys(second.metrics, Estimate(None)))
-    (line,) = charts.over_time(replace(calm, timeline=[first, unlabelled, last]))[0].series
+    (line,) = timeline.over_time(replace(calm, timeline=[first, unlabelled, last]))[0].series
     assert list(line.y) == [first.metrics["accuracy"].value, None, None, last.metrics["accuracy"].value]
 
 
 def test_an_open_episode_is_shaded_to_the_end(calm):
     onset = START + timedelta(days=4)
-    chart = charts.over_time(replace(calm, drift=Drift(episodes=[samples.episode(onset)])))[0]
+    chart = timeline.over_time(replace(calm, drift=Drift(episodes=[samples.episode(onset)])))[0]
     assert chart.shades == [(onset.timestamp(), samples.END.timestamp())]
 
 
@@ -76,7 +77,7 @@ def test_an_open_episode_is_shaded_to_the_end(calm):
 def test_the_bounded_matrix_is_a_true_part_of_the_whole(pairs):
     truth, said = zip(*pairs, strict=True)
     whole = confusion_matrix(truth, said, labels=range(30))
-    shown = mistakes.matrix(Confusion([str(label) for label in range(30)], whole.tolist()))
+    shown = classes.matrix(Confusion([str(label) for label in range(30)], whole.tolist()))
     kept = [int(label) for label in shown.classes]
     assert shown.counts == whole[np.ix_(kept, kept)].tolist()
     assert shown.totals == [truth.count(label) for label in kept]

@@ -89,19 +89,8 @@ def compare(
         comparison.report(path, files, outcomes or (), episodes=episodes, weak_segments=weak_segments)
         for path, files in zip(current, later, strict=True)
     ]
-    if not episodes:
-        _without_detectors(found)
     write_report(*found, form=form, output=output, everything=everything)
     _exit(found, check)
-
-
-def _without_detectors(reports: Sequence["Document"]) -> None:
-    """Nobody asked for them, so their absence is no gap."""
-    from robust_agent.sections.conclusion import conclude
-
-    for model in (model for found in reports for model in found.models.values()):
-        model.unwatched = [gap for gap in model.unwatched if gap.kind not in ("drift", "rows")]
-        model.conclusion = conclude(model)
 
 
 def _configured_or_guessed(

@@ -13,8 +13,7 @@ from robust_agent.core import times
 from robust_agent.core.errors import UserError
 from robust_agent.core.times import Moment
 from robust_agent.evidence import pack
-from robust_agent.evidence.clauses import lacking
-from robust_agent.evidence.page import index_page
+from robust_agent.evidence.page import clauses, index_page
 from robust_agent.evidence.verify import verify_database
 from robust_agent.store import ledger
 
@@ -60,7 +59,9 @@ def export_pack(
                 link = ledger.append(session, pack.NO_MODEL, pack.SEAL, "", seal, times.now())
                 entries = list(ledger.entries(session))
         _write(documents | pack.ledger_files(entries, seal), Path(stage, "pack"), output)
-    missing = {name: lacking(found) for name, found in report.models.items()}
+    missing = {
+        name: [c.number for c in clauses(found) if not c.evidence] for name, found in report.models.items()
+    }
     return Exported(path=str(output), head=link.hash, entries=link.number, without_evidence=missing)
 
 

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
-from robust_agent.render import wording
-from robust_agent.render.outline import outline
-from robust_agent.render.parts import TONES, Line, Table, Tone
 from robust_agent.render.terminal import printable
-from robust_agent.sections.report import ModelReport, Report
+from robust_agent.sections.display import wording
+from robust_agent.sections.display.parts import TONES, Line, Table, Tone
+from robust_agent.sections.registry import outline
+from robust_agent.sections.report import WORST_FIRST, ModelReport, Report
 
 _MARKS: dict[Tone, str] = {"good": "✅ ", "bad": "❌ ", "doubt": "⚠️ ", "plain": "", "quiet": ""}
 _LONGEST_COMMENT = 60_000
@@ -23,9 +23,7 @@ _OPENS_A_BLOCK = re.compile(r"^(\d+(?=[.)](?: |$))|(?=[-+=](?!\d)))")
 
 def as_markdown(report: Report, *, everything: bool = False) -> str:
     """The worst model first. Without `everything`, the details stop where a comment must."""
-    models = sorted(
-        report.models.items(), key=lambda entry: ("violated", "undecided", "met").index(entry[1].verdict)
-    )
+    models = sorted(report.models.items(), key=lambda entry: WORST_FIRST.index(entry[1].verdict))
     blocks = [_fleet(models)] if len(models) > 1 else []
     for place, (name, model) in enumerate(models):
         details = "\n\n".join(_model(report, name, model, everything))
@@ -58,13 +56,14 @@ def _fleet(models: list[tuple[str, ModelReport]]) -> str:
 
 
 def _model(report: Report, name: str, model: ModelReport, everything: bool) -> Iterator[str]:
+    blocks = outline(model, everything=everything)  # First, since it may add to the problems.
     yield f"## {_text(Line(f'{name}: {model.verdict.upper()}', TONES[model.verdict]))}"
     yield literal(model.conclusion)
     yield literal(wording.scope(report, model))
     yield from _parts(Line(problem, "doubt") for problem in wording.problems(model))
-    for section in outline(model, everything=everything):
-        yield f"### {literal(section.title)}"
-        yield from _parts(section.parts)
+    for block in blocks:
+        yield f"### {literal(block.title)}"
+        yield from _parts(block.parts)
 
 
 def _parts(parts: Iterable[Line | Table]) -> Iterator[str]:

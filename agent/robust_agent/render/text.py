@@ -8,10 +8,10 @@ from rich.padding import Padding
 from rich.table import Table as Grid
 from rich.text import Text
 
-from robust_agent.render import wording
-from robust_agent.render.outline import outline
-from robust_agent.render.parts import TONES, Line, Section, Table, Tone
 from robust_agent.render.terminal import printable
+from robust_agent.sections.display import wording
+from robust_agent.sections.display.parts import TONES, Block, Line, Table, Tone
+from robust_agent.sections.registry import outline
 from robust_agent.sections.report import ModelReport, Report
 
 _STYLES: dict[Tone, str] = {"plain": "", "good": "green", "bad": "red", "doubt": "yellow", "quiet": "dim"}
@@ -34,19 +34,20 @@ def as_plain_text(report: Report, *, everything: bool = False) -> str:
 
 
 def _model(report: Report, name: str, model: ModelReport, everything: bool) -> Iterator[RenderableType]:
+    blocks = outline(model, everything=everything)  # First, since it may add to the problems.
     verdict = (model.verdict.upper(), f"bold {_STYLES[TONES[model.verdict]]}")
     yield Text.assemble((printable(name), "bold"), ": ", verdict)
     yield _text(model.conclusion)
     yield _text(Line(wording.scope(report, model), "quiet"))
     yield from (_text(Line(problem, "doubt")) for problem in wording.problems(model))
-    yield from draw(outline(model, everything=everything))
+    yield from draw(blocks)
 
 
-def draw(sections: Iterable[Section]) -> Iterator[RenderableType]:
-    for section in sections:
+def draw(blocks: Iterable[Block]) -> Iterator[RenderableType]:
+    for block in blocks:
         yield ""
-        yield Text(printable(section.title), "bold")
-        for part in section.parts:
+        yield Text(printable(block.title), "bold")
+        for part in block.parts:
             if isinstance(part, Table):
                 yield Padding(_grid(part), (0, 0, 0, 2), expand=False)
             else:

@@ -4,8 +4,8 @@ from typing import Literal
 
 from robust_agent.core.estimates import Estimate
 from robust_agent.metrics.catalogue import Metric, headline, metrics_for
+from robust_agent.sections.display.wording import listed
 from robust_agent.sections.report import GoalResult, ModelReport
-from robust_agent.sections.unwatched import in_words
 
 _PERFORMANCE = {
     "fell": "and measured performance fell",
@@ -16,7 +16,8 @@ _OF_DRIFT = {"rows", "input", "output", "version"}
 
 
 def conclude(report: ModelReport) -> str:
-    return " ".join(filter(None, (_goals(report), _drift(report), _silence(report), _unwatched(report))))
+    parts = (_goals, _own_windows, _drift, _silence, _unwatched)
+    return " ".join(filter(None, (part(report) for part in parts)))
 
 
 def direction_of_change(metric: Metric, change: Estimate) -> Literal["better", "worse", ""]:
@@ -32,6 +33,8 @@ def _goals(report: ModelReport) -> str:
     judged = report.matured or report
     if not report.counts.predictions and not judged.counts.predictions:
         return "No predictions were logged in this window."
+    if "goals" in report.failures:
+        return "There is no verdict."
     if not report.goals:
         return f"No goals are set, so there is no verdict. {_contrast(report)}".strip()
     deciding = [goal for goal in report.goals if goal.verdict == report.verdict]
@@ -40,6 +43,11 @@ def _goals(report: ModelReport) -> str:
     names = ", ".join(goal.name for goal in deciding)
     subject = f"The goal {names} is" if len(deciding) == 1 else f"The goals {names} are"
     return f"{subject} {report.verdict}{_cause(deciding)}."
+
+
+def _own_windows(report: ModelReport) -> str:
+    names = [goal.name for goal in report.goals if goal.is_violated_only_on_its_own_window]
+    return f"Violated on the goal's own window: {listed(names)}." if names else ""
 
 
 def _cause(goals: list[GoalResult]) -> str:
@@ -65,23 +73,17 @@ def _drift(report: ModelReport) -> str:
     drift = report.drift
     if not report.counts.predictions:
         return ""
-    if still_open := [episode for episode in drift.episodes if episode.ended is None]:
-        episode = max(still_open, key=lambda episode: (episode.performance == "fell", episode.onset))
+    if episode := next((episode for episode in drift.worst_first() if episode.ended is None), None):
         return f"Drift is under way, led by {episode.changes[0].signal}, {_PERFORMANCE[episode.performance]}."
     if drift.episodes:
         count = len(drift.episodes)
         return "One drift episode came and went." if count == 1 else f"{count} drift episodes came and went."
-    shifted = sorted(
-        (name for name, f in drift.features.items() if f.shifted),
-        key=lambda n: -(drift.features[n].distance or 0),
-    )
-    if shifted:
+    if shifted := [name for name, _ in drift.shifted()]:
         more = f" and {len(shifted) - 3} more" if len(shifted) > 3 else ""
         return f"Inputs differ from the reference: {', '.join(shifted[:3])}{more}."
     kinds = {gap.kind for gap in report.unwatched}
-    if "drift" in kinds or not (
-        drift.watched or any(f.distance is not None for f in drift.features.values())
-    ):
+    looked = drift.watched or any(found.distance is not None for found in drift.features.values())
+    if "drift" in kinds or not looked or report.failures.keys() & {"episodes", "inputs", "unwatched"}:
         return ""
     return "Nothing that is watched has drifted." if kinds & _OF_DRIFT else "No drift was found."
 
@@ -91,7 +93,7 @@ def _unwatched(report: ModelReport) -> str:
     if any(gap.kind == "drift" for gap in report.unwatched):
         sentences.append("The detectors have not watched these rows for drift.")
     elif names := [name for gap in report.unwatched if gap.kind != "goal" for name in gap.names]:
-        sentences.append(f"Not fully watched: {in_words(list(dict.fromkeys(names)))}.")
+        sentences.append(f"Not fully watched: {listed(list(dict.fromkeys(names)))}.")
     return " ".join(sentences)
 
 

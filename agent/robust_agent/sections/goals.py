@@ -9,12 +9,12 @@ from robust_agent.config.schema import Goal
 from robust_agent.core.estimates import Judgement
 from robust_agent.core.times import DAY
 from robust_agent.digests.digest import MISSING, OTHER
-from robust_agent.metrics.catalogue import described
-from robust_agent.metrics.judge import judge, overall
+from robust_agent.metrics.catalogue import described, metrics_for
+from robust_agent.metrics.judge import judge, limits_of_drop, overall
 from robust_agent.metrics.summary import Summary, totals_of
+from robust_agent.sections.display.wording import listed
 from robust_agent.sections.performance import Measured
 from robust_agent.sections.report import Finding, GoalResult
-from robust_agent.sections.unwatched import in_words
 from robust_agent.tasks import Task
 
 _TOLERATED_REJECTS = 0.05
@@ -22,6 +22,15 @@ _TOLERATED_REJECTS = 0.05
 
 def needs_labels(task: Task, goal: Goal) -> bool:
     return described(task, goal.metric, goal.of_class).source != "traffic"
+
+
+def limits_of(
+    goal: Goal | GoalResult, task: str, reference: float | None
+) -> tuple[float | None, float | None]:
+    """The floor and the ceiling of a goal on all classes, in its metric's own units."""
+    if goal.max_drop is None or reference is None:
+        return goal.min, goal.max
+    return limits_of_drop(reference, goal.max_drop, metrics_for(task)[goal.metric].direction)
 
 
 class Part(NamedTuple):
@@ -128,7 +137,7 @@ def as_finding(judged: Callable[[int], Judgement], labelled: int, part: Part, in
 def _across(goal: Goal, whole: Finding, segments: dict[str, Finding]) -> Finding:
     verdict = overall([finding.verdict for finding in segments.values()])
     deciding = [value for value, finding in segments.items() if finding.verdict == verdict]
-    reason: str | None = f"{verdict} where {goal.each} is {in_words(deciding)}"
+    reason: str | None = f"{verdict} where {goal.each} is {listed(deciding)}"
     audited = [finding for finding in segments.values() if finding.judged_on == "audits"]
     if verdict == "met":
         reason = whole.reason if audited and whole.judged_on == "audits" and whole.verdict == "met" else None

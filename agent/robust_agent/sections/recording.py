@@ -10,8 +10,7 @@ from robust_agent.config.schema import Goal
 from robust_agent.core.times import HOUR, MINUTE, SECOND, format_span, from_datetime, to_datetime
 from robust_agent.drift.episodes.changes import Episode
 from robust_agent.pipeline.context import ModelHistory
-from robust_agent.sections.drift import report_change
-from robust_agent.sections.report import GoalResult
+from robust_agent.sections.report import ChangeReport, GoalResult, moments
 from robust_agent.store import ledger, references
 
 Contents = dict[str, Any]
@@ -94,12 +93,7 @@ def _reference(record: references.Record) -> _Fact:
 
 
 def _episode(episode: Episode) -> _Fact:
-    contents = {
-        "onset": to_datetime(episode.onset),
-        "detected": to_datetime(episode.detected),
-        "ended": None if episode.ended is None else to_datetime(episode.ended),
-        "changes": list(map(report_change, episode.changes)),
-    }
+    contents = moments(episode) | {"changes": list(map(ChangeReport.of, episode.changes))}
     return _Fact("episode", to_datetime(episode.detected).isoformat(), contents)
 
 

@@ -1,11 +1,13 @@
-"""The report. Its JSON form is these fields as they stand."""
+"""The report. Its JSON form is these fields as they stand, and those that sections add."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal, Self
 
 import msgspec
 
 from robust_agent.core.estimates import Confusion, Curves, Estimate, Estimated, Pairing, Verdict, WeakSegment
+from robust_agent.core.times import to_datetime
+from robust_agent.drift.episodes.changes import Change, Episode
 from robust_agent.drift.reference.distances import FeatureDrift
 from robust_agent.sections.audits.report import AuditReport
 from robust_agent.sections.benchmarks.report import BenchmarkReport
@@ -13,16 +15,19 @@ from robust_agent.sections.trials.report import IncidentReport, TrialReport
 from robust_agent.tasks.base import TaskKind
 
 Metrics = dict[str, Estimate]
+WORST_FIRST: tuple[Verdict, ...] = ("violated", "undecided", "met")
+Effect = tuple[Literal["fell", "held", "unknown"], str]
+"""What performance did during an episode, and the figures behind that."""
 UnwatchedKind = Literal["drift", "rows", "input", "output", "labels", "version", "segment", "domain", "goal"]
 
 
 class Counts(msgspec.Struct, kw_only=True):
-    predictions: int
-    labelled: int
-    coverage: float | None
+    predictions: int = 0
+    labelled: int = 0
+    coverage: float | None = None
     """The share of the predictions that are labelled."""
-    censored: int
-    failed: int
+    censored: int = 0
+    failed: int = 0
 
 
 class ModelCounts(Counts, kw_only=True):
@@ -49,15 +54,15 @@ class Version(Slice, kw_only=True):
 
 
 class Performance(msgspec.Struct, kw_only=True):
-    counts: ModelCounts
-    metrics: Metrics
-    reference: Metrics
-    change: Metrics
-    label_bias: str | None
-    per_class: dict[str, Metrics]
-    confusion: Confusion | None
-    segments: dict[str, dict[str, Slice]]
-    versions: dict[str, Version]
+    counts: ModelCounts = msgspec.field(default_factory=ModelCounts)
+    metrics: Metrics = {}
+    reference: Metrics = {}
+    change: Metrics = {}
+    label_bias: str | None = None
+    per_class: dict[str, Metrics] = {}
+    confusion: Confusion | None = None
+    segments: dict[str, dict[str, Slice]] = {}
+    versions: dict[str, Version] = {}
 
 
 class Matured(Performance, kw_only=True):
@@ -83,6 +88,13 @@ class Finding(msgspec.Struct, kw_only=True):
     judged_on: Literal["outcomes", "audits"] = "outcomes"
 
 
+class OwnWindow(Finding, kw_only=True):
+    """A goal on its own `window` setting, up to the report's end. Its gauges and its alert go by this."""
+
+    window: str
+    segments: dict[str, Finding]
+
+
 class GoalResult(Finding, kw_only=True, rename={"of_class": "class"}):
     """With `each`, the verdict is the worst of the segments', and the figures are those of all rows."""
 
@@ -94,6 +106,12 @@ class GoalResult(Finding, kw_only=True, rename={"of_class": "class"}):
     max_drop: float | None
     each: str | None
     segments: dict[str, Finding]
+    own_window: OwnWindow | None = None
+    """None for a file."""
+
+    @property
+    def is_violated_only_on_its_own_window(self) -> bool:
+        return self.own_window is not None and self.own_window.verdict == "violated" != self.verdict
 
 
 class Point(msgspec.Struct, kw_only=True):
@@ -115,6 +133,15 @@ class ChangeReport(msgspec.Struct, kw_only=True):
     detected: datetime
     ended: datetime | None
     description: str
+
+    @classmethod
+    def of(cls, change: Change) -> Self:
+        return cls(signal=change.signal, kind=change.kind, description=change.description, **moments(change))
+
+
+def moments(found: Change | Episode) -> dict[str, Any]:
+    ended = None if found.ended is None else to_datetime(found.ended)
+    return {"onset": to_datetime(found.onset), "detected": to_datetime(found.detected), "ended": ended}
 
 
 class EpisodeReport(msgspec.Struct, kw_only=True):
@@ -138,6 +165,17 @@ class Drift(msgspec.Struct, kw_only=True):
     """Traffic or labels that had stopped by the end of the window."""
     caveats: list[str] = []
 
+    def worst_first(self) -> list[EpisodeReport]:
+        """Open before over, harmful before harmless, new before old."""
+        return sorted(
+            self.episodes, key=lambda e: (not e.ended, e.performance == "fell", e.onset), reverse=True
+        )
+
+    def shifted(self) -> list[tuple[str, FeatureDrift]]:
+        """The furthest first."""
+        found = (entry for entry in self.features.items() if entry[1].shifted)
+        return sorted(found, key=lambda entry: -(entry[1].distance or 0))
+
 
 class Unwatched(msgspec.Struct):
     kind: UnwatchedKind
@@ -160,14 +198,14 @@ class ReferenceInfo(msgspec.Struct, kw_only=True):
 class ModelReport(Performance, kw_only=True):
     task: TaskKind
     timezone: str
-    verdict: Verdict
+    verdict: Verdict = "undecided"
     conclusion: str = ""
-    goals: list[GoalResult]
+    goals: list[GoalResult] = []
     matured: Matured | None = None
     estimated: Metrics = {}
     estimation: Estimated | None = None
     """How far `estimated` can be trusted, or why it was withdrawn."""
-    drift: Drift
+    drift: Drift = msgspec.field(default_factory=Drift)
     timeline: list[Point] = []
     timeline_seconds: int | None = None
     curves: Curves | None = None
@@ -181,7 +219,7 @@ class ModelReport(Performance, kw_only=True):
     unwatched: list[Unwatched] = []
     notes: list[str] = []
     failures: dict[str, str] = {}
-    """Why each job that failed did; what it would have found is missing."""
+    """Why each job or section that failed did; what it would have found is missing."""
 
 
 class Report(msgspec.Struct, kw_only=True):

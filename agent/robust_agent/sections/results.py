@@ -1,77 +1,38 @@
 """What the sidecar's jobs leave behind for scrapes, which never read raw rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import msgspec
 
 from robust_agent.core import times
-from robust_agent.core.estimates import Estimate, Verdict
 from robust_agent.pipeline.context import JobContext
-from robust_agent.sections.audits.report import AuditReport
-from robust_agent.sections.gauges import WindowGauges
-from robust_agent.sections.report import EpisodeReport, GoalResult
-from robust_agent.sections.trials.report import Severity, TrialReport
-from robust_agent.tasks.base import TaskKind
+from robust_agent.sections.display.series import Families
+from robust_agent.sections.report import Effect, GoalResult, ModelCounts
 
 JOBS = ("metrics", "reference", "drift", "kserve", "pull", "tidy", "retention", "trials", "audits", "ledger")
 
 
-class Totals(msgspec.Struct):
-    """Since the model's first record."""
-
-    predictions: int
-    outcomes: int
-    unmatched_outcomes: int
-    rejected: int
-    dropped: dict[str, int]
-    last_prediction: int | None
-    last_outcome: int | None
+class WindowGauges(msgspec.Struct):
+    series: Families
+    whole: ModelCounts
+    watched: bool
+    """The detectors have judged most of its rows."""
 
 
-class Incidents(msgspec.Struct):
-    open: dict[Severity, int]
-    last_occurred: int | None
-
-
-class Benchmarked(msgspec.Struct):
-    verdict: Verdict
-    clean: Estimate
-    worst_drops: dict[str, float]
-    """By perturbation."""
-
-
-class BenchmarkRun(msgspec.Struct):
-    name: str
-    ran: int
-    metric: str
-    versions: dict[str, Benchmarked]
-
-
-class Results(msgspec.Struct, kw_only=True):
+class Results(msgspec.Struct):
     """Equal from run to run while nothing happens. It holds no row's id, which erasure would miss."""
 
     basis: str
-    """A fingerprint of all that the windows, goals and episodes rest on, but for the clock."""
-    task: TaskKind
-    featured: list[str]
-    wait: int | None
-    totals: Totals
+    """A fingerprint of all that the windows, goals and effects rest on, but for the clock."""
     windows: dict[str, WindowGauges]
+    series: Families
+    """Those that have no window."""
     goals: list[GoalResult]
     """Each judged on its own window."""
-    open_episodes: list[EpisodeReport]
-    watched: bool
-    """False if the detectors could not run, or have read nothing."""
-    judging: bool = False
-    """They have judged most rows of the shortest window that has any, so that no episode means no change."""
-    silent: list[str]
-    """Of `traffic` and `labels`, those that have stopped."""
-    trials: list[TrialReport]
-    incidents: Incidents
-    audits: list[AuditReport]
-    benchmarks: list[BenchmarkRun]
+    effects: dict[int, Effect]
+    """Of the open episodes, by onset."""
 
 
 class JobRecord(msgspec.Struct, array_like=True):
@@ -95,11 +56,11 @@ class Run(msgspec.Struct, kw_only=True):
     @classmethod
     def after(cls, last: "Run | None", context: JobContext, results_from: int | None) -> "Run":
         finished, jobs = times.now(), {}
-        for job in dict.fromkeys([*JOBS, *context.failures]):
+        for job in dict.fromkeys([*JOBS, *(last.jobs if last else ()), *context.failures]):
             record = last.jobs.get(job, JobRecord()) if last else JobRecord()
             if job in context.failures:
                 record = JobRecord(record.failures + 1, record.last_success, finished, context.failures[job])
-            elif results_from is not None and (job != "drift" or detectors_ran(context)):
+            elif results_from is not None and (job != "drift" or detectors_ran(context.failures)):
                 record = JobRecord(record.failures, finished, record.last_failure)
             jobs[job] = record
         return cls(
@@ -111,8 +72,8 @@ class Run(msgspec.Struct, kw_only=True):
         )
 
 
-def detectors_ran(context: JobContext) -> bool:
-    return context.failures.keys().isdisjoint(("reference", "drift"))
+def detectors_ran(failures: Mapping[str, str]) -> bool:
+    return failures.keys().isdisjoint(("reference", "drift"))
 
 
 class Latest(NamedTuple):

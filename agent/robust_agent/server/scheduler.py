@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+import zlib
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 
@@ -13,7 +14,7 @@ from polars.exceptions import PanicException
 from robust_agent.config.schema import Config
 from robust_agent.core import times
 from robust_agent.core.errors import StoreError
-from robust_agent.core.packing import unpack
+from robust_agent.core.packing import pack, unpack
 from robust_agent.pipeline.catch_up import describe_failure, model_lock
 from robust_agent.pipeline.context import JobContext, Stopped
 from robust_agent.sections.measuring import compute_results
@@ -34,7 +35,7 @@ _POLL = 2 * times.SECOND
 """How soon an agent shows what another has worked out."""
 _CLOCKS_DIFFER = 5 * times.MINUTE
 """A run that is dated further ahead was made under a wrong clock, or is read under one."""
-_UNDECODABLE = msgspec.DecodeError, ValueError, TypeError, OverflowError, RecursionError
+_UNDECODABLE = msgspec.DecodeError, ValueError, TypeError, OverflowError, RecursionError, zlib.error
 
 
 @dataclass
@@ -180,7 +181,7 @@ def _run(plan: _Plan, session: Session, name: str, last: Latest | None) -> None:
     _log_new_failures(context, None if first or not last else last.run)
     with session.transaction():
         if results_from == clock:
-            state.save(session, name, "results", results)
+            state.save(session, name, "results", zlib.compress(pack(results), 1))
         state.save(session, name, "run", run)
 
 
@@ -207,7 +208,8 @@ def _latest(session: Session, name: str, data: bytes, known: Latest | None) -> L
     if known and known.run.results_from == run.results_from:
         return known if known.run == run else Latest(run, known.results)
     try:
-        results = None if run.results_from is None else state.load(session, name, "results", Results)
+        packed = None if run.results_from is None else state.load(session, name, "results", bytes)
+        results = unpack(zlib.decompress(packed), Results) if packed else None
     except _UNDECODABLE:
         results = None
     return Latest(run if results else replace(run, results_from=None), results)

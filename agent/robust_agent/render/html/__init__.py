@@ -2,19 +2,24 @@
 
 import base64
 import hashlib
+import sys
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
+from typing import Any
 
 import msgspec
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from robust_agent.render import wording
-from robust_agent.render.html import briefing, charts, drift, layout, limits, mistakes
-from robust_agent.render.parts import TONES
+from robust_agent.render.html import briefing
 from robust_agent.render.terminal import printable
-from robust_agent.sections.report import ModelReport, Report
+from robust_agent.sections.base import SECTIONS, Section
+from robust_agent.sections.display import wording
+from robust_agent.sections.display.parts import TONES
+from robust_agent.sections.registry import gather
+from robust_agent.sections.report import WORST_FIRST, ModelReport, Report
+from robust_agent.tasks import TASKS
 
 _MODELS_IN_FULL, _MODELS_LISTED = 5, 100
 _BYTES_FOR_MODELS = 1_400_000
@@ -32,7 +37,7 @@ class Entry:
 def as_html(*reports: Report) -> str:
     """Several reports, as `compare` gives for several files, share the page."""
     entries = [Entry(name, report, model) for report in reports for name, model in report.models.items()]
-    entries.sort(key=lambda entry: (briefing.severity(entry.model.verdict), not briefing.alarms(entry.model)))
+    entries.sort(key=lambda entry: (WORST_FIRST.index(entry.model.verdict), not briefing.alarms(entry.model)))
     style = _asset("uplot-1.6.32/uPlot.min.css", "page.css")
     script = _asset("uplot-1.6.32/uPlot.iife.min.js", "charts.js")
     return (
@@ -56,33 +61,36 @@ def _articles(entries: list[Entry]) -> dict[int, Markup]:
     template, room, articles = _templates().get_template("model.html"), _BYTES_FOR_MODELS, {}
     for place, entry in enumerate(entries):
         for full in (True, False) if place < _MODELS_IN_FULL else (False,):
-            text = template.render(name=entry.name, report=entry.report, model=entry.model, full=full)
+            text = template.render(**vars(entry), full=full, sections=_sections(entry, full))
             if (size := len(text.encode())) <= room:
                 articles[place], room = Markup(text), room - size
                 break
     return articles
 
 
+def _sections(entry: Entry, full: bool) -> list[Markup]:
+    def drawn(section: Section[Any]) -> list[Markup]:
+        template = _templates().select_template([f"{section.name}.html", "blocks.html"])
+        own = sys.modules[section.__module__]
+        return [Markup(template.render(**vars(entry), full=full, section=section, own=own))]
+
+    shown = (section for section in SECTIONS if full or section.essential)
+    return gather(
+        entry.model, drawn, sorted(shown, key=lambda section: section.place_on_page or section.place)
+    )
+
+
 @cache
 def _templates() -> Environment:
     templates = Environment(
-        loader=PackageLoader(__name__),
+        loader=ChoiceLoader([PackageLoader(__name__), PackageLoader("robust_agent.sections", "contents")]),
         autoescape=True,
         finalize=_shown,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals |= {
-        "wording": wording,
-        "briefing": briefing,
-        "charts": charts,
-        "drift": drift,
-        "layout": layout,
-        "limits": limits,
-        "mistakes": mistakes,
-        "TONES": TONES,
-    }
+    templates.globals |= {"wording": wording, "briefing": briefing, "TONES": TONES, "TASKS": TASKS}
     templates.filters["thousands"] = "{:,}".format
     templates.policies["json.dumps_function"] = lambda value, **_: msgspec.json.encode(value).decode()
     return templates

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
-from robust_agent.render import wording
-from robust_agent.render.html.drift import ranked_episodes
-from robust_agent.render.parts import TONES, Line
-from robust_agent.sections.report import EpisodeReport, Finding, GoalResult, ModelReport
+from robust_agent.sections.base import Alarm
+from robust_agent.sections.contents.goals import unmet_segments
+from robust_agent.sections.display import wording
+from robust_agent.sections.display.parts import TONES, Line
+from robust_agent.sections.registry import gather
+from robust_agent.sections.report import EpisodeReport, GoalResult, ModelReport
 
-_SEVERITY = {"violated": 0, "undecided": 1, "met": 2}
 _GOALS_NAMED = 2
 _SERVING = "Check the service that runs the model: its errors, its load and its latest rollout."
 _REMEDIES = {
@@ -18,35 +19,8 @@ _REMEDIES = {
 _RETRAIN = "If the data is sound, retrain the model or go back to a version that met its goals."
 
 
-def severity(verdict: str) -> int:
-    return _SEVERITY[verdict]
-
-
-def worst_first(goals: list[GoalResult]) -> list[GoalResult]:
-    return sorted(goals, key=lambda goal: severity(goal.verdict))
-
-
-def unmet_segments(goal: GoalResult) -> list[tuple[str, Finding]]:
-    """The violated first, and of those the furthest from the limit."""
-    unmet = [(value, finding) for value, finding in goal.segments.items() if finding.verdict != "met"]
-    limit = goal.min or goal.max or 0
-    return sorted(unmet, key=lambda entry: (severity(entry[1].verdict), -abs((entry[1].value or 0) - limit)))
-
-
-def alarms(model: ModelReport) -> list[Line]:
-    """What needs a person whatever the goals say."""
-    return [
-        *(
-            Line(f"Trial {trial.name} is harmful: {trial.reason}.", "bad")
-            for trial in model.trials
-            if trial.harmful
-        ),
-        *(
-            Line(f"Open {incident.severity} incident: {incident.summary}", "bad")
-            for incident in model.incidents
-            if not incident.closed and incident.severity != "minor"
-        ),
-    ]
+def alarms(model: ModelReport) -> list[Alarm]:
+    return gather(model, lambda section: section.alarms(model))
 
 
 def happened(model: ModelReport) -> Iterator[Line]:
@@ -54,7 +28,7 @@ def happened(model: ModelReport) -> Iterator[Line]:
         value, finding = next(iter(unmet_segments(goal)), (None, goal))
         measured = wording.measurement(goal, finding) + ("" if value is None else f" in {value}")
         yield Line(f"{goal.name}: wanted {wording.requirement(goal)}; measured {measured}.", "bad")
-    yield from alarms(model)
+    yield from (Line(alarm.text, "bad") for alarm in alarms(model))
     for silence in model.drift.silences:
         yield Line(f"{silence.description}, {wording.lifetime(silence, model.timezone)}.", "doubt")
     if episode := _leading_episode(model):
@@ -74,7 +48,7 @@ def _goals(model: ModelReport, verdict: str) -> list[GoalResult]:
 
 def _leading_episode(model: ModelReport) -> EpisodeReport | None:
     """One that is over matters only if it may be why a goal is violated."""
-    for episode in ranked_episodes(model) if model.counts.predictions else ():
+    for episode in model.drift.worst_first() if model.counts.predictions else ():
         if episode.ended is None or (episode.performance == "fell" and model.verdict == "violated"):
             return episode
     return None
@@ -83,10 +57,7 @@ def _leading_episode(model: ModelReport) -> EpisodeReport | None:
 def _for_alarms(model: ModelReport) -> Iterator[str]:
     if model.failures:
         yield "Mend the failed job first: what it would have found is missing here."
-    if harmful := [trial.name for trial in model.trials if trial.harmful]:
-        yield f"See that the candidate of {', '.join(harmful)} is out of service."
-    if len(alarms(model)) > len(harmful):
-        yield "Follow up the open incidents."
+    yield from dict.fromkeys(alarm.to_do for alarm in alarms(model))
     stopped = {silence.kind for silence in model.drift.silences}
     if "traffic" in stopped or not model.counts.predictions:
         yield "Check that the model is serving and being logged, or choose another window."
@@ -108,7 +79,7 @@ def _for_drift(model: ModelReport) -> Iterator[str]:
 
 
 def _for_goals(model: ModelReport) -> Iterator[str]:
-    if not model.goals:
+    if not model.goals and "goals" not in model.failures:
         yield "Set goals in the configuration, so that the next report has a verdict."
     elif model.verdict == "violated":
         yield from dict.fromkeys(_REMEDIES.get(goal.metric, _RETRAIN) for goal in _goals(model, "violated"))

@@ -6,17 +6,17 @@ from typing import Any
 import msgspec
 
 from robust_agent.core.estimates import Estimate
-from robust_agent.render.parts import TONES, Line, Table
-from robust_agent.render.wording import moment, plural, with_interval
+from robust_agent.sections.display.parts import TONES, Block, Line, Part, Table
+from robust_agent.sections.display.wording import moment, plural, with_interval
 from robust_agent.store.chain import Entry
 
 _MOST = 200
 
 
-def history(entries: Iterable[Entry], *kinds: str) -> list[Line | Table]:
+def history(entries: Iterable[Entry], *kinds: str) -> list[Part]:
     """The entries of these kinds, oldest first. Nothing if there are none."""
     chosen = [entry for entry in entries if entry.link.kind in kinds]
-    parts: list[Line | Table] = []
+    parts: list[Part] = []
     if len(chosen) > _MOST:
         parts.append(Line(f"The {len(chosen) - _MOST:,} earlier ones are in entries.jsonl.", "quiet"))
     if chosen:
@@ -24,18 +24,14 @@ def history(entries: Iterable[Entry], *kinds: str) -> list[Line | Table]:
     return parts
 
 
-def protocols(entries: Iterable[Entry], trials: Collection[str]) -> Iterator[tuple[str, Table]]:
+def protocols(entries: Iterable[Entry], trials: Collection[str]) -> Iterator[Block]:
     """Each of these trials' protocols in full, as first frozen and after each amendment."""
     for entry in entries:
         if entry.link.kind == "protocol" and (body := entry.body) and body.subject in trials:
             fields = _flat(msgspec.json.decode(body.contents))
             title = f"Protocol of {body.subject}, entry {entry.link.number}, {moment(entry.recorded)} UTC"
-            yield (
-                title,
-                Table(
-                    ["field", "value"], [[name.removeprefix("protocol."), value] for name, value in fields]
-                ),
-            )
+            rows = [[name.removeprefix("protocol."), value] for name, value in fields]
+            yield Block(title, [Table(["field", "value"], rows)])
 
 
 def _row(entry: Entry) -> list[str | Line]:

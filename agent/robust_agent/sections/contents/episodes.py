@@ -1,0 +1,174 @@
+"""Drift episodes, what performance did during them, and traffic or labels that have stopped."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from robust_agent.config.schema import Model
+from robust_agent.core.times import from_datetime
+from robust_agent.digests.layout import drift_settings
+from robust_agent.drift.state import silences
+from robust_agent.metrics.judge import Requirement, judge
+from robust_agent.metrics.measure import measure
+from robust_agent.sections.assessment import Assessment
+from robust_agent.sections.base import Evidence, Section, Step, register
+from robust_agent.sections.display import wording
+from robust_agent.sections.display.charts import Scale
+from robust_agent.sections.display.history import history
+from robust_agent.sections.display.parts import TONES, Block, Line, more
+from robust_agent.sections.display.series import Series
+from robust_agent.sections.goals import needs_labels
+from robust_agent.sections.performance import Measured
+from robust_agent.sections.report import ChangeReport, Effect, EpisodeReport, ModelReport, moments
+from robust_agent.sections.results import detectors_ran
+from robust_agent.store.chain import Entry
+
+_EPISODES_SHOWN, _CHANGES_SHOWN, _CHANGES_GAUGED = 3, 5, 20
+# Unless a `max_drop` goal says otherwise, a smaller loss than this counts as holding.
+_TOLERATED_DROP = 0.03
+_TOLERATED_SHARE_OF_RMSE = 0.1
+_FEWEST_LABELS = 30
+
+
+@register
+class Episodes(Section[ModelReport]):
+    name, place, place_on_page, gauged = "episodes", 70, 22, "model"
+
+    def assess(self, asked: Assessment, report: ModelReport) -> None:
+        if not (stored := asked.stored):
+            return
+        context, found = stored.context, []
+        for episode in stored.episodes(asked.until if asked.gauged else asked.since, asked.until):
+            period = episode.onset, episode.ended or asked.until
+            performance, evidence = stored.effects.get(period) or _effect(
+                stored.measured(episode.onset, stored.mature_bounds(*period)[1])
+            )
+            changes = list(map(ChangeReport.of, episode.changes))
+            found.append(
+                EpisodeReport(**moments(episode), performance=performance, evidence=evidence, changes=changes)
+            )
+        report.drift.episodes, report.drift.active = found, any(episode.ended is None for episode in found)
+        end = min(asked.until, context.clock)
+        if asked.live and stored.states and (context.progress.last_prediction or 0) < end:
+            state = stored.states[max(stored.states, key=stored.last_seen.__getitem__)]
+            report.drift.silences = list(
+                map(ChangeReport.of, silences(state, drift_settings(asked.model), end))
+            )
+
+    def blocks(self, report: ModelReport, most: int | None) -> Iterator[Block]:
+        yield Block("Drift", _lines(report, not most))
+
+    def gauges(self, series: Series, report: ModelReport, asked: Assessment) -> None:
+        drift = report.drift
+        running = asked.stored and asked.stored.last_seen and detectors_ran(report.failures)
+        if drift.episodes or (running and drift.watched):
+            _add_episodes(series, drift.episodes)
+        if running:
+            help = "1 if they have stopped for much longer than they usually do."
+            series.state(
+                "silent", help, "stream", ("traffic", "labels"), (one.kind for one in drift.silences)
+            )
+
+    def evidence(self, report: ModelReport, model: Model, entries: Sequence[Entry]) -> Evidence:
+        lines = []
+        for episode in report.drift.episodes:
+            lines.append(
+                Line(f"An episode {wording.lifetime(episode, report.timezone)}. {wording.effect(episode)}")
+            )
+            lines += [Line(change.description, depth=1) for change in episode.changes]
+        calm = "No change was found." if report.drift.watched else "The period was not watched for changes."
+        yield Step.ANALYSE, Block("Changed circumstances", lines or [Line(calm)])
+        yield Step.ANALYSE, Block("Changes as they were recorded", history(entries, "episode"))
+
+
+def _effect(measured: Measured) -> Effect:
+    task, total, reference = measured.task, measured.total, measured.reference_total
+    if reference is None or not reference.labelled:
+        return "unknown", "there is no labelled reference to contrast it with"
+    if total.labelled < _FEWEST_LABELS:
+        return (
+            "unknown",
+            f"only {total.labelled} of its rows have labels" if total.labelled else "it has no labelled row",
+        )
+    tolerated = {
+        goal.metric: goal.max_drop
+        for goal in measured.layout.model.goals
+        if goal.max_drop is not None and goal.of_class is None and needs_labels(task, goal)
+    }
+    names = list(dict.fromkeys([*task.watched, *tolerated]))
+    now, before = (measure(task, summary, names=names, reference=reference) for summary in (total, reference))
+    verdicts = {}
+    for name in names:
+        default = _TOLERATED_SHARE_OF_RMSE * (before[name].value or 0) if name == "rmse" else _TOLERATED_DROP
+        requirement = Requirement(metric=name, max_drop=tolerated.get(name, default))
+        verdicts[name] = judge(task, requirement, total, reference).verdict
+    fallen = [name for name in names if verdicts[name] == "violated"]
+    figures = [
+        f"{name} {value:.3g} against {was:.3g}"
+        for name in fallen or names
+        if (value := now[name].value) is not None and (was := before[name].value) is not None
+    ]
+    evidence = f"{', '.join(figures)} in the reference, on " if figures else "only "
+    evidence += f"{total.labelled:,} labelled rows"
+    return "fell" if fallen else "held" if set(verdicts.values()) == {"met"} else "unknown", evidence
+
+
+def _lines(report: ModelReport, everything: bool) -> Iterator[Line]:
+    zone, episodes = report.timezone, report.drift.episodes
+    for silence in report.drift.silences:
+        yield Line(f"{silence.description}, {wording.lifetime(silence, zone)}", "doubt")
+    ranked = sorted(episodes, key=lambda episode: (episode.ended is None, episode.onset), reverse=True)
+    most_episodes, most_changes = (None, None) if everything else (_EPISODES_SHOWN, _CHANGES_SHOWN)
+    for episode in ranked[:most_episodes]:
+        state = "Open" if episode.ended is None else "Over,"
+        heading = (
+            f"{state} {wording.lifetime(episode, zone)}, detected {wording.moment(episode.detected, zone)}"
+        )
+        yield Line(heading, "doubt" if episode.ended is None else "plain")
+        yield Line(wording.effect(episode), TONES[episode.performance], 1)
+        for change in episode.changes[:most_changes]:
+            yield Line(f"{change.description}, {wording.lifetime(change, zone)}", depth=1)
+        yield from more(len(episode.changes), most_changes, 1)
+    yield from more(len(episodes), most_episodes)
+
+
+def _add_episodes(series: Series, episodes: list[EpisodeReport]) -> None:
+    series.add("drift_active", "1 while a drift episode is open.", bool(episodes))
+    series.state(
+        "drift_performance",
+        "1 for what the labels show of performance during an open episode.",
+        "performance",
+        ("fell", "held", "unknown"),
+        (episode.performance for episode in episodes),
+    )
+    onset = min((from_datetime(episode.onset) for episode in episodes), default=None)
+    series.moment("drift_onset", "When the earliest open episode began.", onset)
+    onsets: dict[tuple[str, str], int] = {}
+    for episode in reversed(episodes):
+        for change in episode.changes:
+            if change.ended is None:
+                onsets.setdefault((change.signal, change.kind), from_datetime(change.onset))
+    for (signal, kind), began in list(onsets.items())[:_CHANGES_GAUGED]:
+        series.of(signal=signal, kind=kind).moment("drift_change", "When a change that lasts began.", began)
+
+
+@dataclass(frozen=True)
+class Axis:
+    begin: datetime
+    end: datetime
+
+    def place(self, when: datetime | None) -> float:
+        """What has not ended reaches the end."""
+        return Scale(self.begin.timestamp(), self.end.timestamp()).place((when or self.end).timestamp())
+
+
+def axis(model: ModelReport, until: datetime | None) -> Axis:
+    """Spans the rows and the episodes: a window may be far longer than either."""
+    episodes = model.drift.episodes
+    times = [when for found in episodes for when in (found.onset, found.detected, found.ended) if when]
+    if model.timeline:
+        end = model.timeline[-1].start + timedelta(seconds=model.timeline_seconds or 0)
+        times += [model.timeline[0].start, min(end, until or end)]
+    elif until:
+        times.append(until)
+    return Axis(min(times), max(times))

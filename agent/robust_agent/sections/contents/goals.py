@@ -1,0 +1,163 @@
+"""Each goal's verdict: on the report's window, and on its own, by which its alert goes."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from robust_agent.config.schema import Goal, Model
+from robust_agent.core.times import format_span
+from robust_agent.metrics.catalogue import Metric, described
+from robust_agent.metrics.judge import limits_of_drop, overall
+from robust_agent.sections.assessment import CAPS, Assessment
+from robust_agent.sections.base import Alarm, Clause, Evidence, Section, Step, register
+from robust_agent.sections.display import wording
+from robust_agent.sections.display.charts import Gauge, Limits, gauge
+from robust_agent.sections.display.history import history
+from robust_agent.sections.display.parts import TONES, Block, Line, Part, Table, more
+from robust_agent.sections.display.series import Series
+from robust_agent.sections.display.wording import share, some
+from robust_agent.sections.goals import allowing_for_rejects, judge_goal
+from robust_agent.sections.report import WORST_FIRST, Finding, GoalResult, ModelReport, OwnWindow
+from robust_agent.store.chain import Entry
+from robust_agent.tasks import TASKS
+
+_RULE = (
+    "A goal is met when its metric's whole 95% interval is on the good side of the limit, "
+    "violated when it is all on the bad side, and otherwise undecided. Undecided is not met."
+)
+
+
+@register
+class Goals(Section[ModelReport]):
+    name, place, gauged, essential = "goals", 10, "model", True
+
+    def assess(self, asked: Assessment, report: ModelReport) -> None:
+        report.goals = [_judged(goal, asked) for goal in asked.model.goals]
+        report.verdict = overall([goal.verdict for goal in report.goals]) if report.goals else "undecided"
+
+    def blocks(self, report: ModelReport, most: int | None) -> Iterator[Block]:
+        yield Block("Goals", (line for goal in report.goals for line in _lines(goal, most)))
+
+    def gauges(self, series: Series, report: ModelReport, asked: Assessment) -> None:
+        for goal in report.goals:
+            _add_goal(series.of(goal=goal.name), goal)
+
+    def alarms(self, report: ModelReport) -> Iterator[Alarm]:
+        for goal in report.goals:
+            if goal.is_violated_only_on_its_own_window:
+                to_do = "Report on the goal's own window, by which its alert goes."
+                yield Alarm(f"{goal.name}: {on_own_window(goal)}", to_do)
+
+    def evidence(self, report: ModelReport, model: Model, entries: Sequence[Entry]) -> Evidence:
+        stated = [Line(f"{goal.name}: {wording.requirement(goal)}") for goal in report.goals]
+        stated = stated or [Line("No goal is stated, so nothing is judged.", "doubt")]
+        yield Step.STATE, Block("Goals in force", stated)
+        yield Step.STATE, Block("Goals as stated, changed and withdrawn", history(entries, "goal"))
+        rows = [_row(name, goal, finding) for goal in report.goals for name, finding in _findings(goal)]
+        parts: list[Part] = [Line(_RULE), Table(["goal", "verdict", "figure", "labels", "why"], rows)]
+        parts = parts if rows else [Line("There is no goal to judge.")]
+        yield Step.INTERPRET, Block("Verdicts on the period", parts)
+        yield Step.INTERPRET, Block("Verdicts as they changed", history(entries, "verdict"))
+
+    def clauses(self, report: ModelReport) -> Iterator[Clause]:
+        yield Clause(
+            "4.1.2", "Stated goals", some(len(report.goals), "goal"), "State goals in the configuration."
+        )
+
+
+def _judged(goal: Goal, asked: Assessment) -> GoalResult:
+    if not (stored := asked.stored):
+        result = judge_goal(goal, asked.current, asked.interval)
+        return allowing_for_rejects(result, asked.rejected, asked.current.total.predictions)
+    if not asked.live:
+        return stored.judge(goal, asked.since, asked.until)
+    end = min(asked.until, stored.context.clock)
+    own = stored.judge(goal, end - goal.window, end)
+    if asked.gauged:
+        return own
+    figures = {name: getattr(own, name) for name in (*Finding.__struct_fields__, "segments")}
+    own_window = OwnWindow(**figures, window=format_span(goal.window))
+    return replace(stored.judge(goal, asked.since, asked.until), own_window=own_window)
+
+
+def on_own_window(goal: GoalResult) -> str:
+    """Empty unless the verdict there is another."""
+    if not (own := goal.own_window) or own.verdict == goal.verdict:
+        return ""
+    details = "" if own.segments else wording.measurement(goal, own)
+    details = "; ".join(filter(None, (details, wording.explanation(own)))).rstrip(".")
+    return (
+        f"On its own window, the last {own.window}, it is {own.verdict}{f': {details}' if details else ''}."
+    )
+
+
+def _lines(goal: GoalResult, most: int | None) -> Iterator[Line]:
+    yield Line(f"{goal.name}: {goal.verdict}", TONES[goal.verdict])
+    measured = wording.measurement(goal, goal)
+    labels = f"on {goal.labelled:,} labels, {share(goal.coverage)} of rows" if goal.labelled else ""
+    found = f". Measured {measured} {labels}".rstrip() if measured else ""
+    yield Line(f"Wanted {wording.requirement(goal)}{found}.", depth=1)
+    if not goal.segments and (why := wording.explanation(goal)):
+        yield Line(why, "quiet", 1)
+    unmet = [(value, finding) for value, finding in goal.segments.items() if finding.verdict != "met"]
+    unmet.sort(key=lambda entry: entry[1].verdict != "violated")
+    for value, finding in unmet[:most]:
+        details = (finding.verdict, wording.measurement(goal, finding), wording.explanation(finding))
+        yield Line(f"{value}: {', '.join(filter(None, details))}", TONES[finding.verdict], 1)
+    yield from more(len(unmet), most, 1)
+    if goal.own_window and (words := on_own_window(goal)):
+        yield Line(words, TONES[goal.own_window.verdict], 1)
+
+
+def _findings(goal: GoalResult) -> Iterator[tuple[str, Finding]]:
+    yield goal.name, goal
+    yield from ((f"{goal.name}: {goal.each} {value}", found) for value, found in goal.segments.items())
+    if goal.own_window and on_own_window(goal):
+        yield f"{goal.name}, on its own window, the last {goal.own_window.window}", goal.own_window
+
+
+def _row(name: str, goal: GoalResult, found: Finding) -> list[str | Line]:
+    verdict, labels = Line(found.verdict, TONES[found.verdict]), f"{found.labelled:,} from {found.judged_on}"
+    return [name, verdict, wording.measurement(goal, found), labels, wording.explanation(found)]
+
+
+def worst_first(goals: list[GoalResult]) -> list[GoalResult]:
+    return sorted(goals, key=lambda goal: WORST_FIRST.index(goal.verdict))
+
+
+def unmet_segments(goal: GoalResult) -> list[tuple[str, Finding]]:
+    """The violated first, and of those the furthest from the limit."""
+    unmet = [(value, finding) for value, finding in goal.segments.items() if finding.verdict != "met"]
+    limit = goal.min or goal.max or 0
+    return sorted(
+        unmet, key=lambda entry: (entry[1].verdict != "violated", -abs((entry[1].value or 0) - limit))
+    )
+
+
+def goal_gauge(report: ModelReport, goal: GoalResult, findings: list[Finding]) -> Gauge | None:
+    """None for a drop in bias: its limit applies to the size of the bias, not to the change reported."""
+    if goal.max_drop is None:
+        return gauge(findings, Limits(goal.min, goal.max))
+    if (direction := metric_of(report, goal).direction) == "zero":
+        return None
+    return gauge(findings, Limits(*limits_of_drop(0, goal.max_drop, direction)), 0)
+
+
+def metric_of(report: ModelReport, goal: GoalResult) -> Metric:
+    return described(TASKS[report.task](), goal.metric, goal.of_class)
+
+
+def _add_goal(series: Series, goal: GoalResult) -> None:
+    stated = {"metric": goal.metric, "class": goal.of_class or "", "each": goal.each or ""}
+    series.of(**stated, judged_on=goal.judged_on).add("goal_info", "Always 1; labels describe the goal.", 1)
+    series.verdict("goal_verdict", "1 for the goal's verdict, 0 for the other two.", goal.verdict)
+    series.add("goal_paging", "1 if violated beyond the doubt that repeated looks leave.", goal.pages)
+    series.estimate("goal_value", "The goal's metric; for max_drop, its change from the reference.", goal)
+    series.add("goal_labelled", "Labelled rows that the goal was judged on.", goal.labelled)
+    series.add("goal_labels_needed", "About how many more labels would settle the goal.", goal.labels_needed)
+    for limit in ("min", "max", "max_drop"):
+        series.of(limit=limit).add("goal_limit", "The goal's limit, as configured.", getattr(goal, limit))
+    ranked = sorted(goal.segments.items(), key=lambda s: (not s[1].pages, WORST_FIRST.index(s[1].verdict)))
+    for value, finding in ranked[: CAPS["segment_value"]]:
+        help = "1 for the goal's verdict on one segment value, 0 for the other two."
+        series.of(segment=goal.each or "", value=value).verdict("goal_segment_verdict", help, finding.verdict)

@@ -1,0 +1,86 @@
+"""The references so far, and what else a reader should know."""
+
+from collections.abc import Iterator, Sequence
+
+from robust_agent.config.schema import Model
+from robust_agent.core.times import format_span, to_datetime
+from robust_agent.pipeline import frozen
+from robust_agent.pipeline.context import JobContext
+from robust_agent.pipeline.references import in_force
+from robust_agent.records.meanings import explained
+from robust_agent.sections.assessment import Assessment
+from robust_agent.sections.base import Clause, Evidence, Section, Step, register
+from robust_agent.sections.display.history import history
+from robust_agent.sections.display.parts import Block, Line
+from robust_agent.sections.display.wording import some
+from robust_agent.sections.report import ModelReport, ReferenceInfo
+from robust_agent.store import references
+from robust_agent.store.chain import Entry
+
+
+@register
+class References(Section[ModelReport]):
+    name, place = "references", 125
+
+    def assess(self, asked: Assessment, report: ModelReport) -> None:
+        records = asked.stored.references if asked.stored else []
+        report.references = [
+            ReferenceInfo(
+                source=_source(record),
+                version=record.version,
+                set_at=to_datetime(record.set_at),
+                rows=record.rows,
+                labelled=record.labelled,
+                rejected=record.rejected,
+                in_force=record in in_force(records).values(),
+            )
+            for record in records
+            if record.rows
+        ]
+
+    def evidence(self, report: ModelReport, model: Model, entries: Sequence[Entry]) -> Evidence:
+        yield Step.PLAN, Block("References, and where they came from", history(entries, "reference"))
+
+    def clauses(self, report: ModelReport) -> Iterator[Clause]:
+        current = some(sum(reference.in_force for reference in report.references), "reference")
+        yield Clause("5.1", "Data to test against", current, "Set a reference.")
+
+
+@register
+class Notes(Section[ModelReport]):
+    name, place = "notes", 1000
+
+    def assess(self, asked: Assessment, report: ModelReport) -> None:
+        if asked.stored:
+            report.notes += _notes(asked.stored.context, asked)
+            baseline = asked.current.reference and asked.current.reference.baseline
+            report.drift.caveats = list(baseline.caveats) if baseline else []
+
+    def blocks(self, report: ModelReport, most: int | None) -> Iterator[Block]:
+        yield Block("Notes", (Line(note, "quiet") for note in (*report.notes, *report.drift.caveats)))
+
+
+def _notes(history: JobContext, asked: Assessment) -> Iterator[str]:
+    window = since, until = asked.since, asked.until
+    yield from frozen.notes(history, since, until)
+    if (days := (asked.window.since, asked.window.until)) != window:
+        yield f"Raw rows have expired, so the window is widened to whole days: {_in_utc(*days)}."
+    if asked.judged != window and history.wait:
+        yield (
+            f"Labels take up to {format_span(history.wait)}, so the newest rows have only the quick ones. "
+            "Goals are judged on the latest window whose rows are old enough."
+        )
+    if not asked.current.digest.served and (latest := history.progress.last_prediction) is not None:
+        yield f"The latest prediction is from {_in_utc(latest)}."
+    if not history.layout.references and asked.model.reference is None:
+        yield "There is no reference, so drift is judged against the model's own first rows."
+    yield from explained(asked.model.scores)
+
+
+def _source(record: references.Record) -> str:
+    is_period = record.origin == "period"
+    return f"production from {_in_utc(*map(int, record.source.split('/')))}" if is_period else record.source
+
+
+def _in_utc(*instants: int) -> str:
+    return " to ".join(f"{to_datetime(instant):%Y-%m-%d %H:%M}" for instant in instants) + " UTC"

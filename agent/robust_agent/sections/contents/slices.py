@@ -1,0 +1,150 @@
+"""The metrics of each segment value and of each version, and versions that scored the same ids."""
+
+from collections.abc import Iterator, Mapping
+
+from msgspec.structs import asdict
+
+from robust_agent.core.estimates import Estimate
+from robust_agent.metrics.catalogue import headline, metrics_for
+from robust_agent.metrics.measure import measure
+from robust_agent.metrics.summary import Summary
+from robust_agent.sections.assessment import Assessment, Subject
+from robust_agent.sections.base import Section, register
+from robust_agent.sections.conclusion import direction_of_change
+from robust_agent.sections.display.parts import TONES, Block, Line, Table, more
+from robust_agent.sections.display.series import Series
+from robust_agent.sections.display.wording import number, share, with_interval
+from robust_agent.sections.performance import UNVERSIONED, Measured, contrast, counts, version_label
+from robust_agent.sections.report import Metrics, ModelReport, Performance, Slice, Version
+from robust_agent.sections.samples import pair_versions
+from robust_agent.tasks import TASKS
+
+
+@register
+class Segments(Section[ModelReport]):
+    name, place = "segments", 100
+
+    def assess(self, asked: Assessment, report: ModelReport) -> None:
+        for name in asked.current.layout.segments:
+            found = [rows.digest.segments.get(name, {}) for _, rows in asked.sides(report)]
+            for part, rows, values in _kept(asked, report, "segment_value", found):
+                part.segments[name] = {
+                    value: _slice(asked, rows, summary, rows.reference_segment(name, value))[0]
+                    for value, summary in values.items()
+                }
+
+    def blocks(self, report: ModelReport, most: int | None) -> Iterator[Block]:
+        for name, slices in (report.matured or report).segments.items():
+            yield Block(f"By {name}", _table(report, name, slices, most))
+
+    def gauges(self, series: Series, report: ModelReport, asked: Assessment) -> None:
+        for name, now in report.segments.items():
+            judged = (report.matured or report).segments[name]
+            for value in now | judged:
+                its = series.of(segment=name, value=value)
+                _add_slice(its, "segment", report.task, now.get(value), judged.get(value))
+
+
+@register
+class Versions(Section[ModelReport]):
+    name, place = "versions", 120
+
+    def assess(self, asked: Assessment, report: ModelReport) -> None:
+        task = asked.task
+        found = [rows.digest.versions(task) for _, rows in asked.sides(report)]
+        for part, rows, versions in _kept(asked, report, "version", found):
+            if set(versions) == {UNVERSIONED} and not rows.digest.shadow and not asked.gauged:
+                continue  # The report has these figures already. Dashboards want them by version even so.
+            for name, summary in versions.items():
+                own = rows.layout.reference_for(name)
+                its, before = _slice(asked, rows, summary, own.digest.total(task) if own else None)
+                shadow = name not in rows.digest.served
+                part.versions[version_label(name)] = Version(**asdict(its), shadow=shadow, reference=before)
+        if asked.stored and not asked.gauged:
+            report.pairs = pair_versions(asked.stored.context, asked.mature, *asked.judged)
+
+    def blocks(self, report: ModelReport, most: int | None) -> Iterator[Block]:
+        yield Block("Versions", _versions(report, most))
+
+    def gauges(self, series: Series, report: ModelReport, asked: Assessment) -> None:
+        judged = (report.matured or report).versions
+        for name in report.versions | judged:
+            its, sides = series.of(version=name), (report.versions.get(name), judged.get(name))
+            _add_slice(its, "version", report.task, *sides)
+            shadow = all(side.shadow for side in sides if side)
+            its.add("version_shadow", "1 if none of the version's answers was served.", shadow)
+
+
+def _kept(
+    asked: Assessment, report: ModelReport, subject: Subject, found: list[dict[str, Summary]]
+) -> Iterator[tuple[Performance, Measured, dict[str, Summary]]]:
+    """Each side with its slices, by name. A cap keeps the same ones on both: the largest."""
+    either = {**found[-1], **found[0]}
+    kept = sorted(asked.capped(subject, either, lambda key: (key in found[0], either[key].predictions)))
+    for (part, rows), its in zip(asked.sides(report), found, strict=True):
+        yield part, rows, {key: its[key] for key in kept if key in its}
+
+
+def _slice(
+    asked: Assessment, rows: Measured, summary: Summary, reference: Summary | None
+) -> tuple[Slice, Metrics]:
+    names = asked.metrics(rows, asked.featured)
+    if asked.gauged:  # No gauge shows a slice's change.
+        metrics = measure(asked.task, summary, names=names, reference=reference)
+        return Slice(counts=counts(summary), metrics=metrics), {}
+    return contrast(asked.task, summary, reference, names)
+
+
+def _add_slice(series: Series, kind: str, task: str, now: Slice | None, judged: Slice | None) -> None:
+    series.rows(kind, now.counts.predictions if now else 0, judged.counts.labelled if judged else 0)
+    for name, estimate in ((now.metrics if now else {}) | (judged.metrics if judged else {})).items():
+        series.estimate(f"{kind}_{name}", f"For one {kind}. {metrics_for(task)[name].explanation}", estimate)
+
+
+def _table(
+    report: ModelReport, name: str, slices: Mapping[str, Slice], most: int | None
+) -> Iterator[Table | Line]:
+    fitting = (goal for goal in report.goals if goal.of_class is None and goal.each in (name, None))
+    goals = [goal.metric for goal in sorted(fitting, key=lambda goal: goal.each is None)]
+    metric = goals[0] if goals else headline(report.task)[0]
+    largest = sorted(slices.items(), key=lambda entry: -entry[1].counts.predictions)
+    rows: list[list[str | Line]] = []
+    for label, found in largest[:most]:
+        moved = found.change.get(metric, Estimate(None))
+        shift = "" if moved.value is None else number(moved.value, signed=True)
+        rows.append(
+            [
+                label,
+                f"{found.counts.predictions:,}",
+                share(found.counts.coverage),
+                with_interval(found.metrics[metric]),
+                shift,
+            ]
+        )
+    if rows:
+        yield Table(["", "predictions", "labelled", metric, "change" if report.reference else ""], rows)
+    yield from more(len(largest), most)
+
+
+def _versions(report: ModelReport, most: int | None) -> Iterator[Table | Line]:
+    versions = (report.matured or report).versions
+    if len(versions) > 1 or any(version.shadow for version in versions.values()):
+        labelled = {
+            name + (" (shadow)" if version.shadow else ""): version for name, version in versions.items()
+        }
+        yield from _table(report, "", labelled, most)
+    for pair in report.pairs:
+        comparison = pair.comparison
+        agreement = f"agree on {share(comparison.agreement.value)}, kappa {number(comparison.kappa.value)}"
+        if TASKS[report.task].numeric:
+            agreement = f"their predictions' correlation is {number(comparison.agreement.value)}"
+        agreement = "" if comparison.agreement.value is None else f": {agreement}"
+        yield Line(f"{pair.candidate} against {pair.control}, on {comparison.rows:,} shared ids{agreement}")
+        for name in headline(report.task):
+            if (difference := comparison.difference.get(name)) and difference.value is not None:
+                way = direction_of_change(metrics_for(report.task)[name], difference)
+                yield Line(
+                    f"{name} {with_interval(difference, signed=True)} {way}".rstrip(),
+                    TONES.get(way, "plain"),
+                    1,
+                )

@@ -1,0 +1,1 @@
+"""What sections are shown with: words, blocks, charts and series. No format is written here."""

@@ -1,0 +1,150 @@
+"""Numbers, times and findings as words, the same in every format."""
+
+import math
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
+
+from robust_agent.config.schema import Bounds
+from robust_agent.config.wording import in_words, subject
+from robust_agent.core.estimates import Estimate
+from robust_agent.sections.report import (
+    ChangeReport,
+    EpisodeReport,
+    Finding,
+    GoalResult,
+    ModelCounts,
+    ModelReport,
+    Report,
+)
+
+UNDEFINED = "n/a"
+_NAMED = 5
+_EARLIEST, _LATEST = datetime(1, 1, 2, tzinfo=UTC), datetime(9999, 12, 30, tzinfo=UTC)
+"""Beyond these, local time overflows."""
+
+
+def number(value: float | None, *, signed: bool = False) -> str:
+    """Three decimals for the usual 0 to 1, and about four digits otherwise."""
+    if value is None:
+        return UNDEFINED
+    sign, size = "+" if signed else "", abs(value)
+    if size >= 1e9 or 0 < size < 1e-3:
+        return f"{value:{sign}.2g}"
+    decimals = 3 if size < 10 else max(0, 3 - int(math.log10(size)))
+    return f"{value:{sign},.{decimals}f}"
+
+
+def share(value: float | None) -> str:
+    """Never rounds some to none, or most to all."""
+    if value is None:
+        return UNDEFINED
+    if 0 < value < 0.005:
+        return "<1%"
+    return ">99%" if 0.995 <= value < 1 else f"{value:.0%}"
+
+
+def interval(estimate: Estimate | Finding, *, signed: bool = False) -> str:
+    if estimate.low is None or estimate.high is None:
+        return ""
+    return f"{number(estimate.low, signed=signed)} to {number(estimate.high, signed=signed)}"
+
+
+def with_interval(estimate: Estimate | Finding, *, signed: bool = False) -> str:
+    bounds = interval(estimate, signed=signed)
+    return number(estimate.value, signed=signed) + (f" ({bounds})" if bounds else "")
+
+
+def moment(when: datetime, zone: str = "UTC") -> str:
+    when = min(max(when, _EARLIEST), _LATEST)
+    return when.astimezone(ZoneInfo(zone)).strftime("%a %Y-%m-%d %H:%M")
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def some(count: int, noun: str, more: str = "") -> str:
+    """Empty for none."""
+    return f"{plural(count, noun)} {more}".strip() if count else ""
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED:,} more" if names[_NAMED:] else "")
+
+
+def requirement(goal: GoalResult) -> str:
+    limits = (
+        in_words(Bounds(goal.min, goal.max)) or f"no more than {goal.max_drop:g} worse than the reference"
+    )
+    return f"{subject(goal.metric, goal.of_class)} {limits}" + (f", in each {goal.each}" if goal.each else "")
+
+
+def measurement(goal: GoalResult, finding: Finding) -> str:
+    if finding.value is None:
+        return ""
+    is_change = goal.max_drop is not None
+    return ("change " if is_change else "") + with_interval(finding, signed=is_change)
+
+
+def explanation(finding: Finding) -> str:
+    needed = finding.labels_needed and f"about {finding.labels_needed:,} more labels would settle it"
+    return "; ".join(part for part in (finding.reason, needed) if part)
+
+
+def counts(found: ModelCounts) -> str:
+    parts = [plural(found.predictions, "prediction")]
+    if found.predictions:
+        parts.append(f"{found.labelled:,} labelled ({share(found.coverage)})")
+    parts += [
+        f"{count:,} {what}"
+        for what, count in (("censored", found.censored), ("failed", found.failed))
+        if count
+    ]
+    return ", ".join(parts)
+
+
+def problems(report: ModelReport) -> list[str]:
+    """What is missing from the figures, or makes them doubtful."""
+    found = report.counts
+    lines = [f"The {job} job failed: {cause}" for job, cause in report.failures.items()]
+    lines += [gap.reason for gap in report.unwatched]
+    if bias := (report.matured or report).label_bias:
+        lines.append(f"The labels look selective: {bias}")
+    if found.rejected:
+        lines.append(f"{plural(found.rejected, 'record')} set aside; `robust-agent rejects` says why.")
+    if found.unmatched_outcomes:
+        lines.append(f"{plural(found.unmatched_outcomes, 'outcome')} without a prediction of that id.")
+    lines += [
+        f"Collectors dropped {plural(count, 'record')}: {reason}." for reason, count in found.dropped.items()
+    ]
+    lines += [
+        f"The reference leaves out {plural(reference.rejected, 'unreadable row')}."
+        for reference in report.references
+        if reference.in_force and reference.rejected
+    ]
+    return lines
+
+
+def lifetime(found: EpisodeReport | ChangeReport, zone: str) -> str:
+    if found.ended is None:
+        return f"since {moment(found.onset, zone)}"
+    return f"from {moment(found.onset, zone)} to {moment(found.ended, zone)}"
+
+
+def effect(episode: EpisodeReport) -> str:
+    outcome = (
+        "Effect on performance not known yet"
+        if episode.performance == "unknown"
+        else f"Performance {episode.performance}"
+    )
+    return f"{outcome}: {episode.evidence}."
+
+
+def scope(report: Report, model: ModelReport) -> str:
+    """Which rows the report is about."""
+    zone = model.timezone
+    where = [report.source] if report.source else []
+    if report.since and report.until:
+        where.append(f"{moment(report.since, zone)} to {moment(report.until, zone)} {zone}")
+    return f"{', '.join(where)}: {counts(model.counts)}"
