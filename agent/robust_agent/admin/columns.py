@@ -2,7 +2,6 @@
 
 import polars as pl
 
-from robust_agent.config.fields import record_fields
 from robust_agent.config.schema import Model
 from robust_agent.records.frames import concat
 from robust_agent.records.layout import lay_out
@@ -49,7 +48,7 @@ class Columns:
     def _input_names(self, stored: list[str]) -> dict[str, str]:
         """An input keeps its prefix where it would otherwise be read as something else."""
         model, plain = self._model, [name.removeprefix(INPUT) for name in stored]
-        taken = {fold(name) for name in (*record_fields(model), *model.columns.values())}
+        taken = {fold(name) for name in (*model.record_fields, *model.columns.values())}
         read_back = lay_out(pl.DataFrame(schema=dict.fromkeys(plain, pl.Null)), model).inputs
         return {INPUT + n: n if n in read_back and fold(n) not in taken else INPUT + n for n in plain}
 

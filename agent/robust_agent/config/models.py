@@ -9,14 +9,8 @@ from msgspec.structs import replace
 
 from robust_agent.config.document import Place, read_number
 from robust_agent.config.features import check_features, check_sliceable
-from robust_agent.config.fields import named_inputs, record_fields
 from robust_agent.config.goals import checked_goals
-from robust_agent.config.rules import (
-    check_allowed,
-    check_distinct,
-    check_positive,
-    declared_class,
-)
+from robust_agent.config.rules import check_allowed, check_distinct, check_positive, declared_class
 from robust_agent.config.schema import Model, Period, Pull, misplaced_settings
 from robust_agent.config.source import nearest, quoted
 from robust_agent.core.errors import UserError
@@ -124,7 +118,7 @@ def _check_domain(model: Model, place: Place) -> None:
 
 
 def _check_columns(model: Model, place: Place) -> None:
-    valid = dict.fromkeys((*record_fields(model), *named_inputs(model)))
+    valid = dict.fromkeys((*model.record_fields, *model.named_inputs))
     fields: dict[str, str] = {}
     for field, column in model.columns.items():
         here = place / "columns" / field

@@ -13,6 +13,7 @@ from robust_agent.metrics.judge import Requirement
 from robust_agent.tasks import TASKS, Task
 from robust_agent.tasks.base import Settings
 from robust_agent.tasks.scores import Scores as Scores
+from robust_agent.values.columns import RECORD_FIELDS
 
 _OWN_SETTINGS = {task: structs.fields(task)[len(Task.__struct_fields__) :] for task in TASKS.values()}
 
@@ -96,6 +97,17 @@ class Model(TaskSettings, frozen=True, kw_only=True):
     goals: tuple[Goal, ...] = ()
     drift: Drift = field(default_factory=Drift)
     kserve: KServe = field(default_factory=KServe)
+
+    @property
+    def named_inputs(self) -> tuple[str, ...]:
+        """Every input that the configuration mentions."""
+        monitored = self.features.names if self.features else ()
+        sliced = (goal.each for goal in self.goals if goal.each)
+        return tuple(dict.fromkeys((*monitored, *self.segments, *self.domain, *sliced)))
+
+    @property
+    def record_fields(self) -> tuple[str, ...]:
+        return *RECORD_FIELDS, *self.as_task().score_fields(self)
 
     def as_task(self) -> Task:
         bounds, task = self.output_range or Bounds(), TASKS[self.task]

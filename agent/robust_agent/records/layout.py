@@ -4,15 +4,15 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 
-from robust_agent.config.fields import named_inputs
 from robust_agent.config.schema import Model
+from robust_agent.core.arrays import Floats
 from robust_agent.records.frames import NESTED, coalesce, from_records
 from robust_agent.records.objects import named_entries
-from robust_agent.records.residuals import holds_residuals
+from robust_agent.values.cells import as_text, is_list, present, shortened
 from robust_agent.values.cells import decoded as decoded
-from robust_agent.values.cells import is_list, present, shortened
 from robust_agent.values.columns import CLASS_SCORE, INPUT, RECORD_FIELDS
 from robust_agent.values.spelling import fold, storable, unambiguous
 
@@ -32,7 +32,7 @@ class Layout:
 
 def lay_out(frame: pl.DataFrame, model: Model) -> Layout:
     flat, nested_inputs, nested_scores = _split(frame)
-    inputs = named_inputs(model)
+    inputs = model.named_inputs
     flat = with_entries(flat, [*inputs, *_nested_sources(flat, model)])
     nested_inputs = with_entries(nested_inputs, [*inputs, *model.columns.values()])
     fields = [field for field in RECORD_FIELDS if field not in ("score", "scores")]
@@ -160,3 +160,26 @@ def _named(
     listed = _claim(columns, names, (), renames)
     others = {shortened(storable(name.strip())): column for name, column in columns.items()}
     return listed | {name: column for name, column in others.items() if name not in listed}
+
+
+def holds_residuals(fields: dict[str, pl.Series]) -> bool:
+    """A column named `error` may say how far off each prediction was, rather than why a call failed.
+
+    No error code has a fraction, or equals the gap between prediction and outcome on every row.
+    """
+    errors = _plain_numbers(fields["error"])
+    if errors is None or not (errors := np.nan_to_num(errors)).any():
+        return False
+    if (errors % 1 != 0).any():
+        return True
+    answers = [_plain_numbers(fields[name]) for name in ("prediction", "outcome") if name in fields]
+    known = [values for values in answers if values is not None]
+    if len(known) < 2:
+        return False
+    with np.errstate(invalid="ignore", over="ignore"):
+        return np.array_equal(np.abs(errors), np.nan_to_num(np.abs(known[0] - known[1])))
+
+
+def _plain_numbers(column: pl.Series) -> Floats | None:
+    numbers = (column if column.dtype.is_numeric() else as_text(column)).cast(pl.Float64, strict=False)
+    return numbers.to_numpy() if numbers.null_count() == column.null_count() else None

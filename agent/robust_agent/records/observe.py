@@ -14,13 +14,7 @@ from robust_agent.records.observe_inputs import field_column, read_domain, read_
 from robust_agent.records.observe_inputs import input_columns as input_columns
 from robust_agent.records.observe_inputs import segment_values as segment_values
 from robust_agent.records.observe_inputs import stored_names as stored_names
-from robust_agent.values.cells import (
-    distinct,
-    is_empty,
-    present,
-    spread,
-    value_text,
-)
+from robust_agent.values.cells import distinct, is_empty, present, spread, value_text
 from robust_agent.values.columns import INPUT, WEIGHT
 from robust_agent.values.numbers import read_numbers
 from robust_agent.values.problems import Problems

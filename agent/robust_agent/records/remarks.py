@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import polars as pl
 from msgspec.structs import replace
 
-from robust_agent.config.fields import named_inputs
 from robust_agent.config.schema import Model
 from robust_agent.config.source import nearest
 from robust_agent.records.clean import clean_predictions
@@ -47,7 +46,7 @@ def remarks(frame: pl.DataFrame, model: Model, *, as_reference: bool = False) ->
 def _unmatched(frame: pl.DataFrame, model: Model, as_reference: bool) -> list[str]:
     layout = lay_out(frame, model)
     found = {*layout.fields, *layout.inputs, *(f"score_{name}" for name in layout.nested_scores)}
-    inputs = named_inputs(model)
+    inputs = model.named_inputs
     asked: dict[str, Sequence[str]] = {
         "columns": [name for name in model.columns if name in inputs or not as_reference],
         "features": model.features.names if model.features and "features" not in layout.fields else (),

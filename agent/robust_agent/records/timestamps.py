@@ -10,7 +10,6 @@ from robust_agent.config.models import NUMBER_FORMATS
 from robust_agent.config.schema import Model
 from robust_agent.core.arrays import Flags, Floats, Ints
 from robust_agent.core.times import DAY, HOUR, MINUTE, SECOND
-from robust_agent.records.dates import AmbiguousDate, field_order, read_date
 from robust_agent.values.cells import as_text, distinct, only, present, repeated, spread
 from robust_agent.values.numbers import NO_VALUE
 from robust_agent.values.problems import Problems
@@ -39,6 +38,11 @@ _AMBIGUOUS_NUMBER = (
     "may count a spreadsheet's days or seconds since 1970; "
     f"give the model a `time_format` of {' or '.join(NUMBER_FORMATS)}"
 )
+_MONTHS = "january february march april may june july august september october november december"
+_WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ")
+_PARTS = re.compile(r"[0-9]+|[a-z]+")
+_ORDINAL = re.compile(r"(?<=[0-9])(?:st|nd|rd|th)\b(?: of)?")
+_NUMERIC = re.compile(r"([0-9]{1,4})([-/.]) ?([0-9]{1,2})\2 ?([0-9]{1,4})")
 
 
 def read_timestamps(column: pl.Series, model: Model, problems: Problems) -> tuple[Ints, Flags]:
@@ -155,7 +159,7 @@ def _from_words(text: pl.Series, model: Model, problems: Problems) -> pl.Series:
         return instants
     parts = left.str.replace(_COMPACT, "${1}T${2}:${3}:${4}${5}").str.extract_groups(_DATE_AND_CLOCK)
     clock = parts.struct.unnest().select("date", time=_time_of_day(), offset=_offset())
-    days, ambiguous = _days(clock["date"], field_order(model.time_format))
+    days, ambiguous = _days(clock["date"], _field_order(model.time_format))
     wall = days + clock["time"]
     found = (wall - clock["offset"]).fill_null(_localised(wall, model.timezone))
     problems.blame(text, ambiguous, _AMBIGUOUS)
@@ -188,9 +192,9 @@ def _days(dates: pl.Series, order: str | None) -> tuple[pl.Series, Flags]:
     days, ambiguous = [np.nan] * len(found.values), [False] * len(found.values)
     for place, text in enumerate(found.values):
         try:
-            days[place] = read_date(text[:80], order).toordinal() - _EPOCH
+            days[place] = _read_date(text[:80], order).toordinal() - _EPOCH
         except (ValueError, OverflowError) as error:
-            ambiguous[place] = isinstance(error, AmbiguousDate)
+            ambiguous[place] = isinstance(error, _AmbiguousDate)
     return _whole(spread(found, days, np.nan, np.float64)) * DAY, spread(found, ambiguous, False, np.bool_)
 
 
@@ -215,3 +219,43 @@ def _offset() -> pl.Expr:
     size = _part("hours") * HOUR + _part("minutes") * MINUTE
     zoned = pl.col("sign").is_not_null() | pl.col("utc").is_not_null()
     return pl.when(pl.col("sign") == "-").then(-size).when(zoned).then(size)
+
+
+class _AmbiguousDate(ValueError):
+    """The order of day, month and year cannot be told."""
+
+
+def _field_order(time_format: str | None) -> str | None:
+    """`dmy` for `%d/%m/%Y`; None if the format does not give all three as numbers."""
+    order = "".join(re.findall("%-?([dmyY])", time_format or "")).lower()
+    return order if sorted(order) == ["d", "m", "y"] else None
+
+
+def _read_date(text: str, order: str | None) -> date:
+    """13/09/2026 needs an order as 01/09/2026 does: a file must not be read two ways."""
+    text = _ORDINAL.sub("", _WEEKDAY.sub("", text.lower()))
+    if re.fullmatch("[0-9]{8}", text):
+        return date.fromisoformat(text)
+    if match := _NUMERIC.fullmatch(text):
+        first, separator, second, third = match.groups()
+        if len(first) == 4:
+            return _date([first, second, third], order if order == "ydm" and separator != "-" else "ymd")
+        return _date(
+            [first, second, third], order or ("dmy" if separator == "." and len(third) == 4 else None)
+        )
+    parts = _PARTS.findall(text)
+    named = [place for place, part in enumerate(parts) if part.isalpha()]
+    if len(parts) != 3 or named not in ([0], [1]) or len(name := parts[named[0]]) < 3:
+        raise ValueError(text)
+    parts[named[0]] = str([month.startswith(name) for month in _MONTHS.split()].index(True) + 1)
+    return _date(parts, "mdy" if named == [0] else "ymd" if len(parts[0]) == 4 else "dmy")
+
+
+def _date(parts: list[str], order: str | None) -> date:
+    if order is None:
+        raise _AmbiguousDate
+    year, month, day = (parts[order.index(field)] for field in "ymd")
+    if len(year) not in (2, 4) or len(day) > 2:
+        raise ValueError(year)
+    century = 0 if len(year) == 4 else 1900 if int(year) >= 69 else 2000  # as POSIX reads %y
+    return date(century + int(year), int(month), int(day))

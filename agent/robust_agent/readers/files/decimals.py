@@ -1,6 +1,6 @@
 """Decimal commas, which come with semicolons wherever people write numbers that way.
 
-`records.numbers` sees one column of one batch. Only here are the file's other columns and earlier rows known.
+`values.numbers` sees one column of one batch. Only here are the file's other columns and earlier rows known.
 """
 
 from dataclasses import replace

@@ -1,12 +1,10 @@
 """A response's tensors as predictions and scores."""
 
-import math
 from typing import Any
 
 from robust_agent.config.schema import Model
 from robust_agent.core.errors import UserError
 from robust_agent.readers.serving.labels import as_answer, named_class
-from robust_agent.readers.serving.named_scores import SCORE_NAMES, gathered
 from robust_agent.readers.serving.tensors import Tensor, cells_of
 from robust_agent.tasks.classifier import Classifier
 from robust_agent.tasks.scores import (
@@ -25,6 +23,11 @@ _USUAL: dict[tuple[str, str], Scores] = {
     ("label", "prob"): "confidence",  # BlazingText
     ("predicted_label", "score"): "probabilities",  # Linear Learner, factorization machines
 }
+SCORE_NAMES = (
+    *("score", "scores", "predict_proba", "probabilities", "probability", "output_probability"),
+    *("prob", "probs", "confidence"),
+)
+CLASS_LIST_NAMES = ("classes", "labels", "label")
 
 
 def answers(tensors: list[Tensor], model: Model, meaning: Meaning) -> dict[str, list[Any]]:
@@ -33,7 +36,7 @@ def answers(tensors: list[Tensor], model: Model, meaning: Meaning) -> dict[str, 
     if not isinstance(task, Classifier):
         output = _named(tensors, model, "prediction", PREDICTION_NAMES) or _only(tensors, "prediction")
         return {"prediction": task.served(output.rows if output else [])}
-    decided, scored = _roles(gathered(tensors, task, model), task, model)
+    decided, scored = _roles(_gathered(tensors, task, model), task, model)
     columns = {"prediction": [as_answer(row, model) for row in decided.rows]} if decided else {}
     if scored is None:
         return columns
@@ -49,7 +52,7 @@ def answers(tensors: list[Tensor], model: Model, meaning: Meaning) -> dict[str, 
 
 def examples(tensors: list[Tensor], task: Classifier, model: Model) -> list[Example]:
     """The rows whose scores come without their classes, beside a decision."""
-    decided, scored = _roles(gathered(tensors, task, model), task, model)
+    decided, scored = _roles(_gathered(tensors, task, model), task, model)
     # An output that the configuration names as the score is one, whatever the decisions are.
     if not (decided and scored) or (scored.width == 1 and scored.name == model.columns.get("score")):
         return []
@@ -113,7 +116,7 @@ def _holds_scores(tensor: Tensor, task: Classifier, model: Model) -> bool:
         return True
     if not _has_score_shape(tensor, task):
         return False
-    floats = [cell for row in tensor.rows for cell in cells_of(row) if isinstance(cell, float)]
+    floats = [cell for cell in tensor.cells if isinstance(cell, float)]
     # 1.0 alone may be a class or a certain score. A threshold says that scores are expected.
     expects_scores = model.threshold is not None or model.scores == "logits"
     one_a_class = tensor.width > 1 and task.exclusive
@@ -121,14 +124,13 @@ def _holds_scores(tensor: Tensor, task: Classifier, model: Model) -> bool:
 
 
 def _holds_classes(tensor: Tensor, task: Classifier) -> bool:
-    cells = [cell for row in tensor.rows for cell in cells_of(row)]
-    is_fraction = any(isinstance(cell, float) and math.isfinite(cell) and cell % 1 for cell in cells)
+    is_fraction = any(isinstance(cell, float) and cell % 1 > 0 for cell in tensor.cells)
     fits = not task.exclusive or tensor.width in (1, len(task.classes))
     return fits and not is_fraction and not isinstance(tensor.rows[0], dict)
 
 
 def _has_no_class(tensor: Tensor, model: Model) -> bool:
-    cells = [cell for row in tensor.rows for cell in cells_of(row)]
+    cells = tensor.cells
     return bool(cells) and all(isinstance(cell, str) and not named_class(cell, model) for cell in cells)
 
 
@@ -141,3 +143,70 @@ def _by_class(row: Any, model: Model, order: tuple[str, ...]) -> Any:
     if len(row) != len(model.classes):
         raise UserError(f"a row has {len(row)} scores, but the model has {len(model.classes)} classes")
     return dict(zip(order, row, strict=True))
+
+
+def _gathered(tensors: list[Tensor], task: Classifier, model: Model) -> list[Tensor]:
+    """Scores that name their classes, in any order and perhaps only the best few, become one `scores`."""
+    if len(tensors) == 1 and not tensors[0].name:
+        return tensors
+    classes = ((named_class(t.name.removeprefix("score_"), model), t) for t in tensors)
+    by_class = {name: tensor for name, tensor in classes if name and _holds_numbers(tensor)}
+    # TorchServe gives the best five. Beside other outputs, one that is named like a class may be anything.
+    if len(by_class) == len(model.classes) or (len(by_class) == len(tensors) and _has_fraction(tensors)):
+        rows = [
+            dict(zip(by_class, row, strict=True))
+            for row in zip(*(t.rows for t in by_class.values()), strict=True)
+        ]
+        return [*(t for t in tensors if t not in by_class.values()), Tensor("scores", rows)]
+    for names in (t for t in tensors if t.name in CLASS_LIST_NAMES and _lists_classes(t, task)):
+        rest = [tensor for tensor in tensors if tensor is not names]
+        if scored := _named([t for t in rest if t.width == names.width], model, "score", SCORE_NAMES):
+            rows = [_by_name(*pair, model) for pair in zip(names.rows, scored.rows, strict=True)]
+            rest = [t for t in rest if t.name.lower() not in SCORE_NAMES and t is not scored]
+            return [
+                Tensor("scores", rows),
+                *(rest if _has_decision(rest) else rest + _top(names, rows, task, model)),
+            ]
+        if names.name == "labels" and task.exclusive and rest:
+            return rest
+    return tensors
+
+
+def _by_name(labels: Any, scores: Any, model: Model) -> dict[str, Any]:
+    found = {}
+    for label, score in zip(cells_of(labels), cells_of(scores), strict=False):
+        if (name := named_class(label, model)) is None:
+            raise UserError(
+                f"the output scores {str(label)[:50]!r}, which is not one of the model's `classes`"
+            )
+        found[name] = score
+    return found
+
+
+def _holds_numbers(tensor: Tensor) -> bool:
+    return all(isinstance(row, int | float | None) for row in tensor.rows)
+
+
+def _has_fraction(tensors: list[Tensor]) -> bool:
+    return any(isinstance(row, float) for tensor in tensors for row in tensor.rows)
+
+
+def _lists_classes(tensor: Tensor, task: Classifier) -> bool:
+    """Not a row of flags, the neighbours' labels or TensorFlow's blanks, which repeat."""
+    first = cells_of(tensor.rows[0])
+    if tensor.width < 2 or len(set(map(str, first))) < len(first):
+        return False
+    may_be_flags = (tensor.name == "label" or not task.exclusive) and len(first) == len(task.classes)
+    return all(isinstance(cell, str) for cell in first) or not may_be_flags or len(first) > 2
+
+
+def _has_decision(tensors: list[Tensor]) -> bool:
+    return any(tensor.name.lower().startswith(("predict", "class", "label")) for tensor in tensors)
+
+
+def _top(names: Tensor, rows: list[dict[str, Any]], task: Classifier, model: Model) -> list[Tensor]:
+    if task.exclusive and names.name == "classes":
+        return []  # a legend, not a ranking
+    numbers = [{name: v for name, v in row.items() if isinstance(v, int | float)} for row in rows]
+    decided = task.served_ranking(numbers, min(map(len, rows)) == len(model.classes), model)
+    return [] if decided is None else [Tensor("prediction", decided)]

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from robust_agent.config.schema import Model
-from robust_agent.readers.serving.cells import typed
+from robust_agent.readers.serving.decoding import typed
 from robust_agent.readers.serving.payloads import from_rows
 from robust_agent.readers.serving.tensors import Tensor, split_rows
 from robust_agent.tasks.classifier import Classifier

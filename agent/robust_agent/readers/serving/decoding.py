@@ -1,15 +1,18 @@
-"""Gzip and JSON as other programs write them, within limits."""
+"""Gzip, JSON and printed cells as other programs write them, within limits."""
 
 import gzip
 import io
 import json
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import msgspec
 
 from robust_agent.core.errors import LimitError, UserError
+from robust_agent.values.answers import split_labels
 
 MEGABYTE = 1 << 20
 MAX_BODY = 256 * MEGABYTE
@@ -19,6 +22,7 @@ _GZIP_ERRORS = (gzip.BadGzipFile, EOFError, zlib.error)
 
 _strict = msgspec.json.Decoder()
 _lenient = json.JSONDecoder()
+_NUMBER = re.compile(r"-?(0|[1-9]\d{0,17})(\.\d*)?([eE][+-]?\d+)?")
 
 
 @contextmanager
@@ -71,3 +75,25 @@ def decode_json_at(text: str, start: int) -> tuple[object, int]:
         except UnicodeEncodeError:
             raise json.JSONDecodeError("A \\u escape is half of a character", text, start) from None
     return value, end
+
+
+def typed(cell: str) -> Any:
+    """A list may be as JSON, Python or numpy prints it."""
+    if not (cell.startswith("[") and cell.endswith("]")):
+        return _number(cell)
+    check_items(cell.encode())
+    try:
+        return decode_json(cell)
+    except ValueError:
+        if "'" in cell:
+            return split_labels(cell)
+        return [
+            _number(part)
+            for part in re.findall(r"[^,]+" if "," in cell else r"\S+", cell[1:-1].replace(", ", ","))
+        ]
+
+
+def _number(cell: str) -> Any:
+    if not (found := _NUMBER.fullmatch(cell)):
+        return cell or None
+    return float(cell) if found[2] or found[3] else int(cell)

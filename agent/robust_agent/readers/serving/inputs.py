@@ -31,7 +31,7 @@ def layouts(tensors: list[Tensor], model: Model) -> list[list[Tensor]]:
     if len({len(tensor.rows) for tensor in tensors}) > 1:
         return [_repeat_shared(tensors)]
     # KServe's helpers read an instance whose values are lists as a table.
-    spread = [Tensor(t.name, [cell for row in t.rows for cell in cells_of(row)]) for t in tensors]
+    spread = [Tensor(t.name, t.cells) for t in tensors]
     if all(t.name and t.width > 1 for t in tensors) and len({len(t.rows) for t in spread}) == 1:
         return [spread, tensors] if any(t.name in scalars for t in tensors) else [tensors, spread]
     return [tensors]

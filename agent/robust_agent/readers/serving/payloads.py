@@ -5,8 +5,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from robust_agent.core.errors import LimitError, UserError
-from robust_agent.readers.serving.cells import typed
-from robust_agent.readers.serving.decoding import MAX_ITEMS, check_items, decode_json, decode_json_at, inflate
+from robust_agent.readers.serving.decoding import (
+    MAX_ITEMS,
+    check_items,
+    decode_json,
+    decode_json_at,
+    inflate,
+    typed,
+)
 from robust_agent.readers.serving.tensors import Tensor, are_tensors, check_values, flatten, read_tensors
 
 MAX_ROWS = 100_000

@@ -18,8 +18,8 @@ from robust_agent.config.schema import Model
 from robust_agent.core.errors import UserError
 from robust_agent.readers.serving.answers import examples
 from robust_agent.readers.serving.calls import Record, aligned, call_records, row_ids
-from robust_agent.readers.serving.cells import typed
 from robust_agent.readers.serving.csv_outputs import csv_tensors
+from robust_agent.readers.serving.decoding import typed
 from robust_agent.readers.serving.inputs import layouts
 from robust_agent.readers.serving.labels import as_answer
 from robust_agent.readers.serving.payloads import Payload, from_rows, read_request, read_response, split_body

@@ -8,10 +8,9 @@ from msgspec.structs import replace
 
 from robust_agent.config.schema import Model
 from robust_agent.core.errors import UserError
-from robust_agent.readers.serving.answers import PREDICTION_NAMES
+from robust_agent.readers.serving.answers import CLASS_LIST_NAMES, PREDICTION_NAMES, SCORE_NAMES
 from robust_agent.readers.serving.calls import Record
 from robust_agent.readers.serving.labels import FASTTEXT_PREFIX
-from robust_agent.readers.serving.named_scores import CLASS_LIST_NAMES, SCORE_NAMES
 from robust_agent.readers.serving.sagemaker import outputs_of
 from robust_agent.readers.serving.tensors import Tensor, cells_of
 

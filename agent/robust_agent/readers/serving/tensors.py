@@ -33,6 +33,10 @@ class Tensor:
     def width(self) -> int:
         return max((len(cells_of(row)) for row in self.rows), default=0)
 
+    @property
+    def cells(self) -> list[Any]:
+        return [cell for row in self.rows for cell in cells_of(row)]
+
 
 class _Parameters(msgspec.Struct):
     binary_data_size: _Size | None = None

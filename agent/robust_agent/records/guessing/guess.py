@@ -12,10 +12,9 @@ from robust_agent.records.clean import clean_predictions
 from robust_agent.records.features import Kind, features_of, input_kinds
 from robust_agent.records.guessing.own_names import find_by_content
 from robust_agent.records.guessing.usual_names import find_columns, score_groups
-from robust_agent.records.layout import lay_out, unnested
+from robust_agent.records.layout import holds_residuals, lay_out, unnested
 from robust_agent.records.objects import named_entries, usual_entries
 from robust_agent.records.remarks import left_out
-from robust_agent.records.residuals import holds_residuals
 from robust_agent.records.timestamps import read_timestamps
 from robust_agent.tasks import TASKS
 from robust_agent.tasks.classifier import MAX_CLASSES
