@@ -1,6 +1,5 @@
 """Streaming drift detection for one model against one reference."""
 
-from collections.abc import Iterable
 from copy import deepcopy
 from functools import partial
 
@@ -25,15 +24,15 @@ class Watcher:
         self, task: Task, settings: Settings, baseline: Baseline | None, state: State | None = None
     ) -> None:
         self._task, self._settings, self._baseline = task, settings, baseline
-        self._updates: dict[str, Change] = {}
+        self._found: list[Change] = []
         if state is None:
             traffic = baseline.pauses if baseline else Pauses("traffic")
             fields = Fields(baseline.fields if baseline else [])
             state = State(traffic, Pauses("labels"), fields, StreamState(), StreamState())
         self._traffic, self._labels, self._fields = deepcopy((state.traffic, state.labels, state.fields))
         served, labelled = (baseline.served, baseline.labelled) if baseline else (None, None)
-        self._served = Stream(served, settings, state.served, self._note, served=True)
-        self._labelled = Stream(labelled, settings, state.labelled, self._note, served=False)
+        self._served = Stream(served, settings, state.served, self._found.append, served=True)
+        self._labelled = Stream(labelled, settings, state.labelled, self._found.append, served=False)
 
     @property
     def state(self) -> State:
@@ -42,7 +41,8 @@ class Watcher:
 
     def updates(self) -> list[Change]:
         """The changes that were opened, reworded or ended since this watcher was built."""
-        return sorted(self._updates.values(), key=lambda change: (change.detected, change.key))
+        latest = {change.key: change for change in self._found}
+        return sorted(latest.values(), key=lambda change: (change.detected, change.key))
 
     def observe(self, observations: Observations) -> None:
         """Served rows, in the order of their timestamps."""
@@ -51,8 +51,8 @@ class Watcher:
             raise ValueError("rows from production need timestamps")
         if not len(times):
             return
-        self._note_all(self._traffic.observe(times, self._settings))
-        self._note_all(self._fields.observe(times, observations.inputs.unlisted))
+        self._found.extend(self._traffic.observe(times, self._settings))
+        self._found.extend(self._fields.observe(times, observations.inputs.unlisted))
         read = partial(read_served, self._task, profiles={})
         if self._baseline is not None and self._baseline.served is not None:
             read = partial(read, profiles=self._baseline.profiles, outputs=self._baseline.has_outputs)
@@ -62,7 +62,7 @@ class Watcher:
         """Labelled rows, in the order in which their labels matured."""
         rows = observations.rows
         if rows.labelled.any():
-            self._note_all(self._labels.observe(matured[rows.labelled], self._settings))
+            self._found.extend(self._labels.observe(matured[rows.labelled], self._settings))
             counted = weighed_labels(rows)
             observations = observations if counted.all() else observations[counted]
             self._labelled.observe(observations, partial(read_labelled, self._task))
@@ -76,9 +76,3 @@ class Watcher:
         the next run's begin.
         """
         self._labelled.settle()
-
-    def _note(self, change: Change) -> None:
-        self._updates[change.key] = change
-
-    def _note_all(self, changes: Iterable[Change]) -> None:
-        self._updates.update((change.key, change) for change in changes)

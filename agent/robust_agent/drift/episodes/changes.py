@@ -1,6 +1,7 @@
 """What the detectors found, and its grouping into episodes."""
 
 from collections.abc import Sequence
+from math import inf
 
 import msgspec
 
@@ -39,31 +40,19 @@ class Episode(msgspec.Struct, frozen=True):
 
 def episodes(changes: Sequence[Change]) -> list[Episode]:
     """Changes that overlap in time, oldest episode first. More than one can be open."""
-    groups: list[_Group] = []
+    groups: list[list[Change]] = []
+    ended: float = -inf
     for change in sorted(changes, key=lambda change: (change.detected, change.onset, change.key)):
-        if not groups or not groups[-1].admits(change):
-            groups.append(_Group())
-        groups[-1].add(change)
-    return [group.episode() for group in groups]
+        if change.onset > ended or change.onset - groups[-1][-1].detected > SAME_CAUSE:
+            groups.append([])
+            ended = -inf
+        groups[-1].append(change)
+        ended = max(ended, inf if change.ended is None else change.ended)
+    return list(map(_episode, groups))
 
 
-class _Group:
-    def __init__(self) -> None:
-        self.changes: list[Change] = []
-        self.ended: int | None = None
-
-    def admits(self, change: Change) -> bool:
-        overlaps = self.ended is None or change.onset <= self.ended
-        return overlaps and change.onset - self.changes[-1].detected <= SAME_CAUSE
-
-    def add(self, change: Change) -> None:
-        if not self.changes or change.ended is None:
-            self.ended = change.ended
-        elif self.ended is not None:
-            self.ended = max(self.ended, change.ended)
-        self.changes.append(change)
-
-    def episode(self) -> Episode:
-        ranked = sorted(self.changes, key=lambda change: (KINDS.index(change.kind), -change.strength))
-        onset = min(change.onset for change in self.changes)
-        return Episode(onset, self.changes[0].detected, self.ended, ranked)
+def _episode(changes: list[Change]) -> Episode:
+    ranked = sorted(changes, key=lambda change: (KINDS.index(change.kind), -change.strength))
+    ends = [change.ended for change in changes if change.ended is not None]
+    ended = max(ends) if len(ends) == len(changes) else None
+    return Episode(min(change.onset for change in changes), changes[0].detected, ended, ranked)

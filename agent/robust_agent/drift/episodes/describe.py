@@ -6,9 +6,8 @@ from collections import Counter
 import numpy as np
 
 from robust_agent.core.arrays import Categories, Floats
-from robust_agent.drift.reference.cells import Vocabulary
+from robust_agent.drift.reference.cells import Scale, Vocabulary, place_scores
 from robust_agent.drift.reference.readings import Readings
-from robust_agent.drift.reference.scales import Scale, place_scores
 from robust_agent.drift.reference.signals import RATES, Signal
 from robust_agent.drift.reference.stats import ReferenceStats
 from robust_agent.drift.wording import numbers, percent, quoted

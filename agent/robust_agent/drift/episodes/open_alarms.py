@@ -63,6 +63,10 @@ class OpenAlarms:
         for index, topic in enumerate(self.topics):
             self.members.setdefault(topic, []).append(index)
         self.open = {self.topics[held.signal]: held for held in state.open}
+        self.calm = np.ones(stats.encoder.line_count)
+        """By line: 0 while it has changed, and so must not teach what is usual."""
+        for topic in self.open:
+            self._set_calm(topic)
         self._cyclic = set(stats.cycles.signals.tolist())
 
     def begin(self, lead: Lead, sample: Sample) -> None:
@@ -79,6 +83,7 @@ class OpenAlarms:
         )
         held = self.open[topic] = OpenChange(change, state.rows - lead.rows, state.rows)
         state.open.append(held)
+        self._set_calm(topic)
         self.word(held, lead, sample)
 
     def word(self, held: OpenChange, lead: Lead, sample: Sample) -> None:
@@ -101,6 +106,7 @@ class OpenAlarms:
     def end(self, topic: Topic, ended: int) -> None:
         held = self.open.pop(topic)
         self._state.open.remove(held)
+        self._set_calm(topic)
         self._report(msgspec.structs.replace(held.change, ended=max(ended, held.change.detected)))
 
     def recovered(self, blocks: Weighed, block: int, first: int) -> list[Topic]:
@@ -124,3 +130,7 @@ class OpenAlarms:
             if held.recovery >= needed and self._state.now - held.recovering_since >= patience:
                 over.append(topic)
         return over
+
+    def _set_calm(self, topic: Topic) -> None:
+        if topic.aspect == "shape":
+            self.calm[self.stats.encoder.line_numbers[self.members[topic]]] = topic not in self.open

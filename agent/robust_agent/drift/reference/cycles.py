@@ -9,7 +9,7 @@ import numpy as np
 
 from robust_agent.core.arrays import Floats, Ints
 from robust_agent.core.times import DAY, HOUR, to_datetime
-from robust_agent.drift.reference.scales import Scores, on_grid
+from robust_agent.drift.reference.cells import Scores, on_grid
 
 WEEK_HOURS = 168
 FORTNIGHT_HOURS = 2 * WEEK_HOURS
@@ -38,13 +38,6 @@ def fortnight_hours(times: Ints, timezone: str) -> Ints:
     return (times - _FIRST_MONDAY) // HOUR % FORTNIGHT_HOURS
 
 
-class Band(NamedTuple):
-    centre: Floats
-    """Blocks by signals."""
-    sides: Floats
-    """Blocks by sides by signals: how far from the overall mean is still usual."""
-
-
 class Cycles(msgspec.Struct, frozen=True):
     signals: Ints
     """Those that have a rhythm."""
@@ -53,21 +46,22 @@ class Cycles(msgspec.Struct, frozen=True):
     variances: Scores
     """Of those means."""
 
-    def band(self, hours: Floats, size: int) -> Band:
+    def band(self, hours: Floats, size: int) -> tuple[Floats, Floats]:
         """What is usual for blocks that hold so many rows from each hour of the fortnight.
 
-        It covers the hours on either side, for clock changes and for what moves within an hour.
+        The centre is blocks by signals; by sides too, how far from the overall mean is still usual.
+        That covers the hours on either side, for clock changes and for what moves within an hour.
         """
-        band = Band(np.zeros((len(hours), size)), np.zeros((len(hours), 2, size)))
+        centre, sides = np.zeros((len(hours), size)), np.zeros((len(hours), 2, size))
         if len(self.signals):
             hours = hours[:, :WEEK_HOURS] + hours[:, WEEK_HOURS:]
             rows = hours.sum(axis=1, keepdims=True)
             near = np.stack([np.roll(hours, shift, axis=1) for shift in (0, -1, 1)]) @ self.means / rows
             error = 2.5 * np.sqrt(np.square(hours) @ self.variances) / rows
-            band.centre[:, self.signals] = near[0]
-            band.sides[:, 0, self.signals] = error + near.max(axis=0)
-            band.sides[:, 1, self.signals] = error - near.min(axis=0)
-        return band
+            centre[:, self.signals] = near[0]
+            sides[:, 0, self.signals] = error + near.max(axis=0)
+            sides[:, 1, self.signals] = error - near.min(axis=0)
+        return centre, sides
 
     def reach(self, size: int) -> Floats:
         """How far each signal's rhythm takes it from its mean."""

@@ -1,7 +1,6 @@
 """A standardised signal's long-run variance: how many of its rows are worth one independent row."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,13 +15,6 @@ _FEWEST_ROWS = 1000
 _WANDERING_MARGIN = 0.25
 
 
-class Noise(NamedTuple):
-    fast: Floats
-    slow: Floats
-    margin: Floats
-    wandering: Flags
-
-
 def ar1_variance(roughness: Floats, variance: Floats) -> Floats:
     """That of an AR(1) process with this variance, and half this mean squared step."""
     ratio = (roughness / variance.clip(1e-9)).clip(1e-4, 1)
@@ -32,8 +24,8 @@ def ar1_variance(roughness: Floats, variance: Floats) -> Floats:
 
 def measure_noise(
     encoder: Encoder, residuals: Floats, fast: Floats, skew: Floats, shifts: Floats, threshold: float
-) -> Noise:
-    """From the reference's block means, less their rhythms."""
+) -> tuple[Floats, Floats, Floats, Flags]:
+    """`fast`, `slow`, `margin` and `wandering`, from the reference's block means less their rhythms."""
     rows = len(residuals) * BLOCK_ROWS
     fast = _floor_at_place(encoder, fast)
     long_run = _floor_at_place(encoder, np.max([fast, *_batch_means(residuals, fast)], axis=0))
@@ -44,7 +36,7 @@ def measure_noise(
     record = _longest_excursion(residuals[:, wandering], margin[:, wandering], skew[:, wandering], shifts)
     long_run[wandering] = (2 * record / threshold).clip(BLOCK_ROWS, long_run[wandering])
     fast[wandering] = fast[wandering].clip(max=BLOCK_ROWS)
-    return Noise(fast, long_run - fast, margin, wandering)
+    return fast, long_run - fast, margin, wandering
 
 
 def _batch_means(residuals: Floats, fast: Floats) -> Iterator[Floats]:

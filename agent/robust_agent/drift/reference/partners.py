@@ -4,7 +4,7 @@ import msgspec
 import numpy as np
 
 from robust_agent.core.arrays import Flags, Floats, Ints
-from robust_agent.drift.reference.scales import Scores, on_grid
+from robust_agent.drift.reference.cells import Scores, on_grid
 
 _MOST = 3
 _WEAKEST = 0.25

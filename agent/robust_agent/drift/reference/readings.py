@@ -69,18 +69,12 @@ class Readings(msgspec.Struct, frozen=True):
 
     def compact(self) -> "Readings":
         columns = [compact(self.category(line)) for line in range(len(self.values))]
-        codes = _stack([column.codes for column in columns], len(self), np.int32)
-        return Readings(self.times, self.numbers, codes, [column.values for column in columns], self.faults)
+        return _readings(self.times, self.numbers, columns, self.faults)
 
     def followed_by(self, later: "Readings") -> "Readings":
         columns = [joined(self.category(line), later.category(line)) for line in range(len(self.values))]
-        return Readings(
-            np.append(self.times, later.times),
-            np.hstack([self.numbers, later.numbers]),
-            _stack([column.codes for column in columns], len(self) + len(later), np.int32),
-            [column.values for column in columns],
-            np.hstack([self.faults, later.faults]),
-        )
+        numbers, faults = np.hstack([self.numbers, later.numbers]), np.hstack([self.faults, later.faults])
+        return _readings(np.append(self.times, later.times), numbers, columns, faults)
 
 
 Columns = Iterator[tuple[Line, Floats | Categories | NDArray[np.uint8]]]
@@ -119,17 +113,16 @@ def _gather(observations: Observations, *parts: Columns) -> tuple[Lines, Reading
         else:
             lines.numbers.append(line)
             numbers.append(column)
-    return lines, Readings(
-        np.zeros(size, np.int64) if observations.timestamps is None else observations.timestamps,
-        _stack(numbers, size, np.float64),
-        _stack([column.codes for column in categories], size, np.int32),
-        [column.values for column in categories],
-        _stack(faults, size, np.uint8),
-    )
+    times = np.zeros(size, np.int64) if observations.timestamps is None else observations.timestamps
+    return lines, _readings(times, numbers, categories, faults)
 
 
-def _stack(lines: list[NDArray[Any]], size: int, dtype: type) -> NDArray[Any]:
-    return np.array(lines, dtype).reshape(len(lines), size)
+def _readings(times: Ints, numbers: Any, categories: list[Categories], faults: Any) -> Readings:
+    def stack(lines: Any, dtype: type) -> NDArray[Any]:
+        return np.asarray(lines, dtype).reshape(len(lines), len(times))
+
+    codes, values = stack([it.codes for it in categories], np.int32), [it.values for it in categories]
+    return Readings(times, stack(numbers, np.float64), codes, values, stack(faults, np.uint8))
 
 
 def fit_profiles(inputs: Inputs, *, brief: bool = False) -> Profiles:
@@ -166,12 +159,8 @@ def _faults(inputs: Inputs, name: str, values: Floats | Categories) -> NDArray[n
         (values.codes < 0, None) if isinstance(values, Categories) else (np.isnan(values), np.isinf(values))
     )
     codes = missing.astype(np.uint8)
-    worst_last = {
-        "outside": inputs.outside.get(name),
-        "infinite": infinite,
-        "wrong type": inputs.wrong_type.get(name),
-    }
-    for fault, rows in worst_last.items():
+    worst_last = inputs.outside.get(name), infinite, inputs.wrong_type.get(name)
+    for fault, rows in zip(reversed(FAULTS[1:]), worst_last, strict=True):
         if rows is not None:
             codes[rows] = FAULTS.index(fault) + 1
     return codes

@@ -7,10 +7,18 @@ import msgspec
 import numpy as np
 
 from robust_agent.core.arrays import Categories, Flags, Floats, Ints
-from robust_agent.drift.reference.cells import Vocabulary, cut, fit_vocabulary
+from robust_agent.drift.reference.cells import (
+    Scale,
+    Scores,
+    Vocabulary,
+    cut,
+    fit_scale,
+    fit_vocabulary,
+    on_grid,
+    place_scores,
+)
 from robust_agent.drift.reference.partners import Partners, fit_partners
 from robust_agent.drift.reference.readings import FAULTS, Line, Lines, Readings
-from robust_agent.drift.reference.scales import Scale, Scores, fit_scale, on_grid, place_scores
 
 FAR = 60
 """Rows this far apart share only what moves slowly. Encoding looks back no further."""

@@ -4,6 +4,7 @@ import msgspec
 import numpy as np
 
 from robust_agent.core.arrays import Flags, Floats, Ints
+from robust_agent.drift.reference.cells import Scores
 from robust_agent.drift.reference.cycles import (
     FORTNIGHT_HOURS,
     Cycles,
@@ -13,7 +14,6 @@ from robust_agent.drift.reference.cycles import (
 )
 from robust_agent.drift.reference.long_run_variance import ar1_variance, measure_noise
 from robust_agent.drift.reference.readings import Lines, Readings
-from robust_agent.drift.reference.scales import Scores
 from robust_agent.drift.reference.signals import (
     FAR,
     NEAR_STEPS,
@@ -118,9 +118,10 @@ def fit_stats(lines: Lines, reference: Readings, settings: Settings, *, dated: b
     )
     threshold = alarm_threshold(settings, watched, labels=lines.of_labels)
     noise = measure_noise(encoder, residuals, fast, skew, shift_sizes(settings), threshold)
+    fast, _, _, wandering = noise
     span = _block_span(reference.times, settings) if dated else 0.0
     # A wandering signal's longest excursion already holds the error of its rhythm.
-    cycles = rhythms.cycles(noise.fast * ~noise.wandering)
+    cycles = rhythms.cycles(fast * ~wandering)
     return ReferenceStats(
         encoder,
         rows,

@@ -40,9 +40,6 @@ class Bank:
             else kind(self.alarms, kind.State())
             for name, kind in DETECTORS.items()
         ]
-        self._calm_lines = np.ones(stats.encoder.line_count)
-        for topic in self.alarms.open:
-            self._set_calm(topic, False)
 
     def saved(self) -> Detection:
         states = {detector.name: pack(detector.saved()) for detector in self._detectors}
@@ -62,21 +59,20 @@ class Bank:
             start = stop
 
     def _read_between_reviews(self, blocks: Blocks, sample: Sample) -> None:
-        state, levels = self.state, self._weigher.levels(blocks)
+        state, weighed = self.state, self._weigher.weigh(blocks, self.state.learned)
         learning = not state.learned.done and not self._cadence
         if learning and state.blocks < _EARLY_BLOCKS:  # too early to judge a block without its own texture
-            self._allowance.note(blocks.textures * self._calm_lines, levels.residuals)
+            self._allowance.note(blocks.textures * self.alarms.calm, weighed.residuals)
             self._advance(int(blocks.last[0]))
             self._allowance.review(state.now - state.began)
-            learning = False
-        weighed = self._weigher.weigh(blocks, levels, state.learned)
+            learning, weighed = False, self._weigher.weigh(blocks, state.learned)
         sizes, firsts, lasts = blocks.rows.tolist(), blocks.first.tolist(), blocks.last.tolist()
-        calm = np.empty((len(blocks), 1, len(self._calm_lines)))
+        calm = np.empty((len(blocks), 1, len(self.alarms.calm)))
         for block, found in enumerate(zip(*(it.read(weighed) for it in self._detectors), strict=True)):
             state.blocks, state.rows = state.blocks + 1, state.rows + sizes[block]
             self._advance(lasts[block])
             if learning:
-                calm[block] = self._calm_lines
+                calm[block] = self.alarms.calm
             # A further step replaces an open change before it can end, and an end clears the other alarms.
             if alarmed := any(found):
                 self._open(found, sample, relative=True)
@@ -87,7 +83,7 @@ class Bank:
         if learning:
             # Nor must a run of one value that has raised an alarm pass for a slow swing.
             alive = (calm[:, 0] > 0) | (blocks.textures[:, NEAR_STEPS] > 0)
-            residuals = levels.residuals * alive[:, self._lines]
+            residuals = weighed.residuals * alive[:, self._lines]
             self._allowance.note(blocks.textures * calm, residuals)
             if state.blocks % _review_period(state.blocks) == 0:
                 self._allowance.review(state.now - state.began)
@@ -111,7 +107,6 @@ class Bank:
                 self._forget(topic)
                 continue
             alarms.begin(lead, sample)
-            self._set_calm(topic, False)
             for detector in self._detectors:
                 detector.opened(topic)
 
@@ -126,7 +121,6 @@ class Bank:
         alarms = self.alarms
         for topic in () if alarms.floating else alarms.recovered(blocks, block, first):
             alarms.end(topic, alarms.open[topic].recovering_since)
-            self._set_calm(topic, True)
             self._forget(topic)
         for topic, held in alarms.open.items():
             if self.state.rows >= held.reword_row and not held.recovery:
@@ -136,10 +130,6 @@ class Bank:
     def _forget(self, topic: Topic) -> None:
         for detector in self._detectors:
             detector.forget(topic)
-
-    def _set_calm(self, topic: Topic, calm: bool) -> None:
-        if topic.aspect == "shape":  # a changed line must not teach what is usual
-            self._calm_lines[self._lines[self.alarms.members[topic]]] = calm
 
 
 def _review_period(blocks: int) -> int:

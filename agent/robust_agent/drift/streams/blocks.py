@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robust_agent.core.arrays import Floats, Ints, Selection
+from robust_agent.drift.reference.cells import Scores
 from robust_agent.drift.reference.cycles import FORTNIGHT_HOURS
-from robust_agent.drift.reference.scales import Scores
 
 BLOCK_ROWS = 25
 

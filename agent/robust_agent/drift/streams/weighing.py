@@ -18,22 +18,13 @@ _GLIDING_STEP = 0.25
 _SAME_PACE = 1.5
 
 
-class Levels(NamedTuple):
-    """Blocks by signals, standardised."""
-
-    means: Floats
-    residuals: Floats
-    """The means less their rhythms."""
-    rhythm: Floats
-    """By sides too: how far from the overall mean the rhythm allows."""
-
-
 class Weighed(NamedTuple):
     """What detectors read. The first axis is the block, and the last the standardised signal."""
 
     rows: Ints
     means: Floats
     residuals: Floats
+    """The means less their rhythms."""
     worth: Floats
     """The independent rows that a block is worth."""
     excess: Floats
@@ -51,23 +42,19 @@ class Weigher:
         self._leeway = SUDDEN_SLACK * (~stats.encoder.having(*RATES) & floating)
         self._may_glide = stats.wandering & stats.encoder.having("place")
 
-    def levels(self, blocks: Blocks) -> Levels:
+    def weigh(self, blocks: Blocks, learned: Learned) -> Weighed:
         stats = self._stats
         means = (blocks.sums / blocks.rows[:, None] - stats.mean) / stats.deviation
-        band = stats.cycles.band(blocks.hours, len(stats.mean))
-        return Levels(means, means - band.centre, self._widened(band.sides, blocks))
-
-    def weigh(self, blocks: Blocks, levels: Levels, learned: Learned) -> Weighed:
-        stats = self._stats
-        usual = levels.rhythm + (learned.margin + self._leeway)
+        centre, sides = stats.cycles.band(blocks.hours, len(stats.mean))
+        usual = self._widened(sides, blocks) + (learned.margin + self._leeway)
         haste = np.maximum(self._haste(blocks), learned.haste)[:, None]
         worth = blocks.rows[:, None] / (learned.long_run_variance + stats.slow * haste)
         # A coarse value, such as the hour, repeats for longer the faster the rows come.
         unsure = stats.coarse & ((haste > _SAME_PACE) | (not stats.dated))
         # Where a rare event is more usual, it is also noisier.
         weight = (worth * ~unsure)[:, None] * self._watched / (1 + stats.skew * np.maximum(usual, 0))
-        excess = SIDES * levels.means[:, None] - usual
-        return Weighed(blocks.rows, levels.means, levels.residuals, worth, excess, weight, learned.margin)
+        excess = SIDES * means[:, None] - usual
+        return Weighed(blocks.rows, means, means - centre, worth, excess, weight, learned.margin)
 
     def _widened(self, sides: Floats, blocks: Blocks) -> Floats:
         """Rows whose timestamps do not follow a rhythm sit at the overall mean, so that is usual too. Only
