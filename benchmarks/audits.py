@@ -19,8 +19,7 @@ from robust_agent import Agent
 from robust_agent.core.times import DAY, from_datetime
 from robust_agent.metrics.measure import measure
 from robust_agent.metrics.sampling.design import threshold
-from robust_agent.metrics.sampling.weighted import Weighted
-from robust_agent.metrics.sampling.weighted_measure import measure_weighted
+from robust_agent.metrics.sampling.weighted import Sampled, Weighted
 from robust_agent.metrics.summary import summarise
 from robust_agent.readers.files.reader import sources
 from robust_agent.records.frames import concat
@@ -104,9 +103,10 @@ def repeat(design, rows, metrics, size):
     for _ in range(DRAWS):
         keys = random.random(len(rows)) / weights
         drawn = np.flatnonzero(keys < (limit := threshold(keys, size)))
-        sample = Weighted(np.minimum(weights[drawn] * limit, 1), controls[drawn], totals, drawn >= 0, None)
+        chances = np.minimum(weights[drawn] * limit, 1)
+        sample = Sampled.of([Weighted(task, rows[drawn], chances, controls[drawn], totals, drawn >= 0)])
         plain = summarise(task, rows[random.choice(len(rows), size, replace=False)])
-        both = measure_weighted(task, rows[drawn], sample, metrics), measure(task, plain, names=metrics)
+        both = sample.measure(metrics), measure(task, plain, names=metrics)
         found.append([[(e.value, e.low, e.high) for e in side.values()] for side in both])
     figures = {}
     for place, metric in enumerate(metrics):

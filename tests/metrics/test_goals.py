@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from robust_agent.metrics.catalogue import metrics_for
-from robust_agent.metrics.judge import Requirement, judge, overall
+from robust_agent.metrics.judge import Evidence, Requirement, judge, judge_on, overall
 from robust_agent.metrics.measure import label_bias
 from robust_agent.metrics.summary import Summary, summarise
 from tests.metrics.logs import (
@@ -217,3 +217,34 @@ def test_real_logs_get_the_right_verdict(shared_data, name, metric, drop, expect
 def test_the_worst_verdict_is_the_overall_one():
     assert overall(["met", "undecided", "violated"]) == "violated"
     assert (overall(["met", "undecided"]), overall(["met"]), overall([])) == ("undecided", "met", "undecided")
+
+
+@pytest.mark.parametrize("scale", [1e-3, 50.0])
+def test_equal_weights_change_no_judgement(scale):
+    few_units = table_rows(400, 50, 100, 450, unit=np.arange(1000) % 5)
+    for rows, metric in (
+        (table_rows(400, 50, 100, 450), "recall"),
+        (few_units, "recall"),
+        (random_rows(BINARY, 40), "roc_auc"),
+    ):
+        plain, weighted = (
+            judge(BINARY, Requirement(metric, min=0.79), summarise(BINARY, one), None)
+            for one in (rows, replace(rows, weight=np.full(len(rows), scale)))
+        )
+        assert plain.verdict == weighted.verdict == "undecided" and plain.reason == weighted.reason
+        assert (weighted.labels_needed or 0) == pytest.approx(plain.labels_needed or 0, rel=0.1)
+
+
+def test_evidence_sets_the_level_and_what_can_be_met():
+    floor, evidence = Requirement("recall", min=0.75), Evidence(BINARY, table(400, 50, 100, 450))
+    assert judge_on(floor, evidence).verdict == "met"
+    assert judge_on(floor, replace(evidence, level=lambda _: 1e-6)).verdict == "undecided"
+    doubted = replace(evidence, doubt="rows were lost")
+    assert judge_on(floor, doubted).reason == "rows were lost"
+    assert judge_on(Requirement("recall", min=0.9), doubted).verdict == "violated"
+    errors = Evidence(REGRESSION, summarise(REGRESSION, random_rows(REGRESSION, 100)))
+    found = [
+        judge_on(Requirement("max_error", max=most), replace(errors, complete=complete)).verdict
+        for most, complete in ((10, True), (10, False), (1, False))
+    ]
+    assert found == ["met", "undecided", "violated"]

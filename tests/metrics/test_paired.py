@@ -56,3 +56,17 @@ def test_a_few_rows_get_no_interval(count):
     for task in (BINARY, REGRESSION):
         found = compare_paired(task, random_rows(task, count), random_rows(task, count))
         assert all(e.low is None and e.reason for e in found.difference.values())
+
+
+def test_both_versions_count_at_the_controls_weights_whatever_their_scale():
+    control, candidate = versions()
+    weight = np.random.default_rng(2).choice([0.0, 1, 10], 4000)
+    found, scaled = (
+        compare_paired(BINARY, replace(control, weight=weight * by), candidate).difference for by in (1, 1e6)
+    )
+    f1 = [f1_score(rows.outcome, rows.predicted, sample_weight=weight) for rows in (control, candidate)]
+    assert found["f1"].value == pytest.approx(f1[1] - f1[0])
+    assert scaled["f1"].low == pytest.approx(found["f1"].low)
+    gains = (candidate.predicted == control.outcome).astype(float) - (control.predicted == control.outcome)
+    error = np.linalg.norm(weight * (gains - found["accuracy"].value)) / weight.sum()
+    assert found["accuracy"].high - found["accuracy"].value == pytest.approx(1.96 * error, rel=0.4)

@@ -191,7 +191,7 @@ def _bias(task: Task, requirement: Requirement, summary: Summary, reference: Sum
 def _units_seen(task: Task, summary: Summary) -> int:
     """Nearly exact while they are few; 0 if most rows have none."""
     served = totals_of(task, summary).failures
-    if served is None or served.group_sizes is None or 2 * served.group_sizes.sum() < served.count:
+    if served is None or served.group_sizes is None or 2 * served.group_sizes.sum() < served.total:
         return 0
     return int((served.group_sizes > 0).sum())
 
@@ -213,15 +213,15 @@ def _growth_needed(contrast: _Contrast) -> float | None:
 
 
 def _labels_for_events(task: Task, requirement: Requirement, summary: Summary, shown: Estimate) -> int | None:
-    cells = totals_of(task, summary).cells
+    cells = totals_of(task, summary).class_cells
     if cells is None:
         source = described(task, requirement.metric, requirement.of_class).source
         too_few = shown.value is not None and source == "numbers"
         return MIN_EVENTS - summary.labelled if too_few and summary.labelled < MIN_EVENTS else None
-    positives = cells[0] + cells[2]
-    if requirement.of_class is not None:
-        positives = positives[[task.classes.index(requirement.of_class)]]
-    events = min(positives.min(), summary.labelled - positives.max())
+    sides = (cells[:2] + cells[2:]).events  # the positives, then the negatives
+    events = (
+        sides if requirement.of_class is None else sides[:, task.classes.index(requirement.of_class)]
+    ).min()
     if shown.reason != TOO_FEW_EVENTS or not 0 < events < MIN_EVENTS:
         return None
     return _about(summary.labelled * (MIN_EVENTS / events - 1))

@@ -12,8 +12,7 @@ from robust_agent.core.arrays import Rows
 from robust_agent.metrics.measure import measure
 from robust_agent.metrics.sampling.design import aim, threshold, uniform_design
 from robust_agent.metrics.sampling.reviewers import among_all, between_two
-from robust_agent.metrics.sampling.weighted import Weighted
-from robust_agent.metrics.sampling.weighted_measure import labelled_metrics, measure_weighted
+from robust_agent.metrics.sampling.weighted import Sampled, Weighted, labelled_metrics
 from robust_agent.metrics.summary import summarise
 from robust_agent.sections.audits.review import Review
 
@@ -42,9 +41,9 @@ def population(kind, count, random, spread=3):
     return Rows((scores > 0.5).astype(answer), every, outcome.astype(answer), every, scores)
 
 
-def weighted(probabilities, units=None):
-    none = np.zeros((len(probabilities), 1))
-    return Weighted(probabilities, none, np.zeros(1), probabilities > 0, units)
+def measure_weighted(task, rows, probabilities, names, controls=None, totals=None):
+    controls, totals = (np.zeros((len(rows), 1)), np.zeros(1)) if controls is None else (controls, totals)
+    return Sampled.of([Weighted(task, rows, probabilities, controls, totals, rows.labelled)]).measure(names)
 
 
 def oracle(kind, rows, weights):
@@ -81,7 +80,7 @@ def test_weighted_metrics_agree_with_scikit_learn(kind):
     random = np.random.default_rng(0)
     rows, probabilities = population(kind, 400, random), random.uniform(0.01, 0.2, 400)
     expected = oracle(kind, rows, 1 / probabilities)
-    found = measure_weighted(TASKS[kind], rows, weighted(probabilities), list(expected))
+    found = measure_weighted(TASKS[kind], rows, probabilities, list(expected))
     assert {name: estimate.value for name, estimate in found.items()} == pytest.approx(expected)
 
 
@@ -89,7 +88,7 @@ def test_weighted_metrics_agree_with_scikit_learn(kind):
 def test_an_audit_of_every_row_gives_the_ordinary_metrics(kind):
     task, rows = TASKS[kind], population(kind, 600, np.random.default_rng(1))
     names = labelled_metrics(task)
-    found = measure_weighted(task, rows, weighted(np.ones(600)), names)
+    found = measure_weighted(task, rows, np.ones(600), names)
     for name, usual in measure(task, summarise(task, rows), names=names).items():
         assert found[name].value == pytest.approx(usual.value), name
         if usual.low is not None and not name.endswith(("_macro", "_micro")):
@@ -99,7 +98,7 @@ def test_an_audit_of_every_row_gives_the_ordinary_metrics(kind):
 @given(st.sampled_from(list(TASKS)), st.integers(1, 40), st.integers(0, 1000))
 def test_small_samples_give_ordered_intervals_or_a_reason(kind, count, seed):
     random, task = np.random.default_rng(seed), TASKS[kind]
-    rows, sample = population(kind, count, random, spread=9), weighted(random.uniform(1e-6, 1, count))
+    rows, sample = population(kind, count, random, spread=9), random.uniform(1e-6, 1, count)
     names = [name for name in labelled_metrics(task) if name.startswith(("f1", "acc", "r", "mcc"))]
     for found in measure_weighted(task, rows, sample, names).values():
         assert found.reason if found.low is None else found.low <= found.value <= found.high
@@ -118,10 +117,8 @@ def test_a_guided_draw_is_unbiased_and_saves_labels_if_the_calibration_is_right(
     for _ in range(250):
         keys = random.random(len(rows)) / weights
         drawn = keys < (limit := threshold(keys, 300))
-        sample = Weighted(
-            weights[drawn] * limit, controls[drawn], controls.sum(0), rows.labelled[drawn], None
-        )
-        found.append(measure_weighted(BINARY, rows[drawn], sample, ["accuracy"])["accuracy"])
+        known = controls[drawn], controls.sum(0)
+        found += measure_weighted(BINARY, rows[drawn], weights[drawn] * limit, ["accuracy"], *known).values()
     errors = np.array([estimate.value for estimate in found]) - truth
     assert abs(errors.mean()) < 3 * errors.std() / np.sqrt(len(found))
     assert np.mean([estimate.low <= truth <= estimate.high for estimate in found]) > 0.92
@@ -131,7 +128,7 @@ def test_a_guided_draw_is_unbiased_and_saves_labels_if_the_calibration_is_right(
 def test_rows_of_one_unit_count_for_less():
     rows = population("binary", 30, np.random.default_rng(3))[np.arange(600) // 20]
     alone, together = (
-        measure_weighted(BINARY, rows, weighted(np.full(600, 0.9), units), ["accuracy"])["accuracy"]
+        measure_weighted(BINARY, replace(rows, unit=units), np.full(600, 0.9), ["accuracy"])["accuracy"]
         for units in (None, np.arange(600) // 20)
     )
     assert together.high - together.low > 3 * (alone.high - alone.low)

@@ -13,7 +13,6 @@ from robust_agent.metrics.accumulators.score_table import Probabilities, score_t
 from robust_agent.metrics.accumulators.totals import class_flags
 from robust_agent.metrics.counts import FORMULAS
 from robust_agent.metrics.losses import probabilities
-from robust_agent.metrics.sampling.weighted_counts import gradient
 from robust_agent.metrics.summary import Summary, totals_of
 from robust_agent.metrics.unlabelled.calibration import Calibration, chances
 from robust_agent.tasks import StoredTask, Task
@@ -69,15 +68,17 @@ class Design(Struct, frozen=True, kw_only=True):
         return np.sqrt((stakes * chance * (1 - chance)).sum(0)), np.sqrt(stakes.sum(0))
 
 
-def uniform_design(task: Task, rows: Rows, calibration: Calibration | None, cells: Floats | None) -> Design:
-    """`rows` are typical of those to draw from; `cells` are TP, FP, FN and TN of any fair labels."""
+def uniform_design(task: Task, rows: Rows, calibration: Calibration | None, labels: Summary | None) -> Design:
+    """`rows` are typical of those to draw from; `labels` are any fair ones."""
     columns = task.columns
     table = np.empty((2, columns, len(_GRID) + 1))
     if not task.classes:
         return Design(task=task, chances=table[:0], stakes=np.ones((2, 1)))
     for predicted in (0, 1):
         table[predicted, :, :-1] = _on_grid(calibration, columns, bool(predicted))
-    if cells is None:
+    if labels and (cells := totals_of(task, labels).cells) is not None:
+        cells = cells * labels.labelled / cells[:, 0].sum()
+    else:
         called = class_flags(task, rows.predicted).sum(1)
         errors = ASSUMED_ERROR * np.minimum(called, len(rows) - called)
         cells = np.array([called - errors, errors, errors, len(rows) - called - errors])
@@ -97,7 +98,7 @@ def aim(design: Design, rows: Rows, metric: str, of_class: str | None, trust: fl
         design = replace(design, stakes=design.stakes * [[0], [1]])
     elif stem not in ("accuracy", "hamming_loss") or of_class is not None:
         cells = [side * share for side in (predicted, ~predicted) for share in (chance, 1 - chance)]
-        slopes = gradient(stem, np.sum(cells, -1) + 0.5)
+        slopes = _gradient(stem, np.average(cells, -1, rows.weight) * len(rows) + 0.5)
         stakes = np.array([slopes[2] - slopes[3], slopes[0] - slopes[1]]) ** 2
         if of_class is not None:
             stakes *= np.array(task.classes) == of_class
@@ -107,6 +108,13 @@ def aim(design: Design, rows: Rows, metric: str, of_class: str | None, trust: fl
         return design
     rest = 1 - trust
     return replace(design, guided=trust / doubt, aimed=rest * (1 - _FLOOR) / influence, even=rest * _FLOOR)
+
+
+def _gradient(metric: str, cells: Floats) -> Floats:
+    """What one more row in each of TP, FP, FN and TN does to the metric, by column. No cell may be empty."""
+    steps = np.eye(4)[..., None] * cells * 1e-4
+    up, down = (FORMULAS[metric](*(cells + sign * steps).swapaxes(0, 1)) for sign in (1, -1))
+    return np.asarray((up - down) / (2e-4 * cells))
 
 
 def _on_grid(calibration: Calibration | None, columns: int, predicted: bool) -> Floats:

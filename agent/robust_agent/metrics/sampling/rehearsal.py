@@ -14,8 +14,7 @@ from robust_agent.core.intervals import scatter
 from robust_agent.metrics.judge import Requirement, judge_on
 from robust_agent.metrics.measure import estimate_of
 from robust_agent.metrics.sampling.design import Design, threshold
-from robust_agent.metrics.sampling.estimator import Sampled
-from robust_agent.metrics.sampling.weighted import Weighted
+from robust_agent.metrics.sampling.weighted import Sampled, Weighted
 from robust_agent.metrics.summary import Summary, summarise
 
 _SIZES = [
@@ -81,11 +80,9 @@ class Rehearsal:
 
     def _verdict(self, drawn: np.ndarray, limit: float, part: Part, random: "np.random.Generator") -> Verdict:
         rows, probabilities = self._imagined(drawn, random), np.minimum(self.weights[drawn] * limit, 1)
-        sample = Weighted(
-            probabilities, self.controls[drawn], part.members @ self.controls, rows.labelled, None
-        )
-        evidence = Sampled.of(self.design.task, [(rows, sample)], part.reference)
-        return judge_on(self.requirement, evidence, len(self.parts)).verdict
+        totals = part.members @ self.controls
+        sample = Weighted(self.design.task, rows, probabilities, self.controls[drawn], totals, rows.labelled)
+        return judge_on(self.requirement, Sampled.of([sample], part.reference), len(self.parts)).verdict
 
     @cached_property
     def _chances(self) -> Floats:

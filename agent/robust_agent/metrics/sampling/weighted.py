@@ -1,22 +1,43 @@
-"""A sample drawn with unequal probabilities, and what it is worth beside a uniform one.
+"""A sample drawn with unequal probabilities, as evidence about all the rows that it was drawn from.
 
 The estimates are prediction-powered: mean(λf + (y - λf) drawn/π), for controls f whose totals over all rows
 are known. With λ tuned as in PPI++, that equals a weighted mean of y alone (Deville and Särndal 1992). So one
 set of weights serves every metric, each with its own λ, and controls that predict nothing get a λ near 0.
 """
 
+import dataclasses
+from collections import defaultdict
+from collections.abc import Sequence
+
 import numpy as np
+from msgspec.structs import replace
 
-from robust_agent.core.arrays import Flags, Floats, Ints
-from robust_agent.core.intervals import MIN_EVENTS, Numbers
+from robust_agent.core.arrays import Flags, Floats, Rows
+from robust_agent.core.estimates import Estimate
+from robust_agent.core.intervals import ALPHA, MIN_EVENTS
+from robust_agent.metrics.catalogue import JUDGED_AS_OBSERVED, described, metrics_for
+from robust_agent.metrics.contrasts.additive import additive
+from robust_agent.metrics.judge import Evidence
+from robust_agent.metrics.measure import estimate_of, measure
+from robust_agent.metrics.summary import Summary, summarise
+from robust_agent.tasks import Task
 
+NO_ANSWERS = Estimate(None, reason="no audited row has an answer yet")
 _ROWS_A_CONTROL = 10
 _LARGEST_ADJUSTMENT = 4
+_UNSEEN_ROWS = 0.7
+"""The controls say nothing of the errors that a sample lacks, among the rows that it seldom draws."""
+_EFFECT_STEP = 1.05
+"""Design effects are rounded, so that metrics with like ones share a summary."""
+
+
+def labelled_metrics(task: Task) -> list[str]:
+    return [name for name, metric in metrics_for(task.kind).items() if metric.source != "traffic"]
 
 
 class Weighted:
     def __init__(
-        self, probabilities: Floats, controls: Floats, totals: Floats, inside: Flags, units: Ints | None
+        self, task: Task, rows: Rows, probabilities: Floats, controls: Floats, totals: Floats, inside: Flags
     ) -> None:
         """`controls` is rows by controls. All rows tune the weights; those `inside` are described."""
         plain = 1 / probabilities
@@ -33,51 +54,79 @@ class Weighted:
         # A fit lies nearer to its own rows than to the others, by their leverage.
         leverage = np.minimum((self._basis**2).sum(1), 0.9)
         self._stretch = (weights / plain) ** 2 / (1 - leverage)
-        self._root, self._inside = root, inside
-        self._units = None if units is None else _numbered(units[inside])
-        self.weights: Floats = weights[inside]
+        self._root, self._inside, self._in_draw = root, inside, weights
+        self.task = task
+        own = 1 if rows.weight is None else rows.weight
+        self.task, self.rows = task, dataclasses.replace(rows, weight=weights * own)[inside]
 
-    @property
-    def typical_weight(self) -> float:
-        """That of the average row described (Kish)."""
-        return float(self.weights @ self.weights / self.weights.sum())
+    def summary(self, *, scored: bool = False, design_effect: float = 1) -> Summary:
+        rows = self.rows if scored else dataclasses.replace(self.rows, scores=None)
+        return summarise(self.task, rows, design_effect=design_effect)
 
-    def variance(self, influence: Floats) -> Floats:
-        """Of the weighted sum of each column of `influence`, which has a row for each row inside.
+    def measure(
+        self, names: Sequence[str], of_class: str | None, alpha: float, reference: Summary | None
+    ) -> dict[str, Estimate]:
+        found = dict.fromkeys(names, NO_ANSWERS)
+        alike = defaultdict(list)
+        for name in names if len(self.rows) else ():
+            source = described(self.task, name, of_class).source
+            effect = self._design_effect(name, of_class) if source == "classes" else 1
+            alike[source not in ("classes", "numbers"), effect].append(name)
+        for (scored, effect), some in alike.items():
+            summary = self.summary(scored=scored, design_effect=effect)
+            if of_class is None:
+                found |= measure(self.task, summary, names=some, alpha=alpha, reference=reference)
+            else:
+                found |= {name: estimate_of(self.task, summary, name, of_class, alpha) for name in some}
+        return found
+
+    @np.errstate(all="ignore")
+    def _design_effect(self, metric: str, of_class: str | None) -> float:
+        """The variance that the controls leave, over that of the weights alone. 1 unless rows have terms.
 
         Beside the chance in the draw, it holds the chance in which rows came, as every other interval does.
         """
-        scaled = np.zeros((len(self._inside), influence.shape[1]))
-        scaled[self._inside] = self._root[self._inside, None] * influence
+        sums, weight = additive(self.task, metric, of_class), self.rows.weight
+        if sums is None or weight is None or not self._basis.size or not sums.usable(self.rows).all():
+            return 1
+        places, amounts = np.broadcast_arrays(*sums.terms(self.rows))
+        amounts = amounts * (weight := weight / weight.mean())
+        _, slopes = sums.linearise(np.bincount(places.ravel(), amounts.ravel(), sums.width).astype(float))
+        pulls = np.zeros(len(self._inside))
+        pulls[self._inside] = (slopes[places] * amounts).sum(0)
+        scaled = self._root * pulls / self._in_draw
         residuals = scaled - self._basis @ (self._basis.T @ scaled)
-        return np.asarray(
-            self._stretch @ residuals**2 + self.weights @ influence**2 + self._within_units(influence)
-        )
-
-    def effective_weight(self, values: Floats) -> float:
-        """How many rows each row of an equally good uniform sample would stand for, for the mean of `values`.
-
-        Heavy tails make the measured one too hopeful, so it is never taken to be below the typical weight.
-        """
-        deviations = values / (np.abs(values).max() or 1)
-        deviations = deviations - np.average(deviations, weights=self.weights)
-        spread = self.weights @ deviations**2
-        measured = self.variance(deviations[:, None])[0] / spread if spread > 0 else 1
-        return max(float(measured), self.typical_weight)
-
-    def _within_units(self, influence: Floats) -> Numbers:
-        if self._units is None:
-            return 0
-        terms = self.weights[:, None] * influence
-        sums = np.zeros_like(terms)
-        np.add.at(sums, self._units, terms)
-        return np.maximum((sums**2).sum(0) - (terms**2).sum(0), 0)
+        left = self._stretch @ residuals**2 + pulls**2 @ (1 / self._in_draw)
+        unseen = _UNSEEN_ROWS * sums.counts_rows * (np.abs(slopes).max() * np.mean(weight**2)) ** 2
+        effect = (left + unseen) / (pulls @ pulls + unseen)
+        return float(_EFFECT_STEP ** np.round(np.emath.logn(_EFFECT_STEP, effect))) if effect > 0 else 1
 
 
-def _numbered(units: Ints) -> Ints:
-    """A row without a unit is one by itself."""
-    distinct = np.where(units < 0, -1 - np.arange(len(units)), units)
-    return np.unique(distinct, return_inverse=True)[1]
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Sampled(Evidence):
+    readings: Sequence[Weighted]
+    """Without the tied rows; then, if there are any, with all broken for the model, and all against it."""
+
+    @classmethod
+    def of(cls, readings: Sequence[Weighted], reference: Summary | None = None) -> "Sampled":
+        return cls(readings[0].task, readings[0].summary(), reference, complete=False, readings=readings)
+
+    def estimate(self, metric: str, of_class: str | None = None, alpha: float = ALPHA) -> Estimate:
+        return self.measure([metric], of_class, alpha)[metric]
+
+    def measure(
+        self, names: Sequence[str], of_class: str | None = None, alpha: float = ALPHA
+    ) -> dict[str, Estimate]:
+        """Ties are the hard cases, so an interval must hold whichever way they are broken."""
+        ways = [reading.measure(names, of_class, alpha, self.reference) for reading in self.readings]
+        found = ways[0]
+        for name, own in found.items():
+            if name in JUDGED_AS_OBSERVED and self.summary.labelled:
+                found[name] = replace(own, note="among the audited rows; the others may hold a larger one")
+            elif own.low is not None:
+                bounds = [end for way in ways for end in (way[name].low, way[name].high) if end is not None]
+                found[name] = replace(own, low=min(bounds), high=max(bounds))
+        return found
 
 
 def is_selective(answered: Flags, controls: Floats) -> bool:

@@ -13,13 +13,13 @@ from robust_agent.config.schema import Goal
 from robust_agent.core.arrays import Rows
 from robust_agent.core.errors import LimitError, UserError
 from robust_agent.metrics.sampling.design import aim, uniform_design
-from robust_agent.metrics.sampling.weighted_measure import labelled_metrics
-from robust_agent.metrics.summary import totals_of
+from robust_agent.metrics.sampling.weighted import labelled_metrics
 from robust_agent.pipeline.context import ModelHistory
 from robust_agent.pipeline.window import read_window
 from robust_agent.records.frames import concat
 from robust_agent.records.observe import to_rows
 from robust_agent.sections.audits import results, sheet, store
+from robust_agent.sections.audits.estimates import drawable
 from robust_agent.sections.audits.guidance import Guidance, find_guidance
 from robust_agent.sections.audits.plan import Plan
 from robust_agent.sections.audits.report import AuditReport
@@ -105,8 +105,7 @@ class _Window:
         digest = read_window(history, self.since, self.until).digest
         version = max(digest.served, key=lambda name: digest.served[name].answered)
         guidance = find_guidance(history, self.since, self.until, digest.served[version], version)
-        cells = totals_of(task, guidance.labels).cells if guidance.labels else None
-        design = uniform_design(task, rows, guidance.calibration, cells)
+        design = uniform_design(task, rows, guidance.calibration, guidance.labels)
         metric, of_class = (goal.metric, goal.of_class) if goal else ("accuracy", None)
         sizes = digest.segments.get(goal.each, {}) if goal and goal.each else {}
         assert digest.first is not None and digest.last is not None
@@ -114,7 +113,7 @@ class _Window:
             design=aim(design, rows, metric, of_class, guidance.trust),
             method="",
             each=goal.each if goal else None,
-            balance={value: 1 / max(summary.answered, 1) for value, summary in sizes.items()},
+            balance={value: 1 / float(drawable(task, summary)[1] or 1) for value, summary in sizes.items()},
             first=max(digest.first, self.since),
             last=min(digest.last + 1, self.until),
             drawn=history.clock,
@@ -191,18 +190,15 @@ class _Window:
         )
 
     def _eligible(self, steps: list[list[Block]]) -> Iterator[tuple[pl.DataFrame, Rows]]:
-        """The answers that were served."""
+        """The answers that were served, but for those that stand for no row."""
         history = self.history
         served = pl.col("timestamp").is_between(self.since, self.until, "left") & ~pl.col("shadow")
         for step in steps:
             frame = history.predictions.read(step, history.layout.segments).filter(served)
             rows = to_rows(frame, history.model)
-            if rows.answered.any():
-                yield (
-                    (frame, rows)
-                    if rows.answered.all()
-                    else (frame.filter(rows.answered), rows[rows.answered])
-                )
+            eligible = rows.answered if rows.weight is None else rows.answered & (rows.weight > 0)
+            if eligible.any():
+                yield (frame, rows) if eligible.all() else (frame.filter(eligible), rows[eligible])
 
 
 def _still_to_ask(chosen: pl.DataFrame) -> pl.DataFrame:

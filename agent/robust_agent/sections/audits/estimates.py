@@ -1,7 +1,7 @@
 """Metrics from all the audits that bear on a period.
 
-A row's weight is one over its chance of being labelled by any of them, so audits may overlap, differ in their
-aim and be partly reviewed. A row that none could have drawn is not described.
+A row's own weight is divided by its chance of being labelled by any of them, so audits may overlap, differ in
+their aim and be partly reviewed. A row that none could have drawn is not described.
 """
 
 from collections.abc import Mapping, Sequence
@@ -15,9 +15,8 @@ from robust_agent.core.arrays import Flags, Floats, Rows
 from robust_agent.digests.digest import Digest
 from robust_agent.digests.layout import Layout
 from robust_agent.metrics.sampling.design import CONTROLS
-from robust_agent.metrics.sampling.estimator import Sampled
-from robust_agent.metrics.sampling.weighted import Weighted
-from robust_agent.metrics.summary import Summary
+from robust_agent.metrics.sampling.weighted import Sampled, Weighted
+from robust_agent.metrics.summary import Summary, totals_of
 from robust_agent.pipeline.context import ModelHistory
 from robust_agent.records.frames import concat
 from robust_agent.records.observe import segment_values, to_rows
@@ -25,7 +24,9 @@ from robust_agent.sections.audits import store
 from robust_agent.sections.audits.plan import Segment, segment_of
 from robust_agent.sections.audits.samples import LABELLED, TIED, Sample, load_samples
 from robust_agent.sections.audits.store import BATCH, SOURCE
+from robust_agent.tasks import Task
 from robust_agent.values.cells import category_text
+from robust_agent.values.columns import WEIGHT
 
 ENOUGH_COVER = 0.9
 """Audits settle nothing about a window unless they could have drawn this share of it."""
@@ -65,7 +66,7 @@ class Pool:
         """Without a `version`, the answers that were served."""
         censuses = [sample.audit.plan.census(segment) for sample in self.samples]
         known = [census.controls for census in censuses if census]
-        readings = []
+        task, readings = self.layout.task, []
         for reading in self._readings:
             if segment:
                 values = segment_of(self.layout, reading.frame, segment[0])
@@ -73,24 +74,27 @@ class Pool:
             inside = _inside(reading.frame, since, until, version, population)
             controls = reading.controls * (len(known) == len(censuses))
             totals = sum(known, np.zeros(CONTROLS))
-            weighted = Weighted(reading.probabilities, controls, totals, inside, reading.rows.unit)
-            readings.append((reading.rows[inside], weighted))
-        return Sampled.of(self.layout.task, readings, reference)
+            readings.append(Weighted(task, reading.rows, reading.probabilities, controls, totals, inside))
+        return Sampled.of(readings, reference)
 
     def cover(self, since: int, until: int, window: Digest, segment: Segment | None = None) -> float:
         """About what share of the period's predictions, or of a segment's, the audits could have drawn."""
         plans = [sample.audit.plan for sample in self.samples]
         if segment and all(plan.census(segment) for plan in plans):
-            answered = window.segments[segment[0]][segment[1]].answered
+            parts = [window.segments[segment[0]][segment[1]]]
         else:
-            segment, answered = None, sum(summary.answered for summary in window.served.values())
+            segment, parts = None, list(window.served.values())
+        answered = sum(drawable(self.layout.task, part)[0] for part in parts)
         edges = np.unique(np.clip([edge for plan in plans for edge in (plan.first, plan.last)], since, until))
         counts = [np.diff(plan.rows_before(edges, segment)) for plan in plans]
-        return float(np.max(counts, 0).sum()) / answered if answered else 0
+        return float(np.max(counts, 0).sum() / answered) if answered else 0
 
     @cached_property
     def _readings(self) -> list[_Reading]:
         drawn = concat([sample.rows for sample in self.samples])
+        if WEIGHT in drawn.columns:  # A shadow's answer stands for as many rows as the served one.
+            served = pl.col(WEIGHT).filter(~pl.col("shadow")).first().over("id")
+            drawn = drawn.with_columns(pl.when("shadow").then(served).otherwise(WEIGHT).alias(WEIGHT))
         # Where two audits' reviewers answered one id, the later audit's answer stands.
         answers = drawn.filter(LABELLED | TIED).sort(LABELLED, SOURCE).unique("id", keep="last")
         frame = drawn.unique(["id", "version"], maintain_order=True).drop("outcome", "tied", SOURCE)
@@ -124,6 +128,12 @@ class Pool:
         by_id = frame.select("id", missed=missed).select(pl.col("missed").product().over("id"))
         probabilities = 1 - by_id.to_series().to_numpy()
         return _Reading(frame, rows, probabilities, controls).only(rows.labelled & (probabilities > 0))
+
+
+def drawable(task: Task, summary: Summary) -> tuple[float, float]:
+    """The answered rows, but for those of weight 0, and their weight."""
+    coverage = totals_of(task, summary).coverage
+    return (coverage.rows[0], coverage.weights[0]) if coverage else (summary.answered, summary.answered)
 
 
 def pool(history: ModelHistory, since: int, until: int, inputs: Sequence[str] = ()) -> Pool | None:

@@ -1,6 +1,7 @@
 """Which labels tell a draw where the model errs, and how far to trust them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -57,7 +58,8 @@ def _labels(
         if earlier := read_window(history, since - RECENT, since).digest.served.get(version):
             yield "recent outcomes", earlier, True
     if audits := pool(history, since - RECENT, until):
-        rows, _ = audits.within(since - RECENT, until, version=version).readings[0]
+        # The draw went by the scores alone, so its weights would only add noise to a calibration.
+        rows = replace(audits.within(since - RECENT, until, version=version).readings[0].rows, weight=None)
         yield "earlier audits", summarise(task, rows), False
     if reference := history.layout.reference_for(version):
         yield "the reference", reference.digest.total(task), True

@@ -9,7 +9,7 @@ import polars as pl
 from robust_agent.core.estimates import Estimate
 from robust_agent.core.times import to_datetime
 from robust_agent.digests.layout import Layout
-from robust_agent.metrics.sampling.weighted_measure import NO_ANSWERS, labelled_metrics
+from robust_agent.metrics.sampling.weighted import NO_ANSWERS, labelled_metrics
 from robust_agent.sections.audits.agreement import agreement, disagreements
 from robust_agent.sections.audits.estimates import Pool
 from robust_agent.sections.audits.report import AuditReport, AuditSlice

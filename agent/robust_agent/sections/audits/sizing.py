@@ -47,7 +47,7 @@ class Sizing(NamedTuple):
         if (verdict := overall(one.verdict for one in found)) != "undecided":
             return Need(0, f"Earlier audits already show that {self.goal.name} is {verdict}.")
         needs = [one.labels_needed or 0 for one in found if one.verdict == "undecided"]
-        if not all(needs):
+        if not all(needs) or any(one.estimate.low is None for one in found):
             return None
         rows = max(needs) * len(segments)
         said = f"Going by earlier audits, {self.goal.name} needs about {rows:,} more rows."

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from robust_agent.core.intervals import ALPHA, MIN_EVENTS, z_score
@@ -13,6 +14,7 @@ from robust_agent.metrics.measure import estimate_of
 from robust_agent.pipeline.context import BEGINNING, ModelHistory
 from robust_agent.pipeline.intake import measurements
 from robust_agent.pipeline.window import read_window
+from robust_agent.records.observe import to_rows
 from robust_agent.sections.trials.protocol import FixedGoal, Frozen, Guardrail, Primary, needs_outcomes
 
 _RECENT = 30 * DAY
@@ -125,7 +127,10 @@ def _of_measurement(history: ModelHistory, name: str) -> _Spread | None:
     rows = _recent_rows(history, history.clock)
     if rows is None:
         return None
-    values = measurements.standing(history.session, history.name, name, rows["id"])["value"].to_numpy()
-    if len(values) < MIN_EVENTS or not values.var():
+    measured = rows.join(measurements.standing(history.session, history.name, name, rows["id"]), on="id")
+    values, weight = measured["value"].to_numpy(), to_rows(measured, history.model).weight
+    weight = np.ones(len(values)) if weight is None else weight
+    if np.count_nonzero(weight) < MIN_EVENTS or not values[weight > 0].var():
         return None
-    return _Spread(values.mean(), values.var(), "the latest measurements")
+    mean = np.average(values, weights=weight)
+    return _Spread(mean, np.var((values - mean) * weight / weight.mean()), "the latest measurements")

@@ -1,7 +1,6 @@
 """Where a look gets its evidence: from the logged rows, or from audits."""
 
 import math
-import typing
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -28,23 +27,12 @@ class Comparison(NamedTuple):
     units: int
 
 
-class Source(typing.Protocol):
-    def units(self) -> list[int]:
-        """Those that its estimates rest on, by arm."""
-
-    def labelled(self) -> list[int]:
-        """Rows, by arm."""
-
-    def of_candidate(self, segment: Segment | None) -> Evidence: ...
-
-    def compare(self, primary: Primary) -> Comparison: ...
-
-
 class Logged:
     def __init__(self, tallies: Tallies, arms: Sequence[Summarised]) -> None:
         self._tallies, self._arms, self._task = tallies, arms, tallies.task
 
     def units(self) -> list[int]:
+        """Those that its estimates rest on, by arm."""
         return [len(arm.units) for arm in self._arms]
 
     def labelled(self) -> list[int]:
@@ -99,6 +87,9 @@ class Audited:
             protocol.since, protocol.until, version=version, population=listed, segment=segment
         )
         return sample if sample and sample.summary.labelled else _Unaudited(self._task, Summary())
+
+
+Source = Logged | Audited
 
 
 class _Unaudited(Evidence):
