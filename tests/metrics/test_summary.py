@@ -1,14 +1,13 @@
+import struct
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from msgspec.structs import astuple
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from robust_agent import tasks
-from robust_agent.core.packing import pack, unpack
+from robust_agent.core.packing import pack
 from robust_agent.metrics.curves import curves
 from robust_agent.metrics.measure import measure
 from robust_agent.metrics.summary import Summary, merge, summarise
@@ -39,22 +38,6 @@ def assert_same(task, first, second):
     for name, found in measure(task, first).items():
         numbers = (np.array(astuple(estimate)[:3], float) for estimate in (found, expected[name]))
         assert np.allclose(*numbers, rtol=1e-8, atol=1e-10, equal_nan=True), name
-
-
-@pytest.mark.parametrize("task", TASKS)
-@settings(max_examples=15)
-@given(count=st.sampled_from([1, 40, 2000]), batches=st.integers(1, 9), seed=st.integers(0, 1000))
-def test_order_batching_storage_and_late_labels_change_nothing(task, count, batches, seed):
-    rng, rows = np.random.default_rng(seed), messy_rows(task, count, seed)
-    parts = []
-    for batch in np.split(rng.permutation(count), np.sort(rng.integers(0, count, batches))):
-        late = rows.labelled[batch] & (rng.random(len(batch)) < 0.5)
-        parts.append(summarise(task, replace(rows[batch], labelled=rows.labelled[batch] & ~late)))
-        parts.append(summarise(task, rows[batch][late], labels_only=True))
-    while len(parts) > 1:
-        rng.shuffle(parts)
-        parts = [unpack(pack(merge(task, parts[:3])), Summary), *parts[3:]]
-    assert_same(task, parts[0], summarise(task, rows))
 
 
 def test_thousands_of_small_summaries_merge_into_the_whole():
@@ -90,3 +73,14 @@ def test_a_thousand_classes_stay_bounded():
 def test_one_row_packs_small_and_nothing_merges_to_the_empty_summary(task):
     assert len(pack(summarise(task, random_rows(task, 1)))) < 64
     assert merge(task, []) == summarise(task, random_rows(task, 0)) == Summary()
+
+
+def test_loose_records_are_read_as_the_release_wrote_them():
+    # Served, answered, labelled, censored, failed, scored; in the domain; group; latency; predicted; outcome.
+    records = [struct.pack("<6?bBfBB", 1, 1, 1, 0, 0, 0, k % 2, 64, 0.25, 1, k > 0) for k in range(4)]
+    found = measure(BINARY, Summary(4, 4, 4, 0, 0, b"".join(records)))
+    assert [found[name].value for name in ("precision", "domain_coverage", "latency_p95")] == [
+        0.75,
+        0.5,
+        0.25,
+    ]

@@ -7,7 +7,7 @@ from typing import TypeVar
 import msgspec
 
 from robust_agent.drift.reference.histograms import Bins, Histograms, merge_histograms
-from robust_agent.metrics.summary import Summary, merge
+from robust_agent.metrics.summary import Summary, accumulator_keys, merge
 from robust_agent.tasks import Task
 
 OTHER = "(other)"
@@ -31,6 +31,10 @@ class Digest(msgspec.Struct, omit_defaults=True):
 
     def total(self, task: Task) -> Summary:
         return _merged(task, list(self.served.values()))
+
+    def lacks_an_accumulator(self, task: Task) -> bool:
+        keys = set(accumulator_keys(task))
+        return any(its.totals is not None and not keys <= its.totals.keys() for its in self.served.values())
 
     def versions(self, task: Task) -> dict[str, Summary]:
         return _merged_by_key(task, [self.served, self.shadow])

@@ -127,10 +127,17 @@ def profile_reference(
     monitored = replace(monitored, spellings=Spellings.of(observations, rows))
     if not rows["dated"].all():
         observations = type(observations)(None, observations.rows, observations.inputs)
-    bins = fit_bins(observations)
-    layout = Layout(model, monitored, {None: Reference(number, monitored, Digest(), bins, None)})
+    bare = Reference(number, monitored, Digest(), fit_bins(observations), None)
+    baseline = fit_baseline(model.as_task(), observations, drift_settings(model)) if with_baseline else None
+    return replace(digested(bare, model, rows), baseline=baseline)
+
+
+def digested(reference: Reference, model: Model, rows: pl.DataFrame) -> Reference:
+    """With its digest made again from its rows. Its bins and baseline stay: detectors rest on them."""
+    layout = Layout(
+        as_reference_tells(model, rows), reference.monitored, {None: replace(reference, digest=Digest())}
+    )
     served = rows.with_columns(shadow=False, version=pl.lit(""))
     step = max(1, _SCORES_AT_ONCE // layout.task.columns)
-    digest = layout.merge([Digester(layout, part).digest() for part in served.iter_slices(step)])
-    baseline = fit_baseline(layout.task, observations, drift_settings(model)) if with_baseline else None
-    return Reference(number, monitored, digest, bins, baseline)
+    parts = [Digester(layout, part).digest() for part in served.iter_slices(step)]
+    return replace(reference, digest=layout.merge(parts))

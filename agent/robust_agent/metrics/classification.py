@@ -1,5 +1,6 @@
 """A classifier's metrics: for each class, averaged, and of the whole."""
 
+from collections import defaultdict
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +13,6 @@ from robust_agent.metrics.accumulators.score_table import pooled
 from robust_agent.metrics.accumulators.tally import Counts
 from robust_agent.metrics.accumulators.totals import ALL_RIGHT, Totals
 from robust_agent.metrics.auc import Ranking
-from robust_agent.metrics.catalogue import per_class_metrics
 from robust_agent.metrics.clustering import share_effect, share_of_flags
 from robust_agent.metrics.count_metrics import (
     FEW_EVENTS,
@@ -25,6 +25,7 @@ from robust_agent.metrics.count_metrics import (
 from robust_agent.metrics.counts import ONE_CLASS, SHARES, UNDEFINED, value_range
 from robust_agent.metrics.losses import LOSSES
 from robust_agent.metrics.matrix_metrics import Matrix, matrix_metrics
+from robust_agent.metrics.metric import Measuring
 from robust_agent.metrics.score_metrics import (
     calibration_error,
     mean_losses,
@@ -33,6 +34,9 @@ from robust_agent.metrics.score_metrics import (
 )
 from robust_agent.tasks import Task
 
+COUNTED = ("class_cells", "group_cells", "confusion", "row_cells")
+SCORED = (*COUNTED, "scores", "class_losses", "row_losses", "calibration")
+"""The accumulators that the metrics of counts, and of scores, read."""
 TOO_FEW_EVENTS = "too few labels of the rarer class for an interval"
 _SKEW_ALLOWANCE = 1.2
 """Adding the squares of lopsided intervals falls a little short."""
@@ -214,6 +218,16 @@ class Classified:
             own = dict.fromkeys(SHARES.keys() - {"accuracy"}, 1.0)
             other = 2.0
         own["calibration_error"] = self.columns  # noise biases every class the same way
-        return {
-            name: own.get(name, other) * self._shared_by_units for name in per_class_metrics(self.task.kind)
-        }
+        inflation = {name: factor * self._shared_by_units for name, factor in own.items()}
+        return defaultdict(lambda: other * self._shared_by_units, inflation)
+
+
+def classifier_metrics(measuring: Measuring) -> dict[str, Estimate]:
+    task, totals, z, wanted, _ = measuring
+    if totals.class_cells is None:
+        return {}
+    classified, sources = Classified(task, totals, z), {metric.source for metric in wanted.values()}
+    found = classified.count_metrics() if "classes" in sources else {}
+    if "scores" in sources:
+        found |= classified.score_metrics(micro=any(name.endswith("_micro") for name in wanted))
+    return found

@@ -10,6 +10,7 @@ from robust_agent.core.intervals import ALPHA, z_score
 from robust_agent.metrics.accumulators.tally import Counts, Tally
 from robust_agent.metrics.accumulators.totals import PREDICTION, Totals
 from robust_agent.metrics.clustering import mean_effects
+from robust_agent.metrics.metric import classifies
 from robust_agent.metrics.summary import Summary, totals_of
 from robust_agent.tasks import Task
 
@@ -81,7 +82,7 @@ def find_bias(task: Task, summary: Summary) -> Bias | None:
     assert totals.coverage is not None
     answered, labelled, censored = totals.coverage.weights
     cure = _CENSORED if 2 * censored > answered - labelled else _SILENCE
-    if task.numeric:
+    if not classifies(task):
         problem = _selective_numbers(censored / answered, totals)
         cure = _CENSORED if censored else f"Wait for the other labels, or {_AUDIT}"
         return None if problem is None else Bias(f"{problem}. {cure}")
@@ -126,7 +127,8 @@ def _selective_numbers(censored: float, totals: Totals) -> str | None:
     if censored > MATERIAL_CENSORING:
         return f"{censored:.1%} of the rows are censored"
     served, labelled = totals.served_numbers, totals.numbers
-    assert served is not None and labelled is not None
+    if served is None or labelled is None:
+        return None
     mean = labelled.mean[PREDICTION] * (labelled.scale[PREDICTION] / served.scale[0])
     shift = (mean - served.mean[0]) / np.sqrt(served.variance[0])
     unshared = labelled.typical_weight * (1 / labelled.total - 1 / served.total)
@@ -139,7 +141,7 @@ def _selective_numbers(censored: float, totals: Totals) -> str | None:
 @np.errstate(all="ignore")
 def evenly_covered(task: Task, summary: Summary) -> Summary | None:
     """The counts as they would be if each predicted class had the same coverage; None if it has already."""
-    if task.numeric or not (totals := _partly_labelled(task, summary)):
+    if not classifies(task) or not (totals := _partly_labelled(task, summary)):
         return None
     coverage = coverage_of(task, totals)
     if not _beyond_chance(coverage).any():

@@ -1,20 +1,26 @@
 """Every metric, with its interval, from a summary."""
 
 from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 from msgspec.structs import replace
 
 from robust_agent.core.estimates import Confusion, Estimate
 from robust_agent.core.intervals import ALPHA, difference, z_score
-from robust_agent.metrics.accumulators.totals import OUTCOME, Totals
+from robust_agent.metrics.accumulators.totals import ACCUMULATORS, Totals
 from robust_agent.metrics.catalogue import metrics_for, per_class_metrics
 from robust_agent.metrics.classification import Classified, to_estimate
-from robust_agent.metrics.families.traffic import NO_PREDICTIONS, traffic_metrics
-from robust_agent.metrics.labels import find_bias
-from robust_agent.metrics.regression import regression_metrics
+from robust_agent.metrics.families import numbers
+from robust_agent.metrics.families.traffic import NO_PREDICTIONS
+from robust_agent.metrics.labels import NEEDED, find_bias
+from robust_agent.metrics.metric import Measuring, Metric
 from robust_agent.metrics.summary import Summary, totals_of
 from robust_agent.tasks import Task
+
+LACKING = Estimate(
+    None, reason="some days were summarised before this metric was added, and their rows have expired"
+)
 
 
 @np.errstate(all="ignore")
@@ -27,22 +33,26 @@ def measure(
     reference: Summary | None = None,
 ) -> dict[str, Estimate]:
     """Naming the metrics saves the work for the others. The reference only supplies the output's range."""
-    catalogue = metrics_for(task.kind)
-    wanted = list(catalogue if names is None else names)
-    sources = {catalogue[name].source for name in wanted}
-    totals, z = totals_of(task, summary), z_score(alpha)
-    found = traffic_metrics(totals, z, any_call=_any_call(summary)) if "traffic" in sources else {}
-    if totals.numbers is not None and "numbers" in sources:
-        width = output_width(task, reference) if "relative_max_error" in wanted else None
-        found |= regression_metrics(totals.numbers, width, z)
-    if totals.cells is not None and sources - {"traffic"}:
-        classified = Classified(task, totals, z)
-        if "classes" in sources:
-            found |= classified.count_metrics()
-        if "scores" in sources:
-            found |= classified.score_metrics(micro=any(name.endswith("_micro") for name in wanted))
+    catalogue, totals = metrics_for(task.kind), totals_of(task, summary)
+    wanted = {name: catalogue[name] for name in (catalogue if names is None else names)}
+    found = _lacking(task, totals, wanted)
+    possible = {name: metric for name, metric in wanted.items() if name not in found}
+    measuring = Measuring(
+        task, totals, z_score(alpha), possible, partial(totals_of, task, reference or Summary())
+    )
+    families = {family: family(measuring) for family in {metric.family for metric in possible.values()}}
+    found |= {
+        name: families[its.family][name] for name, its in possible.items() if name in families[its.family]
+    }
     missing = _missing(summary, totals)
     return {name: found.get(name, missing) for name in wanted}
+
+
+def _lacking(task: Task, totals: Totals, metrics: dict[str, Metric]) -> dict[str, Estimate]:
+    if not totals.lacks(task, ACCUMULATORS):
+        return {}
+    needs = {name: its.needs + (() if its.source == "traffic" else NEEDED) for name, its in metrics.items()}
+    return {name: LACKING for name in metrics if totals.lacks(task, needs[name])}
 
 
 @np.errstate(all="ignore")
@@ -54,7 +64,7 @@ def per_class(
     if not names:
         return {}
     totals = totals_of(task, summary)
-    found = {}
+    found, lacking = {}, _lacking(task, totals, names)
     if totals.cells is not None:
         classified = Classified(task, totals, z_score(alpha))
         found = {
@@ -63,6 +73,7 @@ def per_class(
     missing, wanted = _missing(summary, totals), set(task.classes if classes is None else classes)
     return {
         label: {name: to_estimate(name, found[name][place]) if name in found else missing for name in names}
+        | lacking
         for place, label in enumerate(task.classes)
         if label in wanted
     }
@@ -108,13 +119,11 @@ def label_bias(task: Task, summary: Summary) -> str | None:
     return None if bias is None else bias.reason
 
 
-def _any_call(summary: Summary) -> bool:
-    return bool(summary.answered or summary.failed)
-
-
 def _missing(summary: Summary, totals: Totals) -> Estimate:
     if not summary.labelled:
-        return Estimate(None, reason="no labels have arrived" if _any_call(summary) else NO_PREDICTIONS)
+        return Estimate(
+            None, reason="no labels have arrived" if summary.answered or summary.failed else NO_PREDICTIONS
+        )
     if totals.coverage is None or not totals.coverage.rows[1]:
         return Estimate(None, reason="every labelled row has a weight of 0")
     return Estimate(
@@ -123,7 +132,4 @@ def _missing(summary: Summary, totals: Totals) -> Estimate:
 
 
 def output_width(task: Task, reference: Summary | None) -> float | None:
-    if task.output_range:
-        return task.output_range[1] - task.output_range[0]
-    numbers = None if reference is None else totals_of(task, reference).numbers
-    return None if numbers is None else float(numbers.high[OUTCOME] - numbers.low[OUTCOME])
+    return numbers.output_width(task, totals_of(task, reference or Summary()))

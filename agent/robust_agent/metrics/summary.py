@@ -13,12 +13,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from robust_agent.core.arrays import Rows
-from robust_agent.core.discovery import import_modules_of
 from robust_agent.metrics.accumulators import loose
 from robust_agent.metrics.accumulators.totals import Batch, Totals, accumulators_for, merge_totals, total
 from robust_agent.tasks import Task
-
-import_modules_of("robust_agent.metrics.families")
 
 LOOSE_BYTES = 8192
 _BLOCK_ROWS = 32_768
@@ -54,7 +51,8 @@ def summarise(task: Task, rows: Rows, *, labels_only: bool = False, design_effec
         counts = (len(rows), answered, labelled, censored, failed)
     if rows.weight is not None and not rows.weight.all():
         rows = rows[rows.weight > 0]
-    if len(rows) * loose.record_type(task).itemsize <= LOOSE_BYTES and design_effect == 1:
+    record = loose.record_type(task)
+    if record and len(rows) * record.itemsize <= LOOSE_BYTES and design_effect == 1:
         kept = loose.encode(task, rows, served=not labels_only)
         if _fits(*kept):
             return Summary(*counts, *kept)
@@ -103,7 +101,7 @@ def _fits(records: bytes, scores: bytes, columns: dict[str, bytes]) -> bool:
 
 
 def _column(task: Task, summary: Summary, name: str) -> bytes:
-    rows = len(summary.loose_records) // loose.record_type(task).itemsize
+    rows = len(np.frombuffer(summary.loose_records, loose.record_type(task)))
     return summary.loose_columns.get(name) or np.full(rows, loose.FURTHER_COLUMNS[name]).tobytes()
 
 

@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from robust_agent.core.arrays import Flags, Rows
 from robust_agent.metrics.accumulators.latency import as_kept
@@ -18,8 +19,13 @@ _NO_DOMAIN = -1
 
 
 @cache
-def record_type(task: Task) -> np.dtype[Any]:
-    """Stored days hold it, so it never changes: a new field goes in FURTHER_COLUMNS."""
+def record_type(task: Task) -> np.dtype[Any] | None:
+    """Stored days hold it, so it never changes: a new field goes in FURTHER_COLUMNS.
+
+    None if answers are neither numbers nor classes, and so have no fixed width.
+    """
+    if not (task.numeric or task.exclusive or task.per_class):
+        return None
     answer: Any = ("?", (len(task.classes),))
     if task.numeric or task.exclusive:
         answer = "<f8" if task.numeric else np.min_scalar_type(len(task.classes))
@@ -37,7 +43,8 @@ def has_scores(rows: Rows) -> Flags:
 
 def encode(task: Task, rows: Rows, *, served: bool) -> tuple[bytes, bytes, dict[str, bytes]]:
     """The records, the scores of those that have them, and the further columns."""
-    records, scores = np.zeros(len(rows), record_type(task)), b""
+    records: NDArray[Any] = np.zeros(len(rows), record_type(task))
+    scores = b""
     records["served"] = served
     for name in ("answered", "labelled", "censored", "failed", "predicted", "outcome"):
         if (column := getattr(rows, name)) is not None:
@@ -55,7 +62,8 @@ def encode(task: Task, rows: Rows, *, served: bool) -> tuple[bytes, bytes, dict[
 def decode(
     task: Task, packed: bytes, packed_scores: bytes, further: dict[str, bytes], step: int
 ) -> Iterator[Batch]:
-    records, scores = np.frombuffer(packed, record_type(task)), np.frombuffer(packed_scores)
+    records: NDArray[Any] = np.frombuffer(packed, record_type(task))
+    scores = np.frombuffer(packed_scores)
     for start in range(0, len(records), step):
         block = records[start : start + step]
         columns: dict[str, Any] = {

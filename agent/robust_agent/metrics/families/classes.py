@@ -1,14 +1,57 @@
 """The metrics of predicted classes."""
 
+from functools import partial
+
 import numpy as np
 
 from robust_agent.core.arrays import Ints
 from robust_agent.metrics.accumulators.moments import GROUPS, Moments
 from robust_agent.metrics.accumulators.tally import Counts, Tally, tally
 from robust_agent.metrics.accumulators.totals import Batch, accumulator, class_flags
-from robust_agent.metrics.catalogue import classifies
+from robust_agent.metrics.classification import COUNTED, classifier_metrics
+from robust_agent.metrics.metric import Direction, Metric, classifies, register
+from robust_agent.tasks import Task
 
 _SLOTS = GROUPS + 1
+
+_OF_A_CLASS: list[tuple[str, str, Direction, str]] = [
+    ("prevalence", "5.2.3", "neither", "Share of labelled rows that are truly positive."),
+    ("accuracy", "5.2.3", "higher", "Share of predictions that are right."),
+    ("balanced_accuracy", "5.2.3", "higher", "Mean of the recalls of the classes."),
+    ("recall", "5.2.3", "higher", "Share of positives that the model finds."),
+    ("specificity", "5.2.3", "higher", "Share of negatives that the model calls negative."),
+    ("false_negative_rate", "5.2.3", "lower", "Share of positives that the model misses."),
+    ("false_positive_rate", "5.2.3", "lower", "Share of negatives that the model calls positive."),
+    ("precision", "5.2.3", "higher", "Share of positive predictions that are right."),
+    ("negative_predictive_value", "5.2.3", "higher", "Share of negative predictions that are right."),
+    ("false_discovery_rate", "5.2.3", "lower", "Share of positive predictions that are wrong."),
+    ("false_omission_rate", "5.2.3", "lower", "Share of negative predictions that are wrong."),
+    ("positive_likelihood_ratio", "5.2.3", "higher", "Recall over the false positive rate."),
+    ("negative_likelihood_ratio", "5.2.3", "lower", "The false negative rate over specificity."),
+    ("diagnostic_odds_ratio", "5.2.3", "higher", "The positive likelihood ratio over the negative one."),
+    ("f1", "5.2.3", "higher", "Harmonic mean of precision and recall."),
+    ("mcc", "5.2.3", "higher", "Matthews correlation of predictions with outcomes, from -1 to 1."),
+    ("cohen_kappa", "5.2.4", "higher", "Agreement of predictions with outcomes beyond chance; 1 is perfect."),
+    ("lift", "5.2.3", "higher", "Precision over prevalence."),
+    ("confusion_entropy", "5.2.3", "lower", "How widely errors scatter over the confusion matrix."),
+]
+_OF_A_MATRIX = ("balanced_accuracy", "mcc", "cohen_kappa", "confusion_entropy")
+
+
+def _applies(name: str, task: Task) -> bool:
+    if not task.per_class:
+        return task.exclusive
+    return name == "accuracy" or (name in _OF_A_MATRIX and task.exclusive)
+
+
+for row in _OF_A_CLASS:
+    register(Metric(*row, "classes", partial(_applies, row[0]), COUNTED, classifier_metrics, of_class=True))
+register(
+    Metric(
+        *("hamming_loss", "5.2.3", "lower", "Share of single labels that are wrong."),
+        *("classes", lambda task: task.per_class and not task.exclusive, COUNTED, classifier_metrics),
+    )
+)
 
 
 @accumulator("served_classes", Counts, classifies)

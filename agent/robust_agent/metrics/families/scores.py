@@ -1,5 +1,6 @@
 """The metrics of a classifier's scores."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from robust_agent.metrics.accumulators.score_table import (
 )
 from robust_agent.metrics.accumulators.tally import Counts
 from robust_agent.metrics.accumulators.totals import Batch, accumulator, class_flags, only
-from robust_agent.metrics.catalogue import classifies
+from robust_agent.metrics.classification import SCORED, classifier_metrics
 from robust_agent.metrics.losses import (
     calibration_bins,
     class_losses,
@@ -24,10 +25,29 @@ from robust_agent.metrics.losses import (
     probabilities,
     row_losses,
 )
+from robust_agent.metrics.metric import Direction, Metric, classifies, register
+from robust_agent.tasks import Task
 
 _CACHED_CELLS = 49_152
 _QUICKLY_SORTED = 12_288
 """More scores than this are sorted once, for the labelled table and for the served one."""
+
+_METRICS: list[tuple[str, str, Direction, str]] = [
+    ("roc_auc", "5.2.3", "higher", "Chance that a positive scores above a negative."),
+    ("average_precision", "5.2.3", "higher", "Area under the precision-recall curve."),
+    ("hinge_loss", "5.2.4", "lower", "Mean shortfall of the true class's log-odds from a margin of 1."),
+    ("log_loss", "5.2.4", "lower", "Mean negative log of the probability given to the true class."),
+    ("brier", "5.2.4", "lower", "Mean squared error of the probabilities."),
+    ("calibration_error", "5.2.4", "lower", "Mean gap between score and observed frequency, in ten bins."),
+]
+
+
+def _applies(name: str, task: Task) -> bool:
+    return task.exclusive and not (task.per_class and name in ("roc_auc", "average_precision"))
+
+
+for row in _METRICS:
+    register(Metric(*row, "scores", partial(_applies, row[0]), SCORED, classifier_metrics, of_class=True))
 
 
 class _Scored(NamedTuple):

@@ -10,8 +10,20 @@ from robust_agent.metrics.accumulators.moments import Moments
 from robust_agent.metrics.accumulators.tally import Counts, Tally
 from robust_agent.metrics.accumulators.totals import Batch, Totals, accumulator, only
 from robust_agent.metrics.clustering import mean_effects, share_of_flags, typical_weight
+from robust_agent.metrics.metric import Direction, Measuring, Metric, register
 
 NO_PREDICTIONS = "there are no predictions"
+
+_METRICS: list[tuple[str, str, Direction, str]] = [
+    ("error_rate", "7.2", "lower", "Share of calls that failed."),
+    ("latency_p95", "7.2", "lower", "Seconds within which 95% of calls were answered."),
+    ("domain_coverage", "4.2", "higher", "Share of rows whose inputs lie in the declared domain."),
+]
+_NEEDS = {
+    "error_rate": ("failures", "coverage"),
+    "latency_p95": ("latencies", "log_latency"),
+    "domain_coverage": ("in_domain",),
+}
 
 
 @accumulator("coverage", Counts)
@@ -45,10 +57,17 @@ accumulator("latencies", Tally)(lambda batch: batch.once(_latencies)[0])
 accumulator("log_latency", Moments)(lambda batch: batch.once(_latencies)[1])
 
 
-def traffic_metrics(totals: Totals, z: float, *, any_call: bool) -> dict[str, Estimate]:
+def any_call(totals: Totals) -> bool:
     """A training set has rows, but none of them is a call that could have failed."""
+    return bool(
+        (totals.coverage and totals.coverage.rows[0]) or (totals.failures and totals.failures.high[0])
+    )
+
+
+def _family(measuring: Measuring) -> dict[str, Estimate]:
+    totals, z = measuring.totals, measuring.z
     return {
-        "error_rate": _share(totals.failures if any_call else None, z, NO_PREDICTIONS),
+        "error_rate": _share(totals.failures if any_call(totals) else None, z, NO_PREDICTIONS),
         "latency_p95": _latency_p95(totals, z),
         "domain_coverage": _share(
             totals.in_domain, z, "no domain is declared" if totals.failures else NO_PREDICTIONS
@@ -78,3 +97,7 @@ def _latency_p95(totals: Totals, z: float) -> Estimate:
     ranks = (rank, rank - reach - effect + weight, rank + reach + weight)
     value, low, high = (latency.at_rank(totals.latencies, at) for at in ranks)
     return finite_estimate(value, low, high, undefined, "too few calls for an interval")
+
+
+for row in _METRICS:
+    register(Metric(*row, "traffic", lambda task: True, _NEEDS[row[0]], _family))

@@ -63,18 +63,14 @@ def weak_segments(task: Task, rows: Rows, inputs: Inputs) -> list[WeakSegment]:
             float(np.average(inside, weights=weight * ~searching)),
         )
         sides = _sides(task, rows, inside, ~searching, ALPHA)
-        segments.append(WeakSegment(description, conditions, count, share, _metric(task), *sides))
+        segments.append(WeakSegment(description, conditions, count, share, task.row_metric, *sides))
         unexplained &= ~inside
     return segments
 
 
-def _metric(task: Task) -> str:
-    return "mae" if task.numeric else "accuracy"
-
-
 def _losses(task: Task, rows: Rows) -> Floats:
     if not task.numeric:
-        return np.asarray((rows.predicted != rows.outcome).reshape(len(rows), -1).any(1), float)
+        return task.errors(rows)
     errors = number_variables(rows.predicted, rows.outcome)[ABSOLUTE_ERROR]
     cap = np.quantile(errors, 0.99) or errors.max()  # so that a few wild errors do not steer the search
     return np.asarray(np.minimum(errors / cap, 1))
@@ -89,7 +85,7 @@ def _half(rows: Rows) -> Flags:
 
 
 def _sides(task: Task, rows: Rows, inside: Flags, among: Flags, alpha: float) -> tuple[Estimate, Estimate]:
-    name = _metric(task)
+    name = task.row_metric
     summaries = (summarise(task, rows[side & among]) for side in (inside, ~inside))
     first, second = (measure(task, summary, names=[name], alpha=alpha)[name] for summary in summaries)
     return first, second

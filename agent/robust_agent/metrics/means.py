@@ -1,0 +1,139 @@
+"""Means of per-row values, with their intervals. `mean_metric` makes a whole metric of one."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+from msgspec import structs
+from numpy.typing import NDArray
+
+from robust_agent.core.arrays import Floats, Rows
+from robust_agent.core.estimates import Estimate, finite_estimate
+from robust_agent.core.intervals import MIN_EVENTS, Bounded, around, positive_mean, t_score
+from robust_agent.metrics.accumulators.moments import Moments
+from robust_agent.metrics.accumulators.totals import LARGEST_NUMBER, Batch, Totals, accumulator
+from robust_agent.metrics.clustering import effective_rows, share_of_flags
+from robust_agent.metrics.metric import Direction, Measuring, Metric, register
+from robust_agent.tasks import Task
+
+PerRow: TypeAlias = Callable[[Task, Rows], NDArray[Any]]
+TOO_LARGE = "it is too large to hold"
+
+
+class Means:
+    """Works in each variable's own scale until the end, so that nothing overflows on the way."""
+
+    def __init__(self, moments: Moments, z: float) -> None:
+        self.moments, self.z = moments, z
+        self.scale, self.mean, self.variance = moments.scale, moments.mean, moments.variance
+        self.third, self.fourth = moments.third / moments.total, moments.fourth / moments.total
+        self.low, self.high = moments.low / self.scale, moments.high / self.scale
+        self.rows = effective_rows(moments, z)
+        self.means = positive_mean(self.mean, self.variance, self.high, self.rows, z)
+
+    def positive(self, variable: int) -> Bounded:
+        return np.asarray(self.means[:, variable] * self.scale[variable])
+
+    def signed(self, variable: int) -> Bounded:
+        """Student's interval, longer on the side of the skew (Johnson 1978)."""
+        rows, variance = self.rows[variable], self.variance[variable]
+        reach = t_score(self.z, rows - 1) * np.sqrt(variance / max(rows - 1, 1))
+        skew = np.nan_to_num(self.third[variable] / variance) * (2 * self.z**2 + 1) / (6 * rows)
+        bounded = around(self.mean[variable], reach + max(-skew, 0), reach + max(skew, 0))
+        return np.asarray(bounded * self.scale[variable])
+
+    def estimate(self, bounded: Bounded, undefined: str = TOO_LARGE) -> Estimate:
+        value, low, high = bounded
+        if self.moments.events < MIN_EVENTS:
+            return finite_estimate(value, np.nan, np.nan, undefined, f"an interval needs {MIN_EVENTS} labels")
+        return finite_estimate(value, low, high, undefined, "a few rows or units dominate it")
+
+
+def one_row_dominates(moments: Moments | None, variable: int = 0, power: int = 1) -> bool:
+    """It is nine tenths of the sum of a variable that is never negative, or of the sum of its squares."""
+    if moments is None or moments.count < MIN_EVENTS or moments.low[variable] < 0:
+        return False
+    largest = (moments.high[variable] / moments.scale[variable]) ** power
+    whole, under_squares = (
+        (its.mean[variable] ** power + (power - 1) * its.variance[variable]) * its.total
+        for its in (moments, moments.squared or moments)
+    )
+    # If it is, the ratio of the two sums is that row's weight.
+    return bool(whole and largest * (under_squares / whole) > 0.9 * whole)
+
+
+def mean_metric(
+    name: str,
+    clause: str,
+    direction: Direction,
+    explanation: str,
+    *,
+    applies: Callable[[Task], bool],
+    weight_by: PerRow | None = None,
+    left_out: str = "that it does not apply to",
+    version: int = 1,
+) -> Callable[[PerRow], PerRow]:
+    """Registers the mean of a function's values, or flags, for labelled rows. NaN leaves a row out.
+
+    `weight_by` makes it a ratio, sum(weight * value) / sum(weight). `left_out` completes "3 rows ...".
+    Raise `version` whenever the values change.
+    """
+
+    def registered(values: PerRow) -> PerRow:
+        @np.errstate(all="ignore")
+        def per_row(task: Task, rows: Rows) -> tuple[Floats, Floats]:
+            found = np.asarray(values(task, rows), float).clip(-LARGEST_NUMBER, LARGEST_NUMBER)
+            by = np.asarray(weight_by(task, rows), float) if weight_by else np.ones(len(rows))
+            return np.where(by > 0, found, np.nan), by
+
+        def terms(task: Task, rows: Rows) -> tuple[Floats, Floats]:
+            found, by = per_row(task, rows)
+            return found * by, by
+
+        @accumulator(name, Moments, applies, version)
+        def add(batch: Batch) -> Moments | None:
+            batch, rows = batch.labelled, batch.labelled.rows
+            if not len(rows):
+                return None
+            found, by = per_row(batch.task, rows)
+            if weight_by:
+                weighed = replace(rows, weight=by if rows.weight is None else by * rows.weight)
+                batch = Batch(batch.task, weighed, batch.served, batch.design_effect)
+            return batch.moments(found[None], ~np.isnan(found))
+
+        def family(measuring: Measuring) -> dict[str, Estimate]:
+            found = _estimate(measuring.totals, name, left_out, measuring.z)
+            return {name: found} if found else {}
+
+        def dominated(totals: Totals) -> bool:
+            return one_row_dominates(getattr(totals, name))
+
+        register(
+            Metric(
+                name, clause, direction, explanation, "numbers", applies, (name,), family, terms, dominated
+            )
+        )
+        return values
+
+    return registered
+
+
+def _estimate(totals: Totals, name: str, left_out: str, z: float) -> Estimate | None:
+    moments: Moments | None = getattr(totals, name)
+    labelled = int(totals.coverage.rows[1]) if totals.coverage else 0
+    if moments is None:
+        return Estimate(None, reason=f"there are only rows {left_out}") if labelled else None
+    means, mean = Means(moments, z), moments.mean[0]
+    if moments.low[0] < 0:
+        estimate = means.estimate(means.signed(0))
+    elif {moments.low[0], moments.high[0]} <= {0, 1} and np.isclose(
+        moments.variance[0], mean * (1 - mean), atol=0
+    ):
+        value, low, high = share_of_flags(moments, 0, z)  # Only zeros and ones vary so much.
+        estimate = finite_estimate(value, low, high, TOO_LARGE)
+    else:
+        estimate = means.estimate(means.positive(0))
+    if skipped := labelled - moments.count:
+        return structs.replace(estimate, note=f"without {skipped:,} row{'s' * (skipped > 1)} {left_out}")
+    return estimate
