@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from sklearn.metrics import mean_absolute_error
 
 from robust_agent import Agent
 from robust_agent.config.schema import Features
+from robust_agent.pipeline.intake import bodies
 from robust_agent.readers.serving.calls import call_records
 from robust_agent.readers.serving.payloads import read_request, read_response
 from robust_agent.records.guessing.guess import guess_model
@@ -88,12 +90,20 @@ def _collect(agent, _):
             log.prediction({}, **row)
 
 
+def _post(agent, _):
+    model = agent.config.model("m")
+    body = bodies.decode("predictions", json.dumps(ROWS).encode(), "application/json", model)
+    with agent.database.session() as session:
+        bodies.store("predictions", session, "m", model, [body])
+
+
 FRAME = pl.DataFrame(ROWS, schema_overrides={"sample_weight": pl.Float64})
 ROUTES = {
     "csv": _file("log.csv", FRAME.write_csv),
     "parquet": _file("log.parquet", FRAME.write_parquet),
     "json": _file("log.jsonl", lambda path: path.write_text("\n".join(map(json.dumps, ROWS)))),
     "frame": lambda agent, _: agent.ingest("m", FRAME),
+    "http body": _post,
     "collector": _collect,
 }
 
@@ -108,3 +118,13 @@ def test_weights_survive_storage_beside_unweighted_rows_and_an_export(route, tmp
     command("export", "--since", "2026-03-01", "--output", "out.csv")
     rows = clean(pl.read_csv("out.csv", infer_schema=False).to_dict()).rows
     assert dict(rows.select("id", "sample_weight").rows()) == KEPT | {"old": None}
+
+
+def test_compare_weighs_the_reference_and_the_current_rows(command):
+    expected = []
+    for seed in (0, 1):
+        said, truth, weight = np.random.default_rng(seed).random((3, 100))
+        pl.DataFrame({"prediction": said, "outcome": truth, "sample_weight": weight}).write_csv(f"{seed}.csv")
+        expected.append(mean_absolute_error(truth, said, sample_weight=weight))
+    report = command("compare", "0.csv", "1.csv", "--format", "json").model()
+    assert [report[side]["mae"]["value"] for side in ("reference", "metrics")] == pytest.approx(expected)

@@ -7,14 +7,18 @@ import msgspec
 import numpy as np
 import polars as pl
 import pytest
+from msgspec.structs import replace
 from sklearn import metrics
 
+from robust_agent import Agent
 from robust_agent.config.load import load_config
 from robust_agent.core.arrays import Categories
 from robust_agent.core.errors import ConfigError
 from robust_agent.readers.serving.calls import call_records
 from robust_agent.readers.serving.payloads import read_request, read_response
 from robust_agent.records.observe import to_rows
+from robust_agent.render.prometheus import Exporter
+from robust_agent.server.scheduler import Scheduler
 from robust_agent.tasks import TASKS, StoredTask
 from robust_agent.values.problems import Problems
 from tests.records.helpers import clean
@@ -78,6 +82,11 @@ def test_from_a_file_to_every_output(kind, log, configure, command, tmp_path):
     assert {*TASKS[kind].headline, *TASKS[kind].watched} <= report["metrics"].keys()
     for form in ("text", "markdown", "html"):
         assert TASKS[kind].headline[0] in command("report", "--since", ALWAYS, "--format", form).out
+    with Agent.open() as agent:
+        scheduler = Scheduler(replace(agent.config, windows=("9999d",)), agent.database)
+        exporter = Exporter(scheduler.status)
+        scheduler._refresh("m")
+        assert f'metric="{TASKS[kind].headline[0]}"'.encode() in exporter.scrape()
     drawn = command("audit", "draw", "--since", ALWAYS, "--size", 30, "--output", "audit.csv")
     assert model.as_task().asked_for in drawn.out
     command("export", "--since", ALWAYS, "--output", "rows.parquet")

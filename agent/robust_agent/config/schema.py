@@ -110,13 +110,13 @@ class Model(TaskSettings, frozen=True, kw_only=True):
         return *RECORD_FIELDS, *self.as_task().score_fields(self)
 
     def as_task(self) -> Task:
-        bounds, task = self.output_range or Bounds(), TASKS[self.task]
+        task, bounds = TASKS[self.task], self.output_range
         return task(
-            classes=self.classes,
-            positive=1 if self.positive is None else self.classes.index(self.positive),
-            logits=self.scores == "logits",
-            output_range=None if bounds.min is None or bounds.max is None else (bounds.min, bounds.max),
-            **{it.name: value for it in _OWN_SETTINGS[task] if (value := getattr(self, it.name)) is not None},
+            self.classes,
+            1 if self.positive is None else self.classes.index(self.positive),
+            self.scores == "logits",
+            None if not bounds or bounds.min is None or bounds.max is None else (bounds.min, bounds.max),
+            *[it.default if (its := getattr(self, it.name)) is None else its for it in _OWN_SETTINGS[task]],
         )
 
 

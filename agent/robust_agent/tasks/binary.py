@@ -196,23 +196,17 @@ class Binary(OneClass, frozen=True, tag="binary"):
         return best if fits[best] >= CLEAR else "probabilities"
 
     def served_scores(
-        self,
-        rows: list[Any],
-        decided: list[str | None],
-        meaning: Meaning,
-        usual: Scores | None,
-        model: Settings,
+        self, rows: list[Any], decided: list[str | None], lone: Scores | None, model: Settings
     ) -> dict[str, list[Any]]:
-        if decided and model.scores is None and (meaning.lone or usual) in ("confidence", "other_class"):
+        if decided and model.scores is None:
             # With one call to go by, only a number that would have made the decision positive is turned.
             least, negative = (
-                -np.inf if meaning.lone else model.threshold or 0.5,
+                -np.inf if lone else model.threshold or 0.5,
                 self.classes[1 - self.positive],
             )
             rows = [
                 {negative: score}
-                if is_number(score)
-                and (meaning.lone == "other_class" or (name == negative and score > least))
+                if is_number(score) and (lone == "other_class" or (name == negative and score > least))
                 else score
                 for score, name in zip(rows, decided, strict=True)
             ]

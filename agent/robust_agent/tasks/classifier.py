@@ -185,14 +185,12 @@ class Classifier(Task, frozen=True):
         return [CLASS_SCORE + name for name in self.classes] if whole else []
 
     def served_scores(
-        self,
-        rows: list[Any],
-        decided: list[str | None],
-        meaning: Meaning,
-        usual: Scores | None,
-        model: Settings,
+        self, rows: list[Any], decided: list[str | None], lone: Scores | None, model: Settings
     ) -> dict[str, list[Any]]:
-        """A server's scores as a record field. A row is one number, or has them by class."""
+        """A server's scores as a record field. A row is one number, or has them by class.
+
+        The `decided` classes come only where one number may be another class's; `lone`, if that is settled.
+        """
         return {"scores": rows}
 
     def served_ranking(self, rows: list[dict[str, float]], whole: bool, model: Settings) -> list[Any] | None:

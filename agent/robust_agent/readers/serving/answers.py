@@ -44,10 +44,8 @@ def answers(tensors: list[Tensor], model: Model, meaning: Meaning) -> dict[str, 
         return columns | {"score": scored.rows}  # the winner's alone
     rows = [_by_class(row, model, meaning.order or model.classes) for row in scored.rows]
     usual = _usual(decided, scored) if decided else None
-    labels = columns.get("prediction", []) if meaning.lone or usual else []
-    return columns | task.served_scores(
-        rows, [named_class(it, model) for it in labels], meaning, usual, model
-    )
+    labels = [] if (meaning.lone or usual) in (None, "probabilities") else columns.get("prediction", [])
+    return columns | task.served_scores(rows, [named_class(it, model) for it in labels], meaning.lone, model)
 
 
 def examples(tensors: list[Tensor], task: Classifier, model: Model) -> list[Example]:
