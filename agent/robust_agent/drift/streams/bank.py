@@ -43,7 +43,7 @@ class Bank:
 
     def saved(self) -> Detection:
         states = {detector.name: pack(detector.saved()) for detector in self._detectors}
-        return deepcopy(msgspec.structs.replace(self.state, detectors=states))
+        return unpack(pack(msgspec.structs.replace(self.state, detectors=states)), Detection)
 
     def read(self, blocks: Blocks, sample: Sample) -> None:
         """`sample` reaches at least to the end of these blocks."""
