@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from robust_agent.core.arrays import Categories, Flags, Floats, Rows
 from robust_agent.tasks.sample import Sample
 from robust_agent.tasks.scores import Scores
+from robust_agent.values.cells import as_text, present
 from robust_agent.values.problems import Problems
 
 TaskKind = str
@@ -113,7 +114,7 @@ class Task(msgspec.Struct, frozen=True, tag_field="kind"):
 
     def read_answers(self, column: pl.Series, problems: Problems) -> pl.Series:
         """The text to store: equal for equal answers, and null for none. Blames the unreadable rows."""
-        raise NotImplementedError
+        return as_text(column)
 
     def read_predictions(self, fields: Columns, model: Settings, problems: Problems) -> pl.Series:
         return self.read_answers(fields["prediction"], problems)
@@ -144,7 +145,7 @@ class Task(msgspec.Struct, frozen=True, tag_field="kind"):
 
     def to_array(self, stored: pl.Series) -> tuple[Answers, Flags]:
         """The answers, and where there is one. Text that is no longer an answer counts as none."""
-        raise NotImplementedError
+        return as_text(stored).to_numpy(), present(stored)
 
     def exported(self, stored: pl.Expr) -> pl.Expr:
         return stored
