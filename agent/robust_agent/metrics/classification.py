@@ -10,8 +10,7 @@ from robust_agent.core.arrays import Flags, Floats
 from robust_agent.core.estimates import Estimate, finite_estimate
 from robust_agent.core.intervals import MIN_EVENTS, Bounded, Numbers, tail_allowance
 from robust_agent.metrics.accumulators.score_table import pooled
-from robust_agent.metrics.accumulators.tally import Counts
-from robust_agent.metrics.accumulators.totals import ALL_RIGHT, Totals
+from robust_agent.metrics.accumulators.totals import Totals
 from robust_agent.metrics.auc import Ranking
 from robust_agent.metrics.clustering import share_effect, share_of_flags
 from robust_agent.metrics.count_metrics import (
@@ -38,6 +37,7 @@ COUNTED = ("class_cells", "group_cells", "confusion", "row_cells")
 SCORED = (*COUNTED, "scores", "class_losses", "row_losses", "calibration")
 """The accumulators that the metrics of counts, and of scores, read."""
 TOO_FEW_EVENTS = "too few labels of the rarer class for an interval"
+_ALL_RIGHT = 4
 _SKEW_ALLOWANCE = 1.2
 """Adding the squares of lopsided intervals falls a little short."""
 
@@ -99,12 +99,9 @@ class Classified:
         self.cells, self.columns = totals.class_cells, task.columns
         self.effects = share_effects(self.cells, totals.group_cells, z)
 
-    def _table(self, cells: Counts, effects: Floats) -> dict[str, Bounded]:
-        return table_metrics(cells.weights, effects, self.z, cells.squares if cells.weighted else None)
-
     @cached_property
     def counts_by_class(self) -> dict[str, Bounded]:
-        return self._table(self.cells, self.effects)
+        return table_metrics(self.cells, self.effects, self.z)
 
     @cached_property
     def _ranking(self) -> Ranking:
@@ -176,9 +173,9 @@ class Classified:
         moments = self.totals.row_cells
         assert moments is not None
         within_rows, within_units = self._pooled_effects
-        micro = self._table(self.cells.sum(1)[:, None], (within_rows * within_units)[:, None])
+        micro = table_metrics(self.cells.sum(1)[:, None], (within_rows * within_units)[:, None], self.z)
         whole = {
-            "accuracy": share_of_flags(moments, ALL_RIGHT, self.z),
+            "accuracy": share_of_flags(moments, _ALL_RIGHT, self.z),
             "hamming_loss": 1 - micro["accuracy"][[0, 2, 1], 0],
         }
         return {name: to_estimate(name, bounded) for name, bounded in whole.items()} | _micro_averages(micro)
@@ -199,7 +196,7 @@ class Classified:
         if not self.task.per_class:
             return float(self.effects[SHARE_PLACE["accuracy"], 0])
         sides = self.cells[:2].sum(1)  # A row is either a true or a false positive of the class predicted.
-        return float(share_effect(groups[:2].sum(1).weights, sides.weights, sides.squares, self.z))
+        return float(share_effect(groups[:2].sum(1).weights, sides, self.z))
 
     @cached_property
     def _shared_by_units(self) -> float:

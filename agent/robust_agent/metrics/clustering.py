@@ -9,6 +9,7 @@ import numpy as np
 from robust_agent.core.arrays import Floats
 from robust_agent.core.intervals import Bounded, Numbers, proportion, t_score
 from robust_agent.metrics.accumulators.moments import GROUPS, Moments
+from robust_agent.metrics.accumulators.tally import Counts
 
 ENOUGH_UNITS = 24
 UNSEEN_ROWS = 0.7
@@ -42,24 +43,25 @@ def weighted_share(sums: Floats, squares: Floats, allowed: Floats, effect: Numbe
     return np.array([sums[0] / sums.sum(0), *weighed])
 
 
-def share_of(counts: Floats, squares: Floats | None, effect: Numbers, z: float) -> Bounded:
-    """Of the events, then the other trials."""
-    if squares is None:
-        return proportion(counts[0] / counts.sum(0), counts.sum(0) / effect, z)
-    allowed = typical_weight(counts, squares, squares.sum(0) / counts.sum(0))
-    return weighted_share(counts, squares, allowed, effect, z)
+def share_of(sides: Counts, effect: Numbers, z: float, heavy: float | None = None) -> Bounded:
+    """Of the events, then the other trials. `heavy` is the weight of an unseen row, if not a typical one."""
+    sums, squares = sides.weights, sides.squares
+    if not sides.weighted:
+        return proportion(sums[0] / sums.sum(), sums.sum() / effect, z)
+    allowed = typical_weight(sums, squares, heavy or squares.sum() / sums.sum())
+    return weighted_share(sums, squares, allowed, effect, z)
 
 
 def share_of_flags(moments: Moments, variable: int, z: float) -> Bounded:
-    def sides(of: Moments) -> Floats:
-        events = of.mean[variable].clip(0, 1) * of.total
-        return np.array([events, of.total - events])
-
     effect = mean_effects(moments, z)[variable]
     if moments.squared is None:
-        return share_of(sides(moments).round(), None, effect, z)
-    sums, squares = sides(moments), sides(moments.squared)
-    return weighted_share(sums, squares, typical_weight(sums, squares, moments.heaviest), effect, z)
+        share = round(moments.mean[variable] * moments.count) / moments.count
+        return proportion(share, moments.count / effect, z)
+    means, totals = np.array(
+        [(its.mean[variable], its.total) for its in (moments, moments, moments.squared)]
+    ).T
+    sides = Counts((np.array([means, 1 - means]).clip(0) * totals).T)
+    return share_of(sides, effect, z, moments.heaviest)
 
 
 def design_effect(
@@ -89,8 +91,9 @@ def design_effect(
     return np.where(size > 0, 1 + np.maximum(effect - 1, 0) * size / rows, 1)
 
 
-def share_effect(groups: Floats, counts: Floats, squares: Floats, z: float) -> Numbers:
+def share_effect(groups: Floats, sides: Counts, z: float) -> Numbers:
     """Of units. The first axis is the events, then the other trials."""
+    counts, squares = sides.weights, sides.squares
     trials = counts.sum(0)
     share = counts[0] / trials
     weight = (squares / counts * counts[::-1]).sum(0) / trials

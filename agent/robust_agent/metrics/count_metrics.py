@@ -33,7 +33,7 @@ def share_effects(cells: Counts, group_cells: Counts | None, z: float) -> Floats
     if group_cells is None:
         return np.ones((len(SHARES), cells.powers.shape[-1]))
     groups = np.tensordot(_SIDES, group_cells.weights, 1)
-    return np.asarray(share_effect(groups, _SIDES @ cells.weights, _SIDES @ cells.squares, z))
+    return np.asarray(share_effect(groups, Counts(_SIDES @ cells.powers[:, None]), z))
 
 
 def pooled_effects(row_cells: Moments, z: float) -> tuple[Floats, Floats]:
@@ -46,13 +46,11 @@ def pooled_effects(row_cells: Moments, z: float) -> tuple[Floats, Floats]:
     return within_rows, ratio_effect(row_cells, above, below, z)
 
 
-def table_metrics(
-    cells: Floats, effects: Floats, z: float, squares: Floats | None = None
-) -> dict[str, Bounded]:
-    """`cells` is TP, FP, FN and TN by column, and `squares` the same under squared weights, if there are
-    weights. `effects` is as from `share_effects`."""
+def table_metrics(table: Counts, effects: Floats, z: float) -> dict[str, Bounded]:
+    """`table` is TP, FP, FN and TN by column; `effects` is as from `share_effects`."""
+    cells, squares = table.weights, table.squares
     weights, trials = np.ones_like(cells), _BELOW @ cells
-    if squares is None:
+    if not table.weighted:
         shares = of_rows = proportion(_ABOVE @ cells / trials, trials / effects, z)
     else:
         # How heavy a row is may be chosen by its prediction, so an unseen one is like those predicted alike.

@@ -8,9 +8,10 @@ from msgspec.structs import replace
 from robust_agent.core.arrays import Flags, Floats
 from robust_agent.core.intervals import ALPHA, z_score
 from robust_agent.metrics.accumulators.tally import Counts, Tally
-from robust_agent.metrics.accumulators.totals import PREDICTION, Totals
+from robust_agent.metrics.accumulators.totals import Totals
 from robust_agent.metrics.clustering import mean_effects
 from robust_agent.metrics.metric import classifies
+from robust_agent.metrics.regression import PREDICTION
 from robust_agent.metrics.summary import Summary, totals_of
 from robust_agent.tasks import Task
 

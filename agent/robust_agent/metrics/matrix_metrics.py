@@ -71,10 +71,7 @@ class Matrix:
         return float(np.sqrt(self.by_cell.squares @ (influence - self.shares @ influence) ** 2) / self.rows)
 
     def accuracy_interval(self, effect: float, z: float) -> Bounded:
-        sides, by_cell = np.array([self.right, 1 - self.right]), self.by_cell
-        return share_of(
-            sides @ by_cell.weights, sides @ by_cell.squares if by_cell.weighted else None, effect, z
-        )
+        return share_of(Counts(self.by_cell.powers @ np.array([self.right, 1 - self.right]).T), effect, z)
 
 
 def matrix_metrics(matrix: Matrix, effect: float, z: float) -> dict[str, Bounded]:

@@ -12,12 +12,14 @@ from robust_agent.core.arrays import Floats, Rows
 from robust_agent.core.estimates import Estimate, finite_estimate
 from robust_agent.core.intervals import MIN_EVENTS, Bounded, around, positive_mean, t_score
 from robust_agent.metrics.accumulators.moments import Moments
-from robust_agent.metrics.accumulators.totals import LARGEST_NUMBER, Batch, Totals, accumulator
+from robust_agent.metrics.accumulators.totals import Batch, Totals, accumulator
 from robust_agent.metrics.clustering import effective_rows, share_of_flags
 from robust_agent.metrics.metric import Direction, Measuring, Metric, register
 from robust_agent.tasks import Task
 
 PerRow: TypeAlias = Callable[[Task, Rows], NDArray[Any]]
+LARGEST_NUMBER = 8e307
+"""The difference of two such numbers is still finite."""
 TOO_LARGE = "it is too large to hold"
 
 

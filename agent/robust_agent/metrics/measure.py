@@ -11,7 +11,6 @@ from robust_agent.core.intervals import ALPHA, difference, z_score
 from robust_agent.metrics.accumulators.totals import ACCUMULATORS, Totals
 from robust_agent.metrics.catalogue import metrics_for, per_class_metrics
 from robust_agent.metrics.classification import Classified, to_estimate
-from robust_agent.metrics.families import numbers
 from robust_agent.metrics.families.traffic import NO_PREDICTIONS
 from robust_agent.metrics.labels import NEEDED, find_bias
 from robust_agent.metrics.metric import Measuring, Metric
@@ -129,7 +128,3 @@ def _missing(summary: Summary, totals: Totals) -> Estimate:
     return Estimate(
         None, reason="no labelled row has scores" if totals.served_scores else "no scores were logged"
     )
-
-
-def output_width(task: Task, reference: Summary | None) -> float | None:
-    return numbers.output_width(task, totals_of(task, reference or Summary()))

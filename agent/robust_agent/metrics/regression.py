@@ -2,20 +2,21 @@
 
 import numpy as np
 
+from robust_agent.core.arrays import Floats
 from robust_agent.core.estimates import Estimate, finite_estimate
 from robust_agent.core.intervals import Bounded, positive_mean, t_score
 from robust_agent.metrics import means
 from robust_agent.metrics.accumulators.moments import Moments
-from robust_agent.metrics.accumulators.totals import (
-    ABSOLUTE_ERROR,
-    ABSOLUTE_OUTCOME,
-    ERROR,
-    OUTCOME,
-    PREDICTION,
-)
-from robust_agent.metrics.means import TOO_LARGE, Means
+from robust_agent.metrics.means import LARGEST_NUMBER, TOO_LARGE, Means
 
+PREDICTION, OUTCOME, ERROR, ABSOLUTE_ERROR, ABSOLUTE_OUTCOME = range(5)
 _OBSERVED = "a largest error has no interval"
+
+
+def number_variables(predicted: Floats, outcome: Floats) -> Floats:
+    predicted, outcome = (values.clip(-LARGEST_NUMBER, LARGEST_NUMBER) for values in (predicted, outcome))
+    error = predicted - outcome
+    return np.array([predicted, outcome, error, np.abs(error), np.abs(outcome)])
 
 
 class _Regression(Means):

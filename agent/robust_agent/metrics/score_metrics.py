@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from robust_agent.core.arrays import Floats
 from robust_agent.core.intervals import Bounded, Numbers, around, positive_mean
 from robust_agent.metrics import losses
 from robust_agent.metrics.accumulators.moments import Moments
@@ -37,9 +36,8 @@ def ranking_metrics(ranking: Ranking, effects: tuple[Numbers, Numbers], z: float
     }
 
 
-def calibration_error(bins: Floats | Counts, effect: Numbers, z: float) -> Bounded:
+def calibration_error(bins: Counts, effect: Numbers, z: float) -> Bounded:
     """Noise alone opens a gap in every bin, so the lower bound also gives up what noise would add."""
-    bins = bins if isinstance(bins, Counts) else Counts(bins[None])
     (rows, expected, observed), squares = bins.weights, bins.squares
     gaps, weight = np.abs(expected - observed), 1
     if bins.weighted:

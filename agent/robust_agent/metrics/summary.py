@@ -81,13 +81,15 @@ def merge(task: Task, summaries: Sequence[Summary]) -> Summary:
 
 
 def totals_of(task: Task, summary: Summary) -> Totals:
-    return Totals(folded(task, summary).totals or {} if summary.totals is None else summary.totals)
+    if summary.totals is not None:
+        return Totals(summary.totals)
+    kept = summary.loose_records, summary.loose_scores, summary.loose_columns
+    return Totals(_merge_in_turn(task, _fold(task, *kept)))
 
 
 def folded(task: Task, summary: Summary) -> Summary:
     """The same summary, quicker to read many times."""
-    kept = summary.loose_records, summary.loose_scores, summary.loose_columns
-    totals = _merge_in_turn(task, _fold(task, *kept) if summary.totals is None else iter([summary.totals]))
+    totals = merge_totals(task, [totals_of(task, summary).states])
     return replace(summary, loose_records=b"", loose_scores=b"", loose_columns={}, totals=totals)
 
 
@@ -116,7 +118,8 @@ def _fold(task: Task, records: bytes, scores: bytes, columns: dict[str, bytes]) 
 
 
 def _merge_in_turn(task: Task, parts: Iterator[dict[str, Any]]) -> dict[str, Any]:
-    merged = merge_totals(task, list(islice(parts, _MERGED_AT_ONCE)))
+    if (merged := next(parts, None)) is None:
+        return dict.fromkeys(accumulator_keys(task))
     while some := list(islice(parts, _MERGED_AT_ONCE)):
         merged = merge_totals(task, [merged, *some])
     return merged

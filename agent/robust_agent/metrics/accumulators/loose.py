@@ -77,8 +77,7 @@ def decode(
             shape = (task.columns,) if task.per_class else ()
             columns["scores"] = np.full((len(block), *shape), np.nan)
             columns["scores"][scored], scores = scores[:count].reshape(-1, *shape), scores[count:]
-        batch, checked = Batch(task, Rows(**columns), served), domain != _NO_DOMAIN
-        if checked.any():
+        if (checked := domain != _NO_DOMAIN).any():
             yield Batch(task, Rows(**columns, in_domain=domain > 0), served).where(checked)
         if not checked.all():
-            yield batch.where(~checked)
+            yield Batch(task, Rows(**columns), served).where(~checked)

@@ -47,7 +47,9 @@ class Moments(Struct, frozen=True, array_like=True):
 
     @property
     def events(self) -> float:
-        return float(Counts(np.array([self.count, self.total, (self.squared or self).total])).events)
+        if self.squared is None:
+            return self.count
+        return float(Counts(np.array([self.count, self.total, self.squared.total])).events)
 
     @property
     def scale(self) -> Floats:

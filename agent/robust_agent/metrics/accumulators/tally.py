@@ -33,12 +33,14 @@ class Counts(Struct, frozen=True, array_like=True):
     @property
     def effective(self) -> Floats:
         """How many rows of equal weight would say as much (Kish)."""
+        if not self.weighted:
+            return self.rows
         return np.asarray(self.weights * (self.weights / np.where(self.squares > 0, self.squares, 1)))
 
     @property
     def events(self) -> Floats:
         """To hold against a least number of rows. A few heavy ones cannot make up for it."""
-        return np.minimum(self.rows, 3 * self.effective)
+        return np.minimum(self.rows, 3 * self.effective) if self.weighted else self.rows
 
     def __getitem__(self, place: Any) -> "Counts":
         return Counts(self.powers[(slice(None), *np.index_exp[place])])

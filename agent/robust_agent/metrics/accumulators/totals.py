@@ -15,10 +15,6 @@ from robust_agent.metrics.accumulators.score_table import ScoreTable
 from robust_agent.metrics.accumulators.tally import Counts, Tally
 from robust_agent.tasks import Task
 
-PREDICTION, OUTCOME, ERROR, ABSOLUTE_ERROR, ABSOLUTE_OUTCOME = range(5)
-ALL_RIGHT = 4
-LARGEST_NUMBER = 8e307
-"""The difference of two such numbers is still finite."""
 _WEIGHT_RANGE = 1e-50, 1e50
 """Within it, no product of their sums overflows."""
 
@@ -199,12 +195,6 @@ def groups_of(rows: Rows) -> Ints:
     if rows.unit is None:
         return np.full(len(rows), GROUPS)
     return np.where(rows.unit < 0, GROUPS, rows.unit % GROUPS)
-
-
-def number_variables(predicted: Floats, outcome: Floats) -> Floats:
-    predicted, outcome = (values.clip(-LARGEST_NUMBER, LARGEST_NUMBER) for values in (predicted, outcome))
-    error = predicted - outcome
-    return np.array([predicted, outcome, error, np.abs(error), np.abs(outcome)])
 
 
 def class_flags(task: Task, answers: NDArray[Any]) -> Flags:

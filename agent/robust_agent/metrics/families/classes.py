@@ -88,7 +88,7 @@ def _group_cells(batch: Batch) -> Counts | None:
 
 @accumulator("row_cells", Moments, lambda task: classifies(task) and not task.exclusive)
 def _row_cells(batch: Batch) -> Moments | None:
-    """Each row's four cells summed over the labels, and ALL_RIGHT."""
+    """Each row's four cells summed over the labels, and whether all are right."""
     tp, fp, fn, tn = ((batch.labelled.once(_cell) == which).sum(0) for which in range(4))
     return batch.labelled.moments(np.array([tp, fp, fn, tn, fp + fn == 0]))
 

@@ -6,18 +6,10 @@ import numpy as np
 
 from robust_agent.core.estimates import Estimate
 from robust_agent.metrics.accumulators.moments import Moments
-from robust_agent.metrics.accumulators.totals import (
-    ABSOLUTE_ERROR,
-    LARGEST_NUMBER,
-    OUTCOME,
-    Batch,
-    Totals,
-    accumulator,
-    number_variables,
-)
-from robust_agent.metrics.means import one_row_dominates
+from robust_agent.metrics.accumulators.totals import Batch, Totals, accumulator
+from robust_agent.metrics.means import LARGEST_NUMBER, one_row_dominates
 from robust_agent.metrics.metric import Direction, Measuring, Metric, register
-from robust_agent.metrics.regression import regression_metrics
+from robust_agent.metrics.regression import ABSOLUTE_ERROR, OUTCOME, number_variables, regression_metrics
 from robust_agent.tasks import Task
 
 _METRICS: list[tuple[str, str, Direction, str]] = [
@@ -38,11 +30,11 @@ _TERMS = {
 
 def _family(measuring: Measuring) -> dict[str, Estimate]:
     task, totals, z, wanted, reference = measuring
-    width = output_width(task, reference()) if "relative_max_error" in wanted else None
+    width = _output_width(task, reference()) if "relative_max_error" in wanted else None
     return regression_metrics(totals.numbers, width, z) if totals.numbers else {}
 
 
-def output_width(task: Task, reference: Totals) -> float | None:
+def _output_width(task: Task, reference: Totals) -> float | None:
     if task.output_range:
         return task.output_range[1] - task.output_range[0]
     numbers = reference.numbers

@@ -57,7 +57,7 @@ accumulator("latencies", Tally)(lambda batch: batch.once(_latencies)[0])
 accumulator("log_latency", Moments)(lambda batch: batch.once(_latencies)[1])
 
 
-def any_call(totals: Totals) -> bool:
+def _any_call(totals: Totals) -> bool:
     """A training set has rows, but none of them is a call that could have failed."""
     return bool(
         (totals.coverage and totals.coverage.rows[0]) or (totals.failures and totals.failures.high[0])
@@ -67,7 +67,7 @@ def any_call(totals: Totals) -> bool:
 def _family(measuring: Measuring) -> dict[str, Estimate]:
     totals, z = measuring.totals, measuring.z
     return {
-        "error_rate": _share(totals.failures if any_call(totals) else None, z, NO_PREDICTIONS),
+        "error_rate": _share(totals.failures if _any_call(totals) else None, z, NO_PREDICTIONS),
         "latency_p95": _latency_p95(totals, z),
         "domain_coverage": _share(
             totals.in_domain, z, "no domain is declared" if totals.failures else NO_PREDICTIONS
@@ -88,10 +88,10 @@ def _latency_p95(totals: Totals, z: float) -> Estimate:
     if totals.latencies is None or totals.log_latency is None:
         return Estimate(None, reason=undefined)
     counts, logs = totals.latencies.by_key, totals.log_latency
-    rank = 19 * logs.total / 20
-    # The slowest calls decide it, so it is their weights that count.
-    slow = counts[counts.weights.cumsum() >= rank].sum()
-    weight = typical_weight(slow.weights, slow.squares, logs.heaviest)
+    rank, weight = 19 * logs.total / 20, 1.0
+    if counts.weighted:  # The slowest calls decide it, so it is their weights that count.
+        slow = counts[counts.weights.cumsum() >= rank].sum()
+        weight = typical_weight(slow.weights, slow.squares, logs.heaviest)
     effect = mean_effects(logs, z)[0] * weight
     reach = z * math.sqrt(0.95 * 0.05 * logs.total * effect)
     ranks = (rank, rank - reach - effect + weight, rank + reach + weight)

@@ -106,11 +106,10 @@ def _metrics(
     task: Task, cells: Counts, effect: Floats, z: float, ranked: dict[str, Bounded] | None = None
 ) -> dict[str, Estimate]:
     """`effect` is by column."""
-    sides = _right_and_wrong(task, cells)
-    squares, of_sides = (cells.squares, sides.squares) if cells.weighted else (None, None)
-    table = table_metrics(cells.weights, np.tile(effect, (len(SHARES), 1)), z, squares)
+    table = table_metrics(cells, np.tile(effect, (len(SHARES), 1)), z)
     by_class = {name: table[name] for name in _ESTIMATED} | (ranked or {})
-    accuracy = share_of(sides.weights, of_sides, effect.mean() * (1 if task.exclusive else len(effect)), z)
+    labels_a_row = 1 if task.exclusive else len(effect)
+    accuracy = share_of(_right_and_wrong(task, cells), effect.mean() * labels_a_row, z)
     if task.exclusive:
         whole = {"accuracy": to_estimate("accuracy", accuracy)}
     else:
