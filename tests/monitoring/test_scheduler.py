@@ -214,6 +214,17 @@ def panic(*_):
     raise PanicException("out of bounds")
 
 
+def test_a_failed_section_fails_until_it_works_and_its_count_stays(with_rows, watch, monkeypatch):
+    watcher = watch(with_rows)
+    with monkeypatch.context() as patch:
+        patch.setattr("robust_agent.sections.contents.performance.contrast", None)
+        watcher.run()
+        scrape = watcher.run()
+    assert (scrape.one("job_failing", job_name="performance"), scrape.one("accuracy")) == (1, None)
+    scrape = watcher.run()
+    assert (scrape.one("job_failures_total", job_name="performance"), rows_shown(scrape)) == (2, 100)
+
+
 def test_a_panic_in_a_job_is_a_failure_like_any_other(with_rows, watch, monkeypatch):
     watcher = watch(with_rows)
     watcher.run()

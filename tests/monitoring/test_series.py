@@ -1,5 +1,7 @@
 """What the series say, beside the report and scikit-learn."""
 
+import json
+import zlib
 from datetime import timedelta
 
 import numpy as np
@@ -8,9 +10,11 @@ import pytest
 from sklearn.metrics import precision_score, recall_score
 
 from robust_agent.core.times import DAY, HOUR, MINUTE
+from robust_agent.sections import incidents
 from robust_agent.sections.assessment import CAPS
+from robust_agent.store import state
 from tests.monitoring.tasks import MODELS, task_log, task_model
-from tests.support.models import BINARY, churn_log, days_ago, model_report, open_agent, with_reference
+from tests.support.models import BINARY, churn_log, days_ago, open_agent, with_reference
 
 SQLITE = "sqlite:///test.db"
 
@@ -19,33 +23,115 @@ def recent(rows, days=0.5, **more):
     return churn_log(rows, start=days_ago(days), span=timedelta(days=days), **more)
 
 
-def assert_same(scrape, name, estimate, **labels):
-    shown = [scrape.one(name + end, **labels) for end in ("", "_low", "_high")]
-    assert shown == pytest.approx([estimate.value, estimate.low, estimate.high]), name
+def figures(name, found, *labels):
+    ends = {"": "value", "_low": "low", "_high": "high"}
+    return {(name + end, *labels): found.get(key) for end, key in ends.items()}
 
 
-@pytest.mark.parametrize("task", MODELS)
-def test_the_gauges_are_the_reports_figures(tmp_path, watch, task):
-    with open_agent(tmp_path, SQLITE, task_model(tmp_path, task), windows=["7d"]) as agent:
-        agent.ingest("churn", task_log(task, 900, seed=2))
-        scrape, report = watch(agent).run(), model_report(agent, "7d")
-    for name, estimate in report.metrics.items():
-        assert_same(scrape, name, estimate)
-        assert scrape.one(f"{name}_reference") == pytest.approx(report.reference[name].value)
-    for name, estimate in report.estimated.items():
-        assert_same(scrape, f"{name}_estimated", estimate)
-    for name in scrape.by("metric_info", "metric", featured="true"):
-        assert_same(scrape, f"segment_{name}", report.segments["region"]["west"].metrics[name], value="west")
-        assert_same(scrape, f"version_{name}", report.versions["v1"].metrics[name], version="v1")
-    for label, metrics in report.per_class.items():
-        assert_same(scrape, "class_f1", metrics["f1"], **{"class": label})
-    distances = {name: drift.distance for name, drift in report.drift.features.items()}
-    assert scrape.by("feature_distance", "feature") == pytest.approx(distances)
-    (goal,) = report.goals
-    assert_same(scrape, "goal_value", goal)
-    assert scrape.by("goal_verdict", "verdict") == {
-        v: v == goal.verdict for v in ("met", "violated", "undecided")
-    }
+def as_documented(model, featured):
+    """One window's gauges, read off its JSON report as docs/prometheus.md says."""
+    judged, expected = model["matured"] or model, {}
+
+    def side(name):
+        return model if name in ("error_rate", "latency_p95", "domain_coverage") else judged
+
+    for name in model["metrics"]:
+        expected |= figures(name, side(name)["metrics"][name])
+        expected |= figures(f"{name}_estimated", model["estimated"].get(name, {}))
+        expected[f"{name}_reference",] = side(name)["reference"][name]["value"]
+    for name in featured:
+        for value, found in side(name)["segments"]["region"].items():
+            expected |= figures(f"segment_{name}", found["metrics"][name], "region", value)
+        for version, found in side(name)["versions"].items():
+            expected |= figures(f"version_{name}", found["metrics"][name], version)
+    for rows, count in ((model, "predictions"), (judged, "labelled")):
+        expected[f"window_{count}",] = rows["counts"][count]
+        for value, found in rows["segments"]["region"].items():
+            expected[f"segment_{count}", "region", value] = found["counts"][count]
+        for version, found in rows["versions"].items():
+            expected[f"version_{count}", version] = found["counts"][count]
+            expected["version_shadow", version] = found["shadow"]
+    for label, metrics in judged["per_class"].items():
+        for name in ("prevalence", "precision", "recall", "f1"):
+            expected |= figures(f"class_{name}", metrics[name], label)
+    for name, found in model["drift"]["features"].items():
+        expected |= {(f"feature_{key}", name): found[key] for key in ("distance", "shifted")}
+    for gap in model["unwatched"]:
+        expected["unwatched", gap["kind"]] = expected.get(("unwatched", gap["kind"]), 0) + (
+            len(gap["names"]) or 1
+        )
+    expected["label_coverage_ratio",] = judged["counts"]["coverage"]
+    expected["labels_selective",] = judged["label_bias"] is not None
+    expected["estimate_withdrawn",] = model["estimation"] and "withdrawn" in model["estimation"]
+    return {key: float(value) for key, value in expected.items() if value is not None}
+
+
+@pytest.mark.parametrize(("task", "outcomes"), [*((task, {}) for task in MODELS), ("binary", {"wait": "4h"})])
+def test_every_windows_gauges_equal_its_json_report(tmp_path, watch, clock, task, outcomes):
+    """The last fifth of the rows has a moved input, and each outcome there is another row's."""
+    windows, late = ["3h", "7d"], pl.int_range(pl.len()) >= 1_200
+    log = task_log(task, 1_500, seed=2).with_columns(
+        age=pl.when(late).then(pl.col("age") + 30).otherwise("age"),
+        outcome=pl.when(late).then(pl.col("outcome").reverse()).otherwise("outcome"),
+    )
+    model = task_model(tmp_path, task) | {"outcomes": outcomes}
+    model["goals"][0]["window"] = "3h"
+    with open_agent(tmp_path, SQLITE, model, windows=windows) as agent:
+        agent.ingest("churn", log)
+        now = clock.now()
+        clock.real = lambda: now
+        scrape = watch(agent).run()
+        reports = {w: json.loads(agent.report(w).render("json"))["models"]["churn"] for w in windows}
+    # The tests below have these.
+    others = (
+        "omitted_subjects",
+        "goal_line",
+        "feature_fault_ratio",
+        *(["class_"] if task == "binary" else []),
+    )
+    for window, report in reports.items():
+        shown = {}
+        for sample in scrape.samples:
+            name, labels = sample.name.removeprefix("robust_"), dict(sample.labels, model=None)
+            if labels.pop("window", None) == window and not name.startswith(others):
+                shown[name, *filter(None, labels.values())] = sample.value
+        featured = scrape.by("metric_info", "metric", featured="true")
+        assert shown == pytest.approx(as_documented(report, featured)), window
+        own, (episode,) = report["goals"][0]["own_window"], report["drift"]["episodes"]
+        assert {key: scrape.one(*key) for key in figures("goal_value", own)} == figures("goal_value", own)
+        assert scrape.one("goal_verdict", verdict=own["verdict"]) == scrape.one("drift_active") == 1
+        assert scrape.one("drift_performance", performance=episode["performance"]) == 1
+    assert reports["3h"]["goals"][0]["verdict"] == own["verdict"]
+
+
+def test_a_page_that_says_met_also_says_that_the_goals_alert_fires(tmp_path, watch):
+    goals = [{"name": "floor", "metric": "accuracy", "min": 0.6, "window": "1h"}]
+    wrong = recent(300, days=0.03, prefix="new").with_columns(
+        outcome=pl.col("prediction").replace({"stay": "leave", "leave": "stay"})
+    )
+    with open_agent(tmp_path, SQLITE, BINARY | {"goals": goals}, windows=["1h"]) as agent:
+        agent.ingest("churn", churn_log(3_000, start=days_ago(4), span=timedelta(days=3)))
+        assert "own window, the last 1h, it is undecided" in str(agent.report())
+        agent.ingest("churn", wrong)
+        scrape, week, hour = watch(agent).run(), agent.report(), agent.report("1h")
+    model = week.models["churn"]
+    assert (model.verdict, scrape.one("goal_paging"), model.goals[0].own_window.pages) == ("met", 1, True)
+    assert "Violated on the goal's own window: floor." in model.conclusion
+    for form in ("text", "markdown", "html"):
+        assert "On its own window, the last 1h, it is violated: 0.000" in week.render(form)
+        assert "own window" not in hour.render(form)
+    assert "Nothing is needed" not in week.render("html")
+
+
+def test_what_is_stored_for_scrapes_holds_no_id(tmp_path, watch, clock):
+    with open_agent(tmp_path, SQLITE, with_reference(tmp_path, 500), windows=["7d"]) as agent:
+        agent.ingest("churn", recent(600, prefix="person-").with_columns(pl.col("age") + 30))
+        with agent.database.session() as session:
+            incidents.add(session, "churn", "person-7 was wronged", "major", clock.now(), ids=["person-7"])
+            scrape = watch(agent).run()
+            stored = zlib.decompress(state.load(session, "churn", "results", bytes))
+    assert scrape.one("incidents_open", level="major") == scrape.one("drift_active") == 1
+    assert b"incidents_open" in stored and b"person-" not in stored
 
 
 def test_both_classes_of_a_binary_model_agree_with_scikit_learn(tmp_path, watch):

@@ -9,7 +9,7 @@ from importlib.resources import files
 from typing import Any
 
 import msgspec
-from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
 from robust_agent.render.html import briefing
@@ -70,14 +70,18 @@ def _articles(entries: list[Entry]) -> dict[int, Markup]:
 
 def _sections(entry: Entry, full: bool) -> list[Markup]:
     def drawn(section: Section[Any]) -> list[Markup]:
-        template = _templates().select_template([f"{section.name}.html", "blocks.html"])
-        own = sys.modules[section.__module__]
+        template, own = _template_of(section.name), sys.modules[section.__module__]
         return [Markup(template.render(**vars(entry), full=full, section=section, own=own))]
 
     shown = (section for section in SECTIONS if full or section.essential)
     return gather(
         entry.model, drawn, sorted(shown, key=lambda section: section.place_on_page or section.place)
     )
+
+
+@cache
+def _template_of(section: str) -> Template:
+    return _templates().select_template([f"{section}.html", "blocks.html"])
 
 
 @cache
