@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec import field
+
 from robust_agent.sections.assessment import Assessment
 from robust_agent.sections.base import Section, register
 from robust_agent.sections.display.parts import Block, Line
@@ -10,7 +12,7 @@ from robust_agent.sections.report import ModelReport
 
 
 class WithShares(ModelReport, kw_only=True):
-    shares: dict[str, float] = {}
+    shares: dict[str, float] = field(default_factory=dict)
 
 
 @register

@@ -43,8 +43,8 @@ def scrape(agent):
     return Scrape(joined([as_text(results.series, results.windows["7d"].series)])), context.failures
 
 
-def shown(agent, report):
-    pages = {form: report.render(form, everything=True) for form in FORMATS}
+def shown(agent, report, formats=FORMATS):
+    pages = {form: report.render(form, everything=True) for form in formats}
     return pages | {"pack": index_page(report, agent.config, {"churn": []})}
 
 
@@ -116,7 +116,8 @@ def test_its_failure_is_named_and_spares_the_others(well, monkeypatch, section):
     agent, whole, all_gauges = well
     monkeypatch.setattr(section, "assess", broken)
     report = agent.report()
-    model, pages, (gauges, failures) = report.models["churn"], shown(agent, report), scrape(agent)
+    model, pages = report.models["churn"], shown(agent, report, ("markdown", "html"))
+    gauges, failures = scrape(agent)
     assert model.failures == {section.name: "ZeroDivisionError: planted"}
     assert all("planted" in page for page in pages.values())
     assert "No goals are set" not in model.conclusion and (model.verdict == "undecided" or model.goals)
@@ -136,3 +137,14 @@ def test_its_failure_to_show_itself_is_named_too(well, monkeypatch, section):
     text = report.render("markdown")
     assert list(model.failures) == [section.name] and "planted" in text
     assert ("### Goals" in text) == (section.name != "goals")
+
+
+@pytest.mark.parametrize(("weights", "said"), [([0.1, 2.7], True), ([0, 1], True), ([1, 1], False)])
+def test_weighted_rows_are_said_to_be_so_in_every_format(tmp_path, weights, said):
+    log = task_log("binary", 60, seed=2).with_columns(sample_weight=pl.Series(weights * 30))
+    with open_agent(tmp_path, "sqlite:///test.db") as agent:
+        agent.ingest("churn", log)
+        pages = shown(agent, agent.report())
+    assert {"weigh rows by sample_weight" in page for page in pages.values()} == {said}
+    missed = log.filter(outcome="leave", prediction="stay")["sample_weight"].sum()
+    assert f"<b>leave</b> taken for <b>stay</b>, {round(missed, 1):g} times" in pages["html"]

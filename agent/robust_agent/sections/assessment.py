@@ -8,6 +8,7 @@ from robust_agent.config.schema import Model
 from robust_agent.core.times import DAY, HOUR, MINUTE
 from robust_agent.metrics.catalogue import metrics_for
 from robust_agent.pipeline.window import Window
+from robust_agent.sections.goals import leading_metrics
 from robust_agent.sections.performance import Measured
 from robust_agent.sections.report import ModelReport, Performance
 from robust_agent.tasks import Task
@@ -66,8 +67,7 @@ class Assessment:
     @property
     def featured(self) -> list[str]:
         """The metrics that have gauges by segment, by version and for audits."""
-        of_goals = (goal.metric for goal in self.model.goals if goal.of_class is None)
-        return list(dict.fromkeys([*self.task.headline, *of_goals, "error_rate", "latency_p95"]))
+        return list(dict.fromkeys([*leading_metrics(self.model), "error_rate", "latency_p95"]))
 
     def sides(self, report: ModelReport) -> list[tuple[Performance, Measured]]:
         """Each part of the report that has figures, with its rows. Labels are judged on the last."""

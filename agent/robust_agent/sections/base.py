@@ -1,15 +1,14 @@
 """What a section of the report is."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
-from robust_agent.config.schema import Model
 from robust_agent.sections.assessment import Assessment, Gauged
+from robust_agent.sections.display.ledger import Ledger
 from robust_agent.sections.display.parts import Block
 from robust_agent.sections.display.series import Series
 from robust_agent.sections.report import ModelReport
-from robust_agent.store.chain import Entry
 
 
 class Step(StrEnum):
@@ -74,8 +73,8 @@ class Section(Generic[R]):
         """What needs a person whatever the verdict. It leads the page."""
         return ()
 
-    def evidence(self, report: R, model: Model, entries: Sequence[Entry]) -> Evidence:
-        """For the evidence pack. `entries` are the model's in the ledger."""
+    def evidence(self, report: R, ledger: Ledger) -> Evidence:
+        """For the evidence pack, each block under its step."""
         yield from ()
 
     def clauses(self, report: R) -> Iterable[Clause]:

@@ -78,7 +78,7 @@ def _drift(report: ModelReport) -> str:
     if drift.episodes:
         count = len(drift.episodes)
         return "One drift episode came and went." if count == 1 else f"{count} drift episodes came and went."
-    if shifted := [name for name, _ in drift.shifted()]:
+    if shifted := [name for name, _ in drift.furthest()]:
         more = f" and {len(shifted) - 3} more" if len(shifted) > 3 else ""
         return f"Inputs differ from the reference: {', '.join(shifted[:3])}{more}."
     kinds = {gap.kind for gap in report.unwatched}

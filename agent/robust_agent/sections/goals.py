@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import asdict, replace
 
-from robust_agent.config.schema import Goal
+from robust_agent.config.schema import Goal, Model
 from robust_agent.core.estimates import Judgement
 from robust_agent.core.times import DAY
 from robust_agent.digests.digest import MISSING, OTHER
@@ -14,14 +14,20 @@ from robust_agent.metrics.judge import judge, limits_of_drop, overall
 from robust_agent.metrics.summary import Summary, totals_of
 from robust_agent.sections.display.wording import listed
 from robust_agent.sections.performance import Measured
-from robust_agent.sections.report import Finding, GoalResult
-from robust_agent.tasks import Task
+from robust_agent.sections.report import Finding, GoalResult, ModelReport
+from robust_agent.tasks import TASKS, Task
 
 _TOLERATED_REJECTS = 0.05
 
 
 def needs_labels(task: Task, goal: Goal) -> bool:
     return described(task, goal.metric, goal.of_class).source != "traffic"
+
+
+def leading_metrics(model: Model | ModelReport) -> list[str]:
+    """The task's usual ones, and those that goals name."""
+    named = (goal.metric for goal in model.goals if goal.of_class is None)
+    return list(dict.fromkeys([*TASKS[model.task].headline, *named]))
 
 
 def limits_of(

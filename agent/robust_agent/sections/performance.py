@@ -1,6 +1,5 @@
 """A window's rows beside the reference's."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,7 +7,6 @@ from robust_agent.digests.digest import Digest
 from robust_agent.digests.layout import Layout, Reference
 from robust_agent.metrics.measure import change_between, label_bias, measure
 from robust_agent.metrics.summary import Summary, folded
-from robust_agent.metrics.unlabelled.estimation import Calibration, calibrate
 from robust_agent.sections.report import Counts, Metrics, Slice
 from robust_agent.tasks import Task
 
@@ -21,7 +19,6 @@ class Measured:
 
     layout: Layout
     digest: Digest
-    calibrate: Callable[[Task, Summary], Calibration | None] = calibrate
 
     @property
     def task(self) -> Task:

@@ -171,9 +171,9 @@ class Drift(msgspec.Struct, kw_only=True):
             self.episodes, key=lambda e: (not e.ended, e.performance == "fell", e.onset), reverse=True
         )
 
-    def shifted(self) -> list[tuple[str, FeatureDrift]]:
-        """The furthest first."""
-        found = (entry for entry in self.features.items() if entry[1].shifted)
+    def furthest(self, *, everything: bool = False) -> list[tuple[str, FeatureDrift]]:
+        """The inputs that have shifted, by distance."""
+        found = (entry for entry in self.features.items() if everything or entry[1].shifted)
         return sorted(found, key=lambda entry: -(entry[1].distance or 0))
 
 

@@ -1,7 +1,7 @@
 """A model's database, as sections read it. The caller holds its lock, and has caught up."""
 
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import msgspec
 
@@ -17,7 +17,6 @@ from robust_agent.pipeline.references import in_force, period_metrics
 from robust_agent.pipeline.window import Window, extent, read_window
 from robust_agent.sections.assessment import Assessment, Gauged, period_for
 from robust_agent.sections.audited import with_audits
-from robust_agent.sections.calibrations import kept_calibration
 from robust_agent.sections.conclusion import conclude
 from robust_agent.sections.goals import allowing_for_failures, allowing_for_rejects, judge_goal, needs_labels
 from robust_agent.sections.performance import Measured
@@ -58,7 +57,7 @@ class Assessor:
             if gauged or since < context.progress.frozen_until:
                 period = max(period, DAY)
             window = read_window(context, since, until, period)
-            self._measured[since, until] = self._measure(window)
+            self._measured[since, until] = Measured(self.layout, window.digest)
         return Assessment(
             model=context.model,
             task=layout.task,
@@ -103,12 +102,10 @@ class Assessor:
 
     def measured(self, since: int, until: int) -> Measured:
         if (since, until) not in self._measured:
-            self._measured[since, until] = self._measure(read_window(self.context, since, until))
+            self._measured[since, until] = Measured(
+                self.layout, read_window(self.context, since, until).digest
+            )
         return self._measured[since, until]
-
-    def _measure(self, window: Window) -> Measured:
-        context = self.context
-        return Measured(self.layout, window.digest, partial(kept_calibration, context.session, context.name))
 
     def days(self, since: int, until: int) -> list[Summary]:
         if (since, until) not in self._days:

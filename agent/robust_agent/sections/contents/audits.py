@@ -1,21 +1,20 @@
 """Audits: samples of the traffic that people have judged."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from robust_agent.config.schema import Model
-from robust_agent.core.estimates import Estimate
 from robust_agent.core.times import from_datetime
 from robust_agent.metrics.catalogue import headline, metrics_for
 from robust_agent.sections.assessment import MOST_EVIDENCE, Assessment
 from robust_agent.sections.audits.hooks import audit_reports
 from robust_agent.sections.audits.report import AuditReport
 from robust_agent.sections.base import Clause, Evidence, Section, Step, register
+from robust_agent.sections.display.ledger import Ledger
 from robust_agent.sections.display.parts import Block, Line, Part, Table
 from robust_agent.sections.display.series import Series
-from robust_agent.sections.display.wording import interval, moment, number, plural, some, with_interval
+from robust_agent.sections.display.wording import also, interval, moment, number, plural, some, with_interval
 from robust_agent.sections.report import ModelReport
-from robust_agent.store.chain import Entry
 
 _AUDITS_SHOWN, _DISPUTES_SHOWN, _SEGMENTS_SHOWN = 3, 5, 20
 
@@ -49,17 +48,16 @@ class Audits(Section[ModelReport]):
                 help = f"From an audit. {metrics_for(report.task)[name].explanation}"
                 its.estimate(f"audit_{name}", help, audit.metrics[name])
 
-    def evidence(self, report: ModelReport, model: Model, entries: Sequence[Entry]) -> Evidence:
+    def evidence(self, report: ModelReport, ledger: Ledger) -> Evidence:
         for audit in report.audits:
             yield Step.PLAN, Block("How audits were drawn", [Line(f"{audit.name}: {audit.method}")])
-            yield Step.ANALYSE, audit_block(audit, model)
+            yield Step.ANALYSE, _block(audit, report, _DISPUTES_SHOWN)
 
     def clauses(self, report: ModelReport) -> Iterator[Clause]:
         audited = some(sum(audit.labelled for audit in report.audits), "prediction", "reviewed in audits")
         logged = some(report.counts.labelled, "prediction", "with logged outcomes, but no audit")
-        yield Clause(
-            "7.3", "A posteriori testing", audited or logged, "Log outcomes, or draw and record an audit."
-        )
+        way_out = "Log outcomes, or draw and record an audit."
+        yield Clause("7.3", "A posteriori testing", audited or logged, way_out)
 
 
 def audit_block(audit: AuditReport, model: Model, *, every_dispute: bool = False) -> Block:
@@ -79,94 +77,60 @@ def after_draw(audit: AuditReport, model: Model, output: Path, need: str | None)
 
 
 def _block(audit: AuditReport, model: Model | ModelReport, disputes: int) -> Block:
-    metrics, zone = [*(goal.metric for goal in model.goals), *headline(model.task)], model.timezone
-    aim = f" for {audit.goal}" if audit.goal else ""
-    progress = [f"{audit.labelled:,} of {plural(audit.size, 'row')} labelled"]
-    progress += [
-        f"{count:,} {what}"
-        for what, count in (("tied", audit.tied), ("unreviewed", audit.unreviewed))
-        if count
+    zone, aim = model.timezone, f" for {audit.goal}" if audit.goal else ""
+    period = f"from {moment(audit.since, zone)} to {moment(audit.until, zone)} {zone}"
+    progress = f"{audit.labelled:,} of {plural(audit.size, 'row')} labelled"
+    progress += also(tied=audit.tied, unreviewed=audit.unreviewed)
+    metrics = dict.fromkeys([*(goal.metric for goal in model.goals), *headline(model.task)])
+    parts = [
+        Line(f"{plural(audit.predictions, 'prediction')} {period}; drawn{aim} {audit.method}.", "quiet"),
+        Line(f"{progress}.", "plain" if audit.labelled == audit.size else "doubt"),
+        *(_metrics(audit, [name for name in metrics if name in audit.metrics]) if audit.labelled else ()),
+        *_reviewers(audit, disputes),
+        *(Line(note, "doubt") for note in audit.notes),
     ]
-    parts: list[Part] = [
-        Line(
-            f"{plural(audit.predictions, 'prediction')} from {moment(audit.since, zone)} to "
-            f"{moment(audit.until, zone)} {zone}; drawn{aim} {audit.method}.",
-            "quiet",
-        ),
-        Line(f"{', '.join(progress)}.", "plain" if audit.labelled == audit.size else "doubt"),
-    ]
-    if audit.labelled:
-        parts += _metrics(audit, [name for name in dict.fromkeys(metrics) if name in audit.metrics])
-    parts += _reviewers(audit, disputes)
-    parts += [Line(note, "doubt") for note in audit.notes]
     return Block(f"Audit of {audit.model}: {audit.name}", parts)
 
 
-def _metrics(audit: AuditReport, names: list[str]) -> list[Table]:
+def _metrics(audit: AuditReport, names: list[str]) -> Iterator[Part]:
     rows: list[list[str | Line]] = [
         [name, number(found.value), interval(found) or Line(found.reason or "", "quiet")]
         for name in names
         for found in [audit.metrics[name]]
     ]
-    tables = [Table(["Metric", "Whole window", "95% interval"], rows)]
+    yield Table(["Metric", "Whole window", "95% interval"], rows)
     for input, values in audit.segments.items():
         largest = sorted(values, key=lambda value: -values[value].predictions)[:_SEGMENTS_SHOWN]
         shown = [name for name in names if name in values[largest[0]].metrics][:4]
         rows = [
-            [
-                value,
-                f"{values[value].labelled:,}",
-                *(with_interval(values[value].metrics[name]) for name in shown),
-            ]
+            [value, f"{its.labelled:,}", *(with_interval(its.metrics[name]) for name in shown)]
             for value in sorted(largest)
+            for its in [values[value]]
         ]
-        tables.append(Table([input, "Labelled", *shown], rows))
-    return tables
+        yield Table([input, "Labelled", *shown], rows)
 
 
-def _reviewers(audit: AuditReport, disputes: int) -> list[Part]:
-    if not (agreement := audit.agreement):
-        return []
-    parts: list[Part] = [
-        Line(
-            f"On {plural(agreement.rows, 'row')} with several reviewers, agreement is "
-            f"{with_interval(agreement.agreement)}{_fleiss(agreement.fleiss_kappa)}; "
-            f"{plural(audit.disputed, 'disagreement')}."
-        ),
-        Table(
-            ["Reviewers", "Rows", "Agreement", "Cohen's kappa"],
-            [
-                [
-                    " and ".join(pair.reviewers),
-                    f"{pair.rows:,}",
-                    with_interval(pair.agreement),
-                    with_interval(pair.cohen_kappa),
-                ]
-                for pair in agreement.pairs
-            ],
-        ),
+def _reviewers(audit: AuditReport, disputes: int) -> Iterator[Part]:
+    if not (found := audit.agreement):
+        return
+    fleiss = found.fleiss_kappa
+    kappa = "" if fleiss.value is None else f" and Fleiss' kappa {with_interval(fleiss)}"
+    yield Line(
+        f"On {plural(found.rows, 'row')} with several reviewers, agreement is "
+        f"{with_interval(found.agreement)}{kappa}; {plural(audit.disputed, 'disagreement')}."
+    )
+    pairs = [
+        [" and ".join(two.reviewers), f"{two.rows:,}", *map(with_interval, (two.agreement, two.cohen_kappa))]
+        for two in found.pairs
     ]
-    if shown := audit.disagreements[:disputes]:
-        rows: list[list[str | Line]] = [
-            [
-                one.id,
-                ", ".join(f"{reviewer}: {answer}" for reviewer, answer in one.answers.items()),
-                Line("tied", "doubt")
-                if one.outcome is None
-                else one.outcome + (f" ({one.adjudicator})" if one.adjudicator else ""),
-            ]
-            for one in shown
-        ]
-        parts.append(Table(["Id", "Answers", "Stands"], rows))
+    yield Table(["Reviewers", "Rows", "Agreement", "Cohen's kappa"], pairs)
+    rows: list[list[str | Line]] = []
+    for one in audit.disagreements[:disputes]:
+        answers = ", ".join(f"{reviewer}: {answer}" for reviewer, answer in one.answers.items())
+        ruled = f" ({one.adjudicator})" if one.adjudicator else ""
+        rows.append([one.id, answers, Line("tied", "doubt") if one.outcome is None else one.outcome + ruled])
+    if rows:
+        yield Table(["Id", "Answers", "Stands"], rows)
     if audit.tied:
-        parts.append(
-            Line(
-                f"Ties wait for an adjudicator: robust-agent audit status {audit.name} --ties ties.csv",
-                "doubt",
-            )
-        )
-    return parts
-
-
-def _fleiss(kappa: Estimate) -> str:
-    return "" if kappa.value is None else f" and Fleiss' kappa {with_interval(kappa)}"
+        command = f"robust-agent audit status {audit.name} --ties ties.csv"
+        yield Line(f"Ties wait for an adjudicator: {command}", "doubt")

@@ -1,8 +1,7 @@
 """The latest run of each benchmark."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from robust_agent.config.schema import Model
 from robust_agent.core.times import from_datetime
 from robust_agent.metrics.judge import overall
 from robust_agent.sections.assessment import MOST_EVIDENCE, Assessment
@@ -10,11 +9,11 @@ from robust_agent.sections.base import SUPPORTED, Clause, Evidence, Section, Ste
 from robust_agent.sections.benchmarks.report import BenchmarkReport, Result, Sweep
 from robust_agent.sections.benchmarks.stored import latest
 from robust_agent.sections.display.charts import Chart, banded, y_range
+from robust_agent.sections.display.ledger import Ledger
 from robust_agent.sections.display.parts import TONES, Block, Line, Part, Table
 from robust_agent.sections.display.series import Series
 from robust_agent.sections.display.wording import moment, number, plural, share, some, with_interval
 from robust_agent.sections.report import ModelReport
-from robust_agent.store.chain import Entry
 
 _SWEEPS_SHOWN = 12
 _VERSION_STYLES = ("first", "second", "third", "fourth")
@@ -35,7 +34,7 @@ class Benchmarks(Section[ModelReport]):
         for benchmark in sorted(report.benchmarks, key=lambda benchmark: benchmark.ran)[-MOST_EVIDENCE:]:
             _add_benchmark(series.of(benchmark=benchmark.name), benchmark)
 
-    def evidence(self, report: ModelReport, model: Model, entries: Sequence[Entry]) -> Evidence:
+    def evidence(self, report: ModelReport, ledger: Ledger) -> Evidence:
         for run in report.benchmarks:
             for data in (run.data, *run.sets.values()):
                 words = f"{run.name}: {data.source}, {plural(data.rows, 'row')}, SHA-256 {data.sha256}"

@@ -1,7 +1,7 @@
 """Which classes are taken for which, and each class's own metrics."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -45,9 +45,8 @@ class Classes(Section[ModelReport]):
     def blocks(self, report: ModelReport, most: int | None) -> Iterator[Block]:
         found = report.matured or report
         if found.counts.labelled and found.per_class:
-            weakest = sorted(
-                found.per_class.items(), key=lambda e: (e[1]["f1"].value is None, e[1]["f1"].value or 0)
-            )
+            f1 = {label: its["f1"].value for label, its in found.per_class.items()}
+            weakest = sorted(found.per_class.items(), key=lambda e: (f1[e[0]] is None, f1[e[0]] or 0))
             rows = [[label, *(number(its[name].value) for name in _LEADING)] for label, its in weakest[:most]]
             yield Block("Classes", [Table(["", *_LEADING], rows), *more(len(weakest), most)])
 
@@ -70,13 +69,12 @@ def _of_two_classes(task: Task, metrics: Metrics) -> dict[str, Metrics]:
     return {task.classes[task.positive]: positive, task.classes[1 - task.positive]: negative}
 
 
-@dataclass(frozen=True)
-class Matrix:
+class Matrix(NamedTuple):
     classes: list[str]
-    counts: list[list[int]]
-    totals: list[int]
+    counts: list[list[float]]
+    totals: list[float]
     """Of each true class, with the columns that are left out."""
-    commonest: list[tuple[str, str, int]]
+    commonest: list[tuple[str, str, float]]
     """The true class, the predicted one, and how often."""
 
 
@@ -90,12 +88,7 @@ def matrix(confusion: Confusion) -> Matrix:
     pairs = np.column_stack(np.divmod(worst, len(counts)))
     ranked = [*pairs.ravel(), *np.argsort(-totals, kind="stable")]
     kept = sorted(list(dict.fromkeys(ranked))[:_CLASSES_SHOWN])
-    return Matrix(
-        [confusion.classes[place] for place in kept],
-        counts[np.ix_(kept, kept)].tolist(),
-        totals[kept].tolist(),
-        [
-            (confusion.classes[truth], confusion.classes[said], confusion.counts[truth][said])
-            for truth, said in pairs[:_MISTAKES_LISTED]
-        ],
-    )
+    names = confusion.classes
+    commonest = [(names[truth], names[said], counts[truth, said]) for truth, said in pairs[:_MISTAKES_LISTED]]
+    shown = counts[np.ix_(kept, kept)].tolist()
+    return Matrix([names[place] for place in kept], shown, totals[kept].tolist(), commonest)

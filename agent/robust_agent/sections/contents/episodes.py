@@ -1,12 +1,12 @@
 """Drift episodes, what performance did during them, and traffic or labels that have stopped."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, NamedTuple
 
-from robust_agent.config.schema import Model
 from robust_agent.core.times import from_datetime
 from robust_agent.digests.layout import drift_settings
+from robust_agent.drift.episodes.changes import Episode
 from robust_agent.drift.state import silences
 from robust_agent.metrics.judge import Requirement, judge
 from robust_agent.metrics.measure import measure
@@ -14,14 +14,16 @@ from robust_agent.sections.assessment import Assessment
 from robust_agent.sections.base import Evidence, Section, Step, register
 from robust_agent.sections.display import wording
 from robust_agent.sections.display.charts import Scale
-from robust_agent.sections.display.history import history
+from robust_agent.sections.display.ledger import Ledger
 from robust_agent.sections.display.parts import TONES, Block, Line, more
 from robust_agent.sections.display.series import Series
 from robust_agent.sections.goals import needs_labels
 from robust_agent.sections.performance import Measured
 from robust_agent.sections.report import ChangeReport, Effect, EpisodeReport, ModelReport, moments
 from robust_agent.sections.results import detectors_ran
-from robust_agent.store.chain import Entry
+
+if TYPE_CHECKING:
+    from robust_agent.sections.stored import Assessor
 
 _EPISODES_SHOWN, _CHANGES_SHOWN, _CHANGES_GAUGED = 3, 5, 20
 # Unless a `max_drop` goal says otherwise, a smaller loss than this counts as holding.
@@ -37,23 +39,14 @@ class Episodes(Section[ModelReport]):
     def assess(self, asked: Assessment, report: ModelReport) -> None:
         if not (stored := asked.stored):
             return
-        context, found = stored.context, []
-        for episode in stored.episodes(asked.until if asked.gauged else asked.since, asked.until):
-            period = episode.onset, episode.ended or asked.until
-            performance, evidence = stored.effects.get(period) or _effect(
-                stored.measured(episode.onset, stored.mature_bounds(*period)[1])
-            )
-            changes = list(map(ChangeReport.of, episode.changes))
-            found.append(
-                EpisodeReport(**moments(episode), performance=performance, evidence=evidence, changes=changes)
-            )
-        report.drift.episodes, report.drift.active = found, any(episode.ended is None for episode in found)
-        end = min(asked.until, context.clock)
-        if asked.live and stored.states and (context.progress.last_prediction or 0) < end:
-            state = stored.states[max(stored.states, key=stored.last_seen.__getitem__)]
-            report.drift.silences = list(
-                map(ChangeReport.of, silences(state, drift_settings(asked.model), end))
-            )
+        episodes = stored.episodes(asked.until if asked.gauged else asked.since, asked.until)
+        report.drift.episodes = [_described(stored, episode, asked.until) for episode in episodes]
+        report.drift.active = any(episode.ended is None for episode in episodes)
+        end = min(asked.until, stored.context.clock)
+        if asked.live and stored.states and (stored.context.progress.last_prediction or 0) < end:
+            latest = stored.states[max(stored.states, key=stored.last_seen.__getitem__)]
+            stopped = silences(latest, drift_settings(asked.model), end)
+            report.drift.silences = list(map(ChangeReport.of, stopped))
 
     def blocks(self, report: ModelReport, most: int | None) -> Iterator[Block]:
         yield Block("Drift", _lines(report, not most))
@@ -65,20 +58,26 @@ class Episodes(Section[ModelReport]):
             _add_episodes(series, drift.episodes)
         if running:
             help = "1 if they have stopped for much longer than they usually do."
-            series.state(
-                "silent", help, "stream", ("traffic", "labels"), (one.kind for one in drift.silences)
-            )
+            stopped = (silence.kind for silence in drift.silences)
+            series.state("silent", help, "stream", ("traffic", "labels"), stopped)
 
-    def evidence(self, report: ModelReport, model: Model, entries: Sequence[Entry]) -> Evidence:
+    def evidence(self, report: ModelReport, ledger: Ledger) -> Evidence:
         lines = []
         for episode in report.drift.episodes:
-            lines.append(
-                Line(f"An episode {wording.lifetime(episode, report.timezone)}. {wording.effect(episode)}")
-            )
+            when = wording.lifetime(episode, report.timezone)
+            lines.append(Line(f"An episode {when}. {wording.effect(episode)}"))
             lines += [Line(change.description, depth=1) for change in episode.changes]
         calm = "No change was found." if report.drift.watched else "The period was not watched for changes."
         yield Step.ANALYSE, Block("Changed circumstances", lines or [Line(calm)])
-        yield Step.ANALYSE, Block("Changes as they were recorded", history(entries, "episode"))
+        yield Step.ANALYSE, Block("Changes as they were recorded", ledger.history("episode"))
+
+
+def _described(stored: "Assessor", episode: Episode, until: int) -> EpisodeReport:
+    period, changes = (episode.onset, episode.ended or until), list(map(ChangeReport.of, episode.changes))
+    performance, evidence = stored.effects.get(period) or _effect(
+        stored.measured(episode.onset, stored.mature_bounds(*period)[1])
+    )
+    return EpisodeReport(**moments(episode), performance=performance, evidence=evidence, changes=changes)
 
 
 def _effect(measured: Measured) -> Effect:
@@ -86,10 +85,8 @@ def _effect(measured: Measured) -> Effect:
     if reference is None or not reference.labelled:
         return "unknown", "there is no labelled reference to contrast it with"
     if total.labelled < _FEWEST_LABELS:
-        return (
-            "unknown",
-            f"only {total.labelled} of its rows have labels" if total.labelled else "it has no labelled row",
-        )
+        few = f"only {total.labelled} of its rows have labels"
+        return "unknown", few if total.labelled else "it has no labelled row"
     tolerated = {
         goal.metric: goal.max_drop
         for goal in measured.layout.model.goals
@@ -120,11 +117,8 @@ def _lines(report: ModelReport, everything: bool) -> Iterator[Line]:
     ranked = sorted(episodes, key=lambda episode: (episode.ended is None, episode.onset), reverse=True)
     most_episodes, most_changes = (None, None) if everything else (_EPISODES_SHOWN, _CHANGES_SHOWN)
     for episode in ranked[:most_episodes]:
-        state = "Open" if episode.ended is None else "Over,"
-        heading = (
-            f"{state} {wording.lifetime(episode, zone)}, detected {wording.moment(episode.detected, zone)}"
-        )
-        yield Line(heading, "doubt" if episode.ended is None else "plain")
+        when = f"{wording.lifetime(episode, zone)}, detected {wording.moment(episode.detected, zone)}"
+        yield Line(f"Over, {when}") if episode.ended else Line(f"Open {when}", "doubt")
         yield Line(wording.effect(episode), TONES[episode.performance], 1)
         for change in episode.changes[:most_changes]:
             yield Line(f"{change.description}, {wording.lifetime(change, zone)}", depth=1)
@@ -134,13 +128,9 @@ def _lines(report: ModelReport, everything: bool) -> Iterator[Line]:
 
 def _add_episodes(series: Series, episodes: list[EpisodeReport]) -> None:
     series.add("drift_active", "1 while a drift episode is open.", bool(episodes))
-    series.state(
-        "drift_performance",
-        "1 for what the labels show of performance during an open episode.",
-        "performance",
-        ("fell", "held", "unknown"),
-        (episode.performance for episode in episodes),
-    )
+    help = "1 for what the labels show of performance during an open episode."
+    effects = ("fell", "held", "unknown")
+    series.state("drift_performance", help, "performance", effects, (one.performance for one in episodes))
     onset = min((from_datetime(episode.onset) for episode in episodes), default=None)
     series.moment("drift_onset", "When the earliest open episode began.", onset)
     onsets: dict[tuple[str, str], int] = {}
@@ -152,8 +142,7 @@ def _add_episodes(series: Series, episodes: list[EpisodeReport]) -> None:
         series.of(signal=signal, kind=kind).moment("drift_change", "When a change that lasts began.", began)
 
 
-@dataclass(frozen=True)
-class Axis:
+class Axis(NamedTuple):
     begin: datetime
     end: datetime
 

@@ -1,15 +1,17 @@
 """The metrics of the rows that have no label, estimated from their scores."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from msgspec.structs import replace
 
 from robust_agent.core.times import DAY
 from robust_agent.metrics.catalogue import headline, metrics_for
 from robust_agent.metrics.summary import Summary
-from robust_agent.metrics.unlabelled.estimation import estimate
+from robust_agent.metrics.unlabelled.estimation import calibrate, estimate
 from robust_agent.sections.assessment import Assessment
 from robust_agent.sections.base import Section, register
+from robust_agent.sections.calibrations import kept_calibration
 from robust_agent.sections.contents.performance import add_metric_info
 from robust_agent.sections.display.parts import Block, Line
 from robust_agent.sections.display.series import Series
@@ -27,7 +29,9 @@ class Estimates(Section[ModelReport]):
         rows = asked.current
         if rows.reference_total is None or rows.total.labelled == rows.total.answered:
             return
-        calibration = rows.calibrate(asked.task, rows.reference_total)
+        context = asked.stored and asked.stored.context
+        fit = partial(kept_calibration, context.session, context.name) if context else calibrate
+        calibration = fit(asked.task, rows.reference_total)
         if calibration and (found := estimate(asked.task, calibration, rows.total, _track_record(asked))):
             report.estimated, report.estimation = found.metrics, replace(found, metrics={})
 
@@ -61,12 +65,8 @@ def _lines(report: ModelReport) -> Iterator[Line]:
     if estimation.withdrawn:
         yield Line(f"Withdrawn: {estimation.withdrawn}", "doubt")
         return
-    shown = [
-        f"{name} {with_interval(report.estimated[name])}"
-        for name in headline(report.task)[:4]
-        if name in report.estimated
-    ]
-    yield Line(", ".join(shown))
+    names = (name for name in headline(report.task)[:4] if name in report.estimated)
+    yield Line(", ".join(f"{name} {with_interval(report.estimated[name])}" for name in names))
     record = estimation.record
     checked = (
         f"Its {record.metric} erred by {number(record.mean_error)} on average, on {record.labels:,} labels."

@@ -1,10 +1,10 @@
 """Each goal's verdict: on the report's window, and on its own, by which its alert goes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from robust_agent.config.schema import Goal, Model
+from robust_agent.config.schema import Goal
 from robust_agent.core.times import format_span
 from robust_agent.metrics.catalogue import Metric, described
 from robust_agent.metrics.judge import limits_of_drop, overall
@@ -12,13 +12,12 @@ from robust_agent.sections.assessment import CAPS, Assessment
 from robust_agent.sections.base import Alarm, Clause, Evidence, Section, Step, register
 from robust_agent.sections.display import wording
 from robust_agent.sections.display.charts import Gauge, Limits, gauge
-from robust_agent.sections.display.history import history
+from robust_agent.sections.display.ledger import Ledger
 from robust_agent.sections.display.parts import TONES, Block, Line, Part, Table, more
 from robust_agent.sections.display.series import Series
 from robust_agent.sections.display.wording import share, some
 from robust_agent.sections.goals import allowing_for_rejects, judge_goal
 from robust_agent.sections.report import WORST_FIRST, Finding, GoalResult, ModelReport, OwnWindow
-from robust_agent.store.chain import Entry
 from robust_agent.tasks import TASKS
 
 _RULE = (
@@ -48,16 +47,16 @@ class Goals(Section[ModelReport]):
                 to_do = "Report on the goal's own window, by which its alert goes."
                 yield Alarm(f"{goal.name}: {on_own_window(goal)}", to_do)
 
-    def evidence(self, report: ModelReport, model: Model, entries: Sequence[Entry]) -> Evidence:
+    def evidence(self, report: ModelReport, ledger: Ledger) -> Evidence:
         stated = [Line(f"{goal.name}: {wording.requirement(goal)}") for goal in report.goals]
         stated = stated or [Line("No goal is stated, so nothing is judged.", "doubt")]
         yield Step.STATE, Block("Goals in force", stated)
-        yield Step.STATE, Block("Goals as stated, changed and withdrawn", history(entries, "goal"))
+        yield Step.STATE, Block("Goals as stated, changed and withdrawn", ledger.history("goal"))
         rows = [_row(name, goal, finding) for goal in report.goals for name, finding in _findings(goal)]
         parts: list[Part] = [Line(_RULE), Table(["goal", "verdict", "figure", "labels", "why"], rows)]
         parts = parts if rows else [Line("There is no goal to judge.")]
         yield Step.INTERPRET, Block("Verdicts on the period", parts)
-        yield Step.INTERPRET, Block("Verdicts as they changed", history(entries, "verdict"))
+        yield Step.INTERPRET, Block("Verdicts as they changed", ledger.history("verdict"))
 
     def clauses(self, report: ModelReport) -> Iterator[Clause]:
         yield Clause(

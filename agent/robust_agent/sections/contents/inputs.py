@@ -1,20 +1,21 @@
 """How far each input lies from the reference, and its faults."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from heapq import nlargest
 from operator import itemgetter
+from typing import NamedTuple
 
 from robust_agent.drift.reference.distances import FeatureDrift, Histogram, contrast
 from robust_agent.sections.assessment import Assessment
 from robust_agent.sections.base import Section, register
 from robust_agent.sections.display.charts import Chart, Trace
-from robust_agent.sections.display.parts import Block, Line, Table, more
+from robust_agent.sections.display.parts import Block, Line, Part, Table, more
 from robust_agent.sections.display.series import Series
 from robust_agent.sections.display.wording import number, share
 from robust_agent.sections.report import ModelReport
 
 _CATEGORIES_SHOWN, _FAULTS_GAUGED = 7, 30
+_FAULTS = ("missing", "wrong_type", "infinite", "outside", "unseen")
 
 
 @register
@@ -26,12 +27,9 @@ class Inputs(Section[ModelReport]):
         if reference is None or reference.id not in histograms:
             return
         episodes = asked.stored.episodes(asked.since, asked.until) if asked.stored else []
-        changes = [
-            c for episode in episodes for c in episode.changes if c.ended is None or c.ended > asked.since
-        ]
-        found = contrast(
-            reference.bins, reference.digest.histograms[reference.id], histograms[reference.id], changes
-        )
+        changes = [c for one in episodes for c in one.changes if c.ended is None or c.ended > asked.since]
+        before, after = reference.digest.histograms[reference.id], histograms[reference.id]
+        found = contrast(reference.bins, before, after, changes)
         names = [name for name in found if found[name].distance is not None or not asked.gauged]
         kept = asked.capped("feature", names, lambda name: (found[name].shifted, found[name].distance or 0))
         report.drift.features = {name: found[name] for name in kept}
@@ -47,10 +45,8 @@ class Inputs(Section[ModelReport]):
             its.add("feature_distance", help, found.distance)
             help = "1 if the input has moved by more than chance and enough to matter."
             its.add("feature_shifted", help, found.shifted)
-            rows = {
-                fault: getattr(found, fault) for fault in ("missing", "wrong_type", "infinite", "outside")
-            }
-            for fault, count in (rows | {"unseen": found.unseen_rows}).items():
+            counts = found.missing, found.wrong_type, found.infinite, found.outside, found.unseen_rows
+            for fault, count in zip(_FAULTS, counts, strict=True):
                 # Nothing missing is worth a series; the other faults have one only if they occur.
                 if count or fault == "missing":
                     faults.append((count / found.rows, its.of(fault=fault)))
@@ -58,11 +54,8 @@ class Inputs(Section[ModelReport]):
             its.add("feature_fault_ratio", "Share of rows in which the input has this fault.", ratio)
 
 
-def _distances(report: ModelReport, most: int | None) -> Iterator[Table | Line]:
-    features = report.drift.features.items()
-    shifted = sorted(
-        (entry for entry in features if entry[1].shifted or not most), key=lambda e: -(e[1].distance or 0)
-    )
+def _distances(report: ModelReport, most: int | None) -> Iterator[Part]:
+    shifted = report.drift.furthest(everything=not most)
     rows: list[list[str | Line]] = []
     for name, feature in shifted[:most]:
         faults = {
@@ -80,8 +73,7 @@ def _distances(report: ModelReport, most: int | None) -> Iterator[Table | Line]:
     yield from more(len(shifted), most)
 
 
-@dataclass(frozen=True)
-class Categories:
+class Categories(NamedTuple):
     title: str
     caption: str
     rows: list[tuple[str, float, float]]

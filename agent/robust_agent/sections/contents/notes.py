@@ -1,21 +1,23 @@
 """The references so far, and what else a reader should know."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from robust_agent.config.schema import Model
 from robust_agent.core.times import format_span, to_datetime
+from robust_agent.metrics.summary import totals_of
 from robust_agent.pipeline import frozen
 from robust_agent.pipeline.context import JobContext
 from robust_agent.pipeline.references import in_force
 from robust_agent.records.meanings import explained
 from robust_agent.sections.assessment import Assessment
 from robust_agent.sections.base import Clause, Evidence, Section, Step, register
-from robust_agent.sections.display.history import history
+from robust_agent.sections.display.ledger import Ledger
 from robust_agent.sections.display.parts import Block, Line
 from robust_agent.sections.display.wording import some
+from robust_agent.sections.performance import Measured
 from robust_agent.sections.report import ModelReport, ReferenceInfo
 from robust_agent.store import references
-from robust_agent.store.chain import Entry
+
+_WEIGHTED = "Metrics, goals and the confusion matrix weigh rows by sample_weight; counts of rows do not."
 
 
 @register
@@ -38,8 +40,8 @@ class References(Section[ModelReport]):
             if record.rows
         ]
 
-    def evidence(self, report: ModelReport, model: Model, entries: Sequence[Entry]) -> Evidence:
-        yield Step.PLAN, Block("References, and where they came from", history(entries, "reference"))
+    def evidence(self, report: ModelReport, ledger: Ledger) -> Evidence:
+        yield Step.PLAN, Block("References, and where they came from", ledger.history("reference"))
 
     def clauses(self, report: ModelReport) -> Iterator[Clause]:
         current = some(sum(reference.in_force for reference in report.references), "reference")
@@ -51,6 +53,8 @@ class Notes(Section[ModelReport]):
     name, place = "notes", 1000
 
     def assess(self, asked: Assessment, report: ModelReport) -> None:
+        if any(_is_weighted(rows) for _, rows in asked.sides(report)):
+            report.notes.append(_WEIGHTED)
         if asked.stored:
             report.notes += _notes(asked.stored.context, asked)
             baseline = asked.current.reference and asked.current.reference.baseline
@@ -58,6 +62,12 @@ class Notes(Section[ModelReport]):
 
     def blocks(self, report: ModelReport, most: int | None) -> Iterator[Block]:
         yield Block("Notes", (Line(note, "quiet") for note in (*report.notes, *report.drift.caveats)))
+
+
+def _is_weighted(rows: Measured) -> bool:
+    """A row of weight 0 is counted, and is in no accumulator."""
+    calls, total = totals_of(rows.task, rows.total).failures, rows.total
+    return calls is not None and (calls.weight is not None or calls.count < total.answered + total.failed)
 
 
 def _notes(history: JobContext, asked: Assessment) -> Iterator[str]:

@@ -1,23 +1,22 @@
 """Every metric of the window, beside the reference's."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 
-from robust_agent.config.schema import Model
 from robust_agent.core.estimates import Estimate
-from robust_agent.metrics.catalogue import Metric, headline, metrics_for
+from robust_agent.metrics.catalogue import Metric, metrics_for
 from robust_agent.sections.assessment import Assessment
 from robust_agent.sections.base import Clause, Evidence, Section, Step, register
 from robust_agent.sections.conclusion import direction_of_change
 from robust_agent.sections.display import wording
+from robust_agent.sections.display.ledger import Ledger
 from robust_agent.sections.display.parts import TONES, Block, Line, Part, Table
 from robust_agent.sections.display.series import Series
 from robust_agent.sections.display.wording import moment, number, some, with_interval
-from robust_agent.sections.goals import limits_of
+from robust_agent.sections.goals import leading_metrics, limits_of
 from robust_agent.sections.performance import contrast
 from robust_agent.sections.report import Matured, ModelReport, Performance
-from robust_agent.store.chain import Entry
 
-_CLAUSES = {"5.2.2": "Metrics of regression", "5.2.3": "Metrics of classification", "5.2.4": "Other metrics"}
+_CLAUSES = {"5.2.2": "Metrics of quantities", "5.2.3": "Metrics of classification", "5.2.4": "Other metrics"}
 
 
 @register
@@ -26,22 +25,18 @@ class Figures(Section[ModelReport]):
 
     def assess(self, asked: Assessment, report: ModelReport) -> None:
         for part, rows in asked.sides(report):
-            found, part.reference = contrast(
-                asked.task, rows.total, rows.reference_total, asked.metrics(rows)
-            )
+            names = asked.metrics(rows)
+            found, part.reference = contrast(asked.task, rows.total, rows.reference_total, names)
             part.metrics, part.change, part.label_bias = found.metrics, found.change, found.label_bias
 
     def blocks(self, report: ModelReport, most: int | None) -> Iterator[Block]:
         names = _leading(report) if most else list(report.metrics)
         if matured := report.matured:
-            parts = [
-                Line(wording.counts(matured.counts), "quiet"),
-                *_metrics(report, matured, names, not most),
-            ]
-            yield Block(f"Performance once labels are in ({_edges(matured, report.timezone)})", parts)
-        yield Block(
-            "Performance so far" if matured else "Performance", _metrics(report, report, names, not most)
-        )
+            title = f"Performance once labels are in ({_edges(matured, report.timezone)})"
+            counted = Line(wording.counts(matured.counts), "quiet")
+            yield Block(title, [counted, *_metrics(report, matured, names, explained=not most)])
+        title = "Performance so far" if matured else "Performance"
+        yield Block(title, _metrics(report, report, names, explained=not most))
 
     def gauges(self, series: Series, report: ModelReport, asked: Assessment) -> None:
         judged, catalogue = report.matured or report, metrics_for(report.task)
@@ -53,76 +48,65 @@ class Figures(Section[ModelReport]):
             series.add("labels_selective", help, judged.label_bias is not None)
         reference = {name: was.value for name, was in (report.reference | judged.reference).items()}
         for name, estimate in (report.metrics | judged.metrics).items():
-            series.estimate(name, catalogue[name].explanation, estimate)
-            series.add(
-                f"{name}_reference", f"In the reference. {catalogue[name].explanation}", reference.get(name)
-            )
-            if estimate.value is not None or reference.get(name) is not None:
-                add_metric_info(series, catalogue[name], asked.featured)
+            metric, was = catalogue[name], reference.get(name)
+            series.estimate(name, metric.explanation, estimate)
+            series.add(f"{name}_reference", f"In the reference. {metric.explanation}", was)
+            if estimate.value is not None or was is not None:
+                add_metric_info(series, metric, asked.featured)
         for goal in (goal for goal in asked.model.goals if goal.of_class is None):
             lines = limits_of(goal, report.task, reference.get(goal.metric))
             for side, line in zip(("min", "max"), lines, strict=True):
                 its = series.of(goal=goal.name, metric=goal.metric, side=side)
                 its.add("goal_line", "Where the goal's limit lies, in the metric's own units.", line)
 
-    def evidence(self, report: ModelReport, model: Model, entries: Sequence[Entry]) -> Evidence:
+    def evidence(self, report: ModelReport, ledger: Ledger) -> Evidence:
         yield Step.ANALYSE, Block("Metrics, with 95% intervals", _for_an_assessor(report))
 
     def clauses(self, report: ModelReport) -> Iterator[Clause]:
         sources = (report.metrics, *(audit.metrics for audit in report.audits))
         measured = {name for metrics in sources for name, found in metrics.items() if found.value is not None}
-        inside = "The share of predictions inside the domain" * ("domain_coverage" in measured)
-        yield Clause(
-            "4.2", "Conditions lie in the declared domain", inside, "Declare a domain, and log the inputs."
-        )
+        inside = "The share of predictions inside the domain" if "domain_coverage" in measured else ""
+        way_out = "Declare a domain, and log the inputs."
+        yield Clause("4.2", "Conditions lie in the declared domain", inside, way_out)
         for clause, subject in _CLAUSES.items():
-            if names := {
-                name for name, metric in metrics_for(report.task).items() if metric.clause == clause
-            }:
+            if names := {name for name, its in metrics_for(report.task).items() if its.clause == clause}:
                 evidence = some(len(names & measured), "metric", "measured")
                 yield Clause(clause, subject, evidence, "Log outcomes, or record an audit.")
-        changes = some(
-            sum(found.value is not None for found in report.change.values()), "metric", "contrasted"
-        )
+        changes = sum(found.value is not None for found in report.change.values())
         way_out = "Needs outcomes in both the reference and the period."
-        yield Clause("5.3.2", "Contrast with a reference", changes, way_out)
+        yield Clause("5.3.2", "Contrast with a reference", some(changes, "metric", "contrasted"), way_out)
 
 
 def add_metric_info(series: Series, metric: Metric, featured: Collection[str]) -> None:
-    labels = {
-        "metric": metric.name,
-        "better": metric.direction,
-        "featured": str(metric.name in featured).lower(),
-    }
+    its = series.without("window").of(metric=metric.name, better=metric.direction)
     help = "1 for each metric that has a value; featured ones come by segment too."
-    series.without("window").of(**labels).add("metric_info", help, 1)
+    its.of(featured=metric.name in featured).add("metric_info", help, 1)
 
 
 def _leading(report: ModelReport) -> list[str]:
-    """The task's usual ones, those that goals name, and what was logged about the calls."""
+    """With what was logged about the calls."""
     traffic = (name for name, metric in metrics_for(report.task).items() if metric.source == "traffic")
-    logged = [name for name in traffic if report.metrics[name].value]
-    named = [goal.metric for goal in report.goals if goal.of_class is None]
-    return list(dict.fromkeys([*headline(report.task), *named, *logged]))
+    logged = (name for name in traffic if report.metrics[name].value)
+    return list(dict.fromkeys([*leading_metrics(report), *logged]))
 
 
 def _edges(matured: Matured, zone: str) -> str:
     return f"{moment(matured.since, zone)} to {moment(matured.until, zone)}"
 
 
-def _metrics(
-    report: ModelReport, found: Performance, names: list[str], explained: bool
-) -> Iterator[Table | Line]:
+def _metrics(report: ModelReport, found: Performance, names: list[str], explained: bool) -> Iterator[Part]:
     if not found.counts.predictions:
         return
     catalogue = metrics_for(report.task)
     rows: list[list[str | Line]] = []
     for name in names:
         estimate, moved = found.metrics[name], found.change.get(name, Estimate(None))
-        value = number(estimate.value) + (
-            f" (as {number(estimate.signed, signed=True)})" if estimate.signed else ""
-        )
-        row: list[str | Line] = [name, value, Line(wording.interval(estimate), "quiet")]
+        signed = f" (as {number(estimate.signed, signed=True)})" if estimate.signed else ""
+        row: list[str | Line] = [
+            name,
+            number(estimate.value) + signed,
+            Line(wording.interval(estimate), "quiet"),
+        ]
         if found.reference:
             way = "" if found.label_bias else direction_of_change(catalogue[name], moved)
             shift = "" if moved.value is None else f"{number(moved.value, signed=True)} {way}".rstrip()

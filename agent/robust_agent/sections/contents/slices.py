@@ -11,7 +11,7 @@ from robust_agent.metrics.summary import Summary
 from robust_agent.sections.assessment import Assessment, Subject
 from robust_agent.sections.base import Section, register
 from robust_agent.sections.conclusion import direction_of_change
-from robust_agent.sections.display.parts import TONES, Block, Line, Table, more
+from robust_agent.sections.display.parts import TONES, Block, Line, Part, Table, more
 from robust_agent.sections.display.series import Series
 from robust_agent.sections.display.wording import number, share, with_interval
 from robust_agent.sections.performance import UNVERSIONED, Measured, contrast, counts, version_label
@@ -101,9 +101,7 @@ def _add_slice(series: Series, kind: str, task: str, now: Slice | None, judged: 
         series.estimate(f"{kind}_{name}", f"For one {kind}. {metrics_for(task)[name].explanation}", estimate)
 
 
-def _table(
-    report: ModelReport, name: str, slices: Mapping[str, Slice], most: int | None
-) -> Iterator[Table | Line]:
+def _table(report: ModelReport, name: str, slices: Mapping[str, Slice], most: int | None) -> Iterator[Part]:
     fitting = (goal for goal in report.goals if goal.of_class is None and goal.each in (name, None))
     goals = [goal.metric for goal in sorted(fitting, key=lambda goal: goal.each is None)]
     metric = goals[0] if goals else headline(report.task)[0]
@@ -112,21 +110,14 @@ def _table(
     for label, found in largest[:most]:
         moved = found.change.get(metric, Estimate(None))
         shift = "" if moved.value is None else number(moved.value, signed=True)
-        rows.append(
-            [
-                label,
-                f"{found.counts.predictions:,}",
-                share(found.counts.coverage),
-                with_interval(found.metrics[metric]),
-                shift,
-            ]
-        )
+        size, labelled = f"{found.counts.predictions:,}", share(found.counts.coverage)
+        rows.append([label, size, labelled, with_interval(found.metrics[metric]), shift])
     if rows:
         yield Table(["", "predictions", "labelled", metric, "change" if report.reference else ""], rows)
     yield from more(len(largest), most)
 
 
-def _versions(report: ModelReport, most: int | None) -> Iterator[Table | Line]:
+def _versions(report: ModelReport, most: int | None) -> Iterator[Part]:
     versions = (report.matured or report).versions
     if len(versions) > 1 or any(version.shadow for version in versions.values()):
         labelled = {
@@ -143,8 +134,5 @@ def _versions(report: ModelReport, most: int | None) -> Iterator[Table | Line]:
         for name in headline(report.task):
             if (difference := comparison.difference.get(name)) and difference.value is not None:
                 way = direction_of_change(metrics_for(report.task)[name], difference)
-                yield Line(
-                    f"{name} {with_interval(difference, signed=True)} {way}".rstrip(),
-                    TONES.get(way, "plain"),
-                    1,
-                )
+                words = f"{name} {with_interval(difference, signed=True)} {way}".rstrip()
+                yield Line(words, TONES.get(way, "plain"), 1)

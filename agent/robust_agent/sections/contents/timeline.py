@@ -12,7 +12,7 @@ from robust_agent.sections.assessment import Assessment
 from robust_agent.sections.base import Section, register
 from robust_agent.sections.display.charts import Chart, Limits, Rule, Trace, banded, y_range
 from robust_agent.sections.display.wording import moment, number, plural, share, with_interval
-from robust_agent.sections.goals import limits_of
+from robust_agent.sections.goals import leading_metrics, limits_of
 from robust_agent.sections.performance import counts
 from robust_agent.sections.report import ModelReport, Point
 
@@ -25,20 +25,12 @@ class Timeline(Section[ModelReport]):
     name, place = "timeline", 20
 
     def assess(self, asked: Assessment, report: ModelReport) -> None:
-        task, reference = asked.task, asked.current.reference_total
-        of_goals = (goal.metric for goal in asked.model.goals if goal.of_class is None)
-        names = list(dict.fromkeys([*task.headline, *of_goals]))
-        totals = {
-            start: folded(task, its.total(task)) for start, its in asked.window.periods.items() if its.served
-        }
-        report.timeline = [
-            Point(
-                start=to_datetime(max(start, _YEAR_1)),
-                counts=counts(summary),
-                metrics=measure(task, summary, names=names, reference=reference),
-            )
-            for start, summary in totals.items()
-        ]
+        task, reference, names = asked.task, asked.current.reference_total, leading_metrics(asked.model)
+        for start, digest in asked.window.periods.items():
+            if digest.served:
+                total, begin = folded(task, digest.total(task)), to_datetime(max(start, _YEAR_1))
+                metrics = measure(task, total, names=names, reference=reference)
+                report.timeline.append(Point(start=begin, counts=counts(total), metrics=metrics))
         report.timeline_seconds = asked.period // SECOND
 
 

@@ -4,26 +4,18 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import get_args
 
-from robust_agent.config.schema import Model
 from robust_agent.core.times import from_datetime
 from robust_agent.metrics.catalogue import metrics_for
 from robust_agent.sections.assessment import MOST_EVIDENCE, Assessment
 from robust_agent.sections.base import SUPPORTED, Alarm, Clause, Evidence, Section, Step, register
-from robust_agent.sections.display.charts import (
-    Gauge,
-    Limits,
-    gauge,
-)
-from robust_agent.sections.display.history import protocols
+from robust_agent.sections.display.charts import Gauge, Limits, gauge
+from robust_agent.sections.display.ledger import Ledger
 from robust_agent.sections.display.parts import TONES, Block, Line, Part, Table, Tone
 from robust_agent.sections.display.series import Series
 from robust_agent.sections.display.wording import moment, plural, some, with_interval
-from robust_agent.sections.report import (
-    ModelReport,
-)
+from robust_agent.sections.report import ModelReport
 from robust_agent.sections.trials.hooks import incident_reports, trial_reports
 from robust_agent.sections.trials.report import Decision, IncidentReport, Severity, TrialReport
-from robust_agent.store.chain import Entry
 
 _DECISION_TONES: dict[Decision, Tone] = {
     "continue": "plain",
@@ -41,10 +33,8 @@ class Trials(Section[ModelReport]):
     name, place, gauged = "trials", 130, "model"
 
     def assess(self, asked: Assessment, report: ModelReport) -> None:
-        if asked.stored:
-            report.trials = trial_reports(
-                asked.stored.context, asked.since, asked.until, fresh=not asked.gauged
-            )
+        if stored := asked.stored:
+            report.trials = trial_reports(stored.context, asked.since, asked.until, fresh=not asked.gauged)
 
     def blocks(self, report: ModelReport, most: int | None) -> list[Block]:
         return [trial_block(trial, report.timezone) for trial in report.trials]
@@ -60,8 +50,8 @@ class Trials(Section[ModelReport]):
         to_do = f"See that the candidate of {', '.join(trial.name for trial in harmful)} is out of service."
         return (Alarm(f"Trial {trial.name} is harmful: {trial.reason}.", to_do) for trial in harmful)
 
-    def evidence(self, report: ModelReport, model: Model, entries: Sequence[Entry]) -> Evidence:
-        yield from ((Step.PLAN, block) for block in protocols(entries, {t.name for t in report.trials}))
+    def evidence(self, report: ModelReport, ledger: Ledger) -> Evidence:
+        yield from ((Step.PLAN, block) for block in ledger.protocols({t.name for t in report.trials}))
         for trial in report.trials:
             yield Step.ANALYSE, trial_block(trial, report.timezone)
             name = trial.name + " (retrospective)" * trial.retrospective
@@ -85,10 +75,10 @@ class Incidents(Section[ModelReport]):
         yield incident_block("Incidents", report.incidents, report.timezone)
 
     def gauges(self, series: Series, report: ModelReport, asked: Assessment) -> None:
-        still_open = Counter(incident.severity for incident in report.incidents if incident.closed is None)
+        counts = Counter(incident.severity for incident in report.incidents if incident.closed is None)
         for level in get_args(Severity):
             series.of(level=level).add(
-                "incidents_open", "Incidents that have not been closed.", still_open[level]
+                "incidents_open", "Incidents that have not been closed.", counts[level]
             )
         latest = max((from_datetime(incident.occurred) for incident in report.incidents), default=None)
         series.moment("last_incident", "When the latest incident occurred.", latest)
@@ -96,11 +86,10 @@ class Incidents(Section[ModelReport]):
     def alarms(self, report: ModelReport) -> Iterator[Alarm]:
         for found in report.incidents:
             if not found.closed and found.severity != "minor":
-                yield Alarm(
-                    f"Open {found.severity} incident: {found.summary}", "Follow up the open incidents."
-                )
+                words = f"Open {found.severity} incident: {found.summary}"
+                yield Alarm(words, "Follow up the open incidents.")
 
-    def evidence(self, report: ModelReport, model: Model, entries: Sequence[Entry]) -> Evidence:
+    def evidence(self, report: ModelReport, ledger: Ledger) -> Evidence:
         lines = incident_block("", report.incidents, report.timezone).parts
         yield Step.CONDUCT, Block("Incidents", lines or [Line("None is recorded for the period.")])
 
@@ -136,27 +125,18 @@ def _conclusion(trial: TrialReport) -> Iterator[Line]:
 
 def _figures(trial: TrialReport) -> Iterator[Part]:
     header = ["arm", "version", "units", "rows", "judged", *([trial.metric] if trial.metric else [])]
-    yield Table(
-        header,
-        [
-            [
-                arm.role,
-                arm.version,
-                *(f"{count:,}" for count in (arm.units, arm.rows, arm.labelled)),
-                *([with_interval(arm.estimate)] if arm.estimate else []),
-            ]
-            for arm in trial.arms
-        ],
-    )
+    rows = []
+    for arm in trial.arms:
+        sizes = (f"{count:,}" for count in (arm.units, arm.rows, arm.labelled))
+        rows.append([arm.role, arm.version, *sizes, *([with_interval(arm.estimate)] if arm.estimate else [])])
+    yield Table(header, rows)
     for kind, limits in (("Goal", trial.goals), ("Guardrail", trial.guardrails)):
         for limit in limits:
             text = f"{kind} {limit.verdict}: {limit.requirement}; it is {with_interval(limit.estimate)}."
             yield Line(text, TONES[limit.verdict])
     for check in trial.checks:
-        yield Line(
-            f"Check {'passed' if check.passed else 'failed'}: {check.detail}.",
-            "quiet" if check.passed else "bad",
-        )
+        text = f"Check {'passed' if check.passed else 'failed'}: {check.detail}."
+        yield Line(text, "quiet" if check.passed else "bad")
     yield from (Line(note, "doubt") for note in trial.notes)
 
 
@@ -188,12 +168,8 @@ def _incident(incident: IncidentReport, zone: str) -> Iterator[Line]:
 
 
 def _add_trial(series: Series, trial: TrialReport, task: str) -> None:
-    stated = {
-        "design": trial.design,
-        "metric": trial.metric or "",
-        "retrospective": str(trial.retrospective).lower(),
-    }
-    series.of(**stated).add("trial_info", "Always 1; labels describe the trial.", 1)
+    its = series.of(design=trial.design, metric=trial.metric or "", retrospective=trial.retrospective)
+    its.add("trial_info", "Always 1; labels describe the trial.", 1)
     help = "1 for the trial's decision, 0 for the others."
     series.state("trial_decision", help, "decision", get_args(Decision), [trial.decision])
     help = "1 if a guardrail broke or the candidate is shown to be worse."

@@ -22,8 +22,9 @@ class Series(NamedTuple):
     def start(cls, **labels: str) -> "Series":
         return cls({}, ()).of(**labels)
 
-    def of(self, **labels: str) -> "Series":
-        return Series(self.families, (*self.labels, *labels.items()))
+    def of(self, **labels: str | bool) -> "Series":
+        pairs = ((name, its if isinstance(its, str) else str(its).lower()) for name, its in labels.items())
+        return Series(self.families, (*self.labels, *pairs))
 
     def without(self, label: str) -> "Series":
         return Series(self.families, tuple(pair for pair in self.labels if pair[0] != label))

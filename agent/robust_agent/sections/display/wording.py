@@ -60,8 +60,13 @@ def moment(when: datetime, zone: str = "UTC") -> str:
     return when.astimezone(ZoneInfo(zone)).strftime("%a %Y-%m-%d %H:%M")
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def amount(count: float) -> str:
+    """Of rows, or of their weights."""
+    return f"{count:,.0f}" if count >= 100 else f"{count:.3g}"
+
+
+def plural(count: float, noun: str) -> str:
+    return f"{amount(count)} {noun}{'' if count == 1 else 's'}"
 
 
 def some(count: int, noun: str, more: str = "") -> str:
@@ -92,16 +97,14 @@ def explanation(finding: Finding) -> str:
     return "; ".join(part for part in (finding.reason, needed) if part)
 
 
+def also(**counts: int) -> str:
+    return "".join(f", {count:,} {what}" for what, count in counts.items() if count)
+
+
 def counts(found: ModelCounts) -> str:
-    parts = [plural(found.predictions, "prediction")]
-    if found.predictions:
-        parts.append(f"{found.labelled:,} labelled ({share(found.coverage)})")
-    parts += [
-        f"{count:,} {what}"
-        for what, count in (("censored", found.censored), ("failed", found.failed))
-        if count
-    ]
-    return ", ".join(parts)
+    labelled = f", {found.labelled:,} labelled ({share(found.coverage)})" if found.predictions else ""
+    others = also(censored=found.censored, failed=found.failed)
+    return f"{plural(found.predictions, 'prediction')}{labelled}{others}"
 
 
 def problems(report: ModelReport) -> list[str]:

@@ -1,7 +1,7 @@
-"""Ledger entries in words."""
+"""A model's entries in the ledger, in words."""
 
-from collections.abc import Collection, Iterable, Iterator
-from typing import Any
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -13,25 +13,25 @@ from robust_agent.store.chain import Entry
 _MOST = 200
 
 
-def history(entries: Iterable[Entry], *kinds: str) -> list[Part]:
-    """The entries of these kinds, oldest first. Nothing if there are none."""
-    chosen = [entry for entry in entries if entry.link.kind in kinds]
-    parts: list[Part] = []
-    if len(chosen) > _MOST:
-        parts.append(Line(f"The {len(chosen) - _MOST:,} earlier ones are in entries.jsonl.", "quiet"))
-    if chosen:
-        parts.append(Table(["entry", "recorded (UTC)", "subject", "what"], list(map(_row, chosen[-_MOST:]))))
-    return parts
+class Ledger(NamedTuple):
+    entries: Sequence[Entry]
 
+    def history(self, kind: str) -> Iterator[Part]:
+        """Oldest first."""
+        chosen = [entry for entry in self.entries if entry.link.kind == kind]
+        if len(chosen) > _MOST:
+            yield Line(f"The {len(chosen) - _MOST:,} earlier ones are in entries.jsonl.", "quiet")
+        if chosen:
+            yield Table(["entry", "recorded (UTC)", "subject", "what"], list(map(_row, chosen[-_MOST:])))
 
-def protocols(entries: Iterable[Entry], trials: Collection[str]) -> Iterator[Block]:
-    """Each of these trials' protocols in full, as first frozen and after each amendment."""
-    for entry in entries:
-        if entry.link.kind == "protocol" and (body := entry.body) and body.subject in trials:
-            fields = _flat(msgspec.json.decode(body.contents))
-            title = f"Protocol of {body.subject}, entry {entry.link.number}, {moment(entry.recorded)} UTC"
-            rows = [[name.removeprefix("protocol."), value] for name, value in fields]
-            yield Block(title, [Table(["field", "value"], rows)])
+    def protocols(self, trials: Collection[str]) -> Iterator[Block]:
+        """Each of these trials' protocols in full, as first frozen and after each amendment."""
+        for entry in self.entries:
+            if entry.link.kind == "protocol" and (body := entry.body) and body.subject in trials:
+                fields = _flat(msgspec.json.decode(body.contents))
+                rows = [[name.removeprefix("protocol."), value] for name, value in fields]
+                when = f"entry {entry.link.number}, {moment(entry.recorded)} UTC"
+                yield Block(f"Protocol of {body.subject}, {when}", [Table(["field", "value"], rows)])
 
 
 def _row(entry: Entry) -> list[str | Line]:
