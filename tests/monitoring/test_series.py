@@ -116,7 +116,7 @@ def test_a_page_that_says_met_also_says_that_the_goals_alert_fires(tmp_path, wat
         scrape, week, hour = watch(agent).run(), agent.report(), agent.report("1h")
     model = week.models["churn"]
     assert (model.verdict, scrape.one("goal_paging"), model.goals[0].own_window.pages) == ("met", 1, True)
-    assert "Violated on the goal's own window: floor." in model.conclusion
+    assert "Its goal is met. On its own window, floor is violated." in model.conclusion
     for form in ("text", "markdown", "html"):
         assert "On its own window, the last 1h, it is violated: 0.000" in week.render(form)
         assert "own window" not in hour.render(form)

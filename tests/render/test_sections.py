@@ -142,6 +142,9 @@ def test_its_failure_to_show_itself_is_named_too(well, monkeypatch, section):
 @pytest.mark.parametrize(("weights", "said"), [([0.1, 2.7], True), ([0, 1], True), ([1, 1], False)])
 def test_weighted_rows_are_said_to_be_so_in_every_format(tmp_path, weights, said):
     log = task_log("binary", 60, seed=2).with_columns(sample_weight=pl.Series(weights * 30))
+    log = log.with_columns(
+        censored=pl.col("outcome").is_null(), error=pl.when(pl.col("outcome").is_null()).then(True)
+    )
     with open_agent(tmp_path, "sqlite:///test.db") as agent:
         agent.ingest("churn", log)
         pages = shown(agent, agent.report())

@@ -47,7 +47,9 @@ def _goals(report: ModelReport) -> str:
 
 def _own_windows(report: ModelReport) -> str:
     names = [goal.name for goal in report.goals if goal.is_violated_only_on_its_own_window]
-    return f"Violated on the goal's own window: {listed(names)}." if names else ""
+    if len(names) > 1:
+        return f"On their own windows, {listed(names)} are violated."
+    return f"On its own window, {names[0]} is violated." if names else ""
 
 
 def _cause(goals: list[GoalResult]) -> str:

@@ -66,8 +66,8 @@ class Notes(Section[ModelReport]):
 
 def _is_weighted(rows: Measured) -> bool:
     """A row of weight 0 is counted, and is in no accumulator."""
-    calls, total = totals_of(rows.task, rows.total).failures, rows.total
-    return calls is not None and (calls.weight is not None or calls.count < total.answered + total.failed)
+    calls = totals_of(rows.task, rows.total).failures
+    return calls is not None and (calls.weight is not None or calls.count < rows.total.predictions)
 
 
 def _notes(history: JobContext, asked: Assessment) -> Iterator[str]:
