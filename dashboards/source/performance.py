@@ -88,7 +88,7 @@ def _metrics() -> list[Panel]:
         ),
         rows(
             "Classes",
-            "Each class as the positive one, with the 95% interval of its recall. Empty for regression.",
+            "Each class as the positive one, with the 95% interval of its recall. Empty without classes.",
             "class",
             {
                 "Precision": Column(one("class_precision", IN_WINDOW, "class")),

@@ -112,14 +112,8 @@ def across_parts(goal: Goal, measured: Measured, find: Callable[[Part], Finding]
 
 def on_outcomes(goal: Goal, task: Task, part: Part, interval: int) -> Finding:
     def judged(looks: int) -> Judgement:
-        return judge(
-            task,
-            goal.requirement(),
-            part.summary,
-            part.reference,
-            comparisons=part.comparisons,
-            looks=looks,
-        )
+        wanted = goal.requirement()
+        return judge(task, wanted, part.summary, part.reference, comparisons=part.comparisons, looks=looks)
 
     return as_finding(judged, part.summary.labelled, part, interval)
 
