@@ -14,6 +14,7 @@ from tests.docs.reference import commands
 EXAMPLES = "docs/test_examples.py::test_"
 SOURCES = "docs/test_sources.py::test_"
 GUIDES = "docs/test_guides.py::test_"
+EXTENDING = "docs/test_extending.py::test_the_page_quotes_every_example_exactly"
 LOADS = "docs/test_settings.py::test_the_example_loads"
 BENCHMARK = "sections/benchmarks/test_examples.py::test_"
 DIGITS = BENCHMARK + "an_image_network_is_benchmarked_as_the_manual_says"
@@ -60,6 +61,7 @@ RUN_BY = {
         "sh": ["evidence/test_pack.py::test_the_manuals_commands"],
         "python": ["evidence/test_pack.py::test_the_manuals_script_checks_a_pack_without_this_tool"],
     },
+    "docs/extending.md": {"python": [EXTENDING] * 5},
     "docs/files.md": {"sh": [SOURCES + "files"]},
     "docs/fraud.md": {kind: [GUIDES + "fraud"] for kind in ("yaml", "sh", "text")},
     "docs/integrations.md": {
