@@ -20,8 +20,7 @@ from robust_agent.digests.layout import Layout
 from robust_agent.digests.reference_file import clean_chunk, read_reference
 from robust_agent.pipeline.window import Window
 from robust_agent.readers.files.reader import Source
-from robust_agent.readers.files.remarks import file_remarks
-from robust_agent.readers.files.translated import labelled_chunks
+from robust_agent.readers.files.translated import file_remarks, labelled_chunks
 from robust_agent.records.meanings import as_told, told
 from robust_agent.records.remarks import remarks
 from robust_agent.render.document import Document

@@ -11,7 +11,8 @@ from robust_agent.records.collected import decode_batch
 from robust_agent.records.features import infer_features
 from robust_agent.records.frames import from_pandas, from_records
 from robust_agent.records.guessing.guess import guess_model
-from robust_agent.records.observe import segment_values, to_rows
+from robust_agent.records.observe import to_rows
+from robust_agent.records.observe_inputs import segment_values
 from robust_collectors.values import encode
 from tests.records.helpers import BINARY, REGRESSION, clean, decoded, inputs
 

@@ -14,7 +14,8 @@ from robust_agent.config.schema import Bounds, Features
 from robust_agent.core.errors import UserError
 from robust_agent.records.features import infer_features
 from robust_agent.records.frames import concat, from_pandas, from_records
-from robust_agent.records.observe import segment_values, to_observations, to_rows
+from robust_agent.records.observe import to_observations, to_rows
+from robust_agent.records.observe_inputs import segment_values
 from robust_agent.values import limits
 from tests.records.helpers import BINARY, MULTICLASS, MULTILABEL, REGRESSION, clean, decoded, inputs
 

@@ -24,7 +24,8 @@ from robust_agent.records.clean import clean_predictions
 from robust_agent.records.collected import decode_batch
 from robust_agent.records.features import infer_features
 from robust_agent.records.frames import from_pandas
-from robust_agent.records.observe import segment_values, to_observations, to_rows
+from robust_agent.records.observe import to_observations, to_rows
+from robust_agent.records.observe_inputs import segment_values
 from robust_agent.records.spellings import Spellings
 from robust_collectors.values import encode
 from tests.records.helpers import BINARY, REGRESSION, clean, decoded, inputs

@@ -19,6 +19,7 @@ from robust_agent.records.observe import to_rows
 from robust_collectors.testing import Capture
 from tests.readers.serving.models import price
 from tests.records.helpers import REGRESSION, clean, column, inputs
+from tests.support.models import open_agent
 
 ROWS = [
     {"id": f"r{row}", "timestamp": "2026-03-01T10:00:00Z", "prediction": 1.5, "sample_weight": weight}
@@ -114,6 +115,7 @@ def test_weights_survive_storage_beside_unweighted_rows_and_an_export(route, tmp
     with Agent.open() as agent:
         agent.ingest("m", pl.DataFrame([{"id": "old", "timestamp": "2026-03-01T09:00:00Z", "prediction": 1}]))
         ROUTES[route](agent, tmp_path)
+    command("rejects", "--retry")
     assert command("rejects").out.count("is not a weight") == 3
     command("export", "--since", "2026-03-01", "--output", "out.csv")
     rows = clean(pl.read_csv("out.csv", infer_schema=False).to_dict()).rows
@@ -128,3 +130,15 @@ def test_compare_weighs_the_reference_and_the_current_rows(command):
         expected.append(mean_absolute_error(truth, said, sample_weight=weight))
     report = command("compare", "0.csv", "1.csv", "--format", "json").model()
     assert [report[side]["mae"]["value"] for side in ("reference", "metrics")] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("scores", [{}, {"score_a": 0.7, "score_b": 0.3}])
+def test_a_resend_with_another_weight_is_a_conflict(scores, tmp_path, database):
+    def rows(*weights):
+        return pl.DataFrame({"id": list("wxyz"), "prediction": "a", "sample_weight": weights} | scores)
+
+    with open_agent(tmp_path, database, {"task": "multiclass", "classes": ["a", "b"]}) as agent:
+        agent.ingest("churn", rows(50, None, 50, None))
+        again = agent.ingest("churn", rows(50, 1, 49, 0))
+    assert (again.accepted, again.duplicates, again.rejected) == (0, 2, 2)
+    assert all("another score or weight" in problem for problem in again.problems)

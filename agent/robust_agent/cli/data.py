@@ -67,7 +67,7 @@ def set_reference(
 ) -> None:
     """Contrast with another reference from now on, as after retraining. Earlier ones are kept."""
     from robust_agent.readers.files.reader import sources
-    from robust_agent.readers.files.remarks import file_remarks
+    from robust_agent.readers.files.translated import file_remarks
 
     with open_agent(config) as agent:
         name = chosen_model(agent.config, model)

@@ -1,5 +1,6 @@
-"""Database URLs, read so that no piece of a password is taken for something that errors show."""
+"""Hosts, and database URLs read so that no piece of a password is taken for something that errors show."""
 
+import ipaddress
 import re
 from collections.abc import Collection
 from contextlib import suppress
@@ -152,3 +153,10 @@ def _unescaped(text: str) -> str:
     """Where the escapes give no text, `%` was meant as itself."""
     plain = unquote(text)
     return text if "\ufffd" in plain or "\0" in plain else plain
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"

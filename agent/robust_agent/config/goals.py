@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from robust_agent.config.document import Place
+from robust_agent.config.document import Place, check_distinct
 from robust_agent.config.features import check_sliceable
-from robust_agent.config.rules import check_distinct, check_order, check_positive, declared_class
+from robust_agent.config.rules import check_order, check_positive, declared_class
 from robust_agent.config.schema import Goal, Model
 from robust_agent.config.source import nearest, quoted
 from robust_agent.metrics.catalogue import Metric, metrics_for, per_class_metrics

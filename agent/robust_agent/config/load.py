@@ -9,9 +9,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from robust_agent.config.addresses import POSTGRESQL, masked, passwords_in, postgresql_address
-from robust_agent.config.document import Place, read_document, read_span
+from robust_agent.config.document import Place, check_distinct, read_document, read_span
 from robust_agent.config.models import checked_model
-from robust_agent.config.rules import check_distinct, check_positive
+from robust_agent.config.rules import check_positive
 from robust_agent.config.schema import Config
 from robust_agent.config.source import MAX_BYTES, error_at, quoted
 from robust_agent.core.errors import ConfigError

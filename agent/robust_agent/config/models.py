@@ -7,10 +7,10 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from msgspec.structs import replace
 
-from robust_agent.config.document import Place, read_number
+from robust_agent.config.document import Place, check_distinct, read_number
 from robust_agent.config.features import check_features, check_sliceable
 from robust_agent.config.goals import checked_goals
-from robust_agent.config.rules import check_allowed, check_distinct, check_positive, declared_class
+from robust_agent.config.rules import check_allowed, check_positive, declared_class
 from robust_agent.config.schema import Model, Period, Pull, misplaced_settings
 from robust_agent.config.source import nearest, quoted
 from robust_agent.core.errors import UserError

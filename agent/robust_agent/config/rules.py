@@ -1,7 +1,6 @@
 """Small checks that several sections of a document share."""
 
 from robust_agent.config.document import Place
-from robust_agent.config.document import check_distinct as check_distinct
 from robust_agent.config.features import check_sliceable
 from robust_agent.config.schema import Bounds, Model
 from robust_agent.config.source import nearest, quoted

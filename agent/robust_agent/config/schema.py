@@ -12,7 +12,6 @@ from robust_agent.core.times import DAY, SECOND
 from robust_agent.metrics.judge import Requirement
 from robust_agent.tasks import TASKS, Task
 from robust_agent.tasks.base import Settings
-from robust_agent.tasks.scores import Scores as Scores
 from robust_agent.values.columns import RECORD_FIELDS
 
 _OWN_SETTINGS = {task: structs.fields(task)[len(Task.__struct_fields__) :] for task in TASKS.values()}

@@ -29,8 +29,8 @@ def _select(value: Any, selection: Selection) -> Any:
 class Rows(_Columns):
     """The model's answers and the truth.
 
-    `predicted` and `outcome` hold a class's place in `Task.classes` (int64, n), a flag for each label
-    (multilabel: bool, n by classes) or a finite number (regression). Their values mean nothing where
+    `predicted` and `outcome` come from `Task.to_array`: a class's place (int64, n), a flag for each label
+    (bool, n by classes), a finite number, or the stored text. Their values mean nothing where
     `answered` or `labelled` is false. An optional column is None when no row has it.
     """
 

@@ -16,7 +16,8 @@ from robust_agent.drift.reference.baseline import fit_baseline
 from robust_agent.drift.reference.histograms import Binned, Histograms, assign, count, fit_bins
 from robust_agent.metrics.summary import Summary, summarise
 from robust_agent.records.meanings import as_reference_tells
-from robust_agent.records.observe import segment_values, to_rows
+from robust_agent.records.observe import to_rows
+from robust_agent.records.observe_inputs import segment_values
 from robust_agent.records.spellings import Spellings
 
 MAX_SEGMENT_VALUES = 200

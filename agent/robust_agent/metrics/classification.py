@@ -17,7 +17,7 @@ from robust_agent.metrics.count_metrics import (
     FEW_EVENTS,
     SHARE_PLACE,
     pooled_effects,
-    pooled_multiclass,
+    pooled_exclusive,
     share_effects,
     table_metrics,
 )
@@ -132,7 +132,7 @@ class Classified:
         whole = {"accuracy": accuracy} | matrix_metrics(matrix, max(self.error_effect, mix), self.z)
         estimates = {name: to_estimate(name, bounded) for name, bounded in whole.items()}
         estimates["balanced_accuracy"] = averages["recall_macro"]
-        return estimates | averages | _micro_averages(pooled_multiclass(accuracy, self.columns))
+        return estimates | averages | _micro_averages(pooled_exclusive(accuracy, self.columns))
 
     def score_metrics(self, *, micro: bool) -> dict[str, Estimate]:
         """Pooling the score tables is the costly part, which `micro` can leave out."""

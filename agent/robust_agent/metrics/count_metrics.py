@@ -98,7 +98,7 @@ def _composites(cells: Floats, weights: Floats, shares: Bounded, inflation: Floa
     return np.concatenate([value[None], bounds])
 
 
-def pooled_multiclass(accuracy: Bounded, classes: int) -> dict[str, Bounded]:
+def pooled_exclusive(accuracy: Bounded, classes: int) -> dict[str, Bounded]:
     """With one class a row, the pooled table follows from the accuracy alone."""
     right = np.append(accuracy[0], np.linspace(accuracy[1], accuracy[2], 9))
     table = (right, 1 - right, 1 - right, classes - 2 + right)

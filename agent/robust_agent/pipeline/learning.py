@@ -13,7 +13,7 @@ from robust_agent.digests.digest import MISSING, OTHER
 from robust_agent.digests.digester import MAX_SEGMENT_VALUES
 from robust_agent.digests.layout import Monitored, segment_names
 from robust_agent.pipeline.context import JobContext, ModelHistory
-from robust_agent.records.observe import input_columns, segment_values
+from robust_agent.records.observe_inputs import input_columns, segment_values
 from robust_agent.store import drift
 from robust_agent.store.blocks import Block, in_steps
 

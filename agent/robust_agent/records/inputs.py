@@ -8,8 +8,8 @@ import polars as pl
 from robust_agent.config.schema import Features, Model
 from robust_agent.features import FEATURE_TYPES
 from robust_agent.records.frames import from_records
-from robust_agent.records.layout import Layout, decoded, merged
-from robust_agent.values.cells import as_text, holds_numbers, is_empty, is_list, only, present
+from robust_agent.records.layout import Layout, merged
+from robust_agent.values.cells import as_text, decoded, holds_numbers, is_empty, is_list, only, present
 from robust_agent.values.columns import INPUT
 from robust_agent.values.limits import MAX_TEXT_BYTES
 from robust_agent.values.problems import Problems

@@ -11,8 +11,7 @@ from robust_agent.config.schema import Model
 from robust_agent.core.arrays import Floats
 from robust_agent.records.frames import NESTED, coalesce, from_records
 from robust_agent.records.objects import named_entries
-from robust_agent.values.cells import as_text, is_list, present, shortened
-from robust_agent.values.cells import decoded as decoded
+from robust_agent.values.cells import as_text, decoded, is_list, present, shortened
 from robust_agent.values.columns import CLASS_SCORE, INPUT, RECORD_FIELDS
 from robust_agent.values.spelling import fold, storable, unambiguous
 

@@ -6,8 +6,7 @@ import polars as pl
 from msgspec.structs import replace
 
 from robust_agent.config.schema import Model
-from robust_agent.tasks.scores import ENOUGH_ROWS, SCALE_NOTES, Scores
-from robust_agent.tasks.scores import explained as explained
+from robust_agent.tasks.scores import ENOUGH_ROWS, SCALE_NOTES, Scores, explained
 from robust_agent.values.columns import CLASS_SCORE, INPUT
 
 

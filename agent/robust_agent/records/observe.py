@@ -10,10 +10,11 @@ from robust_agent.config.schema import Features, Model
 from robust_agent.core.arrays import Flags, Floats, Ints, Observations, Rows
 from robust_agent.core.errors import UserError
 from robust_agent.records.frames import coalesce
-from robust_agent.records.observe_inputs import field_column, read_domain, read_inputs
-from robust_agent.records.observe_inputs import input_columns as input_columns
-from robust_agent.records.observe_inputs import segment_values as segment_values
-from robust_agent.records.observe_inputs import stored_names as stored_names
+from robust_agent.records.observe_inputs import (
+    field_column,
+    read_domain,
+    read_inputs,
+)
 from robust_agent.values.cells import distinct, is_empty, present, spread, value_text
 from robust_agent.values.columns import INPUT, WEIGHT
 from robust_agent.values.numbers import read_numbers

@@ -9,7 +9,7 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from robust_agent.config.hosts import is_loopback
+from robust_agent.config.addresses import is_loopback
 
 
 class Guard:

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 import uvicorn
 
 from robust_agent.api import Agent
-from robust_agent.config.hosts import is_loopback
+from robust_agent.config.addresses import is_loopback
 from robust_agent.config.schema import Config
 from robust_agent.core.errors import ConfigError, UserError
 from robust_agent.digests.reference_file import read_reference

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from robust_agent.core import times
 from robust_agent.records.frames import concat
-from robust_agent.records.observe import stored_names
+from robust_agent.records.observe_inputs import stored_names
 from robust_agent.store.database import Session
 from robust_agent.store.schema import block_data, blocks
 from robust_agent.values.columns import INPUT, PREDICTION_COLUMNS, by_time, byte_size

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from robust_agent.store.database import Session
 from robust_agent.store.schema import predictions
-from robust_agent.values.columns import CLASS_SCORE, Reject
+from robust_agent.values.columns import CLASS_SCORE, WEIGHT, Reject
 
 OUTCOME_KEY = pl.coalesce("outcome_id", "id")
 _KEY = ["id", "version"]
@@ -25,6 +25,10 @@ def narrow(rows: pl.DataFrame) -> pl.DataFrame:
         if name.startswith(CLASS_SCORE)
     ]
     checksum = pl.sum_horizontal(weighted) if weighted else pl.lit(None, pl.Float64)
+    if WEIGHT in rows.columns:
+        # A weight of 1 adds nothing, and the logarithm keeps a large one from drowning the scores.
+        weight = pl.when(pl.col(WEIGHT) != 1).then(((pl.col(WEIGHT) + 1) / 2).log())
+        checksum = pl.coalesce(checksum + weight, checksum, weight)
     kept = rows.select(
         *_KEY,
         *("row", "outcome_id", "timestamp", "shadow", "prediction", "score"),
@@ -70,7 +74,8 @@ def _close(name: str) -> pl.Expr:
 
 def _conflict(row: dict[str, object]) -> str:
     stored = row["prediction_stored"]
-    difference = "another score" if stored == row["prediction"] else f"another prediction ({stored})"
+    same = stored == row["prediction"]
+    difference = "another score or weight" if same else f"another prediction ({stored})"
     return f"conflict: id {row['id']!r} is already stored for this version with {difference}"
 
 

@@ -13,7 +13,7 @@ from robust_agent.core.times import DAY
 from robust_agent.digests.digest import Digest
 from robust_agent.pipeline.context import BEGINNING, JobContext, ModelHistory
 from robust_agent.pipeline.references import PERIOD_METRICS
-from robust_agent.records.observe import input_columns, segment_values
+from robust_agent.records.observe_inputs import input_columns, segment_values
 from robust_agent.store import drift, state, summaries
 from robust_agent.store.blocks import in_steps
 from robust_agent.store.summaries import Part

@@ -43,7 +43,7 @@ def cut_points(ordered: Floats, levels: Floats) -> Floats:
 def cut(values: Floats, edges: Floats) -> Cells:
     """How many of at most 255 edges each value has reached; 0 for NaN.
 
-    Comparing with every edge is several times faster than a binary search, whose branches mispredict.
+    Comparing with every edge is several times faster than bisection, whose branches mispredict.
     """
     cells = np.empty(len(values), np.uint8)
     for start in range(0, len(values), _IN_CACHE):

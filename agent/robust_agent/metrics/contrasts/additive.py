@@ -44,12 +44,12 @@ def additive(task: Task, name: str, of_class: str | None = None) -> Additive | N
     """None for a metric that is neither based on counts nor a mean of losses."""
     base, _, average = name.rpartition("_") if name.endswith(("_macro", "_micro")) else (name, "", "")
     column = None if of_class is None else task.classes.index(of_class)
-    whole = task.kind != "binary" and not average and column is None
+    whole = task.per_class and not average and column is None
     if name == "error_rate":
         return share_of(_all, lambda rows: ~_all(rows) if rows.failed is None else rows.failed)
     if name == "domain_coverage":
         return share_of(_all, lambda rows: _all(rows) if rows.in_domain is None else rows.in_domain)
-    if task.kind == "regression":
+    if task.numeric:
         return _of_errors(name)
     if base in LOSSES:
         return mean_of(_scored, partial(_losses, task, LOSSES.index(base), column, whole))

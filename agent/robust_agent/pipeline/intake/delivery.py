@@ -1,5 +1,6 @@
 """Records as they came, and the answer that their sender gets."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -130,9 +131,16 @@ class Delivery:
         return [_as_json(record)[:_LONGEST_KEPT_RECORD] for record in records]
 
 
+def _spelled_out(value: object) -> object:
+    """JSON would have null for NaN and infinity, and a retry would take a weight of null for 1."""
+    if isinstance(value, dict):
+        return {name: _spelled_out(item) for name, item in value.items()}
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
 def _as_json(record: object) -> str:
     try:
-        return msgspec.json.encode(record, enc_hook=str).decode()
+        return msgspec.json.encode(_spelled_out(record), enc_hook=str).decode()
     except (TypeError, UnicodeError):
         return ascii(record)
     except RecursionError:

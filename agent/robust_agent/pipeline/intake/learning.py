@@ -7,11 +7,12 @@ from itertools import accumulate
 import msgspec
 import polars as pl
 
-from robust_agent.config.schema import Model, Scores
-from robust_agent.records.meanings import as_told, explained, is_open, told
+from robust_agent.config.schema import Model
+from robust_agent.records.meanings import as_told, is_open, told
 from robust_agent.store import references, state
 from robust_agent.store.blocks import BlockStore, in_steps, newest_block
 from robust_agent.store.database import Session
+from robust_agent.tasks.scores import Scores, explained
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +60,7 @@ def _learn(session: Session, name: str, model: Model, known: Scores | None) -> S
     if found == "other_class":  # Scores that once rose with the prediction have broken: that must show.
         return as_told(model, [latest, _sample(shelf, model)]).scores
     # `confidence` reads the positive's scores rightly too, unless they belong to a high threshold.
-    if known == "confidence" and model.task == "binary" and not _has_high_threshold(latest, model):
+    if known == "confidence" and model.positive is not None and not _has_high_threshold(latest, model):
         return known
     return found
 
@@ -74,4 +75,4 @@ def _sample(shelf: BlockStore, model: Model, *, latest_first: bool = False) -> p
     listed = shelf.by_arrival(_BLOCKS, latest_first=latest_first)
     enough = bisect_left(list(accumulate(block.rows for block in listed)), _ROWS) + 1
     step = next(in_steps(listed[:enough]), None)
-    return shelf.read(step, [] if model.task == "binary" else ["score"]) if step else pl.DataFrame()
+    return shelf.read(step, ["score"] if model.as_task().per_class else []) if step else pl.DataFrame()

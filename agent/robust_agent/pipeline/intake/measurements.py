@@ -11,7 +11,6 @@ from robust_agent.core import times
 from robust_agent.pipeline.intake import refusals
 from robust_agent.pipeline.intake.bodies import Body, committing, records_delivery
 from robust_agent.pipeline.intake.delivery import Delivery, Receipt
-from robust_agent.records.answers import checked_numbers
 from robust_agent.records.layout import find_fields
 from robust_agent.records.names import read_ids
 from robust_agent.records.timestamps import read_timestamps
@@ -22,6 +21,7 @@ from robust_agent.store.measurements import last_change as last_change
 from robust_agent.store.measurements import standing as standing
 from robust_agent.values.cells import present, repeated
 from robust_agent.values.columns import Cleaned
+from robust_agent.values.numbers import checked_numbers
 from robust_agent.values.problems import Problems
 
 LARGEST = 1e100

@@ -10,9 +10,9 @@ import polars as pl
 from robust_agent.config.schema import Model
 from robust_agent.core.errors import UserError
 from robust_agent.readers.serving.kserve import Half, to_records
-from robust_agent.records.layout import decoded
 from robust_agent.records.names import read_ids
 from robust_agent.store.rejects import SetAside
+from robust_agent.values.cells import decoded
 from robust_agent.values.problems import Problems
 from robust_agent.values.spelling import fold, storable
 

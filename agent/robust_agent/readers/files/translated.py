@@ -15,6 +15,7 @@ from robust_agent.readers.serving.decoding import MEGABYTE
 from robust_agent.readers.serving.sagemaker import Translation, is_capture, is_ground_truth, recognise
 from robust_agent.readers.serving.sample import for_guessing, stand_in
 from robust_agent.records.frames import concat, from_records
+from robust_agent.records.remarks import remarks
 
 _ROWS = 65_536
 _BYTES = 16 * MEGABYTE
@@ -94,3 +95,11 @@ def _json_values(source: Source) -> Iterator[object]:
     for _ in source.chunks(translate=keep):
         yield from values
         values.clear()
+
+
+def file_remarks(source: Source, model: Model, *, as_reference: bool) -> list[str]:
+    """What to tell someone about how a configuration reads their file."""
+    if as_reference and holds_outcomes(source):
+        return []
+    frame = next(chunks_of(source, model)).frame
+    return [f"{source.name}: {note}" for note in remarks(frame, model, as_reference=as_reference)]

@@ -19,7 +19,8 @@ from robust_agent.metrics.sampling.weighted import Sampled, Weighted
 from robust_agent.metrics.summary import Summary, totals_of
 from robust_agent.pipeline.context import ModelHistory
 from robust_agent.records.frames import concat
-from robust_agent.records.observe import segment_values, to_rows
+from robust_agent.records.observe import to_rows
+from robust_agent.records.observe_inputs import segment_values
 from robust_agent.sections.audits import store
 from robust_agent.sections.audits.plan import Segment, segment_of
 from robust_agent.sections.audits.samples import LABELLED, TIED, Sample, load_samples

@@ -10,7 +10,7 @@ from robust_agent.core.arrays import Flags, Floats, Ints, Rows
 from robust_agent.digests.digest import MISSING, OTHER
 from robust_agent.digests.layout import Layout
 from robust_agent.metrics.sampling.design import CONTROLS, Design
-from robust_agent.records.observe import segment_values
+from robust_agent.records.observe_inputs import segment_values
 from robust_agent.tasks import Task
 
 TIME_BINS = 128

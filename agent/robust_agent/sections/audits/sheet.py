@@ -9,7 +9,7 @@ import polars as pl
 
 from robust_agent.config.schema import Model
 from robust_agent.core.errors import UserError
-from robust_agent.records.observe import input_columns
+from robust_agent.records.observe_inputs import input_columns
 from robust_agent.sections.audits import store
 from robust_agent.sections.audits.report import AuditReport
 from robust_agent.sections.audits.store import PLACE, Audit

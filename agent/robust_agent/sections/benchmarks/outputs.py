@@ -12,16 +12,17 @@ from robust_agent.readers.serving.calls import call_records
 from robust_agent.readers.serving.payloads import Payload, read_response
 from robust_agent.readers.serving.tensors import Tensor
 from robust_agent.records.frames import from_records
-from robust_agent.sections.benchmarks.datasets.data import Array
 from robust_agent.sections.benchmarks.functions import ModelFailure, described
-from robust_agent.values.columns import CLASS_SCORE
 
 _FIELDS = ("prediction", "score", "scores", "error")
 
 
 def as_records(output: object, rows: int, model: Model) -> pl.DataFrame:
-    if isinstance(output, np.ndarray) and (names := _evident_columns(output, rows, model)):
-        return pl.DataFrame(np.array(output, np.float64).reshape(rows, -1), names, orient="row")
+    # A network's usual answer, an array of floats that can mean one thing only, need not be read by row.
+    if isinstance(output, np.ndarray) and output.dtype.kind == "f":
+        table = output[:, None] if output.ndim == 1 else output
+        if table.shape[:-1] == (rows,) and (names := model.as_task().evident_columns(table.shape[1], model)):
+            return pl.DataFrame(np.array(table, np.float64), names, orient="row")
     try:
         response = output if isinstance(output, Payload) else read_response({"outputs": _plain(output)})
         request = Payload([Tensor("row", list(range(rows)))])
@@ -33,18 +34,6 @@ def as_records(output: object, rows: int, model: Model) -> pl.DataFrame:
     if response.error or len(records) != rows:
         raise ModelFailure(response.error or f"it gave {len(records)} answers for {rows} rows")
     return from_records([{name: record.get(name) for name in _FIELDS} for record in records])[0]
-
-
-def _evident_columns(output: Array, rows: int, model: Model) -> list[str]:
-    """A network's usual answer, an array of floats that can mean one thing only, need not be read by row."""
-    if output.dtype.kind != "f":
-        return []
-    single, scored = output.shape in ((rows,), (rows, 1)), model.threshold is not None
-    if (task := model.as_task()).numeric:
-        return ["prediction"] if single else []
-    if output.shape == (rows, len(model.classes)) and (scored or (task.exclusive and task.per_class)):
-        return [CLASS_SCORE + name for name in model.classes]
-    return ["score"] if single and scored and task.exclusive and not task.per_class else []
 
 
 def _plain(output: Any) -> Any:

@@ -11,8 +11,8 @@ from urllib.parse import SplitResult, urlsplit
 import numpy as np
 import polars as pl
 
+from robust_agent.config.addresses import is_loopback
 from robust_agent.config.document import Place
-from robust_agent.config.hosts import is_loopback
 from robust_agent.core.errors import UserError
 from robust_agent.core.times import SECOND
 from robust_agent.readers.serving.decoding import MAX_BODY

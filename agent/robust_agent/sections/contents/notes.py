@@ -7,7 +7,6 @@ from robust_agent.metrics.summary import totals_of
 from robust_agent.pipeline import frozen
 from robust_agent.pipeline.context import JobContext
 from robust_agent.pipeline.references import in_force
-from robust_agent.records.meanings import explained
 from robust_agent.sections.assessment import Assessment
 from robust_agent.sections.base import Clause, Evidence, Section, Step, register
 from robust_agent.sections.display.ledger import Ledger
@@ -16,6 +15,7 @@ from robust_agent.sections.display.wording import some
 from robust_agent.sections.performance import Measured
 from robust_agent.sections.report import ModelReport, ReferenceInfo
 from robust_agent.store import references
+from robust_agent.tasks.scores import explained
 
 _WEIGHTED = "Metrics, goals and the confusion matrix weigh rows by sample_weight; counts of rows do not."
 

@@ -5,14 +5,9 @@ import re
 
 from msgspec.structs import asdict, replace
 
-from robust_agent.config.document import Place, read_span
+from robust_agent.config.document import Place, check_distinct, read_span
 from robust_agent.config.goals import checked_goals, find_metric
-from robust_agent.config.rules import (
-    check_allowed,
-    check_distinct,
-    check_positive,
-    declared_class,
-)
+from robust_agent.config.rules import check_allowed, check_positive, declared_class
 from robust_agent.config.schema import Bounds, Goal, Model
 from robust_agent.config.source import nearest, quoted
 from robust_agent.core.errors import ConfigError

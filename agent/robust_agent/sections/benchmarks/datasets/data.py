@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from robust_agent.config.schema import Model
 from robust_agent.core.arrays import Rows
 from robust_agent.core.errors import UserError
-from robust_agent.records.answers import read_answers
 from robust_agent.records.names import read_ids, read_weights
 from robust_agent.records.observe import to_rows
 from robust_agent.values.cells import present
@@ -62,7 +61,7 @@ def read_truth(
 ) -> Rows:
     """A row that cannot be read is an error: leaving it out would change the benchmark."""
     problems = Problems(len(outcomes))
-    answers = read_answers(outcomes, model, problems)
+    answers = model.as_task().read_answers(outcomes, problems)
     problems.add(~present(answers), "it has no outcome")
     columns = {"prediction": answers, "outcome": answers}
     if units is not None:
