@@ -70,10 +70,6 @@ class StreamState(msgspec.Struct):
     lines: Lines | None = None
 
     @property
-    def stand_in(self) -> RollingReference | None:
-        return self.rolling
-
-    @property
     def is_learning(self) -> bool:
         """Too few rows have come for any alarm."""
         needed = BLOCK_ROWS if self.rolling is None else ROLLING_ROWS + 4 * BLOCK_ROWS

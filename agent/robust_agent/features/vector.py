@@ -121,7 +121,7 @@ class Vector(FeatureType):
         """Without a reference, the distance is the vector's length."""
         profile = profile or Projection(np.zeros(values.shape[1]), _signs(values.shape[1], _DIRECTIONS), 0)
         for number, line in enumerate(profile.apply(values, own=own)):
-            yield Signal(line, "direction" if number else "distance")  # type: ignore[arg-type]
+            yield Signal(line, "direction" if number else "distance")
 
 
 @np.errstate(invalid="ignore")

@@ -79,23 +79,17 @@ def _revised(model: Model, known: Monitored, recent: pl.DataFrame) -> Monitored:
 
 
 def _only(monitored: Monitored, names: set[str]) -> Monitored:
-    kinds = monitored.features.numeric, monitored.features.categorical, monitored.features.vector
-    features = Features(*(tuple(name for name in kind if name in names) for kind in kinds))
-    return Monitored(features, {name: monitored.widths[name] for name in features.vector})
+    kinds = {name: kind.name for name, kind in monitored.features.kinds.items() if name in names}
+    return Monitored(Features.of(kinds), {name: it for name, it in monitored.widths.items() if name in names})
 
 
 def _joined(first: Monitored, second: Monitored, order: Monitored | None = None) -> Monitored:
     """The inputs of both, each of the kind that the first gives it. Those of `order` keep their places."""
     rest = _only(second, set(second.features.names) - set(first.features.names))
-    places = {name: place for place, name in enumerate((order or first).features.names)}
-
-    def both(kind: str) -> tuple[str, ...]:
-        names = getattr(first.features, kind) + getattr(rest.features, kind)
-        return tuple(sorted(names, key=lambda name: places.get(name, len(places))))
-
-    features = Features(*map(both, Features.__struct_fields__))
-    widths = {name: first.widths.get(name) or second.widths.get(name, 0) for name in features.vector}
-    return Monitored(features, widths)
+    kinds = first.features.kinds | rest.features.kinds
+    names = (name for name in (*(order or first).features.names, *kinds) if name in kinds)
+    widths = {name: it or second.widths.get(name, 0) for name, it in (first.widths | rest.widths).items()}
+    return Monitored(Features.of({name: kinds[name].name for name in names}), widths)
 
 
 def readmitted_segments(history: ModelHistory) -> dict[str, list[str]] | None:

@@ -21,10 +21,6 @@ def infer_features(clean: pl.DataFrame) -> Features:
     return Features.of(input_kinds(clean))
 
 
-def features_of(kinds: dict[str, Kind]) -> Features:
-    return Features.of(kinds)
-
-
 def input_kinds(clean: pl.DataFrame) -> dict[str, Kind]:
     """An object gives way to its entries. It is named too if it has more than those."""
     columns = {name: sample(column) for name, column in input_columns(clean).items()}

@@ -40,7 +40,8 @@ class Signal(NamedTuple):
     """A column for the detectors. It is NaN, or has no category, where a row has no value."""
 
     values: Floats | Categories
-    role: Literal["number", "category", "rate"] = "number"
+    role: str = "number"
+    """Or `category`, `rate`, or one that a kind of input describes."""
     label: str = ""
     of_class: str | None = None
 

@@ -12,7 +12,6 @@ from robust_agent.drift.reference.stats import ReferenceStats, fit_stats
 from robust_agent.drift.settings import Settings
 
 ROLLING_ROWS = 500
-STAND_IN_ROWS = ROLLING_ROWS
 _RECURRING, _WITHIN = 3, 8 * DAY
 """So many changes, each this soon after the last, are the traffic's own swings."""
 _FEWEST_LOSSES = 100
@@ -29,10 +28,6 @@ class RollingReference(msgspec.Struct, frozen=True):
     """Of the rolling reference before them."""
     checked: bool = False
     """It is the second opinion on a rolling reference that was blurred."""
-
-    @property
-    def norms(self) -> ReferenceStats:
-        return self.stats
 
 
 def fit_rolling(

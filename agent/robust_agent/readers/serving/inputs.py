@@ -20,7 +20,7 @@ _NUMBERED = re.compile(r"x(0|[1-9][0-9]{0,3})")
 def layouts(tensors: list[Tensor], model: Model) -> list[list[Tensor]]:
     """The ways in which the tensors could be cut into rows, the likeliest first."""
     features = model.features or Features()
-    scalars = features.numeric + features.categorical
+    scalars = features.scalars
     if len(tensors) == 1 and tensors[0].width == 1 and len(tensors[0].rows) > 1:
         (flat,) = tensors
         one_row = [Tensor(flat.name, [flat.rows])]
@@ -74,7 +74,7 @@ def _by_place(unnamed: list[Tensor], model: Model, given: set[str]) -> dict[str,
             [],
         )
     else:
-        names = [name for name in model.features.numeric + model.features.categorical if name not in given]
+        names = [name for name in model.features.scalars if name not in given]
         vectors = [name for name in model.features.vector if name not in given]
         # `init` numbers unnamed inputs, and then lists them by kind and leaves some out.
         places = [int(name[1:]) for name in takewhile(_NUMBERED.fullmatch, names)]

@@ -87,8 +87,8 @@ def _inputs(model: Model) -> list[str]:
     lines = [
         _line("features:" if features.names else "features: {}", "other inputs are stored but not monitored")
     ]
-    for kind in ("numeric", "categorical", "vector"):
-        if names := getattr(features, kind):
+    for kind, names in features.by_kind.items():
+        if names:
             lines += _list(kind, names, "  ")
     if model.columns:
         lines.append(_line("columns:", "each field's name in your files"))

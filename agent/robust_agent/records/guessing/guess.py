@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 from robust_agent.config.schema import Features, Model
 from robust_agent.core.errors import UserError
 from robust_agent.records.clean import clean_predictions
-from robust_agent.records.features import Kind, features_of, input_kinds
+from robust_agent.records.features import Kind, input_kinds
 from robust_agent.records.guessing.own_names import find_by_content
 from robust_agent.records.guessing.usual_names import find_columns, score_groups
 from robust_agent.records.layout import holds_residuals, lay_out, unnested
@@ -244,9 +244,9 @@ def _features(frame: pl.DataFrame, sample: Sample, model: Model) -> Features:
             f"Stored but not monitored, as they may be answers, not inputs: {', '.join(spare)}."
         )
     kinds |= dict.fromkeys(_codes_kept_as_text(frame, kinds), "categorical")
-    features = features_of(kinds)
-    for kind in ("numeric", "categorical", "vector"):
-        if names := getattr(features, kind):
+    features = Features.of(kinds)
+    for kind, names in features.by_kind.items():
+        if names:
             sample.notes.append(f"{kind.capitalize()} inputs: {_some(names)}.")
     sample.notes += left_out(kinds)
     return features

@@ -13,7 +13,7 @@ from robust_agent.config.document import Place
 from robust_agent.config.schema import Features, Model
 from robust_agent.config.source import nearest, quoted
 from robust_agent.features import FEATURE_TYPES
-from robust_agent.features.faults import Whole
+from robust_agent.features.faults import Fault, Whole
 from robust_agent.records.features import infer_features
 from robust_agent.sections.benchmarks import signal_faults
 from robust_agent.sections.benchmarks.datasets.data import Array, Block, Data
@@ -21,7 +21,7 @@ from robust_agent.sections.benchmarks.report import Kind
 from robust_agent.sections.benchmarks.spec import PerturbationSpec, Spec
 from robust_agent.values.columns import INPUT
 
-FAULTS: dict[Kind, Mapping[str, Any]] = {
+FAULTS: dict[Kind, Mapping[str, Fault[Any]]] = {
     "table": {name: it for kind in FEATURE_TYPES.values() for name, it in kind.perturbations.items()},
     "image": signal_faults.IMAGE_FAULTS,
     "sound": signal_faults.SOUND_FAULTS,

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.random import Generator
 
 from robust_agent.core.errors import UserError
+from robust_agent.features.faults import Fault, as_stored
 from robust_agent.sections.benchmarks.datasets.data import Array
-from robust_agent.sections.benchmarks.faults import Fault, as_stored
 from robust_agent.sections.benchmarks.report import Kind
 
 

@@ -6,6 +6,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from robust_agent.drift.reference.distances import FeatureDrift, Histogram, contrast
+from robust_agent.features import FEATURE_TYPES
 from robust_agent.sections.assessment import Assessment
 from robust_agent.sections.base import Section, register
 from robust_agent.sections.display.charts import Chart, Trace
@@ -82,12 +83,9 @@ class Categories(NamedTuple):
 
 
 def picture(name: str, feature: FeatureDrift) -> Chart | Categories:
-    caption = f"Distance {number(feature.distance)}."
-    if feature.kind == "categorical":
-        return _categories(name, caption, feature.histogram)
-    if feature.kind == "vector":
-        caption += " Its most changed projection."
-    return _histogram(name, caption, feature.histogram)
+    kind = FEATURE_TYPES[feature.kind]
+    caption = " ".join(filter(None, [f"Distance {number(feature.distance)}.", kind.caption, feature.line]))
+    return (_histogram if kind.ordered else _categories)(name, caption, feature.histogram)
 
 
 def _categories(name: str, caption: str, found: Histogram) -> Categories:

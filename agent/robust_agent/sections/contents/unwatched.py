@@ -7,7 +7,7 @@ from robust_agent.config.schema import Period
 from robust_agent.core.times import DAY, MINUTE
 from robust_agent.digests.digest import MISSING, OTHER
 from robust_agent.drift.reference.histograms import valueless
-from robust_agent.drift.reference.rolling import STAND_IN_ROWS
+from robust_agent.drift.reference.rolling import ROLLING_ROWS
 from robust_agent.drift.reference.stats import ReferenceStats
 from robust_agent.drift.state import State
 from robust_agent.metrics.catalogue import described
@@ -111,10 +111,10 @@ def _unseen(states: Sequence[State], measured: Measured) -> Iterator[Unwatched]:
     """Inputs, scores and labels that the rows have or should have, and the detectors do not follow."""
     layout, since, until = measured.layout, measured.digest.first or 0, (measured.digest.last or 0) + 1
     states = [s for s in states if s.served.sample and s.served.sample.rows_within(since, until)]
-    stand_ins = [state.served.stand_in.norms for state in states if state.served.stand_in]
+    rolling = [state.served.rolling.stats for state in states if state.served.rolling]
     yield from _about(
         "input",
-        (name for norms in stand_ins for name in _without_values(norms, "input")),
+        (name for stats in rolling for name in _without_values(stats, "input")),
         "Not watched, since the rows that stand in for a reference have no value of the right type: {}; "
         "check the name and the type under `features`.",
     )
@@ -128,18 +128,18 @@ def _unseen(states: Sequence[State], measured: Measured) -> Iterator[Unwatched]:
             "list the inputs to watch under `features`.",
         )
     baseline = measured.reference and measured.reference.baseline
-    norms = stand_ins or ([baseline.served] if baseline and baseline.served else [])
+    stats = rolling or ([baseline.served] if baseline and baseline.served else [])
     scored = totals_of(measured.task, measured.total).served_scores is not None
-    if scored and any("score" in _without_values(its, "output") for its in norms):
+    if scored and any("score" in _without_values(its, "output") for its in stats):
         reason = "Scores are not watched, since the reference or the first rows have none; set one with them."
         yield Unwatched("output", ["score"], reason)
     if measured.total.labelled and any(state.labelled.detection is None for state in states):
-        reason = f"The loss is not watched until {STAND_IN_ROWS} labels have come, or a reference has some."
+        reason = f"The loss is not watched until {ROLLING_ROWS} labels have come, or a reference has some."
         yield Unwatched("labels", [], reason)
 
 
-def _without_values(norms: ReferenceStats, kind: str) -> set[str]:
-    encoder = norms.encoder
+def _without_values(stats: ReferenceStats, kind: str) -> set[str]:
+    encoder = stats.encoder
     sizes = [len(scale.edges) for scale in encoder.scales] + [s.expected.sum() for s in encoder.shares]
     lines = zip([*encoder.lines.numbers, *encoder.lines.categories], sizes, strict=True)
     return {line.signal for line, size in lines if line.kind == kind and not size}
