@@ -11,7 +11,7 @@ from robust_agent.metrics.measure import measure, per_class
 from robust_agent.metrics.summary import merge, summarise, totals_of
 from robust_agent.metrics.unlabelled.estimation import calibrate
 from robust_agent.sections import calibrations
-from robust_agent.sections.model import period_for
+from robust_agent.sections.assessment import period_for
 from robust_agent.store.database import Database
 from robust_agent.tasks import TASKS
 from tests.metrics.logs import MULTICLASS, random_rows

@@ -54,8 +54,8 @@ def draw(
 ) -> None:
     """Pick the predictions most worth a person's time, and write them to a file for a spreadsheet."""
     from robust_agent.core.times import parse_window
-    from robust_agent.render.audits import after_draw
     from robust_agent.sections.audits import draw as drawing
+    from robust_agent.sections.contents.audits import after_draw
 
     with open_agent(config) as agent, agent.caught_up(chosen_model(agent.config, model)) as context:
         begin, end = parse_window(since, until, context.clock)
@@ -88,9 +88,9 @@ def record(
 ) -> None:
     """Take the reviewers' answers in. A file can be recorded again as it grows or is corrected."""
     from robust_agent.readers.files.reader import sources
-    from robust_agent.render.audits import section
     from robust_agent.sections.audits import record as recording
     from robust_agent.sections.audits import store
+    from robust_agent.sections.contents.audits import audit_block
 
     filled = [recording.read_filled(source, reviewer) for source in sources(files)]
     with open_agent(config) as agent:
@@ -102,7 +102,7 @@ def record(
                 report = recording.record(
                     context.session, context.layout, name, filled, context.clock, adjudicate=adjudicate
                 )
-            sections.append(section(report, context.model))
+            sections.append(audit_block(report, context.model))
     for one in filled:
         _tell(one)
     if any(one.problems and not one.new + one.corrected + one.repeated + one.outdated for one in filled):
@@ -122,9 +122,9 @@ def status(
 ) -> None:
     """Show each audit's progress, its metrics, and how far its reviewers agree."""
     from robust_agent.pipeline.context import BEGINNING, END
-    from robust_agent.render.audits import section
     from robust_agent.sections.audits import sheet, store
     from robust_agent.sections.audits.report import AuditReport
+    from robust_agent.sections.contents.audits import audit_block
     from robust_agent.store.evidence import audits
 
     with open_agent(config) as agent, agent.database.session() as session:
@@ -147,7 +147,7 @@ def status(
         print_json(reports)
     elif reports:
         print_sections(
-            section(report, agent.config.model(report.model), every_dispute=True) for report in reports
+            audit_block(report, agent.config.model(report.model), every_dispute=True) for report in reports
         )
     else:
         say("There are no audits yet. `robust-agent audit draw` starts one.")

@@ -30,7 +30,7 @@ def benchmark(
     config: ConfigOption = None,
 ) -> None:
     """Run versions of a model on fixed data, clean and perturbed, and find where their goals break."""
-    from robust_agent.render.benchmarks import in_full
+    from robust_agent.sections.contents.benchmarks import in_full
 
     with open_agent(config) as agent, progress_bar("Benchmarking") as on_progress:
         report = agent.benchmark(file, on_progress=on_progress)

@@ -25,7 +25,7 @@ def export(
     """Write predictions with their inputs and outcomes, as for retraining."""
     from robust_agent.admin.export import export as write
     from robust_agent.pipeline.context import BEGINNING, END
-    from robust_agent.render.wording import plural
+    from robust_agent.sections.display.wording import plural
 
     clock = times.now()
     begin = BEGINNING if since is None else times.parse_instant(since, clock)

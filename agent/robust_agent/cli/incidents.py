@@ -74,8 +74,8 @@ def list_incidents(
     config: ConfigOption = None,
 ) -> None:
     """List the incidents, open and closed."""
-    from robust_agent.render.trials import incident_section
     from robust_agent.sections import incidents
+    from robust_agent.sections.contents.trials import incident_block
 
     with open_agent(config) as agent, agent.database.session() as session:
         zones = {
@@ -85,7 +85,7 @@ def list_incidents(
     if form == TextOrJson.json:
         print_json([one for listed in found.values() for one in listed])
     elif found:
-        print_sections(incident_section(f"Incidents of {name}", found[name], zones[name]) for name in found)
+        print_sections(incident_block(f"Incidents of {name}", found[name], zones[name]) for name in found)
     else:
         say("No incident is recorded.")
 

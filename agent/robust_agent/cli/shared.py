@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from robust_agent.api import Agent
     from robust_agent.config.schema import Config
     from robust_agent.core.estimates import Verdict
-    from robust_agent.render.parts import Section
+    from robust_agent.sections.display.parts import Block
 
 ConfigOption = Annotated[
     Path | None,
@@ -71,7 +71,7 @@ def print_json(value: object) -> None:
     print(msgspec.json.encode(value).decode(), flush=True)
 
 
-def print_sections(sections: "Iterable[Section]") -> None:
+def print_sections(sections: "Iterable[Block]") -> None:
     from rich.console import Console
 
     from robust_agent.render.text import draw

@@ -41,8 +41,8 @@ def start(
 ) -> None:
     """Freeze a protocol, and say how many units it will probably need."""
     from robust_agent.config.document import read_document
-    from robust_agent.render.trials import RETROSPECTIVE
-    from robust_agent.render.wording import moment
+    from robust_agent.sections.contents.trials import RETROSPECTIVE
+    from robust_agent.sections.display.wording import moment
     from robust_agent.sections.trials import lifecycle
     from robust_agent.sections.trials.protocol import Protocol
 
@@ -122,9 +122,9 @@ def _model_of_trial(config: Path | None, name: str) -> Iterator["JobContext"]:
 
 
 def _show(report: "TrialReport", zone: str, form: TextOrJson) -> None:
-    from robust_agent.render.trials import trial_section
+    from robust_agent.sections.contents.trials import trial_block
 
     if form == TextOrJson.json:
         print_json(report)
     else:
-        print_sections([trial_section(report, zone)])
+        print_sections([trial_block(report, zone)])

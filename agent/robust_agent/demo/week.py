@@ -17,7 +17,7 @@ from robust_agent.demo import audit, benchmark, trial
 from robust_agent.demo.folder import MODEL, configure
 from robust_agent.demo.traffic import FAULT_AFTER, FAULT_GAIN, FAULTY_INPUT, INPUTS, Traffic
 from robust_agent.render.document import Document
-from robust_agent.render.wording import moment
+from robust_agent.sections.display.wording import moment
 from robust_agent.server.sidecar import Sidecar
 from robust_collectors import Collector
 

@@ -18,8 +18,8 @@ from robust_agent.config.schema import Config
 from robust_agent.core.errors import ConfigError, UserError
 from robust_agent.digests.reference_file import read_reference
 from robust_agent.readers.files.reader import sources
-from robust_agent.render.prometheus import Exporter
-from robust_agent.render.prometheus.families import Series, joined
+from robust_agent.render.prometheus import Exporter, as_text, joined
+from robust_agent.sections.display.series import Series
 from robust_agent.server.app import Routes, build_app
 from robust_agent.server.events import Events
 from robust_agent.server.scheduler import Scheduler
@@ -123,7 +123,7 @@ class Sidecar:
         lost = self._scheduler.claims.lost & self._agent.config.models.keys()
         own.add("superseded_models", "Models that another agent runs under other settings.", len(lost))
         own.add("kserve_held_events", "Events that wait in memory for the database.", len(self._events.held))
-        return self._exporter.scrape() + joined([own.text()])
+        return self._exporter.scrape() + joined([as_text(own.families)])
 
 
 def _listen(address: str, token: str | None) -> socket.socket:
