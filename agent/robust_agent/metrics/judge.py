@@ -18,7 +18,6 @@ from robust_agent.metrics.clustering import ENOUGH_UNITS
 from robust_agent.metrics.labels import find_bias
 from robust_agent.metrics.measure import change_between, estimate_of
 from robust_agent.metrics.missing_labels import allowing_for_missing_labels, selective
-from robust_agent.metrics.regression import one_row_dominates
 from robust_agent.metrics.summary import Summary, folded, totals_of
 from robust_agent.tasks import Task
 
@@ -121,10 +120,8 @@ def judge_on(requirement: Requirement, evidence: Evidence, chances: int = 1) -> 
 def _rests_on_a_wild_row(task: Task, requirement: Requirement, reference: Summary | None) -> bool:
     metric = requirement.metric
     relative = requirement.max_drop is not None or (metric == "relative_max_error" and not task.output_range)
-    if not relative or reference is None or described(task, metric, requirement.of_class).source != "numbers":
-        return False
-    numbers = totals_of(task, reference).numbers
-    return numbers is not None and one_row_dominates(numbers, metric)
+    dominated = described(task, metric, requirement.of_class).dominated
+    return relative and reference is not None and dominated(totals_of(task, reference))
 
 
 def _undecided(requirement: Requirement, evidence: Evidence, contrast: _Contrast, reason: str) -> Judgement:

@@ -16,7 +16,7 @@ from robust_agent.metrics.contrasts.additive import additive
 from robust_agent.metrics.contrasts.unit_sums import UnitSums, contrast, side
 from robust_agent.metrics.measure import measure, per_class
 from robust_agent.metrics.summary import summarise
-from robust_agent.sections.trials.units import Register
+from robust_agent.sections.trials.tallies import Register
 
 TASKS = [
     tasks.TASKS["binary"](("a", "b"), positive=0),

@@ -1,14 +1,16 @@
 """Metrics as smooth functions of sums over rows, so that a standard error can be taken over units."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from robust_agent.core.arrays import Flags, Floats, Ints, Rows
+from robust_agent.metrics.accumulators.loose import has_scores
 from robust_agent.metrics.accumulators.totals import class_flags
+from robust_agent.metrics.catalogue import described
 from robust_agent.metrics.counts import FORMULAS
 from robust_agent.metrics.losses import LOSSES, class_losses, probabilities, row_losses
 from robust_agent.metrics.matrix_metrics import Linearised, Matrix
@@ -41,23 +43,28 @@ class Additive:
 
 
 def additive(task: Task, name: str, of_class: str | None = None) -> Additive | None:
-    """None for a metric that is neither based on counts nor a mean of losses."""
+    """None for a metric that is not based on counts, is no mean of losses, and has no `terms`."""
     base, _, average = name.rpartition("_") if name.endswith(("_macro", "_micro")) else (name, "", "")
     column = None if of_class is None else task.classes.index(of_class)
     whole = task.per_class and not average and column is None
+    if terms := described(task, name, of_class).terms:
+        return _ratio_of(partial(terms, task))
     if name == "error_rate":
         return share_of(_all, lambda rows: ~_all(rows) if rows.failed is None else rows.failed)
     if name == "domain_coverage":
         return share_of(_all, lambda rows: _all(rows) if rows.in_domain is None else rows.in_domain)
-    if task.numeric:
-        return _of_errors(name)
+    if name == "rmse":
+        return replace(mean_of(_labelled, lambda rows: task.errors(rows) ** 2), linearise=_root_of_ratio)
     if base in LOSSES:
-        return mean_of(_scored, partial(_losses, task, LOSSES.index(base), column, whole))
+        return mean_of(
+            lambda rows: rows.labelled & has_scores(rows),
+            partial(_losses, task, LOSSES.index(base), column, whole),
+        )
     if whole and name != "balanced_accuracy":
         return _of_whole_answers(task, name)
     if base not in FORMULAS:
         return None
-    linearise = partial(_linearised_table, "recall" if whole else base, pooled=average == "micro")
+    linearise = partial(linearised_table, "recall" if whole else base, pooled=average == "micro")
     width = 4 * (task.columns if column is None else 1)
     return Additive(width, _labelled, partial(_cells, task, column), linearise, counts_rows=True)
 
@@ -81,13 +88,6 @@ def _labelled(rows: Rows) -> Flags:
     return rows.labelled
 
 
-def _scored(rows: Rows) -> Flags:
-    if rows.scores is None:
-        return ~_all(rows)
-    unscored = np.isnan(rows.scores)
-    return np.asarray(rows.labelled & ~(unscored.any(1) if unscored.ndim == 2 else unscored))
-
-
 def _counted(places: Ints | Flags) -> Terms:
     return Terms(places.astype(np.int64), np.ones(places.shape))
 
@@ -106,15 +106,14 @@ def _root_of_ratio(sums: Floats) -> Linearised:
     return Linearised(np.sqrt(square), slopes / (2 * np.sqrt(square) or 1))
 
 
-def _of_errors(name: str) -> Additive | None:
-    def errors(rows: Rows) -> Floats:
-        return np.asarray(np.abs(rows.predicted - rows.outcome))
+def _ratio_of(terms: Callable[[Rows], tuple[Floats, Floats]]) -> Additive:
+    def usable(rows: Rows) -> Flags:
+        known = rows.labelled.copy()
+        if known.any():
+            known[rows.labelled] = ~np.isnan(terms(rows[rows.labelled])[0])
+        return known
 
-    if name == "rmse":
-        return Additive(2, _labelled, mean_of(_labelled, lambda r: errors(r) ** 2).terms, _root_of_ratio)
-    if name == "wape":
-        return Additive(2, _labelled, lambda rows: _pair(errors(rows), np.abs(rows.outcome)), _ratio)
-    return mean_of(_labelled, errors) if name == "mae" else None
+    return Additive(2, usable, lambda rows: _pair(*terms(rows)), _ratio)
 
 
 def _losses(task: Task, loss: int, column: int | None, whole: bool, rows: Rows) -> Floats:
@@ -131,7 +130,7 @@ def _losses(task: Task, loss: int, column: int | None, whole: bool, rows: Rows) 
 def _of_whole_answers(task: Task, name: str) -> Additive | None:
     classes = len(task.classes)
     if name == "accuracy":
-        return share_of(_labelled, lambda r: (r.predicted == r.outcome).reshape(len(r), -1).all(1))
+        return share_of(_labelled, lambda rows: ~task.differ(rows.predicted, rows.outcome))
     if name == "hamming_loss":
         return mean_of(_labelled, lambda rows: (rows.predicted != rows.outcome).mean(1))
     if name not in _OF_THE_MATRIX or classes > MAX_MATRIX_CLASSES:
@@ -158,7 +157,7 @@ def _cells(task: Task, column: int | None, rows: Rows) -> Terms:
     return _counted(cell * len(cell) + np.arange(len(cell))[:, None])
 
 
-def _linearised_table(name: str, sums: Floats, *, pooled: bool) -> Linearised:
+def linearised_table(name: str, sums: Floats, *, pooled: bool) -> Linearised:
     """The mean over the columns that have a value, as in the report."""
     by_column = sums.reshape(4, -1)
     cells = by_column.sum(1, keepdims=True) if pooled else by_column

@@ -34,7 +34,7 @@ class Jackknife:
     ) -> None:
         self._task, self._of_class, self._reference = task, of_class, reference
         self.metrics = {name: described(task, name, of_class) for name in names}
-        if all(metric.source != "scores" for metric in self.metrics.values()):
+        if all(metric.source in ("classes", "traffic") for metric in self.metrics.values()):
             rows = replace(rows, scores=None)
         rows = rows if rows.weight is None else rows[rows.weight > 0]
         part = _parts_of(len(rows), rows.unit)

@@ -14,6 +14,7 @@ from robust_agent.tasks import Task
 
 # Two versions share their outliers, and on 200 heavy-tailed rows the interval covers only 88%.
 _FEWEST_FOR_A_CORRELATION = 5_000
+NO_KAPPA = Estimate(None, reason="kappa is for classes, not numbers")
 
 
 @np.errstate(all="ignore")
@@ -36,9 +37,7 @@ def _essentials(rows: Rows, other: Rows) -> Rows:
     if rows.scores is not None and other.scores is not None:
         scores = np.where(np.isnan(other.scores), np.nan, rows.scores)
     unit = other.unit if rows.unit is None else rows.unit
-    return Rows(
-        rows.predicted, rows.answered, rows.outcome, rows.labelled, scores, unit=unit, weight=rows.weight
-    )
+    return replace(rows, scores=scores, unit=unit, latency=None, in_domain=None)
 
 
 def _agreement(task: Task, agreeing: Summary) -> tuple[Estimate, Estimate]:
@@ -49,7 +48,9 @@ def _agreement(task: Task, agreeing: Summary) -> tuple[Estimate, Estimate]:
         elif agreeing.labelled < _FEWEST_FOR_A_CORRELATION and correlation.value is not None:
             correlation = Estimate(correlation.value, reason="too few shared rows for an interval")
         agreement = structs.replace(correlation, note="the correlation of the two versions' predictions")
-        return agreement, Estimate(None, reason="kappa is for classes, not numbers")
+        return agreement, NO_KAPPA
+    if not task.classes:
+        return measure(task, agreeing, names=["accuracy"])["accuracy"], NO_KAPPA
     names = ["accuracy", "cohen_kappa" if task.exclusive else "cohen_kappa_macro"]
     agreement, kappa = measure(task, agreeing, names=names).values()
     if agreeing.labelled and kappa.value is None:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from robust_agent.core.arrays import Flags, Floats, Rows
 from robust_agent.metrics.accumulators.score_table import Probabilities, score_table
 from robust_agent.metrics.accumulators.totals import class_flags
+from robust_agent.metrics.contrasts.additive import linearised_table
 from robust_agent.metrics.counts import FORMULAS
 from robust_agent.metrics.losses import probabilities
 from robust_agent.metrics.summary import Summary, totals_of
@@ -98,7 +99,8 @@ def aim(design: Design, rows: Rows, metric: str, of_class: str | None, trust: fl
         design = replace(design, stakes=design.stakes * [[0], [1]])
     elif stem not in ("accuracy", "hamming_loss") or of_class is not None:
         cells = [side * share for side in (predicted, ~predicted) for share in (chance, 1 - chance)]
-        slopes = _gradient(stem, np.average(cells, -1, rows.weight) * len(rows) + 0.5)
+        table = np.average(cells, -1, rows.weight) * len(rows) + 0.5
+        slopes = linearised_table(stem, table.ravel(), pooled=False).influence.reshape(table.shape)
         stakes = np.array([slopes[2] - slopes[3], slopes[0] - slopes[1]]) ** 2
         if of_class is not None:
             stakes *= np.array(task.classes) == of_class
@@ -108,13 +110,6 @@ def aim(design: Design, rows: Rows, metric: str, of_class: str | None, trust: fl
         return design
     rest = 1 - trust
     return replace(design, guided=trust / doubt, aimed=rest * (1 - _FLOOR) / influence, even=rest * _FLOOR)
-
-
-def _gradient(metric: str, cells: Floats) -> Floats:
-    """What one more row in each of TP, FP, FN and TN does to the metric, by column. No cell may be empty."""
-    steps = np.eye(4)[..., None] * cells * 1e-4
-    up, down = (FORMULAS[metric](*(cells + sign * steps).swapaxes(0, 1)) for sign in (1, -1))
-    return np.asarray((up - down) / (2e-4 * cells))
 
 
 def _on_grid(calibration: Calibration | None, columns: int, predicted: bool) -> Floats:

@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from robust_agent.core.arrays import Floats, Ints, Rows
 from robust_agent.core.estimates import Estimate, finite_estimate
 from robust_agent.core.intervals import ALPHA, MIN_EVENTS, proportion, z_score
+from robust_agent.metrics.contrasts.paired import NO_KAPPA
 from robust_agent.metrics.measure import measure
 from robust_agent.metrics.summary import summarise
 from robust_agent.tasks import Task
 
-_NUMBERS = Estimate(None, reason="kappa is for classes, not numbers")
 _ONE_ANSWER = "the reviewers always give the same class"
 
 
@@ -22,7 +22,7 @@ def between_two(task: Task, first: NDArray[Any], second: NDArray[Any]) -> tuple[
     same = ~task.differ(first, second)
     agreement = _share(same.mean(), len(same))
     if not task.classes:
-        return agreement, _NUMBERS
+        return agreement, NO_KAPPA
     name = "cohen_kappa" if task.exclusive else "cohen_kappa_micro"
     every = np.ones(len(first), bool)
     kappa = measure(task, summarise(task, Rows(first, every, second, every)), names=[name])[name]
@@ -41,7 +41,7 @@ def among_all(task: Task, row: Ints, answers: NDArray[Any]) -> tuple[Estimate, E
     agreeing = np.bincount(pairs[:, 0], counts * (counts - 1)) / (raters * (raters - 1))
     agreement = _share(agreeing.mean(), len(raters))
     if not task.classes:
-        return agreement, _NUMBERS
+        return agreement, NO_KAPPA
     flags = answers[:, None] == np.arange(len(task.classes)) if task.exclusive else answers
     votes = np.zeros((len(raters), flags.shape[1]))
     np.add.at(votes, row, flags)

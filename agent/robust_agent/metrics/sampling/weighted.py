@@ -69,9 +69,8 @@ class Weighted:
         found = dict.fromkeys(names, NO_ANSWERS)
         alike = defaultdict(list)
         for name in names if len(self.rows) else ():
-            source = described(self.task, name, of_class).source
-            effect = self._design_effect(name, of_class) if source == "classes" else 1
-            alike[source not in ("classes", "numbers"), effect].append(name)
+            counted = described(self.task, name, of_class).source == "classes"
+            alike[not counted, self._design_effect(name, of_class) if counted else 1].append(name)
         for (scored, effect), some in alike.items():
             summary = self.summary(scored=scored, design_effect=effect)
             if of_class is None:

@@ -24,9 +24,8 @@ from robust_agent.sections.audits.guidance import Guidance, find_guidance
 from robust_agent.sections.audits.plan import Plan
 from robust_agent.sections.audits.report import AuditReport
 from robust_agent.sections.audits.review import Review
-from robust_agent.sections.audits.samples import LABELLED, load_samples
 from robust_agent.sections.audits.sizing import Need, Sizing
-from robust_agent.sections.audits.store import PLACE, PROBABILITY, SOURCE
+from robust_agent.sections.audits.store import LABELLED, PLACE, PROBABILITY, SOURCE, load_samples
 from robust_agent.store.blocks import BLOCK_ROWS, Block, in_steps
 from robust_agent.store.evidence import audits
 from robust_agent.store.evidence.answers import locate

@@ -23,8 +23,7 @@ from robust_agent.records.observe import to_rows
 from robust_agent.records.observe_inputs import segment_values
 from robust_agent.sections.audits import store
 from robust_agent.sections.audits.plan import Segment, segment_of
-from robust_agent.sections.audits.samples import LABELLED, TIED, Sample, load_samples
-from robust_agent.sections.audits.store import BATCH, SOURCE
+from robust_agent.sections.audits.store import BATCH, LABELLED, SOURCE, TIED, Sample, load_samples
 from robust_agent.tasks import Task
 from robust_agent.values.cells import category_text
 from robust_agent.values.columns import WEIGHT

@@ -112,7 +112,7 @@ def _resting_on(session: Session, audit: Audit) -> list[Audit]:
 def _answers(model: Model, audit: Audit, ids: Ids, entries: list[Entry], filled: Filled) -> list[_Answer]:
     problems, task = Problems(len(entries)), model.as_task()
     cells = pl.Series("outcome", [task.reviewed(entry.outcome) for entry in entries], pl.String)
-    outcomes = model.as_task().read_answers(cells, problems).to_list()
+    outcomes = task.read_answers(cells, problems).to_list()
     filled.problems += [(entries[reject.row].line, reject.reason) for reject in problems.rejects()]
     spellings = {name.casefold(): name for names in audit.review.answers.values() for name in names}
     found: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)

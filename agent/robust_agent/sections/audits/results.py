@@ -10,11 +10,10 @@ from robust_agent.core.estimates import Estimate
 from robust_agent.core.times import to_datetime
 from robust_agent.digests.layout import Layout
 from robust_agent.metrics.sampling.weighted import NO_ANSWERS, labelled_metrics
-from robust_agent.sections.audits.agreement import agreement, disagreements
 from robust_agent.sections.audits.estimates import Pool
 from robust_agent.sections.audits.report import AuditReport, AuditSlice
-from robust_agent.sections.audits.samples import LABELLED, TIED, Sample, load_samples
-from robust_agent.sections.audits.store import SOURCE, Audit
+from robust_agent.sections.audits.review import agreement, disagreements
+from robust_agent.sections.audits.store import LABELLED, SOURCE, TIED, Audit, Sample, load_samples
 from robust_agent.store import ledger
 from robust_agent.store.database import Session
 from robust_agent.store.evidence import audits

@@ -1,11 +1,22 @@
-"""Reviewers' answers, and which of them stands."""
+"""Reviewers' answers: which of them stands, and how far they agree."""
 
+from collections import defaultdict
 from collections.abc import Iterable
+from itertools import combinations
+from typing import Any
 
 import msgspec
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
+from robust_agent.config.schema import Model
+from robust_agent.metrics.sampling.reviewers import among_all, between_two
+from robust_agent.records.observe import to_rows
+from robust_agent.sections.audits.report import Agreement, Disagreement, ReviewerPair
 from robust_agent.tasks.base import Standing, Task
+
+_PAIRS_SHOWN = 45
 
 
 class Ruling(msgspec.Struct, frozen=True):
@@ -36,3 +47,42 @@ class Review(msgspec.Struct):
         for id in ids:
             self.answers.pop(id, None)
             self.rulings.pop(id, None)
+
+
+def agreement(model: Model, review: Review) -> Agreement | None:
+    shared = [answers for answers in review.answers.values() if len(answers) > 1]
+    if not shared:
+        return None
+    task = model.as_task()
+    row = np.repeat(np.arange(len(shared)), [len(answers) for answers in shared])
+    overall, kappa = among_all(task, row, _coded(model, [a for answers in shared for a in answers.values()]))
+    together = defaultdict(list)
+    for answers in shared:
+        for pair in combinations(sorted(answers), 2):
+            together[pair].append(answers)
+    pairs = []
+    for pair in sorted(sorted(together, key=lambda pair: -len(together[pair]))[:_PAIRS_SHOWN]):
+        rows = together[pair]
+        same, cohen = between_two(
+            task, *(_coded(model, [answers[name] for answers in rows]) for name in pair)
+        )
+        pairs.append(ReviewerPair(reviewers=pair, rows=len(rows), agreement=same, cohen_kappa=cohen))
+    return Agreement(rows=len(shared), agreement=overall, fleiss_kappa=kappa, pairs=pairs)
+
+
+def disagreements(model: Model, review: Review) -> list[Disagreement]:
+    found = [
+        Disagreement(
+            id=id,
+            answers=dict(sorted(answers.items())),
+            outcome=review.standing(model.as_task(), id).outcome,
+            adjudicator=review.rulings[id].adjudicator if id in review.rulings else None,
+        )
+        for id, answers in review.answers.items()
+        if len(set(answers.values())) > 1
+    ]
+    return sorted(found, key=lambda one: (one.outcome is not None, one.id))
+
+
+def _coded(model: Model, answers: list[str]) -> NDArray[Any]:
+    return to_rows(pl.DataFrame({"outcome": answers}), model).outcome

@@ -18,7 +18,7 @@ from robust_agent.pipeline.context import ModelHistory
 from robust_agent.sections.audits.estimates import ENOUGH_COVER, pool
 from robust_agent.sections.audits.guidance import Guidance
 from robust_agent.sections.audits.plan import Plan, segment_of
-from robust_agent.sections.audits.samples import LABELLED
+from robust_agent.sections.audits.store import LABELLED
 
 _SEGMENTS_REHEARSED = 8
 
@@ -95,14 +95,11 @@ class Sizing(NamedTuple):
         return own or reference.digest.total(self.history.layout.task)
 
     def _error(self, guidance: Guidance) -> tuple[float, float] | None:
-        if not self.history.layout.task.numeric:
+        if (task := self.history.layout.task).classes:
             return 0, 0
-        if guidance.labels is None:
+        if guidance.labels is None or not task.numeric:
             return None
-        bias, rmse = (
-            e.value or 0
-            for e in measure(self.history.layout.task, guidance.labels, names=["bias", "rmse"]).values()
-        )
+        bias, rmse = (e.value or 0 for e in measure(task, guidance.labels, names=["bias", "rmse"]).values())
         return bias, math.sqrt(max(rmse**2 - bias**2, 0))
 
 

@@ -14,12 +14,51 @@ from robust_agent.metrics.contrasts.additive import Additive, share_of
 from robust_agent.metrics.contrasts.unit_sums import Side, UnitSums, side
 from robust_agent.metrics.summary import Summary, merge, summarise
 from robust_agent.sections.trials.protocol import Frozen, needs_outcomes
-from robust_agent.sections.trials.units import Register, UnitSet
 from robust_agent.tasks import Task
 from robust_collectors.assignment import assign
 
 Segment = tuple[str, str]
 """An input and one of its values."""
+
+
+class Register:
+    """Numbers units from 0, in the order in which they come. Each takes sixteen bytes."""
+
+    def __init__(self) -> None:
+        self._hashes = np.zeros(0, np.uint64)
+        self._numbers = np.zeros(0, np.int64)
+
+    def numbers(self, units: pl.Series) -> Ints:
+        hashes, of_row = np.unique(units.hash().to_numpy(), return_inverse=True)
+        places = np.searchsorted(self._hashes, hashes)
+        known = places < len(self._hashes)
+        known[known] = self._hashes[places[known]] == hashes[known]
+        numbers = len(self._hashes) + np.cumsum(~known) - 1
+        numbers[known] = self._numbers[places[known]]
+        if not known.all():
+            self._hashes = np.insert(self._hashes, places[~known], hashes[~known])
+            self._numbers = np.insert(self._numbers, places[~known], numbers[~known])
+        return numbers[of_row]
+
+
+class UnitSet:
+    def __init__(self) -> None:
+        self._members = np.zeros(0, np.bool_)
+
+    def __len__(self) -> int:
+        return int(np.count_nonzero(self._members))
+
+    def add(self, numbers: Ints) -> None:
+        self._make_room(numbers)
+        self._members[numbers] = True
+
+    def holds(self, numbers: Ints) -> Flags:
+        self._make_room(numbers)
+        return self._members[numbers]
+
+    def _make_room(self, numbers: Ints) -> None:
+        if (needed := int(numbers.max(initial=-1)) + 1) > len(self._members):
+            self._members = np.concatenate([self._members, np.zeros(needed, np.bool_)])
 
 
 @dataclass(frozen=True)
