@@ -50,6 +50,7 @@ def of_numbers(outcome, predicted, w, width):
     return {
         "rmse": sk.root_mean_squared_error(*pair, sample_weight=w),
         "mae": sk.mean_absolute_error(*pair, sample_weight=w),
+        "mape": sk.mean_absolute_percentage_error(*pair, sample_weight=w),
         "wape": w @ abs(predicted - outcome) / (w @ abs(outcome)),
         "bias": np.average(predicted - outcome, weights=w),
         "max_error": sk.max_error(outcome[w > 0], predicted[w > 0]),

@@ -1,0 +1,84 @@
+"""`mape` is one file, and goes wherever a metric goes."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+from sklearn.metrics import mean_absolute_percentage_error
+
+from robust_agent.metrics.judge import Requirement, judge
+from robust_agent.metrics.measure import measure
+from robust_agent.metrics.summary import summarise
+from tests.metrics.logs import REGRESSION, random_rows, rows_of
+from tests.sections.audits.support import audit, covers, unlabelled
+from tests.sections.trials.field import RANDOMISED, Field, served
+from tests.support.models import model_report
+
+MODEL = {
+    "task": "regression",
+    "segments": ["region"],
+    "goals": [{"name": "near", "metric": "mape", "max": 0.2}],
+}
+
+
+def mape(rows):
+    return measure(REGRESSION, summarise(REGRESSION, rows))["mape"]
+
+
+def forecasts(rows):
+    """`v4` errs by half as much as `v3`. Every twentieth outcome is 0."""
+    rng, log = np.random.default_rng(0), served(rows)
+    outcome = rng.lognormal(3, 1, rows)
+    predicted = outcome * (1 + rng.normal(0, np.where(log["version"] == "v4", 0.1, 0.2)))
+    return log.with_columns(prediction=predicted, outcome=outcome * (np.arange(rows) % 20 > 0))
+
+
+def expected(log):
+    return mean_absolute_percentage_error(*log.filter(pl.col("outcome") != 0)["outcome", "prediction"])
+
+
+def test_outcomes_of_zero_are_counted_and_left_out():
+    found = mape(rows_of([1.0, -3.0, 5.0, 0.0], [2.0, -2.0, 0.0, 0.0]))
+    assert (found.value, found.note) == (0.5, "without 2 rows whose outcome is 0")
+    assert mape(rows_of([1.0], [0.0])).reason == "there are only rows whose outcome is 0"
+
+
+def test_its_interval_covers_a_heavy_tail():
+    # Outcomes are uniform from 1 to 100, and every error is 1.
+    samples = np.random.default_rng(0).uniform(1, 100, (200, 300))
+    assert np.mean([covers(mape(rows_of(its + 1, its)), np.log(100) / 99) for its in samples]) > 0.92
+
+
+def test_one_tiny_outcome_in_the_reference_does_not_let_anything_pass():
+    rows = random_rows(REGRESSION, 500)
+    reference = replace(rows, outcome=np.append(1e-9, rows.outcome[1:]))
+    found = judge(
+        REGRESSION,
+        Requirement("mape", max_drop=0.05),
+        *(summarise(REGRESSION, its) for its in (rows, reference)),
+    )
+    assert found.verdict == "undecided"
+
+
+def test_goals_segments_and_a_trial(tmp_path):
+    field, log = Field(tmp_path, MODEL), forecasts(2000)
+    with field.agent:
+        field.start(RANDOMISED | {"primary": {"metric": "mape"}})
+        field.ingest(log)
+        report, trial = model_report(field.agent), field.status()
+    assert report.metrics["mape"].value == pytest.approx(expected(log))
+    assert report.metrics["mape"].note == "without 100 rows whose outcome is 0"
+    north = expected(log.filter(region="north"))
+    assert report.segments["region"]["north"].metrics["mape"].value == pytest.approx(north)
+    assert report.goals[0].verdict == "met"
+    gain = expected(log.filter(version="v4")) - expected(log.filter(version="v3"))
+    assert trial.difference.value == pytest.approx(gain) and trial.difference.high < 0
+
+
+def test_an_audit(tmp_path):
+    log = forecasts(2000)
+    with unlabelled(tmp_path, log, MODEL) as agent:
+        found, (goal,) = audit(agent, tmp_path / "a.csv", log, size=300), model_report(agent).goals
+    assert covers(found.metrics["mape"], expected(log))
+    assert (goal.verdict, goal.judged_on) == ("met", "audits")
