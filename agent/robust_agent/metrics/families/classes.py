@@ -12,8 +12,6 @@ from robust_agent.metrics.classification import COUNTED, classifier_metrics
 from robust_agent.metrics.metric import Direction, Metric, classifies, register
 from robust_agent.tasks import Task
 
-_SLOTS = GROUPS + 1
-
 _OF_A_CLASS: list[tuple[str, str, Direction, str]] = [
     ("prevalence", "5.2.3", "neither", "Share of labelled rows that are truly positive."),
     ("accuracy", "5.2.3", "higher", "Share of predictions that are right."),
@@ -99,20 +97,21 @@ def _cell(batch: Batch) -> Ints:
 
 
 def _cells_by_group(batch: Batch) -> Counts:
-    columns, groups = batch.task.columns, batch.groups
+    columns, slots = batch.task.columns, GROUPS + 1 if batch.groups.min() < GROUPS else 1
+    groups = batch.groups if slots > 1 else np.zeros_like(batch.groups)
     if not (batch.task.exclusive and batch.task.per_class):
-        places = (batch.once(_cell) * columns + np.arange(columns)[:, None]) * _SLOTS + groups
-        return Counts(batch.counts(places, 4 * columns * _SLOTS).powers.reshape(-1, 4, columns, _SLOTS))
+        places = (batch.once(_cell) * columns + np.arange(columns)[:, None]) * slots + groups
+        return Counts(batch.counts(places, 4 * columns * slots).powers.reshape(-1, 4, columns, slots))
     # A row touches two classes at most, and is a true negative of the others.
     predicted, outcome = batch.rows.predicted.astype(np.int64), batch.rows.outcome.astype(np.int64)
-    wrong, size = predicted != outcome, 4 * columns * _SLOTS
-    called = batch.counts((wrong * columns + predicted) * _SLOTS + groups, size)
-    missed = batch.counts((2 * columns + outcome) * _SLOTS + groups, size, wrong)
-    cells = (called + missed).powers.reshape(-1, 4, columns, _SLOTS)
+    wrong, size = predicted != outcome, 4 * columns * slots
+    called = batch.counts((wrong * columns + predicted) * slots + groups, size)
+    missed = batch.counts((2 * columns + outcome) * slots + groups, size, wrong)
+    cells = (called + missed).powers.reshape(-1, 4, columns, slots)
     cells[:, 3] = cells[:, :2].sum((1, 2))[:, None] - cells.sum(1)
     if batch.weights is not None:  # Taking heavy rows from the whole would lose the light ones that are left.
         for column in np.flatnonzero((cells[:, 3].sum(-1) < 0.01 * cells.sum((1, 3))).any(0)):
             untouched = (predicted != column) & (outcome != column)
-            cells[:, 3, column] = batch.counts(groups, _SLOTS, untouched).powers
+            cells[:, 3, column] = batch.counts(groups, slots, untouched).powers
         cells = cells.clip(0)
     return Counts(cells)
