@@ -10,8 +10,8 @@ from robust_agent.core.intervals import ALPHA, z_score
 from robust_agent.metrics.accumulators.tally import Counts, Tally
 from robust_agent.metrics.accumulators.totals import Totals
 from robust_agent.metrics.clustering import mean_effects
+from robust_agent.metrics.families.numbers import PREDICTION
 from robust_agent.metrics.metric import classifies
-from robust_agent.metrics.regression import PREDICTION
 from robust_agent.metrics.summary import Summary, totals_of
 from robust_agent.tasks import Task
 

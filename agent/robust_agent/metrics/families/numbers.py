@@ -4,13 +4,17 @@ from functools import partial
 
 import numpy as np
 
-from robust_agent.core.estimates import Estimate
+from robust_agent.core.arrays import Floats
+from robust_agent.core.estimates import Estimate, finite_estimate
+from robust_agent.core.intervals import Bounded, positive_mean, t_score
 from robust_agent.metrics.accumulators.moments import Moments
 from robust_agent.metrics.accumulators.totals import Batch, Totals, accumulator
-from robust_agent.metrics.means import LARGEST_NUMBER, one_row_dominates
+from robust_agent.metrics.means import LARGEST_NUMBER, TOO_LARGE, Means, one_row_dominates
 from robust_agent.metrics.metric import Direction, Measuring, Metric, register
-from robust_agent.metrics.regression import ABSOLUTE_ERROR, OUTCOME, number_variables, regression_metrics
 from robust_agent.tasks import Task
+
+PREDICTION, OUTCOME, ERROR, ABSOLUTE_ERROR, ABSOLUTE_OUTCOME = range(5)
+_OBSERVED = "a largest error has no interval"
 
 _METRICS: list[tuple[str, str, Direction, str]] = [
     ("rmse", "5.2.2", "lower", "Root of the mean squared error."),
@@ -28,10 +32,87 @@ _TERMS = {
 }
 
 
+def number_variables(predicted: Floats, outcome: Floats) -> Floats:
+    predicted, outcome = (values.clip(-LARGEST_NUMBER, LARGEST_NUMBER) for values in (predicted, outcome))
+    error = predicted - outcome
+    return np.array([predicted, outcome, error, np.abs(error), np.abs(outcome)])
+
+
+class _Regression(Means):
+    def _mean_square(self, variable: int, offset: float, rows: float) -> Bounded:
+        """Of the variable's deviations from its mean, plus `offset`."""
+        mean, variance = self.mean[variable], self.variance[variable]
+        spread = 4 * offset * (offset * variance + self.third[variable]) + self.fourth[variable] - variance**2
+        largest = max(abs(edge[variable] - mean + offset) for edge in (self.low, self.high))
+        return positive_mean(variance + offset**2, spread, largest**2, rows, self.z)
+
+    def _squared_error(self) -> Bounded:
+        return self._mean_square(ERROR, self.mean[ERROR], self.rows[ABSOLUTE_ERROR])
+
+    def rmse(self) -> Bounded:
+        return np.asarray(np.sqrt(self._squared_error()) * self.scale[ERROR])
+
+    def wape(self) -> Bounded:
+        correlation = np.nan_to_num(self._correlation(ABSOLUTE_ERROR, ABSOLUTE_OUTCOME))
+        # Skewed intervals cancel less than their correlation suggests, so count only half of a helpful one.
+        correlation = min(correlation, correlation / 2)
+        ratio = _ratio(self.means[:, ABSOLUTE_ERROR], self.means[:, ABSOLUTE_OUTCOME], correlation)
+        return np.asarray(ratio * (self.scale[ABSOLUTE_ERROR] / self.scale[ABSOLUTE_OUTCOME]))
+
+    def r2(self) -> Bounded:
+        unexplained = _ratio(self._squared_error(), self._mean_square(OUTCOME, 0, self.rows[OUTCOME]), 0)
+        return np.asarray(1 - unexplained[[0, 2, 1]] * (self.scale[ERROR] / self.scale[OUTCOME]) ** 2)
+
+    def pearson(self) -> Bounded:
+        """Fisher's z, with the variance raised for tails that are heavier than normal."""
+        value = self._correlation(PREDICTION, OUTCOME)
+        kurtosis = np.nan_to_num(self.fourth / self.variance**2)
+        tails = max(1, (kurtosis[ERROR] + kurtosis[[PREDICTION, OUTCOME]].max() - 2) / 4)
+        rows = self.rows.min()
+        reach = t_score(self.z, rows / tails**2) * np.sqrt(tails / max(rows - 3, 1))
+        return np.array([value, *np.tanh(np.arctanh(value) + np.array([-reach, reach]))])
+
+    def _correlation(self, first: int, second: int) -> float:
+        covariance = self.moments.second[first, second] / self.moments.total
+        return float(np.clip(covariance / np.sqrt(self.variance[[first, second]]).prod(), -1, 1))
+
+
+def _ratio(above: Bounded, below: Bounded, correlation: float) -> Bounded:
+    """Newcombe's combination, on the log scale."""
+    up, down = np.abs(np.log(above[1:] / above[0])), np.abs(np.log(below[:0:-1] / below[0]))
+    reach = np.where(np.isinf(up + down), np.inf, np.sqrt(up**2 + down**2 - 2 * correlation * up * down))
+    factors = np.exp([0, -reach[0], reach[1]]) if above[0] else np.ones(3)
+    return np.asarray(above[0] / below[0] * factors)
+
+
 def _family(measuring: Measuring) -> dict[str, Estimate]:
     task, totals, z, wanted, reference = measuring
+    if (moments := totals.numbers) is None:
+        return {}
+    model = _Regression(moments, z)
     width = _output_width(task, reference()) if "relative_max_error" in wanted else None
-    return regression_metrics(totals.numbers, width, z) if totals.numbers else {}
+    constant = "outcomes" if moments.low[OUTCOME] == moments.high[OUTCOME] else None
+    return _largest_errors(moments, width) | {
+        "rmse": model.estimate(model.rmse()),
+        "mae": model.estimate(model.positive(ABSOLUTE_ERROR)),
+        "wape": model.estimate(
+            model.wape(), TOO_LARGE if moments.high[ABSOLUTE_OUTCOME] else "every outcome is 0"
+        ),
+        "bias": model.estimate(model.signed(ERROR)),
+        "pearson": model.estimate(model.pearson(), f"the {constant or 'predictions'} are constant"),
+        "r2": model.estimate(model.r2(), "the outcomes are constant" if constant else TOO_LARGE),
+    }
+
+
+def _largest_errors(moments: Moments, output_width: float | None) -> dict[str, Estimate]:
+    signed = float(max(moments.high[ERROR], moments.low[ERROR], key=abs))
+    relative = Estimate(None, reason="it needs `output_range`, or a reference whose outcomes vary")
+    if output_width:
+        relative = finite_estimate(abs(signed) / output_width, np.nan, np.nan, TOO_LARGE, _OBSERVED)
+    return {
+        "max_error": Estimate(abs(signed), reason=_OBSERVED, signed=signed),
+        "relative_max_error": relative,
+    }
 
 
 def _output_width(task: Task, reference: Totals) -> float | None:

@@ -7,8 +7,8 @@ import numpy as np
 from robust_agent.core.arrays import Flags, Floats, Inputs, Ints, Rows
 from robust_agent.core.estimates import Estimate, WeakSegment
 from robust_agent.core.intervals import ALPHA, MIN_EVENTS, difference, scatter
+from robust_agent.metrics.families.numbers import ABSOLUTE_ERROR, number_variables
 from robust_agent.metrics.measure import measure
-from robust_agent.metrics.regression import ABSOLUTE_ERROR, number_variables
 from robust_agent.metrics.segments.conditions import SPANS, WIDTH, Cut, cut_inputs, describe
 from robust_agent.metrics.summary import summarise
 from robust_agent.tasks import Task
