@@ -53,6 +53,7 @@ def oracle(kind, rows, weights):
             "rmse": sk.root_mean_squared_error(y, p, **w),
             "mae": sk.mean_absolute_error(y, p, **w),
             "r2": sk.r2_score(y, p, **w),
+            "mape": sk.mean_absolute_percentage_error(y, p, **w),
         }
     expected = {"accuracy": sk.accuracy_score(y, p, **w)}
     if kind == "binary":

@@ -1,7 +1,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from sklearn.metrics import accuracy_score, f1_score, recall_score
+from sklearn.metrics import accuracy_score, f1_score, mean_absolute_percentage_error, recall_score
 
 from tests.sections.trials.field import RANDOMISED, SHADOW, is_right, served
 from tests.support.models import BINARY
@@ -78,3 +78,17 @@ def test_a_measurement_is_weighted(field):
     for arm in field.status().arms:
         mean = np.average(ratings, weights=rows["sample_weight"] * (rows["version"] == arm.version))
         assert arm.estimate.value == pytest.approx(mean)
+
+
+def test_a_metric_that_gives_its_own_terms_can_be_the_primary(open_field):
+    field, random, rows = open_field({"task": "regression"}), np.random.default_rng(3), served(600)
+    truth, noise = random.integers(10, size=600), np.where(rows["version"] == "v4", 1, 3)
+    rows = rows.with_columns(
+        outcome=truth, prediction=truth + random.normal(0, noise), sample_weight=random.uniform(1, 3, 600)
+    )
+    field.start(RANDOMISED | {"primary": {"metric": "mape"}})
+    field.ingest(rows)
+    report, defined = field.status(), rows.filter(pl.col("outcome") != 0)
+    expected = [scored(mean_absolute_percentage_error, defined.filter(version=v)) for v in ("v3", "v4")]
+    assert [arm.estimate.value for arm in report.arms] == pytest.approx(expected)
+    assert (report.decision, report.units) == ("adopt", defined.height)
