@@ -10,6 +10,7 @@ from robust_agent.readers.files.chunk import Piece, Size, check_width, line_rang
 from robust_agent.readers.serving.decoding import MEGABYTE
 from robust_agent.values.cells import is_list
 from robust_agent.values.columns import byte_size
+from robust_agent.values.extensions import without_extensions
 
 _SLICE_BYTES = 64 * MEGABYTE
 _SLICE_OF_NARROW_ROWS = 1 << 20
@@ -24,14 +25,14 @@ def read_parquet(stream: BinaryIO, size: Size, max_cells: int | None = None) -> 
         schema = scan.collect_schema()
         check_width(len(schema))
         total = scan.select(pl.len()).collect().item()
-        sample = scan.head(64).collect()
+        sample = without_extensions(scan.head(64).collect())
         if max_cells and total * _values_a_row(sample) > max_cells:
             raise LimitError(f"it holds over {max_cells:,} values; send it in parts")
         if not total:
-            yield Piece(scan.collect(), line_range(1, 0))
+            yield Piece(sample, line_range(1, 0))
             return
         done = 0
-        for frame in _batches(scan, sample, total, size):
+        for frame in map(without_extensions, _batches(scan, sample, total, size)):
             yield Piece(frame, line_range(done + 1, frame.height), progress=(done + frame.height) / total)
             done += frame.height
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
