@@ -23,7 +23,7 @@ from robust_agent.readers.files.reader import sources
 from robust_agent.records.clean import clean_predictions
 from robust_agent.records.collected import decode_batch
 from robust_agent.records.features import infer_features
-from robust_agent.records.frames import from_pandas
+from robust_agent.records.frames import concat, from_pandas
 from robust_agent.records.observe import to_observations, to_rows
 from robust_agent.records.observe_inputs import segment_values
 from robust_agent.records.spellings import Spellings
@@ -58,6 +58,9 @@ KINDS = {
     "whole": [[3, 40], [3.0, 40.0], ["3", " 40 "], [[3], [40]]],
     "durations": [SPANS, [span.total_seconds() for span in SPANS], [str(pd.Timedelta(s)) for s in SPANS]],
     "clock": [[time(8, 30), time(23, 0, 1)], ["08:30:00", "23:00:01.000"]],
+    "minutes": [[time(9, 30), time(14, 0)], ["09:30", "14:00"]],
+    "psql": [[True, False], ["t", "f"], [1, 0]],
+    "thirds": [[1 / 3, 2 / 3], [0.333333, 0.666667], [0.3333333333, 0.6666666667]],
     "decimal": [[Decimal("1.10"), Decimal("2.00")], [1.1, 2.0]],
     "float16": [[0.1, 0.7, 4.99], widened([0.1, 0.7, 4.99], np.float16)],
     "large": [[38_041_431, 8_175_133, 601_723], widened([38_041_431, 8_175_133, 601_723])],
@@ -69,6 +72,7 @@ KINDS = {
     "missing": [[None, 2], [float("nan"), 2], ["", "2"], ["nan", "2"]],
 }
 NUMBERS = ["float32", "float16", "large", "flags", "whole", "durations", "clock", "decimal", "missing"]
+NUMBERS += ["minutes", "psql", "thirds"]
 CATEGORIES = [kind for kind in KINDS if kind != "large"]
 
 
@@ -174,6 +178,27 @@ def test_versions_and_codes_stay_apart():
     texts = (["1.1", "01", "north"], ["1.10", "1", "North"])
     reference, rows = (clean({"prediction": 1, "x": its}, features=CATEGORICAL).rows for its in texts)
     assert decoded(beside(reference, rows, CATEGORICAL)[1].inputs.categorical["x"]) == texts[1]
+
+
+def test_letters_are_flags_only_among_flags():
+    reference, rows = (clean({"prediction": 1, "x": its}).rows for its in (["0", "1"], ["f", "m"]))
+    assert decoded(beside(reference, rows, CATEGORICAL)[1].inputs.categorical["x"]) == ["f", "m"]
+
+
+@pytest.mark.parametrize("classes", [("false", "true"), ("0", "1"), ("No", "Yes")])
+def test_psql_s_flags_are_classes(classes):
+    rows = clean(
+        {"prediction": ["t", "f"], "outcome": ["f", "t"]}, BINARY, classes=classes, positive=classes[1]
+    ).rows
+    assert rows.select("prediction", "outcome").rows() == [classes[::-1], classes]
+
+
+def test_a_long_integer_keeps_its_spelling_beside_a_float():
+    values = [10**15, 0.5]
+    apart = concat([by_collector([value]) for value in values])
+    for frame in (by_collector(values), by_json(values), apart):
+        found = inputs(cleaned(frame, CATEGORICAL), CATEGORICAL).categorical["x"]
+        assert decoded(found) == ["1000000000000000", "0.5"]
 
 
 def test_answers_and_scores_in_float32():

@@ -11,6 +11,7 @@ from robust_agent.core.arrays import Flags, Floats
 from robust_agent.features.base import ENOUGH_ROWS, MOSTLY, FeatureType, named_as_id, register
 from robust_agent.features.faults import MISSING, Fault, Whole, as_stored, some
 from robust_agent.values.cells import as_text
+from robust_agent.values.durations import HOUR_AND_MINUTE, seconds
 from robust_agent.values.numbers import read_numbers
 from robust_agent.values.problems import Problems
 from robust_agent.values.spelling import fold
@@ -75,7 +76,15 @@ class Numeric(FeatureType):
         return as_text(column).zip_with(pl.Series(wrong), as_text(numbers)) if wrong.any() else numbers
 
     def read(self, column: pl.Series, width: int) -> tuple[Floats, Flags]:
-        return read_numbers(column)
+        """Where a number is expected, `09:30` is a time of day, and `t` and `f` are PostgreSQL's flags."""
+        values, wrong = read_numbers(column)
+        if wrong.any():
+            rows, values = np.flatnonzero(wrong), values.copy()
+            text = as_text(column[rows]).str.strip_chars().str.replace(HOUR_AND_MINUTE.pattern, "${0}:00")
+            flags = text.is_in(["f", "t"]).all()
+            values[rows] = (text == "t").to_numpy() if flags else seconds(text)
+            wrong[rows] = np.isnan(values[rows])
+        return values, wrong
 
 
 def _is_quantity(column: pl.Series) -> bool:

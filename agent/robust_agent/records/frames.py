@@ -15,7 +15,6 @@ import polars as pl
 from robust_agent.core.errors import UserError
 from robust_agent.values import limits
 from robust_agent.values.cells import (
-    EXACT_INTEGERS,
     as_text,
     holds_numbers,
     is_empty,
@@ -26,7 +25,7 @@ from robust_agent.values.cells import (
 )
 from robust_agent.values.columns import CLASS_SCORE, INPUT, Reject
 from robust_agent.values.problems import shown
-from robust_agent.values.spelling import storable
+from robust_agent.values.spelling import PLAIN_INTEGERS, storable
 
 NESTED = {"features": INPUT, "scores": CLASS_SCORE}
 """The fields that may hold an object, and what starts the column names of its entries."""
@@ -131,7 +130,7 @@ def _typed(values: Sequence[Any], types: set[type]) -> pl.Series | None:
         return None if dtype is None else pl.Series(values, dtype=pl.List(dtype))
     if types == {int, float}:
         column = pl.Series(values, dtype=pl.Float64)
-        large = np.flatnonzero(np.abs(column.to_numpy()) >= EXACT_INTEGERS)
+        large = np.flatnonzero(np.abs(column.to_numpy()) >= PLAIN_INTEGERS)
         return None if any(type(values[row]) is int for row in large.tolist()) else column
     if types == {date} or (types == {datetime} and len({not value.tzinfo for value in values if value}) == 1):
         return pl.Series(values)
@@ -261,7 +260,7 @@ def _common_type(columns: Sequence[pl.Series]) -> pl.DataType:
 
 def _fits_float(column: pl.Series) -> bool:
     if column.dtype.is_integer():
-        return bool(np.nanmax(np.abs(column.cast(pl.Float64).to_numpy())) < EXACT_INTEGERS)
+        return bool(np.nanmax(np.abs(column.cast(pl.Float64).to_numpy())) < PLAIN_INTEGERS)
     return column.dtype.is_float()
 
 

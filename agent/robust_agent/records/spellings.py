@@ -113,9 +113,16 @@ def _ranges(value: float, gap: float, halves: bool) -> Iterator[tuple[float, flo
     # A constant has no neighbours to show how fine its steps are, unless it was plainly rounded.
     apart = gap > _APART * step if gap < np.inf else unwidened(value) != value
     owned = (exact - step / 2, exact + step / 2) if value and (halves or apart) else (value, value)
+    # A long fraction is often logged with six digits, or six decimals.
+    slack = 5e-6 * max(abs(value), 0.2)
+    long = value % 1 and unwidened(value) != float(f"{value:.5g}") and _APART * slack < gap < np.inf
+    if long:
+        owned = (min(owned[0], value - slack), max(owned[1], value + slack))
     if owned[0] < owned[1]:
         yield owned
     others = {*twins(value), printed if exact in twins(value) else value}
+    if long:
+        others |= {round(value, 4), round(value, 5)}
     if gap < np.inf:
         others.add(narrowed(value, np.float16)[0])
     yield from (

@@ -1,9 +1,14 @@
 """Durations and times of day, as seconds."""
 
+import re
+
 import numpy as np
 import polars as pl
 
 from robust_agent.core.arrays import Floats
+
+HOUR_AND_MINUTE = re.compile(r"^(?:[01]?[0-9]|2[0-3]):[0-5][0-9]$")
+"""Also how a ratio or a lap time is written, so it is a time of day only where one is expected."""
 
 _N = r"[0-9]+(?:\.[0-9]+)?"
 _ISO = rf"^(?<sign>-?)P(?:(?<d>-?{_N})D)?(?:T(?:(?<h>{_N})H)?(?:(?<m>{_N})M)?(?:(?<s>{_N})S)?)?$"

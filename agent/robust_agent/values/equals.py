@@ -12,15 +12,18 @@ import polars as pl
 
 from robust_agent.core.arrays import Categories
 from robust_agent.values.cells import respelled
-from robust_agent.values.durations import seconds
+from robust_agent.values.durations import HOUR_AND_MINUTE, seconds
 from robust_agent.values.precision import narrowed, unwidened
 from robust_agent.values.spelling import canonical, unambiguous
 
 _DECIMAL = re.compile(r"-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:e[-+][0-9]+)?")
+_LONG_FRACTION = re.compile(r"-?[0-9]\.[0-9]{7,}")
 _DAY = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _UUID = re.compile(r"(?i)[0-9a-f]{8}(?:-?[0-9a-f]{4}){4}[0-9a-f]{8}")
-_DURATION = re.compile(r"-?P[-0-9T]|.*[0-9](?::[0-9]{2}:| day)")
+_DURATION = re.compile(r"-?P[-0-9T]|.*[0-9](?::[0-9]{2}:| day)|[0-9]{1,2}:[0-9]{2}$")
 _FLAGS = {"false": "0", "true": "1"}
+_LETTERS = {"f": "0", "t": "1"}
+"""PostgreSQL's flags. Among other values they are letters."""
 
 
 def spelled_like(found: Categories, known: Iterable[str], *, numbers: bool) -> Categories:
@@ -30,10 +33,14 @@ def spelled_like(found: Categories, known: Iterable[str], *, numbers: bool) -> C
     """
     names = tuple(known)
     new = list(set(found.values).difference(names)) if names else []
-    if not new or not (places := _places(names, numbers)):
+    flags = {*_FLAGS, *_LETTERS, "0", "1"}
+    letters = flags.issuperset(new) and flags.issuperset(names)
+    if not new or not (places := _places(names, numbers, letters)):
         return found
     spellings = {
-        text: names[places[key]] for text, key in zip(new, _keys(new, numbers), strict=True) if key in places
+        text: names[place]
+        for text, key in zip(new, _keys(new, numbers, letters), strict=True)
+        if (place := places.get(key, places.get(_rounded(key)))) is not None
     }
     return respelled(found, lambda text: spellings.get(text, text)) if spellings else found
 
@@ -41,18 +48,29 @@ def spelled_like(found: Categories, known: Iterable[str], *, numbers: bool) -> C
 def has_other_spellings(text: str) -> bool:
     return (
         text in _FLAGS
+        or text in _LETTERS
         or "\ufffd" in text
         or any(pattern.match(text) for pattern in (_DECIMAL, _UUID, _DURATION))
     )
 
 
 @lru_cache(maxsize=256)
-def _places(names: tuple[str, ...], numbers: bool) -> dict[str, int]:
+def _places(names: tuple[str, ...], numbers: bool, letters: bool) -> dict[str, int]:
     places = [place for place, name in enumerate(names) if has_other_spellings(name)]
-    return unambiguous(zip(_keys([names[place] for place in places], numbers), places, strict=True))
+    pairs = list(zip(_keys([names[place] for place in places], numbers, letters), places, strict=True))
+    return unambiguous((_rounded(key), place) for key, place in pairs) | unambiguous(pairs)
 
 
-def _keys(values: Sequence[str], numbers: bool) -> list[str]:
+def _rounded(key: str) -> str:
+    """A long fraction as `%f` prints it: 0.333333."""
+    short = f"{float(key):.6f}" if _LONG_FRACTION.fullmatch(key) else key
+    return key if short == key or short.endswith("00") else short.removesuffix("0")
+
+
+def _keys(values: Sequence[str], numbers: bool, letters: bool) -> list[str]:
+    if letters:
+        return [(_FLAGS | _LETTERS).get(text, text) for text in values]
+    values = [f"{text}:00" if HOUR_AND_MINUTE.match(text) else text for text in values]
     spans = [text for text in values if _DURATION.match(text)]
     lengths = seconds(pl.Series(spans, dtype=pl.String)).tolist() if spans else []
     plain = {

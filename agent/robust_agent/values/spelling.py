@@ -7,6 +7,9 @@ from functools import lru_cache
 
 PLAIN_NUMBER = r"-?(?:0|[1-9][0-9]{0,14})(?:\.(?:0+|[0-9]*[1-9]))?(?:[eE][-+][0-9]{1,2})?"
 """A number as programs print it. `01`, `1.10`, `12E3` and 19 digits are codes, and keep their spelling."""
+PLAIN_INTEGERS = 10**15
+"""From here on an integer is a code too, which a float would spell differently."""
+FLAGS = (("0", "1"), ("false", "true"), ("f", "t"), ("no", "yes"), ("n", "y"))
 
 _PLAIN_NUMBER = re.compile(PLAIN_NUMBER)
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
@@ -49,9 +52,10 @@ class Classes:
     def __init__(self, names: tuple[str, ...]) -> None:
         self._exact = {canonical(name) or name: place for place, name in enumerate(names)}
         self._loose = unambiguous((name.casefold(), place) for name, place in self._exact.items())
-        for flags, others in ((("0", "1"), ("false", "true")), (("false", "true"), ("0", "1"))):
-            if self._exact.keys() == set(flags):
-                self._loose |= {other: self._exact[flag] for flag, other in zip(flags, others, strict=True)}
+        if flags := next((pair for pair in FLAGS if sorted(map(str.casefold, self._exact)) == [*pair]), None):
+            # Beside other words, 0 and 1 may be places in the list of classes.
+            for others in FLAGS if flags in FLAGS[:2] else FLAGS[1:]:
+                self._loose |= {other: self._loose[flag] for flag, other in zip(flags, others, strict=True)}
 
     def place(self, text: str) -> int | None:
         key = canonical(text) or text

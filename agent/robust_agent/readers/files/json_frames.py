@@ -10,7 +10,7 @@ from robust_agent.readers.files.chunk import Piece, broken_line, line_list, line
 from robust_agent.readers.files.json_values import Values, decode_lines
 from robust_agent.readers.files.text import Block
 from robust_agent.records.frames import NESTED, from_records
-from robust_agent.values.cells import EXACT_INTEGERS
+from robust_agent.values.spelling import PLAIN_INTEGERS
 
 Translate = Callable[[object], Sequence[object]]
 """Turns another system's JSON value into records, or raises `UserError`."""
@@ -94,7 +94,7 @@ def _is_plain(kind: pl.DataType) -> bool:
 
 def _may_be_rounded(column: pl.Series) -> bool:
     """A long id beside one written as 17.0."""
-    return column.dtype == pl.Float64 and (column.abs() >= EXACT_INTEGERS).any()
+    return column.dtype == pl.Float64 and (column.abs() >= PLAIN_INTEGERS).any()
 
 
 def _colons(column: pl.Series) -> int:
