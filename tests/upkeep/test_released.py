@@ -4,8 +4,11 @@ import json
 import subprocess
 import tarfile
 
+import polars as pl
 import pytest
+from sklearn.metrics import mean_absolute_percentage_error
 
+from robust_agent.metrics.measure import LACKING
 from robust_collectors import Collector
 from robust_collectors.spool import Spool
 from tests.support.models import settings
@@ -13,6 +16,7 @@ from tests.support.servers import Sidecar, program
 from tests.upkeep.record_release import FOLDER, MODELS, REPORTS, SPOOLED_ROWS, SQLITE, configure
 
 RELEASES = sorted(path.name for path in FOLDER.iterdir())
+FIRST_KEPT_DAY = "2026-03-06"
 KEPT = (
     *("verdict", "counts", "metrics", "reference", "confusion", "per_class", "segments", "versions"),
     *("drift", "trials", "audits", "benchmarks", "incidents"),
@@ -69,6 +73,22 @@ def test_a_released_database_gives_the_reports_that_it_gave_then(released, comma
     assert churn["trials"] and churn["audits"] and churn["benchmarks"] and churn["incidents"]
     assert [episode["ended"] for episode in churn["drift"]["episodes"]] == [None]
     command("evidence", "verify")
+
+
+def test_a_metric_added_since_is_computed_from_rows_and_never_from_part_of_them(released, command):
+    def report(*window):
+        return command("report", "--model", "demand", *window, "--format", "json").model()
+
+    frozen, kept = report(*REPORTS["until-now.json"]), report("--since", FIRST_KEPT_DAY)
+    assert frozen["metrics"]["mape"] == {"value": None, "reason": LACKING.reason}
+    command("export", "--model", "demand", "--since", FIRST_KEPT_DAY, "--output", "rows.parquet")
+    for found, file in ((kept["metrics"], "rows.parquet"), (kept["reference"], "demand-reference.parquet")):
+        rows = (
+            pl.read_parquet(released / file).drop_nulls(["outcome", "prediction"]).filter(~pl.col("censored"))
+        )
+        assert found["mape"]["value"] == pytest.approx(
+            mean_absolute_percentage_error(*rows["outcome", "prediction"])
+        )
 
 
 def test_labels_that_a_release_stored_without_some_fields_can_be_forgotten(released, command):

@@ -22,7 +22,6 @@ _OTHER_NAMES = {
     "ece": "calibration_error",
     "f1_score": "f1",
     "mse": "rmse",
-    "mape": "wape",
 }
 _UNBOUNDED = ("ratio", "lift", "loss", "entropy", "brier", "latency")
 

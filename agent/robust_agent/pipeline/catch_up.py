@@ -10,6 +10,7 @@ from robust_agent.config.schema import Model
 from robust_agent.core import times
 from robust_agent.core.errors import UserError
 from robust_agent.digests.layout import Layout, Monitored, fingerprint
+from robust_agent.metrics.summary import accumulator_keys
 from robust_agent.pipeline import learning, references
 from robust_agent.pipeline.clock import follow_clock, latest_time
 from robust_agent.pipeline.context import BEGINNING, END, JobContext, Stopped
@@ -102,6 +103,7 @@ def _lay_out(context: JobContext) -> None:
         context.wait,
         context.default_outcome,
         binned,
+        accumulator_keys(context.layout.task),
         *meaning_key(model),
     )
     if key != context.progress.layout:

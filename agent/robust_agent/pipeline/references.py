@@ -13,7 +13,7 @@ from robust_agent.core import times
 from robust_agent.core.errors import UserError
 from robust_agent.core.packing import pack, unpack
 from robust_agent.digests.digest import Digest
-from robust_agent.digests.digester import profile_reference
+from robust_agent.digests.digester import digested, profile_reference
 from robust_agent.digests.layout import Monitored, Reference, drift_settings, fingerprint, segment_names
 from robust_agent.digests.reference_file import read_reference
 from robust_agent.pipeline.context import JobContext, ModelHistory
@@ -220,13 +220,16 @@ def profile_key(model: Model) -> str:
 def load(history: ModelHistory, record: Record) -> Reference:
     key = profile_key(history.model)
     data = references.load_profile(history.session, record.id, key)
-    if (reference := unpack(data, Reference) if data else None) and reference.monitored.spellings:
+    reference, task = unpack(data, Reference) if data else None, history.model.as_task()
+    if reference and reference.monitored.spellings and not reference.digest.lacks_an_accumulator(task):
         return reference
     shelf = references.shelf(history.session, history.name, record.id)
     rows = shelf.read(shelf.find())
-    if reference:  # A profile that was stored without its spellings keeps its bins and its baseline.
+    if reference:  # One that lacks its spellings or an accumulator keeps its bins and its baseline.
         spellings = Spellings.of(reference.monitored.observe(rows, history.model), rows)
         reference = replace(reference, monitored=replace(reference.monitored, spellings=spellings))
+        if reference.digest.lacks_an_accumulator(task):
+            reference = digested(reference, history.model, rows)
     else:
         reference = profile_reference(record.id, history.model, rows)
     with history.session.transaction():

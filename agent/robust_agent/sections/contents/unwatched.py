@@ -11,7 +11,7 @@ from robust_agent.drift.reference.rolling import ROLLING_ROWS
 from robust_agent.drift.reference.stats import ReferenceStats
 from robust_agent.drift.state import State
 from robust_agent.metrics.catalogue import described
-from robust_agent.metrics.summary import totals_of
+from robust_agent.metrics.summary import Summary, totals_of
 from robust_agent.pipeline.context import END
 from robust_agent.sections.assessment import Assessment
 from robust_agent.sections.base import Section, register
@@ -19,6 +19,7 @@ from robust_agent.sections.display.series import Series
 from robust_agent.sections.display.wording import listed
 from robust_agent.sections.performance import Measured, version_label
 from robust_agent.sections.report import GoalResult, ModelReport, Unwatched, UnwatchedKind
+from robust_agent.tasks import Task
 
 if TYPE_CHECKING:
     from robust_agent.sections.stored import Assessor
@@ -208,6 +209,12 @@ def _versions(measured: Measured) -> list[Unwatched]:
     )
 
 
+def _weighed(task: Task, summary: Summary) -> list[int]:
+    """The answered and the labelled rows, without those of weight 0."""
+    coverage = totals_of(task, summary).coverage
+    return [int(rows) for rows in coverage.rows] if coverage else [0, 0]
+
+
 def _of_goals(goals: Sequence[GoalResult], current: Measured, mature: Measured) -> Iterator[Unwatched]:
     """Those whose labels, scores or latencies do not come, or come for only some rows."""
     task, served, judged = current.task, current.total, mature.total
@@ -215,11 +222,11 @@ def _of_goals(goals: Sequence[GoalResult], current: Measured, mature: Measured) 
     for goal in goals:
         source = described(task, goal.metric, goal.of_class).source
         if goal.metric == "latency_p95":
-            field, has, rows = "latency", timed.count if timed else 0, served.answered
+            field, has, rows = "latency", timed.count if timed else 0, _weighed(task, served)[0]
         elif source == "traffic" or goal.judged_on == "audits":
             continue
         elif source == "scores" and judged.labelled:
-            field, has, rows = "score", scored.count if scored else 0, judged.labelled
+            field, has, rows = "score", scored.count if scored else 0, _weighed(task, judged)[1]
         else:
             field, has, rows = "outcome", judged.labelled and judged.answered, judged.answered
         if has < NEARLY_ALL * rows:
