@@ -19,7 +19,7 @@ def post(field, data, content_type=bodies.JSON):
 
 def ratings(field):
     with field.agent.database.session() as session:
-        return dict(measurements.standing(session, "churn", "rating", pl.Series(["17", "007"])).rows())
+        return dict(standing(session, "churn", "rating", pl.Series(["17", "007"])).rows())
 
 
 def test_the_latest_value_stands_and_a_resend_undoes_nothing(open_field, database):

@@ -16,9 +16,6 @@ from robust_agent.records.names import read_ids
 from robust_agent.records.timestamps import read_timestamps
 from robust_agent.store import measurements, rejects
 from robust_agent.store.database import Session
-from robust_agent.store.measurements import forget as forget
-from robust_agent.store.measurements import last_change as last_change
-from robust_agent.store.measurements import standing as standing
 from robust_agent.values.cells import present, repeated
 from robust_agent.values.columns import Cleaned
 from robust_agent.values.numbers import checked_numbers

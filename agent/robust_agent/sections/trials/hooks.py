@@ -8,11 +8,11 @@ from msgspec.structs import replace
 from robust_agent.core.redaction import redacted
 from robust_agent.core.times import from_datetime
 from robust_agent.pipeline.context import JobContext, ModelHistory
-from robust_agent.pipeline.intake import measurements
 from robust_agent.sections import incidents
 from robust_agent.sections.trials import looks, store
 from robust_agent.sections.trials.report import IncidentReport, TrialReport
 from robust_agent.sections.trials.store import report_of
+from robust_agent.store import measurements
 
 
 def trial_reports(context: JobContext, since: int, until: int, *, fresh: bool = False) -> list[TrialReport]:

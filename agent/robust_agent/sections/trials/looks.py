@@ -10,7 +10,6 @@ from robust_agent.core.packing import pack
 from robust_agent.core.times import MINUTE, SECOND
 from robust_agent.pipeline.clock import SKEW, latest_time
 from robust_agent.pipeline.context import JobContext, ModelHistory
-from robust_agent.pipeline.intake import measurements
 from robust_agent.pipeline.intake.load import loading_lock
 from robust_agent.sections.audits import store as audits
 from robust_agent.sections.trials import store
@@ -22,6 +21,7 @@ from robust_agent.sections.trials.report import Finding
 from robust_agent.sections.trials.sources import Audited
 from robust_agent.sections.trials.store import Mark, Trial
 from robust_agent.sections.trials.tallies import Tallies
+from robust_agent.store import measurements
 from robust_agent.store.database import Session
 
 STOPPED = "Stopped by hand"

@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from robust_agent.digests.digest import MISSING
 from robust_agent.pipeline.context import JobContext
-from robust_agent.pipeline.intake import measurements
 from robust_agent.records.frames import concat
 from robust_agent.records.observe import to_rows
 from robust_agent.records.observe_inputs import segment_values
 from robust_agent.sections.trials.tallies import Batch, Tallies
+from robust_agent.store import measurements
 from robust_agent.store.evidence.answers import locate
 from robust_agent.values.cells import distinct
 from robust_agent.values.columns import INPUT, WEIGHT

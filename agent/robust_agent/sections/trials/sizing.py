@@ -12,10 +12,10 @@ from robust_agent.core.times import DAY
 from robust_agent.metrics.catalogue import described
 from robust_agent.metrics.measure import estimate_of
 from robust_agent.pipeline.context import BEGINNING, ModelHistory
-from robust_agent.pipeline.intake import measurements
 from robust_agent.pipeline.window import read_window
 from robust_agent.records.observe import to_rows
 from robust_agent.sections.trials.protocol import FixedGoal, Frozen, Guardrail, Primary, needs_outcomes
+from robust_agent.store import measurements
 
 _RECENT = 30 * DAY
 _RECENT_BLOCKS = 8
