@@ -1,9 +1,10 @@
 """The guides, followed as written, with their figures held against scikit-learn's on the same files."""
 
 import time
+from datetime import UTC, datetime, timedelta
 
 import polars as pl
-from sklearn.metrics import recall_score
+from sklearn.metrics import mean_absolute_percentage_error, recall_score
 
 from tests.docs.manual import ROOT
 from tests.docs.running import follow
@@ -28,3 +29,14 @@ def test_fraud(command, monkeypatch):
     goals = command("report", "--since", "30d", "--format", "json").model()["goals"]
     assert [goal["verdict"] for goal in goals] == ["undecided"] * 2
     assert f"recall would read {recall_score(*answers):.3f}," in (ROOT / "docs/fraud.md").read_text()
+
+
+def test_forecast(command):
+    printed = follow("docs/forecast.md", command)
+    sales = pl.read_csv("sales.csv").select("outcome", outcome_id="id")
+    age = datetime.now(UTC) - pl.col("timestamp")
+    rows = pl.read_csv("forecasts.csv", try_parse_dates=True).join(sales, on="outcome_id")
+    rows = rows.filter(age.is_between(timedelta(days=3), timedelta(days=17)), pl.col("outcome") != 0)
+    overall = f"{mean_absolute_percentage_error(rows['outcome'], rows['prediction']):.3f}"
+    assert f"Measured {overall} (" in printed
+    assert f"together measure {overall}," in (ROOT / "docs/forecast.md").read_text()
