@@ -5,6 +5,7 @@ import polars as pl
 from robust_agent.pipeline.intake import bodies, measurements
 from robust_agent.sections.trials import hooks
 from robust_agent.store import rejects
+from robust_agent.store.measurements import standing
 
 
 def post(field, data, content_type=bodies.JSON):
