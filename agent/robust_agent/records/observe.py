@@ -10,6 +10,7 @@ from robust_agent.config.schema import Features, Model
 from robust_agent.core.arrays import Flags, Floats, Ints, Observations, Rows
 from robust_agent.core.errors import UserError
 from robust_agent.records.frames import coalesce
+from robust_agent.records.meanings import read_scores
 from robust_agent.records.observe_inputs import (
     field_column,
     read_domain,
@@ -81,7 +82,7 @@ def _rows(
         in_domain=np.logical_and.reduce(inside) if inside else None,
         weight=_weights(field_column(clean, WEIGHT)),
     )
-    return replace(rows, scores=task.scores(clean, rows, model, watched=watched))
+    return replace(rows, scores=read_scores(clean, rows, model, watched=watched))
 
 
 def _weights(column: pl.Series) -> Floats | None:

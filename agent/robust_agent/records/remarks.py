@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 
 import polars as pl
-from msgspec.structs import replace
 
 from robust_agent.config.schema import Model
 from robust_agent.config.source import nearest
 from robust_agent.records.clean import clean_predictions
 from robust_agent.records.features import Kind, input_kinds
 from robust_agent.records.layout import lay_out, unnested
-from robust_agent.records.meanings import as_told, told
-from robust_agent.tasks.scores import explained
+from robust_agent.records.meanings import as_told, explanations, is_open, told
+from robust_agent.tasks.scores import turns
 from robust_agent.values.columns import INPUT
 
 _LEFT_OUT: dict[Kind, str] = {
@@ -64,8 +63,8 @@ def _unmatched(frame: pl.DataFrame, model: Model, as_reference: bool) -> list[st
 
 
 def _of_scores(rows: pl.DataFrame, model: Model) -> list[str]:
-    meaning = as_told(model, [rows]).scores
-    notes = explained(meaning) if meaning != model.scores else []
-    if notes and meaning == "other_class":
-        return [*notes, "Beside stored rows whose scores rise with it, that is a fault, and is not turned."]
-    return notes + model.as_task().remarks(rows, replace(model, scores=meaning), told(rows, model))
+    read, found = as_told(model, [rows]), set(told(rows, model).values())
+    notes = explanations(read) if is_open(model) else []
+    if notes and any(map(turns, found)):
+        notes.append("That does not hold beside a reference or earlier rows whose scores are as declared.")
+    return notes + model.as_task().remarks(rows, read, found)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from robust_agent.core.arrays import Categories, Flags, Floats, Rows
 from robust_agent.tasks.sample import Sample
-from robust_agent.tasks.scores import Scores
+from robust_agent.tasks.scores import Reading, Scores
 from robust_agent.values.cells import as_text, present
 from robust_agent.values.problems import Problems
 
@@ -155,11 +155,11 @@ class Task(msgspec.Struct, frozen=True, tag_field="kind"):
         """As in `Rows`; or only the one that is `watched` for drift."""
         return None
 
-    def told(self, stored: pl.DataFrame, model: Settings) -> Scores | None:
+    def told(self, stored: pl.DataFrame, model: Settings) -> Reading | None:
         """What one version's rows tell of its scores."""
         return None
 
-    def remarks(self, stored: pl.DataFrame, model: Settings, told: set[Scores]) -> list[str]:
+    def remarks(self, stored: pl.DataFrame, model: Settings, told: set[Reading]) -> list[str]:
         """What to tell someone about how their scores are read."""
         return []
 

@@ -1,6 +1,6 @@
 """One of two classes, with a score for the positive one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -20,17 +20,18 @@ from robust_agent.tasks.class_guess import (
 from robust_agent.tasks.classifier import OneClass
 from robust_agent.tasks.sample import Sample, in_order, seen_classes
 from robust_agent.tasks.scores import (
-    CLEAR,
-    Example,
-    Meaning,
+    SCALE_NOTES,
+    Reading,
     Scores,
     are_winners,
     are_winners_of_two,
     as_probabilities,
     chance_higher,
     explained,
+    fit_as_logarithms,
     is_number,
     meaning_of,
+    trend,
 )
 from robust_agent.values.answers import class_places
 from robust_agent.values.numbers import read_numbers
@@ -86,10 +87,15 @@ class Binary(OneClass, frozen=True, tag="binary"):
         model = replace(model, classes=classes, positive=positive, scores="confidence" if winners else None)
         sample.notes += explained(model.scores)
         model = with_scale(sample, model, scores)
-        if "prediction" not in fields and model.scores != "logits" and {"score", "outcome"} <= fields.keys():
-            first = score_values(next(iter(scores.values()), fields["score"]), 2)[0]
-            truth = class_places(fields["outcome"], classes)
-            _refuse_nameless_winners(as_probabilities(first, model.scores), truth, classes.index(positive))
+        if {"score", "outcome"} <= fields.keys():
+            first, *more = score_values(next(iter(scores.values()), fields["score"]), 2)
+            truth, place = class_places(fields["outcome"], classes), classes.index(positive)
+            lone = len(scores) < 2 and not more
+            if model.scores == "logits" and lone and fit_as_logarithms(first, np.abs(truth - 1 + place)):
+                sample.notes[-1] = SCALE_NOTES["log_probabilities"]
+                model = replace(model, scores="log_probabilities")
+            if "prediction" not in fields and model.scores != "logits":
+                _refuse_nameless_winners(as_probabilities(first, model.scores), truth, place)
         return in_listed_order(sample, with_threshold(sample, model, scores), _swapped)
 
     def score_fields(self, model: Settings, *, listed: bool = False) -> tuple[str, ...]:
@@ -137,11 +143,11 @@ class Binary(OneClass, frozen=True, tag="binary"):
 
     def told(self, stored: pl.DataFrame, model: Settings) -> Scores | None:
         rows = stored.drop_nulls("score")
-        outcome = rows.get_column("outcome", default=pl.Series([None] * rows.height, dtype=pl.String))
-        positive, truth = rows["prediction"] == model.positive, (outcome == model.positive).cast(pl.Float64)
-        return meaning_of(rows["score"].to_numpy(), positive.to_numpy(), truth.to_numpy())
+        positive = (rows["prediction"] == model.positive).to_numpy()
+        truth = np.abs(self.places(rows, "outcome") - 1 + self.positive)
+        return meaning_of(rows["score"].to_numpy(), positive, truth, model.threshold or 0.5)
 
-    def remarks(self, stored: pl.DataFrame, model: Settings, told: set[Scores]) -> list[str]:
+    def remarks(self, stored: pl.DataFrame, model: Settings, told: set[Reading]) -> list[str]:
         if model.scores in ("confidence", "other_class", "ignored"):
             return []
         if "other_class" in told:
@@ -150,66 +156,11 @@ class Binary(OneClass, frozen=True, tag="binary"):
         if told or model.scores or model.threshold is not None or not (len(others) and (others > 0.5).all()):
             return []
         return [
-            "Too few rows tell whose probability the score is, so for now it is the positive class's. "
-            "If it is the predicted class's, set `scores: confidence`."
+            "These rows are too few to tell whose probability the score is. Until more do, it is the "
+            "positive class's. If it is the predicted class's, set `scores: confidence`."
         ]
 
-    # A server's calls are read one by one, so what its scores mean is settled before they are stored.
-
-    def settle(self, examples: Sequence[Example], model: Settings) -> Meaning:
-        pairs = [it for it in examples if isinstance(it.score, list)]
-        lone = [it for it in examples if not isinstance(it.score, list)]
-        order = self.classes[::-1] if pairs and self._is_reversed(pairs, model) else ()
-        return Meaning(self._whose(lone, model) if lone else None, order)
-
-    def _is_reversed(self, examples: list[Example], model: Settings) -> bool:
-        """Not by the higher score: a threshold can be far from a half."""
-        leads = np.array([it.score[self.positive] - it.score[1 - self.positive] for it in examples], float)
-        yes = np.array([it.place == self.positive for it in examples])
-        if yes.any() and not yes.all():
-            return chance_higher(leads, yes * 1.0, ties=1) < 1 - CLEAR
-        cut = model.threshold or 0 if self.logits else 2 * (model.threshold or 0.5) - 1
-        return bool(np.median(leads) < cut if yes.any() else np.median(leads) > cut)
-
-    def _whose(self, examples: list[Example], model: Settings) -> Scores:
-        scores = np.array([it.score for it in examples], float)
-        yes = np.array([it.place == self.positive for it in examples])
-        likeliest: Scores = "other_class" if yes.any() and np.median(scores[yes]) < 0.5 else "confidence"
-        no, usual = scores[~yes], examples[0].usual
-        if yes.all() or np.median(no) < 0.5 or no.max() <= (model.threshold or 0) or usual == "probabilities":
-            likeliest = "probabilities"
-        if yes.all() or not yes.any():
-            return likeliest
-        readings: dict[Scores, Floats] = {
-            "probabilities": scores,
-            "confidence": np.where(yes, scores, 1 - scores),
-            "other_class": -scores,
-        }
-        fits = {name: chance_higher(read, yes * 1.0, ties=1) for name, read in readings.items()}
-        best = max(fits, key=lambda reading: (fits[reading], reading == likeliest))
-        if fits[best] < CLEAR and model.threshold is None:
-            raise UserError(
-                "the number beside each predicted class does not follow the predictions, so its meaning is "
-                "unknown. Set `scores: confidence` if it is the predicted class's probability, "
-                f"or `scores: probabilities` if it is that of {model.positive!r}"
-            )
-        return best if fits[best] >= CLEAR else "probabilities"
-
-    def served_scores(
-        self, rows: list[Any], decided: list[str | None], lone: Scores | None, model: Settings
-    ) -> dict[str, list[Any]]:
-        if decided and model.scores is None:
-            # With one call to go by, only a number that would have made the decision positive is turned.
-            least, negative = (
-                -np.inf if lone else model.threshold or 0.5,
-                self.classes[1 - self.positive],
-            )
-            rows = [
-                {negative: score}
-                if is_number(score) and (lone == "other_class" or (name == negative and score > least))
-                else score
-                for score, name in zip(rows, decided, strict=True)
-            ]
+    def served_scores(self, rows: list[Any]) -> dict[str, list[Any]]:
         return {"score": [self._of_positive(row) if isinstance(row, dict) else row for row in rows]}
 
     def _of_positive(self, row: dict[str, Any]) -> Any:
@@ -238,7 +189,9 @@ def _positive(
     score = read_numbers(sample.fields["score"]).values if "score" in sample.fields else None
     places = [class_places(column, classes) for column in sample.answers]
     if score is not None and not winners:
-        for chance in (chance_higher(score, found) for found in places):
+        # Predictions can be mapped wrongly, so outcomes that are clear come first.
+        clear = [found for found in places[1:] if abs(trend(score, found)) > 3]
+        for chance in (chance_higher(score, found) for found in (*clear, *places)):
             if abs(chance - 0.5) > 0.1:
                 return classes[int(chance > 0.5)], "its rows have the higher scores"
     if len(scores) == 1:

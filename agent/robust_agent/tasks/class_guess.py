@@ -13,6 +13,7 @@ from robust_agent.tasks.classifier import MAX_CLASSES
 from robust_agent.tasks.sample import Sample, in_order
 from robust_agent.tasks.scores import (
     SCALE_NOTES,
+    gain_of_order,
     told_scale,
 )
 from robust_agent.values.answers import (
@@ -96,6 +97,8 @@ def in_listed_order(sample: Sample, model: S, order_of: Callable[[Floats, Floats
     matrix = read_matrix(listed.gather_every(step), len(model.classes), np.float64)[0].astype(np.float64)
     if (order := order_of(matrix, class_places(sample.answers[0].gather_every(step), model.classes))) is None:
         return model
+    if gain_of_order(matrix, class_places(sample.answers[-1].gather_every(step), model.classes), order) < -2:
+        return model  # It is the predictions that are mapped wrongly.
     classes = tuple(model.classes[place] for place in order)
     sample.notes.append(f"The classes are in the order of the listed scores: {', '.join(classes)}.")
     return replace(model, classes=classes)

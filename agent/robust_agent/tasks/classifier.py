@@ -1,6 +1,6 @@
 """What the tasks with classes share."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import cache, reduce
 from typing import Any, ClassVar
 
@@ -11,9 +11,6 @@ from robust_agent.core.arrays import Categories, Flags, Floats, Rows
 from robust_agent.tasks.base import Answers, Columns, Settings, Signal, Task
 from robust_agent.tasks.scores import (
     SCALE_NOTES,
-    Example,
-    Meaning,
-    Scores,
     as_probabilities,
     in_range,
     pairing,
@@ -109,7 +106,7 @@ class Classifier(Task, frozen=True):
         for name in ("score", "scores"):
             if name in fields and not is_empty(column := fields[name]):
                 place = self.lone_place(model) if name == "score" else None
-                logged += self.reordered(self._unnamed(column, place, problems), predictions, problems)
+                logged += self._unnamed(column, place, problems)
         named = [(place, fields.get(f"score_{name}")) for place, name in enumerate(self.classes)]
         for name, column in nested.items():
             if (place := classes_of(self.classes).place(name)) is None:
@@ -161,10 +158,6 @@ class Classifier(Task, frozen=True):
             logged.append((place, lone, checked_numbers(lone, problems).values))
         return logged
 
-    def reordered(self, logged: Logged, predictions: pl.Series, problems: Problems) -> Logged:
-        """A list's scores under the classes that the predictions show them to be of."""
-        return logged
-
     def kept(self, scores: dict[int, Floats]) -> dict[int, Floats]:
         return scores
 
@@ -184,13 +177,8 @@ class Classifier(Task, frozen=True):
         whole = width == len(self.classes) and self.decides(model)
         return [CLASS_SCORE + name for name in self.classes] if whole else []
 
-    def served_scores(
-        self, rows: list[Any], decided: list[str | None], lone: Scores | None, model: Settings
-    ) -> dict[str, list[Any]]:
-        """A server's scores as a record field. A row is one number, or has them by class.
-
-        The `decided` classes come only where one number may be another class's; `lone`, if that is settled.
-        """
+    def served_scores(self, rows: list[Any]) -> dict[str, list[Any]]:
+        """A server's scores as a record field. A row is one number, or has them by class."""
         return {"scores": rows}
 
     def served_ranking(self, rows: list[dict[str, float]], whole: bool, model: Settings) -> list[Any] | None:
@@ -255,9 +243,10 @@ class OneClass(Classifier, frozen=True):
             return self.read_answers(column, problems)
         return self.read_answers(at_indices(column, indices, [self.classes[at] for at in order]), problems)
 
-    def settle(self, examples: Sequence[Example], model: Settings) -> Meaning:
-        """Whose a server's scores are, as the decisions beside them show."""
-        return Meaning()
+    def places(self, stored: pl.DataFrame, field: str) -> Floats:
+        """NaN where a row has no class."""
+        codes, known = self.to_array(stored.get_column(field, default=pl.Series([None] * stored.height)))
+        return np.where(known, codes, np.nan)
 
     def to_array(self, stored: pl.Series) -> tuple[Answers, Flags]:
         found, lookup = distinct(stored), classes_of(self.classes)

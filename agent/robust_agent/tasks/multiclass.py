@@ -1,6 +1,5 @@
 """One of several classes, with a score for each."""
 
-from collections.abc import Sequence
 from functools import reduce
 
 import numpy as np
@@ -8,23 +7,18 @@ import polars as pl
 from msgspec.structs import replace
 
 from robust_agent.core.arrays import Categories, Floats, Rows
-from robust_agent.core.errors import UserError
 from robust_agent.tasks.base import Columns, S, Settings, register
 from robust_agent.tasks.class_guess import guess_classes, in_listed_order, take_class_scores, with_scale
-from robust_agent.tasks.classifier import Logged, OneClass
+from robust_agent.tasks.classifier import OneClass
 from robust_agent.tasks.sample import Sample, seen_classes
 from robust_agent.tasks.scores import (
-    CLEAR,
-    ENOUGH_ROWS,
     ONLY_THE_WINNER,
-    Example,
-    Meaning,
-    Scores,
+    Reading,
     are_winners,
     are_winners_of_two,
     chance_higher,
-    commonest_pairs,
     explained,
+    gain_of_order,
     score_order,
     winners_scores,
 )
@@ -32,7 +26,6 @@ from robust_agent.values.answers import class_places
 from robust_agent.values.cells import is_empty, present
 from robust_agent.values.columns import CLASS_SCORE, INPUT
 from robust_agent.values.numbers import read_numbers
-from robust_agent.values.problems import Problems
 
 _LONE = pl.selectors.by_name("score", INPUT + "score", require_all=False)
 
@@ -61,18 +54,6 @@ class Multiclass(OneClass, frozen=True, tag="multiclass"):
         model = with_scale(sample, model, scores, exclusive=True)
         return in_listed_order(sample, model, lambda matrix, places: score_order(matrix, places, 0))
 
-    def reordered(self, logged: Logged, predictions: pl.Series, problems: Problems) -> Logged:
-        """A list in another order than `classes` has its highest score in the wrong place, row after row."""
-        if len(logged) != len(self.classes) or len(predictions) < ENOUGH_ROWS:
-            return logged
-        some = slice(None, None, len(predictions) // 2_000 + 1)
-        matrix = np.array([values[some] for _, _, values in logged]).T
-        if (order := score_order(matrix, class_places(predictions[some], self.classes))) is None:
-            return logged
-        names = ", ".join(self.classes[place] for place in order)
-        problems.notes.append(f"Going by the predictions, the listed scores are read in the order {names}.")
-        return [(order[place], column, values) for place, column, values in logged]
-
     def implied(self, scores: dict[int, Floats], model: Settings) -> Categories:
         """Each row's first class with the highest score."""
         rows = len(next(iter(scores.values())))
@@ -91,36 +72,24 @@ class Multiclass(OneClass, frozen=True, tag="multiclass"):
         found = [read_numbers(column).values for column in logged] + ([] if scores is None else [scores])
         return reduce(np.fmax, found) if found else None
 
-    def told(self, stored: pl.DataFrame, model: Settings) -> Scores | None:
+    def told(self, stored: pl.DataFrame, model: Settings) -> Reading | None:
         columns = [stored.get_column(CLASS_SCORE + name, default=pl.Series()) for name in self.classes]
         if any(map(is_empty, columns)):
             return "confidence" if self._are_winners(stored, pl.Series()) else None
-        places = stored["prediction"].cast(pl.Enum(self.classes), strict=False).to_physical().cast(pl.Float64)
-        order = score_order(pl.DataFrame(columns).to_numpy(), places.to_numpy())
-        return "probabilities" if order is None else "ignored"
+        scores = pl.DataFrame(columns).to_numpy()
+        if (order := score_order(scores, self.places(stored, "prediction"))) is None:
+            return "probabilities"
+        # Either the scores or the predictions are mapped wrongly, and only outcomes can say which.
+        if abs(gain := gain_of_order(scores, self.places(stored, "outcome"), order)) < 3:
+            return "ignored"
+        return tuple(self.classes[place] for place in order) if gain > 0 else "probabilities"
 
-    def remarks(self, stored: pl.DataFrame, model: Settings, told: set[Scores]) -> list[str]:
+    def remarks(self, stored: pl.DataFrame, model: Settings, told: set[Reading]) -> list[str]:
         return [ONLY_THE_WINNER] if self._are_winners(stored, stored["score"]) else []
 
     def _are_winners(self, stored: pl.DataFrame, otherwise: pl.Series) -> bool:
         lone = stored.get_column(INPUT + "score", default=otherwise)
         return are_winners(read_numbers(lone).values, len(self.classes))
-
-    def settle(self, examples: Sequence[Example], model: Settings) -> Meaning:
-        places = np.array([it.place for it in examples], float)
-        tops = np.array([it.score.index(max(it.score)) for it in examples], float)
-        order = commonest_pairs(tops, places, len(self.classes))
-        if sum(order.get(top) == place for top, place in zip(tops, places, strict=True)) < CLEAR * len(tops):
-            return Meaning()  # The decision is not simply the highest score.
-        names = {top: self.classes[place] for top, place in order.items()}
-        for usual in (self.classes, tuple(sorted(self.classes))):
-            if all(usual[top] == name for top, name in names.items()):
-                return Meaning(order=usual)
-        if len(unseen := set(self.classes) - set(names.values())) > 1:
-            raise UserError(
-                "the scores are not in the order of `classes`; list those in the model's own order"
-            )
-        return Meaning(order=tuple(names.get(top) or min(unseen) for top in range(len(self.classes))))
 
 
 def _score_splits_predictions(fields: Columns) -> bool:

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from robust_agent.config.schema import Features, Model
 from robust_agent.core.errors import UserError
@@ -12,9 +13,12 @@ from robust_agent.readers.files.translated import captured_rows, chunks_of
 from robust_agent.readers.serving.kserve import to_records
 from robust_agent.records.clean import clean_predictions
 from robust_agent.records.guessing.guess import guess_model
+from robust_agent.records.meanings import as_told
+from robust_agent.records.observe import to_rows
 from tests.readers.serving.models import churn, price
 from tests.readers.serving.test_kserve import half, tensor
 from tests.readers.serving.test_sagemaker import capture, side, translate
+from tests.records.helpers import clean
 
 YES_NO, ABC = ["no", "yes"], ["a", "b", "c"]
 
@@ -76,6 +80,7 @@ EVERY_SCORE = {
     "zero-shot": listed(lambda p, n: {"sequence": "text", "labels": n[::-1], "scores": p[::-1]}),
     "torchserve": listed(lambda p, n: {it["label"]: it["score"] for it in ranked(p, n)}),
 }
+NAMELESS = ("autopilot, no labels", "unquoted", "spread")
 BY_PLACE = {
     "xgboost": one_line(lambda p, _: str(p)),
     "xgboost, quoted": one_line(lambda p, _: f'"{p}"'),
@@ -104,7 +109,6 @@ ONE_CLASS = {
     "float index": lines(lambda p, _: f"{top(p)}.0,{p[1]}"),
     "the other class's": lines(lambda p, n: f"{n[top(p)]},{p[0]}"),
     "high threshold": lines(lambda p, n: f"{n[p[1] > 0.8]},{p[1]}"),
-    "winner, tuned threshold": lines(lambda p, n: f"{n[p[1] > 0.7]},{p[p[1] > 0.7]}"),
     "list, low threshold": lines(lambda p, n: f'{n[p[1] > 0.2]},"{p[::-1]}"'),
     "linear learner": listed(lambda p, _: {"score": p[1], "predicted_label": int(p[1] > 0.7)}, "predictions"),
 }
@@ -139,7 +143,11 @@ def scores_of(rows, names):
 @pytest.mark.parametrize(
     ("write", "step"),
     [pytest.param(write, 1, id=name) for name, write in (EVERY_SCORE | BY_PLACE).items()]
-    + [pytest.param(write, -1, id=f"{name}, reordered") for name, write in EVERY_SCORE.items()],
+    + [
+        pytest.param(write, -1, id=f"{name}, reordered")
+        for name, write in EVERY_SCORE.items()
+        if name not in NAMELESS
+    ],
 )
 def test_every_classes_score(tmp_path, names, write, step):
     truth, calls = written(write, names)
@@ -149,10 +157,35 @@ def test_every_classes_score(tmp_path, names, write, step):
     np.testing.assert_allclose(scores_of(rows, names[scored]), truth[:, scored], atol=2e-6)
 
 
+def as_read(rows, model):
+    return to_rows(rows, as_told(model, [rows])).scores
+
+
 @pytest.mark.parametrize("write", (WINNER | ONE_CLASS).values(), ids=WINNER | ONE_CLASS)
-def test_a_lone_number_becomes_the_positive_classes_score(tmp_path, write):
+def test_a_lone_number_is_read_as_the_positive_classes_score(tmp_path, write):
     truth, calls = written(write, YES_NO)
-    np.testing.assert_allclose(loaded(tmp_path, calls, model_of(YES_NO))["score"], truth[:, 1], atol=2e-6)
+    model = model_of(YES_NO)
+    np.testing.assert_allclose(as_read(loaded(tmp_path, calls, model), model), truth[:, 1], atol=2e-6)
+
+
+def test_a_winners_score_at_a_tuned_threshold(tmp_path):
+    truth, calls = written(lines(lambda p, n: f"{n[p[1] > 0.7]},{p[p[1] > 0.7]}"), YES_NO)
+    model = model_of(YES_NO, threshold=0.7)
+    rows = loaded(tmp_path, calls * 10, model)
+    np.testing.assert_allclose(as_read(rows, model)[: len(truth)], truth[:, 1], atol=2e-6)
+    labelled = rows.with_columns(outcome=np.array(YES_NO)[np.tile(truth[:, 1] > 0.3, 10) * 1])
+    assert as_read(labelled, model_of(YES_NO)) is None
+
+
+@pytest.mark.parametrize("names", [YES_NO, ABC])
+@pytest.mark.parametrize("form", NAMELESS)
+def test_a_list_in_another_order_is_read_as_the_outcomes_confirm(tmp_path, names, form):
+    truth, calls = written(EVERY_SCORE[form], names)
+    model = model_of(names[::-1])
+    rows = loaded(tmp_path, calls, model).with_columns(outcome="prediction")
+    np.testing.assert_allclose(
+        as_read(rows, model), truth[:, 1] if names == YES_NO else truth[:, ::-1], atol=2e-6
+    )
 
 
 @pytest.mark.parametrize("write", WINNER.values(), ids=WINNER)
@@ -167,34 +200,23 @@ def test_of_several_classes_the_winners_score_is_kept(write):
 
 
 @pytest.mark.parametrize(
-    ("answer", "threshold", "expected"),
+    ("answers", "expected"),
     [
-        ("no,0.83", None, 0.17),
-        ("no,0.83", 0.9, 0.83),
-        ("no,1", None, 0),
-        ("0,0.17", None, 0.17),
-        ("yes,0.83", None, 0.83),
-        ('no,"[0.83, 0.17]"', None, 0.17),
-        ('no,"[0.17, 0.83]"', None, 0.17),
-        ("\"['yes', 'no']\",\"[0.17, 0.83]\"", None, 0.17),
-        ('{"predictions": [{"score": 0.6, "predicted_label": 0}]}', None, 0.6),
+        (["no,0.83"], [0.83]),
+        (["no,1"], [1]),
+        (["0,0.17"], [0.17]),
+        (["yes,0.83"], [0.83]),
+        (['no,"[0.83, 0.17]"'], [0.17]),
+        (['no,"[0.38, 0.62]"'], [0.62]),
+        (["\"['yes', 'no']\",\"[0.17, 0.83]\""], [0.17]),
+        (['{"predictions": [{"score": 0.6, "predicted_label": 0}]}'], [0.6]),
+        (["no,0.1", "no,0.2", "yes,0.9", "yes,0.15", "no,0.3"], [0.1, 0.2, 0.9, 0.15, 0.3]),
     ],
 )
-def test_a_file_of_one_call(tmp_path, answer, threshold, expected):
-    rows = loaded(tmp_path, [(1, answer)], model_of(YES_NO, threshold=threshold))
-    assert rows["score"].to_list() == [expected]
-
-
-@pytest.mark.parametrize(
-    ("names", "answers", "message"),
-    [
-        (YES_NO, ["no,0.1", "no,0.9", "yes,0.2", "yes,0.8"], "capture.jsonl: .*`scores: confidence`"),
-        (["c", "b", "a"], ['b,"[0.1, 0.2, 0.7]"'], "list those in the model's own order"),
-    ],
-)
-def test_a_file_that_does_not_settle_its_scores_is_refused(tmp_path, names, answers, message):
-    with pytest.raises(UserError, match=message):
-        loaded(tmp_path, [(1, answer) for answer in answers], model_of(names))
+def test_a_small_file_is_stored_as_it_was_logged(tmp_path, answers, expected):
+    assert (
+        loaded(tmp_path, [(1, answer) for answer in answers], model_of(YES_NO))["score"].to_list() == expected
+    )
 
 
 def test_a_scored_label_outside_the_classes_is_not_read_by_place():
@@ -225,7 +247,9 @@ BEST = [{"label": "NEGATIVE", "score": 0.98}, {"label": "POSITIVE", "score": 0.0
 def test_hugging_face_through_kserve(request_body, response):
     model = Model(task="binary", classes=("POSITIVE", "NEGATIVE"), positive="POSITIVE")
     (record,) = to_records(request_body and half("request", request_body), half("response", response), model)
-    assert (record["prediction"], record["score"]) == ("NEGATIVE", 0.02)
+    rows = clean({name: [record[name]] for name in ("prediction", "score")}, model).rows
+    assert record["prediction"] == "NEGATIVE"
+    assert to_rows(rows, replace(model, scores="confidence")).scores == pytest.approx([0.02])
 
 
 ROWS = [[34, 12.5, 1], [51, 0, 2]]

@@ -2,77 +2,112 @@
 
 import logging
 from bisect import bisect_left
+from contextlib import suppress
 from itertools import accumulate
 
 import msgspec
 import polars as pl
 
 from robust_agent.config.schema import Model
-from robust_agent.records.meanings import as_told, is_open, told
-from robust_agent.store import references, state
-from robust_agent.store.blocks import BlockStore, in_steps, newest_block
+from robust_agent.core.errors import UserError
+from robust_agent.digests.reference_file import read_reference
+from robust_agent.readers.files.reader import sources
+from robust_agent.records.frames import concat
+from robust_agent.records.meanings import (
+    Readings,
+    as_told,
+    explanations,
+    is_open,
+    meaning_key,
+    read_as,
+    readings_of,
+    told,
+)
+from robust_agent.store import batches, outcomes, references, state
+from robust_agent.store.blocks import STEP_BYTES, Block, BlockStore, in_steps, newest_block
 from robust_agent.store.database import Session
-from robust_agent.tasks.scores import Scores, explained
+from robust_agent.store.predictions import OUTCOME_KEY
+from robust_agent.tasks.scores import ENOUGH_ROWS
 
 log = logging.getLogger(__name__)
 
-_DOCUMENT = "meaning of scores"
+_DOCUMENT = "readings of scores"
 _BLOCKS = 500
 _ROWS = 5_000
+_OF_HISTORY = 100_000
+"""About how many rows are read from all over a model's history, where its scores are in doubt."""
 
 
 class _Learned(msgspec.Struct, frozen=True):
-    about: tuple[str | None, ...] = ()
-    scores: Scores | None = None
+    about: tuple[str | None, ...]
+    readings: Readings
     newest: int = 0
     """The last block that was looked at."""
 
 
 def with_learned_scores(session: Session, name: str, model: Model) -> Model:
-    """What was learned stands until later rows tell otherwise. Needs the model's lock."""
+    """What was learned stands until later rows or outcomes tell otherwise. Needs the model's lock."""
     if not is_open(model):
         return model
     about = (model.task, model.positive, model.scores, *model.classes)
     known = state.load(session, name, _DOCUMENT, _Learned)
-    known = known if known and known.about == about else _Learned(about, model.scores)
-    newest = newest_block(session, name)
-    if newest != known.newest:
-        scores = _learn(session, name, model, known.scores)
-        for sentence in explained(scores) if scores != known.scores else ():
-            log.warning("%s: %s", name, sentence)
-        known = _Learned(about, scores, newest)
-        with session.transaction():
-            state.save(session, name, _DOCUMENT, known)
-    return msgspec.structs.replace(model, scores=known.scores)
+    known = known if known and known.about == about else _Learned(about, readings_of(model))
+    before, newest = read_as(model, known.readings), newest_block(session, name)
+    # Outcomes come in batches without blocks, and only a guess can be refuted.
+    if newest == known.newest and not (meaning_key(before) and batches.newest(session, name)):
+        return before
+    after = _learn(BlockStore(session, name), before, known.newest)
+    for sentence in explanations(after) if meaning_key(after) != meaning_key(before) else ():
+        log.warning("%s: %s", name, sentence)
+    with session.transaction():
+        state.save(session, name, _DOCUMENT, _Learned(about, readings_of(after), newest))
+    return after
 
 
-def _learn(session: Session, name: str, model: Model, known: Scores | None) -> Scores | None:
-    shelf = BlockStore(session, name)
-    latest = _sample(shelf, model, latest_first=True)
-    if not told(latest, model):
-        history = references.history(session, name)
-        if known != model.scores or not history:
-            return known
-        latest = _sample(references.shelf(session, name, history[-1].id), model)
-    found = as_told(model, [latest]).scores
-    if found == known:
-        return known
-    if found == "other_class":  # Scores that once rose with the prediction have broken: that must show.
-        return as_told(model, [latest, _sample(shelf, model)]).scores
-    # `confidence` reads the positive's scores rightly too, unless they belong to a high threshold.
-    if known == "confidence" and model.positive is not None and not _has_high_threshold(latest, model):
-        return known
-    return found
+def _learn(shelf: BlockStore, model: Model, seen: int) -> Model:
+    listed = shelf.by_arrival(_BLOCKS, latest_first=True)
+    latest = _first(listed)
+    rows = _read(shelf, latest, model)
+    missed = any(block.id > seen for block in listed[len(latest) :])
+    if _are_plain(rows, model) and not (missed or meaning_key(model)):
+        return as_told(model, [rows])  # the usual log, spared the rest
+    if earlier := sorted(set(shelf.find()) - set(latest)):
+        count, size = sum(block.rows for block in earlier), sum(block.size for block in earlier)
+        step = max(count // _OF_HISTORY, size // (8 * STEP_BYTES), len(earlier) // _BLOCKS) + 1
+        rows = concat([_read(shelf, earlier[::step], model), rows])
+    if _are_plain(rows, model):
+        return as_told(model, [rows])
+    labelled = [_labelled(shelf, rows)] if rows.height else []
+    return as_told(model, labelled, _reference(shelf.session, shelf.model, model))
 
 
-def _has_high_threshold(rows: pl.DataFrame, model: Model) -> bool:
-    positive, score = pl.col("prediction") == model.positive, pl.col("score")
-    highest = score.filter(~positive).max()
-    return bool(rows.select((highest > 0.5) & (highest <= score.filter(positive).min())).item())
+def _are_plain(rows: pl.DataFrame, model: Model) -> bool:
+    return rows.height >= ENOUGH_ROWS and set(told(rows, model).values()) <= {"probabilities"}
 
 
-def _sample(shelf: BlockStore, model: Model, *, latest_first: bool = False) -> pl.DataFrame:
-    listed = shelf.by_arrival(_BLOCKS, latest_first=latest_first)
+def _first(listed: list[Block]) -> list[Block]:
     enough = bisect_left(list(accumulate(block.rows for block in listed)), _ROWS) + 1
-    step = next(in_steps(listed[:enough]), None)
-    return shelf.read(step, ["score"] if model.as_task().per_class else []) if step else pl.DataFrame()
+    return next(in_steps(listed[:enough]), [])
+
+
+def _read(shelf: BlockStore, listed: list[Block], model: Model) -> pl.DataFrame:
+    return shelf.read(listed, ["score"] if model.as_task().per_class else []) if listed else pl.DataFrame()
+
+
+def _labelled(shelf: BlockStore, rows: pl.DataFrame) -> pl.DataFrame:
+    session, name = shelf.session, shelf.model
+    rows = rows.drop("outcome", strict=False).with_columns(key=OUTCOME_KEY)
+    keys = rows["key"].gather_every(rows.height // _ROWS + 1).unique()
+    known = outcomes.folded(session, name, keys, also=batches.numbers_waiting(session, name))
+    return rows.join(known.select("outcome", key="id"), on="key", how="left", maintain_order="left")
+
+
+def _reference(session: Session, name: str, model: Model) -> pl.DataFrame | None:
+    if history := references.history(session, name):
+        shelf = references.shelf(session, name, history[-1].id)
+        return _read(shelf, _first(shelf.find()), model)
+    # The job that stores it runs later, and says why if it cannot.
+    with suppress(UserError, OSError):
+        if isinstance(model.reference, str):
+            return read_reference(sources([model.reference]), model)[0]
+    return None

@@ -10,9 +10,9 @@ import polars as pl
 from robust_agent.config.schema import Model
 from robust_agent.core.errors import UserError
 from robust_agent.readers.files.date_order import with_settled_dates
-from robust_agent.readers.files.reader import Chunk, Source, naming
+from robust_agent.readers.files.reader import Chunk, Source
 from robust_agent.readers.serving.decoding import MEGABYTE
-from robust_agent.readers.serving.sagemaker import Translation, is_capture, is_ground_truth, recognise
+from robust_agent.readers.serving.sagemaker import is_capture, is_ground_truth, recognise
 from robust_agent.readers.serving.sample import for_guessing, stand_in
 from robust_agent.records.frames import concat, from_records
 from robust_agent.records.remarks import remarks
@@ -24,7 +24,7 @@ _SAMPLE_LINES = 10_000
 
 
 def chunks_of(source: Source, model: Model) -> Iterator[Chunk]:
-    translation = _translation(source, model)
+    translation = recognise(source.first_json_value(), Path(source.name).absolute(), model)
     translate = translation.translate if translation else None
     return with_settled_dates(lambda: source.chunks(_ROWS, translate, _BYTES), model)
 
@@ -77,12 +77,6 @@ def _joined(frame: pl.DataFrame, outcomes: pl.DataFrame) -> pl.DataFrame:
     if outcomes.is_empty() or "id" not in frame.columns or "outcome" in frame.columns:
         return frame
     return frame.cast({"id": pl.String}).join(outcomes, on="id", how="left", maintain_order="left")
-
-
-def _translation(source: Source, model: Model) -> Translation | None:
-    first = source.first_json_value()
-    with naming(source.name):
-        return recognise(first, Path(source.name).absolute(), model, _json_values(source))
 
 
 def _json_values(source: Source) -> Iterator[object]:

@@ -7,22 +7,11 @@ from robust_agent.core.errors import UserError
 from robust_agent.readers.serving.labels import as_answer, named_class
 from robust_agent.readers.serving.tensors import Tensor, cells_of
 from robust_agent.tasks.classifier import Classifier
-from robust_agent.tasks.scores import (
-    Example,
-    Meaning,
-    Scores,
-    is_number,
-)
 
 PREDICTION_NAMES = (
     *("prediction", "predicted_label", "output_label", "label", "class", "class_ids", "predict"),
     "predicted_class",
 )
-_USUAL: dict[tuple[str, str], Scores] = {
-    ("label", "score"): "confidence",  # Hugging Face
-    ("label", "prob"): "confidence",  # BlazingText
-    ("predicted_label", "score"): "probabilities",  # Linear Learner, factorization machines
-}
 SCORE_NAMES = (
     *("score", "scores", "predict_proba", "probabilities", "probability", "output_probability"),
     *("prob", "probs", "confidence"),
@@ -30,7 +19,7 @@ SCORE_NAMES = (
 CLASS_LIST_NAMES = ("classes", "labels", "label")
 
 
-def answers(tensors: list[Tensor], model: Model, meaning: Meaning) -> dict[str, list[Any]]:
+def answers(tensors: list[Tensor], model: Model) -> dict[str, list[Any]]:
     """Columns of `prediction`, and of `score` or `scores`, as far as the outputs hold them."""
     task = model.as_task()
     if not isinstance(task, Classifier):
@@ -42,29 +31,7 @@ def answers(tensors: list[Tensor], model: Model, meaning: Meaning) -> dict[str, 
         return columns
     if scored.width == 1 and not _has_score_shape(scored, task):
         return columns | {"score": scored.rows}  # the winner's alone
-    rows = [_by_class(row, model, meaning.order or model.classes) for row in scored.rows]
-    usual = _usual(decided, scored) if decided else None
-    labels = [] if (meaning.lone or usual) in (None, "probabilities") else columns.get("prediction", [])
-    return columns | task.served_scores(rows, [named_class(it, model) for it in labels], meaning.lone, model)
-
-
-def examples(tensors: list[Tensor], task: Classifier, model: Model) -> list[Example]:
-    """The rows whose scores come without their classes, beside a decision."""
-    decided, scored = _roles(_gathered(tensors, task, model), task, model)
-    # An output that the configuration names as the score is one, whatever the decisions are.
-    if not (decided and scored) or (scored.width == 1 and scored.name == model.columns.get("score")):
-        return []
-    widths = task.score_widths if model.scores is None else (len(model.classes),)
-    return [
-        Example(model.classes.index(name), score, _usual(decided, scored))
-        for label, score in zip(decided.rows, scored.rows, strict=True)
-        if len(cells_of(score)) in widths and all(map(is_number, cells_of(score)))
-        if (name := named_class(as_answer(label, model), model))
-    ]
-
-
-def _usual(decided: Tensor, scored: Tensor) -> Scores | None:
-    return "confidence" if scored.name == "confidence" else _USUAL.get((decided.name, scored.name))
+    return columns | task.served_scores([_by_class(row, model) for row in scored.rows])
 
 
 def _roles(tensors: list[Tensor], task: Classifier, model: Model) -> tuple[Tensor | None, Tensor | None]:
@@ -132,7 +99,7 @@ def _has_no_class(tensor: Tensor, model: Model) -> bool:
     return bool(cells) and all(isinstance(cell, str) and not named_class(cell, model) for cell in cells)
 
 
-def _by_class(row: Any, model: Model, order: tuple[str, ...]) -> Any:
+def _by_class(row: Any, model: Model) -> Any:
     if isinstance(row, dict):
         # ONNX keys its scores by class index where the model was trained on indices.
         return {name: score for key, score in row.items() if (name := named_class(key, model))}
@@ -140,7 +107,7 @@ def _by_class(row: Any, model: Model, order: tuple[str, ...]) -> Any:
         return row
     if len(row) != len(model.classes):
         raise UserError(f"a row has {len(row)} scores, but the model has {len(model.classes)} classes")
-    return dict(zip(order, row, strict=True))
+    return dict(zip(model.classes, row, strict=True))
 
 
 def _gathered(tensors: list[Tensor], task: Classifier, model: Model) -> list[Tensor]:

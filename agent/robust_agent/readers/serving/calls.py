@@ -9,7 +9,6 @@ from robust_agent.readers.serving.answers import PREDICTION_NAMES, answers
 from robust_agent.readers.serving.inputs import layouts, named_inputs
 from robust_agent.readers.serving.payloads import Payload, check_rows
 from robust_agent.readers.serving.tensors import Tensor, flatten, split_rows
-from robust_agent.tasks.scores import Meaning
 
 Record = dict[str, Any]
 
@@ -20,7 +19,6 @@ def call_records(
     model: Model,
     call_id: str,
     shared: Record,
-    meaning: Meaning | None = None,
 ) -> list[Record]:
     """A record for each row. Those of `shared` that are not None go on all of them."""
     inputs, outputs = aligned(request.tensors if request else [], response.tensors, model)
@@ -31,11 +29,7 @@ def call_records(
     count = max(_count(outputs or inputs), 1)
     check_rows(count)
     features = named_inputs(inputs, model) if _count(inputs) else {}
-    columns = (
-        {"error": [response.error] * count}
-        if response.error
-        else answers(outputs, model, meaning or Meaning())
-    )
+    columns = {"error": [response.error] * count} if response.error else answers(outputs, model)
     for field in ("id", "outcome_id", "unit", "sample_weight"):
         if (name := model.columns.get(field, field)) in features:
             is_monitored = model.features and name in model.features.names

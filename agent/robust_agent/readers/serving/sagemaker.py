@@ -4,11 +4,9 @@ import base64
 import csv
 import io
 import re
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, islice
 from pathlib import PurePath
 from typing import Any, TypeVar
 
@@ -16,24 +14,19 @@ import msgspec
 
 from robust_agent.config.schema import Model
 from robust_agent.core.errors import UserError
-from robust_agent.readers.serving.answers import examples
-from robust_agent.readers.serving.calls import Record, aligned, call_records, row_ids
+from robust_agent.readers.serving.calls import Record, call_records, row_ids
 from robust_agent.readers.serving.csv_outputs import csv_tensors
 from robust_agent.readers.serving.decoding import typed
 from robust_agent.readers.serving.inputs import layouts
 from robust_agent.readers.serving.labels import as_answer
 from robust_agent.readers.serving.payloads import Payload, from_rows, read_request, read_response, split_body
 from robust_agent.readers.serving.tensors import Tensor, flatten
-from robust_agent.tasks.classifier import OneClass
-from robust_agent.tasks.scores import Example, Meaning
 
 T = TypeVar("T")
 
 _PLACE = re.compile(r"(?:^|/)(?:(?P<variant>[^/]+)/)?(?P<day>\d{4}/\d\d/\d\d)/(?P<hour>\d\d)/[^/]+$")
 _ONE_ITEM = re.compile(r"image/|audio/|video/|application/x-image")
 _OPAQUE = re.compile(r"application/x-(npy|recordio|parquet)|text/(x-)?libsvm")
-_ENOUGH_EXAMPLES = 2_000
-_LINES_WITHOUT_ANY = 20
 
 
 class _Data(msgspec.Struct, rename="camel"):
@@ -78,18 +71,12 @@ def is_ground_truth(first_value: object) -> bool:
     return isinstance(first_value, dict) and "groundTruthData" in first_value
 
 
-def recognise(
-    first_value: object, path: PurePath, model: Model, lines: Iterable[object] = ()
-) -> Translation | None:
-    """How to read the file at `path` that starts with this JSON value. None if it is not SageMaker's.
-
-    As many of its `lines` are read as it takes to tell what the scores mean.
-    """
+def recognise(first_value: object, path: PurePath, model: Model) -> Translation | None:
+    """How to read the file at `path` that starts with this JSON value. None if it is not SageMaker's."""
     place = _PLACE.search(path.as_posix())
     if is_capture(first_value):
-        meaning = _meaning(chain([first_value], islice(lines, 1, None)), model)
         variant = place["variant"] if place else None
-        return Translation(False, partial(_captured, model=model, variant=variant, meaning=meaning))
+        return Translation(False, partial(_captured, model=model, variant=variant))
     if is_ground_truth(first_value):
         # The folders give the hour at which the label was collected, so a later correction wins.
         collected = f"{place['day'].replace('/', '-')}T{place['hour']}:00:00Z" if place else None
@@ -102,25 +89,11 @@ def outputs_of(line: object, model: Model) -> list[Tensor]:
     return _sides(_convert(line, _Capture), model)[1].tensors
 
 
-def _meaning(lines: Iterable[object], model: Model) -> Meaning:
-    if not isinstance(task := model.as_task(), OneClass):
-        return Meaning()
-    found: list[Example] = []
-    for number, line in enumerate(lines):
-        if len(found) >= _ENOUGH_EXAMPLES or (number >= _LINES_WITHOUT_ANY and not found):
-            break
-        with suppress(UserError):
-            request, response = _sides(_convert(line, _Capture), model)
-            if outputs := aligned(request.tensors if request else [], response.tensors, model)[1]:
-                found += examples(outputs, task, model)
-    return task.settle(found, model) if found else Meaning()
-
-
-def _captured(value: object, model: Model, variant: str | None, meaning: Meaning) -> list[Record]:
+def _captured(value: object, model: Model, variant: str | None) -> list[Record]:
     line = _convert(value, _Capture)
     event = line.event_metadata
     shared = {"timestamp": event.inference_time, "version": variant}
-    return call_records(*_sides(line, model), model, event.inference_id or event.event_id, shared, meaning)
+    return call_records(*_sides(line, model), model, event.inference_id or event.event_id, shared)
 
 
 def _sides(line: _Capture, model: Model) -> tuple[Payload | None, Payload]:

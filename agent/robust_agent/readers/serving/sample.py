@@ -66,7 +66,7 @@ def for_guessing(records: list[Record], model: Model) -> list[Record]:
 
 
 def _without_partial_scores(record: Record, classes: int) -> Record:
-    """Only the file as a whole tells whose a lone score is, and it is read anew for that."""
+    """Whose a lone score is, the stored rows tell later."""
     scores = record.get("scores")
     if "prediction" not in record or (isinstance(scores, dict) and len(scores) == classes):
         return record
