@@ -1,5 +1,6 @@
 """A configuration guessed from files: written by `init`, and used at once by `compare`."""
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -27,6 +28,9 @@ def init(
     reference: Annotated[
         bool | None, typer.Option(help="Whether the sample is the reference. Default: if it has outcomes.")
     ] = None,
+    outcome: Annotated[
+        str | None, typer.Option(help="The column with the true answers, or `none`. Default: guessed.")
+    ] = None,
     config: ConfigOption = None,
 ) -> None:
     """Write a commented configuration from a sample file, and say what was guessed."""
@@ -40,7 +44,12 @@ def init(
         raise UserError(f"{path} exists already. Write another with --config FILE, and copy its model over")
     files = sources([sample])
     rows = _sample(files, whole=True)
-    guess = _guess(files[0], rows, may_be_training_set=True)
+    guess = _guess(files[0], rows, may_be_training_set=True, outcome=outcome)
+    if guess.doubtful:
+        raise UserError(
+            f"{files[0].name}: {_question(guess)} Run this again with `--outcome {_choice(guess)}`, or with "
+            "`--outcome none` if the sample has no outcomes"
+        )
     if reference is None:
         cleaned = clean_predictions(rows, guess.model, now=0, as_reference=True)
         reference = cleaned.rows["outcome"].count() > 0
@@ -51,6 +60,15 @@ def init(
     role = "is the reference: production is contrasted with it" if place else "is not used as the reference"
     say("\n  ".join([f"Wrote {path}. Check what was guessed:", *guess.notes, f"{sample} {role}."]))
     say("Next, set your goals there, then `robust-agent ingest FILE` or `robust-agent run`.")
+
+
+def _question(guess: "Guess") -> str:
+    names = " or ".join(guess.doubtful)
+    return f"Is {names} the outcome, or an input that the model follows? The rows do not tell."
+
+
+def _choice(guess: "Guess") -> str:
+    return shlex.quote(guess.doubtful[0]) if len(guess.doubtful) == 1 else "COLUMN"
 
 
 def _as_seen_from(config: Path, file: Path) -> str:
@@ -79,6 +97,11 @@ def guess_for_comparison(before: "list[Source]", after: "list[Source]") -> "Mode
     except NoOutputs:
         guess = limited_to(rows, _guess(current, _sample(after)))
         guess.notes.append(f"{reference.name} has no prediction or score, so only its inputs are compared.")
+    if guess.doubtful:
+        guess.notes.append(
+            f"{_question(guess)} No outcome is read. To measure performance, name the column `outcome`, "
+            f"or write a configuration with `robust-agent init --outcome {_choice(guess)}`."
+        )
     warn("With no configuration, this was guessed (`robust-agent init` writes one to edit):")
     warn("".join(f"  {note}\n" for note in guess.notes))
     return guess.model
@@ -108,10 +131,12 @@ def _sample(files: "list[Source]", *, whole: bool = False) -> "pl.DataFrame":
     return rows
 
 
-def _guess(source: "Source", rows: "pl.DataFrame", *, may_be_training_set: bool = False) -> "Guess":
+def _guess(
+    source: "Source", rows: "pl.DataFrame", *, may_be_training_set: bool = False, outcome: str | None = None
+) -> "Guess":
     from robust_agent.records.guessing.guess import guess_model
 
     try:
-        return guess_model(rows, may_be_training_set=may_be_training_set)
+        return guess_model(rows, may_be_training_set=may_be_training_set, outcome=outcome)
     except UserError as error:
         raise type(error)(f"{source.name}: {error}") from None

@@ -1,5 +1,6 @@
 """A model's configuration, guessed from a sample of its records."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,7 +27,7 @@ from robust_agent.values.cells import sample as some
 from robust_agent.values.columns import CLASS_SCORE, INPUT, WEIGHT
 from robust_agent.values.numbers import read_numbers
 from robust_agent.values.problems import Problems
-from robust_agent.values.spelling import fold
+from robust_agent.values.spelling import FLAGS, fold
 
 _SAMPLE_CELLS = 5_000_000
 _NO_OUTPUTS = "no column looks like the model's prediction or score"
@@ -41,19 +42,28 @@ class Guess:
     model: Model
     notes: list[str]
     """A sentence for each thing guessed."""
+    doubtful: Sequence[str] = ()
+    """Columns that may be the outcome, and are left among the inputs."""
 
 
-def guess_model(frame: pl.DataFrame, *, may_be_training_set: bool = False) -> Guess:
+def guess_model(
+    frame: pl.DataFrame, *, may_be_training_set: bool = False, outcome: str | None = None
+) -> Guess:
+    """`outcome` is what the user says: a column's name, or `none`."""
     if frame.is_empty():
         raise UserError("the sample has no rows")
     columns = _with_usual_entries(unnested(frame))
+    told = {} if outcome is None else _told_outcome(columns, outcome)
+    columns = [column for column in columns if column is not told.get("outcome")]
     sample = Sample(find_columns(columns), score_groups(columns))
+    if outcome is not None:
+        sample.fields = {field: c for field, c in sample.fields.items() if field != "outcome"} | told
     if "error" in sample.fields and holds_residuals(sample.fields):
         sample.spare.append(sample.fields.pop("error").name)
         sample.notes.append("The column `error` holds residuals, so it does not mark failed calls.")
     taken = {c.name for group in (sample.fields, *sample.groups) for c in group.values()}
     taken.update(sample.spare)
-    find_by_content(sample, [c for c in columns if c.name not in taken and not c.name.startswith(INPUT)])
+    doubtful = find_by_content(sample, [c for c in columns if c.name not in taken], outcome=outcome is None)
     if not (logged := sample.has_outputs()):
         _take_for_training_set(sample, may_be_training_set)
     model = _guess_task(sample)
@@ -64,7 +74,18 @@ def guess_model(frame: pl.DataFrame, *, may_be_training_set: bool = False) -> Gu
         sample.notes.append(f"Each row stands for as many rows as its `{WEIGHT}` says.")
     if logged:
         _note_missing_fields(sample)
-    return Guess(replace(model, features=_features(frame, sample, model)), sample.notes)
+    return Guess(replace(model, features=_features(frame, sample, model)), sample.notes, doubtful)
+
+
+def _told_outcome(columns: list[pl.Series], name: str) -> dict[str, pl.Series]:
+    flat = {fold(column.name): column for column in columns if not column.name.startswith(INPUT)}
+    if fold(name) in flat:
+        return {"outcome": flat[fold(name)]}
+    if fold(name) != "none":
+        raise UserError(f"no column is named {name!r}; there are {_some([c.name for c in flat.values()])}")
+    if "outcome" in flat:
+        raise UserError("a column named `outcome` is always the outcome; rename it if it is an input")
+    return {}
 
 
 def _guess_task(sample: Sample) -> Model:
@@ -72,6 +93,7 @@ def _guess_task(sample: Sample) -> Model:
     if _prediction_is_a_score(sample.fields):
         sample.fields["score"] = sample.fields.pop("prediction")
     indexed = _name_indices(sample)
+    _spell_flags_alike(sample.fields)
     tasks = sorted(TASKS.items(), key=lambda item: item[1].guess_rank)
     model = next(filter(None, (task.guess(sample, Model(task=kind)) for kind, task in tasks)))
     return (
@@ -87,6 +109,17 @@ def _prediction_is_a_score(fields: dict[str, pl.Series]) -> bool:
     values = read_numbers(some(fields["prediction"])).values
     chances = ((values > 0) & (values < 1)).any() and not ((values < 0) | (values > 1)).any()
     return bool(chances) and len(seen_classes(fields["outcome"])) == 2
+
+
+def _spell_flags_alike(fields: dict[str, pl.Series]) -> None:
+    """`true` beside `t` is one class. The spelling that is kept must be one that reads the other."""
+    answers = {name: fields[name] for name in ("prediction", "outcome") if name in fields}
+    seen = [{text.lower() for text in seen_classes(column)} for column in answers.values()]
+    pairs = [next((pair for pair in FLAGS if its <= set(pair)), ()) for its in seen]
+    if all(pairs) and len(set(pairs)) > 1:
+        kept = min(pairs, key=FLAGS.index)
+        for name, column in answers.items():
+            fields[name] = at_indices(column, class_places(column, kept), list(kept))
 
 
 def _name_indices(sample: Sample) -> tuple[str, ...]:
@@ -141,7 +174,7 @@ def limited_to(training_set: pl.DataFrame, guess: Guess) -> Guess:
     known, features = lay_out(training_set, guess.model).inputs, guess.model.features or Features()
     kept = {kind: tuple(name for name in names if name in known) for kind, names in asdict(features).items()}
     notes = _not_compared([name for name in features.names if name not in known])
-    return Guess(replace(guess.model, features=Features(**kept)), guess.notes + notes)
+    return Guess(replace(guess.model, features=Features(**kept)), guess.notes + notes, guess.doubtful)
 
 
 def _take_for_training_set(sample: Sample, allowed: bool) -> None:
@@ -150,8 +183,8 @@ def _take_for_training_set(sample: Sample, allowed: bool) -> None:
     if "outcome" not in sample.fields:
         raise NoOutputs(
             f"{_NO_OUTPUTS}, or like the true answer, so the task is unknown. In logged rows, name one "
-            "`prediction` or `score`; in a training set, name the label `outcome`. Or start from a file of "
-            "logged rows, and give this one as the model's `reference`"
+            "`prediction` or `score`; in a training set, name the label `outcome`, or give its name as "
+            "`--outcome`. Or start from a file of logged rows, and give this one as the model's `reference`"
         )
     sample.notes.append(
         f"As {_NO_OUTPUTS}, this is taken for a training set: it shows how the inputs drift, but not how "

@@ -6,9 +6,17 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+from scipy.special import logit
 
 from robust_agent.config.schema import Model
 from robust_agent.core.arrays import Floats
+from robust_agent.records.guessing.outcome_signs import (
+    Dependence,
+    comes_late,
+    indicators,
+    is_blank,
+    is_calibrated,
+)
 from robust_agent.records.timestamps import read_timestamps
 from robust_agent.tasks.classifier import MAX_CLASSES
 from robust_agent.tasks.sample import Sample, seen_classes
@@ -22,22 +30,29 @@ from robust_agent.tasks.scores import (
     told_scale,
 )
 from robust_agent.values.answers import NO_ANSWER, class_places, split_labels
-from robust_agent.values.cells import as_text, distinct, is_list, present
+from robust_agent.values.cells import as_text, distinct, is_list
+from robust_agent.values.columns import INPUT
 from robust_agent.values.numbers import read_numbers
 from robust_agent.values.problems import Problems
-from robust_agent.values.spelling import canonical, fold
+from robust_agent.values.spelling import FLAGS, canonical, fold
 
 _WORDS = {
     "prediction": "pred preds predicted prediction predictions forecast forecasted yhat hat",
     "rating": "score risk",
     "score": "prob probs proba probability confidence conf likelihood propensity logprob",
     "outcome": "label labels true actual actuals truth target observed gold outcome real realized realised",
-    "timestamp": "at time timestamp ts datetime when on",
-    "earlier": "lag lagged prev previous prior last past yesterday ago avg mean median rolling ma baseline",
+    "time": "at time timestamp ts datetime when on",
+    "timestamp": "timestamp ts scored scoring predicted prediction inference served logged log request "
+    "requested received event",
+    "earlier": "lag lagged prev previous prior last past yesterday ago avg mean median rolling ma baseline "
+    "current curr existing old initial original before former",
     "recurring": "user customer client member patient device account store shop product item sku sensor "
     "machine employee person subscriber vehicle site asset",
 }
-_FLAGS = {"0", "1", "-1", "true", "false", "yes", "no", "y", "n"}
+_FLAGS = {"-1"}.union(*FLAGS)
+_LIFE_EVENT = re.compile(
+    r"(?i)birth|born|dob|sign|join|regist|last|first|expir|opened|hire|since|(?:account|user|customer).?creat"
+)
 _REQUEST = re.compile(r"(?i)(?:inputs?|request|instances?|payload)\.")
 """What a model was given holds neither its answer nor the truth."""
 _MOST_CLASSES = 1_000
@@ -56,43 +71,123 @@ class _Search:
         found = [column for column in self.others.values() if fits(_some(column))]
         found = [column for column in found if _says(column, field)] or found
         if len(found) == 1:
-            self.sample.fields[field] = self.others.pop(found[0].name)
-            self.sample.notes.append(f"{found[0].name} is taken for the {field}, as {why}: check it.")
+            self._take(field, found[0].name, why)
         elif found:
             names = [column.name for column in found]
-            self.sample.spare += names if field == "outcome" else []
             self.sample.notes.append(
                 f"Which is the {field}: {' or '.join(names)}? None is taken for it. To choose, set "
                 f"`columns: {{{field}: NAME}}` in the configuration, or name the column `{field}`."
             )
 
+    def _take(self, field: str, name: str, why: str) -> None:
+        self.sample.fields[field] = self.others.pop(name)
+        self.sample.notes.append(f"{name} is taken for the {field}, as {why}: check it.")
 
-def find_by_content(sample: Sample, others: Sequence[pl.Series]) -> None:
-    """Without any answer of the model's to go by, a name must hint at one."""
+    def settle_outcome(self, inputs: list[pl.Series]) -> list[str]:
+        """Takes the one column that shows itself to be the outcome. Failing that, gives those that may be."""
+        answer = _Answer(self.sample.fields)
+        shown, doubtful = {}, []
+        for name, column in self.others.items():
+            if not answer.fits(some := _some(column)):
+                continue
+            rest = [_some(other) for other in (*inputs, *self.others.values()) if other is not column]
+            why, like_an_input = answer.signs(some, rest, apart=bool(inputs))
+            if why and not like_an_input:
+                shown[name] = why
+            elif why or not like_an_input:
+                doubtful.append(name)
+        names = [name for name in shown if _says(self.others[name], "outcome")] or list(shown)
+        if len(names) != 1:
+            return names or doubtful
+        self._take("outcome", names[0], f"it agrees with the model and {shown[names[0]]}")
+        return []
+
+
+class _Answer:
+    """What the model said, to hold other columns against."""
+
+    def __init__(self, fields: dict[str, pl.Series]) -> None:
+        given = [_some(fields[name]) for name in ("prediction", "score") if name in fields]
+        self.words = {word for column in given for word in _words(column)}
+        self.column, self.predicts = given[0], "prediction" in fields
+        self.classes = _classes(self.column) if self.predicts else None
+        self.agrees = _agreeing_with(self.column) if self.predicts else lambda _: False
+        self.names_classes = not _is_quantity(self.column) and not (self.classes and _are_plain(self.classes))
+        self.scores = read_numbers(given[-1]).values
+        self.chances = _chances(given[-1])
+
+    def fits(self, column: pl.Series) -> bool:
+        if not self.predicts:
+            return 0.2 < _separation(self.scores, column) < 0.5
+        if self.classes is None:
+            return self.agrees(column) or (self.chances is not None and _is_chance_of(self.chances, column))
+        return self.agrees(column) or (_are_plain(self.classes) and self._is_calibrated(column))
+
+    def signs(self, column: pl.Series, inputs: list[pl.Series], *, apart: bool) -> tuple[str | None, bool]:
+        """What speaks for a column as the outcome, and whether anything speaks for it as an input."""
+        earlier, dependence = _says(column, "earlier"), self._dependence(column, inputs)
+        like_an_input = earlier or dependence.given_answer < -0.3
+        named = _says(column, "outcome") or set() < _words(column) - {"is", "has", "was"} <= self.words
+        strong = {
+            "is named like it": named and not earlier,
+            "comes as often as the score says": self._is_calibrated(column),
+            "the newest rows lack it": comes_late(column),
+        }
+        quantity = _classes(column) is None and _is_quantity(column)
+        weak = {
+            "is logged apart from the inputs": apart,
+            "holds its classes by name": self.names_classes,
+            "the other inputs explain the prediction without it": quantity
+            and dependence.needless
+            and abs(dependence.given_answer) < 0.1,
+        }
+        signs = strong if like_an_input else strong | weak
+        return next((why for why, shows in signs.items() if shows), None), like_an_input
+
+    def _is_calibrated(self, column: pl.Series) -> bool:
+        """The score may be either class's, or the predicted one's."""
+        if self.chances is None or (places := _two_places(column)) is None:
+            return False
+        readings = [self.chances]
+        if (predicted := _two_places(self.column)) is not None:
+            readings.append(np.where(predicted == 1, self.chances, 1 - self.chances))
+        return any(is_calibrated(its, side) for its in readings for side in (places, 1 - places))
+
+    def _dependence(self, column: pl.Series, inputs: list[pl.Series]) -> Dependence:
+        places = _two_places(column)
+        if places is not None and self.chances is not None and not are_winners(self.chances, 2):
+            return Dependence.of(places[:, None], logit(self.chances.clip(1e-6, 1 - 1e-6))[:, None], inputs)
+        if self.classes:
+            predicted, places = _paired(self.column, self.classes, column)
+            return Dependence.of(indicators(places), indicators(predicted), inputs)
+        values = read_numbers(column).values if places is None else places
+        return Dependence.of(values[:, None], read_numbers(self.column).values[:, None], inputs)
+
+
+def find_by_content(sample: Sample, columns: Sequence[pl.Series], *, outcome: bool) -> list[str]:
+    """Gives the columns that may be the `outcome`, if one is sought and the sample does not settle it.
+
+    Without any answer of the model's to go by, a name must hint at one.
+    """
     fields = sample.fields
-    others = [column for column in others if not _REQUEST.match(column.name)]
-    search = _Search(sample, {column.name: column for column in others})
+    inputs = {c.name: c for c in columns if c.name.startswith(INPUT) or _REQUEST.match(c.name)}
+    search = _Search(sample, {column.name: column for column in columns if column.name not in inputs})
     if not {"score", "scores"} & fields.keys():
         search.settle("score", lambda c: _is_score(c, fields), "it holds probabilities")
     if "outcome" in fields and not {"prediction", "score", "scores"} & fields.keys():
         search.settle("score", lambda c: _is_rating(c, fields["outcome"]), "it is the outcome's probability")
     _settle_label(fields)
     search.settle("prediction", lambda c: _is_prediction(c, fields), "its name or its values say so")
-    if "prediction" in fields:
-        predicted = _some(fields["prediction"])
-        if "scores" not in fields:
-            search.settle("score", _deciding(predicted), "a threshold on it gives the prediction")
-        search.settle("outcome", _agreeing_with(predicted), "it agrees with the prediction")
-        if (chances := _chances(predicted)) is not None:
-            search.settle("outcome", lambda c: _is_chance_of(chances, c), "the prediction is its probability")
-    elif "score" in fields:
-        scores = read_numbers(_some(fields["score"])).values
+    if "prediction" in fields and "scores" not in fields:
         search.settle(
-            "outcome", lambda c: 0.2 < _separation(scores, c) < 0.5, "the score tells its values apart"
+            "score", _deciding(_some(fields["prediction"])), "a threshold on it gives the prediction"
         )
+    sought = outcome and "outcome" not in fields and {"prediction", "score"} & fields.keys()
+    doubtful = search.settle_outcome(list(inputs.values())) if sought else []
     if {"prediction", "score", "scores"} & fields.keys():
         search.settle("timestamp", _is_time, "it holds times")
         search.settle("id", _is_id, "no value repeats")
+    return doubtful
 
 
 def _settle_label(fields: dict[str, pl.Series]) -> None:
@@ -111,9 +206,12 @@ def _some(column: pl.Series) -> pl.Series:
     return column.gather_every(len(column) // _ROWS + 1)
 
 
+def _words(column: pl.Series) -> set[str]:
+    return set(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", "_", column.name).lower()))
+
+
 def _says(column: pl.Series, what: str) -> bool:
-    words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", "_", column.name).lower())
-    return not set(words).isdisjoint(_WORDS.get(what, "").split())
+    return not _words(column).isdisjoint(_WORDS.get(what, "").split())
 
 
 def _chances(column: pl.Series) -> Floats | None:
@@ -229,24 +327,29 @@ def _agreeing_with(predicted: pl.Series) -> Callable[[pl.Series], bool]:
 def _classes_agree(predicted: pl.Series, classes: tuple[str, ...], column: pl.Series) -> bool:
     if _classes(column) is None:
         return False
-    ours, theirs = class_places(predicted, classes), class_places(column, classes)
+    ours, theirs = _paired(predicted, classes, column)
     both = ~np.isnan(ours + theirs)
     plain = _are_plain(classes) and not _says(column, "outcome")
     if both.sum() < max(
-        ENOUGH_ROWS, (0.9 if plain else 0.5) * (present(column) & ~np.isnan(ours)).sum() - _blanks(column)
+        ENOUGH_ROWS, (0.9 if plain else 0.5) * (~np.isnan(ours[~is_blank(column).to_numpy()])).sum()
     ):
         return False
-    least = 0.3 if plain else 0.1
-    return bool(max(least, 3 / np.sqrt(both.sum())) < kappa(ours[both], theirs[both]) < 1)
+    ours, theirs = ours[both], theirs[both]
+    # Where a class is rare, even a good model is seldom sure enough to predict it.
+    least = 0.05 if (ours == theirs).mean() > 0.9 else 0.3 if plain else 0.1
+    return bool(max(least, 3 / np.sqrt(len(ours))) < kappa(ours, theirs) < 1)
+
+
+def _paired(predicted: pl.Series, classes: tuple[str, ...], column: pl.Series) -> tuple[Floats, Floats]:
+    """Both columns' places among the classes. Flags are alike in any spelling."""
+    if any({name.lower() for name in classes} <= set(pair) for pair in FLAGS):
+        classes = FLAGS[0]
+    return class_places(predicted, classes), class_places(column, classes)
 
 
 def _are_plain(classes: tuple[str, ...]) -> bool:
     """Many inputs hold flags or small numbers. Few hold the very names of the classes."""
     return all(name.lower() in _FLAGS or name.isdigit() for name in classes)
-
-
-def _blanks(column: pl.Series) -> int:
-    return int(as_text(column).str.strip_chars().str.to_lowercase().is_in(list(NO_ANSWER)).sum())
 
 
 def _numbers_agree(predicted: Floats, column: pl.Series) -> bool:
@@ -275,19 +378,17 @@ def _labels_agree(predicted: pl.Series, column: pl.Series) -> bool:
 
 
 def _is_time(column: pl.Series) -> bool:
-    """A date of birth is neither in order nor named like an event."""
+    """Inputs hold dates too. The model's own are in order, or named for its call."""
     column = column.drop_nulls()
     text = column.dtype == pl.String and column.head(50).str.contains(r"[0-9]{4}-[0-9]{2}-[0-9]{2}").all()
-    epoch = _says(column, "timestamp") and len(column) and (read_numbers(column.head(50)).values > 1e9).all()
+    epoch = _says(column, "time") and len(column) and (read_numbers(column.head(50)).values > 1e9).all()
     if len(column) < ENOUGH_ROWS or not (text or epoch or isinstance(column.dtype, pl.Datetime | pl.Date)):
         return False
     instants, dated = read_timestamps(column, Model(task=""), Problems(len(column)))
     steps = np.diff(instants)
     in_order = max((steps >= 0).mean(), (steps <= 0).mean()) > 0.99
-    event = _says(column, "timestamp") and not re.search(
-        "birth|born|sign|join|regist|last|first|expir", column.name
-    )
-    return bool(dated.all() and steps.any() and (in_order or event))
+    its_own = (in_order or _says(column, "timestamp")) and not _LIFE_EVENT.search(column.name)
+    return bool(dated.all() and steps.any() and its_own)
 
 
 def _is_id(column: pl.Series) -> bool:
