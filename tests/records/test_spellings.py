@@ -25,7 +25,7 @@ from robust_agent.records.collected import decode_batch
 from robust_agent.records.features import infer_features
 from robust_agent.records.frames import concat, from_pandas
 from robust_agent.records.observe import to_observations, to_rows
-from robust_agent.records.observe_inputs import segment_values
+from robust_agent.records.observe_inputs import segment_values, value_names
 from robust_agent.records.spellings import Spellings
 from robust_collectors.values import encode
 from tests.records.helpers import BINARY, REGRESSION, clean, decoded, inputs
@@ -222,6 +222,13 @@ def test_a_bound_holds_its_own_rounding(dtype):
 def test_a_segment_takes_the_known_spelling():
     rows = clean({"prediction": 1, "Member": [1, 0, 2]}).rows
     assert segment_values(rows, "member", ["false", "true"]).to_list() == ["true", "false", "2"]
+
+
+def test_a_float32_segment_is_named_as_it_prints_unless_it_has_a_name():
+    rows, stored = clean({"prediction": 1, "t": narrow([0.7, 100.25])}).rows, "0.699999988079071"
+    assert segment_values(rows, "t").to_list() == ["0.7", "100.25"]
+    assert segment_values(rows, "t", [stored]).to_list() == [stored, "100.25"]
+    assert value_names(rows, "t") == {"0.7", stored, "100.25"}
 
 
 def test_durations_are_watched_as_seconds():

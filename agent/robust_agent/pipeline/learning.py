@@ -107,7 +107,8 @@ def readmitted_segments(history: ModelHistory) -> dict[str, list[str]] | None:
         _latest([*history.predictions.overlapping(new[0].first - DAY, new[0].first), *new]), full
     )
     renewed = {
-        name: _readmitted(segment_values(recent, name).fill_null(MISSING), admitted[name]) for name in full
+        name: _readmitted(segment_values(recent, name, admitted[name]).fill_null(MISSING), admitted[name])
+        for name in full
     }
     return None if all(renewed[name] is admitted[name] for name in full) else admitted | renewed
 

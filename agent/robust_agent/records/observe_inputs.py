@@ -19,7 +19,7 @@ from robust_agent.values.cells import (
     texts,
 )
 from robust_agent.values.columns import INPUT, RECORD_FIELDS
-from robust_agent.values.equals import spelled_like
+from robust_agent.values.equals import as_printed, spelled_like
 from robust_agent.values.numbers import read_numbers
 from robust_agent.values.precision import twins
 from robust_agent.values.spelling import fold
@@ -27,9 +27,15 @@ from robust_agent.values.spelling import fold
 
 def segment_values(clean: pl.DataFrame, name: str, known: Iterable[str] = ()) -> pl.Series:
     """An input's canonical text, or that of the `known` value which it equals; null where it is missing."""
-    column = _input(clean, name)
+    column, known = _input(clean, name), dict.fromkeys(known)
     found = spelled_like(read_categories(column), known, numbers=column.dtype.is_numeric())
-    return texts(found, found.values).alias(name)
+    return texts(found, [text if text in known else as_printed(text) for text in found.values]).alias(name)
+
+
+def value_names(clean: pl.DataFrame, name: str) -> set[str]:
+    """What an input's values are called, as categories and as segments."""
+    values = read_categories(_input(clean, name)).values
+    return {*values, *map(as_printed, values)}
 
 
 def input_columns(clean: pl.DataFrame, entries: Sequence[str] = ()) -> dict[str, pl.Series]:

@@ -45,6 +45,14 @@ def spelled_like(found: Categories, known: Iterable[str], *, numbers: bool) -> C
     return respelled(found, lambda text: spellings.get(text, text)) if spellings else found
 
 
+def as_printed(text: str) -> str:
+    """0.7 for 0.699999988079071, which is 0.7 as a float32."""
+    if len(text) < 12 or "." not in text or not _DECIMAL.fullmatch(text):
+        return text
+    value = float(text)
+    return text if (short := unwidened(value)) == value or not short % 1 else repr(short)
+
+
 def has_other_spellings(text: str) -> bool:
     return (
         text in _FLAGS

@@ -13,7 +13,7 @@ from robust_agent.core.times import DAY
 from robust_agent.digests.digest import Digest
 from robust_agent.pipeline.context import BEGINNING, JobContext, ModelHistory
 from robust_agent.pipeline.references import PERIOD_METRICS
-from robust_agent.records.observe_inputs import input_columns, segment_values
+from robust_agent.records.observe_inputs import input_columns, value_names
 from robust_agent.store import drift, state, summaries
 from robust_agent.store.blocks import in_steps
 from robust_agent.store.summaries import Part
@@ -32,13 +32,13 @@ def theirs_alone(history: ModelHistory, subjects: Subjects) -> Values:
         for cut in shelves.cuts(shelf, theirs.own_row):
             texts = (name for name, column in input_columns(cut.gone).items() if column.dtype == pl.String)
             for name in {*listed, *texts}:
-                values.setdefault(name, set()).update(segment_values(cut.gone, name).drop_nulls())
+                values.setdefault(name, set()).update(value_names(cut.gone, name))
     for shelf, theirs in stored:
         for step in in_steps(shelf.find()):
             if not (values := {name: its for name, its in values.items() if its}):
                 return values
             others = shelf.read(step, list(values)).filter(~theirs.own_row)
-            values = {name: its - set(segment_values(others, name).unique()) for name, its in values.items()}
+            values = {name: its - value_names(others, name) for name, its in values.items()}
     return values
 
 

@@ -155,5 +155,5 @@ def _inside(
     inside &= ~frame["shadow"] if version is None else frame["version"] == version
     for name, values in population.items():
         allowed = [text for value in values if (text := category_text(str(value)))]
-        inside &= segment_values(frame, name).is_in(allowed).fill_null(False)
+        inside &= segment_values(frame, name, allowed).is_in(allowed).fill_null(False)
     return inside.to_numpy()

@@ -120,7 +120,8 @@ class Plan(msgspec.Struct, kw_only=True):
 
 def segment_of(layout: Layout, frame: pl.DataFrame, name: str) -> pl.Series:
     """Each row's value, as the report's segments name it."""
-    values = segment_values(frame, name).fill_null(MISSING)
-    if (known := layout.segment_values.get(name)) is None:
+    known = layout.segment_values.get(name)
+    values = segment_values(frame, name, known or ()).fill_null(MISSING)
+    if known is None:
         return values
     return values.set(~values.is_in(known), OTHER)

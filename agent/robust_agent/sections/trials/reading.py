@@ -24,7 +24,12 @@ class Reader:
 
     def __init__(self, context: JobContext, tallies: Tallies) -> None:
         self._context, self._tallies, self._protocol = context, tallies, tallies.protocol
-        self._segments = [goal.each for goal in self._protocol.fixed_goals if goal.each]
+        self._segments: dict[str, list[str]] = {}
+        for goal in self._protocol.fixed_goals:
+            if goal.each:
+                self._segments.setdefault(goal.each, []).extend(
+                    [*goal.required_values, *goal.limits_by_value]
+                )
         self._inputs = list({*self._protocol.population, *self._segments, *context.model.domain})
         self._arrived_until = self._matured_until = self._protocol.since
 
@@ -109,5 +114,8 @@ class Reader:
             to_rows(rows, self._context.model),
             rows["unit"].fill_null(rows["id"]),
             None if measured is None else measured.to_numpy(),
-            {name: distinct(segment_values(rows, name).fill_null(MISSING)) for name in self._segments},
+            {
+                name: distinct(segment_values(rows, name, known).fill_null(MISSING))
+                for name, known in self._segments.items()
+            },
         )
