@@ -29,6 +29,7 @@ from robust_agent.sections.stored import Assessor
 from robust_agent.sections.upkeep import bring_up_to_date
 from robust_agent.store.database import Database
 from robust_agent.store.rejects import Defaults
+from robust_agent.values.extensions import without_extensions
 from robust_collectors.wire import Kind
 
 if TYPE_CHECKING:
@@ -151,7 +152,7 @@ def _loads(
     kind: Kind, data: Any, model: Model, defaults: Defaults, on_progress: Callable[[float], None]
 ) -> Sequence[Iterable[Delivery]]:
     if isinstance(data, pl.DataFrame):
-        return [load.from_frame(kind, data, defaults)]
+        return [load.from_frame(kind, without_extensions(data), defaults)]
     if type(data).__module__.startswith("pandas"):
         return [load.from_frame(kind, from_pandas(data), defaults)]
     paths = data if isinstance(data, list | tuple) else [data]

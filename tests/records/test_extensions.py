@@ -3,12 +3,15 @@
 import io
 
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from robust_agent.api import Agent
+from robust_agent.config.schema import Config
 from robust_agent.readers.files.bodies import read_body
-from tests.records.helpers import clean
+from tests.records.helpers import REGRESSION, clean
 
 MOMENTS = pd.to_datetime(["2026-02-03 04:05:06.789", "1969-11-30 23:00:00.000", None])
 FREQUENCIES = ["Y", "Y-JUN", "Q", "Q-MAR", "M", "2M", "W", "W-WED", "D", "h", "15min", "s", "ms", "us", "ns"]
@@ -47,3 +50,9 @@ def test_other_types_and_nested_ones_are_read():
         (2.5, 4, [3, 4], None, []),
     ]
     assert clean(frame.to_dict()).rows.height == 2
+
+
+def test_a_polars_frame_may_hold_them_too(tmp_path):
+    pd.DataFrame({"prediction": 1.5, "x": COLUMNS["M"]}).to_parquet(tmp_path / "a.parquet")
+    with Agent(Config(models={"m": REGRESSION}, database=f"sqlite:///{tmp_path / 'a.db'}")) as agent:
+        assert agent.ingest("m", pl.read_parquet(tmp_path / "a.parquet")).accepted == 3
