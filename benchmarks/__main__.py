@@ -1,4 +1,4 @@
-"""Every figure of docs/performance.md, in about 80 minutes. Options go to `benchmarks.files`.
+"""The first seven sections of docs/measurements.md, in about 80 minutes. Options go to `benchmarks.files`.
 
 python -m benchmarks [--nannyml PYTHON]
 """

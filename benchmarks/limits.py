@@ -67,7 +67,7 @@ def many_times(value, count):
 
 
 def dated(frame):
-    """The detectors hold undated rows together, which docs/performance.md names as a way past the cap."""
+    """The detectors hold undated rows together, which docs/sidecar.md names as a way past the cap."""
     return frame.with_columns(timestamp=pl.int_range(pl.len()) + int(time.time()) - frame.height)
 
 
