@@ -21,7 +21,7 @@ from robust_agent.digests.reference_file import clean_chunk, read_reference
 from robust_agent.pipeline.window import Window
 from robust_agent.readers.files.reader import Source
 from robust_agent.readers.files.translated import file_remarks, labelled_chunks
-from robust_agent.records.meanings import as_told, told
+from robust_agent.records.meanings import as_told, meaning_key
 from robust_agent.records.remarks import remarks
 from robust_agent.render.document import Document
 from robust_agent.sections.assessment import Assessment, period_for
@@ -40,7 +40,7 @@ class _Scan:
     """One pass over a file, in memory that does not grow with it but for 8 bytes an id."""
 
     layout: Layout
-    configured: Model
+    like_reference: Model
     notes: list[str] = field(default_factory=list)
     first: pl.DataFrame = field(default_factory=pl.DataFrame)
     days: dict[int, list[Digest]] = field(default_factory=dict)
@@ -61,7 +61,8 @@ class _Scan:
             rows, problems = clean_chunk(source, chunk, self.layout.model)
             if rows.height and not self.first.height:
                 self.first = rows.gather_every(rows.height // 5_000 + 1)
-                self.notes = [f"{source.name}: {note}" for note in remarks(chunk.frame, self.configured)]
+                notes = remarks(chunk.frame, self.like_reference)
+                self.notes = [f"{source.name}: {note}" for note in notes]
             self.rejected += len(problems)
             self.first_problem = self.first_problem or next(iter(problems), None)
             if rows.height:
@@ -81,11 +82,11 @@ class Comparison:
     def __init__(self, name: str, model: Model, reference: str, files: Sequence[Source]) -> None:
         self._name = name
         outcomes = msgspec.structs.replace(model.outcomes, pull=None)
-        self._configured = msgspec.structs.replace(model, reference=None, outcomes=outcomes)
+        configured = msgspec.structs.replace(model, reference=None, outcomes=outcomes)
         self._reference_sources = files
         rows, problems = read_reference(self._reference_sources, model)
         self._reference_notes = file_remarks(files[0], model, as_reference=True)
-        self._like_reference = as_told(self._configured, [rows])
+        self._like_reference = as_told(configured, [], reference=rows)
         self._reference = profile_reference(1, self._like_reference, rows, with_baseline=False)
         self._reference_info = ReferenceInfo(
             source=reference,
@@ -107,11 +108,11 @@ class Comparison:
         weak_segments: bool = False,
     ) -> Document:
         """A plain file is summarised as it is read. Joins and searches go through a scratch database."""
-        model = self._like_reference
-        scan = self._scan(found, model)
+        scan = self._scan(found, self._like_reference)
+        model = as_told(self._like_reference, [scan.first])
         # Only a log whose scores mean something else than the reference's is read twice.
-        if told(scan.first, model) and (own := as_told(self._configured, [scan.first])) != model:
-            scan = self._scan(found, model := own)
+        if meaning_key(model) != meaning_key(self._like_reference):
+            scan = self._scan(found, model)
         if not scan.days:
             raise UserError(
                 f"{current} has no readable row" + (f": {scan.first_problem}" if scan.first_problem else "")
@@ -143,7 +144,7 @@ class Comparison:
         return Document(since=edges[0], until=edges[1], models={self._name: report}, source=current)
 
     def _scan(self, found: Sequence[Source], model: Model) -> _Scan:
-        scan = _Scan(Layout(model, self._reference.monitored, {None: self._reference}), self._configured)
+        scan = _Scan(Layout(model, self._reference.monitored, {None: self._reference}), self._like_reference)
         scan.read(found)
         return scan
 

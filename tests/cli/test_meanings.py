@@ -62,11 +62,18 @@ def test_scores_are_read_by_what_they_are(compare, meaning, model):
     assert f"scores: {meaning}" in said or (meaning, model) == ("other_class", None)
 
 
-@pytest.mark.parametrize("sure", [SURE, 100 * SURE, np.log(SURE), 1 - P])
+@pytest.mark.parametrize("sure", [SURE, 100 * SURE, np.log(SURE)])
 def test_another_class_s_score_beside_a_reference_with_the_positive_s(compare, sure):
     metrics, _, report = compare(LOG.with_columns(score=sure), reference=LOG)
     assert metrics["roc_auc"] == pytest.approx(AUC, abs=0.002)
     assert metrics["roc_auc"] == pytest.approx(report["reference"]["roc_auc"]["value"])
+
+
+@pytest.mark.parametrize("copies", [1, 2], ids=["in one pass", "through a database"])
+def test_scores_that_are_inverted_beside_the_reference_are_not_turned(compare, copies):
+    metrics, said, _ = compare(pl.concat([LOG.with_columns(score=1 - P)] * copies), reference=LOG)
+    assert metrics["roc_auc"] == pytest.approx(1 - AUC, abs=0.002)
+    assert "The scores fall as the positive class is predicted" in said
 
 
 @pytest.mark.parametrize("model", [None, BINARY], ids=["guessed", "configured"])

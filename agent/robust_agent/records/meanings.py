@@ -134,6 +134,12 @@ def as_reference_tells(model: Model, rows: pl.DataFrame) -> Model:
     return model if own == "ignored" and meaning_key(model) else read_as(model, Readings(own))
 
 
+def as_benchmarked(model: Model, rows: pl.DataFrame) -> Model:
+    """A winner's score is read as such. Scores that are the wrong way round are a fault to be found."""
+    winners = is_open(model) and _told_as_one(rows, model) == "confidence"
+    return read_as(model, Readings("confidence")) if winners else model
+
+
 def _told_as_one(rows: pl.DataFrame, model: Model) -> Reading | None:
     return told(rows.with_columns(version=pl.lit("")), model).get("")
 

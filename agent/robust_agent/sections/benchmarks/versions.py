@@ -15,6 +15,7 @@ from robust_agent.config.schema import Model
 from robust_agent.core.arrays import Flags, Rows
 from robust_agent.records.clean import clean_predictions
 from robust_agent.records.frames import concat
+from robust_agent.records.meanings import as_benchmarked
 from robust_agent.records.observe import to_rows
 from robust_agent.sections.benchmarks.datasets.data import Block
 from robust_agent.sections.benchmarks.functions import Importer, ModelFailure, Refusal, guarded
@@ -110,7 +111,7 @@ class Answers(NamedTuple):
 def joined(replies: Sequence[Reply], truth: Rows, model: Model) -> Answers:
     """A classifier that fails has answered wrongly: leaving the row out would reward failing on hard ones."""
     frame = concat([reply.rows for reply in replies])
-    rows = to_rows(frame, model)
+    rows = to_rows(frame, as_benchmarked(model, frame))
     failed, predicted, answered = ~rows.answered, rows.predicted.copy(), rows.answered
     if (wrong := model.as_task().wrong(truth.outcome[failed])) is not None:
         predicted[failed], answered = wrong, truth.answered

@@ -7,6 +7,7 @@ from robust_agent.metrics.summary import totals_of
 from robust_agent.pipeline import frozen
 from robust_agent.pipeline.context import JobContext
 from robust_agent.pipeline.references import in_force
+from robust_agent.records.meanings import explanations
 from robust_agent.sections.assessment import Assessment
 from robust_agent.sections.base import Clause, Evidence, Section, Step, register
 from robust_agent.sections.display.ledger import Ledger
@@ -15,7 +16,6 @@ from robust_agent.sections.display.wording import some
 from robust_agent.sections.performance import Measured
 from robust_agent.sections.report import ModelReport, ReferenceInfo
 from robust_agent.store import references
-from robust_agent.tasks.scores import explained
 
 _WEIGHTED = "Metrics, goals and the confusion matrix weigh rows by sample_weight; counts of rows do not."
 
@@ -84,7 +84,7 @@ def _notes(history: JobContext, asked: Assessment) -> Iterator[str]:
         yield f"The latest prediction is from {_in_utc(latest)}."
     if not history.layout.references and asked.model.reference is None:
         yield "There is no reference, so drift is judged against the model's own first rows."
-    yield from explained(asked.model.scores)
+    yield from explanations(asked.model)
 
 
 def _source(record: references.Record) -> str:
