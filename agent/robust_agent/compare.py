@@ -14,11 +14,10 @@ from robust_agent.core import times
 from robust_agent.core.errors import UserError
 from robust_agent.core.prefetch import one_ahead
 from robust_agent.core.times import DAY
-from robust_agent.digests.digest import Digest
+from robust_agent.digests.digest import Digest, Window
 from robust_agent.digests.digester import Digester, profile_reference
 from robust_agent.digests.layout import Layout
 from robust_agent.digests.reference_file import clean_chunk, read_reference
-from robust_agent.pipeline.window import Window
 from robust_agent.readers.files.reader import Source
 from robust_agent.readers.files.translated import file_remarks, labelled_chunks
 from robust_agent.records.meanings import as_told, meaning_key

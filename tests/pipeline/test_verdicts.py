@@ -187,3 +187,26 @@ def test_one_wild_row_of_the_reference_does_not_let_everything_pass(tmp_path, sq
         report = model_report(agent)
     assert set(verdicts(report).values()) == {expected}
     assert "held" not in [episode.performance for episode in report.drift.episodes]
+
+
+@pytest.mark.parametrize(
+    ("blocked", "holdout", "verdict"), [(0, 10, "met"), (1, 10, "met"), (1, 3, "undecided")]
+)
+def test_a_holdout_stands_for_the_blocked_rows_if_its_weights_add_up_to_them(
+    tmp_path, blocked, holdout, verdict
+):
+    log = churn_log(20_000)
+    flagged, let_through = pl.col("prediction") == "leave", pl.int_range(pl.len()) % 10 == 0
+    log = log.with_columns(
+        censored=flagged & ~let_through,
+        sample_weight=pl.when(~flagged).then(1).when(let_through).then(holdout).otherwise(blocked),
+    )
+    known = log.filter(~pl.col("censored"))
+    model = BINARY | {"goals": [{"name": "floor", "metric": "recall", "min": 0.4}]}
+    with open_agent(tmp_path, f"sqlite:///{tmp_path / 'a.db'}", model) as agent:
+        agent.ingest("churn", log.with_columns(outcome=pl.when(~pl.col("censored")).then("outcome")))
+        report = model_report(agent)
+    recall = recall_score(
+        known["outcome"], known["prediction"], pos_label="leave", sample_weight=known["sample_weight"]
+    )
+    assert (report.metrics["recall"].value, report.verdict) == (pytest.approx(recall), verdict)

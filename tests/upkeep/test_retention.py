@@ -8,9 +8,8 @@ import pytest
 from sklearn.metrics import accuracy_score
 
 from robust_agent.core import times
-from robust_agent.core.times import DAY, from_datetime
+from robust_agent.core.times import BEGINNING, DAY, END, from_datetime
 from robust_agent.pipeline import catch_up, frozen, tree
-from robust_agent.pipeline.context import BEGINNING, END
 from robust_agent.pipeline.intake import bodies
 from robust_agent.pipeline.intake.commit import Intake
 from robust_agent.pipeline.intake.load import loading_lock

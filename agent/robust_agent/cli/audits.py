@@ -121,7 +121,7 @@ def status(
     config: ConfigOption = None,
 ) -> None:
     """Show each audit's progress, its metrics, and how far its reviewers agree."""
-    from robust_agent.pipeline.context import BEGINNING, END
+    from robust_agent.core.times import BEGINNING, END
     from robust_agent.sections.audits import sheet, store
     from robust_agent.sections.audits.report import AuditReport
     from robust_agent.sections.contents.audits import audit_block

@@ -24,7 +24,7 @@ def export(
 ) -> None:
     """Write predictions with their inputs and outcomes, as for retraining."""
     from robust_agent.admin.export import export as write
-    from robust_agent.pipeline.context import BEGINNING, END
+    from robust_agent.core.times import BEGINNING, END
     from robust_agent.sections.display.wording import plural
 
     clock = times.now()

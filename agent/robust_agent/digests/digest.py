@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TypeVar
 
 import msgspec
@@ -38,6 +39,16 @@ class Digest(msgspec.Struct, omit_defaults=True):
 
     def versions(self, task: Task) -> dict[str, Summary]:
         return _merged_by_key(task, [self.served, self.shadow])
+
+
+@dataclass(frozen=True)
+class Window:
+    since: int
+    until: int
+    """These differ from what was asked where the raw rows have expired."""
+    digest: Digest
+    periods: dict[int, Digest]
+    """The same rows by the start of their period, earliest first."""
 
 
 def merge_digests(task: Task, bins: Mapping[int, Bins], parts: Sequence[Digest]) -> Digest:

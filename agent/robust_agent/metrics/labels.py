@@ -64,7 +64,17 @@ def coverage_of(task: Task, totals: Totals) -> Coverage:
     called = totals.served_classes.powers
     served = Counts(np.stack(np.broadcast_arrays(called, totals.coverage.powers[:, :1] - called), 1))
     weight = np.where(served.effective > 0, served.squares / served.weights, 1)
-    return Coverage(labelled, np.maximum(served.weights, labelled), weight)
+    counted_once = served.rows if _has_holdout(totals.coverage) else served.weights
+    return Coverage(labelled, np.maximum(counted_once, labelled), weight)
+
+
+def _has_holdout(coverage: Counts) -> bool:
+    """Whether some rows' extra weight stands for the censored ones, though those still weigh 1 themselves."""
+    answered, censored = coverage[0], coverage[2]
+    extra = answered.weights - answered.rows
+    noise = np.sqrt(np.maximum(answered.squares - 2 * answered.weights + answered.rows, 0))
+    unweighted = censored.weights == censored.rows == censored.squares > 0
+    return bool(unweighted and noise**2 >= 0.99 * extra > 0 and abs(extra - censored.rows) <= 4 * noise)
 
 
 def _partly_labelled(task: Task, summary: Summary) -> Totals | None:

@@ -1,6 +1,5 @@
 """The one way in which the sidecar, `report` and `Agent` bring a model up to date."""
 
-import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,12 +7,13 @@ from typing import TypeVar
 
 from robust_agent.config.schema import Model
 from robust_agent.core import times
-from robust_agent.core.errors import UserError
+from robust_agent.core.errors import describe_failure
+from robust_agent.core.times import BEGINNING, END
 from robust_agent.digests.layout import Layout, Monitored, fingerprint
 from robust_agent.metrics.summary import accumulator_keys
 from robust_agent.pipeline import learning, references
 from robust_agent.pipeline.clock import follow_clock, latest_time
-from robust_agent.pipeline.context import BEGINNING, END, JobContext, Stopped
+from robust_agent.pipeline.context import JobContext, Stopped
 from robust_agent.pipeline.fold import fold, mature
 from robust_agent.pipeline.intake.learning import with_learned_scores
 from robust_agent.pipeline.kserve import pair_halves
@@ -27,7 +27,6 @@ from robust_agent.store import references as stored_references
 from robust_agent.store.blocks import LABELS, BlockStore
 from robust_agent.store.database import Database, DatabaseFailure
 
-log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
@@ -70,13 +69,6 @@ def attempt(context: JobContext, job: str, run: Callable[[JobContext], T]) -> T 
         context.load_progress()
         context.layout.segment_values = context.progress.segment_values
         return None
-
-
-def describe_failure(model: str, job: str, error: Exception) -> str:
-    if isinstance(error, UserError):
-        return str(error)
-    log.error("%s: the %s job failed", model, job, exc_info=error)
-    return f"{type(error).__name__}: {error}"
 
 
 def _summarise(context: JobContext) -> None:

@@ -3,8 +3,8 @@
 import msgspec
 
 from robust_agent.core import times
-from robust_agent.core.times import DAY, HOUR, MINUTE
-from robust_agent.pipeline.context import BEGINNING, END, Clock, JobContext, ModelHistory
+from robust_agent.core.times import BEGINNING, DAY, END, HOUR, MINUTE
+from robust_agent.pipeline.context import Clock, JobContext, ModelHistory
 from robust_agent.store import batches, drift, rejects, state, summaries
 from robust_agent.store.blocks import LABELS, BlockStore
 

@@ -9,15 +9,13 @@ import msgspec
 import polars as pl
 
 from robust_agent.config.schema import Model
+from robust_agent.core.times import BEGINNING
 from robust_agent.digests.layout import Layout, Monitored
 from robust_agent.records.observe import outcome_text
 from robust_agent.store import outcomes, state
 from robust_agent.store.blocks import BlockStore
 from robust_agent.store.database import Session
 from robust_agent.store.predictions import OUTCOME_KEY
-
-BEGINNING = -(2**62)
-END = 2**62
 
 
 class Stopped(Exception):

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from robust_agent.core.packing import pack, unpack
-from robust_agent.core.times import DAY
+from robust_agent.core.times import BEGINNING, DAY
 from robust_agent.digests.digest import Digest
 from robust_agent.digests.layout import Layout, fingerprint
-from robust_agent.pipeline.context import BEGINNING, Era, ModelHistory, Progress
+from robust_agent.pipeline.context import Era, ModelHistory, Progress
 from robust_agent.store import summaries
 
 

@@ -6,10 +6,10 @@ import polars as pl
 
 from robust_agent.config.schema import Period
 from robust_agent.core.packing import pack
-from robust_agent.core.times import DAY
+from robust_agent.core.times import BEGINNING, DAY, END
 from robust_agent.pipeline import frozen, references
 from robust_agent.pipeline.clock import believed_time
-from robust_agent.pipeline.context import BEGINNING, END, JobContext
+from robust_agent.pipeline.context import JobContext
 from robust_agent.pipeline.tree import FINER, stored_digests
 from robust_agent.pipeline.watch import is_loading
 from robust_agent.store import gate, rejects, removal, summaries

@@ -1,7 +1,7 @@
 """Merging the small blocks and digests that trickling traffic leaves, and giving free space back."""
 
-from robust_agent.core.times import DAY, HOUR
-from robust_agent.pipeline.context import BEGINNING, JobContext
+from robust_agent.core.times import BEGINNING, DAY, HOUR
+from robust_agent.pipeline.context import JobContext
 from robust_agent.pipeline.tree import compact
 from robust_agent.store import summaries
 from robust_agent.store.backends import space

@@ -11,10 +11,10 @@ import polars as pl
 from robust_agent.config.schema import Period
 from robust_agent.core.arrays import Inputs, Observations
 from robust_agent.core.errors import UserError
-from robust_agent.core.times import DAY, MINUTE, SECOND
+from robust_agent.core.times import BEGINNING, DAY, MINUTE, SECOND
 from robust_agent.digests.layout import drift_settings, fingerprint
 from robust_agent.pipeline import clock, references
-from robust_agent.pipeline.context import BEGINNING, JobContext, ModelHistory
+from robust_agent.pipeline.context import JobContext, ModelHistory
 from robust_agent.pipeline.intake.load import loading_lock
 from robust_agent.pipeline.learning import review_inputs
 from robust_agent.pipeline.order import in_watching_order

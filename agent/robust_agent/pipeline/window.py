@@ -1,26 +1,15 @@
 """Reading any period: the buckets that lie inside it, and the raw rows at its two edges."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-from robust_agent.core.times import DAY
-from robust_agent.digests.digest import Digest
+from robust_agent.core.times import DAY, END
+from robust_agent.digests.digest import Digest, Window
 from robust_agent.digests.digester import Digester
-from robust_agent.pipeline.context import END, ModelHistory
+from robust_agent.pipeline.context import ModelHistory
 from robust_agent.pipeline.tree import FINER, stored_digests
 from robust_agent.store import summaries
 from robust_agent.store.blocks import BlockStore
 from robust_agent.values.columns import by_time
-
-
-@dataclass(frozen=True)
-class Window:
-    since: int
-    until: int
-    """These differ from what was asked where the raw rows have expired."""
-    digest: Digest
-    periods: dict[int, Digest]
-    """The same rows by the start of their period, earliest first."""
 
 
 def read_window(history: ModelHistory, since: int, until: int, period: int | None = None) -> Window:

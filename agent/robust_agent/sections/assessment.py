@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Literal
 
 from robust_agent.config.schema import Model
 from robust_agent.core.times import DAY, HOUR, MINUTE
+from robust_agent.digests.digest import Window
 from robust_agent.metrics.catalogue import metrics_for
-from robust_agent.pipeline.window import Window
 from robust_agent.sections.goals import leading_metrics
 from robust_agent.sections.performance import Measured
 from robust_agent.sections.report import ModelReport, Performance

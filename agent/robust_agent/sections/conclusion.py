@@ -39,7 +39,8 @@ def _goals(report: ModelReport) -> str:
         return f"No goals are set, so there is no verdict. {_contrast(report)}".strip()
     deciding = [goal for goal in report.goals if goal.verdict == report.verdict]
     if report.verdict == "met":
-        return "Its goal is met." if len(deciding) == 1 else f"All {len(deciding)} goals are met."
+        few = {1: "Its goal is met.", 2: "Both goals are met."}
+        return few.get(len(deciding), f"All {len(deciding)} goals are met.")
     names = ", ".join(goal.name for goal in deciding)
     subject = f"The goal {names} is" if len(deciding) == 1 else f"The goals {names} are"
     return f"{subject} {report.verdict}{_cause(deciding)}."

@@ -8,9 +8,10 @@ from typing import get_args
 from msgspec.structs import replace
 
 from robust_agent.core import times
+from robust_agent.core.times import BEGINNING, END
 from robust_agent.digests.layout import fingerprint
 from robust_agent.pipeline.catch_up import attempt
-from robust_agent.pipeline.context import BEGINNING, END, JobContext, ModelHistory
+from robust_agent.pipeline.context import JobContext, ModelHistory
 from robust_agent.sections.assessment import Assessment
 from robust_agent.sections.audits.hooks import audit_reports
 from robust_agent.sections.contents.unwatched import CLOCK_SKEW

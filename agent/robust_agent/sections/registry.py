@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from robust_agent.core.discovery import import_modules_of
+from robust_agent.core.errors import describe_failure
 from robust_agent.core.times import to_datetime
-from robust_agent.pipeline.catch_up import attempt, describe_failure
 from robust_agent.sections.assessment import Assessment
 from robust_agent.sections.base import SECTIONS, Section
 from robust_agent.sections.display.parts import Block
@@ -44,6 +44,10 @@ def assess(asked: Assessment) -> ModelReport:
     if not (stored := asked.stored):
         gather(report, lambda section: section.assess(asked, report))
         return report
+    from robust_agent.pipeline.catch_up import (
+        attempt,  # `compare` would pay a tenth of its time for the store
+    )
+
     report.failures = stored.context.failures
     for section in with_gauges(asked) if asked.gauged else SECTIONS:
         attempt(stored.context, section.name, lambda _: section.assess(asked, report))  # noqa: B023

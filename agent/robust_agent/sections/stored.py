@@ -6,15 +6,16 @@ from functools import cached_property
 import msgspec
 
 from robust_agent.config.schema import Goal
-from robust_agent.core.times import DAY
+from robust_agent.core.times import DAY, END
+from robust_agent.digests.digest import Window
 from robust_agent.digests.layout import Layout
 from robust_agent.drift.episodes.changes import Change, Episode, episodes
 from robust_agent.drift.state import State
 from robust_agent.metrics.summary import Summary
 from robust_agent.pipeline.catch_up import attempt
-from robust_agent.pipeline.context import END, JobContext
+from robust_agent.pipeline.context import JobContext
 from robust_agent.pipeline.references import in_force, period_metrics
-from robust_agent.pipeline.window import Window, extent, read_window
+from robust_agent.pipeline.window import extent, read_window
 from robust_agent.sections.assessment import Assessment, Gauged, period_for
 from robust_agent.sections.audited import with_audits
 from robust_agent.sections.conclusion import conclude

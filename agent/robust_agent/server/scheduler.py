@@ -13,9 +13,9 @@ from polars.exceptions import PanicException
 
 from robust_agent.config.schema import Config
 from robust_agent.core import times
-from robust_agent.core.errors import StoreError
+from robust_agent.core.errors import StoreError, describe_failure
 from robust_agent.core.packing import pack, unpack
-from robust_agent.pipeline.catch_up import describe_failure, model_lock
+from robust_agent.pipeline.catch_up import model_lock
 from robust_agent.pipeline.context import JobContext, Stopped
 from robust_agent.sections.measuring import compute_results
 from robust_agent.sections.results import Latest, Results, Run, Status

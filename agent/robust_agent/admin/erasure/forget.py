@@ -6,9 +6,9 @@ from robust_agent.admin.erasure import queues, shelves, traces
 from robust_agent.admin.erasure.subjects import Subjects
 from robust_agent.api import Agent
 from robust_agent.core.errors import StoreError
-from robust_agent.core.times import to_datetime
+from robust_agent.core.times import BEGINNING, to_datetime
 from robust_agent.pipeline.catch_up import attempt, catch_up, job_context
-from robust_agent.pipeline.context import BEGINNING, JobContext, ModelHistory
+from robust_agent.pipeline.context import JobContext, ModelHistory
 from robust_agent.pipeline.kserve import pair_halves
 from robust_agent.sections import incidents
 from robust_agent.sections.audits import hooks as audits

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import polars as pl
 
 from robust_agent.admin.erasure.subjects import Subjects
-from robust_agent.pipeline.context import BEGINNING, ModelHistory
+from robust_agent.core.times import BEGINNING
+from robust_agent.pipeline.context import ModelHistory
 from robust_agent.pipeline.intake import mentions
 from robust_agent.pipeline.intake.naming import with_named_inputs
 from robust_agent.pipeline.kserve import SIDES, unpacked

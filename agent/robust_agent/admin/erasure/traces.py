@@ -9,9 +9,9 @@ from robust_agent.admin.erasure import shelves
 from robust_agent.admin.erasure.subjects import Subjects
 from robust_agent.core.packing import pack, unpack
 from robust_agent.core.redaction import redacted
-from robust_agent.core.times import DAY
+from robust_agent.core.times import BEGINNING, DAY
 from robust_agent.digests.digest import Digest
-from robust_agent.pipeline.context import BEGINNING, JobContext, ModelHistory
+from robust_agent.pipeline.context import JobContext, ModelHistory
 from robust_agent.pipeline.references import PERIOD_METRICS
 from robust_agent.records.observe_inputs import input_columns, value_names
 from robust_agent.store import drift, state, summaries

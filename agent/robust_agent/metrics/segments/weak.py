@@ -62,7 +62,7 @@ def weak_segments(task: Task, rows: Rows, inputs: Inputs) -> list[WeakSegment]:
             " and ".join(map(describe, conditions)),
             float(np.average(inside, weights=weight * ~searching)),
         )
-        sides = _sides(task, rows, inside, ~searching, ALPHA)
+        sides = _sides(task, rows, inside, ~searching & unexplained, ALPHA)
         segments.append(WeakSegment(description, conditions, count, share, task.row_metric, *sides))
         unexplained &= ~inside
     return segments

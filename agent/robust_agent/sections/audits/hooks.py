@@ -5,7 +5,8 @@ from collections.abc import Collection, Mapping
 import polars as pl
 from msgspec.structs import replace
 
-from robust_agent.pipeline.context import BEGINNING, END, ModelHistory
+from robust_agent.core.times import BEGINNING, END
+from robust_agent.pipeline.context import ModelHistory
 from robust_agent.sections.audits import store
 from robust_agent.sections.audits.report import AuditReport
 from robust_agent.sections.audits.results import describe, save

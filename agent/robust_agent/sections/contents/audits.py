@@ -7,7 +7,6 @@ from robust_agent.config.schema import Model
 from robust_agent.core.times import from_datetime
 from robust_agent.metrics.catalogue import headline, metrics_for
 from robust_agent.sections.assessment import MOST_EVIDENCE, Assessment
-from robust_agent.sections.audits.hooks import audit_reports
 from robust_agent.sections.audits.report import AuditReport
 from robust_agent.sections.base import Clause, Evidence, Section, Step, register
 from robust_agent.sections.display.ledger import Ledger
@@ -25,6 +24,8 @@ class Audits(Section[ModelReport]):
 
     def assess(self, asked: Assessment, report: ModelReport) -> None:
         if asked.stored:
+            from robust_agent.sections.audits.hooks import audit_reports
+
             report.audits = audit_reports(asked.stored.context, asked.since, asked.until)
 
     def blocks(self, report: ModelReport, most: int | None) -> list[Block]:

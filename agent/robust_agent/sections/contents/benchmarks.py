@@ -7,7 +7,6 @@ from robust_agent.metrics.judge import overall
 from robust_agent.sections.assessment import MOST_EVIDENCE, Assessment
 from robust_agent.sections.base import SUPPORTED, Clause, Evidence, Section, Step, register
 from robust_agent.sections.benchmarks.report import BenchmarkReport, Result, Sweep
-from robust_agent.sections.benchmarks.stored import latest
 from robust_agent.sections.display.charts import Chart, banded, y_range
 from robust_agent.sections.display.ledger import Ledger
 from robust_agent.sections.display.parts import TONES, Block, Line, Part, Table
@@ -25,6 +24,8 @@ class Benchmarks(Section[ModelReport]):
 
     def assess(self, asked: Assessment, report: ModelReport) -> None:
         if asked.stored:
+            from robust_agent.sections.benchmarks.stored import latest
+
             report.benchmarks = latest(asked.stored.context.session, asked.stored.context.name, asked.until)
 
     def blocks(self, report: ModelReport, most: int | None) -> list[Block]:

@@ -1,12 +1,10 @@
 """The references so far, and what else a reader should know."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from robust_agent.core.times import format_span, to_datetime
 from robust_agent.metrics.summary import totals_of
-from robust_agent.pipeline import frozen
-from robust_agent.pipeline.context import JobContext
-from robust_agent.pipeline.references import in_force
 from robust_agent.records.meanings import explanations
 from robust_agent.sections.assessment import Assessment
 from robust_agent.sections.base import Clause, Evidence, Section, Step, register
@@ -15,7 +13,10 @@ from robust_agent.sections.display.parts import Block, Line
 from robust_agent.sections.display.wording import some
 from robust_agent.sections.performance import Measured
 from robust_agent.sections.report import ModelReport, ReferenceInfo
-from robust_agent.store import references
+
+if TYPE_CHECKING:
+    from robust_agent.pipeline.context import JobContext
+    from robust_agent.store.references import Record
 
 _WEIGHTED = "Metrics, goals and the confusion matrix weigh rows by sample_weight; counts of rows do not."
 
@@ -25,7 +26,11 @@ class References(Section[ModelReport]):
     name, place = "references", 125
 
     def assess(self, asked: Assessment, report: ModelReport) -> None:
-        records = asked.stored.references if asked.stored else []
+        if not asked.stored:
+            return
+        from robust_agent.pipeline.references import in_force
+
+        records = asked.stored.references
         report.references = [
             ReferenceInfo(
                 source=_source(record),
@@ -70,7 +75,9 @@ def _is_weighted(rows: Measured) -> bool:
     return calls is not None and (calls.weight is not None or calls.count < rows.total.predictions)
 
 
-def _notes(history: JobContext, asked: Assessment) -> Iterator[str]:
+def _notes(history: "JobContext", asked: Assessment) -> Iterator[str]:
+    from robust_agent.pipeline import frozen
+
     window = since, until = asked.since, asked.until
     yield from frozen.notes(history, since, until)
     if (days := (asked.window.since, asked.window.until)) != window:
@@ -87,7 +94,7 @@ def _notes(history: JobContext, asked: Assessment) -> Iterator[str]:
     yield from explanations(asked.model)
 
 
-def _source(record: references.Record) -> str:
+def _source(record: "Record") -> str:
     is_period = record.origin == "period"
     return f"production from {_in_utc(*map(int, record.source.split('/')))}" if is_period else record.source
 

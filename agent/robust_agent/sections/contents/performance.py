@@ -116,6 +116,7 @@ def _metrics(report: ModelReport, found: Performance, names: list[str], explaine
     yield Table([*header, ""] if explained else header, rows)
     reasons = dict.fromkeys(found.metrics[name].reason for name in names if found.metrics[name].value is None)
     yield from (Line(f"{wording.UNDEFINED}: {reason}", "quiet") for reason in reasons)
+    yield from (Line(f"{name}: {note}", "quiet") for name in names if (note := found.metrics[name].note))
 
 
 def split(report: ModelReport, block: Block) -> tuple[Block, Block]:

@@ -14,7 +14,6 @@ from robust_agent.sections.display.parts import TONES, Block, Line, Part, Table,
 from robust_agent.sections.display.series import Series
 from robust_agent.sections.display.wording import moment, plural, some, with_interval
 from robust_agent.sections.report import ModelReport
-from robust_agent.sections.trials.hooks import incident_reports, trial_reports
 from robust_agent.sections.trials.report import Decision, IncidentReport, Severity, TrialReport
 
 _DECISION_TONES: dict[Decision, Tone] = {
@@ -34,6 +33,8 @@ class Trials(Section[ModelReport]):
 
     def assess(self, asked: Assessment, report: ModelReport) -> None:
         if stored := asked.stored:
+            from robust_agent.sections.trials.hooks import trial_reports
+
             report.trials = trial_reports(stored.context, asked.since, asked.until, fresh=not asked.gauged)
 
     def blocks(self, report: ModelReport, most: int | None) -> list[Block]:
@@ -69,6 +70,8 @@ class Incidents(Section[ModelReport]):
 
     def assess(self, asked: Assessment, report: ModelReport) -> None:
         if asked.stored:
+            from robust_agent.sections.trials.hooks import incident_reports
+
             report.incidents = incident_reports(asked.stored.context, asked.since, asked.until)
 
     def blocks(self, report: ModelReport, most: int | None) -> Iterator[Block]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from robust_agent.config.schema import Period
-from robust_agent.core.times import DAY, MINUTE
+from robust_agent.core.times import DAY, END, MINUTE
 from robust_agent.digests.digest import MISSING, OTHER
 from robust_agent.drift.reference.histograms import valueless
 from robust_agent.drift.reference.rolling import ROLLING_ROWS
@@ -12,7 +12,6 @@ from robust_agent.drift.reference.stats import ReferenceStats
 from robust_agent.drift.state import State
 from robust_agent.metrics.catalogue import described
 from robust_agent.metrics.summary import Summary, totals_of
-from robust_agent.pipeline.context import END
 from robust_agent.sections.assessment import Assessment
 from robust_agent.sections.base import Section, register
 from robust_agent.sections.display.series import Series

@@ -8,10 +8,10 @@ import polars as pl
 
 from robust_agent.core.intervals import ALPHA, MIN_EVENTS, z_score
 from robust_agent.core.sequential import units_to_show
-from robust_agent.core.times import DAY
+from robust_agent.core.times import BEGINNING, DAY
 from robust_agent.metrics.catalogue import described
 from robust_agent.metrics.measure import estimate_of
-from robust_agent.pipeline.context import BEGINNING, ModelHistory
+from robust_agent.pipeline.context import ModelHistory
 from robust_agent.pipeline.window import read_window
 from robust_agent.records.observe import to_rows
 from robust_agent.sections.trials.protocol import FixedGoal, Frozen, Guardrail, Primary, needs_outcomes
