@@ -119,6 +119,7 @@ def test_a_report_with_nothing_new_imports_nothing_heavy(command, configure, tmp
     command("report")
     for arguments, unwanted in [
         (["--help"], "polars|sqlalchemy|numpy"),
+        (["compare", "reference.parquet", "log.parquet"], "sqlalchemy|river|pandas"),
         (["report", "--since", ALWAYS], r"river|scipy\.stats|alembic|pandas"),
     ]:
         run = subprocess.run(

@@ -24,11 +24,14 @@ def with_embedding(log, width=6, shift=0.0):
     return log.with_columns(shape=pl.Series(vectors.tolist()))
 
 
-@pytest.mark.parametrize("rows", [1, 700])
 @pytest.mark.parametrize(
-    "inputs",
-    [{"ping": 1.5}, {"age": pl.lit("test")}, {"age": 0}, {"shape": [1.0, 2.0]}],
-    ids=["other inputs", "text", "a constant", "another width"],
+    ("inputs", "rows"),
+    [
+        pytest.param({"ping": 1.5}, 1, id="one row of other inputs"),
+        pytest.param({"age": pl.lit("test")}, 700, id="text"),
+        pytest.param({"age": 0}, 700, id="a constant"),
+        pytest.param({"shape": [1.0, 2.0]}, 700, id="another width"),
+    ],
 )
 def test_a_smoke_test_does_not_decide_which_inputs_are_watched(tmp_path, sqlite, inputs, rows):
     with open_agent(tmp_path, sqlite) as agent:

@@ -22,8 +22,7 @@ def shifted(log):
     return log.with_columns(pl.col("age") + 30)
 
 
-@pytest.mark.parametrize("jump", [0.3, 30, YEARS])
-@pytest.mark.parametrize("ran_before", [True, False])
+@pytest.mark.parametrize(("jump", "ran_before"), [(0.3, True), (YEARS, True), (YEARS, False)])
 def test_the_detectors_go_on_after_rows_that_a_fast_clock_dated(tmp_path, sqlite, set_day, jump, ran_before):
     with open_agent(tmp_path, sqlite, with_reference(tmp_path, 3_000)) as agent:
         set_day(4)

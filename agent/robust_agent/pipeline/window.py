@@ -1,6 +1,7 @@
 """Reading any period: the buckets that lie inside it, and the raw rows at its two edges."""
 
 from collections.abc import Iterator
+from itertools import groupby
 
 from robust_agent.core.times import DAY, END
 from robust_agent.digests.digest import Digest, Window
@@ -58,13 +59,14 @@ def _widened(predictions: BlockStore, span: int, since: int, until: int) -> tupl
 def _cover_from_below(
     history: ModelHistory, span: int, since: int, until: int, coarsest: int
 ) -> Iterator[tuple[int, Digest]]:
-    for start, bucket in summaries.buckets(
-        history.session, history.name, span, since // span * span, until
-    ).items():
-        begin, end = max(since, start), min(until, start + span)
-        if bucket.split:
-            yield from _cover(history, FINER[span], begin, end, coarsest)
+    buckets = summaries.buckets(history.session, history.name, span, since // span * span, until)
+    for split, together in groupby(buckets, lambda start: buckets[start].split):
+        starts = list(together)
+        if split:
+            for start in starts:
+                yield from _cover(history, FINER[span], max(since, start), min(until, start + span), coarsest)
             continue
-        for rows in history.rows(begin, end):
+        # Quiet buckets side by side are read at once: each read has its price, whatever its rows.
+        for rows in history.rows(max(since, starts[0]), min(until, starts[-1] + span)):
             digester = Digester(history.layout, by_time(rows))
             yield from ((moment, digester.digest(part)) for moment, part in digester.buckets(coarsest))

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
 from robust_agent.core import times
-from robust_agent.pipeline.context import JobContext
 from robust_agent.sections.display.series import Families
 from robust_agent.sections.report import Effect, GoalResult, ModelCounts
+
+if TYPE_CHECKING:
+    from robust_agent.pipeline.context import JobContext
 
 JOBS = ("metrics", "reference", "drift", "kserve", "pull", "tidy", "retention", "trials", "audits", "ledger")
 
@@ -54,7 +56,7 @@ class Run(msgspec.Struct, kw_only=True):
     jobs: dict[str, JobRecord]
 
     @classmethod
-    def after(cls, last: "Run | None", context: JobContext, results_from: int | None) -> "Run":
+    def after(cls, last: "Run | None", context: "JobContext", results_from: int | None) -> "Run":
         finished, jobs = times.now(), {}
         for job in dict.fromkeys([*JOBS, *(last.jobs if last else ()), *context.failures]):
             record = last.jobs.get(job, JobRecord()) if last else JobRecord()

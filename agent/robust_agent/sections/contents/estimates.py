@@ -1,7 +1,6 @@
 """The metrics of the rows that have no label, estimated from their scores."""
 
 from collections.abc import Iterator
-from functools import partial
 
 from msgspec.structs import replace
 
@@ -11,7 +10,6 @@ from robust_agent.metrics.summary import Summary
 from robust_agent.metrics.unlabelled.estimation import calibrate, estimate
 from robust_agent.sections.assessment import Assessment
 from robust_agent.sections.base import Section, register
-from robust_agent.sections.calibrations import kept_calibration
 from robust_agent.sections.contents.performance import add_metric_info
 from robust_agent.sections.display.parts import Block, Line
 from robust_agent.sections.display.series import Series
@@ -29,9 +27,13 @@ class Estimates(Section[ModelReport]):
         rows = asked.current
         if rows.reference_total is None or rows.total.labelled == rows.total.answered:
             return
-        context = asked.stored and asked.stored.context
-        fit = partial(kept_calibration, context.session, context.name) if context else calibrate
-        calibration = fit(asked.task, rows.reference_total)
+        if asked.stored:
+            from robust_agent.sections.calibrations import kept_calibration
+
+            context = asked.stored.context
+            calibration = kept_calibration(context.session, context.name, asked.task, rows.reference_total)
+        else:
+            calibration = calibrate(asked.task, rows.reference_total)
         if calibration and (found := estimate(asked.task, calibration, rows.total, _track_record(asked))):
             report.estimated, report.estimation = found.metrics, replace(found, metrics={})
 

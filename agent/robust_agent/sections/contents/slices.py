@@ -16,7 +16,6 @@ from robust_agent.sections.display.series import Series
 from robust_agent.sections.display.wording import number, share, with_interval
 from robust_agent.sections.performance import UNVERSIONED, Measured, contrast, counts, version_label
 from robust_agent.sections.report import Metrics, ModelReport, Performance, Slice, Version
-from robust_agent.sections.samples import pair_versions
 from robust_agent.tasks import TASKS
 
 
@@ -61,6 +60,8 @@ class Versions(Section[ModelReport]):
                 shadow = name not in rows.digest.served
                 part.versions[version_label(name)] = Version(**asdict(its), shadow=shadow, reference=before)
         if asked.stored and not asked.gauged:
+            from robust_agent.sections.samples import pair_versions
+
             report.pairs = pair_versions(asked.stored.context, asked.mature, *asked.judged)
 
     def blocks(self, report: ModelReport, most: int | None) -> Iterator[Block]:

@@ -8,7 +8,6 @@ from robust_agent.sections.base import Section, register
 from robust_agent.sections.display.parts import Block, Line
 from robust_agent.sections.display.wording import number, share, with_interval
 from robust_agent.sections.report import ModelReport
-from robust_agent.sections.samples import find_weak_segments
 
 
 @register
@@ -17,6 +16,8 @@ class WeakSegments(Section[ModelReport]):
 
     def assess(self, asked: Assessment, report: ModelReport) -> None:
         if asked.stored and asked.search and not (report.matured or report).label_bias:
+            from robust_agent.sections.samples import find_weak_segments
+
             report.weak_segments = find_weak_segments(asked.stored.context, asked.mature, *asked.judged)
 
     def blocks(self, report: ModelReport, most: int | None) -> Iterator[Block]:
