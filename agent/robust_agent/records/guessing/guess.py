@@ -22,7 +22,7 @@ from robust_agent.tasks.classifier import MAX_CLASSES
 from robust_agent.tasks.sample import Sample, are_words, in_order, seen_classes
 from robust_agent.tasks.scores import pairing
 from robust_agent.values.answers import at_indices, class_indices, class_places
-from robust_agent.values.cells import as_text, is_empty, only
+from robust_agent.values.cells import as_text, distinct, is_empty, only
 from robust_agent.values.cells import sample as some
 from robust_agent.values.columns import CLASS_SCORE, INPUT, WEIGHT
 from robust_agent.values.numbers import read_numbers
@@ -114,6 +114,8 @@ def _prediction_is_a_score(fields: dict[str, pl.Series]) -> bool:
 def _spell_flags_alike(fields: dict[str, pl.Series]) -> None:
     """`true` beside `t` is one class. The spelling that is kept must be one that reads the other."""
     answers = {name: fields[name] for name in ("prediction", "outcome") if name in fields}
+    if any(len(distinct(column.head(200)).values) > 20 for column in answers.values()):
+        return  # Quantities, whose every value would be spelt out.
     seen = [{text.lower() for text in seen_classes(column)} for column in answers.values()]
     pairs = [next((pair for pair in FLAGS if its <= set(pair)), ()) for its in seen]
     if all(pairs) and len(set(pairs)) > 1:
