@@ -45,6 +45,7 @@ class Row:
     prediction: object
     score: float
     shadow: bool
+    weight: float
     expired: bool = False
     last_outcome: object = None
     """What stood when it expired."""
@@ -104,6 +105,7 @@ class History:
     def draw(self, count, until, span, prefix="row"):
         """New rows, and the outcomes that come with them. Some await one outcome in pairs."""
         random, rows, paired = self.random, [], prefix == "row" and self.random.random() < 0.3
+        weights = self.pick((1.0,), (1.0,), (0.5, 1.0, 20.0))
         shadow = prefix == "row" and random.random() < 0.1
         for place, timestamp in enumerate(until - random.integers(span, size=count)):
             self.serial += 1
@@ -112,7 +114,19 @@ class History:
             if paired and place % 2:
                 key, timestamp, unit = rows[-1].key, rows[-1].timestamp, self.pick(rows[-1].unit, None)
             score = round(random.uniform(0.01, 0.99), 2)
-            rows.append(Row(name, key, timestamp, unit, self.pick("x", "y"), self.answer(), score, shadow))
+            rows.append(
+                Row(
+                    name,
+                    key,
+                    timestamp,
+                    unit,
+                    self.pick("x", "y"),
+                    self.answer(),
+                    score,
+                    shadow,
+                    self.pick(*weights),
+                )
+            )
         inline = not paired and (prefix != "row" or random.random() < 0.4)
         return rows, [self.answer() if inline and random.random() < 0.9 else None for _ in rows]
 
@@ -123,6 +137,7 @@ class History:
             timestamp=instants([row.timestamp for row in rows]),
             prediction=self.answers([row.prediction for row in rows]),
             outcome=self.answers(outcomes),
+            sample_weight=pl.Series([row.weight for row in rows]),
             x=pl.Series(self.random.normal(self.pick(0, 0, 3), 1, len(rows))),
         )
         return (
@@ -302,7 +317,8 @@ class History:
             return
         truth, answers = [outcome for _, outcome in labelled], [row.prediction for row, _ in labelled]
         if self.task == "regression":
-            expected = {"rmse": oracle.root_mean_squared_error, "max_error": oracle.max_error}
+            expected = {"rmse": oracle.root_mean_squared_error, "mae": oracle.mean_absolute_error}
+            assert found.metrics["max_error"].value == pytest.approx(oracle.max_error(truth, answers))
         elif self.task == "multilabel":
             truth, answers = (
                 [[c in labels for c in CLASSES] for labels in side] for side in (truth, answers)
@@ -310,10 +326,13 @@ class History:
             expected = {"accuracy": oracle.accuracy_score, "hamming_loss": oracle.hamming_loss}
         else:
             expected = {"accuracy": oracle.accuracy_score}
+        weighted = {"sample_weight": [row.weight for row, _ in labelled]}
         for name, metric in expected.items():
-            assert found.metrics[name].value == pytest.approx(metric(truth, answers)), name
+            assert found.metrics[name].value == pytest.approx(metric(truth, answers, **weighted)), name
         if self.task == "binary" and len(set(truth)) == 2:
-            auc = oracle.roc_auc_score([outcome == "b" for outcome in truth], [r.score for r, _ in labelled])
+            auc = oracle.roc_auc_score(
+                [outcome == "b" for outcome in truth], [r.score for r, _ in labelled], **weighted
+            )
             assert found.metrics["roc_auc"].value == pytest.approx(auc)
 
     def do(self, step):
