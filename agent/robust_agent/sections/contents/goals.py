@@ -93,7 +93,8 @@ def on_own_window(goal: GoalResult) -> str:
 def _lines(goal: GoalResult, most: int | None) -> Iterator[Line]:
     yield Line(f"{goal.name}: {goal.verdict}", TONES[goal.verdict])
     measured = wording.measurement(goal, goal)
-    labels = f"on {goal.labelled:,} labels, {share(goal.coverage)} of rows" if goal.labelled else ""
+    source = "audited labels" if goal.judged_on == "audits" else "labels"
+    labels = f"on {goal.labelled:,} {source}, {share(goal.coverage)} of rows" if goal.labelled else ""
     found = f". Measured {measured} {labels}".rstrip() if measured else ""
     yield Line(f"Wanted {wording.requirement(goal)}{found}.", depth=1)
     if not goal.segments and (why := wording.explanation(goal)):

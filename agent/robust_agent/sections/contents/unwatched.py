@@ -230,4 +230,5 @@ def _of_goals(goals: Sequence[GoalResult], current: Measured, mature: Measured) 
             field, has, rows = "outcome", judged.labelled and judged.answered, judged.answered
         if has < NEARLY_ALL * rows:
             extent = f"rests on the {has:,} of {rows:,} rows that have" if has else "has no row with"
-            yield Unwatched("goal", [goal.name], f"The goal {goal.name} {extent} its `{field}`; log it.")
+            cure = "log it, or draw an audit" if field == "outcome" else "log it"
+            yield Unwatched("goal", [goal.name], f"The goal {goal.name} {extent} its `{field}`; {cure}.")
