@@ -199,7 +199,7 @@ def test_a_holdout_stands_for_the_blocked_rows_if_its_weights_add_up_to_them(
     flagged, let_through = pl.col("prediction") == "leave", pl.int_range(pl.len()) % 10 == 0
     log = log.with_columns(
         censored=flagged & ~let_through,
-        sample_weight=pl.when(~flagged).then(1).when(let_through).then(holdout).otherwise(blocked),
+        sample_weight=pl.when(~flagged).then(1).when(let_through).then(holdout).otherwise(blocked) * 0.02,
     )
     known = log.filter(~pl.col("censored"))
     model = BINARY | {"goals": [{"name": "floor", "metric": "recall", "min": 0.4}]}
@@ -210,3 +210,17 @@ def test_a_holdout_stands_for_the_blocked_rows_if_its_weights_add_up_to_them(
         known["outcome"], known["prediction"], pos_label="leave", sample_weight=known["sample_weight"]
     )
     assert (report.metrics["recall"].value, report.verdict) == (pytest.approx(recall), verdict)
+
+
+@pytest.mark.parametrize(("unlabelled", "verdict"), [("heavy", "undecided"), ("any", "met")])
+def test_labels_must_hold_their_share_of_the_weight(tmp_path, unlabelled, verdict):
+    place = pl.int_range(pl.len())
+    heavy, missing = place % 10 == 0, place % (10 if unlabelled == "heavy" else 7) == 0
+    log = churn_log(3_000).with_columns(
+        sample_weight=pl.when(heavy).then(1000).otherwise(1), outcome=pl.when(~missing).then("outcome")
+    )
+    model = BINARY | {"goals": [{"name": "floor", "metric": "accuracy", "min": 0.6}]}
+    with open_agent(tmp_path, f"sqlite:///{tmp_path / 'a.db'}", model) as agent:
+        agent.ingest("churn", log)
+        report = model_report(agent)
+    assert (report.verdict, "of the weight" in (report.label_bias or "")) == (verdict, unlabelled == "heavy")

@@ -64,17 +64,27 @@ def coverage_of(task: Task, totals: Totals) -> Coverage:
     called = totals.served_classes.powers
     served = Counts(np.stack(np.broadcast_arrays(called, totals.coverage.powers[:, :1] - called), 1))
     weight = np.where(served.effective > 0, served.squares / served.weights, 1)
-    counted_once = served.rows if _has_holdout(totals.coverage) else served.weights
+    counted_once = served.rows * unit if (unit := _unit_of_holdout(totals.coverage)) else served.weights
     return Coverage(labelled, np.maximum(counted_once, labelled), weight)
 
 
-def _has_holdout(coverage: Counts) -> bool:
-    """Whether some rows' extra weight stands for the censored ones, though those still weigh 1 themselves."""
+def _unit_of_holdout(coverage: Counts) -> float | None:
+    """The censored rows' own weight, where what others weigh beyond that stands for them as well."""
     answered, censored = coverage[0], coverage[2]
-    extra = answered.weights - answered.rows
-    noise = np.sqrt(np.maximum(answered.squares - 2 * answered.weights + answered.rows, 0))
-    unweighted = censored.weights == censored.rows == censored.squares > 0
-    return bool(unweighted and noise**2 >= 0.99 * extra > 0 and abs(extra - censored.rows) <= 4 * noise)
+    if not censored.rows or not np.isclose(censored.effective, censored.rows):
+        return None
+    unit = float(censored.weights / censored.rows)
+    extra = answered.weights / unit - answered.rows
+    variance = answered.squares / unit**2 - 2 * answered.weights / unit + answered.rows
+    return unit if variance >= 0.99 * extra > 1e-6 and (extra - censored.rows) ** 2 <= 16 * variance else None
+
+
+def _heavy_rows_unlabelled(coverage: Counts) -> str | None:
+    by_rows, by_weight = (counts[1] / counts[0] for counts in (coverage.rows, coverage.weights))
+    noise = np.sqrt(by_rows * (1 - by_rows) / coverage.effective[0])
+    if by_weight >= min(MATERIAL_RATIO * by_rows, by_rows - z_score(_CHANCE) * noise):
+        return None
+    return f"{by_rows:.1%} of the rows have a label, but they hold only {by_weight:.1%} of the weight"
 
 
 def _partly_labelled(task: Task, summary: Summary) -> Totals | None:
@@ -93,6 +103,8 @@ def find_bias(task: Task, summary: Summary) -> Bias | None:
     assert totals.coverage is not None
     answered, labelled, censored = totals.coverage.weights
     cure = _CENSORED if 2 * censored > answered - labelled else _SILENCE
+    if problem := _heavy_rows_unlabelled(totals.coverage):
+        return Bias(f"{problem}. Wait for the heavy rows' labels, or {_AUDIT}")
     if not classifies(task):
         problem = _selective_numbers(censored / answered, totals)
         cure = _CENSORED if censored else f"Wait for the other labels, or {_AUDIT}"

@@ -62,7 +62,8 @@ def weak_segments(task: Task, rows: Rows, inputs: Inputs) -> list[WeakSegment]:
             " and ".join(map(describe, conditions)),
             float(np.average(inside, weights=weight * ~searching)),
         )
-        sides = _sides(task, rows, inside, ~searching & unexplained, ALPHA)
+        # Elsewhere lie neither this segment nor those before it, or they would make it look good.
+        sides = _sides(task, rows, inside, ~searching & (inside | unexplained), ALPHA)
         segments.append(WeakSegment(description, conditions, count, share, task.row_metric, *sides))
         unexplained &= ~inside
     return segments

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from robust_agent.store.references import Record
 
 _WEIGHTED = "Metrics, goals and the confusion matrix weigh rows by sample_weight; counts of rows do not."
+_SHADOWS = "A shadow version's own figures use its rows' own weights; paired figures use the served row's."
 
 
 @register
@@ -60,6 +61,7 @@ class Notes(Section[ModelReport]):
     def assess(self, asked: Assessment, report: ModelReport) -> None:
         if any(_is_weighted(rows) for _, rows in asked.sides(report)):
             report.notes.append(_WEIGHTED)
+            report.notes += [_SHADOWS] * bool(asked.current.digest.shadow)
         if asked.stored:
             report.notes += _notes(asked.stored.context, asked)
             baseline = asked.current.reference and asked.current.reference.baseline
