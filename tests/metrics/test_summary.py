@@ -1,3 +1,4 @@
+import gc
 import struct
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from robust_agent import tasks
 from robust_agent.core.packing import pack
+from robust_agent.metrics.accumulators.totals import Batch
 from robust_agent.metrics.curves import curves
 from robust_agent.metrics.measure import measure
 from robust_agent.metrics.summary import Summary, merge, summarise
@@ -84,3 +86,16 @@ def test_loose_records_are_read_as_the_release_wrote_them():
         0.5,
         0.25,
     ]
+
+
+@pytest.mark.parametrize("task", TASKS, ids=lambda task: task.kind)
+def test_summarising_leaves_no_rows_for_the_garbage_collector(task):
+    rows = random_rows(task, 3_000)
+    gc.collect()
+    gc.disable()
+    try:
+        for labelled in (rows.labelled, np.ones(len(rows), bool)):
+            summarise(task, replace(rows, labelled=labelled))
+        assert not [kept for kept in gc.get_objects() if type(kept) is Batch]
+    finally:
+        gc.enable()

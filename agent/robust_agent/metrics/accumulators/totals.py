@@ -42,9 +42,10 @@ class Batch:
         places = np.flatnonzero(chosen)
         return Batch(self.task, self.rows[places], self.served[places], self.design_effect)
 
-    @cached_property
+    @property
     def labelled(self) -> "Batch":
-        return self.where(self.rows.labelled)
+        # Kept in itself, a batch would wait for the garbage collector, with all its arrays.
+        return self if self.rows.labelled.all() else self.once(_labelled_part)
 
     def once(self, work: Callable[["Batch"], T]) -> T:
         """For work that several accumulators share."""
@@ -165,6 +166,10 @@ class Totals:
 
     def replaced(self, **states: State) -> "Totals":
         return Totals(self.states | {ACCUMULATORS[name].key: state for name, state in states.items()})
+
+
+def _labelled_part(batch: Batch) -> Batch:
+    return batch.where(batch.rows.labelled)
 
 
 def total(batch: Batch) -> dict[str, Any]:
