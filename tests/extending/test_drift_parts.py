@@ -1,18 +1,12 @@
 """A kind of input and a detector, each dropped as one file into a copy of the package."""
 
 import json
-import os
-import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-import robust_agent
+from tests.support.extensions import run_with
 
-HERE = Path(__file__).parent
 CONFIGURATION = """
 models:
   pages:
@@ -43,24 +37,14 @@ main()
 
 
 def test_they_pass_the_shared_checks_and_reach_the_report(tmp_path):
-    package = shutil.copytree(Path(robust_agent.__file__).parent, tmp_path / "robust_agent")
-    shutil.copy(HERE / "feature_type.py", package / "features" / "url.py")
-    shutil.copy(HERE / "detector.py", package / "drift" / "detectors" / "shewhart.py")
     (tmp_path / "robust-agent.yaml").write_text(CONFIGURATION)
     rng = np.random.default_rng(0)
     for file, host, start in (("reference.csv", "old", 1_700_000_000), ("served.csv", "new", 1_700_100_000)):
         links = [f"https://{host}.example/{page}" for page in rng.zipf(1.2, 600)]
         rows = {"timestamp": start + 60 * np.arange(600), "prediction": rng.normal(size=600), "link": links}
         pl.DataFrame(rows).write_csv(tmp_path / file)
-    path = os.pathsep.join([str(tmp_path), str(HERE.parent.parent), os.environ.get("PYTHONPATH", "")])
-    done = subprocess.run(
-        [sys.executable, "-c", SCRIPT],
-        cwd=tmp_path,
-        env=os.environ | {"PYTHONPATH": path},
-        capture_output=True,
-    )
-    assert done.returncode == 0, done.stderr.decode()
-    (report,) = json.loads(done.stdout)["models"].values()
+    examples = {"feature_type.py": "features/url.py", "detector.py": "drift/detectors/shewhart.py"}
+    (report,) = json.loads(run_with(examples, SCRIPT, tmp_path))["models"].values()
     link, (episode,) = report["drift"]["features"]["link"], report["drift"]["episodes"]
     assert (link["kind"], link["line"], link["unseen"]) == ("url", "host", {"new.example": 600})
     said = {change["description"] for change in episode["changes"]}

@@ -1,14 +1,7 @@
 """A section, dropped as one file into a copy of the package."""
 
-import os
-import shutil
-import subprocess
-import sys
-from pathlib import Path
+from tests.support.extensions import run_with
 
-import robust_agent
-
-HERE = Path(__file__).parent
 SCRIPT = """
 import pickle
 from pathlib import Path
@@ -39,13 +32,4 @@ assert report.models["churn"].failures == {}
 
 
 def test_it_reaches_every_format_the_gauges_and_compare(tmp_path):
-    package = shutil.copytree(Path(robust_agent.__file__).parent, tmp_path / "robust_agent")
-    shutil.copy(HERE / "section.py", package / "sections" / "contents" / "shares.py")
-    path = os.pathsep.join([str(tmp_path), str(HERE.parent.parent), os.environ.get("PYTHONPATH", "")])
-    done = subprocess.run(
-        [sys.executable, "-c", SCRIPT],
-        cwd=tmp_path,
-        env=os.environ | {"PYTHONPATH": path},
-        capture_output=True,
-    )
-    assert done.returncode == 0, done.stderr.decode()
+    run_with({"section.py": "sections/contents/shares.py"}, SCRIPT, tmp_path)

@@ -45,7 +45,7 @@ def model_lock(name: str) -> str:
 
 
 def catch_up(context: JobContext, *, detect: bool = True) -> None:
-    """If the summaries cannot be brought up to date, raise. Other failures go to `work.failures`."""
+    """If the summaries cannot be brought up to date, raise. Other failures go to `context.failures`."""
     follow_clock(context)
     attempt(context, "reference", references.follow_configured_file)
     attempt(context, "kserve", pair_halves)

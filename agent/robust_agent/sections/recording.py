@@ -88,7 +88,7 @@ def _stated(goal: Goal) -> Contents:
 def _reference(record: references.Record) -> _Fact:
     contents = msgspec.structs.asdict(record) | {"set_at": to_datetime(record.set_at)}
     if record.origin == "period":
-        contents["source"] = " to ".join(_iso(int(edge)) for edge in record.source.split("/"))
+        contents["source"] = " to ".join(map(_iso, record.period))
     return _Fact("reference", str(contents.pop("id")), contents)
 
 

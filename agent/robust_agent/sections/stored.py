@@ -134,7 +134,7 @@ class Assessor:
         layout, record = self.context.layout, in_force(self.references).get(None)
         if record is None or record.origin != "period":
             return layout
-        stored, (since, until) = layout.references[None], map(int, record.source.split("/"))
+        stored, (since, until) = layout.references[None], record.period
         if (latest := period_metrics(self.context, since, until)) is None:
             return layout
         digest = msgspec.structs.replace(stored.digest, served=latest.served, segments=latest.segments)
