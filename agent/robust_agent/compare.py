@@ -119,7 +119,7 @@ class Comparison:
         if episodes and not scan.dated:
             raise UserError(f"{current}: episodes need a timestamp in every row")
         days = {day: scan.layout.merge(parts) for day, parts in sorted(scan.days.items())}
-        measured = Measured(scan.layout, scan.layout.merge(list(days.values())))
+        measured = Measured(scan.layout, scan.layout.merge(list(days.values())), days if scan.dated else {})
         since, until = measured.digest.first or 0, (measured.digest.last or 0) + 1
         asked = outcomes or episodes or weak_segments or model.outcomes != Outcomes()
         repeats = scan.has_repeated_ids()

@@ -6,6 +6,7 @@ A window, an audit, a trial's arm and a benchmark differ only in the `Evidence` 
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -15,9 +16,8 @@ from robust_agent.core.intervals import ALPHA, MIN_EVENTS
 from robust_agent.metrics.catalogue import JUDGED_AS_OBSERVED, Direction, described
 from robust_agent.metrics.classification import TOO_FEW_EVENTS
 from robust_agent.metrics.clustering import ENOUGH_UNITS
-from robust_agent.metrics.labels import find_bias
+from robust_agent.metrics.labels.sample import UNDIVIDED, Labels, Strata
 from robust_agent.metrics.measure import change_between, estimate_of
-from robust_agent.metrics.missing_labels import allowing_for_missing_labels, selective
 from robust_agent.metrics.summary import Summary, folded, totals_of
 from robust_agent.tasks import Task
 
@@ -48,10 +48,19 @@ class Evidence:
     """Why these rows can show no goal to be met."""
     paired_drop: Callable[[str, str | None], Estimate] | None = None
     """How much worse a metric is than in the reference, where that answered the same rows."""
+    strata: Strata = UNDIVIDED
+
+    @cached_property
+    def labels(self) -> Labels:
+        return Labels(self.task, self.summary, self.strata)
+
+    @cached_property
+    def before(self) -> "Evidence | None":
+        return None if self.reference is None else Evidence(self.task, self.reference, self.reference)
 
     def estimate(self, metric: str, of_class: str | None, alpha: float) -> Estimate:
-        subject = self.task, self.summary, metric, of_class
-        return allowing_for_missing_labels(estimate_of(*subject, alpha, self.reference), *subject)
+        found = estimate_of(self.task, self.labels.summary, metric, of_class, alpha, self.reference)
+        return self.labels.allow(found, metric, of_class)
 
 
 class _Contrast(NamedTuple):
@@ -95,9 +104,11 @@ def judge(
     *,
     comparisons: int = 1,
     looks: int = 1,
+    strata: Strata = UNDIVIDED,
 ) -> Judgement:
     """`violated` is corrected for the segment values judged together, and for how often an alert looks."""
-    return judge_on(requirement, Evidence(task, folded(task, summary), reference), comparisons * looks)
+    evidence = Evidence(task, folded(task, summary), reference, strata=strata)
+    return judge_on(requirement, evidence, comparisons * looks)
 
 
 def judge_on(requirement: Requirement, evidence: Evidence, chances: int = 1) -> Judgement:
@@ -127,7 +138,7 @@ def _rests_on_a_wild_row(task: Task, requirement: Requirement, reference: Summar
 def _undecided(requirement: Requirement, evidence: Evidence, contrast: _Contrast, reason: str) -> Judgement:
     """Gives `reason` unless there is a better one, and the labels that would settle the goal."""
     task, summary, shown = evidence.task, evidence.summary, contrast.shown
-    if bias := _bias(task, requirement, summary, evidence.reference):
+    if bias := _bias(requirement, evidence):
         return Judgement("undecided", shown, bias)
     if contrast.judged.low is None or (contrast.window.low is None and evidence.paired_drop):
         needed = _labels_for_events(task, requirement, summary, shown)
@@ -155,14 +166,14 @@ def _contrast(requirement: Requirement, evidence: Evidence, alpha: float) -> _Co
         floor, ceiling = None, drop
     elif drop is not None and reference is None:
         shown = judged = Estimate(None, reason="`max_drop` needs a reference")
-    elif drop is not None and reference is not None:
-        before = Evidence(task, reference, reference).estimate(metric, of_class, alpha)
+    elif drop is not None and evidence.before:
+        before = evidence.before.estimate(metric, of_class, alpha)
         direction = described(task, metric, of_class).direction
         shown = change_between(window, before)
         judged = change_between(_magnitude(window), _magnitude(before)) if direction == "zero" else shown
         floor, ceiling = limits_of_drop(0, drop, "lower" if direction == "zero" else direction)
     if metric in JUDGED_AS_OBSERVED and (worst := judged.value) is not None:
-        sure = evidence.complete and find_bias(task, evidence.summary) is None
+        sure = evidence.complete and evidence.labels.bias is None
         judged = Estimate(worst, worst, worst if sure else math.inf)
     return _Contrast(
         shown, judged, window, -math.inf if floor is None else floor, math.inf if ceiling is None else ceiling
@@ -177,10 +188,10 @@ def _magnitude(estimate: Estimate) -> Estimate:
     )
 
 
-def _bias(task: Task, requirement: Requirement, summary: Summary, reference: Summary | None) -> str | None:
-    sides = {"": summary, "in the reference, ": None if requirement.max_drop is None else reference}
+def _bias(requirement: Requirement, evidence: Evidence) -> str | None:
+    sides = {"": evidence, "in the reference, ": None if requirement.max_drop is None else evidence.before}
     for where, side in sides.items():
-        if side and (reason := selective(task, side, requirement.metric, requirement.of_class)):
+        if side and (reason := side.labels.doubt(requirement.metric, requirement.of_class)):
             return where + reason
     return None
 

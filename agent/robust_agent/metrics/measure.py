@@ -12,7 +12,7 @@ from robust_agent.metrics.accumulators.totals import ACCUMULATORS, Totals
 from robust_agent.metrics.catalogue import metrics_for, per_class_metrics
 from robust_agent.metrics.classification import Classified, to_estimate
 from robust_agent.metrics.families.traffic import NO_PREDICTIONS
-from robust_agent.metrics.labels import NEEDED, find_bias
+from robust_agent.metrics.labels.bias import NEEDED, find_bias
 from robust_agent.metrics.metric import Measuring, Metric
 from robust_agent.metrics.summary import Summary, totals_of
 from robust_agent.tasks import Task

@@ -94,6 +94,11 @@ class Assessment:
         return sorted(sorted(found), key=rank, reverse=True)[: CAPS[subject]]
 
 
+def cluster_for(length: int) -> int:
+    """The periods whose rows are taken to be alike."""
+    return period_for(length, _FEW_ROWS + 1)
+
+
 def period_for(length: int, rows: int, columns: int = 1) -> int:
     """The step of a timeline. Steps within a quiet day are read from raw rows, so they are for few rows.
 

@@ -11,6 +11,7 @@ from robust_agent.core.times import DAY
 from robust_agent.digests.digest import MISSING, OTHER
 from robust_agent.metrics.catalogue import described, metrics_for
 from robust_agent.metrics.judge import judge, limits_of_drop, overall
+from robust_agent.metrics.labels.sample import UNDIVIDED, Strata
 from robust_agent.metrics.summary import Summary, totals_of
 from robust_agent.sections.display.wording import listed
 from robust_agent.sections.performance import Measured
@@ -46,6 +47,7 @@ class Part(NamedTuple):
     summary: Summary
     reference: Summary | None
     comparisons: int
+    strata: Strata = UNDIVIDED
 
 
 def judge_goal(goal: Goal, measured: Measured, interval: int) -> GoalResult:
@@ -88,13 +90,19 @@ def _withheld(result: GoalResult, reason: str) -> GoalResult:
 
 
 def across_parts(goal: Goal, measured: Measured, find: Callable[[Part], Finding]) -> GoalResult:
-    whole = find(Part(None, measured.total, measured.reference_total, 1))
+    whole = find(Part(None, measured.total, measured.reference_total, 1, measured.strata()))
     segments = {}
     if goal.each:
         values = measured.digest.segments.get(goal.each, {})
         for value, summary in sorted(values.items()):
             segments[value] = find(
-                Part(value, summary, measured.reference_segment(goal.each, value), len(values))
+                Part(
+                    value,
+                    summary,
+                    measured.reference_segment(goal.each, value),
+                    len(values),
+                    measured.strata((goal.each, value)),
+                )
             )
         if OTHER in segments and segments[OTHER].verdict == "met":
             reason = "the input has too many values to keep apart, and one of these may fail; group them"
@@ -113,7 +121,15 @@ def across_parts(goal: Goal, measured: Measured, find: Callable[[Part], Finding]
 def on_outcomes(goal: Goal, task: Task, part: Part, interval: int) -> Finding:
     def judged(looks: int) -> Judgement:
         wanted = goal.requirement()
-        return judge(task, wanted, part.summary, part.reference, comparisons=part.comparisons, looks=looks)
+        return judge(
+            task,
+            wanted,
+            part.summary,
+            part.reference,
+            comparisons=part.comparisons,
+            looks=looks,
+            strata=part.strata,
+        )
 
     return as_finding(judged, part.summary.labelled, part, interval)
 

@@ -133,10 +133,20 @@ class ChangeReport(msgspec.Struct, kw_only=True):
     detected: datetime
     ended: datetime | None
     description: str
+    segment: dict[str, str] | None = None
+    """None for the whole model."""
+    examples: list[str] = []
+    """The ids of the rows that show it best."""
 
     @classmethod
     def of(cls, change: Change) -> Self:
-        return cls(signal=change.signal, kind=change.kind, description=change.description, **moments(change))
+        return cls(
+            signal=change.signal,
+            kind=change.kind,
+            description=change.description,
+            segment=change.segment,
+            **moments(change),
+        )
 
 
 def moments(found: Change | Episode) -> dict[str, Any]:

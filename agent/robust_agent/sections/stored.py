@@ -6,7 +6,7 @@ from functools import cached_property
 import msgspec
 
 from robust_agent.config.schema import Goal
-from robust_agent.core.times import DAY, END
+from robust_agent.core.times import DAY, END, HOUR
 from robust_agent.digests.digest import Window
 from robust_agent.digests.layout import Layout
 from robust_agent.drift.episodes.changes import Change, Episode, episodes
@@ -16,7 +16,7 @@ from robust_agent.pipeline.catch_up import attempt
 from robust_agent.pipeline.context import JobContext
 from robust_agent.pipeline.references import in_force, period_metrics
 from robust_agent.pipeline.window import extent, read_window
-from robust_agent.sections.assessment import Assessment, Gauged, period_for
+from robust_agent.sections.assessment import Assessment, Gauged, cluster_for, period_for
 from robust_agent.sections.audited import with_audits
 from robust_agent.sections.conclusion import conclude
 from robust_agent.sections.goals import allowing_for_failures, allowing_for_rejects, judge_goal, needs_labels
@@ -55,10 +55,10 @@ class Assessor:
             window = Window(since, until, layout.merge([]), {})
         else:
             period = period_for(*extent(context, since, until), layout.task.columns)
-            if gauged or since < context.progress.frozen_until:
+            if since < context.progress.frozen_until:
                 period = max(period, DAY)
             window = read_window(context, since, until, period)
-            self._measured[since, until] = Measured(self.layout, window.digest)
+            self._measured[since, until] = self._measure(window, period)
         return Assessment(
             model=context.model,
             task=layout.task,
@@ -103,10 +103,19 @@ class Assessor:
 
     def measured(self, since: int, until: int) -> Measured:
         if (since, until) not in self._measured:
-            self._measured[since, until] = Measured(
-                self.layout, read_window(self.context, since, until).digest
+            period = cluster_for(extent(self.context, since, until)[0])
+            if since < self.context.progress.frozen_until:
+                period = max(period, DAY)
+            self._measured[since, until] = self._measure(
+                read_window(self.context, since, until, period), period
             )
         return self._measured[since, until]
+
+    def _measure(self, window: Window, period: int) -> Measured:
+        cluster = period if period <= HOUR else max(period, DAY)
+        return Measured(
+            self.layout, window.digest, self.layout.merge_periods(window.periods.items(), cluster), cluster
+        )
 
     def days(self, since: int, until: int) -> list[Summary]:
         if (since, until) not in self._days:

@@ -28,6 +28,8 @@ class Change(msgspec.Struct, frozen=True):
     description: str
     strength: float
     """The size of the change, in about standard deviations of the reference."""
+    segment: dict[str, str] | None = None
+    """The rows that it is confined to: an input or `version`, and its value. None for the whole model."""
 
 
 class Episode(msgspec.Struct, frozen=True):

@@ -16,7 +16,7 @@ from robust_agent.metrics.classification import Classified, macro_averages, only
 from robust_agent.metrics.clustering import share_of
 from robust_agent.metrics.count_metrics import table_metrics
 from robust_agent.metrics.counts import SHARES
-from robust_agent.metrics.labels import find_bias
+from robust_agent.metrics.labels.bias import find_bias
 from robust_agent.metrics.score_metrics import ranking_metrics
 from robust_agent.metrics.summary import Summary, folded, totals_of
 from robust_agent.metrics.unlabelled.calibration import Calibration, chances, fit, supporting_rows

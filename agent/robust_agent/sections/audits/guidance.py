@@ -8,7 +8,7 @@ import numpy as np
 
 from robust_agent.core.intervals import MIN_EVENTS
 from robust_agent.core.times import DAY
-from robust_agent.metrics.labels import find_bias
+from robust_agent.metrics.labels.bias import find_bias
 from robust_agent.metrics.sampling.design import score_shift
 from robust_agent.metrics.summary import Summary, summarise
 from robust_agent.metrics.unlabelled.calibration import Calibration

@@ -26,7 +26,9 @@ class Figures(Section[ModelReport]):
     def assess(self, asked: Assessment, report: ModelReport) -> None:
         for part, rows in asked.sides(report):
             names = asked.metrics(rows)
-            found, part.reference = contrast(asked.task, rows.total, rows.reference_total, names)
+            found, part.reference = contrast(
+                asked.task, rows.total, rows.reference_total, names, rows.strata()
+            )
             part.metrics, part.change, part.label_bias = found.metrics, found.change, found.label_bias
 
     def blocks(self, report: ModelReport, most: int | None) -> Iterator[Block]:

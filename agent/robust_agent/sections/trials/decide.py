@@ -11,7 +11,7 @@ from robust_agent.core.estimates import Estimate
 from robust_agent.core.intervals import MIN_EVENTS
 from robust_agent.core.sequential import level_of_one_look
 from robust_agent.metrics.judge import Evidence, Requirement, judge_on
-from robust_agent.metrics.missing_labels import selective
+from robust_agent.metrics.labels.sample import selective
 from robust_agent.sections.trials.checks import run_checks
 from robust_agent.sections.trials.protocol import FixedGoal, Frozen, Guardrail, Primary, needs_outcomes
 from robust_agent.sections.trials.report import Arm, Finding, Limit

@@ -12,7 +12,7 @@ from robust_agent.core.sequential import level_of_one_look, multiplier
 from robust_agent.metrics.contrasts.unit_sums import contrast, level
 from robust_agent.metrics.counts import FORMULAS, value_range
 from robust_agent.metrics.judge import Evidence
-from robust_agent.metrics.missing_labels import selective
+from robust_agent.metrics.labels.sample import selective
 from robust_agent.metrics.summary import Summary, folded
 from robust_agent.pipeline.context import ModelHistory
 from robust_agent.sections.audits.estimates import pool

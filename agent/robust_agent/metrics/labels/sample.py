@@ -1,13 +1,54 @@
 """A metric's interval, widened or withheld as far as the missing labels demand."""
 
+from collections.abc import Mapping
+from functools import cached_property
+from typing import NamedTuple
+
 from msgspec.structs import replace
 
 from robust_agent.core.estimates import Estimate
+from robust_agent.core.times import DAY
 from robust_agent.metrics.catalogue import described
-from robust_agent.metrics.labels import evenly_covered, find_bias, labelled_share
+from robust_agent.metrics.labels.bias import evenly_covered, find_bias, labelled_share
 from robust_agent.metrics.measure import estimate_of
 from robust_agent.metrics.summary import Summary
 from robust_agent.tasks import Task
+
+
+class Strata(NamedTuple):
+    """Each way in which the same rows divide."""
+
+    periods: Mapping[int, Summary] = {}
+    """By their start, earliest first."""
+    period: int = DAY
+    versions: Mapping[str, Summary] = {}
+    segments: Mapping[str, Mapping[str, Summary]] = {}
+    timezone: str = "UTC"
+
+
+UNDIVIDED = Strata()
+
+
+class Labels:
+    """The labelled rows, as a sample of all rows."""
+
+    def __init__(self, task: Task, summary: Summary, strata: Strata) -> None:
+        self.task, self.strata = task, strata
+        self.summary = summary
+        """What to measure."""
+
+    @cached_property
+    def bias(self) -> str | None:
+        """Why the labels are plainly selective, with the cure."""
+        found = find_bias(self.task, self.summary)
+        return None if found is None else found.reason
+
+    def allow(self, estimate: Estimate, metric: str, of_class: str | None) -> Estimate:
+        """An estimate from `summary`, as far as the missing labels let it stand."""
+        return allowing_for_missing_labels(estimate, self.task, self.summary, metric, of_class)
+
+    def doubt(self, metric: str, of_class: str | None) -> str | None:
+        return selective(self.task, self.summary, metric, of_class)
 
 
 def allowing_for_missing_labels(

@@ -1,0 +1,1 @@
+"""Whether the rows that have labels can stand for all rows."""
