@@ -1,7 +1,7 @@
 """Digests of any slices of one frame, whose columns are turned into arrays only once."""
 
 from collections.abc import Iterator
-from itertools import chain, pairwise
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -67,8 +67,7 @@ class Digester:
 
     def _segment(self, name: str) -> Groups:
         admitted = self._layout.segment_values.setdefault(name, [])
-        references = (its.digest.segments.get(name, ()) for its in self._layout.references.values())
-        values = segment_values(self.frame, name, dict.fromkeys(chain(*references, admitted)))
+        values = segment_values(self.frame, name, self._layout.known_values(name))
         return _admit(values.fill_null(MISSING), admitted, MAX_SEGMENT_VALUES)
 
     def _bin(self, served: Flags) -> Iterator[tuple[int, tuple[Binned, Flags | None]]]:

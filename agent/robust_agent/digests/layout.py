@@ -4,20 +4,23 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 
 import msgspec
 import polars as pl
 
 from robust_agent.config.schema import Features, Model
-from robust_agent.core.arrays import Observations
+from robust_agent.core.arrays import Categories, Observations
 from robust_agent.digests.digest import Digest, merge_digests
 from robust_agent.drift.reference.baseline import Baseline
 from robust_agent.drift.reference.histograms import Bins
 from robust_agent.drift.settings import Settings
 from robust_agent.records.features import infer_features, vector_widths
 from robust_agent.records.observe import to_observations
+from robust_agent.records.observe_inputs import segment_categories
 from robust_agent.records.spellings import Spellings
 from robust_agent.tasks import Task
+from robust_agent.values.cells import distinct
 
 _MOST_DIGESTS_HELD = 32
 """With a thousand classes, one takes megabytes."""
@@ -83,6 +86,16 @@ class Layout:
         if not ids:
             return pl.repeat(fallback, rows.height, dtype=pl.Int64, eager=True)
         return rows["version"].replace_strict(ids, default=fallback, return_dtype=pl.Int64)
+
+    def known_values(self, segment: str) -> Iterable[str]:
+        """As the references and the summaries spell them."""
+        references = (its.digest.segments.get(segment, ()) for its in self.references.values())
+        return dict.fromkeys(chain(*references, self.segment_values.get(segment, ())))
+
+    def segments_of(self, rows: pl.DataFrame) -> dict[str, Categories]:
+        """For `Observations.segments`."""
+        found = {name: segment_categories(rows, name, self.known_values(name)) for name in self.segments}
+        return {"version": distinct(rows["version"])} | found
 
     def merge(self, parts: Sequence[Digest]) -> Digest:
         return merge_digests(self.task, self.bins, parts)

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from robust_agent.config.schema import Bounds, Features, Model
-from robust_agent.core.arrays import Flags, Inputs
+from robust_agent.core.arrays import Categories, Flags, Inputs
 from robust_agent.features.categorical import read_categories
 from robust_agent.records.layout import claim_inputs, with_entries
 from robust_agent.records.objects import roots
@@ -27,9 +27,14 @@ from robust_agent.values.spelling import fold
 
 def segment_values(clean: pl.DataFrame, name: str, known: Iterable[str] = ()) -> pl.Series:
     """An input's canonical text, or that of the `known` value which it equals; null where it is missing."""
+    found = segment_categories(clean, name, known)
+    return texts(found, found.values).alias(name)
+
+
+def segment_categories(clean: pl.DataFrame, name: str, known: Iterable[str] = ()) -> Categories:
     column, known = _input(clean, name), dict.fromkeys(known)
     found = spelled_like(read_categories(column), known, numbers=column.dtype.is_numeric())
-    return texts(found, [text if text in known else as_printed(text) for text in found.values]).alias(name)
+    return Categories(found.codes, [text if text in known else as_printed(text) for text in found.values])
 
 
 def value_names(clean: pl.DataFrame, name: str) -> set[str]:
