@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, TypeVar
 
 from robust_agent.drift.episodes.open_alarms import Lead, OpenAlarms, Topic
+from robust_agent.drift.reference.readings import Readings
 from robust_agent.drift.streams.weighing import Weighed
 
 
@@ -18,12 +19,23 @@ class Detector:
     def __init__(self, alarms: OpenAlarms, state: Any) -> None:
         self.alarms, self.state = alarms, state
 
+    def note(self, readings: Readings) -> None:
+        """The stream's next rows, before the blocks that they complete are read."""
+
     def read(self, blocks: Weighed) -> Iterator[Iterable[Lead]]:
         """For each block in turn, the alarms that it raises. They are dealt with before the next is read."""
         raise NotImplementedError
 
     def saved(self) -> Any:
         return self.state
+
+    def doubts(self, lead: Lead) -> bool:
+        """Whether to dismiss an alarm, whichever detector raised it."""
+        return False
+
+    def ending(self, topic: Topic, ended: int | None) -> int | None:
+        """When an open change ended, or None if it goes on. `ended` is what the blocks say."""
+        return ended
 
     def opened(self, topic: Topic) -> None:
         """A change has begun, whichever detector found it."""

@@ -48,6 +48,8 @@ class Lead(NamedTuple):
     """0 for a rise, 1 for a fall."""
     level: float
     rows: int
+    words: str = ""
+    """The description, from a detector that knows more than the sample shows."""
 
 
 class OpenAlarms:
@@ -93,7 +95,8 @@ class OpenAlarms:
         held.reword_row = rows + max(_FIRST_REWORDING, rows - held.detected_row)
         held.change = msgspec.structs.replace(
             held.change,
-            description=describe(stats, lead.signal, lead.level, *sample.between(held.onset_row, rows)),
+            description=lead.words
+            or describe(stats, lead.signal, lead.level, *sample.between(held.onset_row, rows)),
             strength=round(strength(stats, lead.signal, lead.level), 3),
         )
         margin = self._state.learned.margin[lead.side, lead.signal]

@@ -10,6 +10,7 @@ import numpy as np
 from robust_agent.core.packing import pack, unpack
 from robust_agent.drift.detectors import DETECTORS
 from robust_agent.drift.episodes.open_alarms import Lead, OpenAlarms, Report, Topic
+from robust_agent.drift.reference.readings import Readings
 from robust_agent.drift.reference.sample import Sample
 from robust_agent.drift.reference.signals import NEAR_STEPS
 from robust_agent.drift.reference.stats import ReferenceStats
@@ -44,6 +45,10 @@ class Bank:
     def saved(self) -> Detection:
         states = {detector.name: pack(detector.saved()) for detector in self._detectors}
         return unpack(pack(msgspec.structs.replace(self.state, detectors=states)), Detection)
+
+    def note(self, readings: Readings) -> None:
+        for detector in self._detectors:
+            detector.note(readings)
 
     def read(self, blocks: Blocks, sample: Sample) -> None:
         """`sample` reaches at least to the end of these blocks."""
@@ -99,6 +104,10 @@ class Bank:
         chosen = (leads for it, leads in zip(self._detectors, found, strict=True) if it.relative == relative)
         for lead in chain.from_iterable(chosen):
             topic = alarms.topics[lead.signal]
+            if any(detector.doubts(lead) for detector in self._detectors):
+                if topic not in alarms.open:
+                    self._forget(topic)
+                continue
             if held := alarms.open.get(topic):
                 if not relative or self.state.rows - lead.rows <= held.detected_row:
                     continue
@@ -119,13 +128,20 @@ class Bank:
 
     def _follow_open(self, blocks: Weighed, block: int, first: int, sample: Sample) -> None:
         alarms = self.alarms
-        for topic in () if alarms.floating else alarms.recovered(blocks, block, first):
-            alarms.end(topic, alarms.open[topic].recovering_since)
-            self._forget(topic)
+        over = () if alarms.floating else alarms.recovered(blocks, block, first)
+        for topic, held in list(alarms.open.items()):
+            ended = held.recovering_since if topic in over else None
+            if topic.kind != "input":
+                for detector in self._detectors:
+                    ended = detector.ending(topic, ended)
+            if ended is not None:
+                alarms.end(topic, ended)
+                self._forget(topic)
         for topic, held in alarms.open.items():
             if self.state.rows >= held.reword_row and not held.recovery:
                 leads = filter(None, (detector.lead(topic) for detector in self._detectors))
-                alarms.word(held, next(leads, Lead(held.signal, held.side, held.level, 0)), sample)
+                so_far = Lead(held.signal, held.side, held.level, 0)
+                alarms.word(held, max(leads, key=lambda lead: bool(lead.words), default=so_far), sample)
 
     def _forget(self, topic: Topic) -> None:
         for detector in self._detectors:

@@ -122,6 +122,7 @@ class Stream:
                 blocks.absorb(self._state.partial)
             whole = not self._settings.cadence and blocks.rows[-1] == BLOCK_ROWS
             self._state.partial = None if whole else blocks[np.array([-1])]
+            self._bank.note(readings)
             self._bank.read(blocks if whole else blocks[:-1], sample)
         self._state.sample = sample.thinned(ROLLING_ROWS if self._may_renew else 0)
         return self._state.sample
