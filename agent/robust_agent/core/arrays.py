@@ -51,6 +51,10 @@ class Rows(_Columns):
     """None when no domain is declared."""
     weight: Floats | None = None
     """How many rows each stands for; 0 leaves it out of the metrics. Finite. None if all are 1."""
+    presumed_wrong: Flags | None = None
+    """No outcome was reported, and the default one differs from the prediction."""
+    shares_outcome: Flags | None = None
+    """It has an `outcome_id`."""
 
     def __len__(self) -> int:
         return len(self.answered)
@@ -99,6 +103,8 @@ class Observations(_Columns):
     """None for a reference without them."""
     rows: Rows
     inputs: Inputs
+    segments: dict[str, Categories] = field(default_factory=dict)
+    """For the detectors: each row's value of each segment, and its `version`."""
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -81,7 +81,11 @@ def _rows(
         unit=None if is_empty(unit) else _hashes(unit),
         in_domain=np.logical_and.reduce(inside) if inside else None,
         weight=_weights(field_column(clean, WEIGHT)),
+        shares_outcome=None if is_empty(shared := field_column(clean, "outcome_id")) else present(shared),
     )
+    if model.outcomes.default is not None and "reported" in clean.columns:
+        presumed = rows.labelled & ~present(clean["reported"]) & task.differ(predicted, outcome)
+        rows = replace(rows, presumed_wrong=presumed if presumed.any() else None)
     return replace(rows, scores=read_scores(clean, rows, model, watched=watched))
 
 
