@@ -25,6 +25,7 @@ from robust_agent.records.remarks import remarks
 from robust_agent.render.document import Document
 from robust_agent.sections.assessment import Assessment, period_for
 from robust_agent.sections.conclusion import conclude
+from robust_agent.sections.contents.outside import named
 from robust_agent.sections.performance import Measured
 from robust_agent.sections.registry import assess
 from robust_agent.sections.report import ModelReport, ReferenceInfo
@@ -32,6 +33,7 @@ from robust_agent.values.columns import by_time
 
 _INTERVAL = Config(models={}).interval
 _PARTS_BEFORE_MERGING = 8
+_CHUNKS_OF_STRAYS = 8
 
 
 @dataclass
@@ -44,6 +46,8 @@ class _Scan:
     first: pl.DataFrame = field(default_factory=pl.DataFrame)
     days: dict[int, list[Digest]] = field(default_factory=dict)
     id_hashes: list[np.ndarray] = field(default_factory=list)
+    strays: list[pl.DataFrame] = field(default_factory=list)
+    """Rows with unknown outcomes, to name those by."""
     rejected: int = 0
     first_problem: str | None = None
     dated: bool = True
@@ -57,7 +61,9 @@ class _Scan:
 
     def _digesters(self, sources: Sequence[Source]) -> Iterator[Digester]:
         for source, chunk in labelled_chunks(sources, self.layout.model):
-            rows, problems = clean_chunk(source, chunk, self.layout.model)
+            rows, problems, strays = clean_chunk(source, chunk, self.layout.model)
+            if strays and len(self.strays) < _CHUNKS_OF_STRAYS:
+                self.strays.append(rows.select("outcome", "shadow", "censored")[strays])
             if rows.height and not self.first.height:
                 self.first = rows.gather_every(rows.height // 5_000 + 1)
                 notes = remarks(chunk.frame, self.like_reference)
@@ -121,13 +127,16 @@ class Comparison:
         days = {day: scan.layout.merge(parts) for day, parts in sorted(scan.days.items())}
         measured = Measured(scan.layout, scan.layout.merge(list(days.values())), days if scan.dated else {})
         since, until = measured.digest.first or 0, (measured.digest.last or 0) + 1
-        asked = outcomes or episodes or weak_segments or model.outcomes != Outcomes()
+        plain = Outcomes(out_of_scope=model.outcomes.out_of_scope)
+        asked = outcomes or episodes or weak_segments or model.outcomes != plain
         repeats = scan.has_repeated_ids()
         if asked or scan.needs_joins or repeats:
             bounds = (since, until) if scan.dated else None
             report = self._through_a_database(model, found, outcomes, bounds, episodes, weak_segments)
         else:
             report = self._from_digests(measured, days, (since, until), scan.rejected)
+            if report.outside:
+                report.outside.values = named(model, scan.strays)
         if not scan.dated:
             report.timeline, report.timeline_seconds = [], None
         report.references = [self._reference_info]

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from robust_agent.core.arrays import OUT_OF_SCOPE
 from robust_agent.core.packing import pack, unpack
 from robust_agent.metrics.accumulators.totals import accumulators_for
 from robust_agent.metrics.catalogue import metrics_for
@@ -77,7 +78,10 @@ def test_order_batching_storage_and_late_labels_change_nothing(task, count, batc
 
 
 def test_every_state_loads_as_it_was_stored(task):
-    summary = summarise(task, replace(messy_rows(task, 900, 0), weight=np.linspace(1, 9, 900)))
+    outside = np.where(np.arange(900) % 50, 0, OUT_OF_SCOPE).astype(np.int8)
+    summary = summarise(
+        task, replace(messy_rows(task, 900, 0), weight=np.linspace(1, 9, 900), outside=outside)
+    )
     loaded = unpack(pack(summary), Summary)
     assert sorted(loaded.totals) == accumulator_keys(task)
     for its in accumulators_for(task):

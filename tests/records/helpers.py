@@ -25,7 +25,7 @@ def column(field, values, model=REGRESSION, **settings):
     answer = 1 if model.task == "regression" else model.classes[0]
     cleaned = clean({"prediction": [answer] * len(values), field: values}, model, **settings)
     results = dict(zip(cleaned.rows["row"], cleaned.rows[field], strict=True))
-    results |= {reject.row: reject.reason for reject in cleaned.rejects}
+    results |= {reject.row: reject.reason for reject in (*cleaned.rejects, *cleaned.strays)}
     return [results[row] for row in range(len(values))]
 
 

@@ -103,18 +103,22 @@ def test_an_empty_outcome_is_no_label(model, written):
     assert column("outcome", written, model) == [None] * len(written)
 
 
-def test_an_undeclared_outcome_is_set_aside():
-    reason = "column 'outcome': 'gone' is not one of the classes (stay, leave)"
-    assert column("outcome", ["stay", "gone"], BINARY) == ["stay", reason]
+def test_an_undeclared_outcome_is_named_and_kept():
+    cleaned = clean({"prediction": ["stay"] * 3, "outcome": ["stay", "gone", "leav"]}, BINARY)
+    assert (cleaned.rows["outcome"].to_list(), cleaned.rejects) == (["stay", "gone", "leav"], [])
+    gone, typo = (stray.reason for stray in cleaned.strays)
+    assert "'gone' is not one of the classes (stay, leave)" in gone and "`outcomes.out_of_scope`" in gone
+    assert "did you mean 'leave'?" in typo
 
 
 def test_outcome_records():
     frame = pl.DataFrame({"ID": ["007", "8", "9", None], "churned": ["Leave", None, "gone", "stay"]})
     cleaned = clean_outcomes(frame, replace(BINARY, columns={"outcome": "churned"}), now=NOW)
     assert cleaned.rows.to_dicts() == [
-        {"id": "007", "outcome": "leave", "timestamp": NOW, "dated": False, "row": 0}
+        {"id": "007", "outcome": "leave", "timestamp": NOW, "dated": False, "row": 0},
+        {"id": "9", "outcome": "gone", "timestamp": NOW, "dated": False, "row": 2},
     ]
-    assert [reject.row for reject in cleaned.rejects] == [2, 3]
+    assert [its.row for its in (*cleaned.strays, *cleaned.rejects)] == [2, 3]
     assert "columns: {outcome: NAME}" in clean_outcomes(frame, BINARY, now=NOW).rejects[0].reason
 
 

@@ -106,10 +106,11 @@ def test_rows():
 
 
 @pytest.mark.parametrize("model", [MULTICLASS, MULTILABEL])
-def test_a_class_that_is_no_longer_declared_is_no_answer(model):
+def test_a_class_that_is_no_longer_declared_is_no_prediction_but_an_unknown_outcome(model):
     rows = clean({"prediction": ["a", "c", "b"], "outcome": ["c", "a", "b"]}, model).rows
     found = to_rows(rows, replace(model, classes=("b", "a")))
-    assert (found.answered.tolist(), found.labelled.tolist()) == ([True, False, True], [False, False, True])
+    assert (found.answered.tolist(), found.labelled.tolist()) == ([True, False, True], [True, False, True])
+    assert found.outside.tolist() == [2, 0, 0]
 
 
 def test_a_row_that_lacks_one_score_has_none():

@@ -16,7 +16,7 @@ from robust_agent.config.source import nearest, quoted
 from robust_agent.core.errors import UserError
 from robust_agent.core.times import parse_instant
 from robust_agent.tasks import TASKS
-from robust_agent.values.spelling import canonical
+from robust_agent.values.spelling import canonical, classes_of
 
 NUMBER_FORMATS = ("epoch_seconds", "spreadsheet_days")
 """The values of `time_format` that say what a number counts."""
@@ -39,6 +39,7 @@ def checked_model(name: str, model: Model, folder: Path, place: Place) -> Model:
     model = _with_checked_task(model, place)
     for check in (_check_times, _check_inputs, _check_domain, _check_columns):
         check(model, place)
+    _check_out_of_scope(model, place / "outcomes" / "out_of_scope")
     check_positive(model.cadence, place / "cadence")
     check_positive(model.kserve.wait, place / "kserve" / "wait")
     if model.outcomes.pull:
@@ -68,6 +69,16 @@ def _with_checked_task(model: Model, place: Place) -> Model:
         raise (place / "output_range").error("needs a min, and a max above it")
     positive = model.positive and declared_class(model.positive, model.classes, place / "positive")
     return replace(model, positive=positive)
+
+
+def _check_out_of_scope(model: Model, place: Place) -> None:
+    values = model.outcomes.out_of_scope
+    if values and not model.classes:
+        raise place.error(f"does not apply to a {model.task} task, which has no classes")
+    check_distinct([canonical(value) or "" for value in values], place)
+    for index, value in enumerate(values):
+        if classes_of(model.classes).place(value) is not None:
+            raise (place / index).error(f"{quoted(value)} is one of the classes, so the model can give it")
 
 
 def _check_times(model: Model, place: Place) -> None:

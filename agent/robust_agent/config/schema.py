@@ -52,6 +52,8 @@ class Outcomes(Section, frozen=True):
     wait: Span | None = None
     default: str | tuple[str, ...] | None = None
     pull: Pull | None = None
+    out_of_scope: tuple[str, ...] = ()
+    """True answers that the model cannot give."""
 
 
 class KServe(Section, frozen=True):

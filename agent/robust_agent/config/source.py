@@ -1,6 +1,5 @@
 """A YAML file as a tree of nodes, and errors that point into it."""
 
-import difflib
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import TypeAlias
 import yaml
 
 from robust_agent.core.errors import ConfigError
+from robust_agent.values.spelling import closest
 
 MAX_BYTES = 4 << 20
 MAX_DEPTH = 32
@@ -37,9 +37,8 @@ def quoted(text: str) -> str:
 def nearest(word: str, valid: Iterable[str]) -> str:
     """The end of a message: the likeliest of the valid names, or else a list of them."""
     names = list(valid)
-    by_lower = {name.lower(): name for name in names}
-    if close := difflib.get_close_matches(word[:200].lower(), by_lower, n=1):
-        return f"did you mean {by_lower[close[0]]!r}?"
+    if close := closest(word, names):
+        return f"did you mean {close!r}?"
     return "choose from: " + ", ".join(names[:60]) + (", ..." if len(names) > 60 else "")
 
 

@@ -10,6 +10,10 @@ Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.int64]
 Flags: TypeAlias = NDArray[np.bool_]
 Selection: TypeAlias = slice | Flags | NDArray[np.integer[Any]]
+Outside: TypeAlias = NDArray[np.int8]
+"""For each row: 0, or how its outcome lies outside what the model can answer."""
+OUT_OF_SCOPE, UNKNOWN = 1, 2
+"""Declared, and so surely an error; or not, and so perhaps the right answer misspelt."""
 
 
 class _Columns:
@@ -55,6 +59,9 @@ class Rows(_Columns):
     """No outcome was reported, and the default one differs from the prediction."""
     shares_outcome: Flags | None = None
     """It has an `outcome_id`."""
+    outside: Outside | None = None
+    """Where an answer is one class, such an outcome has the place after the last. Of a set of labels,
+    `outcome` holds the others. A row whose outcome is no number is not labelled."""
 
     def __len__(self) -> int:
         return len(self.answered)

@@ -25,7 +25,7 @@ class ReferenceRows(NamedTuple):
 def read_reference(sources: Sequence[Source], model: Model) -> ReferenceRows:
     frames, problems = [], []
     for source, chunk in labelled_chunks(sources, model):
-        rows, found = clean_chunk(source, chunk, model, as_reference=True)
+        rows, found, _ = clean_chunk(source, chunk, model, as_reference=True)
         frames.append(rows)
         problems += found
     if not any(frame.height for frame in frames):
@@ -36,12 +36,17 @@ def read_reference(sources: Sequence[Source], model: Model) -> ReferenceRows:
 
 def clean_chunk(
     source: Source, chunk: Chunk, model: Model, *, as_reference: bool = False
-) -> tuple[pl.DataFrame, list[str]]:
-    """For rows that are not stored as predictions, and so need no id or timestamp."""
+) -> tuple[pl.DataFrame, list[str], list[int]]:
+    """For rows that are not stored as predictions, and so need no id or timestamp.
+
+    Gives also the places among them of those with an unknown outcome.
+    """
     prefix = f"{zlib.crc32(source.name.encode(errors='replace')):x}" if as_reference else None
     cleaned = clean_predictions(
         chunk.frame, model, now=0, id_prefix=prefix, first_row=chunk.first_row, as_reference=as_reference
     )
     problems = [(broken.line, broken.reason) for broken in chunk.broken]
     problems += [(chunk.lines[reject.row], reject.reason) for reject in cleaned.rejects]
-    return cleaned.rows.drop("row"), [f"{source.name}:{line}: {reason}" for line, reason in sorted(problems)]
+    strays = cleaned.rows["row"].search_sorted(pl.Series([its.row for its in cleaned.strays], dtype=pl.Int64))
+    told = [f"{source.name}:{line}: {reason}" for line, reason in sorted(problems)]
+    return cleaned.rows.drop("row"), told, strays.to_list()

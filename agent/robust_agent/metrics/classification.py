@@ -21,10 +21,11 @@ from robust_agent.metrics.count_metrics import (
     share_effects,
     table_metrics,
 )
-from robust_agent.metrics.counts import ONE_CLASS, SHARES, UNDEFINED, value_range
+from robust_agent.metrics.counts import OF_THE_POSITIVE, ONE_CLASS, SHARES, UNDEFINED, value_range
 from robust_agent.metrics.losses import LOSSES
 from robust_agent.metrics.matrix_metrics import Matrix, matrix_metrics
 from robust_agent.metrics.metric import Measuring
+from robust_agent.metrics.outside import macro_with_outside, with_missed_labels, without_false_misses
 from robust_agent.metrics.score_metrics import (
     calibration_error,
     mean_losses,
@@ -101,7 +102,11 @@ class Classified:
 
     @cached_property
     def counts_by_class(self) -> dict[str, Bounded]:
-        return table_metrics(self.cells, self.effects, self.z)
+        metrics = table_metrics(self.cells, self.effects, self.z)
+        if not self.task.per_class and (cells := without_false_misses(self.cells, self.totals)):
+            own = table_metrics(cells, self.effects, self.z)
+            metrics |= {name: own[name] for name in OF_THE_POSITIVE}
+        return metrics
 
     @cached_property
     def _ranking(self) -> Ranking:
@@ -122,13 +127,13 @@ class Classified:
     def count_metrics(self) -> dict[str, Estimate]:
         if not self.task.per_class:
             return only_column(self.counts_by_class)
-        averages = self._macro(self.counts_by_class)
+        averages = macro_with_outside(self._macro(self.counts_by_class), self.counts_by_class, self.totals)
         if not self.task.exclusive:
             return averages | self._label_sets()
         assert self.totals.confusion is not None
         matrix = Matrix.of(self.totals.confusion, self.columns)
         accuracy = matrix.accuracy_interval(self.error_effect, self.z)
-        mix = np.average(self.effects[SHARE_PLACE["jaccard"]], weights=matrix.actual)
+        mix = self.effects[SHARE_PLACE["jaccard"]] @ matrix.actual[: self.columns]
         whole = {"accuracy": accuracy} | matrix_metrics(matrix, max(self.error_effect, mix), self.z)
         estimates = {name: to_estimate(name, bounded) for name, bounded in whole.items()}
         estimates["balanced_accuracy"] = averages["recall_macro"]
@@ -173,7 +178,8 @@ class Classified:
         moments = self.totals.row_cells
         assert moments is not None
         within_rows, within_units = self._pooled_effects
-        micro = table_metrics(self.cells.sum(1)[:, None], (within_rows * within_units)[:, None], self.z)
+        cells = with_missed_labels(self.cells.sum(1)[:, None], self.totals)
+        micro = table_metrics(cells, (within_rows * within_units)[:, None], self.z)
         whole = {
             "accuracy": share_of_flags(moments, _ALL_RIGHT, self.z),
             "hamming_loss": 1 - micro["accuracy"][[0, 2, 1], 0],

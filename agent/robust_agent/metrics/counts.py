@@ -76,6 +76,11 @@ FORMULAS: dict[str, Formula] = {
     **COMPOSITES,
 }
 
+OF_THE_POSITIVE = frozenset(
+    ("prevalence", "recall", "false_negative_rate", "precision", "false_discovery_rate", "f1", "lift")
+)
+"""Those that give no credit for a true negative."""
+
 _NO_POSITIVES, _NO_NEGATIVES = "no outcome is positive", "no outcome is negative"
 _NEVER_CALLED, _ALWAYS_CALLED = "no labelled prediction is positive", "no labelled prediction is negative"
 ONE_CLASS = "the labels hold only one class"

@@ -18,6 +18,7 @@ from robust_agent.metrics.classification import TOO_FEW_EVENTS
 from robust_agent.metrics.clustering import ENOUGH_UNITS
 from robust_agent.metrics.labels.sample import UNDIVIDED, Labels, Strata
 from robust_agent.metrics.measure import change_between, estimate_of
+from robust_agent.metrics.outside import why_open
 from robust_agent.metrics.summary import Summary, folded, totals_of
 from robust_agent.tasks import Task
 
@@ -118,6 +119,8 @@ def judge_on(requirement: Requirement, evidence: Evidence, chances: int = 1) -> 
     if contrast.verdict == "violated" and chances > 1:
         contrast = _contrast(requirement, evidence, evidence.level(chances))._replace(shown=contrast.shown)
         reason = f"it looks violated, but among {chances:,} checks that could be chance"
+    if unknown := _turns_on_unknown_outcomes(requirement, evidence, contrast):
+        return Judgement("undecided", contrast.shown, unknown)
     if contrast.verdict == "undecided":
         return _undecided(requirement, evidence, contrast, reason)
     if contrast.verdict == "met" and _rests_on_a_wild_row(evidence.task, requirement, evidence.reference):
@@ -126,6 +129,17 @@ def judge_on(requirement: Requirement, evidence: Evidence, chances: int = 1) -> 
     if contrast.verdict == "met" and evidence.doubt:
         return Judgement("undecided", contrast.shown, evidence.doubt)
     return Judgement(contrast.verdict, contrast.shown)
+
+
+def _turns_on_unknown_outcomes(wanted: Requirement, evidence: Evidence, contrast: _Contrast) -> str | None:
+    task, verdict = evidence.task, contrast.verdict
+    if verdict == "violated" or described(task, wanted.metric, wanted.of_class).source == "traffic":
+        return None
+    sides = {"": evidence.summary, "in the reference, ": wanted.max_drop is not None and evidence.reference}
+    for where, summary in sides.items():
+        if summary and (reason := why_open(task, summary, met=verdict == "met", shown=contrast.shown)):
+            return where + reason
+    return None
 
 
 def _rests_on_a_wild_row(task: Task, requirement: Requirement, reference: Summary | None) -> bool:

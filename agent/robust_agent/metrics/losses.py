@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from robust_agent.core.arrays import Flags, Floats
+from robust_agent.core.arrays import UNKNOWN, Flags, Floats, Rows
 from robust_agent.metrics.accumulators.score_table import Probabilities
+from robust_agent.metrics.accumulators.totals import outcome_flags
 from robust_agent.tasks import Task
 
 LOSSES = ("hinge_loss", "log_loss", "brier")
@@ -30,6 +31,15 @@ def probabilities(task: Task, logged: Floats) -> Probabilities:
     # For the top class, whole - weight would round a small remainder to 0.
     others = np.where(top, np.where(top, 0, weights).sum(0), whole - weights)
     return Probabilities(weights / whole, others / whole)
+
+
+def true_classes(task: Task, rows: Rows, scores: Probabilities) -> Flags:
+    """Of several classes, an unknown outcome is taken for the least likely: the worst a typo can hide."""
+    positive = outcome_flags(task, rows, for_the_positive=True)
+    if rows.outside is not None and task.exclusive and task.per_class:
+        unknown = np.flatnonzero(rows.outside == UNKNOWN)
+        positive[scores.yes[:, unknown].argmin(0), unknown] = True
+    return positive
 
 
 def _log(probability: Floats) -> Floats:

@@ -28,8 +28,8 @@ class Matrix:
         self.rows = counts.sum()
         self.shares = counts / self.rows
         self.right = (outcome == predicted).astype(float)
-        self.actual = np.bincount(outcome, counts, classes) / self.rows
-        self.called = np.bincount(predicted, counts, classes) / self.rows
+        self.actual = np.bincount(outcome, counts, classes) / self.rows  # and then any that is no class
+        self.called = np.bincount(predicted, counts, len(self.actual)) / self.rows
         self.accuracy = min(counts @ self.right / self.rows, 1.0)
 
     @classmethod
@@ -59,7 +59,7 @@ class Matrix:
         touching, wrong = self.actual + self.called, 1 - self.right
         surprise = wrong * np.log(touching[self.outcome] * touching[self.predicted] / self.shares**2)
         ends = (self.outcome, self.predicted)
-        errors = sum(np.bincount(end, self.shares * wrong, self.classes) for end in ends) / touching
+        errors = sum(np.bincount(end, self.shares * wrong, len(touching)) for end in ends) / touching
         influence = surprise - 2 * wrong + errors[self.outcome] + errors[self.predicted]
         return Linearised(self.shares @ surprise / self.entropy_unit, influence / self.entropy_unit)
 

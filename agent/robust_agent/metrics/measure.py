@@ -14,8 +14,10 @@ from robust_agent.metrics.classification import Classified, to_estimate
 from robust_agent.metrics.families.traffic import NO_PREDICTIONS
 from robust_agent.metrics.labels.bias import NEEDED, find_bias
 from robust_agent.metrics.metric import Measuring, Metric
+from robust_agent.metrics.outside import as_if_right, either_way
 from robust_agent.metrics.summary import Summary, totals_of
 from robust_agent.tasks import Task
+from robust_agent.tasks.classifier import NO_CLASS
 
 LACKING = Estimate(
     None, reason="some days were summarised before this metric was added, and their rows have expired"
@@ -44,7 +46,10 @@ def measure(
         name: families[its.family][name] for name, its in possible.items() if name in families[its.family]
     }
     missing = _missing(summary, totals)
-    return {name: found.get(name, missing) for name in wanted}
+    found = {name: found.get(name, missing) for name in wanted}
+    if right := as_if_right(summary, totals):
+        return either_way(found, measure(task, right, names=wanted, alpha=alpha, reference=reference))
+    return found
 
 
 def _lacking(task: Task, totals: Totals, metrics: dict[str, Metric]) -> dict[str, Estimate]:
@@ -70,12 +75,16 @@ def per_class(
             n: b.T.tolist() for n, b in (classified.counts_by_class | classified.scores_by_class).items()
         }
     missing, wanted = _missing(summary, totals), set(task.classes if classes is None else classes)
-    return {
+    by_class = {
         label: {name: to_estimate(name, found[name][place]) if name in found else missing for name in names}
         | lacking
         for place, label in enumerate(task.classes)
         if label in wanted
     }
+    if right := as_if_right(summary, totals):
+        if_right = per_class(task, right, classes=wanted, alpha=alpha)
+        return {label: either_way(its, if_right[label]) for label, its in by_class.items()}
+    return by_class
 
 
 def estimate_of(
@@ -106,10 +115,11 @@ def confusion(task: Task, summary: Summary) -> Confusion | None:
         return None
     classes = len(task.classes)
     cells = totals.confusion
-    counts = np.zeros(classes**2, np.int64 if cells is None or cells.weights is None else np.float64)
+    names = [*task.classes, NO_CLASS] if cells and cells.keys[-1] >= classes**2 else list(task.classes)
+    counts = np.zeros((len(names),) * 2, np.int64 if cells is None or cells.weights is None else np.float64)
     if cells is not None:
-        counts[cells.keys] = cells.counts
-    return Confusion(list(task.classes), counts.reshape(classes, classes).tolist())
+        counts[np.divmod(cells.keys.astype(np.int64), classes)] = cells.counts
+    return Confusion(names, counts.tolist())
 
 
 def label_bias(task: Task, summary: Summary) -> str | None:

@@ -18,6 +18,7 @@ from robust_agent.pipeline.fold import fold, mature
 from robust_agent.pipeline.intake.learning import with_learned_scores
 from robust_agent.pipeline.kserve import pair_halves
 from robust_agent.pipeline.pull import pull_outcomes
+from robust_agent.pipeline.recovery import recover_outcomes
 from robust_agent.pipeline.tidy import tidy
 from robust_agent.pipeline.tree import SPANS, rebuild_stale
 from robust_agent.pipeline.watch import watch
@@ -48,6 +49,7 @@ def catch_up(context: JobContext, *, detect: bool = True) -> None:
     """If the summaries cannot be brought up to date, raise. Other failures go to `context.failures`."""
     follow_clock(context)
     attempt(context, "reference", references.follow_configured_file)
+    attempt(context, "rejects", recover_outcomes)
     attempt(context, "kserve", pair_halves)
     attempt(context, "pull", pull_outcomes)
     _summarise(context)
@@ -97,6 +99,7 @@ def _lay_out(context: JobContext) -> None:
         binned,
         accumulator_keys(context.layout.task),
         *meaning_key(model),
+        *model.outcomes.out_of_scope,
     )
     if key != context.progress.layout:
         _start_again(context, key, {})

@@ -104,6 +104,17 @@ def follow_configured_file(context: JobContext) -> None:
         set_from_file(context, path, sources([path]), fingerprint=fingerprint(digests, reading))
 
 
+def read_again(context: JobContext) -> None:
+    """Store the configured file anew if more of its rows can be read than were."""
+    path, latest = context.model.reference, Lineage(context.session, context.name).latest
+    if not (latest and latest.origin == "file" and latest.rejected):
+        return
+    if isinstance(path, str) and Path(path).exists():
+        found = sources([path])
+        if len(read_reference(found, context.model).problems) < latest.rejected:
+            set_from_file(context, path, found, fingerprint=latest.fingerprint)
+
+
 def _has_the_rows_of(history: ModelHistory, path: str, record: Record | None) -> bool:
     """A file that was only saved again, or has lost some rows, is no other reference."""
     if record is None or not record.rows:
@@ -214,6 +225,7 @@ def profile_key(model: Model) -> str:
         model.domain,
         drift_settings(model),
         *meaning_key(model),
+        *model.outcomes.out_of_scope,
     )
 
 

@@ -18,7 +18,7 @@ from robust_agent.records.names import (
 from robust_agent.records.timestamps import read_timestamps
 from robust_agent.tasks.base import Columns
 from robust_agent.values.cells import is_empty, only, present, repeated
-from robust_agent.values.columns import PREDICTION_COLUMNS, WEIGHT, Cleaned
+from robust_agent.values.columns import PREDICTION_COLUMNS, STILL_COUNTS, WEIGHT, Cleaned, Reject
 from robust_agent.values.limits import MAX_FIELDS
 from robust_agent.values.numbers import checked_numbers
 from robust_agent.values.problems import Problems
@@ -40,7 +40,7 @@ def clean_predictions(
 
     A reference may lack the model's answers altogether, as a training set does.
     """
-    problems = Problems(frame.height)
+    problems, strays = Problems(frame.height), Problems(frame.height)
     if frame.width > MAX_FIELDS:
         problems.add(problems.good, f"there are {frame.width:,} columns; the limit is {MAX_FIELDS:,}")
         frame = frame[:, :1]
@@ -52,32 +52,39 @@ def clean_predictions(
     columns |= _circumstances(fields, storable(version or ""), shadow, problems)
     excused = present(columns["error"]) | (as_reference and _has_inputs_only(layout, model))
     columns |= _answers(layout, model, excused, problems)
+    columns["outcome"] = _outcomes(fields, model, strays)
     columns |= stored_inputs(layout, model, problems)
-    return _cleaned(columns, problems)
+    return _cleaned(columns, problems, strays)
 
 
 def clean_outcomes(frame: pl.DataFrame, model: Model, *, now: int) -> Cleaned:
     """A record whose outcome is empty says nothing: it is neither a row nor a reject."""
-    problems = Problems(frame.height)
+    problems, strays = Problems(frame.height), Problems(frame.height)
     fields = find_fields(frame, model, ("id", "outcome_id", "outcome", "timestamp"))
     nothing = repeated(None, pl.String, frame.height)
     id_column = fields.get("id", fields.get("outcome_id"))
     ids = nothing if id_column is None else read_ids(id_column, problems)
     problems.add(~present(ids), _missing("id", fields, model))
-    if "outcome" in fields:
-        outcomes = model.as_task().read_answers(fields["outcome"], problems)
-    else:
-        outcomes = nothing
+    if "outcome" not in fields:
         problems.add(problems.good, _missing("outcome", fields, model))
+    outcomes = _outcomes(fields, model, strays)
+    problems.adopt(strays, ~present(outcomes))  # A task need not keep text that it cannot read.
     problems.good &= present(outcomes)
-    return _cleaned({"id": ids, "outcome": outcomes} | _timing(fields, model, now, problems), problems)
+    columns = {"id": ids, "outcome": outcomes} | _timing(fields, model, now, problems)
+    return _cleaned(columns, problems, strays)
 
 
-def _cleaned(columns: Columns, problems: Problems) -> Cleaned:
+def _outcomes(fields: Columns, model: Model, strays: Problems) -> pl.Series:
+    if "outcome" not in fields:
+        return repeated(None, pl.String, len(strays.good))
+    return model.as_task().read_outcomes(fields["outcome"], model.outcomes.out_of_scope, strays)
+
+
+def _cleaned(columns: Columns, problems: Problems, strays: Problems) -> Cleaned:
     rows = pl.DataFrame(columns | {"row": pl.Series(np.arange(len(problems.good)))})
-    return Cleaned(
-        rows if problems.good.all() else rows.filter(problems.good), problems.rejects(), problems.notes
-    )
+    kept = [Reject(its.row, its.reason + STILL_COUNTS) for its in strays.rejects() if problems.good[its.row]]
+    rows = rows if problems.good.all() else rows.filter(problems.good)
+    return Cleaned(rows, problems.rejects(), problems.notes, kept)
 
 
 def _missing(field: str, fields: Columns, model: Model) -> str:
@@ -139,9 +146,8 @@ def _answers(layout: Layout, model: Model, excused: Flags, problems: Problems) -
     """The `excused` rows need no prediction."""
     task, fields, nothing = model.as_task(), layout.fields, repeated(None, pl.String, len(excused))
     predictions = task.read_predictions(fields, model, problems) if "prediction" in fields else nothing
-    outcomes = task.read_answers(fields["outcome"], problems) if "outcome" in fields else nothing
     scored = task.read_scores(fields, layout.nested_scores, predictions, model, problems)
-    columns = {"prediction": predictions, "outcome": outcomes} | scored
+    columns = {"prediction": predictions, "outcome": nothing} | scored
     if columns["prediction"].null_count():
         reasons = _missing("prediction", fields, model), task.advice(fields, bool(scored), model)
         problems.add(~present(columns["prediction"]) & ~excused, "; ".join(filter(None, reasons)))

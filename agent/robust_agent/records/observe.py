@@ -23,7 +23,7 @@ from robust_agent.values.problems import Problems
 
 
 def to_rows(clean: pl.DataFrame, model: Model) -> Rows:
-    """Text that is no longer a declared class counts as no answer."""
+    """A prediction that is no longer a declared class counts as no answer."""
     return _rows(clean, model, read_domain(clean, model), watched=False)
 
 
@@ -65,11 +65,11 @@ def _rows(
 ) -> Rows:
     task = model.as_task()
     predicted, answered = task.to_array(field_column(clean, "prediction"))
-    outcome, known = task.to_array(field_column(clean, "outcome"))
+    outcome, known, outside = task.truth(field_column(clean, "outcome"), model.outcomes.out_of_scope)
     censored = read_numbers(field_column(clean, "censored")).values == 1
     failed = present(field_column(clean, "error"))
     latency, unit = field_column(clean, "latency"), field_column(clean, "unit")
-    inside = [has & ~outside for has, outside in domain.values()]
+    inside = [has & ~beyond for has, beyond in domain.values()]
     rows = Rows(
         predicted=predicted,
         answered=answered,
@@ -82,6 +82,7 @@ def _rows(
         in_domain=np.logical_and.reduce(inside) if inside else None,
         weight=_weights(field_column(clean, WEIGHT)),
         shares_outcome=None if is_empty(shared := field_column(clean, "outcome_id")) else present(shared),
+        outside=None if outside is None else outside * (answered & ~censored),
     )
     if model.outcomes.default is not None and "reported" in clean.columns:
         presumed = rows.labelled & ~present(clean["reported"]) & task.differ(predicted, outcome)

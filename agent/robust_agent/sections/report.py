@@ -195,6 +195,22 @@ class Unwatched(msgspec.Struct):
     """A sentence, with the cure."""
 
 
+class UnknownOutcome(msgspec.Struct):
+    value: str
+    nearest: str | None
+    """The class that it may be a typo or a new name of."""
+
+
+class OutsideOutcomes(msgspec.Struct, kw_only=True):
+    """Counts of the rows whose outcome the model cannot answer."""
+
+    out_of_scope: int
+    unknown: int
+    unknown_in_reference: int
+    values: list[UnknownOutcome] = []
+    """The commonest of the unknown ones."""
+
+
 class ReferenceInfo(msgspec.Struct, kw_only=True):
     source: str
     version: str | None
@@ -226,6 +242,7 @@ class ModelReport(Performance, kw_only=True):
     audits: list[AuditReport] = []
     benchmarks: list[BenchmarkReport] = []
     incidents: list[IncidentReport] = []
+    outside: OutsideOutcomes | None = None
     unwatched: list[Unwatched] = []
     notes: list[str] = []
     failures: dict[str, str] = {}

@@ -89,7 +89,7 @@ class Assessor:
     def rejected(self, goal: Goal, since: int, until: int) -> int:
         """The records set aside that bear on the goal."""
         since = self._judged_bounds(goal, since, until)[0]
-        return rejects.count_rejected(self.context.session, self.context.name, since)
+        return rejects.count_left_out(self.context.session, self.context.name, since)
 
     def _judged_bounds(self, goal: Goal, since: int, until: int) -> tuple[int, int]:
         """A goal that needs labels is judged on rows that are old enough to have them."""

@@ -94,6 +94,11 @@ def folded(session: Session, model: str, keys: pl.Series, also: Sequence[int] = 
     return standing(_reported(session, model, keys, unfolded))
 
 
+def latest(session: Session, model: str, keys: pl.Series) -> pl.DataFrame:
+    """The standing outcomes, folded or not."""
+    return standing(_reported(session, model, keys, None))
+
+
 def _reported(session: Session, model: str, keys: pl.Series, unfolded: sa.Select[int] | None) -> pl.DataFrame:
     def outside(table: sa.Table) -> sa.ColumnElement[bool]:
         return sa.true() if unfolded is None else table.c.batch.not_in(unfolded)

@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from robust_agent.core.times import DAY
 from robust_agent.store.database import Session
 from robust_agent.store.schema import collector_drops, rejects, unmatched_outcomes
+from robust_agent.values.columns import STILL_COUNTS
 from robust_agent.values.spelling import storable
 from robust_collectors.wire import Kind
 
@@ -110,6 +111,12 @@ def release_source(session: Session, model: str, digest: str) -> None:
 def count_rejected(session: Session, model: str, since: int) -> int:
     query = sa.select(sa.func.sum(rejects.c.records)).where(_since(model, since))
     return int(session.execute(query).scalar() or 0)
+
+
+def count_left_out(session: Session, model: str, since: int) -> int:
+    """Those of which the figures know nothing."""
+    lost = _since(model, since) & ~rejects.c.reason.endswith(STILL_COUNTS)
+    return int(session.execute(sa.select(sa.func.sum(rejects.c.records)).where(lost)).scalar() or 0)
 
 
 def backdate(session: Session, model: str, now: int) -> None:

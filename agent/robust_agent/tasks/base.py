@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from robust_agent.core.arrays import Categories, Flags, Floats, Rows
+from robust_agent.core.arrays import UNKNOWN, Categories, Flags, Floats, Outside, Rows
 from robust_agent.tasks.sample import Sample
 from robust_agent.tasks.scores import Reading, Scores
-from robust_agent.values.cells import as_text, present
+from robust_agent.values.cells import as_text, only, present
 from robust_agent.values.problems import Problems
 
 TaskKind = str
@@ -44,6 +44,14 @@ class Signal(NamedTuple):
     """Or `category`, `rate`, or one that a kind of input describes."""
     label: str = ""
     of_class: str | None = None
+
+
+class Truth(NamedTuple):
+    """Outcomes, as in `Rows`."""
+
+    answers: Answers
+    known: Flags
+    outside: Outside | None = None
 
 
 class Standing(NamedTuple):
@@ -120,6 +128,11 @@ class Task(msgspec.Struct, frozen=True, tag_field="kind"):
     def read_predictions(self, fields: Columns, model: Settings, problems: Problems) -> pl.Series:
         return self.read_answers(fields["prediction"], problems)
 
+    def read_outcomes(self, column: pl.Series, out_of_scope: tuple[str, ...], strays: Problems) -> pl.Series:
+        """Blames those that the model cannot answer, unless they are declared. They may keep their text."""
+        answers = self.read_answers(column, strays)
+        return answers if strays.good.all() else only(strays.good, answers)
+
     def score_fields(self, model: Settings, *, listed: bool = False) -> tuple[str, ...]:
         """The record fields that hold scores. `listed`: the column `score` holds lists."""
         return ()
@@ -148,6 +161,13 @@ class Task(msgspec.Struct, frozen=True, tag_field="kind"):
         """The answers, and where there is one. Text that is no longer an answer counts as none."""
         return as_text(stored).to_numpy(), present(stored)
 
+    def truth(self, stored: pl.Series, out_of_scope: tuple[str, ...]) -> Truth:
+        return Truth(*self.to_array(stored))
+
+    def strays(self, stored: str, out_of_scope: tuple[str, ...]) -> list[str]:
+        """What a stored outcome holds that is neither an answer nor declared."""
+        return []
+
     def exported(self, stored: pl.Expr) -> pl.Expr:
         return stored
 
@@ -171,14 +191,15 @@ class Task(msgspec.Struct, frozen=True, tag_field="kind"):
 
     def errors(self, rows: Rows) -> Floats:
         """How far off each prediction is, as a whole. It means nothing where there is no label."""
-        return self.differ(rows.predicted, rows.outcome).astype(np.float64)
+        wrong = self.differ(rows.predicted, rows.outcome)
+        return (wrong if rows.outside is None else wrong | (rows.outside > 0)).astype(np.float64)
 
     def wrong(self, outcomes: Answers) -> Answers | None:
         """A wrong answer for each. None where there is no saying how wrong it should be."""
         return None
 
     def loss_signal(self, rows: Rows) -> Signal:
-        return Signal(np.where(rows.labelled, self.errors(rows), np.nan), "rate", "error rate")
+        return Signal(np.where(surely_judged(rows), self.errors(rows), np.nan), "rate", "error rate")
 
     def answer_signals(self, answers: Answers, known: Flags) -> list[Signal]:
         return []
@@ -197,10 +218,19 @@ class Task(msgspec.Struct, frozen=True, tag_field="kind"):
         """A reviewer's cell, as a record would have it."""
         return cell
 
+    def among_reviewers(self) -> "Task":
+        """They can answer what the model cannot, which is then one more class."""
+        return self
+
     def consensus(self, answers: list[str]) -> Standing:
         """Of stored texts that are not all the same."""
         leaders = statistics.multimode(answers)
         return Standing(leaders[0]) if len(leaders) == 1 else Standing(None, sorted(leaders))
+
+
+def surely_judged(rows: Rows) -> Flags:
+    """A class that was renamed must not pass for a rise in errors."""
+    return rows.labelled if rows.outside is None else rows.labelled & (rows.outside != UNKNOWN)
 
 
 TASKS: dict[str, type[Task]] = {}

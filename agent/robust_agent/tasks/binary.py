@@ -11,6 +11,7 @@ from robust_agent.core.arrays import Categories, Floats, Rows
 from robust_agent.core.errors import UserError
 from robust_agent.tasks.base import Columns, S, Settings, register
 from robust_agent.tasks.class_guess import (
+    IF_TRUE,
     guess_classes,
     in_listed_order,
     score_values,
@@ -68,7 +69,7 @@ class Binary(OneClass, frozen=True, tag="binary"):
         fields, (classes, scores) = sample.fields, guess_classes(sample)
         if len(classes) > 2:
             classes = in_order(seen_classes(fields["prediction"]))
-            sample.notes.append(f"Outcomes other than {' and '.join(classes)} will be set aside.")
+            sample.notes.append(f"Outcomes other than {' and '.join(classes)} count as errors. {IF_TRUE}")
         pair = next((pair for pair in _PAIRS if {name.lower() for name in classes} <= set(pair)), None)
         if len(classes) == 1:
             if pair is None:

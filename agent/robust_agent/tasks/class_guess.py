@@ -10,7 +10,7 @@ from robust_agent.core.arrays import Floats
 from robust_agent.core.errors import UserError
 from robust_agent.tasks.base import Columns, S, Settings
 from robust_agent.tasks.classifier import MAX_CLASSES
-from robust_agent.tasks.sample import Sample, in_order
+from robust_agent.tasks.sample import Sample, in_order, seen_classes
 from robust_agent.tasks.scores import (
     SCALE_NOTES,
     gain_of_order,
@@ -22,7 +22,11 @@ from robust_agent.values.answers import (
 )
 from robust_agent.values.cells import sample as some
 from robust_agent.values.numbers import read_numbers
+from robust_agent.values.spelling import classes_of, closest
 from robust_agent.values.vectors import read_matrix, usual_width
+
+IF_TRUE = "If they are true answers, list them in `outcomes.out_of_scope`."
+_MOST_NAMED = 5
 
 
 def guess_classes(sample: Sample, *, sets: bool = False) -> tuple[tuple[str, ...], Columns]:
@@ -39,6 +43,30 @@ def guess_classes(sample: Sample, *, sets: bool = False) -> tuple[tuple[str, ...
             f"the answers have {len(classes):,} different values; the limit is {MAX_CLASSES:,} classes"
         )
     return classes, scores
+
+
+def answerable(
+    sample: Sample, classes: tuple[str, ...], scores: Columns, *, sets: bool = False
+) -> tuple[str, ...]:
+    """Without the outcomes that the scores leave no room for: as classes, they would cost all the scores."""
+    if "prediction" in sample.fields and not (sets and any(map(flag_width, sample.answers))):
+        given = tuple({*seen_classes(sample.fields["prediction"], sets=sets), *scores})
+    else:
+        given = tuple(scores) or classes
+    lookup = classes_of(given)
+    if not (never := [name for name in classes if lookup.place(name) is None]):
+        return classes
+    listed = sample.listed_scores
+    width = len(scores) or (0 if listed is None else usual_width(some(listed, 100)))
+    named = ", ".join(
+        name + (f" (did you mean {near}?)" if (near := closest(name, given)) and not near.isdigit() else "")
+        for name in never[:_MOST_NAMED]
+    )
+    if width == len(classes) - len(never) > 1:
+        sample.notes.append(f"Outcomes that have no score count as errors: {named}. {IF_TRUE}")
+        return tuple(name for name in classes if name not in never)
+    sample.notes.append(f"These outcomes are never predicted, so check that they are classes: {named}.")
+    return classes
 
 
 def take_class_scores(sample: Sample, model: Settings, scores: Columns, *, with_lone: bool = False) -> None:

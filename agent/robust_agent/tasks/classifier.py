@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 import polars as pl
 
-from robust_agent.core.arrays import Categories, Flags, Floats, Rows
-from robust_agent.tasks.base import Answers, Columns, Settings, Signal, Task
+from robust_agent.core.arrays import OUT_OF_SCOPE, UNKNOWN, Categories, Flags, Floats, Rows
+from robust_agent.tasks.base import TASKS, Answers, Columns, Settings, Signal, Task, Truth
 from robust_agent.tasks.scores import (
     SCALE_NOTES,
     as_probabilities,
@@ -25,21 +25,27 @@ from robust_agent.values.answers import (
     class_places,
 )
 from robust_agent.values.cells import (
+    category_text,
     distinct,
     is_empty,
     is_list,
     only,
     present,
+    sole_item,
     spread,
     texts,
 )
 from robust_agent.values.columns import CLASS_SCORE
 from robust_agent.values.numbers import checked_numbers, read_numbers
-from robust_agent.values.problems import Problems
-from robust_agent.values.spelling import classes_of
+from robust_agent.values.problems import Problems, shown
+from robust_agent.values.spelling import classes_of, closest
 from robust_agent.values.vectors import lengths, number_lists, read_matrix
 
 MAX_CLASSES = 10_000
+NO_CLASS = "(no class)"
+"""Stands for every outcome outside the classes."""
+_MOST_HINTS = 100
+"""For one column: finding the nearest of many classes is slow."""
 WINNER = -1
 """The place of a score that belongs to whichever class was predicted."""
 Logged = list[tuple[int, pl.Series, Floats]]
@@ -86,6 +92,68 @@ class Classifier(Task, frozen=True):
         if (place := class_place(text, place_of)) is None:
             raise Unreadable(f"is not one of the classes ({self.listed(8)})")
         return self.classes[place]
+
+    def read_outcomes(self, column: pl.Series, out_of_scope: tuple[str, ...], strays: Problems) -> pl.Series:
+        found, names = distinct(column), (*self.classes, *out_of_scope)
+        place_of, hints = self._finder(out_of_scope), _MOST_HINTS
+        answers: list[str | None] = [None] * len(found.values)
+        causes = answers.copy()
+        for code, text in enumerate(found.values):
+            if text.strip().lower() in NO_ANSWER and place_of(text) is None:
+                continue
+            labels = [(label, place_of(label)) for label in self.labels_in(text, place_of)]
+            spelled = [category_text(sole_item(it)) or it if at is None else names[at] for it, at in labels]
+            answers[code] = self.stored_text(spelled)
+            if unknown := [label for label, place in labels if place is None]:
+                near = closest(unknown[0], names) if (hints := hints - 1) >= 0 else None
+                which = "" if self.exclusive else f"has the label {shown(unknown[0])}, which "
+                hint = (
+                    f"did you mean {near!r}?" if near else "if it is true, list it in `outcomes.out_of_scope`"
+                )
+                causes[code] = f"{which}is not one of the classes ({self.listed(8)}); {hint}"
+        strays.blame_values(column, found, causes)
+        return texts(found, answers)
+
+    def _finder(self, out_of_scope: tuple[str, ...]) -> Lookup:
+        """Of a place among the classes, followed by what is out of scope."""
+
+        @cache
+        def place_of(text: str) -> int | None:
+            if (place := class_place(text, classes_of(self.classes).place)) is not None:
+                return place
+            place = class_place(text, classes_of(out_of_scope).place) if out_of_scope else None
+            return None if place is None else len(self.classes) + place
+
+        return place_of
+
+    def labels_in(self, text: str, place_of: Lookup) -> list[str]:
+        return [text]
+
+    def stored_text(self, labels: list[str]) -> str:
+        return labels[0]
+
+    def stored_labels(self, stored: str) -> list[str]:
+        return [stored]
+
+    def strays(self, stored: str, out_of_scope: tuple[str, ...]) -> list[str]:
+        place_of = self._finder(out_of_scope)
+        return [label for label in self.stored_labels(stored) if place_of(label) is None]
+
+    def truth(self, stored: pl.Series, out_of_scope: tuple[str, ...]) -> Truth:
+        """Read under today's settings, so that declaring a value or adding a class mends stored rows."""
+        found, place_of, count = distinct(stored), self._finder(out_of_scope), len(self.classes)
+        places = [list(map(place_of, self.stored_labels(text))) for text in found.values]
+        kinds = [
+            OUT_OF_SCOPE if any(place and place >= count for place in its) else UNKNOWN * (None in its)
+            for its in places
+        ]
+        inside = [[place for place in its if place is not None and place < count] for its in places]
+        outside = spread(found, kinds, 0, np.int8) if any(kinds) else None
+        return Truth(self.from_places(inside)[found.codes], found.codes >= 0, outside)
+
+    def from_places(self, places: list[list[int]]) -> Answers:
+        """An answer for each list of classes, and then one for a row that has none."""
+        return np.array([*(its[0] if its else len(self.classes) for its in places), 0], np.int64)
 
     def score_fields(self, model: Settings, *, listed: bool = False) -> tuple[str, ...]:
         lone = ("score",) if listed or model.scores == "confidence" else ()
@@ -259,7 +327,11 @@ class OneClass(Classifier, frozen=True):
 
     def answer_signals(self, answers: Answers, known: Flags) -> list[Signal]:
         codes = np.where(known, answers, -1).astype(np.int32)
-        return [Signal(Categories(codes, list(self.classes)), "category")]
+        beyond = [NO_CLASS] if codes.max(initial=0) == len(self.classes) else []
+        return [Signal(Categories(codes, [*self.classes, *beyond]), "category")]
+
+    def among_reviewers(self) -> Task:
+        return TASKS["multiclass"]((*self.classes, NO_CLASS))
 
     @property
     def asked_for(self) -> str:

@@ -8,7 +8,13 @@ from msgspec.structs import replace
 
 from robust_agent.core.arrays import Categories, Floats, Rows
 from robust_agent.tasks.base import Columns, S, Settings, register
-from robust_agent.tasks.class_guess import guess_classes, in_listed_order, take_class_scores, with_scale
+from robust_agent.tasks.class_guess import (
+    answerable,
+    guess_classes,
+    in_listed_order,
+    take_class_scores,
+    with_scale,
+)
 from robust_agent.tasks.classifier import OneClass
 from robust_agent.tasks.sample import Sample, seen_classes
 from robust_agent.tasks.scores import (
@@ -43,6 +49,7 @@ class Multiclass(OneClass, frozen=True, tag="multiclass"):
         fields, (classes, scores) = sample.fields, guess_classes(sample)
         if len(classes) <= 2 or _score_splits_predictions(fields):
             return None
+        classes = answerable(sample, classes, scores)
         model = replace(model, classes=classes)
         alone = not scores and "scores" not in fields and {"score", "prediction"} <= fields.keys()
         lone = read_numbers(fields["score"]).values if alone else np.empty(0)

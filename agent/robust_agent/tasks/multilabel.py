@@ -13,13 +13,19 @@ from msgspec.structs import replace
 
 from robust_agent.core.arrays import Categories, Flags, Floats, Rows
 from robust_agent.core.errors import UserError
-from robust_agent.tasks.base import Answers, Columns, S, Settings, Signal, Standing, register
-from robust_agent.tasks.class_guess import guess_classes, take_class_scores, with_scale, with_threshold
+from robust_agent.tasks.base import Answers, Columns, S, Settings, Signal, Standing, register, surely_judged
+from robust_agent.tasks.class_guess import (
+    answerable,
+    guess_classes,
+    take_class_scores,
+    with_scale,
+    with_threshold,
+)
 from robust_agent.tasks.classifier import Classifier, Lookup, Unreadable
 from robust_agent.tasks.sample import Sample
 from robust_agent.tasks.scores import ENOUGH_ROWS
 from robust_agent.values.answers import flag_width, listed_items, split_labels
-from robust_agent.values.cells import decoded, distinct
+from robust_agent.values.cells import decoded, distinct, spread
 from robust_agent.values.precision import twins
 from robust_agent.values.problems import shown
 from robust_agent.values.spelling import classes_of
@@ -51,23 +57,41 @@ class Multilabel(Classifier, frozen=True, tag="multilabel"):
                     "If they are labels, configure `task: multilabel`"
                 )
         classes, scores = guess_classes(sample, sets=True)
-        model = replace(model, classes=classes)
+        model = replace(model, classes=answerable(sample, classes, scores, sets=True))
         take_class_scores(sample, model, scores)
         return with_threshold(sample, with_scale(sample, model, scores), scores)
 
     def read_answer(self, text: str, place_of: Lookup) -> str:
         if not text.strip():
             raise Unreadable("is empty")
+        labels = self.labels_in(text, place_of)
+        try:
+            return labels_text([Classifier.read_answer(self, label, place_of) for label in labels])
+        except Unreadable as error:
+            unknown = next(label for label in labels if place_of(label) is None)
+            raise Unreadable(f"has the label {shown(unknown)}, which {error}") from None
+
+    def labels_in(self, text: str, place_of: Lookup) -> list[str]:
         labels = [text] if place_of(text) is not None else split_labels(text)
         places = [place_of(label) for label in labels]
         if len(labels) == len(self.classes) and (None in places or len(set(places)) < len(places)):
             flags = [_flag(label) for label in labels]
             if None not in flags:
-                return labels_text(name for name, flag in zip(self.classes, flags, strict=True) if flag)
-        try:
-            return labels_text([Classifier.read_answer(self, label, place_of) for label in labels])
-        except Unreadable as error:
-            raise Unreadable(f"has the label {shown(labels[places.index(None)])}, which {error}") from None
+                return [name for name, flag in zip(self.classes, flags, strict=True) if flag]
+        return labels
+
+    def stored_text(self, labels: list[str]) -> str:
+        return labels_text(labels)
+
+    def stored_labels(self, stored: str) -> list[str]:
+        return list(map(str, labels)) if isinstance(labels := decoded(stored), list) else [stored]
+
+    def from_places(self, places: list[list[int]]) -> Answers:
+        flags = np.zeros((len(places) + 1, len(self.classes)), np.bool_)
+        flags.put(
+            [code * len(self.classes) + place for code, its in enumerate(places) for place in its], True
+        )
+        return flags
 
     def implied(self, scores: dict[int, Floats], model: Settings) -> Categories | None:
         if len(scores) < len(self.classes):
@@ -90,15 +114,10 @@ class Multilabel(Classifier, frozen=True, tag="multilabel"):
 
     def to_array(self, stored: pl.Series) -> tuple[Answers, Flags]:
         found, lookup = distinct(stored), {name: place for place, name in enumerate(self.classes)}
-        flags = np.zeros((len(found.values) + 1, len(self.classes)), np.bool_)
-        known = np.zeros(len(flags), np.bool_)
-        raised = []
-        for code, labels in enumerate(map(decoded, found.values)):
-            if isinstance(labels, list) and lookup.keys() >= set(labels):
-                known[code] = True
-                raised += [code * len(self.classes) + lookup[label] for label in labels]
-        flags.put(raised, True)
-        return flags[found.codes], known[found.codes]
+        sets = list(map(self.stored_labels, found.values))
+        known = [lookup.keys() >= set(labels) for labels in sets]
+        places = [[lookup[label] for label in its] if ok else [] for its, ok in zip(sets, known, strict=True)]
+        return self.from_places(places)[found.codes], spread(found, known, False, np.bool_)
 
     def exported(self, stored: pl.Expr) -> pl.Expr:
         return pl.when(stored.str.starts_with("[")).then(stored).str.json_decode(pl.List(pl.String))
@@ -108,7 +127,9 @@ class Multilabel(Classifier, frozen=True, tag="multilabel"):
 
     def loss_signal(self, rows: Rows) -> Signal:
         wrong = (rows.predicted != rows.outcome).mean(axis=1)
-        return Signal(np.where(rows.labelled, wrong, np.nan), "rate", "wrong labels")
+        if rows.outside is not None:
+            wrong = np.minimum(wrong + (rows.outside > 0) / len(self.classes), 1)
+        return Signal(np.where(surely_judged(rows), wrong, np.nan), "rate", "wrong labels")
 
     def answer_signals(self, answers: Answers, known: Flags) -> list[Signal]:
         return [

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from robust_agent.core.arrays import Flags, Floats, Rows
+from robust_agent.core.arrays import UNKNOWN, Flags, Floats, Rows
 from robust_agent.core.errors import UserError
-from robust_agent.tasks.base import Answers, S, Settings, Signal, Standing, Task, register
+from robust_agent.tasks.base import Answers, S, Settings, Signal, Standing, Task, Truth, register
 from robust_agent.tasks.sample import Sample, are_words
-from robust_agent.values.cells import as_text
+from robust_agent.values.cells import as_text, distinct, only, present, shortened, texts
 from robust_agent.values.numbers import checked_numbers, read_numbers
 from robust_agent.values.problems import Problems
+from robust_agent.values.spelling import storable
 
 _MOST_NUMBERED_CLASSES = 20
 
@@ -38,6 +39,23 @@ class Regression(Task, frozen=True, tag="regression"):
         values = checked_numbers(column, problems).values
         problems.blame(column, np.isinf(values), "is not a finite number")
         return pl.Series(values + 0.0, nan_to_null=True).cast(pl.String)
+
+    def read_outcomes(self, column: pl.Series, out_of_scope: tuple[str, ...], strays: Problems) -> pl.Series:
+        """Text that is no number is kept, so that its row is known to lack a label for that reason."""
+        numbers = self.read_answers(column, strays)
+        if strays.good.all():
+            return numbers
+        found = distinct(only(~strays.good, column))
+        # Quoted, it can never be taken for a number, though it may look like one.
+        return texts(found, [f"'{shortened(storable(text))}'" for text in found.values]).fill_null(numbers)
+
+    def truth(self, stored: pl.Series, out_of_scope: tuple[str, ...]) -> Truth:
+        values, known = self.to_array(stored)
+        stray = present(stored) & ~known
+        return Truth(values, known, stray * np.int8(UNKNOWN) if stray.any() else None)
+
+    def strays(self, stored: str, out_of_scope: tuple[str, ...]) -> list[str]:
+        return [stored[1:-1]] if stored.startswith("'") else []
 
     def served(self, rows: list[Any]) -> list[Any]:
         if any(isinstance(row, list) and len(row) > 1 for row in rows):

@@ -24,6 +24,8 @@ RECORD_FIELDS = (
 """The names of a record's own fields. Any other name is an input."""
 WEIGHT = "sample_weight"
 """A Float64 column that only frames with a weighted row have. Null is 1."""
+STILL_COUNTS = " (the row still counts)"
+"""Ends the reason of a record that is set aside for its outcome alone."""
 INPUT = "in:"
 """Starts an input's column name, so that an input called `id` or `score` clashes with nothing."""
 CLASS_SCORE = "score:"
@@ -69,6 +71,8 @@ class Cleaned:
     rejects: list[Reject]
     notes: list[str] = field(default_factory=list)
     """A sentence for each thing that was read otherwise than it was written."""
+    strays: list[Reject] = field(default_factory=list)
+    """Those of the rows whose outcome is nothing that the model can answer, and is not declared either."""
 
 
 def by_time(rows: pl.DataFrame) -> pl.DataFrame:

@@ -34,6 +34,10 @@ class Problems:
         if any(causes) and (rows := self._take(spread(found, [bool(c) for c in causes], False, np.bool_))):
             self._blame(column, rows, [causes[code] for code in found.codes[rows]])
 
+    def adopt(self, others: "Problems", among: Flags) -> None:
+        taken = set(self._take(among & ~others.good))
+        self._rejects += (reject for reject in others._rejects if reject.row in taken)
+
     def rejects(self) -> list[Reject]:
         return sorted(self._rejects, key=lambda reject: reject.row)
 

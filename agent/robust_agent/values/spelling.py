@@ -1,5 +1,6 @@
 """When two spellings mean the same value or the same name."""
 
+import difflib
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -37,6 +38,13 @@ def canonical(text: str) -> str | None:
 def fold(name: str) -> str:
     """A column's name without its letter case and padding: `Outcome ID` is `outcome_id`."""
     return _WORD_BREAKS.sub("_", unicodedata.normalize("NFC", name.strip().casefold()))
+
+
+def closest(word: str, names: Iterable[str]) -> str | None:
+    """The name that the word is likeliest to be a slip for, if any is near."""
+    by_lower = {name.lower(): name for name in names}
+    close = difflib.get_close_matches(word[:200].lower(), by_lower, n=1)
+    return by_lower[close[0]] if close else None
 
 
 def unambiguous(pairs: Iterable[tuple[str, int]]) -> dict[str, int]:

@@ -151,7 +151,7 @@ def test_bad_lines_are_named_and_the_rest_recorded(command, path, log):
     )
     pl.concat([rows, flipped(rows[3], True)]).write_csv(path)
     result = command("audit", "record", path)
-    assert "1 new" in result.out
+    assert "2 new" in result.out  # An answer that is no class counts, as an error.
     for problem in (
         "line 2: column 'outcome': 'maybe' is not one of",
         "line 3: the id 'stranger'",

@@ -1,14 +1,14 @@
 """What a set of rows adds up to: the state of each registered accumulator, under its name and version."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from robust_agent.core.arrays import Flags, Floats, Ints, Rows
+from robust_agent.core.arrays import UNKNOWN, Flags, Floats, Ints, Rows
 from robust_agent.core.packing import convert
 from robust_agent.metrics.accumulators.moments import GROUPS, Moments, moments_of
 from robust_agent.metrics.accumulators.score_table import ScoreTable
@@ -17,6 +17,9 @@ from robust_agent.tasks import Task
 
 _WEIGHT_RANGE = 1e-50, 1e50
 """Within it, no product of their sums overflows."""
+
+AS_IF_RIGHT = "as if right"
+"""Beside the states, where some outcomes are unknown: the states if each was its prediction, misspelt."""
 
 T = TypeVar("T")
 Add = TypeVar("Add", bound=Callable[["Batch"], Any])
@@ -95,6 +98,8 @@ class Accumulator:
     applies: Callable[[Task], bool]
     version: int
     """Raise it whenever the state changes in form or in meaning. Stored days then count as lacking it."""
+    retroactive: bool = False
+    """No row that was summarised before it was added can bear on it, so no day lacks it."""
 
     @cached_property
     def key(self) -> str:
@@ -105,12 +110,17 @@ ACCUMULATORS: dict[str, Accumulator] = {}
 
 
 def accumulator(
-    name: str, kind: type[State], applies: Callable[[Task], bool] = lambda task: True, version: int = 1
+    name: str,
+    kind: type[State],
+    applies: Callable[[Task], bool] = lambda task: True,
+    version: int = 1,
+    *,
+    retroactive: bool = False,
 ) -> Callable[[Add], Add]:
     def register(add: Add) -> Add:
         if name in ACCUMULATORS:
             raise ValueError(f"there are two accumulators named {name}")
-        ACCUMULATORS[name] = Accumulator(name, kind, add, applies, version)
+        ACCUMULATORS[name] = Accumulator(name, kind, add, applies, version, retroactive)
         return add
 
     return register
@@ -127,6 +137,7 @@ class Totals:
     """
 
     coverage: Counts | None
+    outside: Counts | None
     failures: Moments | None
     in_domain: Moments | None
     latencies: Tally | None
@@ -162,7 +173,7 @@ class Totals:
     def lacks(self, task: Task, names: Iterable[str]) -> bool:
         """Whether some of the rows were summarised without one of these accumulators."""
         needed = (ACCUMULATORS[name] for name in names)
-        return any(its.key not in self.states and its.applies(task) for its in needed)
+        return any(not _has(self.states, its) and its.applies(task) for its in needed)
 
     def replaced(self, **states: State) -> "Totals":
         return Totals(self.states | {ACCUMULATORS[name].key: state for name, state in states.items()})
@@ -173,17 +184,28 @@ def _labelled_part(batch: Batch) -> Batch:
 
 
 def total(batch: Batch) -> dict[str, Any]:
-    return {its.key: its.add(batch) for its in accumulators_for(batch.task)}
+    states, rows = {its.key: its.add(batch) for its in accumulators_for(batch.task)}, batch.rows
+    if rows.outside is not None and (unknown := rows.labelled & (rows.outside == UNKNOWN)).any():
+        outcome = np.where(unknown, rows.predicted.T, rows.outcome.T).T
+        right = replace(rows, outcome=outcome, outside=rows.outside * ~unknown)
+        states[AS_IF_RIGHT] = total(Batch(batch.task, right, batch.served, batch.design_effect))
+    return states
 
 
 def merge_totals(task: Task, parts: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """The whole lacks what any part lacks: a state of only some of the rows would mislead."""
     merged = {}
     for its in accumulators_for(task):
-        if all(its.key in part for part in parts):
+        if all(_has(part, its) for part in parts):
             states = [state for part in parts if (state := _read(its, part)) is not None]
             merged[its.key] = its.kind.merge(states) if len(states) > 1 else next(iter(states), None)
+    if any(AS_IF_RIGHT in part for part in parts):
+        merged[AS_IF_RIGHT] = merge_totals(task, [part.get(AS_IF_RIGHT, part) for part in parts])
     return merged
+
+
+def _has(states: dict[str, Any], accumulator: Accumulator) -> bool:
+    return accumulator.retroactive or accumulator.key in states
 
 
 def _read(accumulator: Accumulator, states: dict[str, Any]) -> Any:
@@ -210,3 +232,15 @@ def class_flags(task: Task, answers: NDArray[Any]) -> Flags:
     narrow = np.min_scalar_type(len(task.classes))
     flags: Flags = answers.astype(narrow) == classes.astype(narrow)[:, None]
     return flags
+
+
+def outcome_flags(task: Task, rows: Rows, *, for_the_positive: bool = False) -> Flags:
+    """As `class_flags`. Of two classes, an outcome that is neither counts as the one not predicted.
+
+    But `for_the_positive` class's own figures, one that is out of scope is simply not positive.
+    """
+    flags = class_flags(task, rows.outcome)
+    if rows.outside is None or task.per_class:
+        return flags
+    wrong = rows.outside == UNKNOWN if for_the_positive else rows.outside > 0
+    return np.asarray(flags | (wrong & (rows.predicted != task.positive)))

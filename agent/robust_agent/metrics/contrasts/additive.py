@@ -9,10 +9,10 @@ import numpy as np
 
 from robust_agent.core.arrays import Flags, Floats, Ints, Rows
 from robust_agent.metrics.accumulators.loose import has_scores
-from robust_agent.metrics.accumulators.totals import class_flags
+from robust_agent.metrics.accumulators.totals import class_flags, outcome_flags
 from robust_agent.metrics.catalogue import described
-from robust_agent.metrics.counts import FORMULAS
-from robust_agent.metrics.losses import LOSSES, class_losses, probabilities, row_losses
+from robust_agent.metrics.counts import FORMULAS, OF_THE_POSITIVE
+from robust_agent.metrics.losses import LOSSES, class_losses, probabilities, row_losses, true_classes
 from robust_agent.metrics.matrix_metrics import Linearised, Matrix
 from robust_agent.tasks import Task
 
@@ -66,7 +66,8 @@ def additive(task: Task, name: str, of_class: str | None = None) -> Additive | N
         return None
     linearise = partial(linearised_table, "recall" if whole else base, pooled=average == "micro")
     width = 4 * (task.columns if column is None else 1)
-    return Additive(width, _labelled, partial(_cells, task, column), linearise, counts_rows=True)
+    cells = partial(_cells, task, column, base in OF_THE_POSITIVE, average == "micro")
+    return Additive(width, _labelled, cells, linearise, counts_rows=True)
 
 
 def mean_of(usable: Callable[[Rows], Flags], values: Callable[[Rows], Floats]) -> Additive:
@@ -119,7 +120,7 @@ def _ratio_of(terms: Callable[[Rows], tuple[Floats, Floats]]) -> Additive:
 def _losses(task: Task, loss: int, column: int | None, whole: bool, rows: Rows) -> Floats:
     assert rows.scores is not None
     scores = probabilities(task, rows.scores.reshape(len(rows), task.columns))
-    positive = class_flags(task, rows.outcome)
+    positive = true_classes(task, rows, scores)
     by_class = class_losses(scores, positive)
     if column is not None:
         return np.asarray(by_class[column, loss])
@@ -130,9 +131,9 @@ def _losses(task: Task, loss: int, column: int | None, whole: bool, rows: Rows) 
 def _of_whole_answers(task: Task, name: str) -> Additive | None:
     classes = len(task.classes)
     if name == "accuracy":
-        return share_of(_labelled, lambda rows: ~task.differ(rows.predicted, rows.outcome))
+        return share_of(_labelled, lambda rows: task.errors(rows) == 0)
     if name == "hamming_loss":
-        return mean_of(_labelled, lambda rows: (rows.predicted != rows.outcome).mean(1))
+        return Additive(2, _labelled, _wrong_labels, _ratio)
     if name not in _OF_THE_MATRIX or classes > MAX_MATRIX_CLASSES:
         return None
 
@@ -147,14 +148,25 @@ def _of_whole_answers(task: Task, name: str) -> Additive | None:
     def cells(rows: Rows) -> Terms:
         return _counted((rows.outcome * classes + rows.predicted)[None])
 
-    return Additive(classes**2, _labelled, cells, linearise, counts_rows=True)
+    return Additive(classes * (classes + 1), _labelled, cells, linearise, counts_rows=True)
 
 
-def _cells(task: Task, column: int | None, rows: Rows) -> Terms:
+def _wrong_labels(rows: Rows) -> Terms:
+    beyond = np.zeros(len(rows)) if rows.outside is None else rows.outside > 0
+    return _pair((rows.predicted != rows.outcome).sum(1) + beyond, rows.outcome.shape[1] + beyond)
+
+
+def _cells(task: Task, column: int | None, for_the_positive: bool, pooled: bool, rows: Rows) -> Terms:
     """The sums are TP, FP, FN and TN by column."""
-    cell = 2 * ~class_flags(task, rows.predicted) + ~class_flags(task, rows.outcome)
+    cell = 2 * ~class_flags(task, rows.predicted) + ~outcome_flags(
+        task, rows, for_the_positive=for_the_positive
+    )
     cell = cell if column is None else cell[[column]]
-    return _counted(cell * len(cell) + np.arange(len(cell))[:, None])
+    places, amounts = _counted(cell * len(cell) + np.arange(len(cell))[:, None])
+    if not pooled or rows.outside is None:
+        return Terms(places, amounts)
+    missed = np.full(len(rows), 2 * len(cell))  # Pooled, any column's FN will do.
+    return Terms(np.vstack([places, missed]), np.vstack([amounts, rows.outside > 0]))
 
 
 def linearised_table(name: str, sums: Floats, *, pooled: bool) -> Linearised:

@@ -24,7 +24,9 @@ def compare_paired(task: Task, control: Rows, candidate: Rows) -> Pairing:
     control, candidate = control[both], replace(candidate, weight=control.weight)[both]
     control, candidate = _essentials(control, candidate), _essentials(candidate, control)
     labelled = control.labelled & candidate.labelled
-    as_truth = replace(candidate, outcome=control.predicted, labelled=control.answered, scores=None)
+    as_truth = replace(
+        candidate, outcome=control.predicted, labelled=control.answered, scores=None, outside=None
+    )
     before, after = (Jackknife(task, rows[labelled], task.headline) for rows in (control, candidate))
     differences = {name: change(before, after, name) for name in task.headline}
     agreeing = folded(task, summarise(task, as_truth))

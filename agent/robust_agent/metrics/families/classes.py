@@ -7,7 +7,7 @@ import numpy as np
 from robust_agent.core.arrays import Ints
 from robust_agent.metrics.accumulators.moments import GROUPS, Moments
 from robust_agent.metrics.accumulators.tally import Counts, Tally, tally
-from robust_agent.metrics.accumulators.totals import Batch, accumulator, class_flags
+from robust_agent.metrics.accumulators.totals import Batch, accumulator, class_flags, outcome_flags
 from robust_agent.metrics.classification import COUNTED, classifier_metrics
 from robust_agent.metrics.metric import Direction, Metric, classifies, register
 from robust_agent.tasks import Task
@@ -63,9 +63,10 @@ def _served_classes(batch: Batch) -> Counts:
 
 @accumulator("confusion", Tally, lambda task: task.exclusive)
 def _confusion(batch: Batch) -> Tally | None:
-    """By outcome * classes + prediction."""
+    """By outcome * classes + prediction. An outcome that is no class comes after them."""
     classes, rows = len(batch.task.classes), batch.labelled.rows
-    keys = (rows.outcome.astype(np.int64) * classes + rows.predicted).astype(np.min_scalar_type(classes**2))
+    narrow = np.min_scalar_type(classes * (classes + 1))
+    keys = (rows.outcome.astype(np.int64) * classes + rows.predicted).astype(narrow)
     return tally(keys, None, batch.labelled.weights) if len(rows) else None
 
 
@@ -88,12 +89,14 @@ def _group_cells(batch: Batch) -> Counts | None:
 def _row_cells(batch: Batch) -> Moments | None:
     """Each row's four cells summed over the labels, and whether all are right."""
     tp, fp, fn, tn = ((batch.labelled.once(_cell) == which).sum(0) for which in range(4))
+    if (outside := batch.labelled.rows.outside) is not None:
+        fn = fn + (outside > 0)
     return batch.labelled.moments(np.array([tp, fp, fn, tn, fp + fn == 0]))
 
 
 def _cell(batch: Batch) -> Ints:
     """Columns by rows."""
-    return 2 * ~class_flags(batch.task, batch.rows.predicted) + ~class_flags(batch.task, batch.rows.outcome)
+    return 2 * ~class_flags(batch.task, batch.rows.predicted) + ~outcome_flags(batch.task, batch.rows)
 
 
 def _cells_by_group(batch: Batch) -> Counts:
@@ -106,7 +109,7 @@ def _cells_by_group(batch: Batch) -> Counts:
     predicted, outcome = batch.rows.predicted.astype(np.int64), batch.rows.outcome.astype(np.int64)
     wrong, size = predicted != outcome, 4 * columns * slots
     called = batch.counts((wrong * columns + predicted) * slots + groups, size)
-    missed = batch.counts((2 * columns + outcome) * slots + groups, size, wrong)
+    missed = batch.counts((2 * columns + outcome) * slots + groups, size, wrong & (outcome < columns))
     cells = (called + missed).powers.reshape(-1, 4, columns, slots)
     cells[:, 3] = cells[:, :2].sum((1, 2))[:, None] - cells.sum(1)
     if batch.weights is not None:  # Taking heavy rows from the whole would lose the light ones that are left.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robust_agent.core.arrays import Flags
+from robust_agent.core.arrays import Flags, Rows
 from robust_agent.metrics.accumulators.loose import has_scores
 from robust_agent.metrics.accumulators.moments import Moments, moments_of, side_by_side
 from robust_agent.metrics.accumulators.score_table import (
@@ -24,6 +24,7 @@ from robust_agent.metrics.losses import (
     of_top_score,
     probabilities,
     row_losses,
+    true_classes,
 )
 from robust_agent.metrics.metric import Direction, Metric, classifies, register
 from robust_agent.tasks import Task
@@ -73,7 +74,10 @@ def _scored(batch: Batch) -> _Scored:
     found, served, left = _Scored(), [], scored & batch.served
     if (labelled := scored & rows.labelled).any():
         scores, predicted = of(labelled)
-        positive = class_flags(task, only(labelled, rows.outcome.T).T)
+        answers = Rows(rows.predicted, rows.answered, rows.outcome, labelled, outside=rows.outside)
+        positive = true_classes(
+            task, answers if labelled.all() else answers[np.flatnonzero(labelled)], scores
+        )
         table = score_table(scores, predicted, positive, weights=batch.weights_of(labelled))
         found = _Scored(None, table, *_losses(batch, labelled, scores, positive))
         if logged.size > _QUICKLY_SORTED and batch.served.all():

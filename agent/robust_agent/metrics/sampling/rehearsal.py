@@ -99,4 +99,4 @@ class Rehearsal:
             outcome = random.random(self._chances[places].shape) < self._chances[places]
             if task.exclusive:
                 outcome = np.where(outcome[:, 0], task.positive, 1 - task.positive)
-        return replace(rows, outcome=outcome, labelled=np.ones(len(rows), bool), unit=None)
+        return replace(rows, outcome=outcome, labelled=np.ones(len(rows), bool), unit=None, outside=None)

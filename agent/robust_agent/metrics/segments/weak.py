@@ -1,5 +1,6 @@
 """A search for segments where the model does worse: found on one half of the rows, confirmed on the other."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -37,9 +38,7 @@ class _Candidate(NamedTuple):
 def weak_segments(task: Task, rows: Rows, inputs: Inputs) -> list[WeakSegment]:
     """Strongest first. The search stops at the first that is not confirmed, so one test guards the list."""
     labelled = rows.labelled if rows.weight is None else rows.labelled & (rows.weight > 0)
-    rows = Rows(rows.predicted, rows.answered, rows.outcome, labelled, unit=rows.unit, weight=rows.weight)[
-        labelled
-    ]
+    rows = replace(rows, labelled=labelled, scores=None, latency=None, in_domain=None)[labelled]
     cuts = cut_inputs(Inputs(inputs.numeric, inputs.categorical)[labelled])
     if not cuts or len(rows) < 4 * MIN_EVENTS:
         return []

@@ -17,6 +17,7 @@ from robust_agent.metrics.clustering import share_of
 from robust_agent.metrics.count_metrics import table_metrics
 from robust_agent.metrics.counts import SHARES
 from robust_agent.metrics.labels.bias import find_bias
+from robust_agent.metrics.outside import unscored_errors
 from robust_agent.metrics.score_metrics import ranking_metrics
 from robust_agent.metrics.summary import Summary, folded, totals_of
 from robust_agent.metrics.unlabelled.calibration import Calibration, chances, fit, supporting_rows
@@ -50,6 +51,8 @@ def calibrate(task: Task, reference: Summary) -> Calibration | None:
     totals = totals_of(task, reference)
     if totals.scores is None or totals.class_cells is None or find_bias(task, reference):
         return None
+    if unscored_errors(totals) > MATERIAL_ERROR:
+        return None
     cells = _cells(totals.scores, totals.scores.positive.astype(float))
     if (cells[:2] + cells[2:]).events.min(0).sum() < MIN_EVENTS:
         return None
@@ -76,6 +79,10 @@ def estimate(
     checks = _checks(task, calibration, history) or own
     contradictions = [_contradiction(task, check) for check in checks]
     record = _record(task, calibration, checks, contradictions) if checks else None
+    if any(unscored_errors(totals_of(task, its)) > MATERIAL_ERROR for its in (summary, *history[-1:])):
+        return Estimated(
+            {}, rows, "outcomes that are out of scope are errors that no score foretells", record
+        )
     if reason := _withdrawal(task, own, checks, contradictions):
         return Estimated({}, rows, reason, record)
     return Estimated(_expected_metrics(task, calibration, waiting, rows), rows, None, record)

@@ -39,6 +39,8 @@ class Intake:
         self.deliveries = deliveries
         self._offsets = [0, *accumulate(delivery.frame.height for delivery in deliveries)]
         self.rejects: list[Reject] = []
+        self.strays: list[Reject] = []
+        """These are stored, and set aside as well, so that their sender is told and they can be listed."""
         frames = []
         for delivery, offset in zip(deliveries, self._offsets, strict=False):
             cleaned = delivery.clean(model, clock)
@@ -46,6 +48,7 @@ class Intake:
                 _say_once(name, note)
             frames.append(cleaned.rows.with_columns(pl.col("row") + offset) if offset else cleaned.rows)
             self.rejects += [Reject(reject.row + offset, reject.reason) for reject in cleaned.rejects]
+            self.strays += [Reject(stray.row + offset, stray.reason) for stray in cleaned.strays]
         self._prepare(concat(frames))
 
     def _prepare(self, rows: pl.DataFrame) -> None:
@@ -70,7 +73,10 @@ class Intake:
                 duplicates, conflicts = self._write_predictions(session, batch)
             else:
                 duplicates = self._write_outcomes(session, batch)
-        tallies, kept = self._tally(duplicates, self.rejects + conflicts, refused)
+        left_out = {reject.row for reject in (*conflicts, *refused)}
+        if strays := [stray for stray in self.strays if stray.row not in left_out]:
+            duplicates = list(set(duplicates) - {stray.row for stray in strays})
+        tallies, kept = self._tally(duplicates, self.rejects + conflicts + strays, refused)
         rejects.set_aside(session, self._name, screen.blanked(kept, self._model) if screen else kept)
         return tallies
 

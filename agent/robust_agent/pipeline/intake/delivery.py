@@ -95,7 +95,8 @@ class Delivery:
             return cleaned
         first_reasons = {reject.row: reject for reject in [*cleaned.rejects, *self.unreadable]}
         rows = cleaned.rows.filter(~pl.col("row").is_in(first_reasons))
-        return Cleaned(rows, list(first_reasons.values()), cleaned.notes)
+        strays = [stray for stray in cleaned.strays if stray.row not in first_reasons]
+        return Cleaned(rows, list(first_reasons.values()), cleaned.notes, strays)
 
     def set_aside(self, rejects: Sequence[Reject], clock: int) -> list[tuple[Rejected, SetAside]]:
         """What to tell the sender, and what to keep, for each of the rejects and broken lines."""

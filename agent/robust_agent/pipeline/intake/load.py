@@ -22,7 +22,7 @@ from robust_agent.records.remarks import remarks
 from robust_agent.store import predictions, rejects
 from robust_agent.store.database import Session
 from robust_agent.store.rejects import Defaults
-from robust_agent.values.columns import byte_size
+from robust_agent.values.columns import STILL_COUNTS, byte_size
 from robust_collectors.wire import Kind
 
 _PROBLEMS_SHOWN = 10
@@ -149,12 +149,17 @@ def _refuse_if_hopeless(intake: Intake) -> None:
     no_column = intake.rejects and all(
         reject.reason.startswith("there is no column") for reject in intake.rejects
     )
-    if intake.rows.is_empty() and (no_column or len(intake.rejects) >= _HOPELESS_ROWS):
-        (delivery,) = intake.deliveries
+    (delivery,) = intake.deliveries
+    unread = intake.rejects if intake.rows.is_empty() else []
+    # A few new classes may fill a file of outcomes. So many values come from the wrong column.
+    all_stray = delivery.kind == "outcomes" and len(intake.strays) == intake.rows.height
+    if all_stray and intake.rows["outcome"].n_unique() >= _HOPELESS_ROWS:
+        unread = intake.strays
+    if unread and (no_column or len(unread) >= _HOPELESS_ROWS):
         hint = " If these are outcomes, add --outcomes." if _looks_like_outcomes(delivery) else ""
         raise UserError(
-            f"{delivery.source}: none of its first {len(intake.rejects):,} rows can be read, so nothing "
-            f"of it was stored. The first: {intake.rejects[0].reason}.{hint}"
+            f"{delivery.source}: none of its first {len(unread):,} rows can be read, so nothing "
+            f"of it was stored. The first: {unread[0].reason.removesuffix(STILL_COUNTS)}.{hint}"
         )
 
 

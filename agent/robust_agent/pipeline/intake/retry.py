@@ -1,8 +1,9 @@
 """Reading rows that were set aside again, as after the configuration was mended."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 import polars as pl
@@ -11,17 +12,19 @@ from robust_agent.config.schema import Model
 from robust_agent.core.errors import UserError
 from robust_agent.pipeline.intake import measurements
 from robust_agent.pipeline.intake.commit import Intake
-from robust_agent.pipeline.intake.delivery import Delivery, Rejected
+from robust_agent.pipeline.intake.delivery import Delivery, Receipt, Rejected
 from robust_agent.pipeline.intake.halves import insert_half
 from robust_agent.pipeline.intake.load import Loaded
 from robust_agent.pipeline.intake.naming import with_named_inputs
 from robust_agent.readers.serving.kserve import Half, to_records
 from robust_agent.records.frames import from_records
 from robust_agent.records.names import numbered_ids
-from robust_agent.store import rejects
+from robust_agent.store import outcomes, rejects
 from robust_agent.store.database import Session
+from robust_agent.store.predictions import OUTCOME_KEY
 from robust_agent.store.rejects import Defaults, SetAside
-from robust_agent.values.columns import Cleaned, Reject
+from robust_agent.values.columns import STILL_COUNTS, Cleaned, Reject
+from robust_agent.values.spelling import fold
 from robust_collectors.wire import Kind
 
 _NO_ID = "\x01no id"
@@ -32,6 +35,8 @@ class _Retried(Delivery):
     """Each row keeps the id, the time and the place that it would have had at first."""
 
     entries: Sequence[SetAside] = ()
+    session_and_name: tuple[Session, str] | None = None
+    """Given if they were set aside for their outcomes, which may have been put right since."""
 
     def clean(self, model: Model, clock: int) -> Cleaned:
         cleaned = super().clean(model, clock)
@@ -44,7 +49,19 @@ class _Retried(Delivery):
             .then(pl.Series(ids, dtype=pl.String))
             .otherwise("id"),
         )
-        return Cleaned(rows, cleaned.rejects)
+        cleaned = replace(cleaned, rows=rows)
+        return self._without_corrected(cleaned, *self.session_and_name) if self.session_and_name else cleaned
+
+    def _without_corrected(self, cleaned: Cleaned, session: Session, name: str) -> Cleaned:
+        """A correction often bears the same date, and would lose to the older record for coming first."""
+        rows = cleaned.rows.with_columns(key=OUTCOME_KEY if self.kind == "predictions" else "id")
+        standing = outcomes.latest(session, name, rows["key"].unique())
+        both = rows.join(standing.select(key="id", stands="outcome", since="timestamp"), on="key")
+        corrected = both.filter(pl.col("since") >= pl.col("timestamp"), pl.col("stands") != pl.col("outcome"))
+        current = ~pl.col("row").is_in(corrected["row"].implode())
+        rows = cleaned.rows.with_columns(outcome=pl.when(current).then("outcome"))
+        gone = set(corrected["row"])
+        return replace(cleaned, rows=rows, strays=[its for its in cleaned.strays if its.row not in gone])
 
     def set_aside(self, rejects: Sequence[Reject], clock: int) -> list[tuple[Rejected, SetAside]]:
         entries = [
@@ -54,17 +71,40 @@ class _Retried(Delivery):
 
 
 def retry(session: Session, name: str, model: Model, since: int, clock: int) -> Loaded:
-    loaded, model = Loaded(), with_named_inputs(session, name, model)
+    loaded = Loaded()
     for page in rejects.rejected(session, name, since):
-        groups = defaultdict(list)
-        for entry in page:
-            groups[entry.kind, entry.source, entry.defaults.version, entry.defaults.shadow].append(entry)
-        for (kind, *_), entries in groups.items():
-            if kind == "kserve":
-                _retry_calls(session, name, model, entries, loaded)
-            else:
-                _retry_records(session, name, model, kind, entries, clock, loaded)
+        retry_page(session, name, model, page, clock, loaded)
     return loaded
+
+
+def retry_page(
+    session: Session, name: str, model: Model, page: list[SetAside], clock: int, loaded: Loaded | None = None
+) -> None:
+    loaded, model = loaded or Loaded(), with_named_inputs(session, name, model)
+    groups = defaultdict(list)
+    for entry in page:
+        alike = (
+            entry.source,
+            entry.defaults.version,
+            entry.defaults.shadow,
+            is_about_the_outcome(entry, model),
+        )
+        groups[entry.kind, alike].append(entry)
+    for (kind, _), entries in groups.items():
+        if kind == "kserve":
+            _retry_calls(session, name, model, entries, loaded)
+        else:
+            _retry_records(session, name, model, kind, entries, clock, loaded)
+
+
+def is_about_the_outcome(entry: SetAside, model: Model) -> bool:
+    if entry.reason.endswith(STILL_COUNTS):
+        return True
+    column = re.match("column '(.*?)': ", entry.reason)
+    return column is not None and fold(column[1]) in (
+        "outcome",
+        fold(model.columns.get("outcome", "outcome")),
+    )
 
 
 def _retry_records(
@@ -83,12 +123,16 @@ def _retry_records(
     frame, unreadable = from_records(records)
     defaults = Defaults(first.defaults.version, first.defaults.shadow, _NO_ID)
     delivery = _Retried(kind, frame, first.source, defaults, unreadable=unreadable, entries=readable)
+    if for_outcomes := is_about_the_outcome(first, model):
+        delivery = replace(delivery, session_and_name=(session, name))
     with session.transaction():
         rejects.release(session, name, readable)
         if kind == "measurements":
             receipt = measurements.write(session, name, model, delivery, clock)
         else:
             receipt = Intake(name, model, [delivery], clock).write(session, "file")[0].receipt()
+    if for_outcomes:  # Most were stored all along.
+        receipt = Receipt(receipt.accepted + receipt.duplicates, 0, receipt.rejected)
     loaded.add(first.source, receipt)
 
 

@@ -21,6 +21,7 @@ from robust_agent.sections.audits.store import PLACE, Audit
 from robust_agent.store.database import Session
 from robust_agent.store.evidence import audits
 from robust_agent.values.cells import shortened
+from robust_agent.values.columns import STILL_COUNTS
 from robust_agent.values.problems import Problems, shown
 from robust_agent.values.spelling import storable
 
@@ -112,11 +113,14 @@ def _resting_on(session: Session, audit: Audit) -> list[Audit]:
 def _answers(model: Model, audit: Audit, ids: Ids, entries: list[Entry], filled: Filled) -> list[_Answer]:
     problems, task = Problems(len(entries)), model.as_task()
     cells = pl.Series("outcome", [task.reviewed(entry.outcome) for entry in entries], pl.String)
-    outcomes = task.read_answers(cells, problems).to_list()
-    filled.problems += [(entries[reject.row].line, reject.reason) for reject in problems.rejects()]
+    outcomes = task.read_outcomes(cells, model.outcomes.out_of_scope, problems).to_list()
+    # Left out, an answer that is no class would flatter the model. One that is no number cannot be judged.
+    usable = problems.good | bool(task.classes)
+    ending = STILL_COUNTS if task.classes else ""
+    filled.problems += [(entries[reject.row].line, reject.reason + ending) for reject in problems.rejects()]
     spellings = {name.casefold(): name for names in audit.review.answers.values() for name in names}
     found: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)
-    for entry, outcome, good in zip(entries, outcomes, problems.good, strict=True):
+    for entry, outcome, good in zip(entries, outcomes, usable, strict=True):
         if not good or outcome is None:
             continue
         if (id := ids.find(entry)) is None:

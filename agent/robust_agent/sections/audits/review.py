@@ -53,9 +53,11 @@ def agreement(model: Model, review: Review) -> Agreement | None:
     shared = [answers for answers in review.answers.values() if len(answers) > 1]
     if not shared:
         return None
-    task = model.as_task()
+    task, given = model.as_task(), [answer for answers in shared for answer in answers.values()]
+    if task.truth(pl.Series(given), ()).outside is not None:
+        task = task.among_reviewers()
     row = np.repeat(np.arange(len(shared)), [len(answers) for answers in shared])
-    overall, kappa = among_all(task, row, _coded(model, [a for answers in shared for a in answers.values()]))
+    overall, kappa = among_all(task, row, _coded(model, given))
     together = defaultdict(list)
     for answers in shared:
         for pair in combinations(sorted(answers), 2):

@@ -67,6 +67,7 @@ def audit_block(audit: AuditReport, model: Model, *, every_dispute: bool = False
 
 def after_draw(audit: AuditReport, model: Model, output: Path, need: str | None) -> str:
     asked = model.as_task().asked_for
+    asked += f"; or else {', '.join(beyond[:12])}" if (beyond := model.outcomes.out_of_scope) else ""
     lines = [
         f"Wrote {audit.name} to {output}: {audit.size:,} of {plural(audit.predictions, 'prediction')}, "
         f"drawn {audit.method}.",

@@ -62,6 +62,8 @@ class Notes(Section[ModelReport]):
         if any(_is_weighted(rows) for _, rows in asked.sides(report)):
             report.notes.append(_WEIGHTED)
             report.notes += [_SHADOWS] * bool(asked.current.digest.shadow)
+        if report.outside and (count := report.outside.out_of_scope):
+            report.notes.append(f"Outcomes that are out of scope ({count:,}) count as errors.")
         if asked.stored:
             report.notes += _notes(asked.stored.context, asked)
             baseline = asked.current.reference and asked.current.reference.baseline

@@ -17,6 +17,8 @@ from robust_agent.sections.report import (
     ModelReport,
     Report,
 )
+from robust_agent.tasks import TASKS
+from robust_agent.values.problems import shown
 
 UNDEFINED = "n/a"
 _NAMED = 5
@@ -107,6 +109,24 @@ def counts(found: ModelCounts) -> str:
     return f"{plural(found.predictions, 'prediction')}{labelled}{others}"
 
 
+def _unknown_outcomes(report: ModelReport) -> list[str]:
+    if not (found := report.outside) or not (found.unknown or found.unknown_in_reference):
+        return []
+    names = ", ".join(
+        shown(its.value) + (f" (did you mean {its.nearest!r}?)" if its.nearest else "")
+        for its in found.values
+    )
+    counted = f"{found.unknown:,}"
+    counted += f", and {found.unknown_in_reference:,} in the reference" if found.unknown_in_reference else ""
+    counted += f", such as {names}" if names else ""
+    if TASKS[report.task].numeric:
+        return [f"Outcomes that are no number: {counted}. Their rows are in no metric; correct them."]
+    return [
+        f"Outcomes that are no class: {counted}. They count as errors, and the intervals allow for their "
+        "being typos. Correct them, add the class, or list them in `outcomes.out_of_scope`."
+    ]
+
+
 def problems(report: ModelReport) -> list[str]:
     """What is missing from the figures, or makes them doubtful."""
     found = report.counts
@@ -114,6 +134,7 @@ def problems(report: ModelReport) -> list[str]:
     lines += [gap.reason for gap in report.unwatched]
     if bias := (report.matured or report).label_bias:
         lines.append(f"The labels look selective: {bias}")
+    lines += _unknown_outcomes(report)
     if found.rejected:
         lines.append(f"{plural(found.rejected, 'record')} set aside; `robust-agent rejects` says why.")
     if found.unmatched_outcomes:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -32,7 +32,7 @@ class Data:
     rows: int
     blocks: Callable[[], Iterator[Block]]
     truth: Rows | None
-    """The outcomes, units and weights, as the rows of a model that is always right."""
+    """The outcomes, units and weights, as rows whose predictions are still to be filled in."""
     table: pl.DataFrame | None = None
     from_array: bool = False
     """A table that was stored as an array, and that models get as one."""
@@ -61,15 +61,17 @@ def read_truth(
 ) -> Rows:
     """A row that cannot be read is an error: leaving it out would change the benchmark."""
     problems = Problems(len(outcomes))
-    answers = model.as_task().read_answers(outcomes, problems)
+    answers = model.as_task().read_outcomes(outcomes, model.outcomes.out_of_scope, problems)
     problems.add(~present(answers), "it has no outcome")
-    columns = {"prediction": answers, "outcome": answers}
+    columns = {"outcome": answers}
     if units is not None:
         columns["unit"] = read_ids(units, problems)
     if weights is not None:
         columns[WEIGHT] = read_weights(weights, problems)
     refuse_problems(problems)
-    return to_rows(pl.DataFrame(columns), model)
+    rows, every = to_rows(pl.DataFrame(columns), model), np.ones(len(answers), bool)
+    outside = model.as_task().truth(answers, model.outcomes.out_of_scope).outside
+    return replace(rows, answered=every, labelled=every, outside=outside)
 
 
 def refuse_problems(problems: Problems) -> None:
