@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from robust_agent.config.document import Place, check_distinct
+from robust_agent.config.domain import may_have_a_domain
 from robust_agent.config.features import check_sliceable
 from robust_agent.config.rules import check_order, check_positive, declared_class
 from robust_agent.config.schema import Goal, Model
@@ -51,8 +52,8 @@ def _checked(goal: Goal, model: Model, place: Place) -> Goal:
             raise (place / "class").error(f"does not apply to a {model.task} task")
         goal = replace(goal, of_class=declared_class(goal.of_class, model.classes, place / "class"))
     metric = find_metric(goal.metric, model, place / "metric", of_one_class=goal.of_class is not None)
-    if metric.name == "domain_coverage" and not model.domain:
-        raise (place / "metric").error("needs the model to declare a `domain`")
+    if metric.name == "domain_coverage" and not may_have_a_domain(model):
+        raise (place / "metric").error("needs the model to declare a `domain`, or to have a vector input")
     _check_shape(goal, metric, place)
     check_positive(goal.window, place / "window")
     if goal.each is not None:

@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from msgspec.structs import replace
 
 from robust_agent.config.document import Place, check_distinct, read_number
+from robust_agent.config.domain import check_vector_domain
 from robust_agent.config.features import check_features, check_sliceable
 from robust_agent.config.goals import checked_goals
 from robust_agent.config.rules import check_allowed, check_positive, declared_class
@@ -65,7 +66,7 @@ def _with_checked_task(model: Model, place: Place) -> Model:
     for key, fault in TASKS[model.task].faults(model):
         raise (place / key).error(fault)
     bounds = model.output_range
-    if bounds and (bounds.min is None or bounds.max is None or bounds.min >= bounds.max):
+    if bounds and (bounds.min is None or bounds.max is None or bounds.min >= bounds.max or bounds.quantile):
         raise (place / "output_range").error("needs a min, and a max above it")
     positive = model.positive and declared_class(model.positive, model.classes, place / "positive")
     return replace(model, positive=positive)
@@ -122,6 +123,8 @@ def _check_inputs(model: Model, place: Place) -> None:
 def _check_domain(model: Model, place: Place) -> None:
     for name, allowed in model.domain.items():
         here = place / "domain" / name
+        if check_vector_domain(name, allowed, model, here):
+            continue
         check_allowed(name, allowed, model, here)
         numeric = model.features and name in model.features.numeric
         if numeric and isinstance(allowed, tuple) and len(allowed) == 2 and allowed != ("0", "1"):

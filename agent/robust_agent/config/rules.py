@@ -1,5 +1,7 @@
 """Small checks that several sections of a document share."""
 
+from msgspec import UNSET
+
 from robust_agent.config.document import Place
 from robust_agent.config.features import check_sliceable
 from robust_agent.config.schema import Bounds, Model
@@ -28,6 +30,8 @@ def declared_class(text: str, classes: tuple[str, ...], place: Place) -> str:
 def check_allowed(name: str, allowed: Bounds | tuple[str, ...], model: Model, place: Place) -> None:
     """An input with its range or its list of values."""
     check_sliceable(name, model.features, place)
+    if isinstance(allowed, Bounds) and allowed.quantile is not UNSET:
+        raise (place / "quantile").error("is for the `domain` of an input that is listed as a vector")
     if allowed in ((), Bounds()):
         raise place.error("needs a min, a max, or a list of values")
     if isinstance(allowed, Bounds):

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Literal
 
-from msgspec import defstruct, field, structs
+from msgspec import UNSET, UnsetType, defstruct, field, structs
 
 from robust_agent.config.document import Section as Section
 from robust_agent.config.document import Span as Span
@@ -35,6 +35,8 @@ class Period(Section, frozen=True):
 class Bounds(Section, frozen=True):
     min: float | None = None
     max: float | None = None
+    quantile: float | UnsetType = UNSET
+    """Only in a vector's domain. Unset, it is no part of a fingerprint."""
 
 
 class Pull(Section, frozen=True, kw_only=True):

@@ -9,11 +9,14 @@ import polars as pl
 from msgspec.structs import replace
 
 from robust_agent.config.schema import Model
-from robust_agent.core.arrays import Flags, Ints, Rows
+from robust_agent.core.arrays import Flags, Ints, Observations, Rows
 from robust_agent.digests.digest import MAX_VERSIONS, MISSING, OTHER, Digest
 from robust_agent.digests.layout import Layout, Monitored, Reference, drift_settings
+from robust_agent.digests.novelty import Novelty
 from robust_agent.drift.reference.baseline import fit_baseline
 from robust_agent.drift.reference.histograms import Binned, Histograms, assign, count, fit_bins
+from robust_agent.drift.reference.tail import Tail
+from robust_agent.features.neighbours import Neighbours, fit_neighbours
 from robust_agent.metrics.summary import Summary, summarise
 from robust_agent.records.meanings import as_reference_tells
 from robust_agent.records.observe import to_rows
@@ -38,7 +41,8 @@ class Digester:
         self.labels_only = labels_only
         self.timestamps: Ints = frame["timestamp"].to_numpy()
         self._layout = layout
-        self._rows = to_rows(frame, layout.model)
+        self._novelty = Novelty(layout, frame)
+        self._rows = to_rows(frame, layout.without_vector_domain) if labels_only else self._novelty.rows()
         served: Flags = ~frame["shadow"].to_numpy()
         versions = _admit(frame["version"], [], 20 * MAX_VERSIONS)
         self._served = _only(versions, served)
@@ -75,7 +79,11 @@ class Digester:
         for reference in self._layout.references.values():
             mine = served & (owners == reference.id)
             if mine.any():
-                binned = assign(reference.bins, reference.monitored.observe(self.frame, self._layout.model))
+                observations = reference.monitored.observe(self.frame, self._layout.model)
+                observations.inputs.outside.update(self._novelty.outside(reference))
+                binned = assign(reference.bins, observations)
+                for name, neighbours in (reference.neighbours or {}).items():
+                    binned.novelty[name] = Tail(neighbours).cells(self._novelty.against(reference)[name])
                 yield reference.id, (binned, None if mine.all() else mine)
 
     def _histograms(self, part: slice) -> Iterator[tuple[int, Histograms]]:
@@ -127,9 +135,16 @@ def profile_reference(
     monitored = replace(monitored, spellings=Spellings.of(observations, rows))
     if not rows["dated"].all():
         observations = type(observations)(None, observations.rows, observations.inputs)
-    bare = Reference(number, monitored, Digest(), fit_bins(observations), None)
+    bare = Reference(number, monitored, Digest(), fit_bins(observations), None, sampled_vectors(observations))
     baseline = fit_baseline(model.as_task(), observations, drift_settings(model)) if with_baseline else None
     return replace(digested(bare, model, rows), baseline=baseline)
+
+
+def sampled_vectors(reference: Observations) -> dict[str, Neighbours]:
+    times = reference.timestamps
+    dated = times is not None and bool(times.min() < times.max())
+    fitted = {name: fit_neighbours(vectors, dated=dated) for name, vectors in reference.inputs.vector.items()}
+    return {name: neighbours for name, neighbours in fitted.items() if neighbours}
 
 
 def digested(reference: Reference, model: Model, rows: pl.DataFrame) -> Reference:
@@ -140,4 +155,8 @@ def digested(reference: Reference, model: Model, rows: pl.DataFrame) -> Referenc
     served = rows.with_columns(shadow=False, version=pl.lit(""))
     step = max(1, _SCORES_AT_ONCE // layout.task.columns)
     parts = [Digester(layout, part).digest() for part in served.iter_slices(step)]
-    return replace(reference, digest=layout.merge(parts))
+    digest = layout.merge(parts)
+    for name, neighbours in (reference.neighbours or {}).items():
+        # Rows that it repeats lie at no distance, which says nothing of how far a fresh row will.
+        digest.histograms[reference.id].novelty[name] = Tail(neighbours).usual.tolist()
+    return replace(reference, digest=digest)

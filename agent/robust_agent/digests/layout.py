@@ -1,7 +1,7 @@
 """What a model's digests are made of: its inputs, its segments and its references."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
@@ -9,12 +9,14 @@ from itertools import chain
 import msgspec
 import polars as pl
 
+from robust_agent.config.domain import vector_quantiles
 from robust_agent.config.schema import Features, Model
 from robust_agent.core.arrays import Categories, Observations
 from robust_agent.digests.digest import Digest, merge_digests
 from robust_agent.drift.reference.baseline import Baseline
 from robust_agent.drift.reference.histograms import Bins
 from robust_agent.drift.settings import Settings
+from robust_agent.features.neighbours import Neighbours
 from robust_agent.records.features import infer_features, vector_widths
 from robust_agent.records.observe import to_observations
 from robust_agent.records.observe_inputs import segment_categories
@@ -40,7 +42,9 @@ class Monitored(msgspec.Struct, frozen=True):
         return cls(features, vector_widths(rows, features))
 
     def observe(self, rows: pl.DataFrame, model: Model) -> Observations:
-        found = to_observations(rows, model, self.features, self.widths)
+        found = to_observations(
+            rows, _without_vector_domain(model, self.features.vector), self.features, self.widths
+        )
         return self.spellings.applied(found, rows) if self.spellings else found
 
 
@@ -52,6 +56,12 @@ class Reference(msgspec.Struct, frozen=True):
     digest: Digest
     bins: Bins
     baseline: Baseline | None
+    neighbours: dict[str, Neighbours] | None = None
+    """For each vector of which it has enough. None in a profile that an earlier release made."""
+
+    @property
+    def lacks_neighbours(self) -> bool:
+        return self.neighbours is None and bool(self.monitored.features.vector)
 
 
 @dataclass
@@ -75,6 +85,15 @@ class Layout:
     @cached_property
     def bins(self) -> dict[int, Bins]:
         return {reference.id: reference.bins for reference in self.references.values()}
+
+    @cached_property
+    def vectors(self) -> set[str]:
+        monitored = [self.monitored, *(reference.monitored for reference in self.references.values())]
+        return {name for its in monitored for name in its.features.vector}
+
+    @cached_property
+    def without_vector_domain(self) -> Model:
+        return _without_vector_domain(self.model, self.vectors)
 
     def reference_for(self, version: str) -> Reference | None:
         return self.references.get(version) or self.references.get(None)
@@ -112,6 +131,13 @@ class Layout:
         for start, digest in pieces:
             self.add_to(grouped.setdefault(start // period * period, []), digest, _MOST_DIGESTS_HELD)
         return {start: self.merge(grouped[start]) for start in sorted(grouped)}
+
+
+def _without_vector_domain(model: Model, vectors: Collection[str]) -> Model:
+    """What rows can be held to without a reference."""
+    if not (near := vector_quantiles(model, vectors)):
+        return model
+    return msgspec.structs.replace(model, domain={n: its for n, its in model.domain.items() if n not in near})
 
 
 def segment_names(model: Model) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ from robust_agent.drift.streams.allowance import Learned
 from robust_agent.drift.streams.blocks import BLOCK_ROWS, Blocks, Run
 from robust_agent.drift.streams.fields import Fields
 from robust_agent.drift.streams.pauses import Pauses
+from robust_agent.drift.streams.topics import Topics
 
 _RELEASED = {"cusum": ["sums"], "page_hinkley": ["pool", "pooled_rows", "histories", "pool_rows"]}
 
@@ -82,6 +83,7 @@ class State(msgspec.Struct):
     fields: Fields
     served: StreamState
     labelled: StreamState
+    topics: Topics = msgspec.field(default_factory=Topics)
 
 
 def silences(state: State, settings: Settings, now: int) -> list[Change]:

@@ -12,6 +12,8 @@ from robust_agent.drift.state import State, StreamState
 from robust_agent.drift.streams.fields import Fields
 from robust_agent.drift.streams.pauses import Pauses
 from robust_agent.drift.streams.stream import Stream
+from robust_agent.drift.streams.topics import TopicWatcher
+from robust_agent.features.neighbours import Neighbours
 from robust_agent.tasks import Task
 
 
@@ -21,7 +23,12 @@ class Watcher:
     """
 
     def __init__(
-        self, task: Task, settings: Settings, baseline: Baseline | None, state: State | None = None
+        self,
+        task: Task,
+        settings: Settings,
+        baseline: Baseline | None,
+        state: State | None = None,
+        neighbours: dict[str, Neighbours] | None = None,
     ) -> None:
         self._task, self._settings, self._baseline = task, settings, baseline
         self._found: list[Change] = []
@@ -33,11 +40,12 @@ class Watcher:
         served, labelled = (baseline.served, baseline.labelled) if baseline else (None, None)
         self._served = Stream(served, settings, state.served, self._found.append, served=True)
         self._labelled = Stream(labelled, settings, state.labelled, self._found.append, served=False)
+        self._topics = TopicWatcher(neighbours or {}, settings, state.topics)
 
     @property
     def state(self) -> State:
         traffic, labels, fields = deepcopy((self._traffic, self._labels, self._fields))
-        return State(traffic, labels, fields, self._served.state, self._labelled.state)
+        return State(traffic, labels, fields, self._served.state, self._labelled.state, self._topics.state)
 
     def updates(self) -> list[Change]:
         """The changes that were opened, reworded or ended since this watcher was built."""
@@ -53,6 +61,7 @@ class Watcher:
             return
         self._found.extend(self._traffic.observe(times, self._settings))
         self._found.extend(self._fields.observe(times, observations.inputs.unlisted))
+        self._found.extend(self._topics.observe(times, observations.inputs.vector))
         read = partial(read_served, self._task, profiles={})
         if self._baseline is not None and self._baseline.served is not None:
             read = partial(read, profiles=self._baseline.profiles, outputs=self._baseline.has_outputs)
@@ -70,6 +79,7 @@ class Watcher:
     def settle(self) -> None:
         """For a batch model: the rows passed so far end on the end of a run."""
         self._served.settle()
+        self._found.extend(self._topics.settle())
 
     def settle_labels(self) -> None:
         """For a batch model: no more labels are about to come. Without this, a run's labels are judged when

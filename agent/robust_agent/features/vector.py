@@ -11,14 +11,12 @@ from numpy.typing import NDArray
 
 from robust_agent.core.arrays import Flags, Floats
 from robust_agent.features.base import MOSTLY, FeatureType, Role, register
+from robust_agent.features.neighbours import Vectors
 from robust_agent.tasks.base import Signal
 from robust_agent.values.cells import as_text, holds_numbers, sample, sole_item
 from robust_agent.values.limits import MAX_VECTOR_WIDTH
 from robust_agent.values.problems import Problems
 from robust_agent.values.vectors import lengths, number_lists, read_matrix, usual_width
-
-Vectors = NDArray[np.floating]
-"""Rows by width, in single precision. A row of NaN where missing or of another width."""
 
 _DIRECTIONS, _BRIEF_DIRECTIONS = 16, 4
 _VALUES_AT_ONCE = 1 << 17

@@ -100,6 +100,7 @@ def _lay_out(context: JobContext) -> None:
         accumulator_keys(context.layout.task),
         *meaning_key(model),
         *model.outcomes.out_of_scope,
+        *sorted((its.id, name) for its in loaded.values() for name in its.neighbours or ()),
     )
     if key != context.progress.layout:
         _start_again(context, key, {})

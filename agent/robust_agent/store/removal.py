@@ -1,12 +1,15 @@
 """Taking stored rows out, for retention and erasure alike."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
+import msgspec
 import polars as pl
 import sqlalchemy as sa
 
-from robust_agent.store import outcomes, predictions
+from robust_agent.core.arrays import Ints
+from robust_agent.store import drift, outcomes, predictions, state
 from robust_agent.store.blocks import Block, BlockStore, PackedBlock
 from robust_agent.store.database import Session
 from robust_agent.store.measurements import measurements
@@ -14,6 +17,8 @@ from robust_agent.store.schema import blocks, kserve_halves, rejects, unmatched_
 from robust_agent.store.schema import outcomes as outcome_table
 from robust_agent.store.schema import predictions as prediction_table
 
+EXAMPLES = "examples"
+"""The document with the ids of the rows that show each change. It goes whenever a row does."""
 _KEYS_A_TRANSACTION = 8_192
 _LONG_FOLDED = 0
 """The number of no batch."""
@@ -38,9 +43,19 @@ def drop_predictions(session: Session, model: str, rows: pl.DataFrame) -> pl.Ser
         session.delete_keys(columns.id, its["id"], columns.model == model, columns.version == version)
     gone = unawaited(session, model, keys)
     drop_outcomes(session, model, gone)
+    state.delete(session, model, EXAMPLES)
+    _drop_first_vectors(session, model, rows["timestamp"].to_numpy())
     # An outcome that came in a dropped row's record may be another row's too.
     outcomes.insert(session, model, _LONG_FOLDED, inline.filter(~pl.col("id").is_in(gone.implode())))
     return gone
+
+
+def _drop_first_vectors(session: Session, model: str, times: Ints) -> None:
+    """Without a reference a watcher keeps some rows' vectors, from which their texts can be guessed."""
+    for watcher, seen in drift.last_seen(session, model).items():
+        with suppress(msgspec.DecodeError):  # The drift job drops a damaged state whole.
+            if (its := drift.load_state(session, model, watcher)) and its.topics.forget(times):
+                drift.save_state(session, model, watcher, its, seen)
 
 
 def unawaited(session: Session, model: str, keys: pl.Series) -> pl.Series:

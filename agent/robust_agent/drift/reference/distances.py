@@ -9,6 +9,7 @@ import numpy as np
 
 from robust_agent.core.arrays import Floats, Ints
 from robust_agent.drift.episodes.changes import Change
+from robust_agent.drift.reference import tail
 from robust_agent.drift.reference.histograms import (
     INFINITE,
     MISSING,
@@ -27,6 +28,9 @@ _MATERIAL = 0.2**2 / 8
 """The Jensen-Shannon divergence, in nats, of a normal input that has moved 0.2 standard deviations."""
 _SIGMAS = 4.5
 _PSI_FLOOR = 1e-4
+_FAR_RISE = 0.1
+"""As from 1% of rows to 2.25%."""
+_NOVELTY = "Distance from the nearest rows of the reference, in the reference's own percentiles."
 _FAULTS = {MISSING: "(missing)", WRONG_TYPE: "(wrong type)", INFINITE: "(infinite)"}
 
 
@@ -54,6 +58,7 @@ class FeatureDrift(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     ks: float | None = None
     wasserstein: float | None = None
     unseen_rows: int = 0
+    """With a category that the reference lacks, or a vector unlike its own if there are too many of those."""
     unseen: dict[str, int] = {}
     """The most frequent categories that the reference lacks."""
     reason: str | None = None
@@ -70,14 +75,47 @@ def contrast(
         cells = slice(column.start, column.start + column.size)
         unseen = window.unseen.get(column.name + column.label, {})
         found.setdefault(column.name, []).append(_contrast(column, before[cells], after[cells], unseen))
+    for column in bins.columns:
+        tails = [np.array(side.novelty.get(column.name, [0])) for side in (reference, window)]
+        if not column.line and _has_new_topics(*tails, long_run=column.long_run_variance):
+            found[column.name].append(_of_novelty(found[column.name][0], np.stack(tails)))
     return {
         name: msgspec.structs.replace(
-            max(lines, key=lambda line: line.distance or 0),
+            max(lines, key=lambda line: (line.line == _NOVELTY and _stands_out(lines), line.distance or 0)),
             shifted=name in named or any(line.shifted for line in lines),
             outside=lines[0].outside,
         )
         for name, lines in found.items()
     }
+
+
+def _has_new_topics(before: Ints, after: Ints, *, long_run: float) -> bool:
+    """Only the far tail counts: there a few rows say more than the divergence of all would."""
+    if not before.any() or not after.any():
+        return False
+    error = math.sqrt(long_run * (1 / before.sum() + 1 / after.sum()))
+    evidence = (after @ tail.evidence_of_cells(before)).max() / long_run
+    return bool(evidence > _SIGMAS**2 / 2 or tail.far_rise(before, after) > max(_FAR_RISE, _SIGMAS * error))
+
+
+def _of_novelty(first: FeatureDrift, counts: Ints) -> FeatureDrift:
+    shares = counts / counts.sum(axis=1, keepdims=True)
+    return msgspec.structs.replace(
+        first,
+        distance=_distance(_jensen_shannon(shares)),
+        shifted=True,
+        line=_NOVELTY,
+        histogram=Histogram(tail.LABELS, *counts.tolist()),
+        psi=_psi(shares),
+        ks=float(np.abs(np.subtract(*shares.cumsum(axis=1))).max()),
+        wasserstein=None,
+        unseen_rows=int(counts[1, tail.FAR :].sum()),
+    )
+
+
+def _stands_out(lines: list[FeatureDrift]) -> bool:
+    """In a small window, chance alone gives the other lines a greater distance."""
+    return sum(line.shifted for line in lines) == 1
 
 
 def _contrast(column: Column, before: Ints, after: Ints, unseen: dict[str, int]) -> FeatureDrift:
@@ -108,16 +146,24 @@ def _contrast(column: Column, before: Ints, after: Ints, unseen: dict[str, int])
     shifted = _is_material(divergence, shown, column.long_run_variance)
     if not shifted and not counts[:, VALUES:].any():
         return msgspec.structs.replace(drift, reason="no row has a value of the right type")
-    floored = np.maximum(shares, _PSI_FLOOR)
     ks, wasserstein = _ordered_distances(column, counts[:, VALUES:])
     return msgspec.structs.replace(
         drift,
-        distance=min(1.0, round(math.sqrt(divergence / math.log(2)), 12)),
+        distance=_distance(divergence),
         shifted=shifted,
-        psi=float(np.sum((floored[1] - floored[0]) * np.log(floored[1] / floored[0]))),
+        psi=_psi(shares),
         ks=ks,
         wasserstein=wasserstein,
     )
+
+
+def _distance(divergence: float) -> float:
+    return min(1.0, round(math.sqrt(divergence / math.log(2)), 12))
+
+
+def _psi(shares: Floats) -> float:
+    floored = np.maximum(shares, _PSI_FLOOR)
+    return float(np.sum((floored[1] - floored[0]) * np.log(floored[1] / floored[0])))
 
 
 def _jensen_shannon(shares: Floats) -> float:

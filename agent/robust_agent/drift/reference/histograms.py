@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from robust_agent.core.arrays import Categories, Floats, Ints, Observations, Selection
 from robust_agent.drift.reference.cells import Cells, Vocabulary, cut, cut_points, fit_vocabulary
 from robust_agent.drift.reference.readings import Profiles, fit_profiles, read_input
+from robust_agent.drift.reference.tail import tally
 from robust_agent.features import FEATURE_TYPES, RELEASED
 
 MISSING, WRONG_TYPE, INFINITE, OUTSIDE, VALUES = range(5)
@@ -68,13 +69,15 @@ class Bins(msgspec.Struct, frozen=True):
     """Cell 0 counts nothing."""
 
 
-class Histograms(msgspec.Struct, frozen=True, array_like=True):
+class Histograms(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     """Only the cells that hold a row, since most time buckets are small."""
 
     cells: NDArray[Any]
     counts: NDArray[Any]
     unseen: dict[str, dict[str, int]]
     """The most frequent categories that the reference lacks. After a merge their counts are lower bounds."""
+    novelty: dict[str, list[int]] = {}
+    """Each vector's rows in the cells of its `Tail`. They are no part of the bins, which frozen days know."""
 
     def dense(self, bins: Bins) -> Ints:
         counts = np.zeros(bins.size, np.int64)
@@ -88,9 +91,15 @@ class Binned:
     """Columns by rows."""
     unseen: dict[str, Categories]
     """Missing where the category is known."""
+    novelty: dict[str, Ints] = field(default_factory=dict)
+    """Each row's cell in a vector's `Tail`."""
 
     def __getitem__(self, selection: Selection) -> "Binned":
-        return Binned(self.cells[:, selection], {name: new[selection] for name, new in self.unseen.items()})
+        return Binned(
+            self.cells[:, selection],
+            {name: new[selection] for name, new in self.unseen.items()},
+            {name: cells[selection] for name, cells in self.novelty.items()},
+        )
 
 
 def valueless(bins: Bins, histograms: Histograms) -> set[str]:
@@ -200,7 +209,7 @@ def count(bins: Bins, binned: Binned) -> Histograms:
             part = np.bincount(row)
             counts[: len(part)] += part
     unseen = {name: named for name, column in binned.unseen.items() if (named := _most_frequent(column))}
-    return _sparse(counts, unseen)
+    return _sparse(counts, unseen, {name: tally(cells).tolist() for name, cells in binned.novelty.items()})
 
 
 def _most_frequent(column: Categories) -> dict[str, int]:
@@ -211,12 +220,12 @@ def _most_frequent(column: Categories) -> dict[str, int]:
     return {column.values[codes[i]]: int(counts[i]) for i in np.argsort(-counts, kind="stable")[:MOST_NAMED]}
 
 
-def _sparse(counts: Ints, unseen: dict[str, dict[str, int]]) -> Histograms:
+def _sparse(counts: Ints, unseen: dict[str, dict[str, int]], novelty: dict[str, list[int]]) -> Histograms:
     counts[0] = 0
     cells = counts.nonzero()[0]
     held = counts[cells]
     narrow = held.astype(np.min_scalar_type(held.max(initial=0)))
-    return Histograms(cells.astype(np.min_scalar_type(len(counts))), narrow, unseen)
+    return Histograms(cells.astype(np.min_scalar_type(len(counts))), narrow, unseen, novelty)
 
 
 def merge_histograms(bins: Bins, parts: Sequence[Histograms]) -> Histograms:
@@ -226,7 +235,11 @@ def merge_histograms(bins: Bins, parts: Sequence[Histograms]) -> Histograms:
         cells, weights = np.concatenate([p.cells for p in some]), np.concatenate([p.counts for p in some])
         counts += np.bincount(cells, weights, bins.size).astype(np.int64)
     unseen: dict[str, Counter[str]] = {}
+    novelty: dict[str, list[int]] = {}
     for part in parts:
+        for name, rows in part.novelty.items():
+            novelty[name] = np.add(novelty.get(name, 0), rows).tolist()
         for name, named in part.unseen.items():
             unseen.setdefault(name, Counter()).update(named)
-    return _sparse(counts, {name: dict(named.most_common(MOST_NAMED)) for name, named in unseen.items()})
+    named_most = {name: dict(named.most_common(MOST_NAMED)) for name, named in unseen.items()}
+    return _sparse(counts, named_most, novelty)

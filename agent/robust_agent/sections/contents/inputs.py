@@ -68,6 +68,8 @@ def _distances(report: ModelReport, most: int | None) -> Iterator[Part]:
         remarks = [f"{share(count / feature.rows)} {fault}" for fault, count in faults.items() if count]
         if feature.unseen:
             remarks.append(f"unseen: {', '.join(list(feature.unseen)[:3])}")
+        elif feature.unseen_rows and feature.kind == "vector":
+            remarks.append(f"{share(feature.unseen_rows / feature.rows)} unlike anything in the reference")
         rows.append([name, number(feature.distance), Line("; ".join(remarks), "quiet")])
     if rows:
         yield Table(["", "distance (0 to 1)", ""], rows)
@@ -84,7 +86,7 @@ class Categories(NamedTuple):
 
 def picture(name: str, feature: FeatureDrift) -> Chart | Categories:
     kind = FEATURE_TYPES[feature.kind]
-    caption = " ".join(filter(None, [f"Distance {number(feature.distance)}.", kind.caption, feature.line]))
+    caption = f"Distance {number(feature.distance)}. {feature.line or kind.caption}".strip()
     return (_histogram if kind.ordered else _categories)(name, caption, feature.histogram)
 
 

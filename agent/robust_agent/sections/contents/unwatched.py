@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING
 from robust_agent.config.schema import Period
 from robust_agent.core.times import DAY, END, MINUTE
 from robust_agent.digests.digest import MISSING, OTHER
+from robust_agent.digests.novelty import unmeasured_vectors
 from robust_agent.drift.reference.histograms import valueless
 from robust_agent.drift.reference.rolling import ROLLING_ROWS
 from robust_agent.drift.reference.stats import ReferenceStats
 from robust_agent.drift.state import State
+from robust_agent.features.neighbours import FEWEST_POINTS
 from robust_agent.metrics.catalogue import described
 from robust_agent.metrics.summary import Summary, totals_of
 from robust_agent.sections.assessment import Assessment
@@ -186,6 +188,9 @@ def _segments(measured: Measured) -> Iterator[Unwatched]:
 
 
 def _domain(measured: Measured) -> list[Unwatched]:
+    if unmeasured := unmeasured_vectors(measured.layout):
+        reason = f"The `domain` needs a reference with at least {FEWEST_POINTS} different vectors in {{}}."
+        return _about("domain", unmeasured, reason)
     inside = totals_of(measured.task, measured.total).in_domain
     if inside is None or inside.high.any():
         return []

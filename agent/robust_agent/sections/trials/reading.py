@@ -6,6 +6,7 @@ import polars as pl
 from msgspec.structs import replace
 
 from robust_agent.digests.digest import MISSING
+from robust_agent.digests.novelty import Novelty, vector_domain
 from robust_agent.pipeline.context import JobContext
 from robust_agent.records.frames import concat
 from robust_agent.records.observe import to_rows
@@ -30,7 +31,14 @@ class Reader:
                 self._segments.setdefault(goal.each, []).extend(
                     [*goal.required_values, *goal.limits_by_value]
                 )
-        self._inputs = list({*self._protocol.population, *self._segments, *context.model.domain})
+        judged = {
+            it.metric
+            for it in (self._protocol.primary, *self._protocol.guardrails, *self._protocol.fixed_goals)
+            if it
+        }
+        self._vectors = vector_domain(context.layout) if "domain_coverage" in judged else {}
+        domain = *context.layout.without_vector_domain.domain, *self._vectors
+        self._inputs = list({*self._protocol.population, *self._segments, *domain})
         self._arrived_until = self._matured_until = self._protocol.since
 
     def advance(self, moment: int) -> None:
@@ -111,7 +119,9 @@ class Reader:
             values = measurements.standing(self._context.session, self._context.name, name, rows["id"])
             measured = rows.select("id").join(values, on="id", how="left", maintain_order="left")["value"]
         return Batch(
-            to_rows(rows, self._context.model),
+            Novelty(self._context.layout, rows).rows()
+            if self._vectors
+            else to_rows(rows, self._context.model),
             rows["unit"].fill_null(rows["id"]),
             None if measured is None else measured.to_numpy(),
             {

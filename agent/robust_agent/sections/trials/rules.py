@@ -6,6 +6,7 @@ import re
 from msgspec.structs import asdict, replace
 
 from robust_agent.config.document import Place, check_distinct, read_span
+from robust_agent.config.domain import may_have_a_domain
 from robust_agent.config.goals import checked_goals, find_metric
 from robust_agent.config.rules import check_allowed, check_positive, declared_class
 from robust_agent.config.schema import Bounds, Goal, Model
@@ -142,8 +143,8 @@ def _primary_metric(primary: Primary, name: str, model: Model, place: Place) -> 
             f"{name} can be a guardrail, but the primary metric must be a mean loss or be based on counts "
             f"(for a whole confusion matrix, of at most {MAX_MATRIX_CLASSES} classes)"
         )
-    if name == "domain_coverage" and not model.domain:
-        raise (place / "metric").error("needs the model to declare a `domain`")
+    if name == "domain_coverage" and not may_have_a_domain(model):
+        raise (place / "metric").error("needs the model to declare a `domain`, or to have a vector input")
     if primary.better not in (None, metric.direction):
         raise (place / "better").error(f"{name} is better {metric.direction}")
     if primary.margin >= 1 and metric.source == "classes" and not name.endswith(("_ratio", "lift")):
