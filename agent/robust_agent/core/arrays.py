@@ -94,6 +94,8 @@ class Inputs(_Columns):
     """For each input with a declared domain: the value is present and lies outside it."""
     unlisted: dict[str, Flags] = field(default_factory=dict)
     """For each logged field that is not monitored: the row has it."""
+    explained: dict[str, Flags] = field(default_factory=dict)
+    """For a calendar input or a counter: the rows whose value is kept from the detectors, faults apart."""
 
     def of(self, kind: str) -> dict[str, Any]:
         own: dict[str, dict[str, Any]] = {"numeric": self.numeric, "categorical": self.categorical}

@@ -1,6 +1,7 @@
 """Daily and weekly rhythms: what the reference says to expect of a signal at each hour of the week."""
 
 from datetime import timedelta
+from functools import lru_cache
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -28,14 +29,28 @@ _FURTHEST = 1000 * 365 * DAY
 
 def fortnight_hours(times: Ints, timezone: str) -> Ints:
     """Local hours since a Monday's midnight, in a cycle of two weeks."""
-    if timezone != "UTC":
-        zone = ZoneInfo(timezone)
-        hours, places = np.unique(times.clip(-_FURTHEST, _FURTHEST) // HOUR, return_inverse=True)
-        offsets = [
-            to_datetime(hour * HOUR).astimezone(zone).utcoffset() or timedelta() for hour in hours.tolist()
-        ]
-        times = times + np.array(offsets, "m8[us]").astype(np.int64)[places]
-    return (times - _FIRST_MONDAY) // HOUR % FORTNIGHT_HOURS
+    return (local_times(times, timezone) - _FIRST_MONDAY) // HOUR % FORTNIGHT_HOURS
+
+
+def local_times(times: Ints, timezone: str) -> Ints:
+    if timezone == "UTC" or not len(times):
+        return times
+    weeks, hours = np.divmod(times.clip(-_FURTHEST, _FURTHEST) // HOUR, WEEK_HOURS)
+    distinct, places = np.unique(weeks, return_inverse=True)
+    return times + np.array([_offsets(timezone, week) for week in distinct.tolist()])[places, hours]
+
+
+@lru_cache(maxsize=4096)
+def _offsets(timezone: str, week: int) -> Ints:
+    """In each hour of a week since 1970. Most weeks end as they began."""
+    zone, first = ZoneInfo(timezone), week * WEEK_HOURS
+
+    def offset(hour: int) -> int:
+        return (to_datetime(hour * HOUR).astimezone(zone).utcoffset() or timedelta()) // timedelta.resolution
+
+    if (usual := offset(first)) == offset(first + WEEK_HOURS - 1):
+        return np.full(WEEK_HOURS, usual)
+    return np.array([offset(first + hour) for hour in range(WEEK_HOURS)])
 
 
 class Cycles(msgspec.Struct, frozen=True):

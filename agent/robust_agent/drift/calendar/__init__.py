@@ -1,0 +1,1 @@
+"""Inputs that move by themselves: those that the timestamp gives, and counters."""
