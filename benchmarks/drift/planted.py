@@ -56,8 +56,9 @@ def more_errors(points: float) -> Fault:
     def fault(log, rng):
         rows, classes = log.served, list(log.model.classes)
         if not classes:
-            off = rng.choice([-1, 0, 1], rows.height, p=[points / 200, 1 - points / 100, points / 200])
-            return rows.with_columns(pl.col("prediction") + off * log.earlier["outcome"].std())
+            away = pl.when(pl.col("prediction") < pl.col("outcome")).then(-1).otherwise(1)
+            off = pl.Series(rng.random(rows.height) < points / 100) * rows["outcome"].std()
+            return rows.with_columns(pl.col("prediction") + away * off)
         answers = log.production.rows
         right = (answers.predicted == answers.outcome).T & answers.labelled
         hit = right & (rng.random(right.shape) < points / 100 / right.T[answers.labelled].mean())

@@ -3,7 +3,7 @@
 import msgspec
 import numpy as np
 
-from robust_agent.core.arrays import Inputs, Ints, Observations
+from robust_agent.core.arrays import Flags, Floats, Inputs, Ints, Observations
 from robust_agent.core.times import DAY
 from robust_agent.drift.reference.readings import (
     Lines,
@@ -23,6 +23,7 @@ from robust_agent.tasks import Task
 
 FEWEST_ROWS = 50
 """With fewer, the first rows of production stand in for the reference."""
+_SPOILED = 5
 
 
 class Baseline(msgspec.Struct, frozen=True):
@@ -49,7 +50,8 @@ def fit_baseline(task: Task, reference: Observations, settings: Settings) -> Bas
         served = fit_stats(lines, readings[order], settings, dated=dated)
     answers = Observations(times, reference.rows, Inputs())[order[weighed_labels(reference.rows)[order]]]
     if len(answers) >= FEWEST_ROWS:
-        labelled = fit_stats(*read_labelled(task, answers), settings, dated=dated)
+        lines, losses = read_labelled(task, answers)
+        labelled = fit_stats(lines, losses[~_spoiled_stretch(losses.numbers[-1])], settings, dated=dated)
     pauses = usual_pauses(np.sort(readings.times)) if dated else Pauses("traffic")
     caveats = _caveats(served, labelled, pauses.history if dated else None, settings)
     if served is not None and not has_outputs:
@@ -84,6 +86,29 @@ def _test_rows(lines: Lines, readings: Readings, order: Ints) -> int:
             repeats &= (ordered[1:] == ordered[:-1]) | np.isnan(ordered[1:])
     run = int(np.argmin(np.append(repeats, False))) + 1
     return run if BLOCK_ROWS < run < len(order) - FEWEST_ROWS and repeats[run:].mean() < 0.01 else 0
+
+
+def _spoiled_stretch(losses: Floats) -> Flags:
+    """Rows in a row whose loss is far beyond that of any other stretch, as after a bad join or an outage.
+
+    They would pass for a swing, and leave the detectors deaf to any smaller.
+    """
+    spoiled, high = np.zeros(len(losses), bool), np.quantile(losses, 0.75, method="lower")
+    # Bounded, so that one huge error is no stretch.
+    values = losses if losses.max() <= 1 else np.asarray(losses > high, np.float64)
+    start, stop, excess = _worst_stretch(values)
+    if BLOCK_ROWS <= stop - start <= min(len(losses) / 4, len(losses) - FEWEST_ROWS):
+        rest = np.delete(values, slice(start, stop))
+        spoiled[start:stop] = excess > _SPOILED * max(1, _worst_stretch(rest)[2])
+    return spoiled
+
+
+def _worst_stretch(values: Floats) -> tuple[int, int, float]:
+    """Its ends, and by how much its values pass their mean and half a deviation."""
+    path = np.append(0, np.cumsum(values - values.mean() - values.std() / 2))
+    stop = int(np.argmax(path - np.minimum.accumulate(path)))
+    start = int(np.argmin(path[: stop + 1]))
+    return start, stop, float(path[stop] - path[start])
 
 
 def _is_sorted(readings: Readings) -> bool:

@@ -26,6 +26,7 @@ from robust_agent.tasks.base import Signal
 
 FAULTS = ("missing", "wrong type", "infinite", "outside")
 """A fault's code is its place here, plus one."""
+_SQUARABLE = 1e-100, 1e100
 
 
 class Line(msgspec.Struct, frozen=True, array_like=True):
@@ -55,26 +56,32 @@ class Readings(msgspec.Struct, frozen=True):
     codes: NDArray[np.int32]
     values: list[list[str]]
     faults: NDArray[np.uint8]
+    weights: Floats | None = None
+    """Of labelled rows. None if all are 1."""
 
     def __len__(self) -> int:
         return len(self.times)
 
     def __getitem__(self, rows: Selection) -> "Readings":
-        return Readings(
-            self.times[rows], self.numbers[:, rows], self.codes[:, rows], self.values, self.faults[:, rows]
-        )
+        lines = self.numbers[:, rows], self.codes[:, rows], self.values, self.faults[:, rows]
+        return Readings(self.times[rows], *lines, None if self.weights is None else self.weights[rows])
+
+    def each_weight(self) -> Floats:
+        return np.ones(len(self)) if self.weights is None else self.weights
 
     def category(self, line: int) -> Categories:
         return Categories(self.codes[line], self.values[line])
 
     def compact(self) -> "Readings":
         columns = [compact(self.category(line)) for line in range(len(self.values))]
-        return _readings(self.times, self.numbers, columns, self.faults)
+        return _readings(self.times, self.numbers, columns, self.faults, self.weights)
 
     def followed_by(self, later: "Readings") -> "Readings":
         columns = [joined(self.category(line), later.category(line)) for line in range(len(self.values))]
         numbers, faults = np.hstack([self.numbers, later.numbers]), np.hstack([self.faults, later.faults])
-        return _readings(np.append(self.times, later.times), numbers, columns, faults)
+        unweighted = self.weights is None and later.weights is None
+        weights = None if unweighted else np.append(self.each_weight(), later.each_weight())
+        return _readings(np.append(self.times, later.times), numbers, columns, faults, weights)
 
 
 Columns = Iterator[tuple[Line, Floats | Categories | NDArray[np.uint8]]]
@@ -90,14 +97,16 @@ def read_served(
 
 
 def weighed_labels(rows: Rows) -> Flags:
-    """A row of weight 0 is in no metric, so its loss is no reason for an alarm. Other weights count as 1."""
+    """A row of weight 0 is in no metric, so its loss is no reason for an alarm."""
     return rows.labelled if rows.weight is None else rows.labelled & (rows.weight > 0)
 
 
 def read_labelled(task: Task, observations: Observations) -> tuple[Lines, Readings]:
     rows = observations.rows
     outcomes = _lines("outcome", "outcome", task.answer_signals(rows.outcome, rows.labelled))
-    return _gather(observations, outcomes, _lines("loss", "loss", [task.loss_signal(rows)]))
+    lines, readings = _gather(observations, outcomes, _lines("loss", "loss", [task.loss_signal(rows)]))
+    weights = None if rows.weight is None else rows.weight.clip(*_SQUARABLE)
+    return lines, msgspec.structs.replace(readings, weights=weights)
 
 
 def _gather(observations: Observations, *parts: Columns) -> tuple[Lines, Readings]:
@@ -117,12 +126,14 @@ def _gather(observations: Observations, *parts: Columns) -> tuple[Lines, Reading
     return lines, _readings(times, numbers, categories, faults)
 
 
-def _readings(times: Ints, numbers: Any, categories: list[Categories], faults: Any) -> Readings:
+def _readings(
+    times: Ints, numbers: Any, categories: list[Categories], faults: Any, weights: Floats | None = None
+) -> Readings:
     def stack(lines: Any, dtype: type) -> NDArray[Any]:
         return np.asarray(lines, dtype).reshape(len(lines), len(times))
 
     codes, values = stack([it.codes for it in categories], np.int32), [it.values for it in categories]
-    return Readings(times, stack(numbers, np.float64), codes, values, stack(faults, np.uint8))
+    return Readings(times, stack(numbers, np.float64), codes, values, stack(faults, np.uint8), weights)
 
 
 def fit_profiles(inputs: Inputs, *, brief: bool = False) -> Profiles:
