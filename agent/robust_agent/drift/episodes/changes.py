@@ -6,6 +6,7 @@ from math import inf
 import msgspec
 
 from robust_agent.core.times import DAY
+from robust_agent.drift.episodes.one_cause import one_per_cause
 
 KINDS = ("input", "dependence", "field", "output", "outcome", "loss", "traffic", "labels")
 """Causes before their effects: the order in which an episode lists its changes."""
@@ -44,7 +45,9 @@ def episodes(changes: Sequence[Change]) -> list[Episode]:
     """Changes that overlap in time, oldest episode first. More than one can be open."""
     groups: list[list[Change]] = []
     ended: float = -inf
-    for change in sorted(changes, key=lambda change: (change.detected, change.onset, change.key)):
+    for change in sorted(
+        one_per_cause(changes), key=lambda change: (change.detected, change.onset, change.key)
+    ):
         if change.onset > ended or change.onset - groups[-1][-1].detected > SAME_CAUSE:
             groups.append([])
             ended = -inf
