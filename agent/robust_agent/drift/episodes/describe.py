@@ -14,7 +14,7 @@ from robust_agent.drift.wording import numbers, percent, quoted
 from robust_agent.features import ROLES
 from robust_agent.features.base import Role
 
-_FAULT_WORDS = {
+FAULT_WORDS = {
     "missing": "missing",
     "wrong type": "of the wrong type",
     "infinite": "infinite",
@@ -28,7 +28,10 @@ def strength(stats: ReferenceStats, index: int, level: float) -> float:
     signal = stats.encoder.signals[index]
     if signal.aspect not in (*RATES, "share"):
         return min(abs(level), 4.0)
-    before, after = _shares(stats, index, level)
+    return cohens_h(*_shares(stats, index, level))
+
+
+def cohens_h(before: float, after: float) -> float:
     return 2 * abs(math.asin(math.sqrt(after)) - math.asin(math.sqrt(before)))
 
 
@@ -45,8 +48,8 @@ def describe(stats: ReferenceStats, index: int, level: float, recent: Readings, 
     encoder = stats.encoder
     signal = encoder.signals[index]
     before, after = map(percent, _shares(stats, index, level))
-    if signal.aspect in _FAULT_WORDS:
-        text = f"{_FAULT_WORDS[signal.aspect]} in {after} of rows (was {before})"
+    if signal.aspect in FAULT_WORDS:
+        text = f"{FAULT_WORDS[signal.aspect]} in {after} of rows (was {before})"
     elif signal.line.role == "category":
         line = signal.number - len(encoder.scales)
         words, label = encoder.shares[line].vocabulary, signal.line.label

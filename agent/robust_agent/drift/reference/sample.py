@@ -32,8 +32,11 @@ class Sample(msgspec.Struct, frozen=True):
 
     def between(self, start: int, end: int) -> tuple[Readings, Floats]:
         """The rows that were in the sample at `end`, and how many each one stands for."""
-        chosen = self._survivors(end) & (self.rows >= min(start, end - 1)) & (self.rows < end)
+        chosen = self.chosen(start, end)
         return self.readings[chosen], np.maximum(1, (end - self.rows[chosen]) / self.density)
+
+    def chosen(self, start: int, end: int) -> Flags:
+        return self._survivors(end) & (self.rows >= min(start, end - 1)) & (self.rows < end)
 
     def time_of(self, row: int, end: int) -> int:
         """Of that row, or of the next that was in the sample at `end`."""
