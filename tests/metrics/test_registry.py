@@ -79,9 +79,8 @@ def test_order_batching_storage_and_late_labels_change_nothing(task, count, batc
 
 def test_every_state_loads_as_it_was_stored(task):
     outside = np.where(np.arange(900) % 50, 0, OUT_OF_SCOPE).astype(np.int8)
-    summary = summarise(
-        task, replace(messy_rows(task, 900, 0), weight=np.linspace(1, 9, 900), outside=outside)
-    )
+    rare = {"outside": outside, "presumed_wrong": outside > 0, "shares_outcome": outside > 0}
+    summary = summarise(task, replace(messy_rows(task, 900, 0), weight=np.linspace(1, 9, 900), **rare))
     loaded = unpack(pack(summary), Summary)
     assert sorted(loaded.totals) == accumulator_keys(task)
     for its in accumulators_for(task):

@@ -202,7 +202,7 @@ def test_a_holdout_stands_for_the_blocked_rows_if_its_weights_add_up_to_them(
         sample_weight=pl.when(~flagged).then(1).when(let_through).then(holdout).otherwise(blocked) * 0.02,
     )
     known = log.filter(~pl.col("censored"))
-    model = BINARY | {"goals": [{"name": "floor", "metric": "recall", "min": 0.4}]}
+    model = BINARY | {"goals": [{"name": "floor", "metric": "recall", "min": 0.6}]}
     with open_agent(tmp_path, f"sqlite:///{tmp_path / 'a.db'}", model) as agent:
         agent.ingest("churn", log.with_columns(outcome=pl.when(~pl.col("censored")).then("outcome")))
         report = model_report(agent)

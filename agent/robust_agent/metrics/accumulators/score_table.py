@@ -65,10 +65,16 @@ class ScoreTable(Struct, frozen=True, array_like=True):
         tail = np.maximum(np.minimum(code, 2 * _HALF - code).view(np.float64), 1e-300)
         return np.asarray(np.where(code > _HALF, -1, 1) * np.log(tail / (1 - tail)))
 
+    def in_bins(self, cleared: int) -> "ScoreTable":
+        """Entry for entry, each with the key of its wider bin."""
+        return ScoreTable(
+            self.columns, cleared, replace(self.entries, keys=_clear(self.entries.keys, cleared))
+        )
+
     @staticmethod
     def merge(parts: Sequence["ScoreTable"]) -> "ScoreTable":
         cleared = max(part.cleared for part in parts)
-        entries = [replace(part.entries, keys=_clear(part.entries.keys, cleared)) for part in parts]
+        entries = [part.in_bins(cleared).entries for part in parts]
         return _capped(ScoreTable(parts[0].columns, cleared, Tally.merge(entries)))
 
 

@@ -1,16 +1,17 @@
-"""Whether the labelled rows can stand for all rows."""
+"""Whether labels follow the prediction or the outcome, which no weights can be trusted to mend."""
 
 from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 
 from robust_agent.core.arrays import Flags, Floats
 from robust_agent.core.intervals import ALPHA, z_score
-from robust_agent.metrics.accumulators.tally import Counts, Tally
+from robust_agent.metrics.accumulators.tally import Counts
 from robust_agent.metrics.accumulators.totals import Totals
 from robust_agent.metrics.clustering import mean_effects
 from robust_agent.metrics.families.numbers import PREDICTION
+from robust_agent.metrics.labels.evenness import CHANCE
+from robust_agent.metrics.labels.weighing import holding, recounted
 from robust_agent.metrics.metric import classifies
 from robust_agent.metrics.summary import Summary, totals_of
 from robust_agent.tasks import Task
@@ -22,25 +23,32 @@ MATERIAL_SHIFT = 0.25
 MATERIAL_CENSORING = 0.05
 NEEDED = ("coverage", "served_numbers", "numbers", "served_classes", "class_cells", "confusion")
 """The accumulators that tell. Where one is lacking, so is every metric that needs labels."""
-_CHANCE = 0.001
-_PREDICTED_SIDE = {
-    "precision": 0,
-    "false_discovery_rate": 0,
-    "negative_predictive_value": 1,
-    "false_omission_rate": 1,
-}
+_UNLIKE = 0.5
+"""Of numbers: in standard deviations, between the labelled predictions and the others."""
 
-_AUDIT = "label a random sample of the predictions (an audit)"
-_SILENCE = f"If silence has a meaning, set `outcomes.default` and `outcomes.wait`; otherwise {_AUDIT}"
-_CENSORED = (
+AUDIT = "label a random sample of the predictions (an audit)"
+SILENCE = f"If silence has a meaning, set `outcomes.default` and `outcomes.wait`; otherwise {AUDIT}"
+CENSORED = (
     "Censored rows never get a label: let a random share of them run their course, or audit them. "
     "Give that share a `sample_weight`, and the others one of 0"
+)
+PREVENTED = (
+    "If the prediction prevents the outcome, as blocking a payment does, log those rows as `censored`, "
+    "and let a random share through with a `sample_weight`"
 )
 
 
 class Bias(NamedTuple):
-    reason: str
+    problem: str
+    cure: str
     one_class: bool = False
+    final: bool = False
+    """No other unevenness can explain it."""
+    material: bool = True
+
+    @property
+    def reason(self) -> str:
+        return f"{self.problem}. {self.cure}"
 
 
 class Coverage(NamedTuple):
@@ -56,19 +64,24 @@ class Coverage(NamedTuple):
         return self.labelled / self.served
 
 
-def coverage_of(task: Task, totals: Totals) -> Coverage:
-    assert totals.cells is not None and totals.served_classes is not None and totals.coverage is not None
+def labelled_by_class(task: Task, totals: Totals) -> Floats:
+    assert totals.cells is not None
     labelled = totals.cells[::2] + totals.cells[1::2]
-    if not task.per_class:
-        labelled = np.where(np.arange(2) == task.positive, labelled, labelled[::-1])
+    return labelled if task.per_class else np.where(np.arange(2) == task.positive, labelled, labelled[::-1])
+
+
+def coverage_of(task: Task, totals: Totals, thinning: float = 1.0) -> Coverage:
+    """`thinning` is what reweighting did to the labelled rows' typical weight."""
+    assert totals.served_classes is not None and totals.coverage is not None
+    labelled = labelled_by_class(task, totals)
     called = totals.served_classes.powers
     served = Counts(np.stack(np.broadcast_arrays(called, totals.coverage.powers[:, :1] - called), 1))
     weight = np.where(served.effective > 0, served.squares / served.weights, 1)
-    counted_once = served.rows * unit if (unit := _unit_of_holdout(totals.coverage)) else served.weights
-    return Coverage(labelled, np.maximum(counted_once, labelled), weight)
+    counted_once = served.rows * unit if (unit := holdout_weight(totals.coverage)) else served.weights
+    return Coverage(labelled, np.maximum(counted_once, labelled), weight * thinning)
 
 
-def _unit_of_holdout(coverage: Counts) -> float | None:
+def holdout_weight(coverage: Counts) -> float | None:
     """The censored rows' own weight, where what others weigh beyond that stands for them as well."""
     answered, censored = coverage[0], coverage[2]
     if not censored.rows or not np.isclose(censored.effective, censored.rows):
@@ -82,38 +95,46 @@ def _unit_of_holdout(coverage: Counts) -> float | None:
 def _heavy_rows_unlabelled(coverage: Counts) -> str | None:
     by_rows, by_weight = (counts[1] / counts[0] for counts in (coverage.rows, coverage.weights))
     noise = np.sqrt(by_rows * (1 - by_rows) / coverage.effective[0])
-    if by_weight >= min(MATERIAL_RATIO * by_rows, by_rows - z_score(_CHANCE) * noise):
+    if by_weight >= min(MATERIAL_RATIO * by_rows, by_rows - z_score(CHANCE) * noise):
         return None
     return f"{by_rows:.1%} of the rows have a label, but they hold only {by_weight:.1%} of the weight"
 
 
-def _partly_labelled(task: Task, summary: Summary) -> Totals | None:
+def partly_labelled(task: Task, summary: Summary, totals: Totals) -> bool:
     """Rows of weight 0 do not count."""
     if not 0 < summary.labelled < summary.answered:
-        return None
-    totals = totals_of(task, summary)
+        return False
     answered, labelled, _ = totals.coverage.rows if totals.coverage else (0, 0, 0)
-    return totals if 0 < labelled < answered and not totals.lacks(task, NEEDED) else None
+    return bool(0 < labelled < answered) and not totals.lacks(task, NEEDED)
 
 
 @np.errstate(all="ignore")
-def find_bias(task: Task, summary: Summary) -> Bias | None:
-    if not (totals := _partly_labelled(task, summary)):
+def find_bias(
+    task: Task, summary: Summary, *, thinning: float | None = None, keen: bool = False
+) -> Bias | None:
+    """With `thinning`, the summary is a part or a reweighting of one that was looked at before.
+
+    `keen` also tells of numbers whose few unlabelled rows are unlike the rest, as the latest hours' would be.
+    """
+    if not 0 < summary.labelled < summary.answered:
+        return None
+    if not partly_labelled(task, summary, totals := totals_of(task, summary)):
         return None
     assert totals.coverage is not None
     answered, labelled, censored = totals.coverage.weights
-    cure = _CENSORED if 2 * censored > answered - labelled else _SILENCE
-    if problem := _heavy_rows_unlabelled(totals.coverage):
-        return Bias(f"{problem}. Wait for the heavy rows' labels, or {_AUDIT}")
+    cure = CENSORED if 2 * censored > answered - labelled else SILENCE
+    if thinning is None and (problem := _heavy_rows_unlabelled(totals.coverage)):
+        return Bias(problem, f"Wait for the heavy rows' labels, or {AUDIT}", final=True)
     if not classifies(task):
-        problem = _selective_numbers(censored / answered, totals)
-        cure = _CENSORED if censored else f"Wait for the other labels, or {_AUDIT}"
-        return None if problem is None else Bias(f"{problem}. {cure}")
-    if problem := _one_class(task, totals):
-        return Bias(
-            f"{problem}, and only {summary.labelled:,} of {summary.answered:,} rows have one. {cure}", True
-        )
-    coverage = coverage_of(task, totals)
+        share = 0 if holdout_weight(totals.coverage) else censored / answered
+        problem = _selective_numbers(share, totals, keen=keen)
+        cure = CENSORED if censored else f"Wait for the other labels, or {AUDIT}"
+        material = labelled < (1 - MATERIAL_CENSORING) * answered
+        return None if problem is None else Bias(problem, cure, material=material)
+    coverage = coverage_of(task, totals, thinning or 1)
+    if thinning is None and (problem := one_class(task, totals)):
+        problem += f", and only {summary.labelled:,} of {summary.answered:,} rows have one"
+        return Bias(problem, _with_prevention(cure, coverage), one_class=True, final=True)
     ratio = np.where(_beyond_chance(coverage), coverage.share.min(0) / coverage.share.max(0), 1)
     worst = int(ratio.argmin()) if task.per_class else task.positive
     if ratio[worst] >= MATERIAL_RATIO:
@@ -122,11 +143,19 @@ def find_bias(task: Task, summary: Summary) -> Bias | None:
     problem = (
         f"{inside:.1%} of the rows predicted {task.classes[worst]!r} have a label, against {outside:.1%}"
     )
-    return Bias(f"{problem} of the others. {cure}")
+    return Bias(f"{problem} of the others", cure if inside else _with_prevention(cure, coverage))
 
 
-def _one_class(task: Task, totals: Totals) -> str | None:
-    assert totals.class_cells is not None
+def _with_prevention(cure: str, coverage: Coverage) -> str:
+    """The default outcome alone would make errors of all the rows that the model stopped."""
+    called, share = coverage.served[0], coverage.share[0]
+    stopped = (called > 0) & (called < coverage.served[1]) & (share < np.nanmax(share) / 2)
+    return f"{PREVENTED}. {cure}" if stopped.any() and cure != CENSORED else cure
+
+
+def one_class(task: Task, totals: Totals) -> str | None:
+    if totals.class_cells is None:
+        return None
     positives, negatives = totals.class_cells.rows[:2] + totals.class_cells.rows[2:]
     if (positives * negatives).any():
         return None
@@ -143,74 +172,41 @@ def _beyond_chance(coverage: Coverage) -> Flags:
     expected = observed.sum(1, keepdims=True) * observed.sum(0) / observed.sum((0, 1))
     statistic = 2 * np.where(observed > 0, observed * np.log(observed / expected), 0).sum((0, 1))
     classes = len(statistic)
-    return np.asarray(statistic > z_score(_CHANCE / (1 if classes == 2 else classes)) ** 2)
+    return np.asarray(statistic > z_score(CHANCE / (1 if classes == 2 else classes)) ** 2)
 
 
-def _selective_numbers(censored: float, totals: Totals) -> str | None:
+def _selective_numbers(censored: float, totals: Totals, *, keen: bool) -> str | None:
     if censored > MATERIAL_CENSORING:
         return f"{censored:.1%} of the rows are censored"
     served, labelled = totals.served_numbers, totals.numbers
-    if served is None or labelled is None:
+    if served is None or labelled is None or not (variance := served.variance[0]):
         return None
-    mean = labelled.mean[PREDICTION] * (labelled.scale[PREDICTION] / served.scale[0])
-    shift = (mean - served.mean[0]) / np.sqrt(served.variance[0])
+    rescale = labelled.scale[PREDICTION] / served.scale[0]
+    shift = (labelled.mean[PREDICTION] * rescale - served.mean[0]) / np.sqrt(variance)
     unshared = labelled.typical_weight * (1 / labelled.total - 1 / served.total)
-    noise = np.sqrt(unshared * mean_effects(served, z_score(ALPHA))[0])
-    if not abs(shift) > max(MATERIAL_SHIFT, z_score(_CHANCE) * noise) or not served.variance[0]:
-        return None
-    return f"the rows with a label are mostly those with {'high' if shift > 0 else 'low'} predictions"
+    noise = z_score(CHANCE) * np.sqrt(unshared * mean_effects(served, z_score(ALPHA))[0])
+    least = min(MATERIAL_SHIFT, _UNLIKE * (1 - labelled.total / served.total)) if keen else MATERIAL_SHIFT
+    if abs(shift) > max(least, noise):
+        return f"the rows with a label are mostly those with {'high' if shift > 0 else 'low'} predictions"
+    wider = labelled.variance[PREDICTION] * rescale**2 / variance + shift**2 - 1
+    tails = np.sqrt(served.fourth[0] / served.total / variance**2 - 1)
+    # Squares are skewed, so chance takes them further than their variance suggests.
+    if keen and abs(wider) > max(least, 1.5 * noise * tails):
+        which = "extreme" if wider > 0 else "middling"
+        return f"the rows with a label are mostly those with {which} predictions"
+    return None
 
 
 @np.errstate(all="ignore")
-def evenly_covered(task: Task, summary: Summary) -> Summary | None:
+def evenly_covered(task: Task, summary: Summary, thinning: float) -> Summary | None:
     """The counts as they would be if each predicted class had the same coverage; None if it has already."""
-    if not classifies(task) or not (totals := _partly_labelled(task, summary)):
+    if not classifies(task) or not partly_labelled(task, summary, totals := totals_of(task, summary)):
         return None
-    coverage = coverage_of(task, totals)
+    coverage = coverage_of(task, totals, thinning)
     if not _beyond_chance(coverage).any():
         return None
     assert totals.cells is not None
-    factors = np.where(coverage.labelled > 0, _labelled(totals) / coverage.share, 0)
-    if totals.confusion is None:
-        cells = totals.cells * factors.repeat(2, 0)
-        return replace(summary, totals=totals.replaced(class_cells=Counts(cells[None])).states)
-    classes = len(task.classes)
-    outcome, predicted = np.divmod(totals.confusion.keys.astype(np.int64), classes)
-    counts = totals.confusion.counts * factors[0, predicted]
-    right = np.bincount(outcome, counts * (outcome == predicted), classes)
-    called, actual = np.bincount(predicted, counts, classes), np.bincount(outcome, counts, classes)
-    cells = np.array([right, called - right, actual - right, actual.sum() - called - actual + right])
-    cells = cells if task.per_class else cells[:, [task.positive]]
-    even = totals.replaced(class_cells=Counts(cells[None]), confusion=Tally(totals.confusion.keys, counts))
-    return replace(summary, totals=even.states)
-
-
-def _labelled(totals: Totals) -> float:
-    assert totals.coverage is not None
-    return float(totals.coverage.weights[1] / totals.coverage.weights[0])
-
-
-@np.errstate(all="ignore")
-def labelled_share(
-    task: Task, summary: Summary, bias: Bias, metric: str, of_class: str | None
-) -> float | None:
-    """For a metric that is a share of rows known without labels: how many of those rows have one.
-
-    That bounds the metric whatever the missing labels are. None for other metrics.
-    """
-    totals = totals_of(task, summary)
-    overall = _labelled(totals)
-    if bias.one_class and overall < MATERIAL_RATIO:
-        return None
-    if metric in ("accuracy", "hamming_loss"):
-        return overall
-    if metric not in _PREDICTED_SIDE:
-        return None
-    side, column = (
-        _PREDICTED_SIDE[metric],
-        task.positive if of_class is None else task.classes.index(of_class),
-    )
-    share = coverage_of(task, totals).share[:, column]
-    # With no label at all on the other side, it was the prediction that chose the rows, not the outcome.
-    chosen_by_prediction = share[1 - side] == 0 and not bias.one_class and not summary.censored
-    return 1.0 if chosen_by_prediction else float(share[side])
+    factors = np.where(coverage.labelled > 0, 1 / coverage.share, 0)
+    if task.exclusive:
+        return holding(summary, recounted(task, totals, factors[[0, 0]]))
+    return holding(summary, totals.replaced(class_cells=Counts((totals.cells * factors.repeat(2, 0))[None])))

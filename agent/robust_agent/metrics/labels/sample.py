@@ -1,84 +1,327 @@
-"""A metric's interval, widened or withheld as far as the missing labels demand."""
+"""The labelled rows as a sample of all rows: reweighted where that is sound, and bounded where it is not."""
 
-from collections.abc import Mapping
+import math
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
 
-from msgspec.structs import replace
+import numpy as np
 
+from robust_agent.core.arrays import Floats
 from robust_agent.core.estimates import Estimate
-from robust_agent.core.times import DAY
-from robust_agent.metrics.catalogue import described
-from robust_agent.metrics.labels.bias import evenly_covered, find_bias, labelled_share
-from robust_agent.metrics.measure import estimate_of
-from robust_agent.metrics.summary import Summary
+from robust_agent.metrics.accumulators.totals import Totals
+from robust_agent.metrics.catalogue import Metric, described
+from robust_agent.metrics.counts import value_range
+from robust_agent.metrics.labels import bias as by_prediction
+from robust_agent.metrics.labels.bias import MATERIAL_RATIO, Bias, coverage_of, find_bias, holdout_weight
+from robust_agent.metrics.labels.divisions import Divider, Division
+from robust_agent.metrics.labels.gaps import (
+    SMALL,
+    Gap,
+    Widening,
+    labelled_amounts,
+    mixed,
+    served_amounts,
+    shifted,
+    unbounded,
+)
+from robust_agent.metrics.labels.scores import Bands, uneven_bands
+from robust_agent.metrics.labels.silence import Silence, silent_errors
+from robust_agent.metrics.labels.strata import UNDIVIDED, Strata
+from robust_agent.metrics.labels.weighing import can_be_scaled, holding
+from robust_agent.metrics.measure import estimate_of, measure, per_class
+from robust_agent.metrics.summary import Summary, totals_of
 from robust_agent.tasks import Task
 
+__all__ = ["UNDIVIDED", "Labels", "Strata"]
 
-class Strata(NamedTuple):
-    """Each way in which the same rows divide."""
+_MATERIAL_DISTANCE = 0.15
+_NEGLIGIBLE_DISTANCE = 0.005
+_MUCH_WIDER = 1.25
+_PREDICTED_SIDE = {
+    "precision": 0,
+    "false_discovery_rate": 0,
+    "negative_predictive_value": 1,
+    "false_omission_rate": 1,
+}
+_REWEIGHTED = "Goals weigh each label by how many rows it stands for; label a random sample for sharper ones"
 
-    periods: Mapping[int, Summary] = {}
-    """By their start, earliest first."""
-    period: int = DAY
-    versions: Mapping[str, Summary] = {}
-    segments: Mapping[str, Mapping[str, Summary]] = {}
-    timezone: str = "UTC"
+
+class _Values:
+    """The metrics of one summary, measured at most once."""
+
+    def __init__(self, task: Task, summary: Summary) -> None:
+        self.task, self.summary = task, summary
+        self._whole: dict[str, Estimate] = {}
+
+    @cached_property
+    def _by_class(self) -> dict[str, dict[str, Estimate]]:
+        return per_class(self.task, self.summary)
+
+    def of(self, metric: str, of_class: str | None) -> float | None:
+        if of_class is not None:
+            return self._by_class[of_class][metric].value
+        if metric not in self._whole:  # A goal asks for one, and a report for all.
+            self._whole |= measure(self.task, self.summary, names=None if self._whole else [metric])
+        return self._whole[metric].value
 
 
-UNDIVIDED = Strata()
+@dataclass
+class _Reading:
+    """Other weights that may be the right ones. An interval stretches by what they do to the value."""
+
+    before: _Values
+    after: _Values
+    counts_only: bool = True
+
+
+@dataclass
+class _Findings:
+    summary: Summary
+    gaps: list[Gap] = field(default_factory=list)
+    readings: list[_Reading] = field(default_factory=list)
+    lopsided: Bias | None = None
+    """Labels follow the prediction, and so perhaps the outcome: no weights can be trusted."""
+    distance: float = 0.0
+    """How far the weights moved the labelled rows."""
+    uneven: str | None = None
+    """Why there are weights."""
+    unweighed_scores: float = 0.0
+    """The distance that metrics of scores were not reweighted for."""
 
 
 class Labels:
-    """The labelled rows, as a sample of all rows."""
+    """What it finds is kept, so ask one of these about all the metrics of a slice."""
 
-    def __init__(self, task: Task, summary: Summary, strata: Strata) -> None:
-        self.task, self.strata = task, strata
-        self.summary = summary
-        """What to measure."""
+    def __init__(self, task: Task, summary: Summary, strata: Strata = UNDIVIDED) -> None:
+        self.task, self.strata, self._logged = task, strata, summary
+
+    @property
+    def summary(self) -> Summary:
+        """What to measure: the one that was given, unless it is reweighted."""
+        return self._logged if self._found is None else self._found.summary
 
     @cached_property
+    @np.errstate(all="ignore")
     def bias(self) -> str | None:
-        """Why the labels are plainly selective, with the cure."""
-        found = find_bias(self.task, self.summary)
-        return None if found is None else found.reason
+        """Why the labels are plainly selective, with the cure. Those that merely lag are not."""
+        if self._silence and self._silence.material:
+            return self._silence.reason
+        if (found := self._found) is None:
+            return None
+        if found.lopsided and found.lopsided.material:
+            return found.gaps[0].reason
+        large = [gap for gap in found.gaps if not gap.brief and gap.amounts[0] > SMALL * self._whole[0]]
+        if large:
+            return _largest(large).reason
+        return found.uneven if found.distance > _MATERIAL_DISTANCE else None
 
     def allow(self, estimate: Estimate, metric: str, of_class: str | None) -> Estimate:
-        """An estimate from `summary`, as far as the missing labels let it stand."""
-        return allowing_for_missing_labels(estimate, self.task, self.summary, metric, of_class)
+        """As `bounds`, to be shown: without an interval unless both ends are finite."""
+        found = self.bounds(estimate, metric, of_class)
+        if found.low is None or found.high is None or math.isfinite(found.low + found.high):
+            return found
+        return Estimate(estimate.value, reason=self._reason)
+
+    @np.errstate(all="ignore")
+    def bounds(self, estimate: Estimate, metric: str, of_class: str | None) -> Estimate:
+        """An estimate from `summary`, widened as the missing labels demand. An end may be infinite."""
+        if estimate.value is None or estimate.low is None or estimate.high is None:
+            return estimate
+        about = described(self.task, metric, of_class)
+        if about.source == "traffic" or not (self._found or self._silence):
+            return estimate
+        widening = Widening(self.task, self._measured, metric, of_class)
+        if self._silence:
+            estimate = widening.over_errors(estimate, self._silence.errors)
+        if (found := self._found) is None:
+            return estimate
+        if found.lopsided and found.lopsided.one_class and self._known[0] < MATERIAL_RATIO * self._whole[0]:
+            return unbounded(estimate)
+        if found.lopsided and (unknown := self._unknown_of_side(metric, of_class)) is not None:
+            return mixed(estimate, unknown, 0, 1)
+        limits = (-math.inf, math.inf) if about.source == "numbers" else value_range(widening.name)
+        for shift in self._shifts(found, about, of_class):
+            estimate = shifted(estimate, shift, limits)
+        brief, lasting = self._gaps
+        unweighed = found.distance * (not can_be_scaled(about))
+        unweighed += found.unweighed_scores * (about.source == "scores")
+        lasting = np.minimum(lasting + unweighed * self._whole, self._whole)
+        estimate = widening.over(estimate, lasting, self._whole, brief=False)
+        return widening.over(estimate, brief, self._whole, brief=True)
 
     def doubt(self, metric: str, of_class: str | None) -> str | None:
-        return selective(self.task, self.summary, metric, of_class)
+        """Which rows lack labels, if that is much of this metric's uncertainty. They may merely lag."""
+        if described(self.task, metric, of_class).source == "traffic" or not (self._found or self._silence):
+            return None
+        plain = estimate_of(self.task, self._logged, metric, of_class)
+        weighed = (
+            plain if self.summary is self._logged else estimate_of(self.task, self.summary, metric, of_class)
+        )
+        before, after = _width(plain), _width(self.bounds(weighed, metric, of_class))
+        if math.isinf(before):
+            return self.bias
+        return self._reason if after > before * (1 + 1e-6 if self.bias else _MUCH_WIDER) else None
+
+    @property
+    def _reason(self) -> str | None:
+        found = self._found
+        lesser = None if found is None else _largest(found.gaps).reason if found.gaps else found.uneven
+        return self.bias or (self._silence.reason if self._silence else lesser)
+
+    @cached_property
+    def _totals(self) -> Totals:
+        return totals_of(self.task, self._logged)
+
+    @cached_property
+    def _measured(self) -> Totals:
+        return self._totals if self.summary is self._logged else totals_of(self.task, self.summary)
+
+    @cached_property
+    def _silence(self) -> Silence | None:
+        return silent_errors(self.task, self._totals) if self._logged.labelled else None
+
+    @cached_property
+    def _holdout(self) -> float | None:
+        return holdout_weight(self._totals.coverage) if self._totals.coverage else None
+
+    @cached_property
+    def _whole(self) -> Floats:
+        return served_amounts(self.task, self._totals, self._holdout)
+
+    @cached_property
+    def _known(self) -> Floats:
+        return labelled_amounts(self.task, self._totals)
+
+    @cached_property
+    def _gaps(self) -> Floats:
+        """The brief one, then the others together. They may overlap, but only unlabelled rows are in any."""
+        assert self._found is not None
+        room, none = (self._whole - self._known).clip(0), np.zeros_like(self._whole)
+        brief, lasting = (
+            sum((gap.amounts for gap in self._found.gaps if gap.brief == kind), none)
+            for kind in (True, False)
+        )
+        brief = np.minimum(brief, room)
+        return np.array([brief, np.minimum(lasting, room - brief)])
+
+    def _shifts(self, found: _Findings, about: Metric, of_class: str | None) -> list[float]:
+        """Readings of the counts exclude one another. Those of further divisions may add up."""
+        moves: dict[bool, list[float]] = {True: [0.0], False: []}
+        for reading in found.readings:
+            if about.source == "classes" or not reading.counts_only:
+                before, after = (its.of(about.name, of_class) for its in (reading.before, reading.after))
+                moves[reading.counts_only] += [] if before is None or after is None else [after - before]
+        return [min(moves[True]), max(moves[True]), *moves[False]]
+
+    def _unknown_of_side(self, metric: str, of_class: str | None) -> float | None:
+        """For a share of the rows with one prediction: how much of them the labels cannot speak for."""
+        assert self._found is not None and self._found.lopsided is not None
+        if metric not in _PREDICTED_SIDE:
+            return None
+        side = (
+            _PREDICTED_SIDE[metric],
+            self.task.positive if of_class is None else self.task.classes.index(of_class),
+        )
+        share = coverage_of(self.task, self._totals).share[:, side[1]]
+        unlabelled = 1 - float(share[side[0]])
+        # With no label at all on the other side, it was the prediction that chose the rows, not the outcome.
+        if share[1 - side[0]] or self._found.lopsided.one_class or self._logged.censored:
+            return unlabelled
+        found = [*Divider(self.task, self._logged, self.strata, side)]
+        bands = uneven_bands(self.task, self._totals, 1, side) if self.task.exclusive else None
+        return min(unlabelled, sum(its.split.distance for its in [*found, *filter(None, [bands])]))
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def _found(self) -> _Findings | None:
+        """None where the labels are all there, or are spread as chance would have it."""
+        task, logged = self.task, self._logged
+        if not by_prediction.partly_labelled(task, logged, self._totals):
+            return None
+        logged = holding(logged, self._totals)
+        divisions = sorted(Divider(task, logged, self.strata), key=lambda its: -its.split.distance)
+        lopsided = find_bias(task, logged, keen=not any(its.subject == "time" for its in divisions))
+        bands = plain_bands = self._bands(self._totals, 1)
+        main = next((its for its in divisions if its.split.reweights), next(iter(divisions), None))
+        covered, thinning = logged, 1.0
+        # What is left once the main division is allowed for: a new version has other scores, too.
+        if main and (main.split.reweights or lopsided or bands) and not (lopsided and lopsided.final):
+            covered = main.covered
+            thinning = _typical_weight(totals_of(task, covered)) / _typical_weight(self._totals)
+            thinning = thinning if main.split.reweights else 1.0
+            lopsided = find_bias(task, covered, thinning=thinning, keen=False)
+            bands = self._bands(totals_of(task, covered), thinning)
+        if bands and not task.exclusive and bands.split.distance > SMALL and not lopsided:
+            lopsided, plain_bands = Bias(bands.problem, by_prediction.SILENCE), None
+        if lopsided:
+            return self._on_bounds(lopsided, divisions, plain_bands)
+        found = self._by_divisions(main, divisions)
+        if bands and task.exclusive:
+            self._by_scores(found, bands)
+        elif even := by_prediction.evenly_covered(task, covered, thinning):
+            found.readings.append(_Reading(_Values(task, covered), _Values(task, even)))
+        return found if found.gaps or found.readings or found.summary is not self._logged else None
+
+    def _bands(self, totals: Totals, thinning: float) -> Bands | None:
+        """A holdout is chosen by its score, and its weights allow for that already."""
+        return None if self._holdout else uneven_bands(self.task, totals, thinning)
+
+    def _on_bounds(self, lopsided: Bias, divisions: list[Division], bands: Bands | None) -> _Findings:
+        """Every unlabelled row may hide anything."""
+        gaps = filter(None, [*(its.gap for its in divisions), bands.gap if bands else None])
+        named = [gap for gap in gaps if gap.amounts[0] > SMALL * self._whole[0]]
+        problem = lopsided.problem
+        if named and not lopsided.final and not self._logged.censored:
+            problem = f"{_largest(named).problem}; {problem}"
+        everything = Gap((self._whole - self._known).clip(0), problem, lopsided.cure)
+        return _Findings(self._logged, [everything], lopsided=lopsided)
+
+    def _by_divisions(self, main: Division | None, divisions: list[Division]) -> _Findings:
+        """The strata of two divisions are not kept jointly, so only one can be reweighted."""
+        found = _Findings(self._logged, [its.gap for its in divisions if its.gap])
+        plain = _Values(self.task, self._logged)
+        for division in (its for its in divisions if its.split.reweights):
+            if division is main:
+                found.summary, found.distance = division.reweighted, division.split.distance
+                least, most = division.split.coverage.min(), division.split.coverage.max()
+                spread = f"by {division.subject}, from {least:.1%} to {most:.1%} of the rows have a label"
+                found.uneven = f"{spread}. {_REWEIGHTED}"
+            elif division.split.distance > _NEGLIGIBLE_DISTANCE:
+                found.readings.append(_Reading(plain, _Values(self.task, division.reweighted), False))
+        return found
+
+    def _by_scores(self, found: _Findings, bands: Bands) -> None:
+        task, before = self.task, found.summary
+        totals, distance = totals_of(task, before), bands.split.distance
+        found.gaps += filter(None, [bands.gap])
+        if bands.split.reweights:
+            found.summary = holding(before, bands.reweighted(totals))
+            found.uneven = found.uneven if found.distance > distance else f"{bands.problem}. {_REWEIGHTED}"
+            found.distance = max(found.distance, distance)
+        others = [_Values(task, holding(before, its)) for its in bands.by_outcome(totals)]
+        now = _Values(task, found.summary)
+        found.readings += [_Reading(now, other) for other in others]
+        if others:
+            found.uneven = f"{bands.problem}, as if labels went by the outcome. {by_prediction.SILENCE}"
+            found.unweighed_scores = 1 - self._known[0] / self._whole[0]
+        elif bands.split.reweights and task.per_class:
+            found.unweighed_scores = distance
 
 
-def allowing_for_missing_labels(
-    estimate: Estimate, task: Task, summary: Summary, metric: str, of_class: str | None
-) -> Estimate:
-    if described(task, metric, of_class).source == "traffic" or estimate.low is None or estimate.high is None:
-        return estimate
-    if not (bias := find_bias(task, summary)):
-        return allowing_for_coverage(estimate, task, summary, metric, of_class)
-    known = labelled_share(task, summary, bias, metric, of_class)
-    if known is None:
-        return Estimate(estimate.value, reason=bias.reason)
-    return replace(estimate, low=estimate.low * known, high=estimate.high * known + 1 - known)
+def _largest(gaps: list[Gap]) -> Gap:
+    return max(gaps, key=lambda gap: gap.amounts[0])
 
 
-def allowing_for_coverage(
-    estimate: Estimate, task: Task, summary: Summary, metric: str, of_class: str | None
-) -> Estimate:
-    """Labels may lean a little toward one predicted class: stretches to what even coverage would give."""
-    if estimate.value is None or estimate.low is None or estimate.high is None:
-        return estimate
-    even = evenly_covered(task, summary) if described(task, metric, of_class).source == "classes" else None
-    if even is None or (corrected := estimate_of(task, even, metric, of_class).value) is None:
-        return estimate
-    shift = corrected - estimate.value
-    return replace(estimate, low=estimate.low + min(shift, 0), high=estimate.high + max(shift, 0))
+def _width(estimate: Estimate) -> float:
+    return math.inf if estimate.low is None or estimate.high is None else estimate.high - estimate.low
+
+
+def _typical_weight(totals: Totals) -> float:
+    labelled = totals.coverage[1] if totals.coverage else None
+    return float(labelled.squares / labelled.weights) if labelled and labelled.rows else 1.0
 
 
 def selective(task: Task, summary: Summary, metric: str, of_class: str | None) -> str | None:
     """Why the labelled rows cannot stand for all rows, as far as this metric goes."""
-    if described(task, metric, of_class).source == "traffic" or not (bias := find_bias(task, summary)):
-        return None
-    return None if labelled_share(task, summary, bias, metric, of_class) == 1 else bias.reason
+    labels = Labels(task, summary)
+    return labels.bias and labels.doubt(metric, of_class)
