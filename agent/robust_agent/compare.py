@@ -18,12 +18,14 @@ from robust_agent.digests.digest import Digest, Window
 from robust_agent.digests.digester import Digester, profile_reference
 from robust_agent.digests.layout import Layout
 from robust_agent.digests.reference_file import clean_chunk, read_reference
+from robust_agent.metrics.time.course import cluster_for, days_needed
+from robust_agent.metrics.time.outline import Outline
 from robust_agent.readers.files.reader import Source
 from robust_agent.readers.files.translated import file_remarks, labelled_chunks
 from robust_agent.records.meanings import as_told, meaning_key
 from robust_agent.records.remarks import remarks
 from robust_agent.render.document import Document
-from robust_agent.sections.assessment import Assessment, period_for
+from robust_agent.sections.assessment import Assessment
 from robust_agent.sections.conclusion import conclude
 from robust_agent.sections.contents.outside import named
 from robust_agent.sections.performance import Measured
@@ -44,7 +46,9 @@ class _Scan:
     like_reference: Model
     notes: list[str] = field(default_factory=list)
     first: pl.DataFrame = field(default_factory=pl.DataFrame)
-    days: dict[int, list[Digest]] = field(default_factory=dict)
+    parts: dict[int, list[Digest]] = field(default_factory=dict)
+    """By the start of their period, which grows with the time that the rows span."""
+    period: int = 1
     id_hashes: list[np.ndarray] = field(default_factory=list)
     strays: list[pl.DataFrame] = field(default_factory=list)
     """Rows with unknown outcomes, to name those by."""
@@ -55,9 +59,29 @@ class _Scan:
 
     def read(self, sources: Sequence[Source]) -> None:
         for digester in one_ahead(self._digesters(sources)):
-            for day, part in digester.buckets(DAY):
-                parts = self.days.setdefault(day, [])
+            edges = [*self.parts, digester.timestamps[0], digester.timestamps[-1]]
+            if (period := min(cluster_for(int(max(edges) - min(edges))), DAY)) > self.period:
+                self.parts, self.period = {at: [its] for at, its in self.periods(period).items()}, period
+            for start, part in digester.buckets(self.period):
+                parts = self.parts.setdefault(start, [])
                 self.layout.add_to(parts, digester.digest(part), _PARTS_BEFORE_MERGING)
+
+    def periods(self, period: int) -> dict[int, Digest]:
+        pieces = ((start, part) for start, parts in self.parts.items() for part in parts)
+        return self.layout.merge_periods(pieces, period)
+
+    def measured(self) -> Measured:
+        layout, finest = self.layout, self.periods(self.period)
+        whole = layout.merge(list(finest.values()))
+        if not self.dated:
+            return Measured(layout, whole)
+        period = max(cluster_for(max(finest) - min(finest)), self.period)
+
+        def past(span: int) -> dict[int, Outline]:
+            days = list(finest)[-days_needed(layout.task, max(finest) - min(finest)) :]
+            return {day: finest[day].outline(layout.task) for day in days if span == self.period}
+
+        return Measured(layout, whole, layout.merge_periods(finest.items(), period), period, past)
 
     def _digesters(self, sources: Sequence[Source]) -> Iterator[Digester]:
         for source, chunk in labelled_chunks(sources, self.layout.model):
@@ -118,14 +142,13 @@ class Comparison:
         # Only a log whose scores mean something else than the reference's is read twice.
         if meaning_key(model) != meaning_key(self._like_reference):
             scan = self._scan(found, model)
-        if not scan.days:
+        if not scan.parts:
             raise UserError(
                 f"{current} has no readable row" + (f": {scan.first_problem}" if scan.first_problem else "")
             )
         if episodes and not scan.dated:
             raise UserError(f"{current}: episodes need a timestamp in every row")
-        days = {day: scan.layout.merge(parts) for day, parts in sorted(scan.days.items())}
-        measured = Measured(scan.layout, scan.layout.merge(list(days.values())), days if scan.dated else {})
+        measured = scan.measured()
         since, until = measured.digest.first or 0, (measured.digest.last or 0) + 1
         plain = Outcomes(out_of_scope=model.outcomes.out_of_scope)
         asked = outcomes or episodes or weak_segments or model.outcomes != plain
@@ -134,7 +157,7 @@ class Comparison:
             bounds = (since, until) if scan.dated else None
             report = self._through_a_database(model, found, outcomes, bounds, episodes, weak_segments)
         else:
-            report = self._from_digests(measured, days, (since, until), scan.rejected)
+            report = self._from_digests(measured, (since, until), scan.rejected)
             if report.outside:
                 report.outside.values = named(model, scan.strays)
         if not scan.dated:
@@ -156,10 +179,7 @@ class Comparison:
         scan.read(found)
         return scan
 
-    def _from_digests(
-        self, measured: Measured, days: dict[int, Digest], edges: tuple[int, int], rejected: int
-    ) -> ModelReport:
-        period = max(DAY, period_for(edges[1] - edges[0], measured.total.predictions))
+    def _from_digests(self, measured: Measured, edges: tuple[int, int], rejected: int) -> ModelReport:
         asked = Assessment(
             model=measured.layout.model,
             task=measured.task,
@@ -168,8 +188,8 @@ class Comparison:
             interval=_INTERVAL,
             measured=lambda *_: measured,
             judged=edges,
-            window=Window(*edges, measured.digest, measured.layout.merge_periods(days.items(), period)),
-            period=period,
+            window=Window(*edges, measured.digest, dict(measured.periods)),
+            period=measured.period,
             rejected=rejected,
         )
         report = assess(asked)

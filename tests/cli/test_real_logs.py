@@ -89,10 +89,11 @@ def test_electricity_breaks_its_goal_and_its_challenger_is_paired(command, share
     assert named >= {"vicprice", "vicdemand", "transfer"}
 
 
-def test_occupancy_drifts_and_still_meets_its_goal(command, shared_data, on_postgresql):
+def test_occupancy_drifts_and_its_one_week_still_meets_its_goal(command, shared_data, on_postgresql):
     load(command, shared_data / "occupancy", F1_HOLDS)
-    report = checked_report(command, shared_data / "occupancy", status=0)
-    assert report["verdict"] == "met"
+    report = checked_report(command, shared_data / "occupancy", status=3)
+    (goal,) = report["goals"]
+    assert goal["window_alone"]["verdict"] == "met" and "days differ" in goal["reason"]
     assert "CO2" in {change["signal"] for change in changes(report)}
 
 

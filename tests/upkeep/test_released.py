@@ -56,12 +56,19 @@ def test_a_released_database_gives_the_reports_that_it_gave_then(released, comma
         for name, report in then.items():
             parts = [part for part in KEPT if part not in report["failures"]]
             expected, found = leaves({part: report[part] for part in parts}), leaves(now[name])
+            widened = 0
             for path, value in expected.items():
-                tolerance = (
-                    0.05 if path.endswith(("/low", "/high")) else None
-                )  # that release approximated quantiles
-                same = pytest.approx(value, tolerance) if isinstance(value, float) else value
-                assert found.get(path, "absent") == same, f"{file}: {name}{path}"
+                same, ours = (
+                    pytest.approx(value) if isinstance(value, float) else value,
+                    found.get(path, "absent"),
+                )
+                if isinstance(value, float) and path.endswith(("/low", "/high")):
+                    # That release approximated quantiles, and allowed nothing for time.
+                    same = pytest.approx(value, 0.05)
+                    widened += ours != same
+                    same = ours if (ours < value) == path.endswith("/low") else same
+                assert ours == same, f"{file}: {name}{path}"
+            assert widened < 0.1 * len(expected)
             assert now[name]["failures"] == {}
     churn = then["churn"]
     assert {report["task"] for report in then.values()} == {

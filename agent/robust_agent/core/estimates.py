@@ -1,6 +1,7 @@
 """What the statistics return. These go into the JSON report as they are, and hold finite numbers only."""
 
 import math
+from datetime import datetime
 from typing import Literal
 
 from msgspec import Struct
@@ -31,6 +32,15 @@ def finite_estimate(
     return Estimate(float(value), float(min(low, value)), float(max(high, value)))
 
 
+class Collapse(Struct, frozen=True):
+    """The latest periods of a window, which are surely beyond a goal's limit."""
+
+    since: datetime
+    value: float
+    low: float | None
+    high: float | None
+
+
 class Judgement(Struct, frozen=True, omit_defaults=True):
     verdict: Verdict
     estimate: Estimate
@@ -38,6 +48,7 @@ class Judgement(Struct, frozen=True, omit_defaults=True):
     reason: str | None = None
     labels_needed: int | None = None
     """About how many more labels would settle it, if the value stays where it is."""
+    collapse: Collapse | None = None
 
 
 class Confusion(Struct, frozen=True):
@@ -84,6 +95,8 @@ class WeakSegment(Struct, frozen=True):
     metric: str
     inside: Estimate
     outside: Estimate
+    at_like_size: bool = False
+    """Errors grow with the prediction, so `outside` is scaled to the size of the segment's predictions."""
 
 
 class Pairing(Struct, frozen=True):

@@ -9,6 +9,7 @@ import msgspec
 
 from robust_agent.drift.reference.histograms import Bins, Histograms, merge_histograms
 from robust_agent.metrics.summary import Summary, accumulator_keys, merge
+from robust_agent.metrics.time.outline import VERSION, Errors, Outline, errors, outline
 from robust_agent.tasks import Task
 
 OTHER = "(other)"
@@ -36,6 +37,11 @@ class Digest(msgspec.Struct, omit_defaults=True):
     def lacks_an_accumulator(self, task: Task) -> bool:
         keys = set(accumulator_keys(task))
         return any(its.totals is not None and not keys <= its.totals.keys() for its in self.served.values())
+
+    def outline(self, task: Task) -> Outline:
+        slices = {VERSION: self.versions(task), **self.segments}
+        found = {name: Errors(list(its), errors(task, list(its.values()))) for name, its in slices.items()}
+        return outline(task, self.total(task), found)
 
     def versions(self, task: Task) -> dict[str, Summary]:
         return _merged_by_key(task, [self.served, self.shadow])

@@ -10,18 +10,22 @@ from msgspec.structs import replace
 
 from robust_agent.config.schema import Model
 from robust_agent.core.arrays import Flags, Ints, Observations, Rows
+from robust_agent.core.times import DAY, HOUR
 from robust_agent.digests.digest import MAX_VERSIONS, MISSING, OTHER, Digest
-from robust_agent.digests.layout import Layout, Monitored, Reference, drift_settings
+from robust_agent.digests.layout import Dates, Layout, Monitored, Reference, drift_settings
 from robust_agent.digests.novelty import Novelty
 from robust_agent.drift.reference.baseline import fit_baseline
 from robust_agent.drift.reference.histograms import Binned, Histograms, assign, count, fit_bins
 from robust_agent.drift.reference.tail import Tail
 from robust_agent.features.neighbours import Neighbours, fit_neighbours
-from robust_agent.metrics.summary import Summary, summarise
+from robust_agent.metrics.summary import Summary, merge, summarise
+from robust_agent.metrics.time.course import FEWEST_PERIODS, cluster_for, days_needed
+from robust_agent.metrics.time.outline import Errors, Outline, errors_by, outline
 from robust_agent.records.meanings import as_reference_tells
 from robust_agent.records.observe import to_rows
 from robust_agent.records.observe_inputs import segment_values
 from robust_agent.records.spellings import Spellings
+from robust_agent.tasks import Task
 
 MAX_SEGMENT_VALUES = 200
 _SCORES_AT_ONCE = 4 << 20
@@ -60,6 +64,18 @@ class Digester:
             first=int(timestamps.min()),
             last=int(timestamps.max()),
         )
+
+    def summary(self, part: slice) -> Summary:
+        return summarise(self._layout.task, self._rows[part])
+
+    def outline(self, part: slice) -> Outline:
+        """Without the cost of a digest."""
+        task, rows = self._layout.task, self._rows[part]
+        slices = {
+            name: Errors(names, errors_by(task, rows, codes[part], len(names)))
+            for name, (names, codes) in self._segments.items()
+        }
+        return outline(task, self.summary(part), slices)
 
     def buckets(self, span: int, part: slice = slice(None)) -> Iterator[tuple[int, slice]]:
         """The start and the rows of each time bucket in a part of a frame that is sorted by time."""
@@ -154,9 +170,34 @@ def digested(reference: Reference, model: Model, rows: pl.DataFrame) -> Referenc
     )
     served = rows.with_columns(shadow=False, version=pl.lit(""))
     step = max(1, _SCORES_AT_ONCE // layout.task.columns)
-    parts = [Digester(layout, part).digest() for part in served.iter_slices(step)]
+    parts: list[Digest] = []
+    dates = _Dating(layout.task, served)
+    for part in served.iter_slices(step):
+        digester = Digester(layout, part)
+        parts.append(digester.digest())
+        dates.add(digester)
     digest = layout.merge(parts)
     for name, neighbours in (reference.neighbours or {}).items():
         # Rows that it repeats lie at no distance, which says nothing of how far a fresh row will.
         digest.histograms[reference.id].novelty[name] = Tail(neighbours).usual.tolist()
-    return replace(reference, digest=digest)
+    return replace(reference, digest=digest, dates=dates.found)
+
+
+class _Dating:
+    def __init__(self, task: Task, rows: pl.DataFrame) -> None:
+        self._task, self._dated = task, rows["dated"].all() and rows["timestamp"].is_sorted()
+        times = rows["timestamp"].to_numpy()
+        days = np.unique(times // DAY * DAY)[-days_needed(task, 7 * DAY) :]
+        self._since = {DAY: days[0]} | ({HOUR: times[-1] - 2 * DAY} if len(days) < FEWEST_PERIODS else {})
+        self._partly_labelled = 0 < rows["outcome"].count() < rows.height
+        self.found = Dates({}, {}, cluster_for(int(times[-1] - times[0])))
+
+    def add(self, digester: Digester) -> None:
+        if not self._dated:
+            return
+        for span, since in self._since.items():
+            latest = ((start, part) for start, part in digester.buckets(span) if start >= since)
+            self.found.outlines.setdefault(span, {}).update((at, digester.outline(its)) for at, its in latest)
+        periods = self.found.periods
+        for start, part in digester.buckets(self.found.period) if self._partly_labelled else ():
+            periods[start] = merge(self._task, [periods.get(start, Summary()), digester.summary(part)])

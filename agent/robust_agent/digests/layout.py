@@ -12,11 +12,14 @@ import polars as pl
 from robust_agent.config.domain import vector_quantiles
 from robust_agent.config.schema import Features, Model
 from robust_agent.core.arrays import Categories, Observations
+from robust_agent.core.times import DAY
 from robust_agent.digests.digest import Digest, merge_digests
 from robust_agent.drift.reference.baseline import Baseline
 from robust_agent.drift.reference.histograms import Bins
 from robust_agent.drift.settings import Settings
 from robust_agent.features.neighbours import Neighbours
+from robust_agent.metrics.summary import Summary
+from robust_agent.metrics.time.outline import Outline
 from robust_agent.records.features import infer_features, vector_widths
 from robust_agent.records.observe import to_observations
 from robust_agent.records.observe_inputs import segment_categories
@@ -48,6 +51,16 @@ class Monitored(msgspec.Struct, frozen=True):
         return self.spellings.applied(found, rows) if self.spellings else found
 
 
+class Dates(msgspec.Struct, frozen=True):
+    """What a reference's timestamps tell. Empty if it has none."""
+
+    outlines: dict[int, dict[int, Outline]] = {}
+    """By the length of the period, then by its start."""
+    periods: dict[int, Summary] = {}
+    """Only where some rows lack a label."""
+    period: int = DAY
+
+
 class Reference(msgspec.Struct, frozen=True):
     """What is derived from a reference's rows."""
 
@@ -58,6 +71,8 @@ class Reference(msgspec.Struct, frozen=True):
     baseline: Baseline | None
     neighbours: dict[str, Neighbours] | None = None
     """For each vector of which it has enough. None in a profile that an earlier release made."""
+    dates: Dates | None = None
+    """None in a profile that was stored without them."""
 
     @property
     def lacks_neighbours(self) -> bool:

@@ -10,7 +10,7 @@ from robust_agent.core.arrays import Flags, Floats
 from robust_agent.core.estimates import Estimate, finite_estimate
 from robust_agent.core.intervals import MIN_EVENTS, Bounded, Numbers, tail_allowance
 from robust_agent.metrics.accumulators.score_table import pooled
-from robust_agent.metrics.accumulators.totals import Totals
+from robust_agent.metrics.accumulators.totals import WANDER, Totals
 from robust_agent.metrics.auc import Ranking
 from robust_agent.metrics.clustering import share_effect, share_of_flags
 from robust_agent.metrics.count_metrics import (
@@ -20,6 +20,7 @@ from robust_agent.metrics.count_metrics import (
     pooled_exclusive,
     share_effects,
     table_metrics,
+    time_effects,
 )
 from robust_agent.metrics.counts import OF_THE_POSITIVE, ONE_CLASS, SHARES, UNDEFINED, value_range
 from robust_agent.metrics.losses import LOSSES
@@ -99,12 +100,16 @@ class Classified:
         self.task, self.totals, self.z = task, totals, z
         self.cells, self.columns = totals.class_cells, task.columns
         self.effects = share_effects(self.cells, totals.group_cells, z)
+        wander = totals.states.get(WANDER)
+        own, pooled = (None, None) if wander is None else (wander[..., :-1], wander[..., -1:])
+        self._time = time_effects(self.cells, own, z) + np.zeros_like(self.effects)
+        self._pooled_time = time_effects(self.cells.sum(1)[:, None], pooled, z) + np.zeros((len(SHARES), 1))
 
     @cached_property
     def counts_by_class(self) -> dict[str, Bounded]:
-        metrics = table_metrics(self.cells, self.effects, self.z)
+        metrics = table_metrics(self.cells, self.effects, self.z, self._time)
         if not self.task.per_class and (cells := without_false_misses(self.cells, self.totals)):
-            own = table_metrics(cells, self.effects, self.z)
+            own = table_metrics(cells, self.effects, self.z, self._time)
             metrics |= {name: own[name] for name in OF_THE_POSITIVE}
         return metrics
 
@@ -133,7 +138,7 @@ class Classified:
         assert self.totals.confusion is not None
         matrix = Matrix.of(self.totals.confusion, self.columns)
         accuracy = matrix.accuracy_interval(self.error_effect, self.z)
-        mix = self.effects[SHARE_PLACE["jaccard"]] @ matrix.actual[: self.columns]
+        mix = (self.effects + self._time)[SHARE_PLACE["jaccard"]] @ matrix.actual[: self.columns]
         whole = {"accuracy": accuracy} | matrix_metrics(matrix, max(self.error_effect, mix), self.z)
         estimates = {name: to_estimate(name, bounded) for name, bounded in whole.items()}
         estimates["balanced_accuracy"] = averages["recall_macro"]
@@ -179,7 +184,7 @@ class Classified:
         assert moments is not None
         within_rows, within_units = self._pooled_effects
         cells = with_missed_labels(self.cells.sum(1)[:, None], self.totals)
-        micro = table_metrics(cells, (within_rows * within_units)[:, None], self.z)
+        micro = table_metrics(cells, (within_rows * within_units)[:, None], self.z, self._pooled_time)
         whole = {
             "accuracy": share_of_flags(moments, _ALL_RIGHT, self.z),
             "hamming_loss": 1 - micro["accuracy"][[0, 2, 1], 0],
@@ -193,7 +198,12 @@ class Classified:
 
     @cached_property
     def error_effect(self) -> float:
-        """The design effect of units on a row's errors, in whichever class."""
+        """The design effect of units and time on a row's errors, in whichever class."""
+        errors = "precision" if self.task.exclusive and self.task.per_class else "accuracy"
+        within_rows = 1 if self.task.exclusive else self._pooled_effects[0][SHARE_PLACE[errors]]
+        return self._units_on_errors() + float(self._pooled_time[SHARE_PLACE[errors], 0] / within_rows)
+
+    def _units_on_errors(self) -> float:
         groups = self.totals.group_cells
         if groups is None:
             return 1.0
@@ -206,8 +216,8 @@ class Classified:
 
     @cached_property
     def _shared_by_units(self) -> float:
-        """A unit that is hard in one class tends to be hard in all."""
-        return max(1.0, self.error_effect / float(self.effects[SHARE_PLACE["recall"]].mean()))
+        """A unit, or a day, that is hard in one class tends to be hard in all."""
+        return max(1.0, self.error_effect / float((self.effects + self._time)[SHARE_PLACE["recall"]].mean()))
 
     @cached_property
     def _shared(self) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""Design effects: by what factor unequal weights, and the likeness of one unit's rows, inflate a variance.
+"""Design effects: by what factor unequal weights, and rows alike by unit or by time, inflate a variance.
 
 That of weights is itself a weight: how many rows each row of an equally good unweighted sample would stand
 for. It differs from metric to metric, with the rows that each rests on.
@@ -101,8 +101,30 @@ def share_effect(groups: Floats, sides: Counts, z: float) -> Numbers:
     return design_effect(groups[0], groups.sum(0), share * (1 - share), trials, weight, z)
 
 
+def time_effect(wander: Floats | None, sums: Numbers, squares: Numbers, z: float) -> Numbers:
+    """What it adds to the effect of units, for rows whose weights have these sums."""
+    if wander is None:
+        return 0
+    return wander[0] * np.nan_to_num(sums**2 / squares) * (t_score(z, wander[1]) / z) ** 2
+
+
 def mean_effects(moments: Moments, z: float) -> Numbers:
-    """Of units, for the mean of each variable."""
+    """Of units and time, for the mean of each variable."""
+    return _unit_effects(moments, z) + _time_effects(moments, z)
+
+
+def widening(moments: Moments, z: float) -> Numbers:
+    """By what factor time inflates the variance that `effective_rows` leave. It makes no rows unseen."""
+    if moments.wander is None:
+        return np.ones_like(moments.mean)
+    return 1 + _time_effects(moments, z) / _unit_effects(moments, z)
+
+
+def _time_effects(moments: Moments, z: float) -> Numbers:
+    return time_effect(moments.wander, moments.total, (moments.squared or moments).total, z)
+
+
+def _unit_effects(moments: Moments, z: float) -> Numbers:
     if moments.group_sums is None or moments.group_sizes is None:
         return np.ones_like(moments.mean)
     span = (moments.high - moments.low) / moments.scale
@@ -113,7 +135,7 @@ def mean_effects(moments: Moments, z: float) -> Numbers:
 
 def effective_rows(moments: Moments, z: float) -> Numbers:
     """For the mean of each variable: how many independent rows of equal weight would be as precise."""
-    return moments.total / (mean_effects(moments, z) * _weights(moments, 1))
+    return moments.total / (_unit_effects(moments, z) * _weights(moments, 1))
 
 
 def _weights(moments: Moments, unseen: int) -> Numbers:

@@ -3,13 +3,14 @@
 import numpy as np
 
 from robust_agent.core.arrays import Floats
-from robust_agent.core.intervals import Bounded, proportion, tail_allowance
+from robust_agent.core.intervals import Bounded, Numbers, proportion, tail_allowance
 from robust_agent.metrics.accumulators.moments import Moments
 from robust_agent.metrics.accumulators.tally import Counts
 from robust_agent.metrics.clustering import (
     ratio_effect,
     residual_variance,
     share_effect,
+    time_effect,
     weighted_share,
     with_unseen,
 )
@@ -17,8 +18,8 @@ from robust_agent.metrics.counts import COMPOSITES, FORMULAS, SHARES, f1_from_ja
 
 FEW_EVENTS = 10
 
-_ABOVE, _BELOW = np.array(list(SHARES.values()), float).transpose(1, 0, 2)
-_SIDES = np.array([_ABOVE, _BELOW - _ABOVE])
+ABOVE, BELOW = np.array(list(SHARES.values()), float).transpose(1, 0, 2)
+_SIDES = np.array([ABOVE, BELOW - ABOVE])
 SHARE_PLACE = {name: place for place, name in enumerate(SHARES)}
 _RANGES = np.array([value_range(name) for name in COMPOSITES]).T[..., None]
 _RATIOS = np.isinf(_RANGES[1])
@@ -38,7 +39,7 @@ def share_effects(cells: Counts, group_cells: Counts | None, z: float) -> Floats
 
 def pooled_effects(row_cells: Moments, z: float) -> tuple[Floats, Floats]:
     """For SHARES pooled over labels: the design effect of one row's labels, and that of one unit's rows."""
-    above, below = (np.pad(side, ((0, 0), (0, 1))) for side in (_ABOVE, _BELOW))
+    above, below = (np.pad(side, ((0, 0), (0, 1))) for side in (ABOVE, BELOW))
     share = above @ row_cells.mean / (below @ row_cells.mean)
     labels = row_cells.mean[:4].sum()
     within_rows = residual_variance(row_cells, above, below) / (share * (1 - share))
@@ -46,12 +47,17 @@ def pooled_effects(row_cells: Moments, z: float) -> tuple[Floats, Floats]:
     return within_rows, ratio_effect(row_cells, above, below, z)
 
 
-def table_metrics(table: Counts, effects: Floats, z: float) -> dict[str, Bounded]:
-    """`table` is TP, FP, FN and TN by column; `effects` is as from `share_effects`."""
-    cells, squares = table.weights, table.squares
-    weights, trials = np.ones_like(cells), _BELOW @ cells
+def time_effects(table: Counts, wander: Floats | None, z: float) -> Numbers:
+    """What time adds to `share_effects`."""
+    return time_effect(wander, BELOW @ table.weights, BELOW @ table.squares, z)
+
+
+def table_metrics(table: Counts, units: Floats, z: float, time: Numbers = 0) -> dict[str, Bounded]:
+    """`table` is TP, FP, FN and TN by column; `units` is as from `share_effects`."""
+    cells, squares, effects = table.weights, table.squares, units + time
+    weights, trials = np.ones_like(cells), BELOW @ cells
     if not table.weighted:
-        shares = of_rows = proportion(_ABOVE @ cells / trials, trials / effects, z)
+        shares = of_rows = proportion(ABOVE @ cells / trials, trials / effects, z)
     else:
         # How heavy a row is may be chosen by its prediction, so an unseen one is like those predicted alike.
         usual = ((squares[::2] + squares[1::2]) / (cells[::2] + cells[1::2])).repeat(2, 0)
@@ -61,17 +67,15 @@ def table_metrics(table: Counts, effects: Floats, z: float) -> dict[str, Bounded
         allowed = np.fmax(summed_squares / sums, _SIDES @ more_squares / (_SIDES @ more))
         shares = weighted_share(sums, summed_squares, allowed, effects, z)
         weights = np.fmax(squares / cells, more_squares / more)
-        trials = _BELOW @ (cells / weights)
-        of_rows = proportion(_ABOVE @ (cells / weights) / trials, trials / effects, z)
+        trials = BELOW @ (cells / weights)
+        of_rows = proportion(ABOVE @ (cells / weights) / trials, trials / effects, z)
     metrics = dict(zip(SHARES, shares.swapaxes(0, 1), strict=True))
     metrics["f1"] = f1_from_jaccard(metrics.pop("jaccard"))
     # A unit that is hard in one class tends to be hard in the other: then its errors add up.
     together = effects[SHARE_PLACE["accuracy"]] / effects[1:3].mean(0)
     composites = _composites(cells, weights, of_rows[:, :3], together.clip(1, 2), z)
     # With few events under them these are biased, and often defined only by luck.
-    composites[1:] = np.where(
-        _FRAGILE & ((trials / effects)[1:3].min(0) < FEW_EVENTS), np.nan, composites[1:]
-    )
+    composites[1:] = np.where(_FRAGILE & ((trials / units)[1:3].min(0) < FEW_EVENTS), np.nan, composites[1:])
     return metrics | dict(zip(COMPOSITES, composites.swapaxes(0, 1), strict=True))
 
 

@@ -4,22 +4,24 @@ A window, an audit, a trial's arm and a benchmark differ only in the `Evidence` 
 """
 
 import math
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
 from msgspec import Struct
 
-from robust_agent.core.estimates import Estimate, Judgement, Verdict
-from robust_agent.core.intervals import ALPHA, MIN_EVENTS
+from robust_agent.core.estimates import Collapse, Estimate, Judgement, Verdict
+from robust_agent.core.intervals import MIN_EVENTS
+from robust_agent.core.times import to_datetime
 from robust_agent.metrics.catalogue import JUDGED_AS_OBSERVED, Direction, described
 from robust_agent.metrics.classification import TOO_FEW_EVENTS
 from robust_agent.metrics.clustering import ENOUGH_UNITS
-from robust_agent.metrics.labels.sample import UNDIVIDED, Labels, Strata
-from robust_agent.metrics.measure import change_between, estimate_of
+from robust_agent.metrics.evidence import Evidence
+from robust_agent.metrics.measure import change_between
 from robust_agent.metrics.outside import why_open
 from robust_agent.metrics.summary import Summary, folded, totals_of
+from robust_agent.metrics.time.course import TIMELESS
 from robust_agent.tasks import Task
 
 
@@ -32,36 +34,6 @@ class Requirement(Struct, frozen=True):
 
     def allows(self, value: float) -> bool:
         return (self.min is None or self.min <= value) and (self.max is None or value <= self.max)
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """The rows that a goal is judged on. Their weights and their clusters are in the summary."""
-
-    task: Task
-    summary: Summary
-    reference: Summary | None = None
-    level: Callable[[float], float] = lambda chances: ALPHA / chances
-    """The alpha of an interval that has so many chances to mislead."""
-    complete: bool = True
-    """False for a sample, and while more rows are to come: either may lack the worst row."""
-    doubt: str | None = None
-    """Why these rows can show no goal to be met."""
-    paired_drop: Callable[[str, str | None], Estimate] | None = None
-    """How much worse a metric is than in the reference, where that answered the same rows."""
-    strata: Strata = UNDIVIDED
-
-    @cached_property
-    def labels(self) -> Labels:
-        return Labels(self.task, self.summary, self.strata)
-
-    @cached_property
-    def before(self) -> "Evidence | None":
-        return None if self.reference is None else Evidence(self.task, self.reference, self.reference)
-
-    def estimate(self, metric: str, of_class: str | None, alpha: float) -> Estimate:
-        found = estimate_of(self.task, self.labels.summary, metric, of_class, alpha, self.reference)
-        return self.labels.allow(found, metric, of_class)
 
 
 class _Contrast(NamedTuple):
@@ -105,15 +77,49 @@ def judge(
     *,
     comparisons: int = 1,
     looks: int = 1,
-    strata: Strata = UNDIVIDED,
 ) -> Judgement:
     """`violated` is corrected for the segment values judged together, and for how often an alert looks."""
-    evidence = Evidence(task, folded(task, summary), reference, strata=strata)
-    return judge_on(requirement, evidence, comparisons * looks)
+    return judge_on(requirement, Evidence(task, folded(task, summary), reference), comparisons * looks)
 
 
 def judge_on(requirement: Requirement, evidence: Evidence, chances: int = 1) -> Judgement:
-    """`violated` is corrected for the number of `chances` that it had to come about."""
+    """`violated` is corrected for the number of `chances` that it had to come about.
+
+    No mean hides a collapse: where the latest periods are surely beyond the limit, the goal is not met.
+    """
+    found = judge_whole(requirement, evidence, chances)
+    if found.verdict == "violated" or not (collapse := _collapse(requirement, evidence, chances)):
+        return found
+    since = f"{collapse.since.astimezone(ZoneInfo(evidence.strata.timezone)):%Y-%m-%d %H:%M}"
+    of_class = "" if requirement.of_class is None else f" of {requirement.of_class!r}"
+    figure = (
+        f"{collapse.value:.3g}"
+        if requirement.max_drop is None
+        else f"{collapse.value:+.3g} from the reference"
+    )
+    reason = f"since {since}, {requirement.metric}{of_class} is {figure}, which is surely beyond the limit"
+    return Judgement("undecided", found.estimate, reason, collapse=collapse)
+
+
+def _collapse(requirement: Requirement, evidence: Evidence, chances: int) -> Collapse | None:
+    if requirement.metric in JUDGED_AS_OBSERVED:
+        return None
+    labelled = described(evidence.task, requirement.metric, requirement.of_class).source != "traffic"
+    for since, rows in evidence.latest(labelled=labelled):
+        # The first test is the quicker, and nearly always enough.
+        if not is_violated(requirement, replace(rows, timing=TIMELESS), chances):
+            continue
+        contrast = _contrast(requirement, rows, evidence.level(chances))
+        if contrast.verdict == "violated" and (shown := contrast.shown).value is not None:
+            return Collapse(to_datetime(since), shown.value, shown.low, shown.high)
+    return None
+
+
+def is_violated(requirement: Requirement, evidence: Evidence, chances: float) -> bool:
+    return _contrast(requirement, evidence, evidence.level(chances)).verdict == "violated"
+
+
+def judge_whole(requirement: Requirement, evidence: Evidence, chances: int) -> Judgement:
     contrast = _contrast(requirement, evidence, evidence.level(1))
     reason = "the interval lies on both sides of the limit"
     if contrast.verdict == "violated" and chances > 1:
@@ -162,8 +168,11 @@ def _undecided(requirement: Requirement, evidence: Evidence, contrast: _Contrast
     if 0 < (units := _units_seen(task, summary)) < ENOUGH_UNITS:
         reason = f"the rows come from too few units (about {units}) to settle it"
         return Judgement("undecided", shown, reason)
-    growth = _growth_needed(contrast)
-    if growth is None and requirement.max_drop is not None:
+    sampling = evidence.alone.estimate(requirement.metric, requirement.of_class, evidence.level(1))
+    growth = _growth_needed(contrast._replace(window=sampling))
+    if growth is None and sampling != contrast.window:
+        reason += "; days differ too much for more labels to settle it, though a longer window may"
+    elif growth is None and requirement.max_drop is not None:
         reason = "the reference is too small to settle a change this near the limit"
     if growth is None or described(task, requirement.metric, requirement.of_class).source == "traffic":
         return Judgement("undecided", shown, reason)
@@ -219,7 +228,7 @@ def _units_seen(task: Task, summary: Summary) -> int:
 
 
 def _growth_needed(contrast: _Contrast) -> float | None:
-    """As a share of the window. The reference's part of the interval does not shrink."""
+    """As a share of the window. The parts of the interval that time and the reference add do not shrink."""
     judged, window = contrast.judged, contrast.window
     assert judged.value is not None and judged.low is not None and judged.high is not None
     assert window.value is not None and window.low is not None and window.high is not None

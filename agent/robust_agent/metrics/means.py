@@ -13,7 +13,7 @@ from robust_agent.core.estimates import Estimate, finite_estimate
 from robust_agent.core.intervals import MIN_EVENTS, Bounded, around, positive_mean, t_score
 from robust_agent.metrics.accumulators.moments import Moments
 from robust_agent.metrics.accumulators.totals import Batch, Totals, accumulator
-from robust_agent.metrics.clustering import effective_rows, share_of_flags
+from robust_agent.metrics.clustering import effective_rows, share_of_flags, widening
 from robust_agent.metrics.metric import Direction, Measuring, Metric, register
 from robust_agent.tasks import Task
 
@@ -31,8 +31,8 @@ class Means:
         self.scale, self.mean, self.variance = moments.scale, moments.mean, moments.variance
         self.third, self.fourth = moments.third / moments.total, moments.fourth / moments.total
         self.low, self.high = moments.low / self.scale, moments.high / self.scale
-        self.rows = effective_rows(moments, z)
-        self.means = positive_mean(self.mean, self.variance, self.high, self.rows, z)
+        self.rows, self.widening = effective_rows(moments, z), widening(moments, z)
+        self.means = positive_mean(self.mean, self.variance * self.widening, self.high, self.rows, z)
 
     def positive(self, variable: int) -> Bounded:
         return np.asarray(self.means[:, variable] * self.scale[variable])
@@ -40,7 +40,7 @@ class Means:
     def signed(self, variable: int) -> Bounded:
         """Student's interval, longer on the side of the skew (Johnson 1978)."""
         rows, variance = self.rows[variable], self.variance[variable]
-        reach = t_score(self.z, rows - 1) * np.sqrt(variance / max(rows - 1, 1))
+        reach = t_score(self.z, rows - 1) * np.sqrt(variance * self.widening[variable] / max(rows - 1, 1))
         skew = np.nan_to_num(self.third[variable] / variance) * (2 * self.z**2 + 1) / (6 * rows)
         bounded = around(self.mean[variable], reach + max(-skew, 0), reach + max(skew, 0))
         return np.asarray(bounded * self.scale[variable])

@@ -7,18 +7,25 @@ from robust_agent.metrics import losses
 from robust_agent.metrics.accumulators.moments import Moments
 from robust_agent.metrics.accumulators.tally import Counts
 from robust_agent.metrics.auc import Ranking, area_interval
-from robust_agent.metrics.clustering import effective_rows, mean_effects, ratio_effect, typical_weight
+from robust_agent.metrics.clustering import (
+    effective_rows,
+    mean_effects,
+    ratio_effect,
+    typical_weight,
+    widening,
+)
 
 
 def mean_losses(moments: Moments, z: float) -> Bounded:
     """For each variable."""
     rows, scale = effective_rows(moments, z), moments.scale
-    return positive_mean(moments.mean, moments.variance, moments.high / scale, rows, z) * scale
+    variance = moments.variance * widening(moments, z)
+    return positive_mean(moments.mean, variance, moments.high / scale, rows, z) * scale
 
 
 def ranking_effects(moments: Moments, z: float) -> tuple[Numbers, Numbers]:
-    """Design effects for AUC and for what also depends on prevalence, by how alike a unit's scores are."""
-    if moments.group_sums is None:
+    """Design effects for AUC and for what also depends on prevalence, by how alike the scores are."""
+    if moments.group_sums is None and moments.wander is None:
         return 1.0, 1.0
     pick = np.eye(moments.mean.shape[-1])
     of_positives = ratio_effect(moments, pick[losses.MISS_IF_POSITIVE], pick[losses.IS_POSITIVE], z)

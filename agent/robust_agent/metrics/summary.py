@@ -104,7 +104,7 @@ def _fits(records: bytes, scores: bytes, columns: dict[str, bytes]) -> bool:
 
 def _column(task: Task, summary: Summary, name: str) -> bytes:
     rows = len(np.frombuffer(summary.loose_records, loose.record_type(task)))
-    return summary.loose_columns.get(name) or np.full(rows, loose.FURTHER_COLUMNS[name]).tobytes()
+    return loose.column(summary.loose_columns, name, rows)
 
 
 def _block_rows(task: Task, *, scored: bool) -> int:

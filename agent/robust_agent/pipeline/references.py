@@ -13,7 +13,7 @@ from robust_agent.core import times
 from robust_agent.core.errors import UserError
 from robust_agent.core.packing import pack, unpack
 from robust_agent.digests.digest import Digest
-from robust_agent.digests.digester import digested, profile_reference
+from robust_agent.digests.digester import digested, profile_reference, sampled_vectors
 from robust_agent.digests.layout import Monitored, Reference, drift_settings, fingerprint, segment_names
 from robust_agent.digests.reference_file import read_reference
 from robust_agent.pipeline.context import JobContext, ModelHistory
@@ -233,14 +233,20 @@ def load(history: ModelHistory, record: Record) -> Reference:
     key = profile_key(history.model)
     data = references.load_profile(history.session, record.id, key)
     reference, task = unpack(data, Reference) if data else None, history.model.as_task()
-    if reference and reference.monitored.spellings and not reference.digest.lacks_an_accumulator(task):
+    outdated = reference and (
+        reference.digest.lacks_an_accumulator(task) or reference.lacks_neighbours or not reference.dates
+    )
+    if reference and reference.monitored.spellings and not outdated:
         return reference
     shelf = references.shelf(history.session, history.name, record.id)
     rows = shelf.read(shelf.find())
-    if reference:  # One that lacks its spellings or an accumulator keeps its bins and its baseline.
-        spellings = Spellings.of(reference.monitored.observe(rows, history.model), rows)
+    if reference:  # One that lacks what was added since keeps its bins and its baseline.
+        observations = reference.monitored.observe(rows, history.model)
+        spellings = Spellings.of(observations, rows)
         reference = replace(reference, monitored=replace(reference.monitored, spellings=spellings))
-        if reference.digest.lacks_an_accumulator(task):
+        if reference.lacks_neighbours:
+            reference = replace(reference, neighbours=sampled_vectors(observations))
+        if outdated:
             reference = digested(reference, history.model, rows)
     else:
         reference = profile_reference(record.id, history.model, rows)

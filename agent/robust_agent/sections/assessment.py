@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from robust_agent.config.schema import Model
-from robust_agent.core.times import DAY, HOUR, MINUTE
+from robust_agent.core.times import DAY, HOUR
 from robust_agent.digests.digest import Window
 from robust_agent.metrics.catalogue import metrics_for
+from robust_agent.metrics.time.course import cluster_for
 from robust_agent.sections.goals import leading_metrics
 from robust_agent.sections.performance import Measured
 from robust_agent.sections.report import ModelReport, Performance
@@ -24,7 +25,6 @@ CAPS: dict[Subject, int] = {"feature": 200, "segment_value": 20, "version": 10, 
 MOST_EVIDENCE = 10
 """Of each kind, in gauges."""
 
-_MOST_POINTS = 100
 _FEW_ROWS = 50_000
 _FEW_COLUMNS = 50
 _FEW_SCORES = 2_000_000
@@ -94,21 +94,12 @@ class Assessment:
         return sorted(sorted(found), key=rank, reverse=True)[: CAPS[subject]]
 
 
-def cluster_for(length: int) -> int:
-    """The periods whose rows are taken to be alike."""
-    return period_for(length, _FEW_ROWS + 1)
-
-
 def period_for(length: int, rows: int, columns: int = 1) -> int:
     """The step of a timeline. Steps within a quiet day are read from raw rows, so they are for few rows.
 
     `columns` is the number of scores in a row. With many, each step's summary takes megabytes.
     """
     heavy = columns > _FEW_COLUMNS and rows * columns > _FEW_SCORES
-    if length <= 3 * HOUR:
-        return 5 * MINUTE
-    if length <= (DAY if heavy else 3 * DAY):
-        return HOUR
-    if length <= 14 * DAY and rows <= _FEW_ROWS and not heavy:
-        return 6 * HOUR
-    return -(-length // (_MOST_POINTS * DAY)) * DAY
+    if heavy and length > DAY:
+        return max(cluster_for(length), DAY)
+    return 6 * HOUR if 3 * DAY < length <= 14 * DAY and rows <= _FEW_ROWS else cluster_for(length)

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from robust_agent.config.schema import Goal
-from robust_agent.metrics.judge import judge_on
 from robust_agent.pipeline.context import ModelHistory
 from robust_agent.pipeline.window import read_window
 from robust_agent.sections.audits.estimates import ENOUGH_COVER, Pool, pool
-from robust_agent.sections.goals import Part, across_parts, as_finding, needs_labels, on_outcomes
+from robust_agent.sections.goals import Part, across_parts, finding, needs_labels
 from robust_agent.sections.performance import Measured
 from robust_agent.sections.report import Finding, GoalResult
 
@@ -66,27 +65,26 @@ class _Judge:
             return self.logged.segments[part.value]
         if part.value is None and not self.logged.segments:
             return Finding(**{name: getattr(self.logged, name) for name in Finding.__struct_fields__})
-        found = on_outcomes(self.goal, self.measured.task, part, self.interval)
+        found = finding(self.goal, part, self.interval)
         # These rows may be too young for their outcomes to be a fair sample.
-        return replace(found, verdict="undecided", pages=False) if self.waits else found
+        return replace(found, verdict="undecided", pages=False, window_alone=None) if self.waits else found
 
     def _on_audits(self, part: Part) -> Finding | None:
         segment = None if part.value is None else (self.goal.each or "", part.value)
-        sample = self.audits.within(self.since, self.until, segment=segment, reference=part.reference)
+        sample = self.audits.within(
+            self.since, self.until, segment=segment, reference=part.evidence.reference
+        )
         if not (labelled := sample.summary.labelled):
             return None
-        found = as_finding(
-            lambda looks: judge_on(self.goal.requirement(), sample, part.comparisons * looks),
-            labelled,
-            part,
-            self.interval,
-        )
+        found = finding(self.goal, part, self.interval, sample)
         found.judged_on = "audits"
         share = self.audits.cover(self.since, self.until, self.measured.digest, segment)
         cover = f"{math.floor(100 * share)}% of the window's predictions"
         if share < ENOUGH_COVER:
             reason = f"audits could draw from only {cover}, where it is {found.verdict}; audit the rest"
-            return replace(found, verdict="undecided", reason=reason, labels_needed=None, pages=False)
+            return replace(
+                found, verdict="undecided", reason=reason, labels_needed=None, pages=False, window_alone=None
+            )
         basis = f"judged on {labelled:,} audited row{'s' * (labelled > 1)}"
         basis += "" if share > 0.995 else f", which speak for {cover}"
         return replace(found, reason=f"{found.reason}; {basis}" if found.reason else basis)

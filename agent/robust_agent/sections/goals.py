@@ -1,24 +1,25 @@
 """The configured goals, judged in all and for each segment value."""
 
 from collections.abc import Callable, Collection
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from msgspec.structs import asdict, replace
 
 from robust_agent.config.schema import Goal, Model
-from robust_agent.core.estimates import Judgement
-from robust_agent.core.times import DAY
+from robust_agent.core.times import DAY, format_span, to_datetime
 from robust_agent.digests.digest import MISSING, OTHER
 from robust_agent.metrics.catalogue import described, metrics_for
-from robust_agent.metrics.judge import judge, limits_of_drop, overall
-from robust_agent.metrics.labels.sample import UNDIVIDED, Strata
-from robust_agent.metrics.summary import Summary, totals_of
-from robust_agent.sections.display.wording import listed
+from robust_agent.metrics.evidence import Evidence
+from robust_agent.metrics.judge import is_violated, judge_on, judge_whole, limits_of_drop, overall
+from robust_agent.metrics.summary import totals_of
+from robust_agent.sections.display.wording import listed, moment
 from robust_agent.sections.performance import Measured
-from robust_agent.sections.report import Finding, GoalResult, ModelReport
+from robust_agent.sections.report import Alone, Finding, GoalResult, ModelReport
 from robust_agent.tasks import TASKS, Task
 
 _TOLERATED_REJECTS = 0.05
+
+F = TypeVar("F", bound=Finding)
 
 
 def needs_labels(task: Task, goal: Goal) -> bool:
@@ -44,15 +45,13 @@ class Part(NamedTuple):
     """Rows on which a goal is judged by itself: all of them, or one segment value's."""
 
     value: str | None
-    summary: Summary
-    reference: Summary | None
+    evidence: Evidence
     comparisons: int
-    strata: Strata = UNDIVIDED
 
 
 def judge_goal(goal: Goal, measured: Measured, interval: int) -> GoalResult:
     """`interval` is how often the sidecar looks, which sets how much evidence a page needs."""
-    result = across_parts(goal, measured, lambda part: on_outcomes(goal, measured.task, part, interval))
+    result = across_parts(goal, measured, lambda part: finding(goal, part, interval))
     if goal.metric == "domain_coverage" and goal.max_drop is not None and measured.reference_total:
         inside = totals_of(measured.task, measured.reference_total).in_domain
         if inside is not None and not inside.high.any():
@@ -78,38 +77,43 @@ def allowing_for_rejects(result: GoalResult, rejected: int, stored: int) -> Goal
     return _withheld(result, reason)
 
 
-def _withheld(result: GoalResult, reason: str) -> GoalResult:
-    """Undecided, if it was met."""
-    if result.verdict != "met":
+def waiting(result: GoalResult, first: int | None, wait: int | None, zone: str) -> GoalResult:
+    """No row is old enough to be judged. `first` is the earliest of the younger ones."""
+    if first is None or not wait or result.judged_on == "audits":
         return result
-    segments = {
-        value: replace(finding, verdict="undecided") if finding.verdict == "met" else finding
-        for value, finding in result.segments.items()
-    }
-    return replace(result, verdict="undecided", reason=reason, segments=segments)
+    due = moment(to_datetime(first + wait), zone)
+    return replace(
+        result,
+        reason=f"no prediction is {format_span(wait)} old yet (`outcomes.wait`); the first is on {due}",
+    )
+
+
+def _withheld(found: F, reason: str | None) -> F:
+    """Undecided, wherever it was met."""
+    if found.window_alone and found.window_alone.verdict == "met":
+        found = replace(found, window_alone=replace(found.window_alone, verdict="undecided"))
+    if found.verdict != "met":
+        return found
+    if isinstance(found, GoalResult):
+        found = replace(
+            found, segments={value: _withheld(its, None) for value, its in found.segments.items()}
+        )
+    return replace(found, verdict="undecided", reason=reason)
 
 
 def across_parts(goal: Goal, measured: Measured, find: Callable[[Part], Finding]) -> GoalResult:
-    whole = find(Part(None, measured.total, measured.reference_total, 1, measured.strata()))
+    whole = find(Part(None, measured.evidence(), 1))
     segments = {}
     if goal.each:
         values = measured.digest.segments.get(goal.each, {})
-        for value, summary in sorted(values.items()):
-            segments[value] = find(
-                Part(
-                    value,
-                    summary,
-                    measured.reference_segment(goal.each, value),
-                    len(values),
-                    measured.strata((goal.each, value)),
-                )
-            )
-        if OTHER in segments and segments[OTHER].verdict == "met":
+        for value in sorted(values):
+            segments[value] = find(Part(value, measured.evidence((goal.each, value)), len(values)))
+        if OTHER in segments:
             reason = "the input has too many values to keep apart, and one of these may fail; group them"
-            segments[OTHER] = replace(segments[OTHER], verdict="undecided", reason=reason)
-        if set(segments) == {MISSING} and segments[MISSING].verdict == "met":
+            segments[OTHER] = _withheld(segments[OTHER], reason)
+        if set(segments) == {MISSING}:
             reason = "no row has this input; check its name"
-            segments[MISSING] = replace(segments[MISSING], verdict="undecided", reason=reason)
+            segments[MISSING] = _withheld(segments[MISSING], reason)
     if segments:
         whole = _across(goal, whole, segments)
     stated = {
@@ -118,52 +122,53 @@ def across_parts(goal: Goal, measured: Measured, find: Callable[[Part], Finding]
     return GoalResult(**asdict(whole), **stated, segments=segments)
 
 
-def on_outcomes(goal: Goal, task: Task, part: Part, interval: int) -> Finding:
-    def judged(looks: int) -> Judgement:
-        wanted = goal.requirement()
-        return judge(
-            task,
-            wanted,
-            part.summary,
-            part.reference,
-            comparisons=part.comparisons,
-            looks=looks,
-            strata=part.strata,
-        )
-
-    return as_finding(judged, part.summary.labelled, part, interval)
-
-
-def as_finding(judged: Callable[[int], Judgement], labelled: int, part: Part, interval: int) -> Finding:
-    """`judged` takes the number of looks to correct for."""
-    judgement, predictions = judged(1), part.summary.predictions
+def finding(goal: Goal, part: Part, interval: int, sample: Evidence | None = None) -> Finding:
+    """On the part's logged outcomes, or on a `sample` of its rows."""
+    wanted, evidence, predictions = (
+        goal.requirement(),
+        sample or part.evidence,
+        part.evidence.summary.predictions,
+    )
+    judgement = alone = judge_on(wanted, evidence, part.comparisons)
+    if evidence.alone is not evidence or judgement.collapse:
+        alone = judge_whole(wanted, evidence.alone, part.comparisons)
+    # The rows' noise is new at every look, and the days' only with every window.
+    looks = ((evidence.alone, interval), (evidence, max(goal.window, DAY)))
+    pages = judgement.verdict == "violated" and all(
+        is_violated(wanted, rows, part.comparisons * max(1, 365 * DAY // apart)) for rows, apart in looks
+    )
     return Finding(
         verdict=judgement.verdict,
         value=judgement.estimate.value,
         low=judgement.estimate.low,
         high=judgement.estimate.high,
-        labelled=labelled,
-        coverage=labelled / predictions if predictions else None,
+        labelled=evidence.summary.labelled,
+        coverage=evidence.summary.labelled / predictions if predictions else None,
         reason=judgement.reason,
         labels_needed=judgement.labels_needed,
-        pages=judgement.verdict == "violated" and judged(max(1, 365 * DAY // interval)).verdict == "violated",
+        pages=pages,
+        window_alone=Alone(alone.verdict, alone.estimate.low, alone.estimate.high),
+        collapse=judgement.collapse,
     )
 
 
 def _across(goal: Goal, whole: Finding, segments: dict[str, Finding]) -> Finding:
-    verdict = overall([finding.verdict for finding in segments.values()])
-    deciding = [value for value, finding in segments.items() if finding.verdict == verdict]
+    verdict = overall([found.verdict for found in segments.values()])
+    deciding = [value for value, found in segments.items() if found.verdict == verdict]
     reason: str | None = f"{verdict} where {goal.each} is {listed(deciding)}"
-    audited = [finding for finding in segments.values() if finding.judged_on == "audits"]
+    audited = [found for found in segments.values() if found.judged_on == "audits"]
     if verdict == "met":
         reason = whole.reason if audited and whole.judged_on == "audits" and whole.verdict == "met" else None
     elif cause := segments[deciding[0]].reason:
         reason = f"{reason} ({deciding[0]}: {cause})"
+    alone = overall((found.window_alone or found).verdict for found in segments.values())
     return replace(
         whole,
+        window_alone=whole.window_alone and replace(whole.window_alone, verdict=alone),
+        collapse=next(filter(None, (found.collapse for found in segments.values())), None),
         verdict=verdict,
         reason=reason,
         labels_needed=None,
-        pages=any(finding.pages for finding in segments.values()),
+        pages=any(found.pages for found in segments.values()),
         judged_on="audits" if audited else whole.judged_on,
     )

@@ -1,19 +1,26 @@
 """A window's rows beside the reference's."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from robust_agent.core.times import DAY
+from robust_agent.core.times import DAY, END, HOUR, MINUTE
 from robust_agent.digests.digest import Digest
-from robust_agent.digests.layout import Layout, Reference
-from robust_agent.metrics.labels.sample import UNDIVIDED, Labels, Strata
-from robust_agent.metrics.measure import change_between, measure
+from robust_agent.digests.layout import Dates, Layout, Reference
+from robust_agent.metrics.evidence import Evidence
+from robust_agent.metrics.labels.sample import Strata
+from robust_agent.metrics.measure import change_between
 from robust_agent.metrics.summary import Summary, folded
+from robust_agent.metrics.time.course import FEWEST_PERIODS, TIMELESS, Course, Slicing, Timing, days_needed
+from robust_agent.metrics.time.outline import VERSION, Outline
 from robust_agent.sections.report import Counts, Metrics, Slice
 from robust_agent.tasks import Task
 
 UNVERSIONED = ""
+
+
+Past = Callable[[int], Mapping[int, Outline]]
+"""The outlines of the days, or of the hours, up to a window's end."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +32,9 @@ class Measured:
     periods: Mapping[int, Digest] = field(default_factory=dict)
     """The same rows by the start of their period, earliest first."""
     period: int = DAY
+    past: Past = lambda period: {}
+    _evidence: dict[Slicing | None, Evidence] = field(default_factory=dict)
+    _references: dict[tuple[int, Slicing | None], Evidence] = field(default_factory=dict)
 
     @property
     def task(self) -> Task:
@@ -42,25 +52,89 @@ class Measured:
             max(served, key=lambda name: served[name].predictions, default=UNVERSIONED)
         )
 
-    @cached_property
+    @property
     def reference_total(self) -> Summary | None:
-        return folded(self.task, self.reference.digest.total(self.task)) if self.reference else None
+        return self._before(self.reference, None).summary if self.reference else None
 
-    def strata(self, segment: tuple[str, str] | None = None) -> Strata:
-        """Of all served rows, or of one segment value's."""
-        zone = self.layout.model.timezone
-        if segment is None:
-            periods = {start: its.total(self.task) for start, its in self.periods.items() if its.served}
-            return Strata(periods, self.period, self.digest.served, self.digest.segments, zone)
-        found = {
-            start: its.segments.get(segment[0], {}).get(segment[1]) for start, its in self.periods.items()
-        }
-        return Strata({start: its for start, its in found.items() if its}, self.period, timezone=zone)
+    def evidence(self, of: Slicing | None = None) -> Evidence:
+        """All served rows, or one slice."""
+        if of not in self._evidence:
+            reference = self.layout.reference_for(of[1]) if of and of[0] == VERSION else self.reference
+            before = self._before(reference, of) if reference else None
+            own = (
+                self.total
+                if of is None
+                else folded(self.task, _slice_of(self.task, self.digest, of) or Summary())
+            )
+            periods = {start: _slice_of(self.task, its, of) for start, its in self.periods.items()}
+            strata = self._strata(
+                self.digest, of, {at: its for at, its in periods.items() if its}, self.period
+            )
+            is_whole = of and of[1] not in self.digest.shadow and own.predictions == self.total.predictions
+            timing = self._timing._replace(of=None if is_whole else of)
+            self._evidence[of] = Evidence(
+                self.task,
+                own,
+                before.summary if before else None,
+                strata=strata,
+                timing=timing,
+                of_reference=before,
+            )
+        return self._evidence[of]
 
-    def reference_segment(self, name: str, value: str) -> Summary | None:
+    def _before(self, reference: Reference, of: Slicing | None) -> Evidence:
         """A value that the reference lacks is held to the reference as a whole."""
-        known = self.reference.digest.segments.get(name, {}) if self.reference else {}
-        return known.get(value, self.reference_total)
+        of = of if of and of[1] in reference.digest.segments.get(of[0], {}) else None
+        if (reference.id, of) not in self._references:
+            task, dates, digest = self.task, reference.dates or Dates(), reference.digest
+            own = folded(task, _slice_of(task, digest, of) or Summary())
+            if of:
+                timing = self._before(reference, None).timing._replace(of=of)
+            else:
+                courses = [Course(task, own, period, outlines) for period, outlines in dates.outlines.items()]
+                timing = Timing(courses, digest.first or 0, (digest.last or 0) + 1)
+            strata = self._strata(digest, of, {} if of else dates.periods, dates.period)
+            self._references[reference.id, of] = Evidence(task, own, own, strata=strata, timing=timing)
+        return self._references[reference.id, of]
+
+    def _strata(
+        self, digest: Digest, of: Slicing | None, periods: Mapping[int, Summary], period: int
+    ) -> Strata:
+        others = ({}, {}) if of else (digest.served, digest.segments)
+        return Strata(periods, period, *others, self.layout.model.timezone)
+
+    @cached_property
+    def _timing(self) -> Timing:
+        """Days; and finer periods where the window is shorter than those, or they are too few."""
+        if not self.periods or self.digest.first is None or self.digest.last is None:
+            return TIMELESS
+        since, until, courses = self.digest.first, self.digest.last + 1, []
+        dates = (self.reference and self.reference.dates) or Dates()
+        for period in (DAY, HOUR, 5 * MINUTE):
+            outlines = dict(self.past(period))
+            # The window knows the periods that the past does not, such as the one that it ends in.
+            known = max(outlines, default=-END)
+            if self.period <= period:
+                newer = (entry for entry in self.periods.items() if entry[0] >= known + period)
+                merged = self.layout.merge_periods(newer, period)
+                outlines |= {start: its.outline(self.task) for start, its in merged.items()}
+            first = min(outlines, default=END)
+            earlier = [
+                its for start, its in dates.outlines.get(period, {}).items() if not first <= start < until
+            ]
+            room = max(days_needed(self.task, until - since) - len(outlines), 0)
+            courses.append(
+                Course(self.task, self.total, period, outlines, earlier[max(len(earlier) - room, 0) :])
+            )
+            if len(courses[-1]) >= FEWEST_PERIODS and 2 * (until - since) > period:
+                break
+        return Timing(courses, since, until)
+
+
+def _slice_of(task: Task, digest: Digest, of: Slicing | None) -> Summary | None:
+    if of is None:
+        return digest.total(task) if digest.served else None
+    return (digest.versions(task) if of[0] == VERSION else digest.segments.get(of[0], {})).get(of[1])
 
 
 def counts(summary: Summary) -> Counts:
@@ -73,16 +147,13 @@ def counts(summary: Summary) -> Counts:
     )
 
 
-def contrast(
-    task: Task, summary: Summary, reference: Summary | None, names: list[str], strata: Strata = UNDIVIDED
-) -> tuple[Slice, Metrics]:
+def contrast(evidence: Evidence, names: list[str]) -> tuple[Slice, Metrics]:
     """The slice, and the reference's metrics."""
-    summary = folded(task, summary)
-    now = measure(task, summary, names=names, reference=reference)
-    before = measure(task, reference, names=names, reference=reference) if reference else {}
+    now, before = evidence.figures(names), evidence.before.figures(names) if evidence.before else {}
     change = {name: change_between(now[name], was) for name, was in before.items()}
-    bias = Labels(task, summary, strata).bias
-    return Slice(counts=counts(summary), metrics=now, change=change, label_bias=bias), before
+    return Slice(
+        counts=counts(evidence.summary), metrics=now, change=change, label_bias=evidence.labels.bias
+    ), before
 
 
 def version_label(version: str) -> str:

@@ -5,7 +5,16 @@ from typing import Any, Literal, Self
 
 import msgspec
 
-from robust_agent.core.estimates import Confusion, Curves, Estimate, Estimated, Pairing, Verdict, WeakSegment
+from robust_agent.core.estimates import (
+    Collapse,
+    Confusion,
+    Curves,
+    Estimate,
+    Estimated,
+    Pairing,
+    Verdict,
+    WeakSegment,
+)
 from robust_agent.core.times import to_datetime
 from robust_agent.drift.episodes.changes import Change, Episode
 from robust_agent.drift.reference.distances import FeatureDrift
@@ -72,6 +81,14 @@ class Matured(Performance, kw_only=True):
     until: datetime
 
 
+class Alone(msgspec.Struct):
+    """Was this very window on the good side of the limit? It says nothing of other days, and never pages."""
+
+    verdict: Verdict
+    low: float | None
+    high: float | None
+
+
 class Finding(msgspec.Struct, kw_only=True):
     """A goal on one set of rows. For `max_drop`, the value is the change from the reference."""
 
@@ -86,6 +103,8 @@ class Finding(msgspec.Struct, kw_only=True):
     pages: bool
     """Violated beyond the doubt that looking again and again leaves."""
     judged_on: Literal["outcomes", "audits"] = "outcomes"
+    window_alone: Alone | None = None
+    collapse: Collapse | None = None
 
 
 class OwnWindow(Finding, kw_only=True):

@@ -1,25 +1,34 @@
 """A model's database, as sections read it. The caller holds its lock, and has caught up."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import msgspec
 
 from robust_agent.config.schema import Goal
 from robust_agent.core.times import DAY, END, HOUR
 from robust_agent.digests.digest import Window
-from robust_agent.digests.layout import Layout
+from robust_agent.digests.layout import Dates, Layout
 from robust_agent.drift.episodes.changes import Change, Episode, episodes
 from robust_agent.drift.state import State
 from robust_agent.metrics.summary import Summary
+from robust_agent.metrics.time.course import days_needed
+from robust_agent.metrics.time.outline import Outline
 from robust_agent.pipeline.catch_up import attempt
 from robust_agent.pipeline.context import JobContext
+from robust_agent.pipeline.outlines import DayOutlines
 from robust_agent.pipeline.references import in_force, period_metrics
 from robust_agent.pipeline.window import extent, read_window
-from robust_agent.sections.assessment import Assessment, Gauged, cluster_for, period_for
+from robust_agent.sections.assessment import Assessment, Gauged, period_for
 from robust_agent.sections.audited import with_audits
 from robust_agent.sections.conclusion import conclude
-from robust_agent.sections.goals import allowing_for_failures, allowing_for_rejects, judge_goal, needs_labels
+from robust_agent.sections.goals import (
+    allowing_for_failures,
+    allowing_for_rejects,
+    judge_goal,
+    needs_labels,
+    waiting,
+)
 from robust_agent.sections.performance import Measured
 from robust_agent.sections.recording import record_findings
 from robust_agent.sections.registry import assess
@@ -54,11 +63,10 @@ class Assessor:
         if gauged == "model":  # Its sections need no rows, and an idle run must read none.
             window = Window(since, until, layout.merge([]), {})
         else:
-            period = period_for(*extent(context, since, until), layout.task.columns)
-            if since < context.progress.frozen_until:
-                period = max(period, DAY)
+            period = self._period(since, until, steps=not gauged)
             window = read_window(context, since, until, period)
-            self._measured[since, until] = self._measure(window, period)
+            if (since, until) not in self._measured:
+                self._measured[since, until] = self._measure(window, period)
         return Assessment(
             model=context.model,
             task=layout.task,
@@ -80,6 +88,10 @@ class Assessor:
         context, bounds = self.context, self._judged_bounds(goal, since, until)
         result = judge_goal(goal, self.measured(*bounds), self.interval)
         result = with_audits(context, goal, result, self.measured(since, until), since, until, self.interval)
+        if result.verdict == "undecided" and not self.measured(*bounds).total.predictions:
+            result = waiting(
+                result, self.measured(since, until).digest.first, context.wait, context.model.timezone
+            )
         result = allowing_for_failures(result, self.layout.task, goal, context.failures)
         if rejected := self.rejected(goal, since, until):
             result = allowing_for_rejects(result, rejected, extent(context, bounds[0], END)[1])
@@ -103,19 +115,39 @@ class Assessor:
 
     def measured(self, since: int, until: int) -> Measured:
         if (since, until) not in self._measured:
-            period = cluster_for(extent(self.context, since, until)[0])
-            if since < self.context.progress.frozen_until:
-                period = max(period, DAY)
-            self._measured[since, until] = self._measure(
-                read_window(self.context, since, until, period), period
-            )
+            period = self._period(since, until, steps=False)
+            window = read_window(self.context, since, until, period)
+            self._measured[since, until] = self._measure(window, period)
         return self._measured[since, until]
+
+    def _period(self, since: int, until: int, *, steps: bool) -> int:
+        """With `steps`, that of a timeline, which may be finer than its figures need."""
+        period = period_for(*extent(self.context, since, until), self.context.layout.task.columns)
+        frozen = since < self.context.progress.frozen_until
+        return max(period, DAY) if frozen or (period > HOUR and not steps) else period
 
     def _measure(self, window: Window, period: int) -> Measured:
         cluster = period if period <= HOUR else max(period, DAY)
-        return Measured(
-            self.layout, window.digest, self.layout.merge_periods(window.periods.items(), cluster), cluster
-        )
+        periods = self.layout.merge_periods(window.periods.items(), cluster)
+        return Measured(self.layout, window.digest, periods, cluster, partial(self._past, window))
+
+    def _past(self, window: Window, period: int) -> dict[int, Outline]:
+        first, last, task = window.digest.first or 0, window.digest.last or 0, self.layout.task
+        if period == DAY:
+            today = last // DAY * DAY
+            is_whole = window.since <= today and not self.context.predictions.overlaps(
+                window.until, today + DAY
+            )
+            return self._outlines.before(today + is_whole, days_needed(task, last - first))
+        since, until = last // HOUR * HOUR - DAY, first // HOUR * HOUR
+        if period != HOUR or not self.context.progress.frozen_until <= since < until:
+            return {}
+        hours = read_window(self.context, since, until, HOUR).periods
+        return {start: digest.outline(task) for start, digest in hours.items()}
+
+    @cached_property
+    def _outlines(self) -> DayOutlines:
+        return DayOutlines(self.context)
 
     def days(self, since: int, until: int) -> list[Summary]:
         if (since, until) not in self._days:
@@ -147,8 +179,15 @@ class Assessor:
         if (latest := period_metrics(self.context, since, until)) is None:
             return layout
         digest = msgspec.structs.replace(stored.digest, served=latest.served, segments=latest.segments)
+        dates, total = stored.dates or Dates(), latest.total(layout.task)
+        lacks_labels = total.labelled < total.answered and since >= self.context.progress.frozen_until
+        found = read_window(self.context, since, until, dates.period).periods if lacks_labels else {}
+        periods = {start: its.total(layout.task) for start, its in found.items()}
+        dates = msgspec.structs.replace(dates, periods=periods)
         return replace(
-            layout, references=layout.references | {None: msgspec.structs.replace(stored, digest=digest)}
+            layout,
+            references=layout.references
+            | {None: msgspec.structs.replace(stored, digest=digest, dates=dates)},
         )
 
     @cached_property

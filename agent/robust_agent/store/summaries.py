@@ -1,16 +1,18 @@
 """Stored digests. A time bucket has one or more parts, which merge to its digest."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import polars as pl
 import sqlalchemy as sa
 
-from robust_agent.core.times import SECOND
+from robust_agent.core.times import DAY, SECOND
 from robust_agent.store.database import Session
 from robust_agent.store.schema import stale_seconds, summaries
 
 _DIGESTS_A_QUERY = 32
+_OUTLINE = 0
+"""In place of a span: what was derived from a day's digest, and goes whenever that changes."""
 
 
 class Bucket(NamedTuple):
@@ -58,6 +60,23 @@ def digests(session: Session, model: str, span: int, since: int, until: int) -> 
 def add(session: Session, model: str, parts: Sequence[Part]) -> None:
     if parts:
         session.execute(sa.insert(summaries), [{"model": model, **part._asdict()} for part in parts])
+    if days := {part.start for part in parts if part.span == DAY}:
+        _drop_outlines(session, model, days)
+
+
+def outlines(session: Session, model: str, since: int, until: int) -> dict[int, bytes]:
+    query = sa.select(summaries.c.start, summaries.c.digest).where(_within(model, _OUTLINE, since, until))
+    return dict(session.execute(query).all())
+
+
+def keep_outlines(session: Session, model: str, packed: Mapping[int, bytes]) -> None:
+    _drop_outlines(session, model, packed)
+    add(session, model, [Part(_OUTLINE, day, 0, False, data) for day, data in packed.items()])
+
+
+def _drop_outlines(session: Session, model: str, days: Collection[int]) -> None:
+    query = sa.delete(summaries).filter_by(model=model, span=_OUTLINE)
+    session.execute(query.where(summaries.c.start.in_(days)))
 
 
 def replace(session: Session, model: str, parts: Sequence[Part]) -> None:
@@ -68,7 +87,8 @@ def replace(session: Session, model: str, parts: Sequence[Part]) -> None:
 
 
 def clear(session: Session, model: str, span: int, since: int, until: int) -> None:
-    session.execute(sa.delete(summaries).where(_within(model, span, since, until)))
+    for its in (span, _OUTLINE) if span == DAY else (span,):
+        session.execute(sa.delete(summaries).where(_within(model, its, since, until)))
 
 
 def mark_stale(session: Session, model: str, timestamps: pl.Series) -> None:

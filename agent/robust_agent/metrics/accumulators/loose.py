@@ -1,13 +1,13 @@
 """A few rows as bytes, cut down to what accumulators read. One that is added later can still read them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from robust_agent.core.arrays import Flags, Rows
+from robust_agent.core.arrays import Flags, Ints, Rows
 from robust_agent.metrics.accumulators.latency import as_kept
 from robust_agent.metrics.accumulators.moments import GROUPS
 from robust_agent.metrics.accumulators.totals import Batch, groups_of
@@ -57,6 +57,24 @@ def encode(task: Task, rows: Rows, *, served: bool) -> tuple[bytes, bytes, dict[
         scores = np.asarray(rows.scores if scored.all() else rows.scores[scored], float).tobytes()
     further = {name: its for name in FURTHER_COLUMNS if (its := getattr(rows, name)) is not None}
     return records.tobytes(), scores, {name: its.astype(float).tobytes() for name, its in further.items()}
+
+
+def answers(task: Task, kept: Sequence[tuple[bytes, dict[str, bytes]]]) -> tuple[Ints, Rows]:
+    """The rows of several sets of records and further columns, without scores, and the set of each row."""
+    sets = [np.frombuffer(packed, record_type(task)) for packed, _ in kept]
+    records: NDArray[Any] = np.frombuffer(b"".join(packed for packed, _ in kept), record_type(task))
+    further: dict[str, Any] = {
+        name: np.frombuffer(
+            b"".join(column(its, name, len(rows)) for rows, (_, its) in zip(sets, kept, strict=True))
+        )
+        for name in {name for _, its in kept for name in its}
+    }
+    own = (records[name] for name in ("predicted", "answered", "outcome", "labelled"))
+    return np.repeat(np.arange(len(sets)), list(map(len, sets))), Rows(*own, **further)
+
+
+def column(further: dict[str, bytes], name: str, rows: int) -> bytes:
+    return further.get(name) or np.full(rows, FURTHER_COLUMNS[name]).tobytes()
 
 
 def decode(

@@ -15,7 +15,7 @@ GROUPS = 64
 """Units are hashed into this many groups. Groups are independent, so their totals show the design effect."""
 
 
-class Moments(Struct, frozen=True, array_like=True):
+class Moments(Struct, frozen=True, array_like=True, omit_defaults=True):
     """The last axis is the variable; an axis before it is the class. All but the extremes are in `scale`s."""
 
     count: int
@@ -35,6 +35,8 @@ class Moments(Struct, frozen=True, array_like=True):
     """The same rows under their squared weights, from which variances follow."""
     heaviest: float = 1.0
     """The largest weight."""
+    wander: np.ndarray | None = None
+    """What time adds to each mean's variance, in a row's variance, and its degrees of freedom. Not stored."""
 
     @property
     def total(self) -> float:

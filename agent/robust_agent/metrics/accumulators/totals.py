@@ -20,6 +20,8 @@ _WEIGHT_RANGE = 1e-50, 1e50
 
 AS_IF_RIGHT = "as if right"
 """Beside the states, where some outcomes are unknown: the states if each was its prediction, misspelt."""
+WANDER = "wander"
+"""Beside the states, and not stored: as `Moments.wander`, for the shares of each column, then of all."""
 
 T = TypeVar("T")
 Add = TypeVar("Add", bound=Callable[["Batch"], Any])

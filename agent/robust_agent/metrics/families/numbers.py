@@ -39,15 +39,21 @@ def number_variables(predicted: Floats, outcome: Floats) -> Floats:
 
 
 class _Regression(Means):
-    def _mean_square(self, variable: int, offset: float, rows: float) -> Bounded:
-        """Of the variable's deviations from its mean, plus `offset`."""
+    def _mean_square(self, variable: int, offset: float, like: int) -> Bounded:
+        """Of the variable's deviations from its mean, plus `offset`. Design effects are those of `like`."""
         mean, variance = self.mean[variable], self.variance[variable]
         spread = 4 * offset * (offset * variance + self.third[variable]) + self.fourth[variable] - variance**2
         largest = max(abs(edge[variable] - mean + offset) for edge in (self.low, self.high))
-        return positive_mean(variance + offset**2, spread, largest**2, rows, self.z)
+        square = variance + offset**2
+        # From day to day, a square moves by twice the share by which its root does.
+        wander = (self.widening[like] - 1) * self.variance[like]
+        spread += (
+            4 * wander * square * (np.nan_to_num(square / self.mean[like] ** 2) if like != variable else 1)
+        )
+        return positive_mean(square, spread, largest**2, self.rows[like], self.z)
 
     def _squared_error(self) -> Bounded:
-        return self._mean_square(ERROR, self.mean[ERROR], self.rows[ABSOLUTE_ERROR])
+        return self._mean_square(ERROR, self.mean[ERROR], ABSOLUTE_ERROR)
 
     def rmse(self) -> Bounded:
         return np.asarray(np.sqrt(self._squared_error()) * self.scale[ERROR])
@@ -60,7 +66,7 @@ class _Regression(Means):
         return np.asarray(ratio * (self.scale[ABSOLUTE_ERROR] / self.scale[ABSOLUTE_OUTCOME]))
 
     def r2(self) -> Bounded:
-        unexplained = _ratio(self._squared_error(), self._mean_square(OUTCOME, 0, self.rows[OUTCOME]), 0)
+        unexplained = _ratio(self._squared_error(), self._mean_square(OUTCOME, 0, OUTCOME), 0)
         return np.asarray(1 - unexplained[[0, 2, 1]] * (self.scale[ERROR] / self.scale[OUTCOME]) ** 2)
 
     def pearson(self) -> Bounded:
@@ -69,7 +75,8 @@ class _Regression(Means):
         kurtosis = np.nan_to_num(self.fourth / self.variance**2)
         tails = max(1, (kurtosis[ERROR] + kurtosis[[PREDICTION, OUTCOME]].max() - 2) / 4)
         rows = self.rows.min()
-        reach = t_score(self.z, rows / tails**2) * np.sqrt(tails / max(rows - 3, 1))
+        widening = self.widening[[ERROR, ABSOLUTE_ERROR]].max()
+        reach = t_score(self.z, rows / tails**2) * np.sqrt(tails * widening / max(rows - 3, 1))
         return np.array([value, *np.tanh(np.arctanh(value) + np.array([-reach, reach]))])
 
     def _correlation(self, first: int, second: int) -> float:

@@ -17,7 +17,7 @@ from robust_agent.core.estimates import Estimate
 from robust_agent.core.intervals import ALPHA, MIN_EVENTS
 from robust_agent.metrics.catalogue import JUDGED_AS_OBSERVED, described, metrics_for
 from robust_agent.metrics.contrasts.additive import additive
-from robust_agent.metrics.judge import Evidence
+from robust_agent.metrics.evidence import Evidence
 from robust_agent.metrics.measure import estimate_of, measure
 from robust_agent.metrics.summary import Summary, summarise
 from robust_agent.tasks import Task

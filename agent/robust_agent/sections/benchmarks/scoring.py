@@ -11,7 +11,8 @@ from robust_agent.core.arrays import Flags, Rows
 from robust_agent.core.estimates import Estimate, Verdict
 from robust_agent.metrics.catalogue import described
 from robust_agent.metrics.contrasts.jackknife import Jackknife, change
-from robust_agent.metrics.judge import Evidence, judge_on
+from robust_agent.metrics.evidence import Evidence
+from robust_agent.metrics.judge import judge_on
 from robust_agent.metrics.measure import measure
 from robust_agent.metrics.summary import Summary, folded, summarise
 from robust_agent.sections.benchmarks.report import Contrast, Result, Step, Sweep

@@ -7,7 +7,7 @@ import numpy as np
 
 from robust_agent.core.estimates import Confusion
 from robust_agent.metrics.catalogue import described
-from robust_agent.metrics.measure import confusion, per_class
+from robust_agent.metrics.measure import confusion
 from robust_agent.sections.assessment import Assessment
 from robust_agent.sections.base import Section, register
 from robust_agent.sections.display.parts import Block, Table, more
@@ -36,9 +36,9 @@ class Classes(Section[ModelReport]):
     def assess(self, asked: Assessment, report: ModelReport) -> None:
         if not asked.gauged:
             for part, rows in asked.sides(report):
-                part.per_class = per_class(asked.task, rows.total)
+                part.per_class = rows.evidence().by_class()
         elif asked.mature.total.labelled:
-            found, named = per_class(asked.task, asked.mature.total), {g.of_class for g in asked.model.goals}
+            found, named = asked.mature.evidence().by_class(), {g.of_class for g in asked.model.goals}
             kept = asked.capped("class", found, lambda c: (c in named, found[c]["prevalence"].value or 0))
             (report.matured or report).per_class = {label: found[label] for label in kept}
 

@@ -8,8 +8,8 @@ from robust_agent.core.times import from_datetime
 from robust_agent.digests.layout import drift_settings
 from robust_agent.drift.episodes.changes import Episode
 from robust_agent.drift.state import silences
-from robust_agent.metrics.judge import Requirement, judge
-from robust_agent.metrics.measure import measure
+from robust_agent.metrics.judge import Requirement, judge_on
+from robust_agent.metrics.time.outline import VERSION
 from robust_agent.sections.assessment import Assessment
 from robust_agent.sections.base import Evidence, Section, Step, register
 from robust_agent.sections.display import wording
@@ -74,15 +74,21 @@ class Episodes(Section[ModelReport]):
 
 def _described(stored: "Assessor", episode: Episode, until: int) -> EpisodeReport:
     period, changes = (episode.onset, episode.ended or until), list(map(ChangeReport.of, episode.changes))
+    segments = [change.segment for change in episode.changes]
+    confined = segments[0] if all(segment == segments[0] for segment in segments) else None
     performance, evidence = stored.effects.get(period) or _effect(
-        stored.measured(episode.onset, stored.mature_bounds(*period)[1])
+        stored.measured(episode.onset, stored.mature_bounds(*period)[1]), confined
     )
     return EpisodeReport(**moments(episode), performance=performance, evidence=evidence, changes=changes)
 
 
-def _effect(measured: Measured) -> Effect:
-    task, total, reference = measured.task, measured.total, measured.reference_total
-    if reference is None or not reference.labelled:
+def _effect(measured: Measured, segment: dict[str, str] | None) -> Effect:
+    """An episode that is confined to one segment value is judged on that one's rows."""
+    by, which = next(iter((segment or {}).items()), (None, ""))
+    rows = measured.evidence((VERSION if by == "version" else by, which) if by else None)
+    where = by and f"{by} is {which}"
+    task, total, reference = rows.task, rows.summary, rows.before
+    if reference is None or not reference.summary.labelled:
         return "unknown", "there is no labelled reference to contrast it with"
     if total.labelled < _FEWEST_LABELS:
         few = f"only {total.labelled} of its rows have labels"
@@ -93,12 +99,13 @@ def _effect(measured: Measured) -> Effect:
         if goal.max_drop is not None and goal.of_class is None and needs_labels(task, goal)
     }
     names = list(dict.fromkeys([*task.watched, *tolerated]))
-    now, before = (measure(task, summary, names=names, reference=reference) for summary in (total, reference))
-    verdicts = {}
+    now, before = rows.figures(names), reference.figures(names)
+    judged = {}
     for name in names:
         default = _TOLERATED_SHARE_OF_RMSE * (before[name].value or 0) if name == "rmse" else _TOLERATED_DROP
         requirement = Requirement(metric=name, max_drop=tolerated.get(name, default))
-        verdicts[name] = judge(task, requirement, total, reference).verdict
+        judged[name] = judge_on(requirement, rows)
+    verdicts = {name: its.verdict for name, its in judged.items()}
     fallen = [name for name in names if verdicts[name] == "violated"]
     figures = [
         f"{name} {value:.3g} against {was:.3g}"
@@ -106,7 +113,9 @@ def _effect(measured: Measured) -> Effect:
         if (value := now[name].value) is not None and (was := before[name].value) is not None
     ]
     evidence = f"{', '.join(figures)} in the reference, on " if figures else "only "
-    evidence += f"{total.labelled:,} labelled rows"
+    evidence += f"{total.labelled:,} labelled rows" + (f" where {where}" if where else "")
+    if late := next((its.reason for its in judged.values() if its.collapse and not fallen), None):
+        return "fell", f"{evidence}; but {late}"
     return "fell" if fallen else "held" if set(verdicts.values()) == {"met"} else "unknown", evidence
 
 

@@ -15,14 +15,15 @@ from robust_agent.sections.display.charts import Gauge, Limits, gauge
 from robust_agent.sections.display.ledger import Ledger
 from robust_agent.sections.display.parts import TONES, Block, Line, Part, Table, more
 from robust_agent.sections.display.series import Series
-from robust_agent.sections.display.wording import share, some
+from robust_agent.sections.display.wording import number, share, some
 from robust_agent.sections.goals import allowing_for_rejects, judge_goal
 from robust_agent.sections.report import WORST_FIRST, Finding, GoalResult, ModelReport, OwnWindow
 from robust_agent.tasks import TASKS
 
 _RULE = (
     "A goal is met when its metric's whole 95% interval is on the good side of the limit, "
-    "violated when it is all on the bad side, and otherwise undecided. Undecided is not met."
+    "violated when it is all on the bad side, and otherwise undecided. Undecided is not met. "
+    f"{wording.INTERVALS}"
 )
 
 
@@ -90,6 +91,17 @@ def on_own_window(goal: GoalResult) -> str:
     )
 
 
+def alone(goal: GoalResult) -> str:
+    """Empty unless these very rows settle what the goal leaves open."""
+    if not (own := goal.window_alone) or own.verdict in (goal.verdict, "undecided"):
+        return ""
+    bounds = "" if goal.segments or own.low is None else f" ({number(own.low)} to {number(own.high)})"
+    side = "within" if own.verdict == "met" else "beyond"
+    return (
+        f"This window alone was {side} the limit{bounds}. That says nothing of other days, and never pages."
+    )
+
+
 def _lines(goal: GoalResult, most: int | None) -> Iterator[Line]:
     yield Line(f"{goal.name}: {goal.verdict}", TONES[goal.verdict])
     measured = wording.measurement(goal, goal)
@@ -99,6 +111,8 @@ def _lines(goal: GoalResult, most: int | None) -> Iterator[Line]:
     yield Line(f"Wanted {wording.requirement(goal)}{found}.", depth=1)
     if not goal.segments and (why := wording.explanation(goal)):
         yield Line(why, "quiet", 1)
+    if words := alone(goal):
+        yield Line(words, "quiet", 1)
     unmet = [(value, finding) for value, finding in goal.segments.items() if finding.verdict != "met"]
     unmet.sort(key=lambda entry: entry[1].verdict != "violated")
     for value, finding in unmet[:most]:
@@ -118,7 +132,8 @@ def _findings(goal: GoalResult) -> Iterator[tuple[str, Finding]]:
 
 def _row(name: str, goal: GoalResult, found: Finding) -> list[str | Line]:
     verdict, labels = Line(found.verdict, TONES[found.verdict]), f"{found.labelled:,} from {found.judged_on}"
-    return [name, verdict, wording.measurement(goal, found), labels, wording.explanation(found)]
+    why = " ".join(filter(None, (wording.explanation(found), alone(goal) if found is goal else "")))
+    return [name, verdict, wording.measurement(goal, found), labels, why]
 
 
 def worst_first(goals: list[GoalResult]) -> list[GoalResult]:
@@ -152,6 +167,12 @@ def _add_goal(series: Series, goal: GoalResult) -> None:
     series.of(**stated, judged_on=goal.judged_on).add("goal_info", "Always 1; labels describe the goal.", 1)
     series.verdict("goal_verdict", "1 for the goal's verdict, 0 for the other two.", goal.verdict)
     series.add("goal_paging", "1 if violated beyond the doubt that repeated looks leave.", goal.pages)
+    if goal.window_alone:
+        help = "1 for the verdict on this very window, which says nothing of other days. Do not alert on it."
+        series.verdict("goal_window_alone_verdict", help, goal.window_alone.verdict)
+    series.add(
+        "goal_collapse", "1 if the window's latest days are surely beyond the limit.", bool(goal.collapse)
+    )
     series.estimate("goal_value", "The goal's metric; for max_drop, its change from the reference.", goal)
     series.add("goal_labelled", "Labelled rows that the goal was judged on.", goal.labelled)
     series.add("goal_labels_needed", "About how many more labels would settle the goal.", goal.labels_needed)

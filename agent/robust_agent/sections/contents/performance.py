@@ -26,9 +26,7 @@ class Figures(Section[ModelReport]):
     def assess(self, asked: Assessment, report: ModelReport) -> None:
         for part, rows in asked.sides(report):
             names = asked.metrics(rows)
-            found, part.reference = contrast(
-                asked.task, rows.total, rows.reference_total, names, rows.strata()
-            )
+            found, part.reference = contrast(rows.evidence(), names)
             part.metrics, part.change, part.label_bias = found.metrics, found.change, found.label_bias
 
     def blocks(self, report: ModelReport, most: int | None) -> Iterator[Block]:
@@ -38,7 +36,11 @@ class Figures(Section[ModelReport]):
             counted = Line(wording.counts(matured.counts), "quiet")
             yield Block(title, [counted, *_metrics(report, matured, names, explained=not most)])
         title = "Performance so far" if matured else "Performance"
-        yield Block(title, _metrics(report, report, names, explained=not most))
+        early = []
+        if matured and report.label_bias:  # Young rows hold only the quick labels, such as chargebacks.
+            names = [name for name in names if metrics_for(report.task)[name].source == "traffic"]
+            early = [Line(f"Too early to tell: {report.label_bias.split('. ')[0]}.", "quiet")]
+        yield Block(title, [*_metrics(report, report, names, explained=not most), *early])
 
     def gauges(self, series: Series, report: ModelReport, asked: Assessment) -> None:
         judged, catalogue = report.matured or report, metrics_for(report.task)
@@ -97,7 +99,7 @@ def _edges(matured: Matured, zone: str) -> str:
 
 
 def _metrics(report: ModelReport, found: Performance, names: list[str], explained: bool) -> Iterator[Part]:
-    if not found.counts.predictions:
+    if not found.counts.predictions or not names:
         return
     catalogue = metrics_for(report.task)
     rows: list[list[str | Line]] = []
@@ -116,6 +118,8 @@ def _metrics(report: ModelReport, found: Performance, names: list[str], explaine
         rows.append([*row, Line(catalogue[name].explanation, "quiet")] if explained else row)
     header = ["", "production", "95% interval", *(["reference", "change"] if found.reference else [])]
     yield Table([*header, ""] if explained else header, rows)
+    if found is (report.matured or report) and found.counts.labelled:
+        yield Line(wording.INTERVALS, "quiet")
     reasons = dict.fromkeys(found.metrics[name].reason for name in names if found.metrics[name].value is None)
     yield from (Line(f"{wording.UNDEFINED}: {reason}", "quiet") for reason in reasons)
     yield from (Line(f"{name}: {note}", "quiet") for name in names if (note := found.metrics[name].note))

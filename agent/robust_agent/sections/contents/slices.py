@@ -6,8 +6,9 @@ from msgspec.structs import asdict
 
 from robust_agent.core.estimates import Estimate
 from robust_agent.metrics.catalogue import headline, metrics_for
-from robust_agent.metrics.measure import measure
 from robust_agent.metrics.summary import Summary
+from robust_agent.metrics.time.course import Slicing
+from robust_agent.metrics.time.outline import VERSION
 from robust_agent.sections.assessment import Assessment, Subject
 from robust_agent.sections.base import Section, register
 from robust_agent.sections.conclusion import direction_of_change
@@ -27,10 +28,7 @@ class Segments(Section[ModelReport]):
         for name in asked.current.layout.segments:
             found = [rows.digest.segments.get(name, {}) for _, rows in asked.sides(report)]
             for part, rows, values in _kept(asked, report, "segment_value", found):
-                part.segments[name] = {
-                    value: _slice(asked, rows, summary, rows.reference_segment(name, value))[0]
-                    for value, summary in values.items()
-                }
+                part.segments[name] = {value: _slice(asked, rows, (name, value))[0] for value in values}
 
     def blocks(self, report: ModelReport, most: int | None) -> Iterator[Block]:
         for name, slices in (report.matured or report).segments.items():
@@ -54,9 +52,8 @@ class Versions(Section[ModelReport]):
         for part, rows, versions in _kept(asked, report, "version", found):
             if set(versions) == {UNVERSIONED} and not rows.digest.shadow and not asked.gauged:
                 continue  # The report has these figures already. Dashboards want them by version even so.
-            for name, summary in versions.items():
-                own = rows.layout.reference_for(name)
-                its, before = _slice(asked, rows, summary, own.digest.total(task) if own else None)
+            for name in versions:
+                its, before = _slice(asked, rows, (VERSION, name))
                 shadow = name not in rows.digest.served
                 part.versions[version_label(name)] = Version(**asdict(its), shadow=shadow, reference=before)
         if asked.stored and not asked.gauged:
@@ -86,14 +83,11 @@ def _kept(
         yield part, rows, {key: its[key] for key in kept if key in its}
 
 
-def _slice(
-    asked: Assessment, rows: Measured, summary: Summary, reference: Summary | None
-) -> tuple[Slice, Metrics]:
-    names = asked.metrics(rows, asked.featured)
+def _slice(asked: Assessment, rows: Measured, of: Slicing) -> tuple[Slice, Metrics]:
+    names, evidence = asked.metrics(rows, asked.featured), rows.evidence(of)
     if asked.gauged:  # No gauge shows a slice's change.
-        metrics = measure(asked.task, summary, names=names, reference=reference)
-        return Slice(counts=counts(summary), metrics=metrics), {}
-    return contrast(asked.task, summary, reference, names)
+        return Slice(counts=counts(evidence.summary), metrics=evidence.figures(names)), {}
+    return contrast(evidence, names)
 
 
 def _add_slice(series: Series, kind: str, task: str, now: Slice | None, judged: Slice | None) -> None:

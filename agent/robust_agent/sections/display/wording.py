@@ -21,6 +21,7 @@ from robust_agent.tasks import TASKS
 from robust_agent.values.problems import shown
 
 UNDEFINED = "n/a"
+INTERVALS = "An interval is for the level that the model holds around this time, over good days and bad."
 _NAMED = 5
 _EARLIEST, _LATEST = datetime(1, 1, 2, tzinfo=UTC), datetime(9999, 12, 30, tzinfo=UTC)
 """Beyond these, local time overflows."""

@@ -10,7 +10,8 @@ from robust_agent.config.wording import in_words, subject
 from robust_agent.core.estimates import Estimate
 from robust_agent.core.intervals import MIN_EVENTS
 from robust_agent.core.sequential import level_of_one_look
-from robust_agent.metrics.judge import Evidence, Requirement, judge_on
+from robust_agent.metrics.evidence import Evidence
+from robust_agent.metrics.judge import Requirement, judge_on
 from robust_agent.metrics.labels.sample import selective
 from robust_agent.sections.trials.checks import run_checks
 from robust_agent.sections.trials.protocol import FixedGoal, Frozen, Guardrail, Primary, needs_outcomes

@@ -11,7 +11,7 @@ from robust_agent.core.intervals import difference
 from robust_agent.core.sequential import level_of_one_look, multiplier
 from robust_agent.metrics.contrasts.unit_sums import contrast, level
 from robust_agent.metrics.counts import FORMULAS, value_range
-from robust_agent.metrics.judge import Evidence
+from robust_agent.metrics.evidence import Evidence
 from robust_agent.metrics.labels.sample import selective
 from robust_agent.metrics.summary import Summary, folded
 from robust_agent.pipeline.context import ModelHistory

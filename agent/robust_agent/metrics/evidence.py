@@ -1,0 +1,80 @@
+"""The one estimator: rows, with what is known of their labels and their time, into figures with intervals."""
+
+from collections.abc import Callable, Iterable, Iterator
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from robust_agent.core.estimates import Estimate
+from robust_agent.core.intervals import ALPHA
+from robust_agent.metrics.labels.sample import UNDIVIDED, Labels, Strata
+from robust_agent.metrics.measure import estimate_of, measure, per_class
+from robust_agent.metrics.summary import Summary, folded, merge
+from robust_agent.metrics.time.course import TIMELESS, Timing
+from robust_agent.tasks import Task
+
+_LATEST = (1, 2, 4)
+"""So many periods at a window's end are looked at by themselves."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The rows that a goal is judged on. Their weights and their units are in the summary."""
+
+    task: Task
+    summary: Summary
+    reference: Summary | None = None
+    level: Callable[[float], float] = lambda chances: ALPHA / chances
+    """The alpha of an interval that has so many chances to mislead."""
+    complete: bool = True
+    """False for a sample, and while more rows are to come: either may lack the worst row."""
+    doubt: str | None = None
+    """Why these rows can show no goal to be met."""
+    paired_drop: Callable[[str, str | None], Estimate] | None = None
+    """How much worse a metric is than in the reference, where that answered the same rows."""
+    strata: Strata = UNDIVIDED
+    timing: Timing = TIMELESS
+    of_reference: "Evidence | None" = None
+    """Where the reference's strata and timing are known too."""
+
+    @cached_property
+    def labels(self) -> Labels:
+        return Labels(self.task, self.summary, self.strata)
+
+    @cached_property
+    def before(self) -> "Evidence | None":
+        if self.of_reference or self.reference is None:
+            return self.of_reference
+        return Evidence(self.task, self.reference, self.reference)
+
+    @cached_property
+    def timed(self) -> Summary:
+        return self.timing.allow(self.task, self.labels.summary)
+
+    @cached_property
+    def alone(self) -> "Evidence":
+        """As if no other days were to come, or had been. Itself if time adds nothing."""
+        before = self.before and self.of_reference and self.of_reference.alone
+        if self.timed is self.labels.summary and before is self.of_reference:
+            return self
+        alone = copy(self)  # with its labels, which are costly
+        vars(alone).update(timing=TIMELESS, timed=self.labels.summary, before=before or self.before)
+        return alone
+
+    def estimate(self, metric: str, of_class: str | None, alpha: float) -> Estimate:
+        found = estimate_of(self.task, self.timed, metric, of_class, alpha, self.reference)
+        return self.labels.allow(found, metric, of_class)
+
+    def figures(self, names: Iterable[str]) -> dict[str, Estimate]:
+        return measure(self.task, self.timed, names=names, reference=self.reference)
+
+    def by_class(self) -> dict[str, dict[str, Estimate]]:
+        return per_class(self.task, self.timed)
+
+    def latest(self, *, labelled: bool) -> Iterator[tuple[int, "Evidence"]]:
+        """Ever more of the last periods, up to half of them, each with its start."""
+        periods = [entry for entry in self.strata.periods.items() if entry[1].labelled or not labelled]
+        for count in (count for count in _LATEST if 2 * count <= len(periods)):
+            since, rows = periods[-count][0], merge(self.task, [its for _, its in periods[-count:]])
+            timing = self.timing._replace(since=since)
+            yield since, replace(self, summary=folded(self.task, rows), strata=UNDIVIDED, timing=timing)

@@ -1,0 +1,149 @@
+"""How far a mean over some periods strays from the level around it, beyond what sampling explains.
+
+It is Allan's variance: half the squared difference between the means of neighbouring blocks of periods.
+Blocks as long as the window hold whatever makes its days alike, be it a storm or a season, and a weekly
+rhythm cancels in them as it does in the window. Its unit is one row's variance, or the squared mean of a
+size, so that it carries over to other levels.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from robust_agent.core.arrays import Flags, Floats
+from robust_agent.core.intervals import Numbers
+
+WEIGHT, SUM, SQUARED_WEIGHT, SQUARED_SUM, SQUARES = range(5)
+"""What a period's rows add up to: w, wy, w², w²y and w²y²."""
+
+_SHORT = 3
+BLOCKS = (1, 2, 4, 7, 14, 28)
+"""What moves more slowly than the longest is a change of level, and no noise."""
+_FEWEST_BLOCKS = 6
+_USUAL_DECAY = 0.7
+"""The variance falls as this power of the length, until periods show otherwise. Independent ones give 1."""
+_HEAVIEST = 10
+_MOST_STEPS = 4
+_STEP = 16
+"""A squared difference of so many times the others' is a real step."""
+_DOUBTFUL, _SURE = 1.6, 3.0
+"""In standard deviations of chance. Between them the excess is phased in, so independent rows stay sharp."""
+_SECOND_LOOK = 0.3
+_LEAST_FREEDOM = 3
+
+
+class Wander(NamedTuple):
+    """For each variable: the variance that time adds to its mean, and its degrees of freedom."""
+
+    variance: Floats
+    freedom: Floats
+
+    def at_least(self, other: "Wander") -> "Wander":
+        larger = other.variance > self.variance
+        return Wander(*(np.where(larger, b, a) for a, b in zip(self, other, strict=True)))
+
+
+class _Scale(NamedTuple):
+    excess: Floats
+    freedom: Floats
+    surprise: Floats
+
+
+class Series:
+    """`sums` is WEIGHT to SQUARES, by variable and period. No difference is taken across period `seam`.
+
+    `units` is the design effect that is allowed for already, for each variable. `sizes` marks those that are
+    never negative and have no ceiling: their rows' variance rests on a few outliers, and makes a poor unit.
+    """
+
+    def __init__(self, sums: Floats, units: Numbers = 1, sizes: Numbers = False, seam: int = 0) -> None:
+        self._sums, self._seam = sums, seam
+        self._units, self._sizes = np.reshape(units, (-1, 1)), np.reshape(sizes, (-1, 1))
+        self._scales: dict[int, _Scale] = {}
+
+    @property
+    def periods(self) -> int:
+        return int(self._sums.shape[-1])
+
+    @np.errstate(all="ignore")
+    def wander(self, length: float) -> Wander:
+        """Of a mean over `length` periods."""
+        longest = min(1.25 * length, self.periods / _FEWEST_BLOCKS)
+        block = max(size for size in BLOCKS if size == 1 or size <= longest)
+        finest, own = self._scale(1), self._scale(block)
+        decay = np.log((finest.excess + 1e-12) / (own.excess + 1e-12))
+        decay = ((decay + _USUAL_DECAY) / (np.log(block) + 1)).clip(0, 1)
+        excess = own.excess * min(block / min(length, BLOCKS[-1]), 1) ** decay * min(BLOCKS[-1] / length, 1)
+        surprise = np.maximum(finest.surprise, own.surprise - _SECOND_LOOK * (block > 1))
+        if length <= _SHORT and self.periods >= 2 * block * _FEWEST_BLOCKS:
+            # Next-door neighbours share a storm, so their difference misses some of it.
+            longer = self._scale(2 * block)
+            excess = np.maximum(excess, longer.excess * 2 * min(block / length, 1))
+            surprise = np.maximum(surprise, longer.surprise - _SECOND_LOOK)
+        belief = ((surprise - _DOUBTFUL) / (_SURE - _DOUBTFUL)).clip(0, 1) ** 2
+        return Wander(excess * belief, np.maximum(own.freedom, _LEAST_FREEDOM))
+
+    def _scale(self, block: int) -> _Scale:
+        if block not in self._scales:
+            self._scales[block] = self._measure(block)
+        return self._scales[block]
+
+    def _measure(self, block: int) -> _Scale:
+        if self.periods < 2 * block:
+            nothing = np.zeros(self._sums.shape[1])
+            return _Scale(nothing, nothing + 1, nothing)
+        # Not by a running total, which one wild row would spoil for all that follow.
+        blocks = sliding_window_view(self._sums, block, -1) @ np.ones(block) if block > 1 else self._sums
+        before, after = blocks[..., :-block], blocks[..., block:]
+        both = before + after
+        mean = both[SUM] / both[WEIGHT]
+        rows = both[WEIGHT] ** 2 / both[SQUARED_WEIGHT]
+        spread = (both[SQUARES] - mean * (2 * both[SQUARED_SUM] - mean * both[SQUARED_WEIGHT])) / both[
+            SQUARED_WEIGHT
+        ]
+        spread *= rows / (rows - 1)
+        unit = np.where(self._sizes, mean**2, spread)
+        seen = (after[SUM] / after[WEIGHT] - before[SUM] / before[WEIGHT]) ** 2 / 2 / unit
+        thinness = blocks[SQUARED_WEIGHT] / blocks[WEIGHT] ** 2
+        chance = (thinness[:, :-block] + thinness[:, block:]) / 2
+        usable = np.isfinite(seen) & (spread > 1e-12 * mean**2)
+        usable[:, max(self._seam - 2 * block + 1, 0) : self._seam] = False
+        # Thin blocks say little, and one wild row must not outweigh the rest.
+        weight = np.minimum(_median(chance, usable) / chance, 1) ** 2
+        weight = weight * np.minimum(unit / _median(unit, usable), _HEAVIEST)
+        chance = chance * self._units * spread / unit
+        seen, chance, weight = (np.where(usable, its, 0) for its in (seen, chance, weight))
+        weight = _without_steps(seen, chance, weight, block)
+        observed, expected, total = (weight * seen).sum(1), (weight * chance).sum(1), weight.sum(1)
+        freedom = _freedom(weight, block)
+        # Wilson and Hilferty's normal score of a chi-square.
+        noise = 2 / (9 * _freedom(weight * chance, block))
+        surprise = (np.cbrt(observed / expected) - 1 + noise) / np.sqrt(noise)
+        return _Scale(np.nan_to_num((observed - expected) / total).clip(0), freedom, np.nan_to_num(surprise))
+
+
+def _median(values: Floats, usable: Flags) -> Floats:
+    ordered = np.sort(np.where(usable, values, np.inf), 1)
+    return np.take_along_axis(ordered, usable.sum(1, keepdims=True) // 2, 1)
+
+
+def _freedom(weight: Floats, block: int) -> Floats:
+    """Overlapping differences share their rows."""
+    count = weight.sum(1) ** 2 / (weight**2).sum(1)
+    return np.asarray(np.fmax(count * (2 / 3 if block == 1 else 1.3 / block), 1))
+
+
+def _without_steps(seen: Floats, chance: Floats, weight: Floats, block: int) -> Floats:
+    """A fall, or an outage and its end, is news and no noise. Each spoils the differences that span it."""
+    places, kept, left = np.arange(seen.shape[1]), weight, weight
+    beyond = np.where(weight > 0, seen - _STEP * chance, 0)
+    for _ in range(_MOST_STEPS):
+        peak = np.where(left > 0, beyond, 0).argmax(1)[:, None]
+        if not (possible := np.take_along_axis(beyond * left, peak, 1)[:, 0] > 0).any():
+            break
+        left = np.where(np.abs(places - peak) <= block, 0, left)
+        usual = (left * seen).sum(1) / left.sum(1)
+        dwarfs = np.take_along_axis(seen, peak, 1)[:, 0] > _STEP * (1 + 4 / _freedom(left, block)) * usual
+        kept = np.where((possible & dwarfs)[:, None], left, kept)
+    return kept

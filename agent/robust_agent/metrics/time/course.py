@@ -1,0 +1,220 @@
+"""How a model's figures moved up to a window's end, and so what time adds to the window's intervals."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from robust_agent.core.arrays import Flags, Floats
+from robust_agent.core.intervals import ALPHA, Numbers, z_score
+from robust_agent.core.times import DAY, HOUR, MINUTE
+from robust_agent.metrics.accumulators.moments import Moments
+from robust_agent.metrics.accumulators.totals import AS_IF_RIGHT, WANDER, Totals
+from robust_agent.metrics.clustering import mean_effects
+from robust_agent.metrics.count_metrics import ABOVE, BELOW, SHARE_PLACE, pooled_effects, share_effects
+from robust_agent.metrics.families.numbers import ABSOLUTE_ERROR
+from robust_agent.metrics.summary import Summary, folded, totals_of
+from robust_agent.metrics.time.allan import SQUARED_WEIGHT, SQUARES, SUM, WEIGHT, Series, Wander
+from robust_agent.metrics.time.outline import CELLS, Outline, errors, means_in, share_sums
+from robust_agent.tasks import Task
+
+Slicing = tuple[str, str]
+"""A segment's name, or VERSION, and a value."""
+
+FEWEST_PERIODS = 6
+"""Fewer say too little, so finer ones are looked at as well."""
+_TRAFFIC = ("failures", "in_domain", "log_latency", "served_numbers")
+
+
+def cluster_for(length: int) -> int:
+    """The periods that a window of this length is cut into: a hundred at most."""
+    if length <= 3 * HOUR:
+        return 5 * MINUTE
+    return HOUR if length <= 3 * DAY else -(-length // (100 * DAY)) * DAY
+
+
+def days_needed(task: Task, length: int) -> int:
+    """Some dozens of windows, while the seasons and the number of classes allow."""
+    return min(max(26 * length // DAY, 56), 365, max(4000 // task.columns, 28))
+
+
+class Course:
+    """Periods of one length, by their start. Those without rows are skipped, as if they had not been."""
+
+    def __init__(
+        self,
+        task: Task,
+        whole: Summary,
+        period: int,
+        outlines: Mapping[int, Outline],
+        earlier: Sequence[Outline] = (),
+    ) -> None:
+        """`whole` is the window's rows. `earlier` are periods of the reference."""
+        self._task, self._totals, self._period = task, totals_of(task, whole), period
+        self._outlines, self._seam = [*earlier, *outlines.values()], len(earlier)
+        self._starts = np.array(list(outlines), np.int64)
+        self._slices: dict[str, tuple[dict[str, int], Floats, Series]] = {}
+        self._found: dict[tuple[str | None, int], Wander] = {}
+
+    def __len__(self) -> int:
+        return len(self._outlines)
+
+    @np.errstate(all="ignore")
+    def wander(self, since: int, until: int, of: Slicing | None) -> tuple[dict[str, Wander], Wander | None]:
+        """Of each accumulator's variables among all rows, and of the errors of the slice itself."""
+        own = None
+        if of and of[1] in self._slice(of[0])[0]:
+            places, sums, series = self._slice(of[0])
+            length = self._length(since, until, sums[WEIGHT, places[of[1]]])
+            own = Wander(*(its[places[of[1]]] for its in self._at(of[0], series, length)))
+        else:
+            length = self._length(since, until, self._sizes)
+        series, shapes = self._series
+        both, start, whole = np.array(self._at(None, series, length)), 0, {}
+        for name, shape in shapes.items():
+            stop = start + int(np.prod(shape))
+            whole[name], start = Wander(*both[:, start:stop].reshape(2, *shape)), stop
+        return whole, own
+
+    def _at(self, name: str | None, series: Series, length: int) -> Wander:
+        if (name, length) not in self._found:
+            self._found[name, length] = series.wander(length)
+        return self._found[name, length]
+
+    def _length(self, since: int, until: int, sizes: Floats) -> int:
+        """How many periods of equal size the rows are worth."""
+        inside = sizes[self._seam :][self._starts > since - self._period]
+        if not inside.any():
+            return 1
+        # A long window may begin before the first outline.
+        known = until - max(since, self._starts[0])
+        length = inside.sum() ** 2 / (inside @ inside) * (until - since) / max(known, 1)
+        return max(round(min(length, (until - since) / self._period)), 1)
+
+    @cached_property
+    def _sizes(self) -> Floats:
+        """The weight of each period's labels, or of its rows if no period has any."""
+        labelled = self._stacked(CELLS)[0, :, 0].sum(0) if self._totals.class_cells else None
+        for name in ("numbers", "failures") if labelled is None else ():
+            if getattr(self._totals, name) is not None:
+                return np.asarray(self._stacked(name)[WEIGHT, 0])
+        return np.zeros(len(self)) if labelled is None else labelled
+
+    def _stacked(self, name: str) -> Floats:
+        """With one more axis, for the period."""
+        state = getattr(self._totals, name)
+        nothing = np.zeros((2, *state.weights.shape) if name == CELLS else (5, *state.mean.shape))
+        return np.stack([its.whole.get(name, nothing) for its in self._outlines], -1)
+
+    @cached_property
+    def _series(self) -> tuple[Series, dict[str, tuple[int, ...]]]:
+        """All the variables as one series, which is several times quicker, and the shape of each part."""
+        z, totals = z_score(ALPHA), self._totals
+        parts: dict[str, tuple[Floats, Numbers, Numbers]] = {
+            name: (self._stacked(name), mean_effects(its, z), _are_sizes(its))
+            for name, its in means_in(self._task, totals).items()
+        }
+        if totals.class_cells is not None:
+            cells = self._stacked(CELLS)
+            cells = np.concatenate([cells, cells.sum(2, keepdims=True)], 2)
+            units = share_effects(totals.class_cells, totals.group_cells, z)
+            pooled = np.prod(pooled_effects(totals.row_cells, z), 0) if totals.row_cells else units.max(1)
+            sides = (np.einsum("sc,wckp->wskp", side, cells) for side in (ABOVE, BELOW))
+            parts[CELLS] = share_sums(*sides), np.column_stack([units, pooled]), False
+        shapes = {name: sums.shape[1:-1] for name, (sums, _, _) in parts.items()}
+        units, sizes = (
+            np.concatenate([np.broadcast_to(its[at], shapes[name]).ravel() for name, its in parts.items()])
+            for at in (1, 2)
+        )
+        sums = np.concatenate([its[0].reshape(5, -1, len(self)) for its in parts.values()], 1)
+        return Series(sums, units, sizes, self._seam), shapes
+
+    def _slice(self, name: str) -> tuple[dict[str, int], Floats, Series]:
+        if name not in self._slices:
+            found = [(at, its.slices[name]) for at, its in enumerate(self._outlines) if name in its.slices]
+            values = dict.fromkeys(value for _, its in found for value in its.values)
+            places = {value: place for place, value in enumerate(values)}
+            sums = np.zeros((5, len(places), len(self)))
+            for period, its in found:
+                sums[:, [places[value] for value in its.values], period] = its.sums
+            self._slices[name] = (
+                places,
+                sums,
+                Series(sums, self._units_of_errors, self._task.numeric, self._seam),
+            )
+        return self._slices[name]
+
+    @cached_property
+    def _units_of_errors(self) -> float:
+        z, totals = z_score(ALPHA), self._totals
+        if totals.class_cells is not None:
+            return float(
+                share_effects(totals.class_cells, totals.group_cells, z)[SHARE_PLACE["accuracy"]].max()
+            )
+        return 1 if totals.numbers is None else float(mean_effects(totals.numbers, z)[ABSOLUTE_ERROR])
+
+
+class Timing(NamedTuple):
+    """Where some of a window's rows lie in its courses."""
+
+    courses: Sequence[Course] = ()
+    since: int = 0
+    until: int = 0
+    of: Slicing | None = None
+
+    @np.errstate(all="ignore")
+    def allow(self, task: Task, summary: Summary) -> Summary:
+        """These rows' summary, with the wander that its intervals are to allow for; itself if there is none.
+
+        A slice shares the good and bad days of the whole, and may have its own as well.
+        """
+        if not summary.predictions or not (courses := [its for its in self.courses if len(its) > 1]):
+            return summary
+        totals = totals_of(task, summary := folded(task, summary))
+        means = means_in(task, totals)
+        largest: dict[str, Wander] = {}
+        for course in courses:
+            whole, own = course.wander(self.since, self.until, self.of)
+            if own is not None and own.variance and task.numeric:
+                own = Wander(own.variance * _steadiness(errors(task, [summary])[:, 0]), own.freedom)
+            for name, wander in whole.items():
+                if name in means:
+                    wander = Wander(wander.variance * _per_row(means[name]), wander.freedom)
+                if own is not None and name not in _TRAFFIC:
+                    wander = wander.at_least(own)
+                largest[name] = wander.at_least(largest.get(name, wander))
+        found = {name: np.array(its) for name, its in largest.items() if its.variance.any()}
+        if not found:
+            return summary
+        return replace(summary, totals=_with_wander(task, totals, found))
+
+
+TIMELESS = Timing()
+
+
+def _with_wander(task: Task, totals: Totals, wander: dict[str, Floats]) -> dict[str, Any]:
+    means = {name: replace(its, wander=wander.get(name)) for name, its in means_in(task, totals).items()}
+    states: dict[str, Any] = totals.replaced(**means).states | {WANDER: wander.get(CELLS)}
+    if AS_IF_RIGHT in states:
+        states[AS_IF_RIGHT] = _with_wander(task, Totals(states[AS_IF_RIGHT]), wander)
+    return states
+
+
+def _are_sizes(moments: Moments) -> Flags:
+    """Never negative, and no flag."""
+    return np.asarray(
+        (moments.low >= 0) & ~np.isclose(moments.variance, moments.mean * (1 - moments.mean), atol=0)
+    )
+
+
+def _per_row(moments: Moments) -> Floats:
+    """What turns the wander of a size into units of one row's variance."""
+    ratio = moments.mean**2 / (moments.squared or moments).variance
+    return np.where(_are_sizes(moments), np.nan_to_num(ratio, posinf=0), 1)
+
+
+def _steadiness(sums: Floats) -> float:
+    mean = sums[SUM] / sums[WEIGHT]
+    return float(np.nan_to_num(mean**2 / (sums[SQUARES] / sums[SQUARED_WEIGHT] - mean**2), posinf=0).clip(0))
