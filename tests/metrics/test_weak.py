@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 
+from benchmarks.weak_segments import SPREADS, WEAK, store_sales
 from robust_agent.core.arrays import Categories, Inputs
 from robust_agent.core.estimates import Condition
+from robust_agent.core.times import DAY
 from robust_agent.metrics.segments.weak import weak_segments
 from tests.metrics.logs import BINARY, REGRESSION, rows_of
 
@@ -68,3 +70,43 @@ def test_one_bad_unit_does_not_confirm_itself(inputs):
 
 def test_too_few_labels_or_no_inputs_give_nothing(inputs):
     assert search(inputs, True, labelled=np.arange(COUNT) < 50) == search(Inputs(), True) == []
+
+
+def stores(seed, spread, weak):
+    return weak_segments(
+        REGRESSION, *store_sales(np.random.default_rng(seed), SPREADS[spread], WEAK[weak][1])
+    )
+
+
+@pytest.mark.parametrize("spread", SPREADS)
+def test_large_stores_are_not_weak_for_being_large(spread):
+    assert [stores(seed, spread, "none") for seed in range(3)] == [[]] * 3
+
+
+@pytest.mark.parametrize("weak", ["promotions", "large stores", "small stores"])
+def test_errors_that_are_large_for_their_size_are_found(weak):
+    found = stores(0, "in proportion", weak)[0]
+    assert [condition.input for condition in found.conditions] == [WEAK[weak][0]]
+    assert found.at_like_size and found.inside.value / found.outside.value == pytest.approx(2.5, rel=0.3)
+
+
+def test_size_excuses_nothing_where_outcomes_cross_zero(inputs):
+    rng = np.random.default_rng(0)
+    predicted = inputs.numeric["age"] - 40
+    outcome = predicted * rng.normal(1, 0.2, COUNT)
+    found = weak_segments(REGRESSION, rows_of(predicted, outcome), inputs)[0]
+    assert (found.conditions[0].input, found.conditions[0].test, found.at_like_size) == ("age", ">=", False)
+
+
+def test_a_bad_day_does_not_confirm_itself_but_what_recurs_is_found(inputs):
+    rng, timestamps = np.random.default_rng(0), np.arange(COUNT) * (14 * DAY // COUNT)
+    day = timestamps // DAY
+    inputs.numeric["pressure"] = rng.normal(size=14)[day] + rng.normal(0, 0.01, COUNT)
+    plus = inputs.categorical["plan"].codes == 1
+
+    def found(weak, times):
+        rows = rows_of((rng.random(COUNT) < np.where(weak, 0.45, 0.1)).astype(int), np.zeros(COUNT, int))
+        return [its.conditions[0].input for its in weak_segments(BINARY, rows, inputs, times)]
+
+    assert (found(day == 5, None), found(day == 5, timestamps)) == (["pressure"], [])
+    assert found((day == 5) | plus, timestamps) == ["plan"]

@@ -36,7 +36,7 @@ def find_weak_segments(
     )
     rows = history.with_outcomes(_some(rows, _ROWS_SEARCHED * total.predictions // total.labelled))
     observations = monitored.observe(_some(rows.drop_nulls("outcome"), _ROWS_SEARCHED), history.model)
-    return weak_segments(measured.task, observations.rows, observations.inputs)
+    return weak_segments(measured.task, observations.rows, observations.inputs, observations.timestamps)
 
 
 def pair_versions(history: ModelHistory, measured: Measured, since: int, until: int) -> list[Pair]:

@@ -26,4 +26,5 @@ class WeakSegments(Section[ModelReport]):
 
 def _line(weak: WeakSegment) -> Line:
     figures = f"{weak.metric} {with_interval(weak.inside)} against {number(weak.outside.value)} elsewhere"
+    figures += " at a like size" if weak.at_like_size else ""
     return Line(f"{weak.description} ({share(weak.share)} of rows): {figures}")
