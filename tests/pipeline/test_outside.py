@@ -1,6 +1,7 @@
 """Outcomes that the model cannot answer, from every way in to the figures and the verdict."""
 
 import json
+from dataclasses import replace as replace_fields
 
 import numpy as np
 import polars as pl
@@ -8,13 +9,16 @@ import pytest
 from msgspec.structs import replace
 from sklearn import metrics as sk
 
+from robust_agent.config.schema import Features
 from robust_agent.core import times
 from robust_agent.core.errors import UserError
+from robust_agent.digests.layout import drift_settings
+from robust_agent.drift.watcher import Watcher
 from robust_agent.metrics.contrasts.additive import additive
 from robust_agent.metrics.measure import measure
 from robust_agent.metrics.summary import merge, summarise
 from robust_agent.records.clean import clean_predictions
-from robust_agent.records.observe import to_rows
+from robust_agent.records.observe import to_observations, to_rows
 from robust_agent.sections.benchmarks.datasets.data import read_truth
 from robust_agent.store import rejects
 from tests.records.helpers import BINARY, MULTICLASS, MULTILABEL
@@ -225,6 +229,21 @@ def test_only_a_declared_one_is_a_loss_to_the_detectors_and_both_are_a_new_outco
     np.testing.assert_array_equal(task.loss_signal(rows).values, [0, 1, np.nan])
     found = task.answer_signals(rows.outcome, rows.labelled)[0].values
     assert [found.values[code] for code in found.codes] == ["a", "(no class)", "(no class)"]
+
+
+@pytest.mark.parametrize("upgraded", [False, True])
+def test_a_new_outcome_is_drift_except_to_a_watcher_that_could_not_have_seen_it_before(upgraded):
+    def labels(share):
+        clean = clean_predictions(questions(4000, share, classes=MULTICLASS.classes), MULTICLASS, now=0).rows
+        found = to_observations(clean, MULTICLASS, Features(), {})
+        found = replace_fields(found, timestamps=found.timestamps + bool(share) * 7 * times.DAY)
+        return found.timestamps, found
+
+    task, settings = MULTICLASS.as_task(), drift_settings(MULTICLASS)
+    (first := Watcher(task, settings, None)).observe_labels(*labels(0))
+    later = Watcher(task, settings, None, replace(first.state, sees_unknown_outcomes=not upgraded))
+    later.observe_labels(*labels(0.25))
+    assert [change.signal for change in later.updates()] == ([] if upgraded else ["outcome"])
 
 
 def test_a_reviewer_may_write_it(tmp_path):

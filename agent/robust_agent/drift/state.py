@@ -84,6 +84,8 @@ class State(msgspec.Struct):
     served: StreamState
     labelled: StreamState
     topics: Topics = msgspec.field(default_factory=Topics)
+    sees_unknown_outcomes: bool = False
+    """An earlier release never showed it one, so those that have always come would pass for new."""
 
 
 def silences(state: State, settings: Settings, now: int) -> list[Change]:

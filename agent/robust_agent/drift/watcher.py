@@ -15,6 +15,7 @@ from robust_agent.drift.streams.stream import Stream
 from robust_agent.drift.streams.topics import TopicWatcher
 from robust_agent.features.neighbours import Neighbours
 from robust_agent.tasks import Task
+from robust_agent.tasks.base import surely_judged
 
 
 class Watcher:
@@ -35,7 +36,10 @@ class Watcher:
         if state is None:
             traffic = baseline.pauses if baseline else Pauses("traffic")
             fields = Fields(baseline.fields if baseline else [])
-            state = State(traffic, Pauses("labels"), fields, StreamState(), StreamState())
+            state = State(
+                traffic, Pauses("labels"), fields, StreamState(), StreamState(), sees_unknown_outcomes=True
+            )
+        self._sees_unknown = state.sees_unknown_outcomes
         self._traffic, self._labels, self._fields = deepcopy((state.traffic, state.labels, state.fields))
         served, labelled = (baseline.served, baseline.labelled) if baseline else (None, None)
         self._served = Stream(served, settings, state.served, self._found.append, served=True)
@@ -45,7 +49,8 @@ class Watcher:
     @property
     def state(self) -> State:
         traffic, labels, fields = deepcopy((self._traffic, self._labels, self._fields))
-        return State(traffic, labels, fields, self._served.state, self._labelled.state, self._topics.state)
+        streams = self._served.state, self._labelled.state
+        return State(traffic, labels, fields, *streams, self._topics.state, self._sees_unknown)
 
     def updates(self) -> list[Change]:
         """The changes that were opened, reworded or ended since this watcher was built."""
@@ -72,7 +77,7 @@ class Watcher:
         rows = observations.rows
         if rows.labelled.any():
             self._found.extend(self._labels.observe(matured[rows.labelled], self._settings))
-            counted = weighed_labels(rows)
+            counted = weighed_labels(rows) & (self._sees_unknown or surely_judged(rows))
             observations = observations if counted.all() else observations[counted]
             self._labelled.observe(observations, partial(read_labelled, self._task))
 
