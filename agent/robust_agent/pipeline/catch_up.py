@@ -127,8 +127,9 @@ def _start_again(context: JobContext, key: str, segment_values: dict[str, list[s
             session, context.name, "replay" if replay else "refold", progress.frozen_until, context.clock
         )
         if replay:
-            drift.forget_all(session, context.name)
+            drift.start_again(session, context.name, context.clock)
             labels = BlockStore(session, context.name, LABELS)
             labels.remove(labels.find())
-            progress.watched_until = progress.labels_watched_until = BEGINNING
+            progress.read_again_from(BEGINNING)
+            progress.labels_watched_until = BEGINNING
         context.save_progress()

@@ -101,7 +101,7 @@ def _rewind(context: JobContext, last_right: int) -> None:
     latest_row = context.predictions.latest_before(now)
     if max(progress.watched_until, progress.labels_watched_until) > now:
         drift.rewind(session, context.name, now, labels_until=last_right - (context.wait or 0))
-        progress.watched_until = min(progress.watched_until, (latest_row or BEGINNING) + 1)
+        progress.read_again_from((latest_row or BEGINNING) + 1)
         progress.labels_watched_until = min(progress.labels_watched_until, last_right)
     # Rows were given their default outcome too soon, and labels wait for a time that is far off.
     labels = BlockStore(session, context.name, LABELS)

@@ -11,6 +11,7 @@ import polars as pl
 from robust_agent.config.schema import Model
 from robust_agent.core.times import BEGINNING
 from robust_agent.digests.layout import Layout, Monitored
+from robust_agent.pipeline.watching.late import Lateness
 from robust_agent.records.observe import outcome_text
 from robust_agent.store import outcomes, state
 from robust_agent.store.blocks import BlockStore
@@ -66,6 +67,15 @@ class Progress(msgspec.Struct):
     """Earlier rows are old enough for their label, and have the default outcome if none came."""
     watched_until: int = BEGINNING
     labels_watched_until: int = BEGINNING
+    labelled_until: int = BEGINNING
+    """Just after the latest prediction whose label the detectors have had."""
+    late_rows: Lateness = msgspec.field(default_factory=Lateness)
+    late_labels: Lateness = msgspec.field(default_factory=Lateness)
+    reviews: int = 0
+    judged_by: list[tuple[int, list[tuple[str | None, int]]]] = []
+    """From each timestamp on, the versions' references when the detectors got there."""
+    followed: dict[str, int] = {}
+    """For each open change whose watcher is gone, the timestamp up to which it is known to have lasted."""
     frozen_until: int = BEGINNING
     """Earlier days have lost their raw rows, and keep only their summaries."""
     eras: list[Era] = []
@@ -73,6 +83,14 @@ class Progress(msgspec.Struct):
     """Rejects, unmatched outcomes and the like that came earlier are gone."""
     tidied_until: int = BEGINNING
     """Earlier days and hours had their parts merged at that time."""
+
+    def read_again_from(self, moment: int) -> None:
+        """What the detectors have read from then on counts as unread."""
+        self.watched_until = min(self.watched_until, moment)
+        self.labelled_until = min(self.labelled_until, moment)
+        self.late_rows.rewind(moment)
+        self.late_labels.rewind(moment)
+        self.judged_by = [era for era in self.judged_by if era[0] < moment]
 
 
 @dataclass

@@ -6,10 +6,12 @@ from robust_agent.core.times import HOUR
 from robust_agent.pipeline.clock import SKEW, latest_time
 from robust_agent.pipeline.context import JobContext, ModelHistory
 from robust_agent.pipeline.tree import Growth
+from robust_agent.records.observe_inputs import segment_values
 from robust_agent.store import batches, outcomes, predictions, summaries
 from robust_agent.store.batches import Batch
 from robust_agent.store.blocks import LABELS, BlockStore, PackedBlock, in_steps, pack_blocks
 from robust_agent.store.predictions import OUTCOME_KEY
+from robust_agent.values.columns import INPUT
 
 
 def fold(context: JobContext) -> None:
@@ -68,8 +70,12 @@ def _for_the_loss_detector(
         matured = pl.col("timestamp") + context.wait
     if again:
         usable &= pl.col("matured") > context.progress.labels_watched_until
+    layout = context.layout
     core = rows.select(
-        pl.exclude("^(in|score):.*$", "key", "reported"), predicted_at="timestamp", matured=matured
+        pl.exclude("^(in|score):.*$", "key", "reported"),
+        *(segment_values(rows, it, layout.known_values(it)).alias(INPUT + it) for it in layout.segments),
+        predicted_at="timestamp",
+        matured=matured,
     )
     return pack_blocks(core.filter(usable).with_columns(timestamp="matured").drop("matured"))
 
@@ -125,7 +131,9 @@ class _Step:
         for rows in context.predictions.at(awaiting["timestamp"], context.layout.segments):
             rows = rows.with_columns(key=OUTCOME_KEY).join(known, on="key")
             was = context.or_implied("was")
-            self.stale.append(rows.filter(was != pl.col("outcome"))["timestamp"])
+            # A report that only repeats the default still turns a presumed error into a known one.
+            confirmed = pl.col("was").is_null() & (was != pl.col("prediction"))
+            self.stale.append(rows.filter((was != pl.col("outcome")) | confirmed)["timestamp"])
             fresh = rows.filter(was.is_null()).drop("was")
             self.growth.add(fresh, labels_only=True)
             self.queued += _for_the_loss_detector(context, fresh)
@@ -139,6 +147,7 @@ class _Step:
             progress = self.context.progress
             served = rows["timestamp"].filter(~rows["shadow"]).to_numpy()
             progress.predictions += len(served)
+            progress.late_rows.note(served[served < progress.watched_until])
             if len(past := served[served <= self.received + HOUR]):
                 progress.last_prediction = max(int(past.max()), progress.last_prediction or int(past[0]))
 

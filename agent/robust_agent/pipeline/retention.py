@@ -56,6 +56,7 @@ def _holds(context: JobContext) -> Iterator[int]:
     progress = context.progress
     if unwatched := context.predictions.overlapping(max(progress.watched_until, progress.frozen_until), END):
         yield max(progress.watched_until, unwatched[0].first)
+    yield from (late.waiting[0].since for late in (progress.late_rows, progress.late_labels) if late.waiting)
     if max(progress.last_live_arrival, progress.last_file_arrival) > (now := believed_time(context)) - DAY:
         # In a backfill, the rest of the latest day is still to come.
         yield max(summaries.buckets(context.session, context.name, DAY, progress.frozen_until, now))

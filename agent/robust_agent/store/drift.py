@@ -1,23 +1,40 @@
 """The detectors' state, and the changes that they found."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import msgspec
 import sqlalchemy as sa
 
 from robust_agent.core.packing import pack, unpack
 from robust_agent.drift.episodes.changes import Change
+from robust_agent.drift.episodes.twins import Seen, dated_as, joined, not_before
 from robust_agent.drift.state import State
 from robust_agent.store.database import Session
 from robust_agent.store.schema import drift_changes, watchers
 
 _DECODER = msgspec.json.Decoder(Change)
+REVIEW = " review "
+"""In the name of a watcher that reads late rows."""
+_RETIRED = " retired "
+_OPEN = drift_changes.c.ended.is_(None)
+_ORPHANED = drift_changes.c.watcher.contains(_RETIRED)
 
 
-def last_seen(session: Session, model: str) -> dict[str, int]:
+class Orphan(NamedTuple):
+    """An open change whose watcher is gone."""
+
+    watcher: str
+    change: Change
+    reference: int
+    seen: int
+    """The timestamp of the last row that its watcher read."""
+
+
+def last_seen(session: Session, model: str, *, reviews: bool = False) -> dict[str, int]:
     """For each watcher, the timestamp of the last row that it read."""
     query = sa.select(watchers.c.name, watchers.c.last_seen).where(watchers.c.model == model)
-    return dict(session.execute(query).all())
+    return {name: seen for name, seen in session.execute(query) if reviews or REVIEW not in name}
 
 
 def packed_state(session: Session, model: str, watcher: str) -> bytes | None:
@@ -44,46 +61,95 @@ def save_changes(session: Session, model: str, watcher: str, changes: Iterable[C
     session.upsert(drift_changes, rows)
 
 
-def changes(session: Session, model: str, *where: sa.ColumnElement[bool]) -> list[Change]:
-    query = sa.select(drift_changes.c.change).where(drift_changes.c.model == model, *where)
-    ordered = query.order_by(drift_changes.c.onset, drift_changes.c.watcher, drift_changes.c.key)
-    return [_DECODER.decode(text) for text in session.execute(ordered).scalars()]
+def save_found(session: Session, model: str, watcher: str, found: Sequence[Change]) -> None:
+    """What a watcher reports keeps the dates that it is known by, which late rows may have moved."""
+    if not found:
+        return
+    known = lasting(session, model, min(change.onset for change in found))
+    own = {change.key: change for name, change in known if name == watcher}
+    others: dict[str, list[Change]] = {}
+    for name, change in known:
+        others.setdefault(change.signal, []).extend([change] * (name != watcher))
+    dated = (
+        not_before(change, own[change.key].onset, own[change.key].detected)
+        if change.key in own
+        else dated_as(change, others.get(change.signal, ()))
+        for change in found
+    )
+    save_changes(session, model, watcher, dated)
+
+
+def remove_change(session: Session, model: str, watcher: str, change: Change) -> None:
+    session.execute(sa.delete(drift_changes).filter_by(model=model, watcher=watcher, key=change.key))
+
+
+def changes(session: Session, model: str) -> list[Change]:
+    """Each once, however many watchers saw it."""
+    return joined(undoubted(session, model, by_watcher(session, model)))
+
+
+def undoubted(session: Session, model: str, seen: list[Seen]) -> list[Seen]:
+    """Without those that begin just where a review has got to: they showed only while rows were lacking."""
+    reached = {at for name, at in last_seen(session, model, reviews=True).items() if REVIEW in name}
+    return [(watcher, change) for watcher, change in seen if change.onset - 1 not in reached]
 
 
 def has_open(session: Session, model: str) -> bool:
-    query = sa.select(drift_changes.c.key).filter_by(model=model, ended=None)
+    """A watcher holds a change open."""
+    query = sa.select(drift_changes.c.key).where(drift_changes.c.model == model, _OPEN, ~_ORPHANED)
     return session.execute(query.limit(1)).first() is not None
 
 
-def by_watcher(session: Session, model: str) -> list[tuple[str, Change]]:
-    query = sa.select(*drift_changes.c["watcher", "change"]).where(drift_changes.c.model == model)
-    return [(watcher, _DECODER.decode(text)) for watcher, text in session.execute(query)]
+def by_watcher(session: Session, model: str, *where: sa.ColumnElement[bool]) -> list[Seen]:
+    """By onset."""
+    query = sa.select(*drift_changes.c["watcher", "change"]).where(drift_changes.c.model == model, *where)
+    ordered = query.order_by(*drift_changes.c["onset", "watcher", "key"])
+    return [(watcher, _DECODER.decode(text)) for watcher, text in session.execute(ordered)]
 
 
-def retire(session: Session, model: str, watcher: str, ended: int, clock: int) -> None:
-    """Drop a watcher's state, and end its open changes. Its name is free for a new one."""
-    its = drift_changes.c.watcher == watcher
-    still_open = changes(session, model, its, drift_changes.c.ended.is_(None))
-    closed = (msgspec.structs.replace(change, ended=max(ended, change.detected)) for change in still_open)
-    save_changes(session, model, watcher, closed)
-    renamed = sa.update(drift_changes).values(watcher=f"{watcher} retired {clock}")
-    session.execute(renamed.where(drift_changes.c.model == model, its))
+def lasting(session: Session, model: str, since: int) -> list[Seen]:
+    """Those that had not ended before a moment."""
+    return by_watcher(session, model, _OPEN | (drift_changes.c.ended >= since))
+
+
+def orphans(session: Session, model: str) -> list[Orphan]:
+    return [
+        Orphan(watcher, change, int(watcher.split()[0]), int(watcher.split()[-1]))
+        for watcher, change in by_watcher(session, model, _OPEN, _ORPHANED)
+    ]
+
+
+def retire(session: Session, model: str, watcher: str, seen: int, clock: int) -> None:
+    """Drop a watcher's state. Its open changes stay open, as orphans, and its name is free for a new one."""
+    _rename(session, model, watcher, f"{watcher}{_RETIRED}{clock} {seen}")
     session.execute(sa.delete(watchers).where(watchers.c.model == model, watchers.c.name == watcher))
+
+
+def _rename(session: Session, model: str, watcher: str, name: str) -> None:
+    taken = sa.select(drift_changes.c.key).filter_by(model=model, watcher=name).limit(1)
+    if session.execute(taken).first():  # The clock has read this before.
+        _rename(session, model, watcher, name.replace(_RETIRED, f"{_RETIRED}again ", 1))
+    else:
+        session.execute(sa.update(drift_changes).filter_by(model=model, watcher=watcher).values(watcher=name))
 
 
 def rewind(session: Session, model: str, until: int, labels_until: int) -> None:
     """Drop what was found after a moment, and start the watchers afresh. Labels have their own moment."""
+    for watcher, seen in last_seen(session, model, reviews=True).items():
+        retire(session, model, watcher, min(seen, until), until)
     for watcher, change in by_watcher(session, model):
         # A pause that lasted into the future is the jump itself.
         found = (change.ended or until) if change.kind in ("traffic", "labels") else change.detected
         if found > (labels_until if change.kind in ("loss", "outcome") else until):
-            session.execute(sa.delete(drift_changes).filter_by(model=model, watcher=watcher, key=change.key))
+            remove_change(session, model, watcher, change)
         elif (change.ended or until) > until:
-            save_changes(session, model, watcher, [msgspec.structs.replace(change, ended=until)])
-    for watcher, seen in last_seen(session, model).items():
-        retire(session, model, watcher, min(seen, until), until)
+            remove_change(session, model, watcher, change)
+            owner = f"{watcher}{_RETIRED}{until} {until}"
+            save_changes(session, model, owner, [msgspec.structs.replace(change, ended=None)])
 
 
-def forget_all(session: Session, model: str) -> None:
-    for table in (watchers, drift_changes):
-        session.execute(sa.delete(table).where(table.c.model == model))
+def start_again(session: Session, model: str, clock: int) -> None:
+    """Before all rows are read again. Only what is open is kept."""
+    session.execute(sa.delete(drift_changes).where(drift_changes.c.model == model, ~_OPEN))
+    for watcher, seen in last_seen(session, model, reviews=True).items():
+        retire(session, model, watcher, seen, clock)

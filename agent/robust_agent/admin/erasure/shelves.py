@@ -103,7 +103,7 @@ def _outdate_reference(context: JobContext, number: int, gone: pl.DataFrame) -> 
     """Its profile is made again, and with it all that rests on its bins and its baseline."""
     session = context.session
     references.note_removed(session, number, gone.height, gone["outcome"].count())
-    for watcher, seen in drift.last_seen(session, context.name).items():
+    for watcher, seen in drift.last_seen(session, context.name, reviews=True).items():
         if watcher.startswith(f"{number} "):
             drift.retire(session, context.name, watcher, seen, context.clock)
     if any(record.id == number for record in in_force(references.history(session, context.name)).values()):

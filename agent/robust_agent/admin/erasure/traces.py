@@ -50,7 +50,7 @@ def segments_ever(history: ModelHistory) -> set[str]:
 def erase(context: JobContext, theirs: Values) -> set[str]:
     """Inside the caller's transaction. Gives the values that an alarm had quoted."""
     session, every = context.session, {value for values in theirs.values() for value in values}
-    for watcher, seen in drift.last_seen(session, context.name).items():
+    for watcher, seen in drift.last_seen(session, context.name, reviews=True).items():
         remembered = drift.packed_state(session, context.name, watcher) or b""
         if any(pack(value) in remembered for value in every):
             drift.retire(session, context.name, watcher, seen, context.clock)

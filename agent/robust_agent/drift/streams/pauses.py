@@ -69,19 +69,14 @@ class Pauses(msgspec.Struct):
             or now - self.last <= limit
         ):
             return None
-        what = "predictions" if self.kind == "traffic" else "labels"
-        description = f"{self.kind}: no {what} for {duration(now - self.last)}"
-        strength = math.log2(1 + (now - self.last) / limit)
-        return Change(
-            f"{self.kind} {self.last}",
-            self.kind,
-            self.kind,
-            self.last,
-            self.last + limit,
-            None,
-            description,
-            strength,
-        )
+        return pause(self.kind, self.last, now, limit)
+
+    def unlearn(self, length: int) -> bool:
+        """A pause of this length was none: its rows were late. False if it was not remembered."""
+        known = length == self.last_break or length in self.longest.values()
+        self.longest = {period: span for period, span in self.longest.items() if span != length}
+        self.last_break *= self.last_break != length
+        return known
 
     def _usual(self, last: int) -> int:
         recent = [span for period, span in self.longest.items() if period >= last // _MEMORY - 1]
@@ -98,6 +93,13 @@ class Pauses(msgspec.Struct):
         limit = max(_TIMES_USUAL * usual, shortest, 2 * (settings.cadence or 0))
         established = self.arrivals >= _FEWEST_ARRIVALS and self.history >= min(shortest, HOUR)
         return limit if established or self.history >= 2 * limit else None
+
+
+def pause(kind: str, since: int, until: int, limit: int) -> Change:
+    what = "predictions" if kind == "traffic" else "labels"
+    description = f"{kind}: no {what} for {duration(until - since)}"
+    strength = math.log2(1 + (until - since) / limit)
+    return Change(f"{kind} {since}", kind, kind, since, since + limit, None, description, strength)
 
 
 def usual_pauses(times: Ints) -> Pauses:

@@ -14,6 +14,7 @@ from robust_agent.drift.state import State
 from robust_agent.features.neighbours import FEWEST_POINTS
 from robust_agent.metrics.catalogue import described
 from robust_agent.metrics.summary import Summary, totals_of
+from robust_agent.pipeline.watching.late import Stretch
 from robust_agent.sections.assessment import Assessment
 from robust_agent.sections.base import Section, register
 from robust_agent.sections.display.series import Series
@@ -66,7 +67,7 @@ def _undetected(stored: "Assessor", measured: Measured, until: int) -> Iterator[
         reason = f"Drift is not watched until a row has come after the reference period, from {period.until}."
         yield Unwatched("drift", [], reason)
     elif measured.digest.served:
-        yield from _unread(states, *_to_be_read(stored, states, measured))
+        yield from _unread(states, context.progress.late_rows.read, *_to_be_read(stored, states, measured))
         yield from _unseen(states, measured)
     future = max(until, context.clock + CLOCK_SKEW)
     if context.predictions.overlaps(future, END) and (rows := stored.measured(future, END).total.predictions):
@@ -89,7 +90,9 @@ def _to_be_read(stored: "Assessor", states: Sequence[State], measured: Measured)
     return since, until, measured.total.predictions
 
 
-def _unread(states: Sequence[State], since: int, until: int, rows: int) -> Iterator[Unwatched]:
+def _unread(
+    states: Sequence[State], late: Sequence[Stretch], since: int, until: int, rows: int
+) -> Iterator[Unwatched]:
     """Of the `rows` in this period. Where that is most of them, drift as a whole is unwatched."""
     if since >= until:
         return
@@ -97,11 +100,13 @@ def _unread(states: Sequence[State], since: int, until: int, rows: int) -> Itera
     for stream in (state.served for state in states):
         its = stream.sample.rows_within(since, until) if stream.sample else 0
         read, learning = read + its, learning + its * stream.is_learning
+    reviewed = sum(its.rows for its in late if its.within(since, until))  # at most, like the samples
+    read, learning = read + reviewed, learning + reviewed * all(state.served.is_learning for state in states)
     reasons = {
         f"The drift detectors are still learning from {learning:,} of these rows; wait for more, "
         "or set a reference if there is none.": learning,
         f"The drift detectors have not read about {rows - read:,} of these {rows:,} rows, which are too new, "
-        "came after later ones or came under other settings; send rows in order, or run "
+        "wait their turn or came under other settings; report again later, or run "
         "`robust-agent compare --episodes` on them.": rows - read,
     }
     for reason, count in reasons.items():

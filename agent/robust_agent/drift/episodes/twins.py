@@ -1,0 +1,99 @@
+"""One change that several watchers have seen: before and after a new setting, or on time and late."""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from robust_agent.core.times import DAY, END
+from robust_agent.drift.episodes.changes import Change
+from robust_agent.drift.episodes.one_cause import is_of_topics
+from robust_agent.drift.reference.readings import FAULTS
+
+Seen = tuple[str, Change]
+"""With its watcher's name."""
+
+_FAULT_PHRASES = {
+    "missing in ": "missing",
+    "of the wrong type in ": "wrong type",
+    "infinite in ": "infinite",
+    "outside its declared domain in ": "outside",
+    "unseen categor": "unseen",
+}
+
+
+def aspect_of(change: Change) -> str:
+    """Its fault; else `stuck`, `dependence`, `topics` or `shape`. A stored change tells that in words."""
+    if is_of_topics(change):
+        return "topics"
+    text = change.description.removeprefix(f"{change.signal}: ")
+    for phrase, aspect in _FAULT_PHRASES.items():
+        if text.startswith(phrase):
+            return aspect
+    return "dependence" if change.kind == "dependence" else "stuck" if "stuck at " in text else "shape"
+
+
+def is_outright(change: Change) -> bool:
+    """No reference makes it acceptable."""
+    return aspect_of(change) in (*FAULTS, "stuck")
+
+
+def subject(change: Change) -> tuple[object, ...]:
+    aspect = aspect_of(change).replace("stuck", "shape")
+    return change.kind, change.signal, aspect, *sorted((change.segment or {}).items())
+
+
+def end_of(change: Change) -> int:
+    return END if change.ended is None else change.ended
+
+
+def blur(*changes: Change) -> int:
+    """An onset or an end is dated to within about the time that it took to find the change."""
+    return min(DAY, sum(change.detected - change.onset for change in changes))
+
+
+def dated_as(change: Change, known: Iterable[Change]) -> Change:
+    """Seeing a change again does not move its onset, unless that is clearly earlier."""
+    for twin in known:
+        if subject(twin) == subject(change) and twin.onset - blur(twin, change) <= change.onset <= end_of(
+            twin
+        ):
+            change = not_before(change, twin.onset, twin.detected)
+    return change
+
+
+def not_before(change: Change, onset: int, detected: int) -> Change:
+    onset, detected = max(change.onset, onset), max(change.detected, onset, detected)
+    return replace(change, onset=onset, detected=detected, ended=change.ended and max(change.ended, detected))
+
+
+def joined(seen: Sequence[Seen]) -> list[Change]:
+    """`seen` is by onset. A change lasts from the first sight of it until no watcher holds it open."""
+    groups: list[list[Seen]] = []
+    latest: dict[tuple[object, ...], list[Seen]] = {}
+    for watcher, change in seen:
+        group = latest.get(about := subject(change))
+        if group is None or not _continues(group, watcher, change):
+            groups.append(group := [])
+            latest[about] = group
+        group.append((watcher, change))
+    return [_as_one([change for _, change in group]) for group in groups]
+
+
+def _continues(group: list[Seen], watcher: str, change: Change) -> bool:
+    if change.kind in ("traffic", "labels"):
+        return False
+    lasting_watcher, lasting = max(group, key=lambda its: (end_of(its[1]), its[0] == watcher))
+    if lasting_watcher == watcher:
+        return False
+    # A further step is a change of its own, unless another watcher sees the first go on.
+    if any(name == watcher and abs(end_of(its) - change.onset) <= blur(change) for name, its in group):
+        return end_of(lasting) > change.detected + blur(change)
+    return end_of(lasting) + blur(lasting, change) >= change.onset
+
+
+def _as_one(changes: list[Change]) -> Change:
+    if len(changes) == 1:
+        return changes[0]
+    first = min(changes, key=lambda change: change.detected)
+    last = max(changes, key=lambda change: (end_of(change), change.strength))
+    return replace(last, key=first.key, onset=changes[0].onset, detected=first.detected)
