@@ -1,0 +1,126 @@
+"""Weighted rows, summed by the day of their prediction, in whatever order they come."""
+
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from robust_agent.core.arrays import Floats, Ints, Selection
+from robust_agent.core.times import HOUR
+
+KEPT_DAYS = 112
+_SEASON_DAYS = 28
+ROWS, WEIGHT, SQUARED_WEIGHT, VALUES = range(4)
+"""A day's sums. Its weighted values follow from `VALUES` on, one for each column."""
+_NO_WEIGHT = 1e-300
+
+
+class Entries(NamedTuple):
+    """Rows, and those of their values that are not zero."""
+
+    times: Ints
+    weights: Floats
+    """Zero where a row has no values."""
+    row: Ints
+    column: Ints
+    value: Floats
+
+    def between(self, start: int, stop: int) -> "Entries":
+        its = slice(*self.row.searchsorted((start, stop)))
+        times, weights = self.times[start:stop], self.weights[start:stop]
+        return Entries(times, weights, self.row[its] - start, self.column[its], self.value[its])
+
+
+class Mean(NamedTuple):
+    """Of sums that lie along the last axis."""
+
+    level: Floats
+    rows: Floats
+    """The rows of equal weight that it is worth, by Kish's formula."""
+
+    @classmethod
+    def of(cls, sums: Floats) -> "Mean":
+        weights = np.maximum(sums[..., WEIGHT:VALUES], _NO_WEIGHT)
+        return cls(sums[..., VALUES:] / weights[..., :1], weights[..., :1] ** 2 / weights[..., 1:])
+
+
+class Days(msgspec.Struct, frozen=True):
+    """The days that have rows, in order."""
+
+    numbers: Ints
+    hours: Ints
+    """A bit for each hour that has rows."""
+    sums: Floats
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, days: Selection) -> "Days":
+        return Days(self.numbers[days], self.hours[days], self.sums[days])
+
+    def since(self, day: int) -> "Days":
+        return self[int(self.numbers.searchsorted(day)) :]
+
+    def running(self) -> Floats:
+        """The totals before each day, and after the last."""
+        totals = np.zeros((len(self) + 1, self.sums.shape[1]))
+        np.cumsum(self.sums, axis=0, out=totals[1:])
+        return totals
+
+    def adding(self, rows: Entries, hours: Ints) -> "Days":
+        """With each row in its one of `hours`, counted from 1970."""
+        # Rows mostly come in order, so runs of one hour are far fewer than they.
+        edges = np.flatnonzero(np.concatenate([[True], hours[1:] != hours[:-1], [True]]))
+        starts, width = edges[:-1], self.sums.shape[1]
+        run_days, run_hours = np.divmod(hours[starts], 24)
+        numbers = np.unique(np.concatenate([self.numbers, run_days]))
+        places, old = numbers.searchsorted(run_days), numbers.searchsorted(self.numbers)
+        cells = (places * width + VALUES).repeat(edges[1:] - starts)[rows.row] + rows.column
+        values = np.bincount(cells, rows.weights[rows.row] * rows.value, len(numbers) * width)
+        sums = values.astype(np.float64, copy=False).reshape(-1, width)
+        amounts = np.add.reduceat([rows.weights > 0, rows.weights, rows.weights**2], starts, axis=1)
+        np.add.at(sums[:, :VALUES], places, amounts.T)
+        sums[old] += self.sums
+        bits = np.zeros(len(numbers), np.int64)
+        bits[old] = self.hours
+        np.bitwise_or.at(bits, places, (amounts[ROWS] > 0) << run_hours)
+        days = Days(numbers, bits, sums)
+        return days if bits.all() else days[bits > 0]
+
+
+class Tally(msgspec.Struct):
+    days: Days
+    total: Floats
+    """Of all days: their sums; then the values, and their squares, by the squared weight."""
+    seasons: Floats | None = None
+    """In a long reference, each column's least and greatest level over four weeks."""
+
+    @classmethod
+    def empty(cls, columns: int) -> "Tally":
+        nothing = np.zeros(0, np.int64)
+        return cls(Days(nothing, nothing, np.zeros((0, VALUES + columns))), np.zeros((3, VALUES + columns)))
+
+    def add(self, rows: Entries) -> None:
+        self.days = self.days.adding(rows, rows.times // HOUR)
+        weights, columns = rows.weights[rows.row], VALUES + rows.column
+        values = weights * rows.value
+        parts = [np.bincount(columns, it, len(self.total.T)) for it in (values, values * weights, values**2)]
+        self.total = self.total + np.array(parts)
+        self.total[0, :VALUES] += (
+            np.count_nonzero(rows.weights),
+            rows.weights.sum(),
+            rows.weights @ rows.weights,
+        )
+
+    def keep_seasons(self) -> None:
+        """And of the days only the latest."""
+        if len(self.days) >= 2 * _SEASON_DAYS:
+            totals = self.days.running()
+            levels = Mean.of(totals[_SEASON_DAYS:] - totals[:-_SEASON_DAYS]).level
+            self.seasons = np.array([levels.min(axis=0), levels.max(axis=0)])
+        self.days = self.days[-KEPT_DAYS:]
+
+    @property
+    def weighted(self) -> bool:
+        rows, weight, squared = self.total[0, :VALUES].tolist()
+        return bool(rows * squared > 1.01 * weight**2)
