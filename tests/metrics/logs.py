@@ -7,6 +7,7 @@ import polars as pl
 
 from robust_agent import tasks
 from robust_agent.core.arrays import Rows
+from robust_agent.metrics.labels.sample import Labels
 from robust_agent.metrics.summary import summarise
 
 BINARY = tasks.TASKS["binary"](("no", "yes"))
@@ -25,6 +26,10 @@ def rows_of(predicted, outcome, labelled=None, **optional):
 def table_rows(tp, fp, fn, tn, **optional):
     counts = [tp, fp, fn, tn]
     return rows_of(np.repeat([1, 1, 0, 0], counts), np.repeat([1, 0, 1, 0], counts), **optional)
+
+
+def label_bias(task, summary):
+    return Labels(task, summary).bias
 
 
 def table(*cells):

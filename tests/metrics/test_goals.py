@@ -5,7 +5,6 @@ import pytest
 
 from robust_agent.metrics.catalogue import metrics_for
 from robust_agent.metrics.judge import Evidence, Requirement, judge, judge_on, overall
-from robust_agent.metrics.measure import label_bias
 from robust_agent.metrics.summary import Summary, summarise
 from tests.metrics.logs import (
     BINARY,
@@ -13,6 +12,7 @@ from tests.metrics.logs import (
     MULTILABEL,
     REGRESSION,
     TASKS,
+    label_bias,
     random_rows,
     real_log,
     rows_of,

@@ -165,7 +165,11 @@ def test_a_sure_violation_on_the_labelled_days_stands():
         "violated"
     ] * 3
     assert judged(found, min=0.65).verdict == "undecided"
-    errors = bounds(evidence(REGRESSION, off_by(10), DAYS < 4).labels, "mae")
+    found = evidence(REGRESSION, off_by(10), DAYS < 4)
+    found = replace(found, reference=summarise(REGRESSION, off_by(1)))
+    goals = ({"max": 4}, {"max_drop": 3}, {"max": 6}, {"max": 1e6}, {"max_drop": 1e6})
+    assert [judged(found, "mae", **its).verdict for its in goals] == ["violated"] * 2 + ["undecided"] * 3
+    errors = bounds(found.labels, "mae")
     assert (errors.low, errors.high) == (pytest.approx(4 / 7 * 10 * np.sqrt(2 / np.pi), rel=0.05), np.inf)
 
 
@@ -281,3 +285,19 @@ def test_silence_is_no_error_where_a_prediction_never_gets_a_report():
             "violated"
         ] * 2
     assert judged(fraud(0, 5), "recall", min=0.7).verdict == "violated"
+
+
+def test_figures_are_of_the_labelled_rows_with_an_interval_for_all():
+    rows, labelled = right(np.where(NEW, 0.6, 0.95)), ~NEW | (CHANCE < 0.2)
+    figure = evidence(BINARY, rows, labelled).figures(["accuracy"])["accuracy"]
+    assert figure.value == pytest.approx(accuracy_score(rows.outcome[labelled], rows.predicted[labelled]))
+    assert figure.low < accuracy_score(rows.outcome, rows.predicted) < figure.high == figure.value
+
+
+@pytest.mark.parametrize("share", [0, 0.2])
+def test_a_slice_learns_from_the_whole_which_rows_lack_labels(share):
+    rows, labelled = right(np.where(NEW, 0.6, 0.97)), ~NEW | (share > CHANCE)
+    strata = Strata(whole=evidence(BINARY, rows, labelled).labels, subject="shop")
+    one = Evidence(BINARY, summarise(BINARY, replace(rows, labelled=labelled)[::3]), strata=strata)
+    assert [judged(one, min=floor).verdict for floor in (0.88, 0.5)] == ["undecided", "met"]
+    assert "version" in judged(one, min=0.88).reason

@@ -13,10 +13,10 @@ from robust_agent.core.packing import pack, unpack
 from robust_agent.metrics.accumulators.totals import accumulators_for
 from robust_agent.metrics.catalogue import metrics_for
 from robust_agent.metrics.curves import curves
-from robust_agent.metrics.measure import LACKING, confusion, label_bias, measure, per_class
+from robust_agent.metrics.measure import LACKING, confusion, measure, per_class
 from robust_agent.metrics.metric import METRICS
 from robust_agent.metrics.summary import Summary, accumulator_keys, merge, summarise, totals_of
-from tests.metrics.logs import TASKS, random_rows
+from tests.metrics.logs import TASKS, label_bias, random_rows
 from tests.metrics.oracles import by_class, oracle
 from tests.metrics.test_summary import assert_same, messy_rows
 

@@ -9,11 +9,21 @@ from sklearn import metrics as sk
 from benchmarks.weights import Fraud, coverage, holdout
 from robust_agent.core.arrays import Inputs
 from robust_agent.metrics.curves import curves
-from robust_agent.metrics.measure import confusion, label_bias, measure, per_class
+from robust_agent.metrics.measure import confusion, measure, per_class
 from robust_agent.metrics.segments.weak import weak_segments
 from robust_agent.metrics.summary import summarise
 from robust_agent.metrics.unlabelled.estimation import calibrate, estimate
-from tests.metrics.logs import BINARY, MULTICLASS, REGRESSION, TASKS, random_rows, rows_of, table, table_rows
+from tests.metrics.logs import (
+    BINARY,
+    MULTICLASS,
+    REGRESSION,
+    TASKS,
+    label_bias,
+    random_rows,
+    rows_of,
+    table,
+    table_rows,
+)
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning:robust_agent")
 

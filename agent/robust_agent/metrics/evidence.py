@@ -5,9 +5,11 @@ from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from msgspec import structs
+
 from robust_agent.core.estimates import Estimate
 from robust_agent.core.intervals import ALPHA
-from robust_agent.metrics.labels.sample import UNDIVIDED, Labels, Strata
+from robust_agent.metrics.labels.sample import UNDIVIDED, Allowed, Labels, Strata
 from robust_agent.metrics.measure import estimate_of, measure, per_class
 from robust_agent.metrics.summary import Summary, folded, merge
 from robust_agent.metrics.time.course import TIMELESS, Timing
@@ -62,19 +64,47 @@ class Evidence:
         return alone
 
     def estimate(self, metric: str, of_class: str | None, alpha: float) -> Estimate:
+        return self.allowed(metric, of_class, alpha).shown
+
+    def allowed(self, metric: str, of_class: str | None, alpha: float) -> Allowed:
         found = estimate_of(self.task, self.timed, metric, of_class, alpha, self.reference)
-        return self.labels.allow(found, metric, of_class)
+        return self.labels.allowed(found, metric, of_class)
 
     def figures(self, names: Iterable[str]) -> dict[str, Estimate]:
-        return measure(self.task, self.timed, names=names, reference=self.reference)
+        """The values are those of the labelled rows as they are. The intervals are for all rows."""
+        found = plain = measure(self.task, self.timed, names=names, reference=self.reference)
+        if self.labels.summary is not self.summary:
+            plain = measure(self.task, self.summary, names=found, reference=self.reference)
+        return self._allowed(found, plain, None)
 
     def by_class(self) -> dict[str, dict[str, Estimate]]:
-        return per_class(self.task, self.timed)
+        found = plain = per_class(self.task, self.timed)
+        if self.labels.summary is not self.summary:
+            plain = per_class(self.task, self.summary)
+        return {label: self._allowed(its, plain[label], label) for label, its in found.items()}
+
+    def _allowed(
+        self, found: dict[str, Estimate], plain: dict[str, Estimate], of_class: str | None
+    ) -> dict[str, Estimate]:
+        if self.labels.fair:
+            return found
+        return {
+            name: _around(plain[name], self.labels.allow(its, name, of_class)) for name, its in found.items()
+        }
 
     def latest(self, *, labelled: bool) -> Iterator[tuple[int, "Evidence"]]:
         """Ever more of the last periods, up to half of them, each with its start."""
         periods = [entry for entry in self.strata.periods.items() if entry[1].labelled or not labelled]
         for count in (count for count in _LATEST if 2 * count <= len(periods)):
             since, rows = periods[-count][0], merge(self.task, [its for _, its in periods[-count:]])
-            timing = self.timing._replace(since=since)
-            yield since, replace(self, summary=folded(self.task, rows), strata=UNDIVIDED, timing=timing)
+            timing, strata = self.timing._replace(since=since), Strata(whole=self.labels)
+            yield since, replace(self, summary=folded(self.task, rows), strata=strata, timing=timing)
+
+
+def _around(plain: Estimate, allowed: Estimate) -> Estimate:
+    if plain.value is None:
+        return plain
+    if allowed.low is None or allowed.high is None:
+        return structs.replace(plain, low=None, high=None, reason=allowed.reason)
+    low, high = min(allowed.low, plain.value), max(allowed.high, plain.value)
+    return structs.replace(plain, low=low, high=high, reason=None)

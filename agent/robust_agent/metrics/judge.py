@@ -134,6 +134,11 @@ def judge_whole(requirement: Requirement, evidence: Evidence, chances: int) -> J
         return Judgement("undecided", contrast.shown, reason)
     if contrast.verdict == "met" and evidence.doubt:
         return Judgement("undecided", contrast.shown, evidence.doubt)
+    one_sided = contrast.shown.low is None and requirement.metric not in JUDGED_AS_OBSERVED
+    if one_sided and (bias := _bias(requirement, evidence)):
+        return Judgement(
+            contrast.verdict, contrast.shown, f"it is so whatever the missing labels are, though {bias}"
+        )
     return Judgement(contrast.verdict, contrast.shown)
 
 
@@ -165,6 +170,8 @@ def _undecided(requirement: Requirement, evidence: Evidence, contrast: _Contrast
         return Judgement("undecided", shown, shown.reason, needed)
     if requirement.metric in JUDGED_AS_OBSERVED:
         return Judgement("undecided", shown, "a sample cannot show that no row has a larger error")
+    if shown.low is None:
+        return Judgement("undecided", shown, shown.reason)
     if 0 < (units := _units_seen(task, summary)) < ENOUGH_UNITS:
         reason = f"the rows come from too few units (about {units}) to settle it"
         return Judgement("undecided", shown, reason)
@@ -182,7 +189,8 @@ def _undecided(requirement: Requirement, evidence: Evidence, contrast: _Contrast
 def _contrast(requirement: Requirement, evidence: Evidence, alpha: float) -> _Contrast:
     metric, of_class, drop = requirement.metric, requirement.of_class, requirement.max_drop
     task, reference = evidence.task, evidence.reference
-    shown = judged = window = evidence.estimate(metric, of_class, alpha)
+    shown, judged = evidence.allowed(metric, of_class, alpha)
+    window = shown
     floor, ceiling = requirement.min, requirement.max
     if drop is not None and evidence.paired_drop:
         shown = judged = evidence.paired_drop(metric, of_class)
@@ -190,10 +198,10 @@ def _contrast(requirement: Requirement, evidence: Evidence, alpha: float) -> _Co
     elif drop is not None and reference is None:
         shown = judged = Estimate(None, reason="`max_drop` needs a reference")
     elif drop is not None and evidence.before:
-        before = evidence.before.estimate(metric, of_class, alpha)
+        before = evidence.before.allowed(metric, of_class, alpha)
         direction = described(task, metric, of_class).direction
-        shown = change_between(window, before)
-        judged = change_between(_magnitude(window), _magnitude(before)) if direction == "zero" else shown
+        shown, sides = change_between(window, before.shown), (judged, before.judged)
+        judged = change_between(*(map(_magnitude, sides) if direction == "zero" else sides))
         floor, ceiling = limits_of_drop(0, drop, "lower" if direction == "zero" else direction)
     if metric in JUDGED_AS_OBSERVED and (worst := judged.value) is not None:
         sure = evidence.complete and evidence.labels.bias is None

@@ -12,7 +12,7 @@ from robust_agent.metrics.accumulators.totals import ACCUMULATORS, Totals
 from robust_agent.metrics.catalogue import metrics_for, per_class_metrics
 from robust_agent.metrics.classification import Classified, to_estimate
 from robust_agent.metrics.families.traffic import NO_PREDICTIONS
-from robust_agent.metrics.labels.bias import NEEDED, find_bias
+from robust_agent.metrics.labels.bias import NEEDED
 from robust_agent.metrics.metric import Measuring, Metric
 from robust_agent.metrics.outside import as_if_right, either_way
 from robust_agent.metrics.summary import Summary, totals_of
@@ -120,12 +120,6 @@ def confusion(task: Task, summary: Summary) -> Confusion | None:
     if cells is not None:
         counts[np.divmod(cells.keys.astype(np.int64), classes)] = cells.counts
     return Confusion(names, counts.tolist())
-
-
-def label_bias(task: Task, summary: Summary) -> str | None:
-    """Why the labels are plainly selective, with the cure."""
-    bias = find_bias(task, summary)
-    return None if bias is None else bias.reason
 
 
 def _missing(summary: Summary, totals: Totals) -> Estimate:

@@ -3,8 +3,10 @@
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from robust_agent.core.arrays import Floats
 from robust_agent.core.estimates import Estimate
@@ -29,14 +31,16 @@ from robust_agent.metrics.labels.silence import Silence, silent_errors
 from robust_agent.metrics.labels.strata import UNDIVIDED, Strata
 from robust_agent.metrics.labels.weighing import can_be_scaled, holding
 from robust_agent.metrics.measure import estimate_of, measure, per_class
+from robust_agent.metrics.metric import classifies
 from robust_agent.metrics.summary import Summary, totals_of
 from robust_agent.tasks import Task
 
-__all__ = ["UNDIVIDED", "Labels", "Strata"]
+__all__ = ["UNDIVIDED", "Allowed", "Labels", "Strata"]
 
 _MATERIAL_DISTANCE = 0.15
 _NEGLIGIBLE_DISTANCE = 0.005
 _MUCH_WIDER = 1.25
+_FAR = 1e307
 _PREDICTED_SIDE = {
     "precision": 0,
     "false_discovery_rate": 0,
@@ -44,6 +48,13 @@ _PREDICTED_SIDE = {
     "false_omission_rate": 1,
 }
 _REWEIGHTED = "Goals weigh each label by how many rows it stands for; label a random sample for sharper ones"
+
+
+class Allowed(NamedTuple):
+    shown: Estimate
+    """Without an interval, unless both ends are known."""
+    judged: Estimate
+    """An end that is not known lies as far out as intervals can still be added."""
 
 
 class _Values:
@@ -87,6 +98,7 @@ class _Findings:
     """Why there are weights."""
     unweighed_scores: float = 0.0
     """The distance that metrics of scores were not reweighted for."""
+    divisions: list[Division] = field(default_factory=list)
 
 
 class Labels:
@@ -94,6 +106,8 @@ class Labels:
 
     def __init__(self, task: Task, summary: Summary, strata: Strata = UNDIVIDED) -> None:
         self.task, self.strata, self._logged = task, strata, summary
+        self._plain = _Values(task, summary)
+        self._readings: dict[str, _Reading] = {}
 
     @property
     def summary(self) -> Summary:
@@ -115,12 +129,20 @@ class Labels:
             return _largest(large).reason
         return found.uneven if found.distance > _MATERIAL_DISTANCE else None
 
+    @property
+    def fair(self) -> bool:
+        """Nothing needs to be allowed for."""
+        return not (self._found or self._silence)
+
     def allow(self, estimate: Estimate, metric: str, of_class: str | None) -> Estimate:
-        """As `bounds`, to be shown: without an interval unless both ends are finite."""
+        return self.allowed(estimate, metric, of_class).shown
+
+    def allowed(self, estimate: Estimate, metric: str, of_class: str | None) -> Allowed:
         found = self.bounds(estimate, metric, of_class)
-        if found.low is None or found.high is None or math.isfinite(found.low + found.high):
-            return found
-        return Estimate(estimate.value, reason=self._reason)
+        if found.low is None or found.high is None or math.isfinite(found.low) & math.isfinite(found.high):
+            return Allowed(found, found)
+        open_ended = replace(found, low=max(found.low, -_FAR), high=min(found.high, _FAR))
+        return Allowed(Estimate(estimate.value, reason=self._reason), open_ended)
 
     @np.errstate(all="ignore")
     def bounds(self, estimate: Estimate, metric: str, of_class: str | None) -> Estimate:
@@ -128,7 +150,7 @@ class Labels:
         if estimate.value is None or estimate.low is None or estimate.high is None:
             return estimate
         about = described(self.task, metric, of_class)
-        if about.source == "traffic" or not (self._found or self._silence):
+        if about.source == "traffic" or self.fair:
             return estimate
         widening = Widening(self.task, self._measured, metric, of_class)
         if self._silence:
@@ -151,7 +173,7 @@ class Labels:
 
     def doubt(self, metric: str, of_class: str | None) -> str | None:
         """Which rows lack labels, if that is much of this metric's uncertainty. They may merely lag."""
-        if described(self.task, metric, of_class).source == "traffic" or not (self._found or self._silence):
+        if described(self.task, metric, of_class).source == "traffic" or self.fair:
             return None
         plain = estimate_of(self.task, self._logged, metric, of_class)
         weighed = (
@@ -253,14 +275,47 @@ class Labels:
             bands = self._bands(totals_of(task, covered), thinning)
         if bands and not task.exclusive and bands.split.distance > SMALL and not lopsided:
             lopsided, plain_bands = Bias(bands.problem, by_prediction.SILENCE), None
-        if lopsided:
+        if lopsided := lopsided or self._lopsided_like_the_whole(covered, thinning):
             return self._on_bounds(lopsided, divisions, plain_bands)
         found = self._by_divisions(main, divisions)
         if bands and task.exclusive:
             self._by_scores(found, bands)
         elif even := by_prediction.evenly_covered(task, covered, thinning):
             found.readings.append(_Reading(_Values(task, covered), _Values(task, even)))
+        self._learn_from_the_whole(found)
         return found if found.gaps or found.readings or found.summary is not self._logged else None
+
+    def _lopsided_like_the_whole(self, covered: Summary, thinning: float) -> Bias | None:
+        """A slice may have too few rows to show it beyond chance."""
+        outer = self.strata.whole._found if self.strata.whole else None
+        if outer is None or outer.lopsided is None or not classifies(self.task):
+            return None
+        share = coverage_of(self.task, totals_of(self.task, covered), thinning).share
+        return outer.lopsided if (share.min(0) < MATERIAL_RATIO * share.max(0)).any() else None
+
+    def _learn_from_the_whole(self, found: _Findings) -> None:
+        """What a slice lacks beside the best covered rows may be the whole's gaps, such as a version."""
+        whole = self.strata.whole
+        if whole is None or whole._found is None:
+            return
+        seen = {self.strata.subject, "time" if self.strata.periods else None}
+        for division in (its for its in whole._found.divisions if its.subject not in seen):
+            if division.gap:
+                accounted = sum(gap.amounts[0] for gap in found.gaps)
+                short = self._whole[0] - accounted - self._known[0] / division.split.coverage.max()
+                if (weight := min(short, division.gap.amounts[0])) > 0:
+                    amounts = (self._whole - self._known).clip(0) * weight / (self._whole - self._known)[0]
+                    found.gaps.append(division.gap._replace(amounts=amounts))
+            if division.split.reweights and division.split.distance > _NEGLIGIBLE_DISTANCE:
+                found.readings.append(whole._reading(division))
+                found.uneven = found.uneven or _uneven(division)
+
+    def _reading(self, division: Division) -> _Reading:
+        if division.subject not in self._readings:
+            self._readings[division.subject] = _Reading(
+                self._plain, _Values(self.task, division.reweighted), False
+            )
+        return self._readings[division.subject]
 
     def _bands(self, totals: Totals, thinning: float) -> Bands | None:
         """A holdout is chosen by its score, and its weights allow for that already."""
@@ -274,20 +329,17 @@ class Labels:
         if named and not lopsided.final and not self._logged.censored:
             problem = f"{_largest(named).problem}; {problem}"
         everything = Gap((self._whole - self._known).clip(0), problem, lopsided.cure)
-        return _Findings(self._logged, [everything], lopsided=lopsided)
+        return _Findings(self._logged, [everything], lopsided=lopsided, divisions=divisions)
 
     def _by_divisions(self, main: Division | None, divisions: list[Division]) -> _Findings:
         """The strata of two divisions are not kept jointly, so only one can be reweighted."""
-        found = _Findings(self._logged, [its.gap for its in divisions if its.gap])
-        plain = _Values(self.task, self._logged)
+        found = _Findings(self._logged, [its.gap for its in divisions if its.gap], divisions=divisions)
         for division in (its for its in divisions if its.split.reweights):
             if division is main:
                 found.summary, found.distance = division.reweighted, division.split.distance
-                least, most = division.split.coverage.min(), division.split.coverage.max()
-                spread = f"by {division.subject}, from {least:.1%} to {most:.1%} of the rows have a label"
-                found.uneven = f"{spread}. {_REWEIGHTED}"
+                found.uneven = _uneven(division)
             elif division.split.distance > _NEGLIGIBLE_DISTANCE:
-                found.readings.append(_Reading(plain, _Values(self.task, division.reweighted), False))
+                found.readings.append(self._reading(division))
         return found
 
     def _by_scores(self, found: _Findings, bands: Bands) -> None:
@@ -306,6 +358,11 @@ class Labels:
             found.unweighed_scores = 1 - self._known[0] / self._whole[0]
         elif bands.split.reweights and task.per_class:
             found.unweighed_scores = distance
+
+
+def _uneven(division: Division) -> str:
+    least, most = division.split.coverage.min(), division.split.coverage.max()
+    return f"from {least:.1%} to {most:.1%} of the rows have a label, by {division.subject}. {_REWEIGHTED}"
 
 
 def _largest(gaps: list[Gap]) -> Gap:
