@@ -13,11 +13,12 @@ _TAILS = np.array([0.1, 0.04, 0.02, 0.01, 0.005, 0.002])
 CELLS, FAR = len(_TAILS) + 1, 4
 """A row is called far from this cell on: the last hundredth."""
 LABELS = [f"{100 - 100 * low:g} to {100 - 100 * high:g}%" for low, high in pairwise([1, *_TAILS, 0])]
-NEW_TOPICS = ((0.07, 2.7), (0.2, 1.6))
+NEW_TOPICS = ((0.06, 2.7), (0.1, 1.9))
 """What is tested for: a share of new rows, and how far their normal scores lie above the reference's.
 
 The first is a few strangers; the second is more, on topics close to known ones.
 """
+_AMPLE_ROWS, _MOST_ERRORS = 3_000, 5
 _NORMAL = NormalDist()
 
 
@@ -39,8 +40,9 @@ def tally(cells: Ints) -> Ints:
 def evidence_of_cells(usual: Ints) -> Floats:
     """Cells by `NEW_TOPICS`: a row's log-likelihood ratio, from the reference's rows in each cell."""
     beyond = usual[::-1].cumsum()[::-1][1:] + 1
-    # The tail is known from few rows, so it is taken to be a standard error heavier.
-    tails = ((beyond + np.sqrt(beyond)) / (usual.sum() + 1)).clip(max=0.5)
+    # The tail is known from few rows, so it is taken to be heavier: by a standard error, or by several.
+    errors = min(max(1, math.sqrt(_AMPLE_ROWS / usual.sum())), _MOST_ERRORS)
+    tails = ((beyond + errors * np.sqrt(beyond)) / (usual.sum() + 1)).clip(max=0.5)
     tails += 1e-9 * np.arange(len(tails), 0, -1)  # An empty cell has the ratio at its edge.
     return np.array([_log_ratios(tails, *it) for it in NEW_TOPICS]).T
 
