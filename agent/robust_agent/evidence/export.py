@@ -15,6 +15,7 @@ from robust_agent.core.times import Moment
 from robust_agent.evidence import pack
 from robust_agent.evidence.page import clauses, index_page
 from robust_agent.evidence.verify import verify_database
+from robust_agent.sections.report import Report
 from robust_agent.store import ledger
 
 
@@ -39,6 +40,7 @@ def export_pack(
     # Staged beside its place: an unwritable place is found first, and no half of a pack is left.
     with tempfile.TemporaryDirectory(prefix=".robust-agent-", dir=output.parent) as stage:
         report = agent.report(since, model=model)
+        _drop_examples(report)
         with agent.database.session() as session:
             if problem := verify_database(session).problem:
                 raise AlteredLedger(problem)
@@ -63,6 +65,13 @@ def export_pack(
         name: [c.number for c in clauses(found) if not c.evidence] for name, found in report.models.items()
     }
     return Exported(path=str(output), head=link.hash, entries=link.number, without_evidence=missing)
+
+
+def _drop_examples(report: Report) -> None:
+    """They are rows' ids, and `forget` cannot reach a pack."""
+    for model in report.models.values():
+        for change in (change for episode in model.drift.episodes for change in episode.changes):
+            change.examples = []
 
 
 def _check_free(output: Path) -> None:

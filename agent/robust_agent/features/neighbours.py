@@ -75,6 +75,13 @@ class Neighbours(msgspec.Struct, frozen=True, dict=True):
                 found[part][usable] = self._recalled(self.grid.place(points))
         return found
 
+    def along_shift(self, vectors: Vectors) -> Floats:
+        """How far each lies in the direction in which their mean has left the sample's."""
+        found, (points, usable) = np.full(len(vectors), np.nan), as_points(vectors)
+        points = self.grid.place(points)
+        found[usable] = points @ (points.mean(axis=0, dtype=np.float64) - self.points.mean(axis=0))
+        return found
+
     def limit(self, quantile: float) -> float:
         """The novelty that this share of rows like the reference's stays within."""
         return float(self._ranked[min(int(quantile * (len(self.usual) + 1)), len(self.usual) - 1)])

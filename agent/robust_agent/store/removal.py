@@ -52,7 +52,7 @@ def drop_predictions(session: Session, model: str, rows: pl.DataFrame) -> pl.Ser
 
 def _drop_first_vectors(session: Session, model: str, times: Ints) -> None:
     """Without a reference a watcher keeps some rows' vectors, from which their texts can be guessed."""
-    for watcher, seen in drift.last_seen(session, model).items():
+    for watcher, seen in drift.last_seen(session, model, reviews=True).items():
         with suppress(msgspec.DecodeError):  # The drift job drops a damaged state whole.
             if (its := drift.load_state(session, model, watcher)) and its.topics.forget(times):
                 drift.save_state(session, model, watcher, its, seen)

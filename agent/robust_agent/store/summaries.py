@@ -46,6 +46,13 @@ def buckets(session: Session, model: str, span: int, since: int, until: int) -> 
     return {start: Bucket(int(rows), parts, bool(split)) for start, rows, parts, split in found}
 
 
+def edition(session: Session, model: str, since: int, until: int) -> tuple[int, ...]:
+    """It changes whenever the days that start in the period gain a row or a label."""
+    columns = summaries.c
+    query = sa.select(sa.func.count(), sa.func.max(columns.id), sa.func.sum(sa.func.length(columns.digest)))
+    return tuple(int(it or 0) for it in session.execute(query.where(_within(model, DAY, since, until))).one())
+
+
 def digests(session: Session, model: str, span: int, since: int, until: int) -> Iterator[tuple[int, bytes]]:
     """The start and packed digest of each part, earliest first."""
     start, number = summaries.c.start, summaries.c.id

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from robust_agent.sections.stored import Assessor
 
 _EPISODES_SHOWN, _CHANGES_SHOWN, _CHANGES_GAUGED = 3, 5, 20
+_EXAMPLES_SHOWN = 3
 # Unless a `max_drop` goal says otherwise, a smaller loss than this counts as holding.
 _TOLERATED_DROP = 0.03
 _TOLERATED_SHARE_OF_RMSE = 0.1
@@ -41,6 +42,8 @@ class Episodes(Section[ModelReport]):
             return
         episodes = stored.episodes(asked.until if asked.gauged else asked.since, asked.until)
         report.drift.episodes = [_described(stored, episode, asked.until) for episode in episodes]
+        if not asked.gauged:
+            _add_examples(stored, episodes, report.drift.episodes, asked.until)
         report.drift.active = any(episode.ended is None for episode in episodes)
         end = min(asked.until, stored.context.clock)
         if asked.live and stored.states and (stored.context.progress.last_prediction or 0) < end:
@@ -70,6 +73,17 @@ class Episodes(Section[ModelReport]):
         calm = "No change was found." if report.drift.watched else "The period was not watched for changes."
         yield Step.ANALYSE, Block("Changed circumstances", lines or [Line(calm)])
         yield Step.ANALYSE, Block("Changes as they were recorded", ledger.history("episode"))
+
+
+def _add_examples(stored: "Assessor", found: list[Episode], shown: list[EpisodeReport], until: int) -> None:
+    # They read the store, which a comparison of plain files never imports.
+    from robust_agent.pipeline.catch_up import attempt
+    from robust_agent.sections.examples import examples
+
+    changes = [change for episode in found for change in episode.changes]
+    picked = attempt(stored.context, "examples", lambda context: examples(context, changes, until))
+    for change, ids in zip((it for episode in shown for it in episode.changes), picked or (), strict=False):
+        change.examples = ids
 
 
 def _described(stored: "Assessor", episode: Episode, until: int) -> EpisodeReport:
@@ -131,8 +145,15 @@ def _lines(report: ModelReport, everything: bool) -> Iterator[Line]:
         yield Line(wording.effect(episode), TONES[episode.performance], 1)
         for change in episode.changes[:most_changes]:
             yield Line(f"{change.description}, {wording.lifetime(change, zone)}", depth=1)
+            if change.examples:
+                yield Line(some_examples(change, everything=everything), "quiet", 2)
         yield from more(len(episode.changes), most_changes, 1)
     yield from more(len(episodes), most_episodes)
+
+
+def some_examples(change: ChangeReport, *, everything: bool = False) -> str:
+    ids = change.examples if everything else change.examples[:_EXAMPLES_SHOWN]
+    return f"For example {'row' if len(ids) == 1 else 'rows'} {', '.join(ids)}"
 
 
 def _add_episodes(series: Series, episodes: list[EpisodeReport]) -> None:
