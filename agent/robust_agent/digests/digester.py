@@ -14,6 +14,8 @@ from robust_agent.core.times import DAY, HOUR
 from robust_agent.digests.digest import MAX_VERSIONS, MISSING, OTHER, Digest
 from robust_agent.digests.layout import Dates, Layout, Monitored, Reference, drift_settings
 from robust_agent.digests.novelty import Novelty
+from robust_agent.drift.calendar.recognise import fit_calendar
+from robust_agent.drift.outputs import long_run_variances
 from robust_agent.drift.reference.baseline import fit_baseline
 from robust_agent.drift.reference.histograms import Binned, Histograms, assign, count, fit_bins
 from robust_agent.drift.reference.tail import Tail
@@ -97,7 +99,7 @@ class Digester:
             if mine.any():
                 observations = reference.monitored.observe(self.frame, self._layout.model)
                 observations.inputs.outside.update(self._novelty.outside(reference))
-                binned = assign(reference.bins, observations)
+                binned = assign(reference.bins, observations, reference.calendar)
                 for name, neighbours in (reference.neighbours or {}).items():
                     binned.novelty[name] = Tail(neighbours).cells(self._novelty.against(reference)[name])
                 yield reference.id, (binned, None if mine.all() else mine)
@@ -153,7 +155,22 @@ def profile_reference(
         observations = type(observations)(None, observations.rows, observations.inputs)
     bare = Reference(number, monitored, Digest(), fit_bins(observations), None, sampled_vectors(observations))
     baseline = fit_baseline(model.as_task(), observations, drift_settings(model)) if with_baseline else None
+    calendar = baseline.calendar if baseline else fit_calendar(observations, model.timezone)
+    bare = replace(
+        bare, calendar=calendar, long_run_variances=long_run_variances(model.as_task(), observations)
+    )
     return replace(digested(bare, model, rows), baseline=baseline)
+
+
+def with_calendar(reference: Reference, model: Model, rows: pl.DataFrame) -> Reference:
+    """For a profile from before calendars were known. Its bins and its detectors' signals stay."""
+    observations = reference.monitored.observe(rows, model)
+    if not rows["dated"].all():
+        observations = type(observations)(None, observations.rows, observations.inputs)
+    calendar = fit_calendar(observations, model.timezone)
+    baseline = reference.baseline and replace(reference.baseline, calendar=calendar)
+    variances = long_run_variances(model.as_task(), observations)
+    return replace(reference, calendar=calendar, baseline=baseline, long_run_variances=variances)
 
 
 def sampled_vectors(reference: Observations) -> dict[str, Neighbours]:

@@ -5,10 +5,12 @@ from typing import Any
 import msgspec
 
 from robust_agent.core.packing import pack
+from robust_agent.drift.calendar.keeper import Keeper
 from robust_agent.drift.episodes.changes import Change
 from robust_agent.drift.reference.readings import Lines
 from robust_agent.drift.reference.rolling import ROLLING_ROWS, RollingReference
 from robust_agent.drift.reference.sample import Sample
+from robust_agent.drift.renames import Renames
 from robust_agent.drift.settings import Settings
 from robust_agent.drift.streams.allowance import Learned
 from robust_agent.drift.streams.blocks import BLOCK_ROWS, Blocks, Run
@@ -86,6 +88,8 @@ class State(msgspec.Struct):
     topics: Topics = msgspec.field(default_factory=Topics)
     sees_unknown_outcomes: bool = False
     """An earlier release never showed it one, so those that have always come would pass for new."""
+    keeper: Keeper | None = None
+    renames: Renames | None = None
 
 
 def silences(state: State, settings: Settings, now: int) -> list[Change]:

@@ -4,9 +4,11 @@ from copy import deepcopy
 from functools import partial
 
 from robust_agent.core.arrays import Ints, Observations
+from robust_agent.drift.calendar.keeper import Keeper
 from robust_agent.drift.episodes.changes import Change
 from robust_agent.drift.reference.baseline import Baseline
 from robust_agent.drift.reference.readings import read_labelled, read_served, weighed_labels
+from robust_agent.drift.renames import Renames
 from robust_agent.drift.settings import Settings
 from robust_agent.drift.state import State, StreamState
 from robust_agent.drift.streams.fields import Fields
@@ -41,7 +43,13 @@ class Watcher:
             )
         self._sees_unknown = state.sees_unknown_outcomes
         self._traffic, self._labels, self._fields = deepcopy((state.traffic, state.labels, state.fields))
+        alarmed = (
+            [held.change.signal for held in state.served.detection.open] if state.served.detection else []
+        )
+        calendar = baseline.calendar if baseline and baseline.served else None
+        self._keeper = deepcopy(state.keeper) or Keeper.start(calendar, alarmed)
         served, labelled = (baseline.served, baseline.labelled) if baseline else (None, None)
+        self._renames = deepcopy(state.renames) or Renames.start(served.encoder if served else None, alarmed)
         self._served = Stream(served, settings, state.served, self._found.append, served=True)
         self._labelled = Stream(labelled, settings, state.labelled, self._found.append, served=False)
         self._topics = TopicWatcher(neighbours or {}, settings, state.topics)
@@ -49,8 +57,11 @@ class Watcher:
     @property
     def state(self) -> State:
         traffic, labels, fields = deepcopy((self._traffic, self._labels, self._fields))
+        keeper, renames = deepcopy((self._keeper, self._renames))
         streams = self._served.state, self._labelled.state
-        return State(traffic, labels, fields, *streams, self._topics.state, self._sees_unknown)
+        return State(
+            traffic, labels, fields, *streams, self._topics.state, self._sees_unknown, keeper, renames
+        )
 
     def updates(self) -> list[Change]:
         """The changes that were opened, reworded or ended since this watcher was built."""
@@ -67,6 +78,9 @@ class Watcher:
         self._found.extend(self._traffic.observe(times, self._settings))
         self._found.extend(self._fields.observe(times, observations.inputs.unlisted))
         self._found.extend(self._topics.observe(times, observations.inputs.vector))
+        observations, departures = self._keeper.observe(observations, self._settings)
+        observations, renames = self._renames.observe(observations)
+        self._found.extend([*departures, *renames])
         read = partial(read_served, self._task, profiles={})
         if self._baseline is not None and self._baseline.served is not None:
             read = partial(read, profiles=self._baseline.profiles, outputs=self._baseline.has_outputs)

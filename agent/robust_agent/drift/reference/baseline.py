@@ -1,10 +1,14 @@
 """All that the detectors keep of a reference."""
 
+from dataclasses import replace
+
 import msgspec
 import numpy as np
 
 from robust_agent.core.arrays import Flags, Floats, Inputs, Ints, Observations
 from robust_agent.core.times import DAY
+from robust_agent.drift.calendar.recognise import fit_calendar
+from robust_agent.drift.calendar.rules import Calendar
 from robust_agent.drift.reference.readings import (
     Lines,
     Profiles,
@@ -35,11 +39,15 @@ class Baseline(msgspec.Struct, frozen=True):
     caveats: list[str]
     """Where this reference falls short of what the settings promise."""
     has_outputs: bool = True
+    calendar: Calendar | None = None
 
 
 def fit_baseline(task: Task, reference: Observations, settings: Settings) -> Baseline:
     times = reference.timestamps
     dated = times is not None and len(times) > 1 and bool(times.min() < times.max())
+    calendar = fit_calendar(reference, settings.timezone)
+    explained = {name: np.ones(len(reference), bool) for name, rule in calendar.rules.items() if rule.sure}
+    reference = replace(reference, inputs=replace(reference.inputs, explained=explained))
     profiles = fit_profiles(reference.inputs)
     has_outputs = bool(reference.rows.answered.any())
     lines, readings = read_served(task, reference, profiles, own=True, outputs=has_outputs)
@@ -57,7 +65,7 @@ def fit_baseline(task: Task, reference: Observations, settings: Settings) -> Bas
     if served is not None and not has_outputs:
         caveats.append("The reference has no predictions, so the model's outputs are not watched.")
     fields = sorted(name for name, present in reference.inputs.unlisted.items() if present.any())
-    return Baseline(served, labelled, profiles, pauses, fields, caveats, has_outputs)
+    return Baseline(served, labelled, profiles, pauses, fields, caveats, has_outputs, calendar)
 
 
 def _likely_order(readings: Readings, settings: Settings, dated: bool) -> Ints:
