@@ -16,7 +16,7 @@ SAME_CAUSE = 14 * DAY
 input that never comes back cannot swallow everything that happens later."""
 
 
-class Change(msgspec.Struct, frozen=True):
+class Change(msgspec.Struct, frozen=True, omit_defaults=True):
     key: str
     """Stable, and unique within a watcher."""
     signal: str
