@@ -21,6 +21,7 @@ from robust_agent.drift.settings import Settings
 from robust_agent.drift.watcher import Watcher
 from robust_agent.records.clean import clean_predictions
 from robust_agent.records.observe import to_observations
+from robust_agent.records.observe_inputs import segment_categories
 from robust_agent.tasks import Task
 
 REFERENCES = ("dated", "undated", "none")
@@ -75,13 +76,18 @@ class Log:
             watcher.observe(self.production)
         if labels:
             order = np.argsort(self.matured, kind="stable")
-            labelled = Observations(self.production.timestamps, self.production.rows, Inputs())
+            labelled = Observations(
+                self.production.timestamps, self.production.rows, Inputs(), self.production.segments
+            )
             watcher.observe_labels(self.matured[order], labelled[order])
         return watcher.updates()
 
     def _observe(self, frame: pl.DataFrame) -> Observations:
         clean = clean_predictions(frame, self.model, now=now()).rows
         found = to_observations(clean, self.model, self.features, {})
+        found = replace(
+            found, segments={name: segment_categories(clean, name) for name in self.model.segments}
+        )
         return found if "timestamp" in frame.columns else replace(found, timestamps=None)
 
 

@@ -107,7 +107,7 @@ def clock(start, stop, haste=1):
 
 def feed(watcher: Watcher, rows: Observations) -> None:
     watcher.observe(rows)
-    watcher.observe_labels(rows.timestamps, Observations(rows.timestamps, rows.rows, Inputs()))
+    watcher.observe_labels(rows.timestamps, Observations(rows.timestamps, rows.rows, Inputs(), rows.segments))
 
 
 def watch(reference, batches, settings=SETTINGS, task=TASK):

@@ -1,0 +1,1 @@
+"""Changes that are confined to one value of a segment, or to one version."""

@@ -1,0 +1,163 @@
+"""One round of one segment: how far each value is from where its peers and its own past put it."""
+
+from functools import cached_property
+
+import numpy as np
+
+from robust_agent.core.arrays import Flags, Floats, Ints
+from robust_agent.drift.segments.state import (
+    CLIMATE,
+    FAST_NOISE,
+    KNOWN,
+    NOISE,
+    OFFSET,
+    POOLED,
+    POOLED_STEPS,
+    ROUNDS,
+    SWING,
+    UNNAMED,
+    VERSION,
+    WANDER,
+    Table,
+)
+from robust_agent.drift.segments.tally import Contrasts
+from robust_agent.drift.segments.yardstick import Yardstick
+
+MEMORY_DAYS = 28
+ESTABLISHED_ROWS = 10
+_QUIETEST = 0.02
+"""Of a signal's whole variance, the least that a row is taken to have among its like."""
+_UNSEEN_WANDER = 0.25
+"""What values are taken to wander by until they have been seen to, in the same terms."""
+_STEP = 0.5
+
+
+class Round:
+    """Arrays are values by signals, or by one of the two.
+
+    `explained` is what other segments say of each value's level. Versions serve the same traffic, so they
+    have no offsets of their own to learn.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        table: Table,
+        yardstick: Yardstick,
+        contrasts: Contrasts,
+        explained: Floats | float = 0.0,
+        *,
+        alike: bool = False,
+    ) -> None:
+        """`alike`: where no offset has been learned yet, take all to be equal."""
+        self.name, self.table, self.yardstick, self.contrasts = name, table, yardstick, contrasts
+        self.of_versions, self.explained = name == VERSION, explained
+        known = table.by_value[KNOWN]
+        self.established: Flags = known >= ESTABLISHED_ROWS
+        self.alike = self.of_versions or (alike and not self.established.any())
+        self.new: Flags = (known == 0) & (not self.alike)
+        self.new[UNNAMED] = True
+        self.offsets: Floats = table.cells[OFFSET].astype(np.float64)
+        if self.established.any() and not self.of_versions:
+            self.offsets[self.new] = self.offsets[self.established].mean(axis=0)
+        self.expected: Floats = self.offsets + explained
+        self.moves: Floats = contrasts.means - self.expected
+        self.distances = contrasts.distances(self.expected, self.new)
+        self.changed: Flags = np.zeros(self.moves.shape, bool)
+        """A change is open on this value, in this signal's input."""
+        self._measure_open()
+        fitted = self.distances * (self.changed | self.new[:, None])
+        self.weather: Floats = contrasts.rows @ (self.moves - fitted) / contrasts.rows.sum()
+
+    def _measure_open(self) -> None:
+        yardstick, contrasts = self.yardstick, self.contrasts
+        firsts = {yardstick.of_input(yardstick.columns[held.key])[0] for held in self.table.open}
+        for held in self.table.open:
+            self.changed[held.slot, yardstick.of_input(yardstick.columns[held.key])] = True
+        for first in sorted(firsts):
+            columns, changed = yardstick.of_input(first), self.changed[:, first]
+            loose = self.new | changed
+            found = contrasts.distances(self.expected, loose, columns)
+            # With no peer left, as when a canary takes over, the level that they last had must serve.
+            alone = (
+                changed & (contrasts.rows > 0) & ~(contrasts.compared & (contrasts.compared & ~loose).any())
+            )
+            found[alone] = np.nan_to_num(self.moves[alone][:, columns] - self.climate[columns])
+            self.distances[:, columns] = found
+
+    @cached_property
+    def climate(self) -> Floats:
+        return self.table.by_signal[CLIMATE] if self.table.rounds else self.yardstick.mean
+
+    @cached_property
+    def noise(self) -> Floats:
+        """By signal. A round that is noisier than the past is taken at its word."""
+        whole, (now, freedom) = self.yardstick.deviation**2, self.contrasts.noise
+        past = self.table.by_signal[NOISE] if self.table.rounds else whole
+        blend = past + (now - past) * freedom / (freedom + 30)
+        return np.maximum(np.maximum(past * bool(self.table.rounds), blend), _QUIETEST * whole)
+
+    @cached_property
+    def row_variance(self) -> Floats:
+        """Where a rare event is more usual, it is also noisier."""
+        return self.noise + self.yardstick.jump * np.abs(self.expected)
+
+    def offset_variance(self, *, wary: bool = True) -> Floats:
+        """A value that is little known may lie as far out as the others do; further, if those are few."""
+        count = int(self.established.sum())
+        if self.alike:
+            return np.zeros_like(self.offsets)
+        spread = self.offsets[self.established].var(axis=0, ddof=1) if count > 1 else 0.0
+        if wary:
+            freedom = max(0.2, count - 1)
+            spread = spread * (1 + 20 / freedom) + (2 * self.yardstick.deviation / freedom) ** 2
+        variance: Floats = spread / (1 + self.table.by_value[KNOWN, :, None] * spread / self.row_variance)
+        return variance
+
+    def wander(self, *, wary: bool = True) -> tuple[Floats, Floats]:
+        """The variance beyond sampling, of a value's distance from its offset and from its recent past."""
+        table = self.table
+        freedom = max(0, int(self.established.sum()) - 1) * min(table.age, table.rounds, 28) / 2
+        level, steps = table.by_signal[[POOLED, POOLED_STEPS]].clip(0)
+        # So much would be measured by chance, where there is none.
+        chance = table.by_value[FAST_NOISE] * np.sqrt(3 / table.by_value[ROUNDS].clip(1, 2 * MEMORY_DAYS))
+        own = (table.cells[WANDER] - level - 1.5 * chance[:, None] * self.row_variance).clip(0)
+        if self.of_versions:  # A lasting difference between them is no wander.
+            level, own = steps, own * 0
+        scale, doubt = 1 + 30 / (4 + freedom), 0.0
+        if wary and not self.of_versions:
+            doubt = _UNSEEN_WANDER / (1 + freedom) ** 1.5 * self.yardstick.deviation**2
+        own = own + doubt
+        young = 1 + 1 / table.by_value[ROUNDS, :, None].clip(1)
+        return (level * scale + own) * young, steps * scale + own
+
+    def peers(self, column: int) -> Flags:
+        """The values that the others are measured by."""
+        return self.contrasts.compared & ~self.new & ~self.changed[:, column]
+
+    def all_stepped(self) -> Flags | None:
+        """By signal: most values have left the level that they shared. None if there are too few to say."""
+        chosen = ~self.new & (self.contrasts.rows >= 3)
+        if (count := np.count_nonzero(chosen)) < 2:
+            return None
+        doubt = np.sqrt(self.noise / self.contrasts.rows[chosen, None])
+        moves = np.abs(self.moves[chosen] - self.climate) - doubt
+        moves[self.changed[chosen]] = np.inf
+        middle = np.partition(moves, (count - 1) // 2, axis=0)[(count - 1) // 2]
+        limit = _STEP * self.yardstick.unit + 3 * np.sqrt(self.table.by_signal[SWING])
+        stepped: Flags = (middle > limit) & np.isfinite(middle)
+        return stepped
+
+    def rest_moved(self, without: Flags, columns: Ints, climate: Floats) -> bool:
+        """The other values' rows are not where they were, in one of these signals."""
+        yardstick, rows = self.yardstick, self.contrasts.rows * ~without
+        if not (count := rows.sum()):
+            return False
+        moves = rows @ self.moves[:, columns] / count - climate
+        chance = (yardstick.deviation**2 * yardstick.long_run / count + self.table.by_signal[SWING])[columns]
+        limit = 0.6 * (yardstick.least_shift * yardstick.unit)[columns] + 3.3 * np.sqrt(chance)
+        return bool(np.any(np.abs(moves) > limit))
+
+    def explains(self, slot: int, column: int) -> float:
+        """The sum of squares that this value's distance accounts for, by which overlapping ones compete."""
+        return float(self.contrasts.worth[slot] * self.distances[slot, column] ** 2)

@@ -1,0 +1,100 @@
+"""The alarms of the whole stream: told as they are, or withheld while one value's change says it better."""
+
+import numpy as np
+from msgspec.structs import replace
+
+from robust_agent.drift.episodes.changes import Change
+from robust_agent.drift.episodes.open_alarms import Report
+from robust_agent.drift.segments import alarms
+from robust_agent.drift.segments.blame import explaining, suspect
+from robust_agent.drift.segments.overlap import Rounds
+from robust_agent.drift.segments.state import Open, WholeChange
+
+_ROUNDS_TO_BLAME = 8
+_DOUBTS, _ROUNDS_UNEXPLAINED = 2, 8
+
+
+class WholeAlarms:
+    """An alarm that was told before its value was found is taken over: that change gets its key."""
+
+    def __init__(self, state: dict[str, WholeChange], report: Report) -> None:
+        self._state, self._report = state, report
+
+    def is_undecided(self, change: Change) -> bool:
+        its = self._state.get(change.key)
+        return its is not None and not (its.withheld or its.released or change.ended)
+
+    def tell(self, change: Change) -> None:
+        its = self._state.pop(change.key, None) if change.ended is not None else self._state.get(change.key)
+        if its is None:
+            self._report(change)
+            return
+        its.change = change
+        if its.released:
+            onset, detected = its.released
+            ended = change.ended and max(change.ended, detected)
+            self._report(
+                replace(change, key=f"{change.key} rest", onset=onset, detected=detected, ended=ended)
+            )
+        elif not its.withheld:
+            its.shown = True
+            self._report(change)
+
+    def attribute(self, change: Change, rounds: Rounds, unreported: list[Open] | None = None) -> None:
+        its = self._state[change.key]
+        if not len(columns := rounds.yardstick.of_topic(its.topic)):
+            return
+        if held := explaining(rounds, columns, {}):
+            if any(held is it for it in unreported or ()) and held.change.key.startswith("segment "):
+                onset = min(held.change.onset, change.detected)
+                held.change = replace(held.change, key=change.key, onset=onset, detected=change.detected)
+            elif its.shown:
+                return
+        elif (
+            (finding := suspect(rounds, columns)) and alarms.is_news(finding) and not rounds.is_echo(finding)
+        ):
+            self._report(
+                alarms.begin(finding, change.key, change.onset, change.detected, self._report).change
+            )
+            for round in rounds.of.values():
+                round.table.forget_lately(rounds.yardstick.of_input(finding.column))
+        else:
+            return
+        keys = [rounds.yardstick.keys[column] for column in columns]
+        its.withheld, its.rounds = True, 0
+        its.climate = {
+            name: list(zip(keys, round.climate[columns].tolist(), strict=True))
+            for name, round in rounds.of.items()
+        }
+
+    def review(self, rounds: Rounds, unreported: list[Open], began: int, now: int) -> None:
+        """At the end of a round."""
+        for key, its in list(self._state.items()):
+            its.rounds += 1
+            if its.withheld:
+                if self._is_overdue(its, rounds):
+                    its.withheld, its.released = False, (min(began, now), now)
+                    self.tell(its.change)
+            elif not its.released:
+                self.attribute(its.change, rounds, unreported)
+                if not its.withheld and its.rounds >= _ROUNDS_TO_BLAME:
+                    del self._state[key]
+
+    def _is_overdue(self, its: WholeChange, rounds: Rounds) -> bool:
+        """The other values have moved too, or the alarm has long outlasted the change that explained it."""
+        yardstick = rounds.yardstick
+        columns = yardstick.of_topic(its.topic)
+        climate = {
+            name: np.array([dict(then).get(yardstick.keys[column], 0.0) for column in columns])
+            for name, then in its.climate.items()
+        }
+        if explaining(rounds, columns, climate):
+            its.rounds = its.doubts = 0
+            return False
+        moved = (
+            round.rest_moved(round.changed[:, columns[0]], columns, climate[name])
+            for name, round in rounds.of.items()
+            if name in climate
+        )
+        its.doubts = (its.doubts + 1) * all(moved)
+        return its.doubts >= _DOUBTS or its.rounds >= _ROUNDS_UNEXPLAINED
