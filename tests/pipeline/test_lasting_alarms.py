@@ -94,3 +94,20 @@ def test_a_fault_outlives_a_damaged_state_and_a_first_reference(tmp_path):
         assert dates(changes(agent)) == dates(before) and model_report(agent).drift.active
         agent.ingest("churn", traffic(5, 6))
         assert lives(changes(agent)) == [("age", 2, 5)]
+
+
+def test_without_a_reference_a_fault_does_not_become_the_new_normal(tmp_path):
+    with open_agent(tmp_path, SQLITE) as agent:
+        agent.ingest("churn", missing(traffic(0, 6), 2))
+        assert lives(changes(agent)) == [("age", 2, None)]
+        agent.ingest("churn", traffic(6, 7))
+        assert lives(changes(agent))[0] == ("age", 2, 6)
+
+
+def test_traffic_that_has_stopped_is_still_missed_under_new_settings(tmp_path):
+    model, stopped = with_reference(tmp_path, 1000), []
+    for settings in ({}, {"segments": ["region"]}):
+        with open_agent(tmp_path, SQLITE, model | settings) as agent:
+            agent.ingest("churn", traffic(0, 2))
+            stopped.append(dates(model_report(agent).drift.silences))
+    assert stopped[0] == stopped[1] != []

@@ -74,8 +74,8 @@ class Progress(msgspec.Struct):
     reviews: int = 0
     judged_by: list[tuple[int, list[tuple[str | None, int]]]] = []
     """From each timestamp on, the versions' references when the detectors got there."""
-    followed: dict[str, int] = {}
-    """For each open change whose watcher is gone, the timestamp up to which it is known to have lasted."""
+    followed: dict[str, tuple[int, int]] = {}
+    """For each open change whose watcher is gone, how far it is known to last, and its latest rows."""
     frozen_until: int = BEGINNING
     """Earlier days have lost their raw rows, and keep only their summaries."""
     eras: list[Era] = []
@@ -90,6 +90,11 @@ class Progress(msgspec.Struct):
         self.labelled_until = min(self.labelled_until, moment)
         self.late_rows.rewind(moment)
         self.late_labels.rewind(moment)
+        self.followed = {
+            name: (min(a, moment), min(b, moment))
+            for name, (a, b) in self.followed.items()
+            if moment > BEGINNING
+        }
         self.judged_by = [era for era in self.judged_by if era[0] < moment]
 
 

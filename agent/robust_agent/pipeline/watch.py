@@ -33,12 +33,12 @@ def watch(context: JobContext) -> None:
         raise UserError(cause)
     if is_loading(context):
         return
-    retire_unused(context)
-    if isinstance(context.model.reference, Period) and not context.layout.references:
-        return
     # A period's own rows are the reference, and cannot differ from it.
     period = references.Lineage(context.session, context.name).period
     first = period.period[1] if period else BEGINNING
+    retire_unused(context, skips_rows=first > context.progress.watched_until)
+    if isinstance(context.model.reference, Period) and not context.layout.references:
+        return
     note_references(context)
     context.progress.watched_until = max(context.progress.watched_until, first)
     horizon = max(context.clock - ALLOWANCE, min(context.progress.last_file_arrival, context.clock) + 1)

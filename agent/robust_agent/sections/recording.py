@@ -9,7 +9,7 @@ import msgspec
 from robust_agent.config.schema import Goal
 from robust_agent.core.times import HOUR, MINUTE, SECOND, format_span, from_datetime, to_datetime
 from robust_agent.drift.episodes.changes import Episode
-from robust_agent.pipeline.context import ModelHistory
+from robust_agent.pipeline.context import JobContext, ModelHistory
 from robust_agent.sections.report import ChangeReport, GoalResult, moments
 from robust_agent.store import ledger, references
 
@@ -30,7 +30,7 @@ class _Fact(NamedTuple):
 
 
 def record_findings(
-    history: ModelHistory,
+    history: JobContext,
     goals: Sequence[GoalResult],
     episodes: Sequence[Episode],
     window: tuple[int, int] | None,
@@ -40,7 +40,10 @@ def record_findings(
     facts = (
         *_goals(history.model.goals, [subject for kind, subject in known if kind == "goal"]),
         *map(_reference, references.history(history.session, history.name)),
-        *map(_episode, episodes),
+        *_episodes(
+            episodes,
+            [] if "drift" in history.failures else [name for kind, name in known if kind == "episode"],
+        ),
         *_verdicts(history, goals, window),
     )
     news = [fact for fact in facts if _is_news(fact, known.get(fact[:2]), history.clock)]
@@ -54,7 +57,7 @@ def _is_news(fact: _Fact, last: bytes | None, clock: int) -> bool:
     if not last:
         return fact.kind != "reference" or bool(fact.contents["rows"])
     before, now = msgspec.json.decode(last), msgspec.json.decode(msgspec.json.encode(fact.contents))
-    if fact.kind == "episode":
+    if fact.kind == "episode" and _WITHDRAWN not in (before, now):
         return _course(before) != _course(now)
     if fact.kind != "verdict":
         return bool(before != now)
@@ -90,6 +93,14 @@ def _reference(record: references.Record) -> _Fact:
     if record.origin == "period":
         contents["source"] = " to ".join(map(_iso, record.period))
     return _Fact("reference", str(contents.pop("id")), contents)
+
+
+def _episodes(episodes: Sequence[Episode], recorded: Sequence[str]) -> Iterator[_Fact]:
+    """Late rows can undo an episode, or show that it began earlier."""
+    facts = list(map(_episode, episodes))
+    standing = {fact.subject for fact in facts}
+    yield from (_Fact("episode", name, _WITHDRAWN) for name in recorded if name not in standing)
+    yield from facts
 
 
 def _episode(episode: Episode) -> _Fact:

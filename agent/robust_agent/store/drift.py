@@ -61,22 +61,23 @@ def save_changes(session: Session, model: str, watcher: str, changes: Iterable[C
     session.upsert(drift_changes, rows)
 
 
-def save_found(session: Session, model: str, watcher: str, found: Sequence[Change]) -> None:
+def save_found(session: Session, model: str, watcher: str, found: Sequence[Change]) -> list[Change]:
     """What a watcher reports keeps the dates that it is known by, which late rows may have moved."""
     if not found:
-        return
+        return []
     known = lasting(session, model, min(change.onset for change in found))
     own = {change.key: change for name, change in known if name == watcher}
     others: dict[str, list[Change]] = {}
     for name, change in known:
         others.setdefault(change.signal, []).extend([change] * (name != watcher))
-    dated = (
+    dated = [
         not_before(change, own[change.key].onset, own[change.key].detected)
         if change.key in own
         else dated_as(change, others.get(change.signal, ()))
         for change in found
-    )
+    ]
     save_changes(session, model, watcher, dated)
+    return dated
 
 
 def remove_change(session: Session, model: str, watcher: str, change: Change) -> None:
@@ -133,6 +134,13 @@ def _rename(session: Session, model: str, watcher: str, name: str) -> None:
         session.execute(sa.update(drift_changes).filter_by(model=model, watcher=watcher).values(watcher=name))
 
 
+def reopen(session: Session, model: str, watcher: str, change: Change, seen: int) -> None:
+    """No rows have shown its end. It is an orphan, known to have lasted until `seen`."""
+    remove_change(session, model, watcher, change)
+    owner = f"{watcher}{_RETIRED}{change.onset} {seen}"
+    save_changes(session, model, owner, [msgspec.structs.replace(change, ended=None)])
+
+
 def rewind(session: Session, model: str, until: int, labels_until: int) -> None:
     """Drop what was found after a moment, and start the watchers afresh. Labels have their own moment."""
     for watcher, seen in last_seen(session, model, reviews=True).items():
@@ -143,9 +151,7 @@ def rewind(session: Session, model: str, until: int, labels_until: int) -> None:
         if found > (labels_until if change.kind in ("loss", "outcome") else until):
             remove_change(session, model, watcher, change)
         elif (change.ended or until) > until:
-            remove_change(session, model, watcher, change)
-            owner = f"{watcher}{_RETIRED}{until} {until}"
-            save_changes(session, model, owner, [msgspec.structs.replace(change, ended=None)])
+            reopen(session, model, watcher, change, until)
 
 
 def start_again(session: Session, model: str, clock: int) -> None:

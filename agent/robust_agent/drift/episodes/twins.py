@@ -1,5 +1,6 @@
 """One change that several watchers have seen: before and after a new setting, or on time and late."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
@@ -19,6 +20,8 @@ _FAULT_PHRASES = {
     "outside its declared domain in ": "outside",
     "unseen categor": "unseen",
 }
+_STUCK = re.compile(r"stuck at |share of .* to 100%|was rare, is in 100%")
+_SHARES = re.compile(r"([\d.e-]+)% of rows \(was \D*([\d.e-]+)%")
 
 
 def aspect_of(change: Change) -> str:
@@ -29,17 +32,29 @@ def aspect_of(change: Change) -> str:
     for phrase, aspect in _FAULT_PHRASES.items():
         if text.startswith(phrase):
             return aspect
-    return "dependence" if change.kind == "dependence" else "stuck" if "stuck at " in text else "shape"
+    return "dependence" if change.kind == "dependence" else "stuck" if _STUCK.search(text) else "shape"
+
+
+def _is_fall(change: Change) -> bool:
+    """A fault has become rarer than it was."""
+    shares = _SHARES.search(change.description)
+    return shares is not None and float(shares[1]) < float(shares[2])
 
 
 def is_outright(change: Change) -> bool:
     """No reference makes it acceptable."""
-    return aspect_of(change) in (*FAULTS, "stuck")
+    return aspect_of(change) in (*FAULTS, "stuck") and not _is_fall(change)
 
 
 def subject(change: Change) -> tuple[object, ...]:
     aspect = aspect_of(change).replace("stuck", "shape")
-    return change.kind, change.signal, aspect, *sorted((change.segment or {}).items())
+    return (
+        change.kind,
+        change.signal,
+        aspect,
+        aspect == "missing" and _is_fall(change),
+        *sorted((change.segment or {}).items()),
+    )
 
 
 def end_of(change: Change) -> int:

@@ -3,17 +3,18 @@
 from collections.abc import Iterator
 from functools import cache
 
+import numpy as np
 import polars as pl
 from msgspec.structs import replace
 
 from robust_agent.config.schema import Features
-from robust_agent.core.times import BEGINNING, DAY
+from robust_agent.core.times import BEGINNING, DAY, END
 from robust_agent.digests.digester import profile_reference
-from robust_agent.digests.layout import Reference, drift_settings
+from robust_agent.digests.layout import Reference, drift_settings, fingerprint
 from robust_agent.drift.episodes.changes import Change
 from robust_agent.drift.episodes.one_cause import is_of_topics
 from robust_agent.drift.episodes.recovery import Departures, Recovery, departures, signals_of
-from robust_agent.drift.episodes.twins import Seen, end_of, is_outright, subject
+from robust_agent.drift.episodes.twins import Seen, aspect_of, end_of, is_outright, subject
 from robust_agent.drift.reference.baseline import FEWEST_ROWS
 from robust_agent.drift.reference.readings import read_labelled, read_served, weighed_labels
 from robust_agent.drift.reference.stats import ReferenceStats
@@ -27,7 +28,7 @@ from robust_agent.store import drift
 from robust_agent.store import references as stored_references
 from robust_agent.store.drift import Orphan
 
-_OWN_ROWS = 500
+_OWN_ROWS = 1000
 _NORM_ROWS = 5000
 _ACCEPTED_AFTER = 500
 """Rows at a level that is now the normal one."""
@@ -42,29 +43,25 @@ def follow_orphans(context: JobContext) -> None:
     session, progress = context.session, context.progress
     if not (orphans := drift.orphans(session, context.name)) and not progress.followed:
         return
-    known = drift.undoubted(
-        session,
-        context.name,
-        drift.lasting(session, context.name, min((orphan.change.onset for orphan in orphans), default=0)),
-    )
-    follower, changed = _Follower(context), []
-    followed: dict[str, int] = {}
+    earliest = min((orphan.change.onset for orphan in orphans), default=END)
+    known = drift.undoubted(session, context.name, drift.lasting(session, context.name, earliest))
+    follower, followed, changed = _Follower(context), {}, []
     for orphan in orphans:
         context.check_stop()
-        name, change = f"{orphan.watcher} {orphan.change.onset} {orphan.change.detected}", orphan.change
+        name, change = f"{orphan.watcher} {fingerprint(orphan.change.key)}", orphan.change
         past = Past(context, change.kind in ("loss", "outcome"), change.segment)
-        since = progress.followed.get(name, min(orphan.seen + 1, past.end))
+        since, shown = progress.followed.get(name) or (min(orphan.seen + 1, past.end),) * 2
         since = min(max(since, change.detected + 1), past.end)
         twin = _successor(orphan, since, known, orphans)
-        until = past.end if twin is None else min(past.end, twin.onset)
+        until = min(past.complete, twin.onset if twin else END)
         if since < until:
-            change, since = follower.follow(orphan, past, since, until)
+            change, since, shown = follower.follow(orphan, past, since, max(shown, change.detected), until)
         if change.ended is None and twin is not None:
             change = replace(change, ended=max(since, twin.onset, change.detected))
         if change != orphan.change:
             changed.append((orphan.watcher, change))
         if change.ended is None:
-            followed[name] = min(since, followed.get(name, since))
+            followed[name] = since, shown
     if changed or followed != progress.followed:
         progress.followed = followed
         with session.transaction():
@@ -93,38 +90,54 @@ class _Follower:
         self._reference = cache(self._load)
         self._last_read: dict[tuple[object, ...], list[Departures]] = {}
 
-    def follow(self, orphan: Orphan, past: Past, since: int, until: int) -> tuple[Change, int]:
-        """The change as it now stands, and the moment from which rows speak for its end."""
-        change = orphan.change
-        if (first := next(past.between(since, past.on(since, _OWN_ROWS, until)), None)) is None:
-            return self._if_gone(change, past, since, until), since
+    def follow(
+        self, orphan: Orphan, past: Past, since: int, shown: int, until: int
+    ) -> tuple[Change, int, int]:
+        """The change as it now stands; from when rows speak for its end; and when one last spoke at all."""
+        change, spoke = orphan.change, False
+        if (first := next(past.between(since, until), None)) is not None:
+            change, since, spoke = self._weigh(orphan, past, first[:_OWN_ROWS], since, until)
+        elif not past.labels:  # Labels may yet come for rows that have none.
+            since = until
+        if change.ended is None:
+            change = self._noted(change) if spoke else self._if_gone(change, past, shown, until)
+        return change, since, until if spoke else shown
+
+    def _weigh(
+        self, orphan: Orphan, past: Past, first: pl.DataFrame, since: int, until: int
+    ) -> tuple[Change, int, bool]:
+        change, numbers = orphan.change, self._context.layout.reference_ids(first).to_numpy()
         if change.kind == "field":
-            return self._if_accepted(change, past, since, until), since
-        numbers = self._context.layout.reference_ids(first)
-        takes_over = not is_outright(change) and not (numbers == orphan.reference).any()
-        number = int(numbers.mode().min()) if takes_over else orphan.reference  # type: ignore[arg-type]
+            return self._if_accepted(change, past, since, until), since, True
+        in_force = orphan.reference if orphan.reference in numbers else int(np.bincount(numbers).argmax())
         if is_of_topics(change):
-            return self._follow_topics(change, number, past, since, until)
-        if (norm := self._norm(number, change, past)) is None:
-            return self._if_accepted(change, past, since, until, _NO_NORM), since
-        stats = _stats(norm, past)
-        assert stats is not None
+            return *self._follow_topics(change, in_force, past, since, until), True
+        number = orphan.reference if is_outright(change) else in_force
+        if (norm := self._norm(number, change, past)) is None or (stats := _stats(norm, past)) is None:
+            return self._if_accepted(change, past, since, until, _NO_NORM), since, True
         began = past.back(since, _OWN_ROWS, change.onset)
         own = list(self._departures(norm, past, began, since)) or list(self._read(norm, past, first))
+        if not own:
+            return change, since, False
         recovery = Recovery(stats, self._settings, change, own)
         if number != orphan.reference and number and not recovery.shows:  # It was retrained on this level.
-            return self._if_accepted(change, past, since, until, dated=since), since
+            return self._if_accepted(change, past, since, until, dated=since), since, True
         floats = not number and not past.labels and not is_outright(change)
         if floats:
             until = past.on(since, _ACCEPTED_AFTER, until)
         for blocks in self._departures(norm, past, since, until, None if is_outright(change) else number):
             if recovery.is_over(blocks):
-                return replace(change, ended=max(recovery.since or since, change.detected)), since
+                return replace(change, ended=max(recovery.since or since, change.detected)), since, True
         if floats:
-            return self._if_accepted(change, past, since, until), since
+            return self._if_accepted(change, past, since, until), since, True
         if recovery.last_value is None:
-            return self._if_gone(change, past, since, until), since
-        return self._noted(change), recovery.since or recovery.last_value + 1
+            return change, recovery.since or until, False
+        # An input that the model has given up is not missing.
+        monitored = (self._reference(in_force) or self._context.layout).monitored.features.names
+        given_up = (
+            change.kind == "input" and aspect_of(change) == "missing" and change.signal not in monitored
+        )
+        return change, recovery.since or recovery.last_value + 1, not given_up
 
     def _follow_topics(
         self, change: Change, number: int, past: Past, since: int, until: int
@@ -156,15 +169,19 @@ class _Follower:
             _closed(change, ended, reason) if reason else replace(change, ended=max(ended, change.detected))
         )
 
-    def _if_gone(self, change: Change, past: Past, since: int, until: int) -> Change:
+    def _if_gone(self, change: Change, past: Past, shown: int, until: int) -> Change:
         """No row has said anything of it, while the model has gone on serving."""
         of_version = "version" in (change.segment or {})
         patience = max(_VERSION_GONE_AFTER if of_version else _GONE_AFTER, 2 * (self._settings.cadence or 0))
-        others = Past(self._context, past.labels).times(since, until, 1)
-        if not len(others) or until - others[0] < patience:
+        others = (
+            Past(self._context, past.labels).times(shown, until - patience, 1)
+            if until - shown > patience
+            else ()
+        )
+        if not len(others):
             return self._noted(change)
         reason = "its version serves no more" if of_version else "its segment has no more rows"
-        return _closed(change, since, reason if change.segment else "it has no more values")
+        return _closed(change, shown, reason if change.segment else "the input is no longer in use")
 
     def _noted(self, change: Change) -> Change:
         layout = self._context.layout
@@ -194,7 +211,10 @@ class _Follower:
             inputs = None if change.kind == "dependence" else [change.signal, *segment]
             yield self._fitted(in_segment(shelf.read(shelf.find(), inputs), segment), change, whole)
         if before := list(past.between(past.back(change.onset, _NORM_ROWS, BEGINNING), change.onset)):
-            yield self._fitted(concat(before).with_columns(dated=True), change, whole)
+            rows = concat(before).with_columns(dated=True)
+            yield self._fitted(
+                rows if past.labels else rows.with_columns(outcome=pl.lit(None, pl.String)), change, whole
+            )
         yield whole
 
     def _fitted(self, rows: pl.DataFrame, change: Change, whole: Reference | None) -> Reference | None:

@@ -64,6 +64,13 @@ class Past:
         progress = self.history.progress
         return progress.labelled_until if self.labels else progress.watched_until
 
+    @property
+    def complete(self) -> int:
+        """Later rows lack those of a sender that lags."""
+        progress = self.history.progress
+        late = progress.late_labels if self.labels else progress.late_rows
+        return min([self.end, *(review.until for review in late.reviews)])
+
     def between(self, since: int, until: int) -> Iterator[pl.DataFrame]:
         shelf = self.history.predictions
         for rows, _ in in_time_order(shelf, shelf.overlapping(since, until)):

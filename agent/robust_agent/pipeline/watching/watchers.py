@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -14,8 +15,10 @@ from robust_agent.core.arrays import Inputs, Observations
 from robust_agent.core.times import DAY
 from robust_agent.digests.layout import Layout, drift_settings, fingerprint
 from robust_agent.drift.episodes.changes import Change
+from robust_agent.drift.episodes.twins import is_outright
 from robust_agent.drift.reference.stats import ReferenceStats
 from robust_agent.drift.state import State, StreamState
+from robust_agent.drift.streams.fields import Fields
 from robust_agent.pipeline import references
 from robust_agent.pipeline.context import JobContext
 from robust_agent.records.observe import to_rows
@@ -39,16 +42,35 @@ def _names(layout: Layout) -> dict[int, str]:
     return names
 
 
-def retire_unused(context: JobContext) -> None:
+def retire_unused(context: JobContext, *, skips_rows: bool) -> None:
     """Those of other settings or a replaced reference, and of a version that others have taken over from."""
     session, names = context.session, _names(context.layout).values()
     last_seen = drift.last_seen(session, context.name, reviews=True)
-    idle_since = max(last_seen.values(), default=0) - max(DAY, 2 * (context.model.cadence or 0))
+    latest = max((seen for name, seen in last_seen.items() if drift.REVIEW not in name), default=0)
+    idle_since = latest - max(DAY, 2 * (context.model.cadence or 0))
     for name, seen in last_seen.items():
         is_idle = seen < idle_since and drift.REVIEW not in name
         if name.partition(drift.REVIEW)[0] not in names or is_idle:
             with session.transaction():
+                if drift.REVIEW not in name and seen == latest and not skips_rows:
+                    _hand_on_pauses(context, name, seen)
                 drift.retire(session, context.name, name, seen, context.clock)
+
+
+def _hand_on_pauses(context: JobContext, name: str, seen: int) -> None:
+    """Traffic or labels that have stopped are still missed under the new settings."""
+    session, layout, names = context.session, context.layout, _names(context.layout)
+    general, number = layout.references.get(None), int(name.split()[0])
+    its = next((its for its in layout.references.values() if its.id == number), general)
+    successor, baseline = names[its.id if its else 0], its.baseline if its else None
+    if drift.packed_state(session, context.name, successor):
+        return
+    with suppress(msgspec.DecodeError):
+        if old := drift.load_state(session, context.name, name):
+            old.traffic.known = max(old.traffic.known, baseline.pauses.known if baseline else 0)
+            fields = Fields(baseline.fields if baseline else [])
+            state = State(old.traffic, old.labels, fields, StreamState(), StreamState())
+            drift.save_state(session, context.name, successor, state, seen)
 
 
 class Watchers:
@@ -111,7 +133,13 @@ class Watchers:
     def save_changes(self, choose: Callable[[list[Change]], list[Change]]) -> None:
         context = self._context
         for number, watcher in self._loaded.items():
-            drift.save_found(context.session, context.name, self._names[number], choose(watcher.updates()))
+            name, found = self._names[number], choose(watcher.updates())
+            found = drift.save_found(context.session, context.name, name, found)
+            baseline = self._references[number].baseline if number else None
+            # With no reference, any change soon becomes the new normal. An outright fault must not.
+            for change in found if baseline is None or baseline.served is None else ():
+                if change.ended and change.kind in ("input", "output") and is_outright(change):
+                    drift.reopen(context.session, context.name, name, change, change.detected)
 
     def retire_loaded(self, seen: int) -> None:
         context = self._context

@@ -49,6 +49,8 @@ def _in_words(kind: str, contents: dict[str, Any]) -> Line:
             contents["reason"],
         ]
         return Line("; ".join(filter(None, words)), TONES[contents["verdict"]])
+    if kind == "episode" and "withdrawn" in contents:
+        return Line("Withdrawn: with more rows, or another reference, it is no episode of its own.", "quiet")
     if kind == "episode":
         signals = ", ".join(dict.fromkeys(change["signal"] for change in contents["changes"]))
         return Line(f"{'Ended' if contents['ended'] else 'Open'}: {signals}")
