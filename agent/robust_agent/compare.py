@@ -18,6 +18,7 @@ from robust_agent.digests.digest import Digest, Window
 from robust_agent.digests.digester import Digester, profile_reference
 from robust_agent.digests.layout import Layout
 from robust_agent.digests.reference_file import clean_chunk, read_reference
+from robust_agent.drift.calendar.recognise import CONSECUTIVE, from_later_rows
 from robust_agent.metrics.time.course import cluster_for, days_needed
 from robust_agent.metrics.time.outline import Outline
 from robust_agent.readers.files.reader import Source
@@ -44,6 +45,8 @@ class _Scan:
 
     layout: Layout
     like_reference: Model
+    reference_rows: pl.DataFrame
+    """The first few."""
     notes: list[str] = field(default_factory=list)
     first: pl.DataFrame = field(default_factory=pl.DataFrame)
     parts: dict[int, list[Digest]] = field(default_factory=dict)
@@ -90,6 +93,7 @@ class _Scan:
                 self.strays.append(rows.select("outcome", "shadow", "censored")[strays])
             if rows.height and not self.first.height:
                 self.first = rows.gather_every(rows.height // 5_000 + 1)
+                self._learn_calendar(by_time(rows))
                 notes = remarks(chunk.frame, self.like_reference)
                 self.notes = [f"{source.name}: {note}" for note in notes]
             self.rejected += len(problems)
@@ -99,6 +103,14 @@ class _Scan:
                 self.needs_joins |= rows["outcome_id"].count() > 0
                 self.id_hashes.append(rows["id"].drop_nulls().hash().to_numpy())
                 yield Digester(self.layout, by_time(rows))
+
+    def _learn_calendar(self, rows: pl.DataFrame) -> None:
+        """Where either file has no timestamps, the reference alone cannot say what moves by itself."""
+        reference, model = self.layout.references[None], self.layout.model
+        if reference.calendar and (reference.calendar.levels is not None or not rows["dated"].any()):
+            before, later = (reference.monitored.observe(its, model) for its in (self.reference_rows, rows))
+            calendar = from_later_rows(reference.calendar, before.inputs, later, model.timezone)
+            self.layout.references[None] = msgspec.structs.replace(reference, calendar=calendar)
 
     def has_repeated_ids(self) -> bool:
         hashes = np.concatenate(self.id_hashes)
@@ -117,6 +129,7 @@ class Comparison:
         self._reference_notes = file_remarks(files[0], model, as_reference=True)
         self._like_reference = as_told(configured, [], reference=rows)
         self._reference = profile_reference(1, self._like_reference, rows, with_baseline=False)
+        self._first_rows = rows.head(CONSECUTIVE)
         self._reference_info = ReferenceInfo(
             source=reference,
             version=None,
@@ -156,6 +169,10 @@ class Comparison:
         if asked or scan.needs_joins or repeats:
             bounds = (since, until) if scan.dated else None
             report = self._through_a_database(model, found, outcomes, bounds, episodes, weak_segments)
+            if scan.layout.references[None] is not self._reference and not episodes:
+                # The database knows only the reference's calendar, and dates undated rows as they come.
+                scanned = self._from_digests(measured, (since, until), scan.rejected).drift
+                report.drift.features, report.drift.calendar = scanned.features, scanned.calendar
         else:
             report = self._from_digests(measured, (since, until), scan.rejected)
             if report.outside:
@@ -175,7 +192,8 @@ class Comparison:
         return Document(since=edges[0], until=edges[1], models={self._name: report}, source=current)
 
     def _scan(self, found: Sequence[Source], model: Model) -> _Scan:
-        scan = _Scan(Layout(model, self._reference.monitored, {None: self._reference}), self._like_reference)
+        layout = Layout(model, self._reference.monitored, {None: self._reference})
+        scan = _Scan(layout, self._like_reference, self._first_rows)
         scan.read(found)
         return scan
 

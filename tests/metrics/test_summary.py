@@ -31,6 +31,7 @@ def messy_rows(task, count, seed):
         latency=rng.exponential(0.1, count),
         unit=rng.integers(-1, 90, count),
         in_domain=rng.random(count) < 0.9,
+        confidence=rng.random(count),
     )
 
 

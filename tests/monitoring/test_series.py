@@ -56,6 +56,9 @@ def as_documented(model, featured):
             expected |= figures(f"class_{name}", metrics[name], label)
     for name, found in model["drift"]["features"].items():
         expected |= {(f"feature_{key}", name): found[key] for key in ("distance", "shifted")}
+    for name, found in model["drift"]["outputs"].items():
+        if found["distance"] is not None:
+            expected |= {(f"output_{key}", name): found[key] for key in ("distance", "shifted")}
     for gap in model["unwatched"]:
         expected["unwatched", gap["kind"]] = expected.get(("unwatched", gap["kind"]), 0) + (
             len(gap["names"]) or 1

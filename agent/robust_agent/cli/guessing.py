@@ -50,9 +50,10 @@ def init(
             f"{files[0].name}: {_question(guess)} Run this again with `--outcome {_choice(guess)}`, or with "
             "`--outcome none` if the sample has no outcomes"
         )
+    cleaned = clean_predictions(rows, guess.model, now=0, as_reference=True).rows
+    guess.notes.extend(_calendar_notes(guess.model, cleaned))
     if reference is None:
-        cleaned = clean_predictions(rows, guess.model, now=0, as_reference=True)
-        reference = cleaned.rows["outcome"].count() > 0
+        reference = cleaned["outcome"].count() > 0
     place = _as_seen_from(path, Path(sample)) if reference and sample != "-" else None
     text = render_config(model, guess, place)
     with path.open("x", encoding="utf-8") as file:
@@ -60,6 +61,17 @@ def init(
     role = "is the reference: production is contrasted with it" if place else "is not used as the reference"
     say("\n  ".join([f"Wrote {path}. Check what was guessed:", *guess.notes, f"{sample} {role}."]))
     say("Next, set your goals there, then `robust-agent ingest FILE` or `robust-agent run`.")
+
+
+def _calendar_notes(model: "Model", rows: "pl.DataFrame") -> list[str]:
+    from robust_agent.digests.layout import Monitored
+    from robust_agent.drift.calendar.recognise import fit_calendar, from_later_rows
+    from robust_agent.drift.wording import taken_for
+
+    observed = Monitored.of(model, rows).observe(rows, model)
+    calendar = fit_calendar(observed, model.timezone)
+    rules = from_later_rows(calendar, observed.inputs, observed, model.timezone).rules
+    return taken_for({name: rule.words for name, rule in rules.items() if rule.sure})
 
 
 def _question(guess: "Guess") -> str:

@@ -62,6 +62,8 @@ class Rows(_Columns):
     outside: Outside | None = None
     """Where an answer is one class, such an outcome has the place after the last. Of a set of labels,
     `outcome` holds the others. A row whose outcome is no number is not labelled."""
+    confidence: Floats | None = None
+    """The predicted class's score, where no other is logged."""
 
     def __len__(self) -> int:
         return len(self.answered)

@@ -1,12 +1,12 @@
 """Numbers, shares and spans as a person would write them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from robust_agent.core.times import DAY, HOUR, MINUTE, SECOND
 
-_LONGEST_NAME = 60
+_LONGEST_NAME, _MOST_LISTED = 60, 20
 
 
 def numbers(values: Sequence[float]) -> list[str]:
@@ -35,6 +35,21 @@ def percent(share: float) -> str:
 
 def quoted(value: str) -> str:
     return repr(value if len(value) <= _LONGEST_NAME else value[:_LONGEST_NAME] + "…")
+
+
+def taken_for(calendar: Mapping[str, str]) -> list[str]:
+    """A sentence on the inputs that move by themselves, if there are any."""
+    names = ", ".join(f"{name} ({words})" for name, words in list(calendar.items())[:_MOST_LISTED])
+    more = f" and {len(calendar) - _MOST_LISTED} more" if len(calendar) > _MOST_LISTED else ""
+    sentence = f"Taken for calendar inputs or counters, and watched only for breaking step: {names}{more}."
+    return [sentence] if calendar else []
+
+
+def renamed(names: Mapping[str, str]) -> str:
+    """From old names to new ones."""
+    old, new = (", ".join(map(quoted, list(its)[:3])) for its in (names, names.values()))
+    kind, more = "category" if len(names) == 1 else "categories", " and others" * (len(names) > 3)
+    return f"unseen {kind} {new}{more}, likely a rename of {old}{more}"
 
 
 def duration(span: int) -> str:

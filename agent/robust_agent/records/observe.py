@@ -87,7 +87,10 @@ def _rows(
     if model.outcomes.default is not None and "reported" in clean.columns:
         presumed = rows.labelled & ~present(clean["reported"]) & task.differ(predicted, outcome)
         rows = replace(rows, presumed_wrong=presumed if presumed.any() else None)
-    return replace(rows, scores=read_scores(clean, rows, model, watched=watched))
+    scores = read_scores(clean, rows, model, watched=watched)
+    if scores is None and not watched and task.per_class:
+        rows = replace(rows, confidence=read_scores(clean, rows, model, watched=True))
+    return replace(rows, scores=scores)
 
 
 def _weights(column: pl.Series) -> Floats | None:

@@ -5,7 +5,7 @@ from typing import Literal
 from robust_agent.core.estimates import Estimate
 from robust_agent.metrics.catalogue import Metric, headline, metrics_for
 from robust_agent.sections.display.wording import listed
-from robust_agent.sections.report import GoalResult, ModelReport
+from robust_agent.sections.report import OUTPUT_NAMES, GoalResult, ModelReport
 
 _PERFORMANCE = {
     "fell": "and measured performance fell",
@@ -16,7 +16,7 @@ _OF_DRIFT = {"rows", "input", "output", "version"}
 
 
 def conclude(report: ModelReport) -> str:
-    parts = (_goals, _own_windows, _drift, _silence, _unwatched)
+    parts = (_goals, _own_windows, _drift, _outputs, _silence, _unwatched)
     return " ".join(filter(None, (part(report) for part in parts)))
 
 
@@ -84,11 +84,33 @@ def _drift(report: ModelReport) -> str:
     if shifted := [name for name, _ in drift.furthest()]:
         more = f" and {len(shifted) - 3} more" if len(shifted) > 3 else ""
         return f"Inputs differ from the reference: {', '.join(shifted[:3])}{more}."
+    if any(found.shifted for found in drift.outputs.values()):
+        return ""
     kinds = {gap.kind for gap in report.unwatched}
     looked = drift.watched or any(found.distance is not None for found in drift.features.values())
-    if "drift" in kinds or not looked or report.failures.keys() & {"episodes", "inputs", "unwatched"}:
+    if (
+        "drift" in kinds
+        or not looked
+        or report.failures.keys() & {"episodes", "inputs", "outputs", "unwatched"}
+    ):
         return ""
-    return "Nothing that is watched has drifted." if kinds & _OF_DRIFT else "No drift was found."
+    partly = kinds & _OF_DRIFT or _not_compared(report)
+    return "Nothing that is watched has drifted." if partly else "No drift was found."
+
+
+def _not_compared(report: ModelReport) -> list[str]:
+    return [OUTPUT_NAMES[name] for name, found in report.drift.outputs.items() if found.distance is None]
+
+
+def _outputs(report: ModelReport) -> str:
+    """An open episode has said what matters more."""
+    if report.drift.active:
+        return ""
+    shifted = [OUTPUT_NAMES[name] for name, found in report.drift.outputs.items() if found.shifted]
+    sentences = [f"The {listed(shifted)} differ from the reference's."] if shifted else []
+    if names := _not_compared(report):
+        sentences.append(f"Not compared with the reference: {listed(names)}.")
+    return " ".join(sentences)
 
 
 def _unwatched(report: ModelReport) -> str:

@@ -27,6 +27,12 @@ Metrics = dict[str, Estimate]
 WORST_FIRST: tuple[Verdict, ...] = ("violated", "undecided", "met")
 Effect = tuple[Literal["fell", "held", "unknown"], str]
 """What performance did during an episode, and the figures behind that."""
+OUTPUT_NAMES = {
+    "prediction": "predictions",
+    "score": "scores",
+    "outcome": "outcomes",
+    "failed": "failed calls",
+}
 UnwatchedKind = Literal["drift", "rows", "input", "output", "labels", "version", "segment", "domain", "goal"]
 
 
@@ -189,10 +195,14 @@ class Drift(msgspec.Struct, kw_only=True):
     watched: bool = False
     """The detectors have judged most of these rows, so that no episode means no change."""
     features: dict[str, FeatureDrift] = {}
+    outputs: dict[str, FeatureDrift] = {}
+    """By the keys of `OUTPUT_NAMES`."""
     episodes: list[EpisodeReport] = []
     silences: list[ChangeReport] = []
     """Traffic or labels that had stopped by the end of the window."""
     caveats: list[str] = []
+    calendar: dict[str, str] = {}
+    """The inputs that move by themselves, and what each is taken for."""
 
     def worst_first(self) -> list[EpisodeReport]:
         """Open before over, harmful before harmless, new before old."""

@@ -110,8 +110,8 @@ class Fitter:
             found += self._on_clocks(
                 Periodic(unit, "UTC", [], float(tolerances[place]), tables[place].tolist())
             )
-            if found and self.distinct > 2 and self._has_come_round(unit):
-                break  # The rest say the same: a cosine is the sine of another zone.
+            if found and self.distinct > 2 and UNITS[unit].length >= DAY and self._has_come_round(unit):
+                break  # The rest say the same. Of hours they do not: a cosine is another zone's sine.
         return found
 
     def _has_come_round(self, unit: str, times: float = 1) -> bool:

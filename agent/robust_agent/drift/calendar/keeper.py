@@ -196,10 +196,14 @@ class Keeper(msgspec.Struct):
         rule = by_the_clock(name, timeline, values)
         if not (rule and rule.sure) and self.stride == 1:
             rule = as_counter(timeline.times, values) or rule
-        if rule:
+        if rule and (rule.sure or not known):
             self.kept[name] = _Kept.of(rule)
             return not rule.sure
-        return self.stride == 1 or (not np.isnan(values).all() and bool(timeline.cycles_of(values)))
+        return (
+            bool(known)
+            or self.stride == 1
+            or (not np.isnan(values).all() and bool(timeline.cycles_of(values)))
+        )
 
 
 def _next_review(rows: int) -> int:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from robust_agent.core.arrays import Categories, Floats, Ints, Observations, Selection
+from robust_agent.drift.calendar.rules import Calendar, following
 from robust_agent.drift.reference.cells import Cells, Vocabulary, cut, cut_points, fit_vocabulary
 from robust_agent.drift.reference.readings import Profiles, fit_profiles, read_input
 from robust_agent.drift.reference.tail import tally
@@ -78,6 +79,8 @@ class Histograms(msgspec.Struct, frozen=True, array_like=True, omit_defaults=Tru
     """The most frequent categories that the reference lacks. After a merge their counts are lower bounds."""
     novelty: dict[str, list[int]] = {}
     """Each vector's rows in the cells of its `Tail`. They are no part of the bins, which frozen days know."""
+    calendar: dict[str, tuple[int, int]] = {}
+    """For a calendar input or a counter: the rows that follow its rule, and those that depart from it."""
 
     def dense(self, bins: Bins) -> Ints:
         counts = np.zeros(bins.size, np.int64)
@@ -93,12 +96,14 @@ class Binned:
     """Missing where the category is known."""
     novelty: dict[str, Ints] = field(default_factory=dict)
     """Each row's cell in a vector's `Tail`."""
+    calendar: dict[str, Cells] = field(default_factory=dict)
 
     def __getitem__(self, selection: Selection) -> "Binned":
         return Binned(
             self.cells[:, selection],
             {name: new[selection] for name, new in self.unseen.items()},
             {name: cells[selection] for name, cells in self.novelty.items()},
+            {name: marks[selection] for name, marks in self.calendar.items()},
         )
 
 
@@ -133,14 +138,14 @@ def _fit_column(name: str, start: int, values: Floats | Categories, line: int | 
             words,
             line,
         )
-    ranges = _fit_ranges(values)
+    ranges = fit_ranges(values)
     cells = cut(values, ranges.inner)
     if line is not None:  # An infinite vector lies at neither end.
         cells *= np.isfinite(values)
     return Column(name, start, VALUES + len(ranges.centres), _long_run_variance(cells), ranges, None, line)
 
 
-def _fit_ranges(values: Floats) -> Ranges:
+def fit_ranges(values: Floats) -> Ranges:
     finite = values[np.isfinite(values)]
     if len(finite) > _MOST_SORTED:
         sample = np.random.default_rng(0).choice(finite, _MOST_SORTED)
@@ -156,6 +161,10 @@ def _fit_ranges(values: Floats) -> Ranges:
     return Ranges(inner, edges, centres)
 
 
+def long_run_variance_of(values: Floats | Categories) -> float:
+    return _fit_column("", 0, values, None).long_run_variance
+
+
 def _long_run_variance(cells: Cells) -> float:
     line = cells[:_MOST_SORTED].astype(np.float64)
     if len(line) < 2 or not line.var():
@@ -164,7 +173,7 @@ def _long_run_variance(cells: Cells) -> float:
     return min(max(1.0, (2 - roughness) / roughness), _MOST_VARIANCE)
 
 
-def assign(bins: Bins, observations: Observations) -> Binned:
+def assign(bins: Bins, observations: Observations, calendar: Calendar | None = None) -> Binned:
     inputs = observations.inputs
     bounded = [column for column in bins.columns if column.name in inputs.outside and not column.line]
     cells = np.empty((len(bins.columns) + len(bounded), len(observations)), np.min_scalar_type(bins.size))
@@ -186,7 +195,8 @@ def assign(bins: Bins, observations: Observations) -> Binned:
         np.add(own, column.start, out=row, dtype=row.dtype)
     for row, column in zip(cells[len(bins.columns) :], bounded, strict=True):
         row[:] = inputs.outside[column.name] * (column.start + OUTSIDE)
-    return Binned(cells, unseen)
+    times = np.arange(len(observations)) if observations.timestamps is None else observations.timestamps
+    return Binned(cells, unseen, calendar=following(calendar.rules if calendar else {}, times, inputs))
 
 
 def _number_cells(values: Floats, ranges: Ranges) -> Cells:
@@ -209,7 +219,12 @@ def count(bins: Bins, binned: Binned) -> Histograms:
             part = np.bincount(row)
             counts[: len(part)] += part
     unseen = {name: named for name, column in binned.unseen.items() if (named := _most_frequent(column))}
-    return _sparse(counts, unseen, {name: tally(cells).tolist() for name, cells in binned.novelty.items()})
+    novelty = {name: tally(cells).tolist() for name, cells in binned.novelty.items()}
+    calendar = {
+        name: (int(np.count_nonzero(marks == 1)), int(np.count_nonzero(marks == 2)))
+        for name, marks in binned.calendar.items()
+    }
+    return replace(_sparse(counts, unseen, novelty), calendar=calendar)
 
 
 def _most_frequent(column: Categories) -> dict[str, int]:
@@ -236,10 +251,14 @@ def merge_histograms(bins: Bins, parts: Sequence[Histograms]) -> Histograms:
         counts += np.bincount(cells, weights, bins.size).astype(np.int64)
     unseen: dict[str, Counter[str]] = {}
     novelty: dict[str, list[int]] = {}
+    calendar: dict[str, tuple[int, int]] = {}
     for part in parts:
+        for name, (follow, depart) in part.calendar.items():
+            before = calendar.get(name, (0, 0))
+            calendar[name] = before[0] + follow, before[1] + depart
         for name, rows in part.novelty.items():
             novelty[name] = np.add(novelty.get(name, 0), rows).tolist()
         for name, named in part.unseen.items():
             unseen.setdefault(name, Counter()).update(named)
     named_most = {name: dict(named.most_common(MOST_NAMED)) for name, named in unseen.items()}
-    return _sparse(counts, named_most, novelty)
+    return replace(_sparse(counts, named_most, novelty), calendar=calendar)

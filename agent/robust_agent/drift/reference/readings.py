@@ -155,8 +155,15 @@ def _inputs(inputs: Inputs, profiles: Profiles, own: bool) -> Columns:
     for kind in FEATURE_TYPES:
         for name in sorted(inputs.of(kind)):
             signals = read_input(kind, name, inputs, profiles, own=own)
-            yield from _lines("input", name, signals)
+            shown = [_blanked(signals[0], inputs.explained[name])] if name in inputs.explained else signals
+            yield from _lines("input", name, shown)
             yield Line("input", name), _faults(inputs, name, signals[0].values)
+
+
+def _blanked(signal: Signal, rows: Flags) -> Signal:
+    if isinstance(values := signal.values, Categories):
+        return signal._replace(values=Categories(np.where(rows, np.int32(-1), values.codes), values.values))
+    return signal._replace(values=np.where(rows, np.nan, values))
 
 
 def _lines(kind: str, name: str, signals: list[Signal]) -> Columns:

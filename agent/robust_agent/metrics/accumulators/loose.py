@@ -13,7 +13,13 @@ from robust_agent.metrics.accumulators.moments import GROUPS
 from robust_agent.metrics.accumulators.totals import Batch, groups_of
 from robust_agent.tasks import Task
 
-FURTHER_COLUMNS = {"weight": 1.0, "presumed_wrong": 0.0, "shares_outcome": 0.0, "outside": 0.0}
+FURTHER_COLUMNS = {
+    "confidence": np.nan,
+    "weight": 1.0,
+    "presumed_wrong": 0.0,
+    "shares_outcome": 0.0,
+    "outside": 0.0,
+}
 """Fields of `Rows` that are kept by name beside the records, and the value of a row that was kept without."""
 _NO_DOMAIN = -1
 

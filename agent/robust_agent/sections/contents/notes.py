@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from robust_agent.core.times import format_span, to_datetime
+from robust_agent.drift.wording import taken_for
 from robust_agent.metrics.summary import totals_of
 from robust_agent.records.meanings import explanations
 from robust_agent.sections.assessment import Assessment
@@ -70,7 +71,8 @@ class Notes(Section[ModelReport]):
             report.drift.caveats = list(baseline.caveats) if baseline else []
 
     def blocks(self, report: ModelReport, most: int | None) -> Iterator[Block]:
-        yield Block("Notes", (Line(note, "quiet") for note in (*report.notes, *report.drift.caveats)))
+        notes = (*report.notes, *taken_for(report.drift.calendar), *report.drift.caveats)
+        yield Block("Notes", (Line(note, "quiet") for note in notes))
 
 
 def _is_weighted(rows: Measured) -> bool:

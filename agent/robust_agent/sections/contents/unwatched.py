@@ -121,7 +121,8 @@ def _unseen(states: Sequence[State], measured: Measured) -> Iterator[Unwatched]:
     rolling = [state.served.rolling.stats for state in states if state.served.rolling]
     yield from _about(
         "input",
-        (name for stats in rolling for name in _without_values(stats, "input")),
+        {name for stats in rolling for name in _without_values(stats, "input")}
+        - {name for state in states if state.keeper for name in state.keeper.kept},
         "Not watched, since the rows that stand in for a reference have no value of the right type: {}; "
         "check the name and the type under `features`.",
     )
