@@ -14,6 +14,7 @@ from robust_agent.config.schema import Features, Model
 from robust_agent.core.arrays import Categories, Observations
 from robust_agent.core.times import DAY
 from robust_agent.digests.digest import Digest, merge_digests
+from robust_agent.drift.calendar.rules import Calendar
 from robust_agent.drift.reference.baseline import Baseline
 from robust_agent.drift.reference.histograms import Bins
 from robust_agent.drift.settings import Settings
@@ -73,6 +74,10 @@ class Reference(msgspec.Struct, frozen=True):
     """For each vector of which it has enough. None in a profile that an earlier release made."""
     dates: Dates | None = None
     """None in a profile that was stored without them."""
+    calendar: Calendar | None = None
+    """None only in a profile that is yet to be brought up to date."""
+    long_run_variances: dict[str, float] = {}
+    """Of its outputs and outcomes."""
 
     @property
     def lacks_neighbours(self) -> bool:

@@ -13,7 +13,7 @@ from robust_agent.core import times
 from robust_agent.core.errors import UserError
 from robust_agent.core.packing import pack, unpack
 from robust_agent.digests.digest import Digest
-from robust_agent.digests.digester import digested, profile_reference, sampled_vectors
+from robust_agent.digests.digester import digested, profile_reference, sampled_vectors, with_calendar
 from robust_agent.digests.layout import Monitored, Reference, drift_settings, fingerprint, segment_names
 from robust_agent.digests.reference_file import read_reference
 from robust_agent.pipeline.context import JobContext, ModelHistory
@@ -234,7 +234,9 @@ def load(history: ModelHistory, record: Record) -> Reference:
     data = references.load_profile(history.session, record.id, key)
     reference, task = unpack(data, Reference) if data else None, history.model.as_task()
     outdated = reference and (
-        reference.digest.lacks_an_accumulator(task) or reference.lacks_neighbours or not reference.dates
+        reference.digest.lacks_an_accumulator(task)
+        or reference.lacks_neighbours
+        or not (reference.dates and reference.calendar)
     )
     if reference and reference.monitored.spellings and not outdated:
         return reference
@@ -246,6 +248,8 @@ def load(history: ModelHistory, record: Record) -> Reference:
         reference = replace(reference, monitored=replace(reference.monitored, spellings=spellings))
         if reference.lacks_neighbours:
             reference = replace(reference, neighbours=sampled_vectors(observations))
+        if reference.calendar is None:
+            reference = with_calendar(reference, history.model, rows)
         if outdated:
             reference = digested(reference, history.model, rows)
     else:
