@@ -17,11 +17,11 @@ from robust_agent.core.intervals import Numbers
 WEIGHT, SUM, SQUARED_WEIGHT, SQUARED_SUM, SQUARES = range(5)
 """What a period's rows add up to: w, wy, w², w²y and w²y²."""
 
-_SHORT = 3
+_SHORT, _WEEK = 3, 7
 BLOCKS = (1, 2, 4, 7, 14, 28)
 """What moves more slowly than the longest is a change of level, and no noise."""
 _FEWEST_BLOCKS = 6
-_USUAL_DECAY = 0.7
+_USUAL_DECAY = 0.6
 """The variance falls as this power of the length, until periods show otherwise. Independent ones give 1."""
 _HEAVIEST = 10
 _MOST_STEPS = 4
@@ -81,6 +81,8 @@ class Series:
             longer = self._scale(2 * block)
             excess = np.maximum(excess, longer.excess * 2 * min(block / length, 1))
             surprise = np.maximum(surprise, longer.surprise - _SECOND_LOOK)
+        if block > _WEEK:  # Few long blocks may agree by luck.
+            excess = np.maximum(excess, self._scale(_WEEK).excess * _WEEK / length)
         belief = ((surprise - _DOUBTFUL) / (_SURE - _DOUBTFUL)).clip(0, 1) ** 2
         return Wander(excess * belief, np.maximum(own.freedom, _LEAST_FREEDOM))
 
@@ -114,7 +116,9 @@ class Series:
         weight = weight * np.minimum(unit / _median(unit, usable), _HEAVIEST)
         chance = chance * self._units * spread / unit
         seen, chance, weight = (np.where(usable, its, 0) for its in (seen, chance, weight))
-        weight = _without_steps(seen, chance, weight, block)
+        # A step must stand out from the single periods too, or a season would pass for one.
+        least = self._scale(1).excess[:, None] / min(block, _WEEK) if block > 1 else 0
+        weight = _without_steps(seen, chance + least, weight, block)
         observed, expected, total = (weight * seen).sum(1), (weight * chance).sum(1), weight.sum(1)
         freedom = _freedom(weight, block)
         # Wilson and Hilferty's normal score of a chi-square.
@@ -134,10 +138,10 @@ def _freedom(weight: Floats, block: int) -> Floats:
     return np.asarray(np.fmax(count * (2 / 3 if block == 1 else 1.3 / block), 1))
 
 
-def _without_steps(seen: Floats, chance: Floats, weight: Floats, block: int) -> Floats:
+def _without_steps(seen: Floats, ordinary: Floats, weight: Floats, block: int) -> Floats:
     """A fall, or an outage and its end, is news and no noise. Each spoils the differences that span it."""
     places, kept, left = np.arange(seen.shape[1]), weight, weight
-    beyond = np.where(weight > 0, seen - _STEP * chance, 0)
+    beyond = np.where(weight > 0, seen - _STEP * ordinary, 0)
     for _ in range(_MOST_STEPS):
         peak = np.where(left > 0, beyond, 0).argmax(1)[:, None]
         if not (possible := np.take_along_axis(beyond * left, peak, 1)[:, 0] > 0).any():
