@@ -22,6 +22,23 @@ tests:
               summary: "churn violates its goal floor, beyond chance"
               runbook: docs/runbook.md#robustgoalviolated
 
+  - name: a page holds while the goal stays violated, and no longer
+    interval: 1m
+    input_series:
+      - series: robust_goal_verdict{instance="a", model="churn", goal="floor", verdict="violated"}
+        values: 1x19 0x10
+      - series: robust_goal_paging{instance="a", model="churn", goal="floor"}
+        values: 1x5 0x24
+    alert_rule_test:
+      - eval_time: 18m
+        alertname: RobustGoalViolated
+        exp_alerts:
+          - exp_labels: {severity: critical, model: churn, goal: floor}
+            exp_annotations:
+              summary: "churn violates its goal floor, beyond chance"
+              runbook: docs/runbook.md#robustgoalviolated
+      - {eval_time: 21m, alertname: RobustGoalViolated, exp_alerts: []}
+
   - name: a harmful trial pages for a day
     interval: 1m
     input_series:

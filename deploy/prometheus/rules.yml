@@ -3,8 +3,14 @@
 groups:
   - name: robust-agent-models
     rules:
+      # It holds while the verdict does, so that a goal on the edge of paging does not page again and again.
       - alert: RobustGoalViolated
-        expr: max without (instance, pod) (robust_goal_paging) == 1
+        expr: |
+          max without (instance, pod) (robust_goal_paging) == 1
+          or (
+            max without (instance, pod) (max_over_time(robust_goal_paging[1d])) == 1
+            and max without (instance, pod, verdict) (robust_goal_verdict{verdict="violated"}) == 1
+          )
         for: 2m
         labels: {severity: critical}
         annotations:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 from robust_agent.core.times import DAY, END, HOUR, MINUTE
 from robust_agent.digests.digest import Digest
@@ -67,9 +67,8 @@ class Measured:
                 else folded(self.task, _slice_of(self.task, self.digest, of) or Summary())
             )
             periods = {start: _slice_of(self.task, its, of) for start, its in self.periods.items()}
-            strata = self._strata(
-                self.digest, of, {at: its for at, its in periods.items() if its}, self.period
-            )
+            dated = {at: its for at, its in periods.items() if its}
+            strata = self._strata(self.digest, of, dated, self.period, self.evidence)
             is_whole = of and of[1] not in self.digest.shadow and own.predictions == self.total.predictions
             timing = self._timing._replace(of=None if is_whole else of)
             self._evidence[of] = Evidence(
@@ -93,15 +92,23 @@ class Measured:
             else:
                 courses = [Course(task, own, period, outlines) for period, outlines in dates.outlines.items()]
                 timing = Timing(courses, digest.first or 0, (digest.last or 0) + 1)
-            strata = self._strata(digest, of, {} if of else dates.periods, dates.period)
+            whole = partial(self._before, reference, None)
+            strata = self._strata(digest, of, {} if of else dates.periods, dates.period, whole)
             self._references[reference.id, of] = Evidence(task, own, own, strata=strata, timing=timing)
         return self._references[reference.id, of]
 
     def _strata(
-        self, digest: Digest, of: Slicing | None, periods: Mapping[int, Summary], period: int
+        self,
+        digest: Digest,
+        of: Slicing | None,
+        periods: Mapping[int, Summary],
+        period: int,
+        whole: Callable[[], Evidence],
     ) -> Strata:
-        others = ({}, {}) if of else (digest.served, digest.segments)
-        return Strata(periods, period, *others, self.layout.model.timezone)
+        strata = Strata(periods, period, timezone=self.layout.model.timezone)
+        if of is None:
+            return strata._replace(versions=digest.served, segments=digest.segments)
+        return strata._replace(whole=whole().labels, subject="version" if of[0] == VERSION else of[0])
 
     @cached_property
     def _timing(self) -> Timing:

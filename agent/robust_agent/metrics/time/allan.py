@@ -142,11 +142,13 @@ def _without_steps(seen: Floats, ordinary: Floats, weight: Floats, block: int) -
     """A fall, or an outage and its end, is news and no noise. Each spoils the differences that span it."""
     places, kept, left = np.arange(seen.shape[1]), weight, weight
     beyond = np.where(weight > 0, seen - _STEP * ordinary, 0)
-    for _ in range(_MOST_STEPS):
+    # A step within a period makes two differences of single periods, of unlike size.
+    reach, most = (block, _MOST_STEPS) if block > 1 else (0, min(2 * _MOST_STEPS, (len(places) + 1) // 2))
+    for _ in range(most):
         peak = np.where(left > 0, beyond, 0).argmax(1)[:, None]
         if not (possible := np.take_along_axis(beyond * left, peak, 1)[:, 0] > 0).any():
             break
-        left = np.where(np.abs(places - peak) <= block, 0, left)
+        left = np.where(np.abs(places - peak) <= reach, 0, left)
         usual = (left * seen).sum(1) / left.sum(1)
         dwarfs = np.take_along_axis(seen, peak, 1)[:, 0] > _STEP * (1 + 4 / _freedom(left, block)) * usual
         kept = np.where((possible & dwarfs)[:, None], left, kept)

@@ -25,6 +25,8 @@ Slicing = tuple[str, str]
 
 FEWEST_PERIODS = 6
 """Fewer say too little, so finer ones are looked at as well."""
+_TOO_FEW = 3
+"""Among so few, a step cannot be told from noise."""
 _TRAFFIC = ("failures", "in_domain", "log_latency", "served_numbers")
 
 
@@ -170,7 +172,7 @@ class Timing(NamedTuple):
 
         A slice shares the good and bad days of the whole, and may have its own as well.
         """
-        if not summary.predictions or not (courses := [its for its in self.courses if len(its) > 1]):
+        if not summary.predictions or not (courses := [its for its in self.courses if len(its) > _TOO_FEW]):
             return summary
         totals = totals_of(task, summary := folded(task, summary))
         means = means_in(task, totals)
