@@ -26,6 +26,8 @@ _COPY = 0.05
 """A point this much nearer than the last of those around is the same row again."""
 _SESSION = 10
 """Rows this close in the reference may be one person's, which no later row will be."""
+_SMOOTH = 0.7
+_TRACED = 16
 _ROWS_AT_ONCE = 256
 _GROUP = 8
 _MOST_REMEMBERED = 200_000
@@ -65,6 +67,8 @@ class Neighbours(msgspec.Struct, frozen=True, dict=True):
     """The rows of the reference that each of those stands for."""
     dated: bool
     """Their order is that of time."""
+    long_run: float = 1.0
+    """How many of them in a row are worth one independent row."""
 
     def novelty(self, vectors: Vectors) -> Floats:
         """NaN where a vector is missing, not finite, of another width, or an embedding of zeros."""
@@ -81,6 +85,15 @@ class Neighbours(msgspec.Struct, frozen=True, dict=True):
         points = self.grid.place(points)
         found[usable] = points @ (points.mean(axis=0, dtype=np.float64) - self.points.mean(axis=0))
         return found
+
+    def traces(self, vectors: Vectors) -> Points:
+        """A few coordinates of vectors that have a novelty: enough to tell if each is like the last."""
+        parts = (self.grid.place(as_points(vectors[part])[0])[:, :_TRACED] for part in _parts(len(vectors)))
+        return np.concatenate([self.points[:0, :_TRACED], *parts], dtype=np.float32)
+
+    @cached_property
+    def trace_variance(self) -> float:
+        return _variance(self.points[:, :_TRACED])
 
     def limit(self, quantile: float) -> float:
         """The novelty that this share of rows like the reference's stays within."""
@@ -189,15 +202,27 @@ def of_points(rows: Points, width: int, thinning: float = 1.0, *, dated: bool = 
     if len(sampled) < FEWEST_POINTS:
         return None
     points = rows[sampled]
-    distances, nearest = _Index(points).search(points, apart=min(_SESSION, len(points) // 200))
+    long_run = long_run_variance(float(np.square(np.diff(points, axis=0)).mean()), _variance(points))
+    apart = max(min(_SESSION, len(points) // 200), int(min(2 * long_run - 2, len(points) / 8)))
+    distances, nearest = _Index(points).search(points, apart=apart)
     spacing = distances[:, :_SPACED].mean(axis=1)
     usual = np.full(len(rows), np.nan, np.float32)
     usual[sampled] = own = _ratio(distances, nearest, spacing)
     stored = points.astype(np.int8 if grid.reach < 128 else np.int16)
-    fitted = Neighbours(grid, stored, spacing, own * ~repeated[sampled], own, thinning, dated)
+    fitted = Neighbours(grid, stored, spacing, own * ~repeated[sampled], own, thinning, dated, long_run)
     novelty, copies = fitted._measured(rows[others := np.isnan(usual)])
     usual[others] = np.where(copies, np.nan, novelty)
     return msgspec.structs.replace(fitted, usual=usual[~np.isnan(usual)])
+
+
+def long_run_variance(step: float, variance: float) -> float:
+    """That of an AR(1) process with this mean squared step, where it is clearly smoother than chance."""
+    roughness = max(step / (2 * variance), 1e-3) if variance else 1
+    return (2 - roughness) / roughness if roughness < _SMOOTH else 1.0
+
+
+def _variance(points: Points) -> float:
+    return float(points.var(axis=0, dtype=np.float64).mean())
 
 
 def _without_copies(rows: Points, sampled: Ints, repeated: Flags, grid: Grid) -> Ints:

@@ -9,6 +9,7 @@ import numpy as np
 
 from robust_agent.core.arrays import Floats, Ints
 from robust_agent.drift.episodes.changes import Change
+from robust_agent.drift.episodes.one_cause import is_of_topics
 from robust_agent.drift.reference import tail
 from robust_agent.drift.reference.histograms import (
     INFINITE,
@@ -69,6 +70,7 @@ def contrast(
     bins: Bins, reference: Histograms, window: Histograms, changes: Sequence[Change]
 ) -> dict[str, FeatureDrift]:
     named = {change.signal for change in changes if change.kind == "input"}
+    of_topics = {change.signal for change in changes if is_of_topics(change)}
     before, after = reference.dense(bins), window.dense(bins)
     found: dict[str, list[FeatureDrift]] = {}
     for column in bins.columns:
@@ -77,7 +79,9 @@ def contrast(
         found.setdefault(column.name, []).append(_contrast(column, before[cells], after[cells], unseen))
     for column in bins.columns:
         tails = [np.array(side.novelty.get(column.name, [0])) for side in (reference, window)]
-        if not column.line and _has_new_topics(*tails, long_run=column.long_run_variance):
+        if column.line or not all(map(np.any, tails)):
+            continue
+        if column.name in of_topics or _has_new_topics(*tails, long_run=column.long_run_variance):
             found[column.name].append(_of_novelty(found[column.name][0], np.stack(tails)))
     return {
         name: msgspec.structs.replace(
@@ -91,8 +95,6 @@ def contrast(
 
 def _has_new_topics(before: Ints, after: Ints, *, long_run: float) -> bool:
     """Only the far tail counts: there a few rows say more than the divergence of all would."""
-    if not before.any() or not after.any():
-        return False
     error = math.sqrt(long_run * (1 / before.sum() + 1 / after.sum()))
     evidence = (after @ tail.evidence_of_cells(before)).max() / long_run
     return bool(evidence > _SIGMAS**2 / 2 or tail.far_rise(before, after) > max(_FAR_RISE, _SIGMAS * error))

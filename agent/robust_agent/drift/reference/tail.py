@@ -18,7 +18,7 @@ NEW_TOPICS = ((0.06, 2.7), (0.1, 1.9))
 
 The first is a few strangers; the second is more, on topics close to known ones.
 """
-_AMPLE_ROWS, _MOST_ERRORS = 3_000, 5
+_AMPLE_ROWS, _MOST_ERRORS = 4_500, 5
 _NORMAL = NormalDist()
 
 
@@ -26,7 +26,7 @@ class Tail:
     def __init__(self, neighbours: Neighbours) -> None:
         self._edges = np.array([neighbours.limit(1 - tail) for tail in _TAILS])
         self.usual = tally(self.cells(neighbours.usual.astype(np.float64)))
-        self.evidence = evidence_of_cells(self.usual)
+        self.evidence = evidence_of_cells(self.usual, neighbours.long_run)
 
     def cells(self, novelty: Floats) -> Ints:
         """`CELLS` where there is none."""
@@ -37,11 +37,11 @@ def tally(cells: Ints) -> Ints:
     return np.bincount(cells, minlength=CELLS)[:CELLS]
 
 
-def evidence_of_cells(usual: Ints) -> Floats:
+def evidence_of_cells(usual: Ints, long_run: float = 1.0) -> Floats:
     """Cells by `NEW_TOPICS`: a row's log-likelihood ratio, from the reference's rows in each cell."""
     beyond = usual[::-1].cumsum()[::-1][1:] + 1
     # The tail is known from few rows, so it is taken to be heavier: by a standard error, or by several.
-    errors = min(max(1, math.sqrt(_AMPLE_ROWS / usual.sum())), _MOST_ERRORS)
+    errors = min(max(1, math.sqrt(_AMPLE_ROWS / usual.sum())), _MOST_ERRORS) * math.sqrt(long_run)
     tails = ((beyond + errors * np.sqrt(beyond)) / (usual.sum() + 1)).clip(max=0.5)
     tails += 1e-9 * np.arange(len(tails), 0, -1)  # An empty cell has the ratio at its edge.
     return np.array([_log_ratios(tails, *it) for it in NEW_TOPICS]).T

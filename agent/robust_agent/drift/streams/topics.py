@@ -18,16 +18,17 @@ from robust_agent.drift.reference.tail import CELLS, NEW_TOPICS, Tail, far_rise,
 from robust_agent.drift.settings import Settings
 from robust_agent.drift.streams.blocks import BLOCK_ROWS, Run, split_runs
 from robust_agent.drift.wording import percent
-from robust_agent.features.neighbours import Neighbours, Vectors, as_points, of_points
+from robust_agent.features.neighbours import Neighbours, Vectors, as_points, long_run_variance, of_points
 
 FIRST_ROWS = 2_000
 """Without a reference, so many vectors stand in for it."""
 _NEW_NORMAL_ROWS = 1_000
-_SHARE_OF_BUDGET = 1 / 8
+_SHARE_OF_BUDGET = 1 / 4
 _MOST_OF_A_BLOCK = 0.4
 """Of the evidence needed, so that one person's burst of odd questions raises no alarm."""
 _RECOVERY_SHARE, _RECOVERY_ROWS = 0.75, 200
 _FIRST_REWORDING = 100
+_MEMORY = 0.99
 _PRIOR_SQUARES, _CHANCE_DISPERSION = 30.0, 1.2
 
 
@@ -66,12 +67,22 @@ class _Input(msgspec.Struct):
     steps: float = _PRIOR_SQUARES
     squares: float = _PRIOR_SQUARES
     """Half the squared steps between blocks' evidence, and what independent rows would make that."""
+    trace: list[float] = []
+    block_moves: float = 0.0
+    moves: float = 0.0
+    moved: float = 0.0
+    """The last row's trace; the squared steps between traces, in this block and lately; and their number."""
     change: Change | None = None
     since_onset: list[int] = []
     since_alarm: int = 0
     reword_at: int = 0
     recovery: _Sum = msgspec.field(default_factory=_Sum)
     stand_in: _FirstRows | None = None
+
+    def start_again(self) -> None:
+        """From the next rows, which have another grid."""
+        self.stand_in, self.block, self.trace = None, [], []
+        self.block_moves = self.moves = self.moved = 0.0
 
 
 class Topics(msgspec.Struct):
@@ -94,7 +105,7 @@ class Topics(msgspec.Struct):
             if its.stand_in and ((times >= its.stand_in.since) & (times <= its.stand_in.until)).any()
         ]
         for its in held:
-            its.stand_in, its.block = None, []
+            its.start_again()
         return bool(held)
 
 
@@ -170,9 +181,8 @@ class _Test:
     ) -> None:
         self._name, self._its, self.neighbours, self._cadence = name, its, neighbours, settings.cadence
         self._tail = Tail(neighbours)
-        # A sum reaches h about once in 140 exp(h) rows, by simulation.
-        sums = inputs * len(NEW_TOPICS)
-        self._threshold = math.log(max(settings.false_alarm_rows / 120, 5) * sums / _SHARE_OF_BUDGET)
+        # By simulation, the sums rise together, and one reaches h about once in 110 exp(h) rows.
+        self._threshold = math.log(max(settings.false_alarm_rows / 110, 5) * inputs / _SHARE_OF_BUDGET)
         self._swing = 1.0 if self._cadence else _swing(self._tail, neighbours, self._threshold)
         self._found: list[Change] = []
 
@@ -184,6 +194,7 @@ class _Test:
         """Gives the rows that it took: fewer than all if the rest are to be the new normal."""
         its, floating = self._its, self._its.stand_in
         cells = self._tail.cells(self.neighbours.novelty(vectors))
+        moves = self._moves(vectors, cells)
         if self._cadence:
             starts, run = split_runs(times, self._cadence, its.run)
         else:
@@ -191,6 +202,7 @@ class _Test:
         for start, stop in pairwise([0, *starts.tolist(), len(times)]):
             if stop > start:
                 self._add(times[start:stop], cells[start:stop])
+                its.block_moves += float(moves[start:stop].sum())
             if stop < len(times) or (not self._cadence and its.rows % BLOCK_ROWS == 0):
                 self.end_block()
                 if its.stand_in is not floating:
@@ -198,6 +210,15 @@ class _Test:
                     return stop
         its.run = run
         return len(times)
+
+    def _moves(self, vectors: Vectors, cells: Ints) -> Floats:
+        """Each row's squared step from the one before. They are whole numbers, so their sums are exact."""
+        its, moves, known = self._its, np.zeros(len(cells)), cells < CELLS
+        if not self._cadence and known.any():
+            traces = self.neighbours.traces(vectors).astype(np.float64)
+            moves[known] = np.square(np.diff(traces, axis=0, prepend=[its.trace or traces[0]])).sum(axis=1)
+            its.trace = traces[-1].tolist()
+        return moves
 
     def _add(self, times: Ints, cells: Ints) -> None:
         its, first, last = self._its, int(times.min()), int(times.max())
@@ -222,12 +243,18 @@ class _Test:
             self._word(Change(key, self._name, "input", min(best.since, its.last), its.last, None, "", 0))
 
     def _weighed(self, counts: Ints) -> list[float]:
-        """Strangers that come in clumps count for less. A lasting change makes one step, and is no clump."""
+        """Rows count for less if each is like the last, or strangers come in clumps.
+
+        A lasting change makes one step, and so is no clump.
+        """
         its, evidence = self._its, counts @ self._tail.evidence
         if self._cadence:
             return [float(step) for step in evidence]
         most = _MOST_OF_A_BLOCK * self._threshold
-        dispersion = max(self._swing, its.steps / its.squares / _CHANCE_DISPERSION)
+        its.moves, its.block_moves = _MEMORY * its.moves + its.block_moves, 0.0
+        its.moved = _MEMORY * its.moved + int(counts.sum()) * len(its.trace)
+        gliding = long_run_variance(its.moves / its.moved, self.neighbours.trace_variance)
+        dispersion = max(self._swing, gliding, its.steps / its.squares / _CHANCE_DISPERSION)
         latest = min(float(evidence[0]), most)
         its.steps += (latest - its.previous) ** 2 / 2
         its.squares += float(counts @ self._tail.evidence[:, 0] ** 2)
@@ -245,7 +272,7 @@ class _Test:
         if back.evidence > _RECOVERY_SHARE * self._threshold and sum(back.counts) >= _RECOVERY_ROWS:
             self._end(change, back.since)
         elif its.stand_in and its.since_alarm >= _NEW_NORMAL_ROWS:
-            its.stand_in = None
+            its.start_again()
             self._end(change, its.last)
         elif its.since_alarm >= its.reword_at and not back.evidence:
             self._word(change)

@@ -59,17 +59,17 @@ def _distances(report: ModelReport, most: int | None) -> Iterator[Part]:
     shifted = report.drift.furthest(everything=not most)
     rows: list[list[str | Line]] = []
     for name, feature in shifted[:most]:
+        far = feature.unseen_rows if feature.kind == "vector" else 0
         faults = {
             "missing": feature.missing,
             "infinite": feature.infinite,
             "of the wrong type": feature.wrong_type,
-            "outside its domain": feature.outside,
+            "outside its domain": feature.outside * (not far or far != feature.outside),
+            "unlike anything in the reference": far,
         }
         remarks = [f"{share(count / feature.rows)} {fault}" for fault, count in faults.items() if count]
         if feature.unseen:
             remarks.append(f"unseen: {', '.join(list(feature.unseen)[:3])}")
-        elif feature.unseen_rows and feature.kind == "vector":
-            remarks.append(f"{share(feature.unseen_rows / feature.rows)} unlike anything in the reference")
         rows.append([name, number(feature.distance), Line("; ".join(remarks), "quiet")])
     if rows:
         yield Table(["", "distance (0 to 1)", ""], rows)
