@@ -1,13 +1,15 @@
 """How far each input's histogram in a window lies from the reference's."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
 import msgspec
 import numpy as np
 
 from robust_agent.core.arrays import Floats, Ints
+from robust_agent.drift.calendar.fitting import FOLLOWING
+from robust_agent.drift.calendar.rules import Rule, Rules
 from robust_agent.drift.episodes.changes import Change
 from robust_agent.drift.episodes.one_cause import is_of_topics
 from robust_agent.drift.reference import tail
@@ -21,7 +23,9 @@ from robust_agent.drift.reference.histograms import (
     Column,
     Histograms,
     Ranges,
+    fit_ranges,
 )
+from robust_agent.drift.renames import IN_A_ROW, MISSED, is_as_common, plainly
 from robust_agent.drift.streams.evidence import chance_ratio
 from robust_agent.drift.wording import numbers
 
@@ -64,11 +68,22 @@ class FeatureDrift(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     """The most frequent categories that the reference lacks."""
     reason: str | None = None
     """Why there is no distance."""
+    calendar: str | None = None
+    """What it is taken for, if it moves by itself. The figures are then of its departures from that."""
+    departed: int = 0
+    renamed: dict[str, str] = {}
+    """Categories that an unseen one seems to have replaced, and their new names."""
 
 
 def contrast(
-    bins: Bins, reference: Histograms, window: Histograms, changes: Sequence[Change]
+    bins: Bins,
+    reference: Histograms,
+    window: Histograms,
+    changes: Sequence[Change],
+    rules: Rules | None = None,
+    taken: Mapping[str, str] | None = None,
 ) -> dict[str, FeatureDrift]:
+    """`rules` are the reference's calendar inputs, and `taken` those that the detectors have found."""
     named = {change.signal for change in changes if change.kind == "input"}
     of_topics = {change.signal for change in changes if is_of_topics(change)}
     before, after = reference.dense(bins), window.dense(bins)
@@ -76,7 +91,15 @@ def contrast(
     for column in bins.columns:
         cells = slice(column.start, column.start + column.size)
         unseen = window.unseen.get(column.name + column.label, {})
-        found.setdefault(column.name, []).append(_contrast(column, before[cells], after[cells], unseen))
+        drift = _contrast(column, before[cells], after[cells], unseen)
+        marks = [side.calendar.get(column.name, (0, 0)) for side in (reference, window)]
+        if words := (taken or {}).get(column.name) or _taken_for(
+            (rules or {}).get(column.name), drift, marks[1][0]
+        ):
+            drift = _of_departures(
+                drift, words, np.stack([before[cells], after[cells]]), [it[1] for it in marks]
+            )
+        found.setdefault(column.name, []).append(drift)
     for column in bins.columns:
         tails = [np.array(side.novelty.get(column.name, [0])) for side in (reference, window)]
         if column.line or not all(map(np.any, tails)):
@@ -120,6 +143,88 @@ def _stands_out(lines: list[FeatureDrift]) -> bool:
     return sum(line.shifted for line in lines) == 1
 
 
+def _taken_for(rule: Rule | None, drift: FeatureDrift, follow: int) -> str | None:
+    """A rule that the reference left in doubt counts if the window bears it out."""
+    if rule is None or rule.sure:
+        return rule.words if rule else None
+    borne_out = follow >= FOLLOWING * max(1, drift.rows - drift.missing)
+    return rule.words if borne_out and (rule.constant is None or drift.shifted) else None
+
+
+def _of_departures(drift: FeatureDrift, words: str, counts: Ints, departed: list[int]) -> FeatureDrift:
+    cells = np.column_stack([counts[:, VALUES:].sum(1) - departed, departed, counts[:, list(_FAULTS)]])
+    held = np.flatnonzero(cells.any(axis=0))
+    labels = [["as due", "departs", *_FAULTS.values()][place] for place in held]
+    drift = msgspec.structs.replace(
+        drift,
+        calendar=words,
+        departed=departed[1],
+        ks=None,
+        wasserstein=None,
+        unseen_rows=0,
+        unseen={},
+        renamed={},
+    )
+    return _measured(drift, labels, cells[:, held], 1.0)
+
+
+def of_counts(labels: list[str], counts: Ints, long_run: float) -> FeatureDrift:
+    """Of anything that is counted by category, with the reference's counts first."""
+    drift = FeatureDrift(
+        distance=None,
+        shifted=False,
+        kind="categorical",
+        rows=int(counts[1].sum()),
+        missing=0,
+        infinite=0,
+        wrong_type=0,
+        outside=0,
+        histogram=Histogram([], [], []),
+    )
+    return _measured(drift, labels, counts, long_run)
+
+
+def of_numbers(sides: Sequence[tuple[Floats, Floats]], long_run: float) -> FeatureDrift:
+    """Of the reference's numbers and the window's, each given as values and how many rows have them."""
+
+    def quantiles(values: Floats, counts: Floats, levels: Floats) -> Floats:
+        order = np.argsort(values, kind="stable")
+        places = np.searchsorted(counts[order].cumsum(), levels * counts.sum())
+        return np.asarray(values[order.take(places, mode="clip")])
+
+    ranges = fit_ranges(quantiles(*sides[0], np.linspace(0, 1, 2001)))
+    size = len(ranges.centres)
+    cells = (
+        np.bincount(np.searchsorted(ranges.edges, values, "right"), rows, size) for values, rows in sides
+    )
+    before, after = (np.append(np.zeros(VALUES), np.diff(its.cumsum().round(), prepend=0)) for its in cells)
+    column = Column("", 0, VALUES + size, long_run, ranges)
+    drift = _contrast(column, before.astype(np.int64), after.astype(np.int64), {})
+    was, now = ([float(it) for it in quantiles(*side, np.array([0.1, 0.5, 0.9]))] for side in sides)
+    if abs(now[1] - was[1]) >= abs(now[2] - now[0] - was[2] + was[0]) / 4:
+        return msgspec.structs.replace(drift, line="median {} to {}".format(*numbers([was[1], now[1]])))
+    ends = numbers([was[0], was[2], now[0], now[2]])
+    return msgspec.structs.replace(drift, line="the middle 80% was {} to {}, now {} to {}".format(*ends))
+
+
+def _measured(drift: FeatureDrift, labels: list[str], counts: Ints, long_run: float) -> FeatureDrift:
+    """With the figures of this histogram, whose first row is the reference's."""
+    drift = msgspec.structs.replace(drift, histogram=Histogram(labels, *counts.tolist()))
+    sizes = counts.sum(axis=1)
+    if not sizes.all():
+        return msgspec.structs.replace(
+            drift, reason=f"the {'window' if sizes[0] else 'reference'} has no rows"
+        )
+    shares = counts / sizes[:, None]
+    divergence = _jensen_shannon(shares)
+    return msgspec.structs.replace(
+        drift,
+        distance=_distance(divergence),
+        shifted=_is_material(divergence, counts, long_run),
+        psi=_psi(shares),
+    )
+
+
 def _contrast(column: Column, before: Ints, after: Ints, unseen: dict[str, int]) -> FeatureDrift:
     counts = np.stack([before, after])
     labels, shown = _display(column, counts)
@@ -138,25 +243,32 @@ def _contrast(column: Column, before: Ints, after: Ints, unseen: dict[str, int])
         unseen_rows=int(after[VALUES + words.unseen_slot]) if words else 0,
         unseen=unseen,
     )
-    sizes = shown.sum(axis=1)
-    if not sizes.all():
-        return msgspec.structs.replace(
-            drift, reason=f"the {'window' if sizes[0] else 'reference'} has no rows"
-        )
-    shares = shown / sizes[:, None]
-    divergence = _jensen_shannon(shares)
-    shifted = _is_material(divergence, shown, column.long_run_variance)
-    if not shifted and not counts[:, VALUES:].any():
+    found = _measured(drift, labels, shown, column.long_run_variance)
+    if found.distance is None:
+        return found
+    if not found.shifted and not counts[:, VALUES:].any():
         return msgspec.structs.replace(drift, reason="no row has a value of the right type")
     ks, wasserstein = _ordered_distances(column, counts[:, VALUES:])
-    return msgspec.structs.replace(
-        drift,
-        distance=_distance(divergence),
-        shifted=shifted,
-        psi=_psi(shares),
-        ks=ks,
-        wasserstein=wasserstein,
-    )
+    renamed = _renamed(column, counts[:, VALUES:], unseen)
+    shifted = found.shifted or bool(renamed)
+    return msgspec.structs.replace(found, ks=ks, wasserstein=wasserstein, renamed=renamed, shifted=shifted)
+
+
+def _renamed(column: Column, counts: Ints, unseen: dict[str, int]) -> dict[str, str]:
+    words = column.vocabulary
+    if words is None or not unseen or len(words.common) < 2 or words.open_ended:
+        return {}
+    due = dict(zip(words.common, counts[0] * counts[1].sum() / max(1, counts[0].sum()), strict=False))
+    left = dict(zip(words.common, counts[1].tolist(), strict=False))
+    gone = [old for old in due if not left[old] and due[old] >= MISSED * column.long_run_variance]
+    spelled = {plainly(old): old for old in reversed(words.common)}
+    found: dict[str, str] = {}
+    for new, count in unseen.items():
+        if old := spelled.get(plainly(new)):
+            found |= {old: new} if count >= max(IN_A_ROW, left[old] / 4) else {}
+        elif len(gone) == 1 and is_as_common(count, due[gone[0]]):
+            found.setdefault(gone[0], new)
+    return found
 
 
 def _distance(divergence: float) -> float:

@@ -5,7 +5,9 @@ from heapq import nlargest
 from operator import itemgetter
 from typing import NamedTuple
 
+from robust_agent.drift.episodes.changes import Change
 from robust_agent.drift.reference.distances import FeatureDrift, Histogram, contrast
+from robust_agent.drift.wording import renamed
 from robust_agent.features import FEATURE_TYPES
 from robust_agent.sections.assessment import Assessment
 from robust_agent.sections.base import Section, register
@@ -25,12 +27,15 @@ class Inputs(Section[ModelReport]):
 
     def assess(self, asked: Assessment, report: ModelReport) -> None:
         reference, histograms = asked.current.reference, asked.current.digest.histograms
+        states = asked.stored.states.values() if asked.stored else ()
+        taken = {name: words for its in states if its.keeper for name, words in its.keeper.taken.items()}
+        report.drift.calendar = taken
         if reference is None or reference.id not in histograms:
             return
-        episodes = asked.stored.episodes(asked.since, asked.until) if asked.stored else []
-        changes = [c for one in episodes for c in one.changes if c.ended is None or c.ended > asked.since]
         before, after = reference.digest.histograms[reference.id], histograms[reference.id]
-        found = contrast(reference.bins, before, after, changes)
+        rules = reference.calendar.rules if reference.calendar else {}
+        found = contrast(reference.bins, before, after, changes_in(asked), rules, taken)
+        report.drift.calendar = {name: its.calendar for name, its in found.items() if its.calendar}
         names = [name for name in found if found[name].distance is not None or not asked.gauged]
         kept = asked.capped("feature", names, lambda name: (found[name].shifted, found[name].distance or 0))
         report.drift.features = {name: found[name] for name in kept}
@@ -55,6 +60,11 @@ class Inputs(Section[ModelReport]):
             its.add("feature_fault_ratio", "Share of rows in which the input has this fault.", ratio)
 
 
+def changes_in(asked: Assessment) -> list[Change]:
+    episodes = asked.stored.episodes(asked.since, asked.until) if asked.stored else []
+    return [c for one in episodes for c in one.changes if c.ended is None or c.ended > asked.since]
+
+
 def _distances(report: ModelReport, most: int | None) -> Iterator[Part]:
     shifted = report.drift.furthest(everything=not most)
     rows: list[list[str | Line]] = []
@@ -66,9 +76,14 @@ def _distances(report: ModelReport, most: int | None) -> Iterator[Part]:
             "of the wrong type": feature.wrong_type,
             "outside its domain": feature.outside * (not far or far != feature.outside),
             "unlike anything in the reference": far,
+            f"not {feature.calendar}": feature.departed,
         }
         remarks = [f"{share(count / feature.rows)} {fault}" for fault, count in faults.items() if count]
-        if feature.unseen:
+        if feature.calendar and not feature.departed:
+            remarks.append(f"taken for {feature.calendar}")
+        if feature.renamed:
+            remarks.append(renamed(feature.renamed))
+        elif feature.unseen:
             remarks.append(f"unseen: {', '.join(list(feature.unseen)[:3])}")
         rows.append([name, number(feature.distance), Line("; ".join(remarks), "quiet")])
     if rows:
@@ -87,7 +102,9 @@ class Categories(NamedTuple):
 def picture(name: str, feature: FeatureDrift) -> Chart | Categories:
     kind = FEATURE_TYPES[feature.kind]
     caption = f"Distance {number(feature.distance)}. {feature.line or kind.caption}".strip()
-    return (_histogram if kind.ordered else _categories)(name, caption, feature.histogram)
+    return (_histogram if kind.ordered and not feature.calendar else _categories)(
+        name, caption, feature.histogram
+    )
 
 
 def _categories(name: str, caption: str, found: Histogram) -> Categories:
