@@ -301,3 +301,19 @@ def test_a_slice_learns_from_the_whole_which_rows_lack_labels(share):
     one = Evidence(BINARY, summarise(BINARY, replace(rows, labelled=labelled)[::3]), strata=strata)
     assert [judged(one, min=floor).verdict for floor in (0.88, 0.5)] == ["undecided", "met"]
     assert "version" in judged(one, min=0.88).reason
+
+
+@pytest.mark.parametrize("named", ["highest scores", "some times", "some versions"])
+def test_only_some_of_the_flagged_rows_may_be_blocked(named):
+    rows = random_rows(BINARY, ROWS)
+    blocked = {"highest scores": rows.scores > 0.8, "some times": DAYS > 2, "some versions": NEW}[named]
+    outcome = np.where(blocked & (rows.predicted == 1), 0, rows.outcome)
+    found = evidence(
+        BINARY, replace(rows, outcome=outcome, presumed_wrong=rows.predicted > outcome), rows.labelled
+    )
+    judgement = judged(found, "precision", min=0.7)
+    assert judgement.verdict == "undecided" and named in judgement.reason
+    assert judged(found, "precision", min=0.97).verdict == "violated"
+    assert evidence(
+        BINARY, replace(rows, presumed_wrong=rows.predicted > rows.outcome), rows.labelled
+    ).labels.fair

@@ -12,7 +12,7 @@ PRECISE = {"name": "precise", "metric": "precision", "min": 0.7}
 def test_blocked_payments_are_no_false_positives_until_they_are_cleared(tmp_path):
     place = np.arange(2000)
     log = pl.DataFrame({"id": place, "prediction": np.where(place % 20, "fine", "fraud")})
-    log = log.with_columns(timestamp=days_ago(12))
+    log = log.with_columns(timestamp=days_ago(11) - pl.duration(minutes=3 * pl.col("id")))
     model = FRAUD | {"goals": [PRECISE], "outcomes": {"wait": "10d", "default": "fine"}}
     with open_agent(tmp_path, f"sqlite:///{tmp_path}/a.db", model) as agent:
         agent.ingest("churn", log)

@@ -136,9 +136,7 @@ def judge_whole(requirement: Requirement, evidence: Evidence, chances: int) -> J
         return Judgement("undecided", contrast.shown, evidence.doubt)
     one_sided = contrast.shown.low is None and requirement.metric not in JUDGED_AS_OBSERVED
     if one_sided and (bias := _bias(requirement, evidence)):
-        return Judgement(
-            contrast.verdict, contrast.shown, f"it is so whatever the missing labels are, though {bias}"
-        )
+        return Judgement(contrast.verdict, contrast.shown, f"no missing label can change that, though {bias}")
     return Judgement(contrast.verdict, contrast.shown)
 
 

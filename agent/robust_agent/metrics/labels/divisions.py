@@ -32,6 +32,8 @@ _LAG_OF_DAYS, _LAG_OF_HOURS = 0.15, 0.25
 """Up to this share of a window, the newest rows merely wait for labels: a day of 7, or 6 hours of 24."""
 _ALIKE = 1.05
 """Strata whose coverage differs by less than this factor are weighed together."""
+_ONE_RUN = 2
+"""It may straddle so many periods."""
 _MOST_NAMED = 3
 _WAIT = f"If labels take that long, set `outcomes.wait` to match; if they have stopped, {AUDIT}"
 _FAR_AHEAD = ": the forecasts with the longest horizons have none yet"
@@ -100,7 +102,11 @@ class Divider:
         self.totals = totals_of(task, whole)
         assert self.totals.coverage is not None
         self.holdout = holdout_weight(self.totals.coverage)
-        self.weighted = self.totals.coverage.weighted or self.totals.coverage.rows[0] < whole.answered
+        self.weighted = self.totals.coverage.weighted
+        counted = self.totals.coverage.rows[0] - bool(self.holdout) * whole.censored
+        self.skips_censored = bool(counted == whole.answered - whole.censored)
+        self.plain = side is None and (self.skips_censored or counted == whole.answered)
+        """A summary's own counts of rows will do: none weighs 0, or only the censored."""
 
     def __iter__(self) -> Iterator[Division]:
         found = [self._by_time(), self._by_name("version", "of version", self.strata.versions)]
@@ -108,9 +114,7 @@ class Divider:
         return filter(None, found)
 
     def _counts(self, part: Summary) -> Sequence[float]:
-        """As in a `Spread`. Without weights, they cost next to nothing."""
-        if not self.weighted and self.side is None:
-            return part.labelled, part.answered, part.labelled, part.answered
+        """As in a `Spread`."""
         totals = totals_of(self.task, part)
         if totals.coverage is None:
             return 0, 0, 0, 0
@@ -124,7 +128,10 @@ class Divider:
 
     def _spread(self, parts: Sequence[Summary]) -> tuple[Spread, list[int]]:
         """Of the strata that have rows, and their places."""
-        spread = Spread(*np.array([self._counts(part) for part in parts], float).reshape(-1, 4).T)
+        quick = [(its.labelled, its.answered - self.skips_censored * its.censored) * 2 for its in parts]
+        spread = Spread(*np.array(quick, float).reshape(-1, 4).T)
+        if not self.plain or (self.weighted and (len(parts) <= _ONE_RUN or uneven(*spread[:2]))):
+            spread = Spread(*np.array([self._counts(part) for part in parts], float).reshape(-1, 4).T)
         return spread.of(spread.rows > 0), np.flatnonzero(spread.rows > 0).tolist()
 
     def _by_name(self, subject: str, words: str, strata: Mapping[str, Summary]) -> Division | None:
@@ -149,7 +156,7 @@ class Divider:
         forecasts = sharing is not None and 2 * sharing.rows[0] > self.whole.answered
         found = self._split(parts, spread)
         # One run shows no lag, since all its rows are of one age.
-        if not parts or (found is None and not (forecasts and len(parts) <= 2)):
+        if not parts or (found is None and not (forecasts and len(parts) <= _ONE_RUN)):
             return None
         late = np.arange(len(parts)) >= _start_of_shortfall(spread)
         if forecasts and (~late).sum() < 2 + (found is None):

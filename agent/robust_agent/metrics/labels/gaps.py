@@ -130,16 +130,16 @@ class Widening:
         missed, none = others, np.zeros_like(called)
         if self.task.exclusive and self.average:  # A row is a miss of one class, not of all.
             missed = np.minimum(others, called.sum() / len(called) * (2 if self.average == "macro" else 1))
+        at = slice(None) if self.column is None else slice(self.column, self.column + 1)
+        called, others, missed, none = called[at], others[at], missed[at], none[at]
         corners = [
-            known + np.array([hits, called - hits, misses, others - misses])
+            known[:, at] + np.array([hits, called - hits, misses, others - misses])
             for hits in (none, called)
             for misses in (none, missed)
         ]
-        tables = np.stack([self.totals.cells, *corners], 1)
+        tables = np.stack([self.totals.cells[:, at], *corners], 1)
         if self.average == "micro":
             tables = tables.sum(-1, keepdims=True)
-        elif self.column is not None:
-            tables = tables[..., [self.column]]
         values = FORMULAS[self.name](*tables)
         values = values[:, np.isfinite(values[0])]
         moves = np.array([np.fmin.reduce(values), np.fmax.reduce(values)]) - values[0]

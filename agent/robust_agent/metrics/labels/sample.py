@@ -200,7 +200,10 @@ class Labels:
 
     @cached_property
     def _silence(self) -> Silence | None:
-        return silent_errors(self.task, self._totals) if self._logged.labelled else None
+        if not self._logged.labelled:
+            return None
+        outer = self.strata.whole._silence if self.strata.whole else None
+        return silent_errors(self.task, self._totals, self.strata, outer)
 
     @cached_property
     def _holdout(self) -> float | None:
@@ -262,7 +265,7 @@ class Labels:
             return None
         logged = holding(logged, self._totals)
         divisions = sorted(Divider(task, logged, self.strata), key=lambda its: -its.split.distance)
-        lopsided = find_bias(task, logged, keen=not any(its.subject == "time" for its in divisions))
+        lopsided = find_bias(task, logged, keen=True)
         bands = plain_bands = self._bands(self._totals, 1)
         main = next((its for its in divisions if its.split.reweights), next(iter(divisions), None))
         covered, thinning = logged, 1.0
@@ -271,7 +274,10 @@ class Labels:
             covered = main.covered
             thinning = _typical_weight(totals_of(task, covered)) / _typical_weight(self._totals)
             thinning = thinning if main.split.reweights else 1.0
-            lopsided = find_bias(task, covered, thinning=thinning, keen=False)
+            timely = all(
+                its is main and not its.split.reweights for its in divisions if its.subject == "time"
+            )
+            lopsided = find_bias(task, covered, thinning=thinning, keen=timely)
             bands = self._bands(totals_of(task, covered), thinning)
         if bands and not task.exclusive and bands.split.distance > SMALL and not lopsided:
             lopsided, plain_bands = Bias(bands.problem, by_prediction.SILENCE), None
@@ -355,7 +361,9 @@ class Labels:
         found.readings += [_Reading(now, other) for other in others]
         if others:
             found.uneven = f"{bands.problem}, as if labels went by the outcome. {by_prediction.SILENCE}"
-            found.unweighed_scores = 1 - self._known[0] / self._whole[0]
+            # The scores cannot be recounted so. They are as much in doubt as twice the rows that it moves.
+            shares = [its.of("accuracy", None) or 0 for its in (now, *others)]
+            found.unweighed_scores = 2 * (max(shares) - min(shares))
         elif bands.split.reweights and task.per_class:
             found.unweighed_scores = distance
 
