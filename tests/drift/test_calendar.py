@@ -67,6 +67,16 @@ def test_detectors_that_knew_no_calendar_stay_quiet_and_keep_what_is_open(monkey
     assert all(change.ended is None for change in watcher.updates() if change.key == held.key)
 
 
+def test_holidays_and_a_faint_smooth_sensor_are_no_breaks():
+    weekend, day = calendar_of(TIMES, "UTC")["is_weekend"].to_numpy(), TIMES // DAY
+    holidays = (day % 7 == 4) & (np.arange(len(TIMES)) > AT)  # Mondays
+    ratio = 0.004 + 1e-7 * np.random.default_rng(5).normal(size=len(TIMES)).cumsum()
+    watcher = Watcher(TASK, SETTINGS, None)
+    watcher.observe(rows({"day_off": np.where(holidays & (day % 21 < 14), 1, weekend), "ratio": ratio}))
+    assert watcher.state.keeper.taken == {"day_off": "the weekend"}
+    assert not [change for change in watcher.updates() if "no longer" in change.description]
+
+
 def countries(rng, size):
     return rng.choice(["DE", "FR", "IT", "US"], size, p=[0.03, 0.27, 0.3, 0.4]).astype(object)
 

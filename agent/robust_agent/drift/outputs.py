@@ -245,7 +245,8 @@ def _allowing_for_missing_labels(
         return drift
     if classifies(task) and _moved(closest * sizes, sizes).any():
         return drift
-    if bias is None and all(_is_a_fair_lot(task, side, before) for side in (before, after)):
+    shift = (drift.distance or 0) * np.sqrt(8 * np.log(2))
+    if bias is None and all(_is_a_fair_lot(task, side, before, shift) for side in (before, after)):
         return drift
     share, whose = min((after.coverage, "these rows"), (before.coverage, "the reference's rows"))
     reason = f"only {percent(share)} of {whose} have an outcome, and the rest may make up the difference"
@@ -253,8 +254,11 @@ def _allowing_for_missing_labels(
 
 
 @np.errstate(all="ignore")
-def _is_a_fair_lot(task: Task, side: Side, reference: Side) -> bool:
-    """Labels that favoured some outcomes would favour the predictions that go with those."""
+def _is_a_fair_lot(task: Task, side: Side, reference: Side, shift: float) -> bool:
+    """Labels that favoured some outcomes would favour the predictions that go with those.
+
+    There must be enough of them to show it, for a `shift` of the outcomes by so many standard deviations.
+    """
     totals = side.totals
     if side.coverage > 0.999:
         return True
@@ -277,4 +281,8 @@ def _is_a_fair_lot(task: Task, side: Side, reference: Side) -> bool:
             np.abs(some / labelled_rows.weights - share) / np.sqrt(share * (1 - share)), posinf=0
         ).max()
     noise = np.sqrt((1 - side.coverage) / size)
-    return bool(correlation >= _TELLING and gap <= z_score(0.05 / task.columns) * noise)
+    return bool(
+        correlation >= _TELLING
+        and correlation * shift >= 5 * noise
+        and gap <= z_score(0.05 / task.columns) * noise
+    )

@@ -67,6 +67,8 @@ class _Input(msgspec.Struct):
     pairs: dict[str, _Pair] = {}
     change: Change | None = None
     reported: int = 0
+    ends: int = 0
+    """Two spellings that take turns must stay apart for ever longer, or each turn would alert."""
 
     def read(
         self, name: str, column: Categories, times: Ints, floating: bool
@@ -181,8 +183,9 @@ class _Input(msgspec.Struct):
         for new, pair in list(self.pairs.items()):
             if pair.old == old:
                 pair.back_since, pair.returns = pair.back_since if pair.returns else time, pair.returns + 1
-                if pair.returns >= MISSED and row - pair.last >= _RECOVERY_ROWS:
+                if pair.returns >= MISSED and row - pair.last >= _RECOVERY_ROWS * 5**self.ends:
                     del self.pairs[new]
+                    self.ends += not self.pairs
                     if self.change and not self.pairs:
                         return [self._end(pair.back_since)]
         return []

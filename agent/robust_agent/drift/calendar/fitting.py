@@ -57,7 +57,7 @@ class Timeline:
 
     def clocks(self, unit: str) -> list[Clock]:
         if UNITS[unit].length >= DAY:
-            return [(self.zone, 0), *(("UTC", shift) for shift in (*_WHOLE_HOURS, *_OTHER_DAYS))]
+            return [(self.zone, 0), *(("UTC", shift) for shift in (*_WHOLE_HOURS, *_ODD_HOURS, *_OTHER_DAYS))]
         fixed = (("UTC", shift) for shift in (*_WHOLE_HOURS, *_ODD_HOURS))
         return list(dict.fromkeys([(self.zone, 0), *fixed, *((zone, 0) for zone in _SUMMER_TIMES)]))
 
@@ -105,6 +105,8 @@ class Fitter:
         if unit == "minute":
             tolerances += np.abs(np.diff(tables)).max(1)
         near = np.abs(tables[:, keys] - values) <= tolerances[:, None, None]
+        # Small numbers are all near a wave's zero.
+        near &= ((self.distinct == 1) | (np.ptp(self.values) > 3 * tolerances))[:, None, None]
         found: list[Periodic] = []
         for place in np.flatnonzero(near.mean(2).max(1) >= _ROUGHLY):
             found += self._on_clocks(

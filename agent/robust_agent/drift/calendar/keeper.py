@@ -10,7 +10,16 @@ from robust_agent.core.arrays import Categories, Flags, Floats, Inputs, Ints, Ob
 from robust_agent.core.times import DAY
 from robust_agent.drift.calendar.fitting import Timeline
 from robust_agent.drift.calendar.recognise import as_counter, by_the_clock
-from robust_agent.drift.calendar.rules import WORD, Calendar, Counter, Periodic, Rule, as_numbers, scalars
+from robust_agent.drift.calendar.rules import (
+    BREAK,
+    WORD,
+    Calendar,
+    Counter,
+    Periodic,
+    Rule,
+    as_numbers,
+    scalars,
+)
 from robust_agent.drift.calendar.units import UNITS, named_units
 from robust_agent.drift.episodes.changes import Change
 from robust_agent.drift.settings import Settings
@@ -235,7 +244,7 @@ def _judge(
     gain, loss = math.log(_BROKEN / _USUAL), math.log((1 - _BROKEN) / (1 - _USUAL))
     # A day's unit in the wrong zone departs only around midnight, and a working day on any holiday.
     daily = isinstance(form, Periodic) and UNITS[form.unit].length >= DAY
-    is_flag = isinstance(form, Periodic) and form.unit.startswith("week") and len(set(form.table)) == 2
+    is_flag = isinstance(form, Periodic) and form.unit.startswith("week") and _levels(form) == 2
     rows = np.flatnonzero(~np.isnan(values))
     for row, time, value, sound in zip(
         *(it.tolist() for it in (rows, times[rows], values[rows], follows[rows])), strict=True
@@ -255,7 +264,7 @@ def _judge(
                     msgspec.structs.replace(its.change, ended=max(its.sound_since, its.change.detected))
                 )
                 its.change, its.evidence = None, 0.0
-            elif enough and is_flag:
+            elif is_flag and not its.change and time - its.sound_since > DAY / 2:
                 its.evidence = 0.0
             continue
         its.evidence, its.departed, its.value, its.sound = its.evidence + gain, its.departed + 1, value, 0
@@ -266,12 +275,16 @@ def _judge(
                 kept.rule, time, value, cells.values[cells.codes[row]] if cells else None, share
             )
             strength = round(2 * math.asin(math.sqrt(share)), 3)
-            key = f"calendar {its.onset} {name}"
+            key = f"{BREAK}{its.onset} {name}"
             its.change = Change(
                 key, name, "input", its.onset, max(time, its.onset), None, f"{name}: {text}", strength
             )
             found.append(its.change)
     return found
+
+
+def _levels(form: Periodic) -> int:
+    return len({value for value in form.table if not math.isnan(value)})
 
 
 def _described(rule: Rule, time: int, value: float, text: str | None, share: float) -> str:

@@ -10,13 +10,15 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from robust_agent.core.arrays import Categories, Flags, Floats, Inputs, Ints
+from robust_agent.core.arrays import Categories, Flags, Floats, Inputs, Ints, Selection
 from robust_agent.core.times import MINUTE
 from robust_agent.drift.calendar.units import UNITS
 from robust_agent.drift.reference.cycles import local_times
 
 WORD = 2.0**70
 """Text that is no number is read as a multiple of this, so that only a learned table can match it."""
+BREAK = "calendar "
+"""How the key of a change begins that is a departure from a rule."""
 _NAMES = {
     **{name.lower(): day for day in range(7) for name in (calendar.day_name[day], calendar.day_abbr[day])},
     **{name.lower(): n for n in range(1, 13) for name in (calendar.month_name[n], calendar.month_abbr[n])},
@@ -98,9 +100,10 @@ class Counter(msgspec.Struct, frozen=True, tag=True):
     words = "a running number"
 
     def fits(self, times: Ints, values: Floats) -> Flags:
-        grown, later = values[self.lag :] - values[: -self.lag], times[self.lag :] - times[: -self.lag]
+        now, then = values[self.lag :], values[: -self.lag]
+        later, earlier = times[self.lag :] > times[: -self.lag], times[self.lag :] < times[: -self.lag]
         fits = np.ones(len(times), bool)
-        fits[self.lag :] = (grown != 0) & ~(np.sign(grown) * np.sign(later) < 0)
+        fits[self.lag :] = ~((now == then) | (later & (now < then)) | (earlier & (now > then)))
         return fits
 
 
@@ -146,23 +149,30 @@ class Calendar(msgspec.Struct, frozen=True):
 def following(rules: Rules, times: Ints, inputs: Inputs) -> dict[str, NDArray[np.uint8]]:
     """For each row: 0 if it has no value, 1 if it follows its rule, and 2 if it departs."""
     found = {}
+    minutes = times // MINUTE if rules else times[:1]
+    turns = np.append(True, minutes[1:] != minutes[:-1])
     for name, rule in rules.items():
-        values = as_numbers(inputs, name)
+        if not all(isinstance(form, Periodic) for form in rule.forms):
+            found[name] = _marks(rule, times, as_numbers(inputs, name))
+            continue
         # Most rows repeat the one before, within its minute.
-        fresh = np.ones(len(times), bool)
-        if all(isinstance(form, Periodic) for form in rule.forms):
-            fresh[1:] = (values[1:] != values[:-1]) | (np.diff(times // MINUTE) != 0)
-        rows = np.flatnonzero(fresh)
-        marks = (2 - rule.fits(times[rows], values[rows]).any(0)) * ~np.isnan(values[rows])
-        found[name] = marks.astype(np.uint8).repeat(np.diff(rows, append=len(times)))
+        logged = inputs.numeric[name] if name in inputs.numeric else inputs.categorical[name].codes
+        rows = np.flatnonzero(turns | np.append(True, logged[1:] != logged[:-1]))[: len(times)]
+        marks = _marks(rule, times[rows], as_numbers(inputs, name, rows))
+        found[name] = marks.repeat(np.diff(rows, append=len(times)))
     return found
+
+
+def _marks(rule: Rule, times: Ints, values: Floats) -> NDArray[np.uint8]:
+    departs = ~np.asarray(rule.fits(times, values).any(0))
+    return np.add(departs, ~np.isnan(values), dtype=np.uint8)
 
 
 def scalars(inputs: Inputs) -> list[str]:
     return [*inputs.numeric, *inputs.categorical]
 
 
-def as_numbers(inputs: Inputs, name: str, rows: slice = slice(None)) -> Floats:
+def as_numbers(inputs: Inputs, name: str, rows: Selection = slice(None)) -> Floats:
     """NaN where there is no finite value."""
     if name in inputs.numeric:
         values = inputs.numeric[name][rows]
@@ -172,7 +182,8 @@ def as_numbers(inputs: Inputs, name: str, rows: slice = slice(None)) -> Floats:
         table = np.full(len(column.values) + 1, np.nan)
         table[used] = [_number(column.values[code]) for code in used.tolist()]
         values = table[column.codes]
-    return np.where(np.isinf(values), np.nan, values)
+    infinite = np.isinf(values)
+    return np.where(infinite, np.nan, values) if infinite.any() else values
 
 
 @lru_cache(maxsize=4096)

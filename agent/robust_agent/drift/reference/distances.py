@@ -9,7 +9,7 @@ import numpy as np
 
 from robust_agent.core.arrays import Floats, Ints
 from robust_agent.drift.calendar.fitting import FOLLOWING
-from robust_agent.drift.calendar.rules import Rule, Rules
+from robust_agent.drift.calendar.rules import BREAK, Rule, Rules
 from robust_agent.drift.episodes.changes import Change
 from robust_agent.drift.episodes.one_cause import is_of_topics
 from robust_agent.drift.reference import tail
@@ -109,7 +109,8 @@ def contrast(
     return {
         name: msgspec.structs.replace(
             max(lines, key=lambda line: (line.line == _NOVELTY and _stands_out(lines), line.distance or 0)),
-            shifted=name in named or any(line.shifted for line in lines),
+            shifted=(name in named and not _keeps_step(lines[0], changes, name))
+            or any(line.shifted for line in lines),
             outside=lines[0].outside,
         )
         for name, lines in found.items()
@@ -141,6 +142,12 @@ def _of_novelty(first: FeatureDrift, counts: Ints) -> FeatureDrift:
 def _stands_out(lines: list[FeatureDrift]) -> bool:
     """In a small window, chance alone gives the other lines a greater distance."""
     return sum(line.shifted for line in lines) == 1
+
+
+def _keeps_step(drift: FeatureDrift, changes: Sequence[Change], name: str) -> bool:
+    """Then any change that names it is from before it was known to move by itself."""
+    broke = any(change.signal == name and BREAK in change.key for change in changes)
+    return bool(drift.calendar) and not (broke or drift.distance)
 
 
 def _taken_for(rule: Rule | None, drift: FeatureDrift, follow: int) -> str | None:
