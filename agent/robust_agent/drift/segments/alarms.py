@@ -129,7 +129,7 @@ def _has_recovered(round: Round, held: Open, began: int) -> bool:
     worth = round.contrasts.worth[slot] or rows
     wander = round.wander(wary=False)[0][slot, column]
     variance = round.row_variance[slot, column] / worth + wander
-    plain = max(yardstick.least(round.noise)[column], 6 * np.sqrt(wander), 0.7 * yardstick.unit[column])
+    plain = max(round.least()[slot, column], 6 * np.sqrt(wander), 0.7 * yardstick.unit[column])
     boundary = min(abs(held.level), plain) / 2
     departure = np.sign(held.level) * round.distances[slot, column]
     if not held.recovery:

@@ -1,15 +1,19 @@
 """Whether an alarm of the whole stream is the doing of one value."""
 
+import math
+
 import numpy as np
 
 from robust_agent.core.arrays import Floats, Ints
-from robust_agent.drift.segments.judging import Finding, scatter
+from robust_agent.drift.segments.judging import Finding, bound, scatter
 from robust_agent.drift.segments.overlap import Rounds
 from robust_agent.drift.segments.round import Round
 from robust_agent.drift.segments.state import SLOW, SLOW_NOISE, UNNAMED, Open
 
-_SIGMAS, _SIGMAS_OF_WANDER = 3.5, 6.0
-"""The alarm has been paid for. These only keep it from being laid at the wrong door."""
+_MISPLACED = 0.002
+"""The alarm has been paid for. This only bounds the chance of laying it at the wrong door."""
+_WARINESS = 2.5
+_FEWEST_ROWS = 3
 _LEAST_PART = 0.3
 _LEAST_EFFECT = 0.04
 _ONE_BLOCK = 6.3
@@ -43,28 +47,26 @@ def suspect(rounds: Rounds, columns: Ints) -> Finding | None:
 
 def _suspects(round: Round, columns: Ints) -> list[Finding]:
     yardstick, contrasts = round.yardstick, round.contrasts
-    usable = contrasts.worth > (_ONE_BLOCK if round.of_versions else 1)
+    table, rows = round.table, contrasts.rows
+    usable = contrasts.worth > (_ONE_BLOCK if round.of_versions else _FEWEST_ROWS)
     usable[UNNAMED] = False
-    table, doubt = round.table, round.offset_variance(wary=False)
+    sigmas = math.sqrt(2 * math.log(max(1, usable.sum() * len(columns)) / _MISPLACED))
     # A value that is known to be at fault needs less to be believed.
-    sigmas = np.where(round.changed.any(axis=1), _SIGMAS, _SIGMAS_OF_WANDER)[:, None]
-    wander, least = sigmas**2 * round.wander(wary=False)[0], yardstick.least(round.noise) / 2
-    margins = np.zeros_like(round.distances)
+    wander = np.where(round.changed.any(axis=1), 1, _WARINESS)[:, None] * round.wander(wary=False)[0]
+    wander, least = wander + round.offset_variance(wary=False), round.least(0.5)
+    margins, sides = np.zeros_like(round.distances), np.sign(round.distances)
     for distances, shares in (
-        (round.distances, 1 / contrasts.worth.clip(1e-6)),
-        (table.cells[SLOW], table.by_value[SLOW_NOISE]),
+        (round.distances, 1 / contrasts.worth.clip(1e-6)[:, None]),
+        (table.cells[SLOW], table.by_value[SLOW_NOISE, :, None]),
     ):
-        limits = np.sqrt(_SIGMAS**2 * (round.row_variance * shares[:, None] + doubt) + wander)
-        margins = np.maximum(margins, distances * np.sign(round.distances) / np.maximum(limits, least))
+        limits = bound(sigmas, np.sqrt(round.row_variance * shares + wander), yardstick.jump * shares)
+        margins = np.maximum(margins, distances * sides / np.maximum(limits, least))
     margins *= usable[:, None] & yardstick.judged & ~round.changed
     found = []
     for column in columns.tolist():
-        needed = scatter(_SIGMAS * margins[usable, column])
-        ranked = sorted(
-            np.flatnonzero(margins[:, column] > needed).tolist(), key=lambda it: -margins[it, column]
-        )
-        for slot in ranked[:3]:
-            distance, rows = float(round.distances[slot, column]), contrasts.rows
+        passed = np.flatnonzero(margins[:, column] > scatter(sigmas * margins[usable, column]))
+        for slot in passed[np.argsort(-margins[passed, column], kind="stable")][:3].tolist():
+            distance = float(round.distances[slot, column])
             without = round.changed[:, column] | (np.arange(len(rows)) == slot)
             own = round.moves[slot, column] - round.climate[column]
             # Of two values, either is far from the other.
@@ -72,6 +74,7 @@ def _suspects(round: Round, columns: Ints) -> list[Finding]:
             if (
                 itself
                 and yardstick.sides[int(distance < 0), column]
+                and not round.merely_repeats(slot, column)
                 and _is_enough(round, column, abs(distance) * rows[slot] / rows.sum(), of_both=True)
                 and not round.rest_moved(without, columns, round.climate[columns])
             ):

@@ -32,7 +32,6 @@ from robust_agent.drift.segments.state import (
 _FAST_ROWS, _SLOW_ROWS = 32, 256
 _LONGEST_STREAK = 16
 _MANY = 6
-_STUCK_SHARE = 0.9
 _MAD = 1.48
 
 
@@ -48,6 +47,13 @@ class Finding(NamedTuple):
 def threshold(false_alarm_rows: int, cells: int, rows: float) -> float:
     """In standard deviations, so that all the cells' three tests spend under a tenth of the budget."""
     return math.sqrt(2 * math.log(max(100.0, 3 * cells * false_alarm_rows / rows)))
+
+
+def bound(sigmas: float, deviation: Floats, jump: Floats) -> Floats:
+    """Bernstein's: a normal law alone takes a few rare events, each a `jump`, for overwhelming evidence."""
+    tail = sigmas**2 * jump / 6
+    limit: Floats = tail + np.hypot(tail, sigmas * deviation)
+    return limit
 
 
 def scatter(scores: Floats) -> float:
@@ -67,7 +73,7 @@ class Tests:
             [-np.expm1(-worth / _FAST_ROWS), (-np.expm1(-worth / _SLOW_ROWS)).clip(max=0.35)]
         )
         self._noises = (1 - self._rates) ** 2 * table.by_value[[FAST_NOISE, SLOW_NOISE]]
-        self._noises += self._rates**2 / worth.clip(1e-6)
+        self._noises += self._rates**2 / np.maximum(worth, 1e-6)
         before = table.cells[FAST : SLOW + 1]
         self._means = means = np.empty((3, *round.distances.shape))
         means[:2] = before + self._rates[..., None] * (round.distances - before)
@@ -134,20 +140,16 @@ class Tests:
         means, distance = self._means[:, slot, column], float(round.distances[slot, column])
         deviations = np.sqrt(self._variance[:, :, column])
         widened = [scatter(self._means[test, peers, column] / deviations[test, peers]) for test in range(3)]
-        # Bernstein's bound: a normal law alone takes a few rare events for overwhelming evidence.
-        tail = self._sigmas**2 * yardstick.jump[column] * self._shares[:, slot, 0] / 6
-        limits = tail + np.hypot(tail, self._sigmas * deviations[:, slot] * widened)
-        limits = np.maximum(limits, yardstick.least(round.noise)[column]) + self._allowance(slot, column)
+        jumps = yardstick.jump[column] * self._shares[:, slot, 0]
+        limits = bound(self._sigmas, deviations[:, slot] * widened, jumps)
+        limits = np.maximum(limits, round.least()[slot, column]) + self._allowance(slot, column)
         margins = np.abs(means) / limits * [1, 1, self._steady[slot]]
         if means[2] * means[0] <= 0 or abs(means[0]) < limits[2] / 2:  # a step back
             margins[2] = 0
         best = int(margins.argmax())
         if margins[best] <= 1 or means[best] * distance <= 0:
             return None
-        if (
-            yardstick.stuck[column]
-            and not round.contrasts.means[slot, column] >= _STUCK_SHARE <= distance + 0.4
-        ):
+        if round.merely_repeats(slot, column):
             return None
         level = max(float(means[min(best, 1)]), distance, key=abs)
         return float(margins[best]), Finding(round, slot, column, level, bool(margins[2] > 1))
@@ -191,7 +193,7 @@ class Tests:
         weight = self._doubt * contrasts.worth[:, None]
         rate = np.where(unsettled, 1, weight / (weight + round.row_variance)) * taught
         # Each of two values sees the whole of the gap between them.
-        part = np.where(round.new, 1, contrasts.worth / contrasts.rows.clip(1))[:, None]
+        part = np.where(round.new, 1, contrasts.worth / np.maximum(contrasts.rows, 1))[:, None]
         cells[OFFSET] = round.offsets + rate * part * round.distances
         windows = cells[FAST : SLOW + 1]
         moved = windows + self._rates[..., None] * (round.distances * (1 - rate) - windows)
@@ -213,14 +215,14 @@ class Tests:
         waits = (cells[STREAK] > 0) & (cells[STREAK] <= _LONGEST_STREAK)
         cells[WAITING] = excess[0] * waits
         excess[0] *= ~waits
-        rate = np.maximum(1 / table.by_value[ROUNDS].clip(1), days / MEMORY_DAYS)[:, None]
+        rate = np.maximum(1 / np.maximum(table.by_value[ROUNDS], 1), days / MEMORY_DAYS)[:, None]
         cells[WANDER] += rate * (excess[0] - cells[WANDER] * taught)
         # Values with few rows tell little.
         weights = np.array([np.ones_like(self._steady), self._steady]) * self._rates[0] ** 2
         pooled = table.by_signal[POOLED : POOLED_STEPS + 1]
         counts = weights @ taught
         rounds = np.array([table.rounds, table.rounds - 2]).clip(1)[:, None]
-        seen = (weights[:, None] @ excess)[:, 0] / counts.clip(1e-9)
+        seen = (weights[:, None] @ excess)[:, 0] / np.maximum(counts, 1e-9)
         pooled += np.maximum(1 / rounds, days / MEMORY_DAYS) * (seen - pooled) * (counts > 0)
 
     def _learn_weather(self, days: float) -> None:
@@ -230,9 +232,14 @@ class Tests:
         if not table.rounds:
             by_signal[NOISE], by_signal[CLIMATE] = round.noise, round.weather
         by_signal[NOISE] += max(rate, 0.1) * freedom / (freedom + 10) * (noise - by_signal[NOISE])
+        # A burst stays in the means for some rounds.
+        np.maximum(by_signal[NOISE], round.noise / 2, out=by_signal[NOISE])
         change, unsettled = round.weather - by_signal[CLIMATE], by_signal[UNSETTLED] > 0
         usual = 9 * by_signal[SWING] + (round.yardstick.unit / 2) ** 2
         by_signal[SWING] += rate * (np.minimum(change**2, usual) - by_signal[SWING])
         by_signal[CLIMATE] += np.where(unsettled, 1, max(rate, 0.15)) * change
         by_signal[UNSETTLED] -= unsettled
+        if (weight := round.contrasts.worth.sum()) > 1:
+            clumping = round.contrasts.worth @ round.contrasts.clumping / weight
+            table.clumping += max(rate, 0.05) * float(clumping - table.clumping)
         table.rounds, table.age = table.rounds + 1, table.age + days

@@ -107,6 +107,6 @@ class Rounds:
                     return True
             if name == self.anchor and yardstick.spreads[column] and overlap[UNNAMED + 1 :].max() >= _MOSTLY:
                 place = yardstick.sibling(column, "place")
-                if abs(finding.level) < 2 * round.offsets[round.contrasts.compared, place].std():
+                if abs(finding.level) < 2 * round.contrasts.means[round.contrasts.compared, place].std():
                     return True
         return False

@@ -15,7 +15,7 @@ from robust_agent.drift.segments.wording import where
 _STEADY_DAYS, _STEADY_ROUNDS = 14, 7
 _OVERDUE_ROWS = 40
 _TIMES_USUAL = 3
-_FORGOTTEN_DAYS = 60
+_FORGOTTEN_DAYS, _VERSION_DAYS = 60, 3
 _TURNOVER = 20
 
 
@@ -35,8 +35,10 @@ def note(round: Round, begins: list[int], now: int, report: Report | None) -> No
     by_value[MISSED] = np.where(present, 0, by_value[MISSED] + by_value[SHARE] * rows.sum())
     by_value[SHARE] += present * (rows / rows.sum() - by_value[SHARE]) / by_value[RUN].clip(1, 8)
     by_value[SEEN, present] = table.age
-    _notice_silence(round, named & ~present, begins, now, report)
-    _make_room(table, named, rows)
+    if (absent := named & ~present).any():
+        _notice_silence(round, absent, begins, now, report)
+    if absent.any() or rows[UNNAMED]:
+        _make_room(table, named, rows, _VERSION_DAYS if round.of_versions else _FORGOTTEN_DAYS)
 
 
 def end_silence(table: Table, ended: int, report: Report | None) -> None:
@@ -69,15 +71,14 @@ def _notice_silence(round: Round, absent: Flags, begins: list[int], now: int, re
     by_value[SHARE, gone] = by_value[MISSED, gone] = 0
 
 
-def _make_room(table: Table, named: Flags, rows: Floats) -> None:
+def _make_room(table: Table, named: Flags, rows: Floats, days: int) -> None:
     """Values long gone give up their slots; so do the rarest, while many rows find none."""
     spare = named.copy()
     spare[[held.slot for held in (*table.open, table.silence) if held]] = False
-    freed = np.flatnonzero(spare & (table.age - table.by_value[SEEN] > _FORGOTTEN_DAYS)).tolist()
+    freed = np.flatnonzero(spare & (table.age - table.by_value[SEEN] > days)).tolist()
     if named.sum() >= MOST_VALUES and rows[UNNAMED] > rows.sum() / MOST_VALUES:
         idle = np.flatnonzero(spare & (rows <= min(1, rows[UNNAMED] / _TURNOVER)))
-        freed += idle[np.lexsort([table.by_value[SHARE, idle], table.by_value[SEEN, idle]])][
-            :_TURNOVER
-        ].tolist()
+        longest_idle = idle[np.lexsort(table.by_value[np.ix_(np.array([SHARE, SEEN]), idle)])]
+        freed += longest_idle[:_TURNOVER].tolist()
     for slot in freed:
         table.free(slot)

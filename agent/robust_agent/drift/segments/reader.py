@@ -7,7 +7,7 @@ import numpy as np
 from robust_agent.core.arrays import Categories, Flags, Floats, Ints
 from robust_agent.core.times import DAY
 from robust_agent.drift.reference.cells import Scores
-from robust_agent.drift.reference.readings import Readings
+from robust_agent.drift.reference.readings import FAULTS, Readings
 from robust_agent.drift.reference.stats import ReferenceStats
 from robust_agent.drift.segments.overlap import Rounds, count_together
 from robust_agent.drift.segments.state import UNNAMED, VERSION, Segments, Slots, Table, Tally
@@ -28,8 +28,8 @@ class Reader:
             state.live = always_live(stats.encoder)
         self.live: Ints = state.live
         self._lines = len(stats.encoder.scales)
-        self._stuck = np.flatnonzero(stats.encoder.having("stuck"))
-        self._of_whole_stream = stats.encoder.having("stuck", "repeated")
+        self._is_stuck = stats.encoder.having("stuck")
+        self._are_flags = stats.encoder.having("beyond", "unseen", *FAULTS)
 
     @cached_property
     def yardstick(self) -> Yardstick:
@@ -45,10 +45,9 @@ class Reader:
         """How many of these rows end it."""
         state, times = self.state, times[: ROUND_ROWS - self.state.rows]
         stops = np.arange(BLOCK_ROWS - state.rows % BLOCK_ROWS, len(times) + 1, BLOCK_ROWS)
-        latest = np.maximum.accumulate(times)[stops - 1].clip(state.latest if state.rows else times[0])
-        span = latest - (
-            state.ended if state.ended is not None else state.begins[-1] if state.rows else times[0]
-        )
+        latest = np.maximum(np.maximum.accumulate(times)[stops - 1], state.latest if state.rows else times[0])
+        began = state.begins[-1] if state.rows else times[0]
+        span = latest - (began if state.ended is None else state.ended)
         over = (span >= DAY) | (span < -_WRONG_DATE) | (state.rows + stops >= ROUND_ROWS)
         return int(stops[over.argmax()]) if over.any() else None
 
@@ -56,12 +55,13 @@ class Reader:
         """Rows of one round."""
         state, times, size = self.state, readings.times, len(readings)
         slots = {name: admit(self.table(name), column) for name, column in segments.items()}
-        raised = (signals.max(axis=1) > 0) & ~self._of_whole_stream
+        raised = (signals.max(axis=1) > 0) & self._are_flags
         own = {}
         for name, its in slots.items():
-            table, rows = state.tables[name], Grouped(its)
+            table = state.tables[name]
+            rows = Grouped(its, int(table.recent[-1]) if state.rows and len(table.recent) else -1)
             own[name] = rows, *self._own_signals(signals, readings, rows, table)
-            raised[self._stuck] |= own[name][2].any(axis=1)
+            raised[self._is_stuck] |= own[name][2].any(axis=1)
         self._enliven(raised)
         for name, (rows, steps, repeats) in own.items():
             table = state.tables[name]
@@ -82,8 +82,8 @@ class Reader:
     def _live_signals(self, signals: Scores, steps: Scores, repeats: Flags) -> Scores:
         live = signals[self.live]
         live[self._lines : 2 * self._lines] = steps
-        _, columns, lines = np.intersect1d(self.live, self._stuck, assume_unique=True, return_indices=True)
-        live[columns] = repeats[lines]
+        stuck = self._is_stuck[self.live]
+        live[stuck] = repeats[self.live[stuck] - self._is_stuck.argmax()]
         return live
 
     def _strata(self, name: str, tally: Tally, times: Ints, rows: int) -> Ints:
@@ -94,7 +94,7 @@ class Reader:
 
     def _enliven(self, raised: Flags) -> None:
         raised[self.live] = False
-        if len(new := np.flatnonzero(raised)):
+        if len(new := raised.nonzero()[0]):
             for table in self.state.tables.values():
                 table.insert_signals(np.searchsorted(self.live, new))
             self.state.live = self.live = np.union1d(self.live, new)

@@ -25,11 +25,16 @@ from robust_agent.drift.segments.yardstick import Yardstick
 
 MEMORY_DAYS = 28
 ESTABLISHED_ROWS = 10
+STUCK_SHARE = 0.9
 _QUIETEST = 0.02
 """Of a signal's whole variance, the least that a row is taken to have among its like."""
 _UNSEEN_WANDER = 0.25
 """What values are taken to wander by until they have been seen to, in the same terms."""
 _STEP = 0.5
+_SEASONAL = 1.2
+"""By so many deviations the weather that goes with a wind may differ from one season to the next."""
+_BURST = 2.5
+_CHANCE_CLUMPING = 0.4
 
 
 class Round:
@@ -58,7 +63,7 @@ class Round:
         self.new: Flags = (known == 0) & (not self.alike)
         self.new[UNNAMED] = True
         self.offsets: Floats = table.cells[OFFSET].astype(np.float64)
-        if self.established.any() and not self.of_versions:
+        if self.established.any() and not self.of_versions and contrasts.rows[self.new].any():
             self.offsets[self.new] = self.offsets[self.established].mean(axis=0)
         self.expected: Floats = self.offsets + explained
         self.moves: Floats = contrasts.means - self.expected
@@ -94,20 +99,53 @@ class Round:
         """By signal. A round that is noisier than the past is taken at its word."""
         whole, (now, freedom) = self.yardstick.deviation**2, self.contrasts.noise
         past = self.table.by_signal[NOISE] if self.table.rounds else whole
-        blend = past + (now - past) * freedom / (freedom + 30)
+        blend = past + (now - past) * freedom / (freedom + np.where(now > _BURST * past, 3, 30))
         return np.maximum(np.maximum(past * bool(self.table.rounds), blend), _QUIETEST * whole)
 
     @cached_property
     def row_variance(self) -> Floats:
         """Where a rare event is more usual, it is also noisier."""
-        return self.noise + self.yardstick.jump * np.abs(self.expected)
+        variance: Floats = self.noise + self.yardstick.jump * np.abs(self.expected)
+        return variance + self._turns * np.maximum(variance, self.yardstick.deviation**2)
+
+    @cached_property
+    def _turns(self) -> Floats:
+        """Values that take turns, as weekdays and winds do, have each had weather of their own. This is how
+        many of a row's neighbours say no more than it does.
+        """
+        clumping = np.maximum(self.contrasts.clumping, self.table.clumping) - _CHANCE_CLUMPING
+        if clumping.max() <= 0 or self.yardstick.in_runs:
+            return np.zeros((len(clumping), 1))
+        turns: Floats = np.maximum(clumping, 0)[:, None] * self._correlation()
+        return turns
+
+    def least(self, part: float = 1.0) -> Floats:
+        """The smallest distance worth reporting. Devices may differ by far more than each varies."""
+        yardstick = self.yardstick
+        unit = np.maximum(np.sqrt(self.noise), np.where(yardstick.flags, 1, 0.5) * yardstick.unit)
+        taking_turns = self.table.clumping > _CHANCE_CLUMPING or self.table.rounds < 3
+        seasonal = np.minimum(3 * self._turns, 1) * taking_turns * np.maximum(unit, yardstick.unit)
+        least: Floats = np.maximum(part * yardstick.least_shift * unit, _SEASONAL * seasonal)
+        return least
+
+    def _correlation(self) -> Floats:
+        """By signal, of successive rows."""
+        yardstick, rows, noise = self.yardstick, self.contrasts.rows, self.contrasts.noise[0]
+        steps = rows @ self.contrasts.means[:, yardstick.spreads] / rows.sum()
+        noise = noise[: len(steps)]
+        by_line = np.where(noise > 1e-6, 1 - np.pi / 4 * steps**2 / (noise + 1e-9), 1).clip(0)
+        correlation = np.full(len(yardstick.live), by_line.max(initial=0))
+        correlation[: 2 * len(steps)] = np.tile(by_line, 2)
+        return correlation
 
     def offset_variance(self, *, wary: bool = True) -> Floats:
         """A value that is little known may lie as far out as the others do; further, if those are few."""
         count = int(self.established.sum())
         if self.alike:
             return np.zeros_like(self.offsets)
-        spread = self.offsets[self.established].var(axis=0, ddof=1) if count > 1 else 0.0
+        offsets = self.offsets[self.established]
+        spread = np.maximum(np.vecdot(offsets.T, offsets.T) - offsets.sum(axis=0) ** 2 / max(1, count), 0)
+        spread /= max(1, count - 1)
         if wary:
             freedom = max(0.2, count - 1)
             spread = spread * (1 + 20 / freedom) + (2 * self.yardstick.deviation / freedom) ** 2
@@ -128,7 +166,7 @@ class Round:
         if wary and not self.of_versions:
             doubt = _UNSEEN_WANDER / (1 + freedom) ** 1.5 * self.yardstick.deviation**2
         own = own + doubt
-        young = 1 + 1 / table.by_value[ROUNDS, :, None].clip(1)
+        young = 1 + 1 / np.maximum(table.by_value[ROUNDS, :, None], 1)
         return (level * scale + own) * young, steps * scale + own
 
     def peers(self, column: int) -> Flags:
@@ -140,12 +178,15 @@ class Round:
         chosen = ~self.new & (self.contrasts.rows >= 3)
         if (count := np.count_nonzero(chosen)) < 2:
             return None
+        limit = _STEP * self.yardstick.unit + 3 * np.sqrt(self.table.by_signal[SWING])
+        stepped: Flags = np.abs(self.weather - self.climate) > limit / 4
+        if not stepped.any():
+            return stepped
         doubt = np.sqrt(self.noise / self.contrasts.rows[chosen, None])
         moves = np.abs(self.moves[chosen] - self.climate) - doubt
         moves[self.changed[chosen]] = np.inf
         middle = np.partition(moves, (count - 1) // 2, axis=0)[(count - 1) // 2]
-        limit = _STEP * self.yardstick.unit + 3 * np.sqrt(self.table.by_signal[SWING])
-        stepped: Flags = (middle > limit) & np.isfinite(middle)
+        stepped = (middle > limit) & np.isfinite(middle)
         return stepped
 
     def rest_moved(self, without: Flags, columns: Ints, climate: Floats) -> bool:
@@ -157,6 +198,11 @@ class Round:
         chance = (yardstick.deviation**2 * yardstick.long_run / count + self.table.by_signal[SWING])[columns]
         limit = 0.6 * (yardstick.least_shift * yardstick.unit)[columns] + 3.3 * np.sqrt(chance)
         return bool(np.any(np.abs(moves) > limit))
+
+    def merely_repeats(self, slot: int, column: int) -> bool:
+        """A coarse value repeats more as rows come faster. A stuck one nearly always does."""
+        is_stuck = self.contrasts.means[slot, column] >= STUCK_SHARE and self.distances[slot, column] >= 0.5
+        return bool(self.yardstick.stuck[column] and not is_stuck)
 
     def explains(self, slot: int, column: int) -> float:
         """The sum of squares that this value's distance accounts for, by which overlapping ones compete."""

@@ -43,13 +43,14 @@ class Tally(msgspec.Struct):
     sums: Floats
     """Values by signals."""
     squares: Floats
+    spells: Floats
+    """By value: how often its rows followed another value's."""
     hour: int = 0
 
     @classmethod
     def empty(cls, values: int, signals: int) -> "Tally":
-        return cls(
-            np.zeros((0, values)), np.zeros((0, signals)), np.zeros((values, signals)), np.zeros(signals)
-        )
+        by_stratum = np.zeros((0, values)), np.zeros((0, signals))
+        return cls(*by_stratum, np.zeros((values, signals)), np.zeros(signals), np.zeros(values))
 
 
 class Open(msgspec.Struct):
@@ -93,6 +94,8 @@ class Table(msgspec.Struct):
     rounds: int = 0
     age: float = 0.0
     """In days of traffic."""
+    clumping: float = 0.0
+    """How many more rows of a value come in succession than would by chance."""
     churned: float = 0.0
     """The age at which a value last came or went."""
     longest_absence: float = 0.0
@@ -118,6 +121,7 @@ class Table(msgspec.Struct):
         self.last_places = padded(self.last_places, 1, size)
         self.last_numbers = padded(self.last_numbers, 1, size, np.nan)
         tally.counts, tally.sums = padded(tally.counts, 1, size), padded(tally.sums, 0, size)
+        tally.spells = padded(tally.spells, 0, size)
 
     def insert_signals(self, places: Ints) -> None:
         """They have been zero in every row so far."""
@@ -139,7 +143,7 @@ class Table(msgspec.Struct):
         self.cells[:, slot], self.by_value[:, slot] = 0, 0
         self.last_places[:, slot], self.last_numbers[:, slot] = 0, np.nan
         self.recent[self.recent == slot] = UNNAMED
-        for by_value in (self.tally.counts.T, self.tally.sums):
+        for by_value in (self.tally.counts.T, self.tally.sums, self.tally.spells):
             by_value[UNNAMED] += by_value[slot]
             by_value[slot] = 0
         self.open = [held for held in self.open if held.slot != slot]

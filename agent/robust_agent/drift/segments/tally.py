@@ -22,9 +22,11 @@ def admit(table: Table, column: Categories) -> Slots:
     if len(column.values) > len(column.codes):  # as ids would be
         used, codes = np.unique(np.append(column.codes, -1), return_inverse=True)
         column = Categories(codes[:-1].astype(np.int32) - 1, [column.values[i] for i in used[1:].tolist()])
-    slots = np.array([*(known.get(value, UNNAMED) for value in column.values), UNNAMED], np.uint8)
-    new = column.codes[(slots[column.codes] == UNNAMED) & (column.codes >= 0)]
-    if len(new) and sum(value is not None for value in table.values) < MOST_VALUES:
+    slots = np.array([known.get(value, UNNAMED) for value in column.values] + [UNNAMED], np.uint8)
+    found = slots.take(column.codes)
+    if found.all() or len(known) > MOST_VALUES:
+        return found
+    if len(new := column.codes[(found == UNNAMED) & (column.codes >= 0)]):
         codes, firsts = np.unique(new, return_index=True)
         free = (it for it in count(1) if it >= len(table.values) or table.values[it] is None)
         for code in codes[np.argsort(firsts)].tolist():
@@ -38,16 +40,18 @@ def admit(table: Table, column: Categories) -> Slots:
 
 
 class Grouped:
-    """Some rows, in the order of their values."""
+    """Some rows, in the order of their values. `last` is the slot of the round's row before them."""
 
-    def __init__(self, slots: Slots) -> None:
-        self.slots, self.order = slots, np.argsort(slots, kind="stable")
+    def __init__(self, slots: Slots, last: int = -1) -> None:
+        self.slots, self.order = slots, (order := slots.argsort(kind="stable"))
         sizes = np.bincount(slots)
-        self.present = np.flatnonzero(sizes)
-        self._stops = sizes.cumsum()[self.present]
-        self.starts = self._stops - sizes[self.present]
-        self._previous = np.empty(len(slots), np.intp)
-        self._previous[self.order] = np.roll(self.order, 1)
+        self.present = sizes.nonzero()[0]
+        stops = sizes.cumsum()[self.present]
+        self.starts = stops - sizes[self.present]
+        self._firsts, self._lasts = order[self.starts], order[stops - 1]
+        self._previous = np.zeros(len(slots), np.intp)
+        self._previous[order[1:]] = order[:-1]
+        self.followers = np.append(slots[:1] == last, slots[1:] == slots[:-1])
 
     def steps(self, places: Scores, last: Scores) -> Scores:
         """From each row's predecessor of the same value. `last` holds those of the first, and is moved on."""
@@ -58,15 +62,15 @@ class Grouped:
 
     def repeats(self, numbers: Floats, last: Floats, scales: list[Scale]) -> Flags:
         repeats: Flags = numbers == self._before(numbers, last)
-        for line in np.flatnonzero(repeats.any(axis=1)).tolist():
+        for line in np.flatnonzero(repeats.any(axis=1)).tolist() if repeats.any() else ():
             if not (scale := scales[line]).can_stick.all():
                 repeats[line] &= scale.can_stick[cut(numbers[line], scale.edges)]
         return repeats
 
     def _before(self, lines: NDArray[Any], last: NDArray[Any]) -> NDArray[Any]:
         before = lines.take(self._previous, axis=1, mode="clip")
-        before[:, self.order[self.starts]] = last[:, self.present]
-        last[:, self.present] = lines[:, self.order[self._stops - 1]]
+        before[:, self._firsts] = last.take(self.present, axis=1)
+        last[:, self.present] = lines.take(self._lasts, axis=1)
         return before
 
 
@@ -76,24 +80,26 @@ def strata(tally: Tally, times: Ints, rows: int, *, fine: bool) -> Ints:
     if fine or not len(starts):
         return starts
     hours = times[starts] // HOUR
-    new: Flags = np.diff(hours, prepend=tally.hour) != 0
-    tally.hour = int(hours[-1])
+    new: Flags = np.empty(len(hours), bool)
+    new[0], new[1:], tally.hour = hours[0] != tally.hour, hours[1:] != hours[:-1], int(hours[-1])
     return starts[new]
 
 
 def add(tally: Tally, signals: Scores, rows: Grouped, starts: Ints) -> None:
     """The signals lie on a grid, so these sums are exact."""
     goes_on = not len(starts) or starts[0] > 0
-    starts = np.append(0, starts) if goes_on else starts
-    size = len(tally.sums)
-    cells = np.repeat(np.arange(len(starts)) * size, np.diff(starts, append=len(rows.slots))) + rows.slots
+    edges = np.concatenate([[0] * int(goes_on), starts, [len(rows.slots)]]).astype(np.intp)
+    starts, size = edges[:-1], len(tally.sums)
+    cells = np.arange(0, len(starts) * size, size).repeat(edges[1:] - starts) + rows.slots
     counts = np.bincount(cells, minlength=len(starts) * size).reshape(-1, size)
     totals = np.add.reduceat(signals, starts, axis=1).T
     if goes_on and len(tally.counts):
         tally.counts[-1] += counts[0]
         tally.totals[-1] += totals[0]
         counts, totals = counts[1:], totals[1:]
-    tally.counts, tally.totals = np.vstack([tally.counts, counts]), np.vstack([tally.totals, totals])
+    tally.counts = np.concatenate([tally.counts, counts])
+    tally.totals = np.concatenate([tally.totals, totals])
+    tally.spells += np.bincount(rows.slots[~rows.followers], minlength=size)
     ordered = signals.take(rows.order, axis=1, mode="clip")
     tally.sums[rows.present] += np.add.reduceat(ordered, rows.starts, axis=1).T
     wide = signals.astype(np.float64)
@@ -107,29 +113,30 @@ class Contrasts:
         self._tally, counts = tally, tally.counts
         self.rows: Floats = counts.sum(axis=0)
         shares = counts / counts.sum(axis=1, keepdims=True)
-        self.means: Floats = tally.sums / self.rows.clip(1)[:, None]
+        self.means: Floats = tally.sums / np.maximum(self.rows, 1)[:, None]
         self._adjusted = tally.sums - shares.T @ tally.totals
         self._links = np.diag(self.rows) - shares.T @ counts
         self.worth: Floats = self._links.diagonal().copy()
         """A value's distance has the variance of a mean of so many rows."""
         self.compared: Flags = self.worth > 1e-6
-        self._inverse: Floats = np.divide(1, self.worth, out=np.zeros(len(self.rows)), where=self.compared)[
-            :, None
-        ]
+        self._inverse: Floats = (self.compared / np.maximum(self.worth, 1e-6))[:, None]
+        others = 1 - self.rows / self.rows.sum()
+        self.clumping: Floats = self.rows * others / np.maximum(tally.spells, 1) - 1
+        """By value: how many more rows come in succession than would by chance."""
 
     @cached_property
     def noise(self) -> tuple[Floats, float]:
         """A row's variance within its value and its stratum, and the degrees of freedom."""
         tally = self._tally
         by_time = (tally.totals**2 / tally.counts.sum(axis=1, keepdims=True)).sum(axis=0)
-        by_value = (self._adjusted**2 / self.rows.clip(1)[:, None]).sum(axis=0)
+        by_value = (self._adjusted**2 / np.maximum(self.rows, 1)[:, None]).sum(axis=0)
         freedom = max(0.0, self.rows.sum() - len(tally.counts) - np.count_nonzero(self.compared) + 1)
         return (tally.squares - by_time - by_value).clip(0) / max(1, freedom), freedom
 
     def distances(self, offsets: Floats, loose: Flags, columns: Ints | slice = slice(None)) -> Floats:
         """How far each value lies from its offset, by its peers. `loose` values are no measure of others."""
         left: Floats = self._adjusted[:, columns] - self._links @ offsets[:, columns]
-        if not len(free := np.flatnonzero(loose & self.compared)):
+        if not len(free := (loose & self.compared).nonzero()[0]):
             return left * self._inverse
         links = self._links[:, free]
         fitted = np.linalg.solve(links[free] + 1e-6 * np.eye(len(free)), left[free])

@@ -5,12 +5,10 @@ import numpy as np
 from robust_agent.drift.episodes.describe import FAULT_WORDS, cohens_h
 from robust_agent.drift.reference.cells import Scale
 from robust_agent.drift.reference.signals import RATES
-from robust_agent.drift.segments.round import Round
+from robust_agent.drift.segments.round import STUCK_SHARE, Round
 from robust_agent.drift.wording import numbers, percent, quoted
 from robust_agent.features import ROLES
 from robust_agent.features.base import Role
-
-_MOSTLY = 0.9
 
 
 def where(name: str, value: str) -> str:
@@ -57,11 +55,11 @@ def _what(round: Round, slot: int, column: int, was: float, now: float) -> str:
             f"{label} {percent(_value(scale, was, exact=True))} to {percent(_value(scale, now, exact=True))}"
         )
     last = round.table.last_numbers[signal.number, slot]
-    if share("stuck") >= _MOSTLY and np.isfinite(last):
+    if share("stuck") >= STUCK_SHARE and np.isfinite(last):
         return role.stuck or f"{label} stuck at {numbers([last])[0]}".strip()
     if role.describe:
         return role.describe(aspect, now - was)
-    if aspect == "beyond" or share("beyond") >= _MOSTLY:
+    if aspect == "beyond" or share("beyond") > 0.5:
         first, last = numbers([scale.quantiles[0], scale.quantiles[-1]])
         extent = percent(share("beyond"))
         return f"{label} far outside the reference's range ({first} to {last}) in {extent} of rows".strip()
@@ -69,7 +67,7 @@ def _what(round: Round, slot: int, column: int, was: float, now: float) -> str:
         first, last = numbers([_value(scale, was), _value(scale, now)])
         return f"typical {label or 'value'} {first} to {last}"
     if aspect == "stuck":
-        return f"{label} repeats itself in {after} of rows (was {before})".strip()
+        return f"{label} stuck at one value after another in {after} of rows".strip()
     return f"{label} varies about {max(0.0, now) / max(was, 0.01):.2g} times as much as it did".strip()
 
 

@@ -52,6 +52,7 @@ class Yardstick:
         self.jump: Floats = np.where(self.spreads, _STEP_DEVIATION, stats.skew.max(axis=0)[live] * own)
         """The size of the rare events of which a skewed signal is made."""
         self.unit: Floats = np.where(self.flags, _FLAG_DEVIATION, self.deviation)
+        self.in_runs = bool(settings.cadence)
         self.least_shift = 1.25 * settings.min_shift
         self.sides: Flags = stats.watched[:, live]
         # The shares of a segment's own values are the mix.
@@ -73,11 +74,6 @@ class Yardstick:
     def sibling(self, column: int, aspect: str) -> int | None:
         kind, name, _, label, _ = self.keys[column]
         return self.columns.get((kind, name, aspect, label, ""))
-
-    def least(self, noise: Floats) -> Floats:
-        """The smallest departure worth reporting. Devices may differ by far more than each varies."""
-        least: Floats = self.least_shift * np.sqrt(noise).clip(np.where(self.flags, 1, 0.5) * self.unit)
-        return least
 
 
 def always_live(encoder: Encoder) -> Ints:
