@@ -24,7 +24,7 @@ def dashboard() -> Dashboard:
 
 def _now() -> list[Panel]:
     arrivals = Column(silence(MODEL), SILENCE.shown)
-    by = "signal, kind"
+    by = "signal, kind, segment, value"
     return [
         figure("Drift", "What the labels show of the open episode.", Column(DRIFTS, DRIFT.shown), width=6),
         figure(

@@ -90,12 +90,12 @@ def _annotations(where: str, *, shown: bool) -> list[build.AnnotationQuery]:
         return made.expr(query).title_format(title).step("1m")
 
     episodes = f"{one('drift_active', where)} == 1"
-    onsets = f"1000 * {one('drift_change_timestamp_seconds', where, 'model, signal')}"
+    onsets = f"1000 * {one('drift_change_timestamp_seconds', where, 'model, signal, value')}"
     return [
         annotation("Drift episodes", "orange", episodes, "{{model}}: drift episode"),
-        annotation("Onsets", "purple", onsets, "{{model}}: {{signal}} began to change").use_value_for_time(
-            True
-        ),
+        annotation(
+            "Onsets", "purple", onsets, "{{model}}: {{signal}} {{value}} began to change"
+        ).use_value_for_time(True),
     ]
 
 

@@ -84,6 +84,8 @@ tests:
         values: 0x9 1x30
       - series: robust_drift_performance{instance="a", model="churn", performance="fell"}
         values: 0x19 1x20
+      - series: robust_drift_change_timestamp_seconds{instance="a", model="churn", signal="age", kind="input", segment="device", value="d17"}
+        values: _x25 600x10
     alert_rule_test:
       - {eval_time: 9m, alertname: RobustDrift, exp_alerts: []}
       - eval_time: 17m
@@ -100,7 +102,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, model: churn}
             exp_annotations:
-              summary: "The data of churn has changed, and its performance fell"
+              summary: "The data of churn has changed, and its performance fell; device d17"
               runbook: docs/runbook.md#robustdriftwithharm
 
   - name: labels stop, and then traffic does

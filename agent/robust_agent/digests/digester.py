@@ -12,11 +12,11 @@ from robust_agent.config.schema import Model
 from robust_agent.core.arrays import Flags, Ints, Observations, Rows
 from robust_agent.core.times import DAY, HOUR
 from robust_agent.digests.digest import MAX_VERSIONS, MISSING, OTHER, Digest
-from robust_agent.digests.layout import Dates, Layout, Monitored, Reference, drift_settings
+from robust_agent.digests.layout import Dates, Layout, Monitored, Reference, drift_settings, segment_names
 from robust_agent.digests.novelty import Novelty
 from robust_agent.drift.calendar.recognise import fit_calendar
 from robust_agent.drift.outputs import long_run_variances
-from robust_agent.drift.reference.baseline import fit_baseline
+from robust_agent.drift.reference.baseline import Baseline, fit_baseline
 from robust_agent.drift.reference.histograms import Binned, Histograms, assign, count, fit_bins
 from robust_agent.drift.reference.tail import Tail
 from robust_agent.features.neighbours import Neighbours, fit_neighbours
@@ -25,7 +25,7 @@ from robust_agent.metrics.time.course import FEWEST_PERIODS, cluster_for, days_n
 from robust_agent.metrics.time.outline import Errors, Outline, errors_by, outline
 from robust_agent.records.meanings import as_reference_tells
 from robust_agent.records.observe import to_rows
-from robust_agent.records.observe_inputs import segment_values
+from robust_agent.records.observe_inputs import segment_categories, segment_values
 from robust_agent.records.spellings import Spellings
 from robust_agent.tasks import Task
 
@@ -154,12 +154,18 @@ def profile_reference(
     if not rows["dated"].all():
         observations = type(observations)(None, observations.rows, observations.inputs)
     bare = Reference(number, monitored, Digest(), fit_bins(observations), None, sampled_vectors(observations))
-    baseline = fit_baseline(model.as_task(), observations, drift_settings(model)) if with_baseline else None
+    baseline = _baseline(model, rows, observations) if with_baseline else None
     calendar = baseline.calendar if baseline else fit_calendar(observations, model.timezone)
     bare = replace(
         bare, calendar=calendar, long_run_variances=long_run_variances(model.as_task(), observations)
     )
     return replace(digested(bare, model, rows), baseline=baseline)
+
+
+def _baseline(model: Model, rows: pl.DataFrame, observations: Observations) -> Baseline:
+    segments = {name: segment_categories(rows, name) for name in segment_names(model)}
+    observations = Observations(observations.timestamps, observations.rows, observations.inputs, segments)
+    return fit_baseline(model.as_task(), observations, drift_settings(model))
 
 
 def with_calendar(reference: Reference, model: Model, rows: pl.DataFrame) -> Reference:

@@ -52,6 +52,11 @@ def renamed(names: Mapping[str, str]) -> str:
     return f"unseen {kind} {new}{more}, likely a rename of {old}{more}"
 
 
+def where(segment: Mapping[str, str] | None) -> str:
+    """To follow what is said of some rows. Nothing, if it is said of all."""
+    return "".join(f" where {name} is {quoted(value)}" for name, value in (segment or {}).items())
+
+
 def duration(span: int) -> str:
     units = (("days", DAY), ("hours", HOUR), ("minutes", MINUTE))
     name, unit = next(((name, unit) for name, unit in units if span >= 2 * unit), ("seconds", SECOND))

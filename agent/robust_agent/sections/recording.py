@@ -73,7 +73,8 @@ def _is_news(fact: _Fact, last: bytes | None, clock: int) -> bool:
 
 def _course(episode: Contents) -> object:
     """Descriptions and ranks move as rows come in, and are no news."""
-    return episode["ended"], {(change["kind"], change["signal"]) for change in episode["changes"]}
+    subjects = {(it["kind"], it["signal"], *(it.get("segment") or {}).items()) for it in episode["changes"]}
+    return episode["ended"], subjects
 
 
 def _goals(goals: Sequence[Goal], recorded: Sequence[str]) -> Iterator[_Fact]:

@@ -51,8 +51,10 @@ class Mentions:
 
 
 def _segments_named(contents: object) -> Iterator[str]:
-    """In a verdict, an audit or a trial."""
+    """In a verdict, an episode, an audit or a trial."""
     if isinstance(contents, dict):
+        for change in contents.get("changes", ()):
+            yield from (change.get("segment") or {}).values()
         yield from contents.get("violated_in", ())
         yield from (value for values in contents.get("segments", {}).values() for value in values)
         yield from (

@@ -47,7 +47,9 @@ spec:
           for: 5m
           labels: {severity: warning}
           annotations:
-            summary: "The data of {{ $labels.model }} has changed, and its performance fell"
+            summary: >-
+              The data of {{ $labels.model }} has changed, and its performance fell
+              {{- range printf `count by (segment, value) (robust_drift_change_timestamp_seconds{model=%q, segment!=""})` $labels.model | query | sortByLabel "value" }}; {{ .Labels.segment }} {{ .Labels.value }}{{ end }}
             runbook: docs/runbook.md#robustdriftwithharm
 
         - alert: RobustDrift
@@ -57,7 +59,9 @@ spec:
           for: 5m
           labels: {severity: warning}
           annotations:
-            summary: "The data of {{ $labels.model }} has changed, with no harm measured"
+            summary: >-
+              The data of {{ $labels.model }} has changed, with no harm measured
+              {{- range printf `count by (segment, value) (robust_drift_change_timestamp_seconds{model=%q, segment!=""})` $labels.model | query | sortByLabel "value" }}; {{ .Labels.segment }} {{ .Labels.value }}{{ end }}
             runbook: docs/runbook.md#robustdrift
 
         - alert: RobustModelSilent

@@ -8,9 +8,11 @@ from msgspec.structs import replace
 from robust_agent.admin.erasure import shelves
 from robust_agent.admin.erasure.subjects import Subjects
 from robust_agent.core.packing import pack, unpack
-from robust_agent.core.redaction import redacted
+from robust_agent.core.redaction import FORGOTTEN, redacted
 from robust_agent.core.times import BEGINNING, DAY
 from robust_agent.digests.digest import Digest
+from robust_agent.drift.episodes.changes import Change
+from robust_agent.drift.wording import where
 from robust_agent.pipeline.context import JobContext, ModelHistory
 from robust_agent.pipeline.references import PERIOD_METRICS
 from robust_agent.records.observe_inputs import input_columns, value_names
@@ -93,9 +95,21 @@ def _drop_names(digest: Digest, theirs: Values) -> bool:
 def _erase_from_alarms(history: ModelHistory, theirs: Values) -> set[str]:
     quoted: set[str] = set()
     for watcher, change in drift.by_watcher(history.session, history.name):
-        text, values = change.description, theirs.get(change.signal, set())
-        if found := {value for value in values if redacted(text, [value]) != text}:
-            reworded = replace(change, description=redacted(text, found))
+        nameless = _without_segment(change, theirs, history.clock)
+        text, values = nameless.description, theirs.get(change.signal, set())
+        found = {value for value in values if redacted(text, [value]) != text}
+        if found or nameless != change:
+            reworded = replace(nameless, description=redacted(text, found))
             drift.save_changes(history.session, history.name, watcher, [reworded])
             quoted |= found
     return quoted
+
+
+def _without_segment(change: Change, theirs: Values, now: int) -> Change:
+    """No row of that value is left to show the change's end, so it ends now."""
+    if not change.segment or not any(value in theirs.get(name, ()) for name, value in change.segment.items()):
+        return change
+    segment = dict.fromkeys(change.segment, FORGOTTEN)
+    description = change.description.replace(where(change.segment), where(segment))
+    ended = change.ended or max(now, change.detected)
+    return replace(change, segment=segment, description=description, ended=ended)

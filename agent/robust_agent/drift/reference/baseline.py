@@ -19,6 +19,8 @@ from robust_agent.drift.reference.readings import (
     weighed_labels,
 )
 from robust_agent.drift.reference.stats import ReferenceStats, fit_stats
+from robust_agent.drift.segments.prior import learn_segments
+from robust_agent.drift.segments.state import Segments
 from robust_agent.drift.settings import Settings
 from robust_agent.drift.streams.blocks import BLOCK_ROWS, split_runs
 from robust_agent.drift.streams.pauses import Pauses, usual_pauses
@@ -27,6 +29,7 @@ from robust_agent.tasks import Task
 
 FEWEST_ROWS = 50
 """With fewer, the first rows of production stand in for the reference."""
+UNLEARNED = Segments(), Segments()
 _SPOILED = 5
 
 
@@ -40,6 +43,8 @@ class Baseline(msgspec.Struct, frozen=True):
     """Where this reference falls short of what the settings promise."""
     has_outputs: bool = True
     calendar: Calendar | None = None
+    segments: tuple[Segments, Segments] = UNLEARNED
+    """What the served and the labelled rows teach of the segments' values."""
 
 
 def fit_baseline(task: Task, reference: Observations, settings: Settings) -> Baseline:
@@ -54,18 +59,24 @@ def fit_baseline(task: Task, reference: Observations, settings: Settings) -> Bas
     order = _likely_order(readings, settings, dated)
     order = order[_test_rows(lines, readings, order) :]
     served = labelled = None
+    of_served, of_labelled = UNLEARNED
     if len(order) >= FEWEST_ROWS and lines.faults:  # Else there is nothing in it to watch.
         served = fit_stats(lines, readings[order], settings, dated=dated)
-    answers = Observations(times, reference.rows, Inputs())[order[weighed_labels(reference.rows)[order]]]
+        of_served = learn_segments(served, readings, reference.segments, order, settings)
+    answers = Observations(times, reference.rows, Inputs(), reference.segments)
+    answers = answers[order[weighed_labels(reference.rows)[order]]]
     if len(answers) >= FEWEST_ROWS:
         lines, losses = read_labelled(task, answers)
-        labelled = fit_stats(lines, losses[~_spoiled_stretch(losses.numbers[-1])], settings, dated=dated)
+        sound = np.flatnonzero(~_spoiled_stretch(losses.numbers[-1]))
+        labelled = fit_stats(lines, losses[sound], settings, dated=dated)
+        of_labelled = learn_segments(labelled, losses, answers.segments, sound, settings)
     pauses = usual_pauses(np.sort(readings.times)) if dated else Pauses("traffic")
     caveats = _caveats(served, labelled, pauses.history if dated else None, settings)
     if served is not None and not has_outputs:
         caveats.append("The reference has no predictions, so the model's outputs are not watched.")
     fields = sorted(name for name, present in reference.inputs.unlisted.items() if present.any())
-    return Baseline(served, labelled, profiles, pauses, fields, caveats, has_outputs, calendar)
+    segments = of_served, of_labelled
+    return Baseline(served, labelled, profiles, pauses, fields, caveats, has_outputs, calendar, segments)
 
 
 def _likely_order(readings: Readings, settings: Settings, dated: bool) -> Ints:

@@ -10,7 +10,7 @@ from robust_agent.drift.episodes.open_alarms import Report
 from robust_agent.drift.segments.round import Round
 from robust_agent.drift.segments.state import MISSED, RUN, SEEN, SHARE, UNNAMED, Silence, Table
 from robust_agent.drift.segments.tally import MOST_VALUES
-from robust_agent.drift.segments.wording import where
+from robust_agent.drift.wording import where
 
 _STEADY_DAYS, _STEADY_ROUNDS = 14, 7
 _OVERDUE_ROWS = 40
@@ -62,7 +62,7 @@ def _notice_silence(round: Round, absent: Flags, begins: list[int], now: int, re
     if report and steady and late.sum() == 1 and not round.of_versions and not table.silence:
         value = table.values[slot] or ""
         onset = min(now, min(begins, key=lambda begin: abs(now - begin - away[slot] * DAY)))
-        text = f"traffic: no predictions {where(round.name, value)}, while the others go on"
+        text = f"traffic: no predictions{where({round.name: value})}, while the others go on"
         key = f"silence {now} {round.name}"
         change = Change(key, "traffic", "traffic", onset, now, None, text, 1.0, {round.name: value})
         table.silence = Silence(change, slot)

@@ -186,7 +186,7 @@ class Round:
         moves = np.abs(self.moves[chosen] - self.climate) - doubt
         moves[self.changed[chosen]] = np.inf
         middle = np.partition(moves, (count - 1) // 2, axis=0)[(count - 1) // 2]
-        stepped = (middle > limit) & np.isfinite(middle)
+        stepped &= (middle > limit) & np.isfinite(middle)
         return stepped
 
     def rest_moved(self, without: Flags, columns: Ints, climate: Floats) -> bool:

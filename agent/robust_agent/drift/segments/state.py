@@ -1,6 +1,5 @@
 """What is remembered of a stream's segments, as plain data."""
 
-from collections.abc import Collection, Mapping
 from typing import Any
 
 import msgspec
@@ -138,17 +137,10 @@ class Table(msgspec.Struct):
         self.cells[:], self.by_value[:SEEN], self.by_signal[:], self.rounds = 0, 0, 0, 0
 
     def free(self, slot: int) -> None:
-        """Its rows in this round stay, under no name."""
         self.values[slot] = None
         self.cells[:, slot], self.by_value[:, slot] = 0, 0
         self.last_places[:, slot], self.last_numbers[:, slot] = 0, np.nan
         self.recent[self.recent == slot] = UNNAMED
-        for by_value in (self.tally.counts.T, self.tally.sums, self.tally.spells):
-            by_value[UNNAMED] += by_value[slot]
-            by_value[slot] = 0
-        self.open = [held for held in self.open if held.slot != slot]
-        if self.silence and self.silence.slot == slot:
-            self.silence = None
 
     @property
     def changes(self) -> list[Change]:
@@ -191,13 +183,6 @@ class Segments(msgspec.Struct):
     """Of the latest rounds."""
     only_version: str | None = None
     whole: dict[str, WholeChange] = {}
-
-    def forget(self, values: Mapping[str, Collection[str]]) -> None:
-        """By segment."""
-        for name, table in self.tables.items():
-            for slot, value in enumerate(table.values):
-                if value in values.get(name, ()):
-                    table.free(slot)
 
 
 def padded(array: NDArray[Any], axis: int, size: int, fill: float = 0) -> NDArray[Any]:

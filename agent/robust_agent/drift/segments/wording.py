@@ -6,13 +6,9 @@ from robust_agent.drift.episodes.describe import FAULT_WORDS, cohens_h
 from robust_agent.drift.reference.cells import Scale
 from robust_agent.drift.reference.signals import RATES
 from robust_agent.drift.segments.round import STUCK_SHARE, Round
-from robust_agent.drift.wording import numbers, percent, quoted
+from robust_agent.drift.wording import numbers, percent, quoted, where
 from robust_agent.features import ROLES
 from robust_agent.features.base import Role
-
-
-def where(name: str, value: str) -> str:
-    return f"where {name} is {quoted(value)}"
 
 
 def word(round: Round, slot: int, column: int, level: float) -> tuple[str, float]:
@@ -27,7 +23,7 @@ def word(round: Round, slot: int, column: int, level: float) -> tuple[str, float
         strength = cohens_h(*np.clip([was, was + level], 0, 1).tolist())
     text = _what(round, slot, column, was, was + level)
     value = round.table.values[slot] or ""
-    return f"{signal.line.signal}: {text}, {where(round.name, value)}", float(strength)
+    return f"{signal.line.signal}: {text},{where({round.name: value})}", float(strength)
 
 
 def _what(round: Round, slot: int, column: int, was: float, now: float) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from robust_agent.drift.wording import where
 from robust_agent.sections.base import Alarm
 from robust_agent.sections.contents.goals import unmet_segments
 from robust_agent.sections.display import wording
@@ -69,7 +70,10 @@ def _for_drift(model: ModelReport) -> Iterator[str]:
     if not (episode := _leading_episode(model)):
         return
     change = episode.changes[0]
-    if episode.performance == "held":
+    if change.segment:
+        when = wording.moment(change.onset, model.timezone)
+        yield f"Find out what changed{where(change.segment)} around {when}, starting from {change.signal}."
+    elif episode.performance == "held":
         yield "If the drift is expected to last, renew the reference: `robust-agent reference set`."
     elif change.kind in ("input", "dependence", "field"):
         when = wording.moment(change.onset, model.timezone)

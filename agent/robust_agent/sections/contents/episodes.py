@@ -16,7 +16,7 @@ from robust_agent.sections.display import wording
 from robust_agent.sections.display.charts import Scale
 from robust_agent.sections.display.ledger import Ledger
 from robust_agent.sections.display.parts import TONES, Block, Line, more
-from robust_agent.sections.display.series import Series
+from robust_agent.sections.display.series import Labels, Series
 from robust_agent.sections.goals import needs_labels
 from robust_agent.sections.performance import Measured
 from robust_agent.sections.report import ChangeReport, Effect, EpisodeReport, ModelReport, moments
@@ -163,13 +163,16 @@ def _add_episodes(series: Series, episodes: list[EpisodeReport]) -> None:
     series.state("drift_performance", help, "performance", effects, (one.performance for one in episodes))
     onset = min((from_datetime(episode.onset) for episode in episodes), default=None)
     series.moment("drift_onset", "When the earliest open episode began.", onset)
-    onsets: dict[tuple[str, str], int] = {}
+    onsets: dict[Labels, int] = {}
     for episode in reversed(episodes):
         for change in episode.changes:
             if change.ended is None:
-                onsets.setdefault((change.signal, change.kind), from_datetime(change.onset))
-    for (signal, kind), began in list(onsets.items())[:_CHANGES_GAUGED]:
-        series.of(signal=signal, kind=kind).moment("drift_change", "When a change that lasts began.", began)
+                its = series.of(signal=change.signal, kind=change.kind)
+                for name, value in (change.segment or {}).items():
+                    its = its.of(segment=name, value=value)
+                onsets.setdefault(its.labels, from_datetime(change.onset))
+    for labels, began in list(onsets.items())[:_CHANGES_GAUGED]:
+        Series(series.families, labels).moment("drift_change", "When a change that lasts began.", began)
 
 
 class Axis(NamedTuple):
