@@ -109,7 +109,7 @@ def _outputs(report: ModelReport) -> str:
     if report.drift.active:
         return ""
     shifted = [OUTPUT_NAMES[name] for name, found in report.drift.outputs.items() if found.shifted]
-    sentences = [f"The {listed(shifted)} differ from the reference's."] if shifted else []
+    sentences = [f"These differ from the reference: {listed(shifted)}."] if shifted else []
     if names := _not_compared(report):
         sentences.append(f"Not compared with the reference: {listed(names)}.")
     return " ".join(sentences)
