@@ -26,7 +26,8 @@ def log_of(rows, seed=0, **period):
         name: random.normal(size=rows) for name in ("up", "down", "gone", "stuck", "wild", "wide", "pair")
     }
     return log.with_columns(**noise, plan=random.choice(["a", "b", "it's, c"], rows)).with_columns(
-        twin=pl.col("pair") + 0.3 * pl.Series(random.normal(size=rows))
+        twin=pl.col("pair") + 0.3 * pl.Series(random.normal(size=rows)),
+        hour=pl.col("timestamp").dt.hour().cast(pl.Int64),
     )
 
 
@@ -40,6 +41,7 @@ def broken(log):
         late("gone", None, 3),
         late("stuck", 0.25),
         late("wild", 1e6 + ROW, 20),
+        late("hour", (pl.col("hour") + ROW % 7 + 1) % 24, 2),
         late("wide", 3 * pl.col("wide")),
         late("twin", -pl.col("twin")),
         late("plan", pl.lit("it's, c"), 2),
@@ -50,7 +52,10 @@ def broken(log):
 
 
 def agent_with(folder, log):
-    log_of(3000, 1, start=START - timedelta(days=7)).write_parquet(folder / "reference.parquet")
+    reference = log_of(2000, 1, start=START - timedelta(days=7))
+    reference.select(name for name in reference.columns if name in log.columns).write_parquet(
+        folder / "reference.parquet"
+    )
     agent = open_agent(folder, SQLITE, BINARY | {"reference": "reference.parquet"})
     agent.ingest("churn", log)
     return agent
@@ -61,7 +66,9 @@ def changes_of(report):
 
 
 def shifted():
-    return log_of(1200).with_columns(pl.col("up") + 2 * LATE, id=pl.format("<b>row-{}-", ROW))
+    return log_of(1200).select(
+        "timestamp", "prediction", pl.col("up") + 2 * LATE, id=pl.format("<b>row-{}-", ROW)
+    )
 
 
 def stored_documents(folder):
@@ -88,6 +95,7 @@ def test_every_kind_of_change_has_the_rows_that_a_person_would_pick(tmp_path):
     shown = {
         "gone": pl.col("gone").is_null(),
         "stuck": pl.col("stuck") == 0.25,
+        "hour": pl.col("hour") != pl.col("timestamp").dt.hour(),
         "wide": pl.col("wide").abs() > 5,
         "twin": pl.col("twin") * pl.col("pair") < -2,
         "plan": pl.col("plan") == "it's, c",

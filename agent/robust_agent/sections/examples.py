@@ -11,12 +11,13 @@ from msgspec.structs import replace
 from robust_agent.config.schema import Features
 from robust_agent.core.arrays import Flags, Floats, Ints
 from robust_agent.core.times import BEGINNING, DAY, END
+from robust_agent.digests.digester import sampled_vectors
 from robust_agent.digests.layout import Monitored, Reference, fingerprint
+from robust_agent.drift.calendar.recognise import fit_calendar
 from robust_agent.drift.episodes.changes import Change
-from robust_agent.drift.episodes.ranking import Norms, inputs_named, rank
+from robust_agent.drift.episodes.ranking import Norms, inputs_named, is_of_calendar, rank
 from robust_agent.drift.reference.cells import fit_vocabulary
 from robust_agent.drift.reference.histograms import MOST_CATEGORIES
-from robust_agent.features.neighbours import fit_neighbours
 from robust_agent.pipeline.context import ModelHistory
 from robust_agent.pipeline.watching.rows import in_segment
 from robust_agent.records.features import infer_features, vector_widths
@@ -171,19 +172,24 @@ class _Picker:
     def _norms(
         self, change: Change, reference: Reference | None, monitored: Monitored, own: pl.DataFrame
     ) -> Norms:
-        """Without its reference, those of the rows before the change; failing that, of its own."""
-        name, profiles = change.signal, reference.bins.profiles if reference else {}
+        """Without its reference, those of the rows before the change; for a vector, else of its own."""
+        name, model = change.signal, self._history.model
+        profiles = reference.bins.profiles if reference else {}
         if reference:
             words = next((it.vocabulary for it in reference.bins.columns if it.name == name), None)
-            if (neighbours := (reference.neighbours or {}).get(name)) or words:
-                return Norms(profiles, words, neighbours)
+            rule = reference.calendar.rules.get(name) if reference.calendar else None
+            norms = Norms(profiles, words, (reference.neighbours or {}).get(name), rule)
+            if norms.neighbours or rule or (words and not is_of_calendar(change)):
+                return norms
         earlier = self._own_rows(change, self._around(BEGINNING, change.onset, change.onset, _VECTORS))
-        for rows in (earlier, own):
+        for rows in (earlier, own) if name in monitored.features.vector else (earlier,):
             if rows.height:
-                inputs = monitored.observe(rows.sort("timestamp", "id"), self._history.model).inputs
-                if name in inputs.categorical:
-                    return Norms(profiles, fit_vocabulary(inputs.categorical[name], MOST_CATEGORIES))
-                if name in inputs.vector and (neighbours := fit_neighbours(inputs.vector[name], dated=True)):
+                seen = monitored.observe(rows.sort("timestamp", "id"), model)
+                if is_of_calendar(change):
+                    return Norms(rule=fit_calendar(seen, model.timezone).rules.get(name))
+                if name in seen.inputs.categorical:
+                    return Norms(profiles, fit_vocabulary(seen.inputs.categorical[name], MOST_CATEGORIES))
+                if neighbours := sampled_vectors(seen).get(name):
                     return Norms(profiles, None, neighbours)
         return Norms(profiles)
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from robust_agent.core.arrays import Categories, Flags, Floats, Inputs, Observations, Rows
+from robust_agent.drift.calendar.rules import Rule, following
 from robust_agent.drift.episodes.changes import Change
 from robust_agent.drift.episodes.describe import FAULT_WORDS
 from robust_agent.drift.reference.cells import Vocabulary, fit_scale, place_scores, tally
@@ -37,6 +38,7 @@ class Norms(NamedTuple):
     profiles: Profiles = {}  # noqa: RUF012
     vocabulary: Vocabulary | None = None
     neighbours: Neighbours | None = None
+    rule: Rule | None = None
 
 
 def inputs_named(change: Change) -> list[str]:
@@ -44,6 +46,10 @@ def inputs_named(change: Change) -> list[str]:
     if partner := change.kind == "dependence" and re.search(r"correlation with (.+) \S+ to ", _words(change)):
         return [change.signal, partner[1]]
     return [change.signal] if change.kind in ("input", "field") else []
+
+
+def is_of_calendar(change: Change) -> bool:
+    return change.key.startswith("calendar ")
 
 
 def rank(change: Change, task: Task, observations: Observations, norms: Callable[[], Norms]) -> Floats:
@@ -58,6 +64,10 @@ def rank(change: Change, task: Task, observations: Observations, norms: Callable
         if change.kind == "dependence":
             pair = [inputs.numeric[name] for name in inputs_named(change) if name in inputs.numeric]
             return _by_dependence(pair[0], pair[1], words) if len(pair) == 2 else np.zeros(len(observations))
+        if change.kind == "output" and words.startswith("mean confidence"):
+            return _by_number(_sureness(task, observations.rows), words)
+        if is_of_calendar(change) and (rule := norms().rule):
+            return _by_rule(change.signal, rule, observations)
         if change.signal in inputs.vector and change.kind == "input" and not _fault(words):
             return _of_vector(change, task, observations, norms())
         return _of_lines(change, task, observations, {}, norms)
@@ -106,6 +116,16 @@ def _fault(words: str) -> str | None:
     if words.startswith("its values changed, and then went missing"):
         return "missing"
     return next((fault for fault, text in FAULT_WORDS.items() if words.startswith(f"{text} in ")), None)
+
+
+def _by_rule(name: str, rule: Rule, observations: Observations) -> Floats:
+    """The rows that depart from their calendar or their count."""
+    assert observations.timestamps is not None
+    order, departed = np.argsort(observations.timestamps, kind="stable"), np.zeros(len(observations), bool)
+    departed[order] = (
+        following({name: rule}, observations.timestamps[order], observations.inputs[order])[name] == 2
+    )
+    return _where(departed)
 
 
 def _of_vector(change: Change, task: Task, observations: Observations, norms: Norms) -> Floats:
