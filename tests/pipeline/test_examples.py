@@ -40,7 +40,7 @@ def broken(log):
         late("down", pl.col("down") - 2),
         late("gone", None, 3),
         late("stuck", 0.25),
-        late("wild", 1e6 + ROW, 20),
+        late("wild", 1e6 + ROW, 8),
         late("hour", (pl.col("hour") + ROW % 7 + 1) % 24, 2),
         late("wide", 3 * pl.col("wide")),
         late("twin", -pl.col("twin")),
