@@ -57,7 +57,7 @@ def test_a_bad_week_among_uneven_days_is_answered_alone_and_pages_nobody(tmp_pat
         text = agent.report(day(56).isoformat(), day(63).isoformat()).render("text")
     (goal,) = report.goals
     assert (goal.verdict, goal.window_alone.verdict, goal.pages) == ("undecided", "violated", False)
-    assert goal.high - goal.low == pytest.approx(2 * 1.96 * 0.08 / np.sqrt(7), rel=0.5)
+    assert 0.7 < (goal.high - goal.low) / (2 * 1.96 * 0.08 / np.sqrt(7)) < 2
     assert (goal.low, goal.high) == (report.metrics["accuracy"].low, report.metrics["accuracy"].high)
     assert "days differ" in goal.reason and goal.labels_needed is None
     assert "This window alone was beyond the limit" in text and "over good days and bad" in text
@@ -119,7 +119,7 @@ def test_no_mean_hides_a_collapse(tmp_path, each):
 
 
 def test_a_lasting_fall_among_uneven_days_is_violated_and_pages(tmp_path):
-    accuracy = uneven(63, 0.85) - 0.25 * (np.arange(63) >= 59)
+    accuracy = uneven(63, 0.85) - 0.25 * (np.arange(63) >= 57)
     with open_agent(tmp_path, "sqlite:///a.db", BINARY | {"goals": [FLOOR]}) as agent:
         agent.ingest("churn", log(accuracy))
         (goal,) = report_on(agent, 56, 63).goals

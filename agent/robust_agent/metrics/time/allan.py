@@ -106,7 +106,8 @@ class Series:
         ]
         spread *= rows / (rows - 1)
         unit = np.where(self._sizes, mean**2, spread)
-        seen = (after[SUM] / after[WEIGHT] - before[SUM] / before[WEIGHT]) ** 2 / 2 / unit
+        rise = after[SUM] / after[WEIGHT] - before[SUM] / before[WEIGHT]
+        seen = rise**2 / 2 / unit
         thinness = blocks[SQUARED_WEIGHT] / blocks[WEIGHT] ** 2
         chance = (thinness[:, :-block] + thinness[:, block:]) / 2
         usable = np.isfinite(seen) & (spread > 1e-12 * mean**2)
@@ -114,16 +115,18 @@ class Series:
         # Thin blocks say little, and one wild row must not outweigh the rest.
         weight = np.minimum(_median(chance, usable) / chance, 1) ** 2
         weight = weight * np.minimum(unit / _median(unit, usable), _HEAVIEST)
-        chance = chance * self._units * spread / unit
+        noise = spread / unit
+        weight = weight * np.minimum(_HEAVIEST * _median(noise, usable) / noise, 1) ** 2
+        chance = chance * self._units * noise
         seen, chance, weight = (np.where(usable, its, 0) for its in (seen, chance, weight))
         # A step must stand out from the single periods too, or a season would pass for one.
         least = self._scale(1).excess[:, None] / min(block, _WEEK) if block > 1 else 0
-        weight = _without_steps(seen, chance + least, weight, block)
+        weight = _without_steps(seen, rise > 0, chance + least, weight, block)
         observed, expected, total = (weight * seen).sum(1), (weight * chance).sum(1), weight.sum(1)
         freedom = _freedom(weight, block)
         # Wilson and Hilferty's normal score of a chi-square.
-        noise = 2 / (9 * _freedom(weight * chance, block))
-        surprise = (np.cbrt(observed / expected) - 1 + noise) / np.sqrt(noise)
+        variance = 2 / (9 * _freedom(weight * chance, block))
+        surprise = (np.cbrt(observed / expected) - 1 + variance) / np.sqrt(variance)
         return _Scale(np.nan_to_num((observed - expected) / total).clip(0), freedom, np.nan_to_num(surprise))
 
 
@@ -138,18 +141,19 @@ def _freedom(weight: Floats, block: int) -> Floats:
     return np.asarray(np.fmax(count * (2 / 3 if block == 1 else 1.3 / block), 1))
 
 
-def _without_steps(seen: Floats, ordinary: Floats, weight: Floats, block: int) -> Floats:
+def _without_steps(seen: Floats, rises: Flags, ordinary: Floats, weight: Floats, block: int) -> Floats:
     """A fall, or an outage and its end, is news and no noise. Each spoils the differences that span it."""
     places, kept, left = np.arange(seen.shape[1]), weight, weight
     beyond = np.where(weight > 0, seen - _STEP * ordinary, 0)
-    # A step within a period makes two differences of single periods, of unlike size.
-    reach, most = (block, _MOST_STEPS) if block > 1 else (0, min(2 * _MOST_STEPS, (len(places) + 1) // 2))
-    for _ in range(most):
+    for _ in range(min(_MOST_STEPS, len(places) // 2)):
         peak = np.where(left > 0, beyond, 0).argmax(1)[:, None]
         if not (possible := np.take_along_axis(beyond * left, peak, 1)[:, 0] > 0).any():
             break
-        left = np.where(np.abs(places - peak) <= reach, 0, left)
-        usual = (left * seen).sum(1) / left.sum(1)
-        dwarfs = np.take_along_axis(seen, peak, 1)[:, 0] > _STEP * (1 + 4 / _freedom(left, block)) * usual
+        same_way = rises == np.take_along_axis(rises, peak, 1)
+        spanning = (np.abs(places - peak) <= block) & same_way
+        left = np.where(spanning, 0, left)
+        # A step within a period is shared out between two differences.
+        size = (np.sqrt(seen) * spanning).sum(1) ** 2 if block == 1 else (seen * spanning).max(1)
+        dwarfs = size > _STEP * (1 + 4 / _freedom(left, block)) * (left * seen).sum(1) / left.sum(1)
         kept = np.where((possible & dwarfs)[:, None], left, kept)
     return kept
