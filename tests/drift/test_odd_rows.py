@@ -105,7 +105,7 @@ def check(reference_kind, of_reference=None, of_first_rows=None, cuts=(), seed=1
     assert [change for change in earlier if change.ended is None or settled < change.detected] == []
     assert {"x3", "text", "loss"} <= {c.signal for c in found.values() if shift <= c.detected < end}
     assert "traffic" in [silence.kind for silence in silences(state, SETTINGS, end + DAY)]
-    assert len(pack(state)) < 400_000
+    assert len(pack(state)) < 500_000
     return found
 
 

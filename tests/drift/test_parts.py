@@ -8,12 +8,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from river.drift import PageHinkley
 from scipy import stats
 
 from robust_agent.core.times import DAY, HOUR, from_datetime
 from robust_agent.drift.detectors import cusum
-from robust_agent.drift.detectors.page_hinkley import SuddenChange
 from robust_agent.drift.episodes.changes import Change, episodes
 from robust_agent.drift.reference.cells import cut
 from robust_agent.drift.reference.cycles import fortnight_hours
@@ -29,7 +27,7 @@ def first_alarm(values, shift, threshold, monkeypatch):
     stats = SimpleNamespace(skew=np.zeros((2, 1)))
     alarms = SimpleNamespace(settings=None, stats=stats, threshold=float(threshold), open={})
     means, ones = values[:, None], np.ones((len(values), 2, 1))
-    blocks = Weighed(np.ones(len(values), int), means, None, None, SIDES * means[:, None], ones, None)
+    blocks = Weighed(np.ones(len(values), int), means, None, None, SIDES * means[:, None], ones, *[None] * 3)
     found = cusum.Cusum(alarms, cusum.Cusum.State()).read(blocks)
     return next(row for row, leads in enumerate(found, 1) if leads)
 
@@ -51,19 +49,6 @@ def test_a_tilt_is_the_poisson_log_likelihood_ratio(events):
     gain, slack = tilt(np.array((after - before) / before**0.5), np.array(before**-0.5))
     expected = stats.poisson.logpmf(events, after) - stats.poisson.logpmf(events, before)
     assert gain * ((events - before) / before**0.5 - slack) == pytest.approx(expected)
-
-
-def test_a_replayed_test_fires_where_rivers_own_does():
-    values = (np.random.default_rng(1).normal(size=120) + 2 * (np.arange(120) >= 80)).tolist()
-    own, test = PageHinkley(min_instances=2, delta=0.5, threshold=15, alpha=1), SuddenChange()
-    for value in values:
-        own.update(value)
-        test = SuddenChange(test.history)
-        assert test.update(value, 0.5, 15) == own.drift_detected
-        if own.drift_detected:
-            break
-    since = len(test.history) - 80
-    assert test.restart() == pytest.approx((since, 0, 2), abs=1)
 
 
 @given(st.lists(st.floats(allow_nan=False)), st.sets(st.floats(allow_nan=False), max_size=40))

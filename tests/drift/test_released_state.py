@@ -17,11 +17,10 @@ def test_the_releases_detectors_keep_their_evidence_and_their_open_changes(tmp_p
     for data in stored:
         if then := msgspec.msgpack.decode(data)["served"]["detection"]:
             now = unpack(pack(unpack(data, State)), State).served.detection
-            kept = {"open": msgspec.msgpack.decode(pack(now.open))}
-            for name, state in now.detectors.items():
-                kept |= msgspec.msgpack.decode(pack(unpack(state, DETECTORS[name].State)))
-            assert kept == {
-                name: then[name] for name in ("open", "sums", "pool", "pooled_rows", "histories", "pool_rows")
-            }
+            for held, was in zip(msgspec.msgpack.decode(pack(now.open)), then["open"], strict=True):
+                assert held.items() >= was.items()
+            for name, field in (("cusum", "sums"), ("steps", "histories")):
+                kept = msgspec.msgpack.decode(pack(unpack(now.detectors[name], DETECTORS[name].State)))
+                assert kept[field] == then[field]
             still_open += len(now.open)
     assert still_open

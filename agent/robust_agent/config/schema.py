@@ -83,6 +83,8 @@ class Drift(Section, frozen=True):
     """With nothing changed, the model as a whole raises at most one episode in this many rows."""
     min_shift: float = 0.2
     """The smallest shift worth reporting, in standard deviations of the reference."""
+    detector: Literal["page_hinkley", "adwin", "kswin"] = "page_hinkley"
+    """The one of river's that finds sudden changes."""
 
 
 class Model(TaskSettings, frozen=True, kw_only=True):

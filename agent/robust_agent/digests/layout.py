@@ -170,6 +170,7 @@ def drift_settings(model: Model) -> Settings:
         min_shift=model.drift.min_shift,
         cadence=None if model.cadence is None else int(model.cadence),
         timezone=model.timezone,
+        detector=model.drift.detector,
     )
 
 

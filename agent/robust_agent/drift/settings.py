@@ -12,3 +12,10 @@ class Settings(msgspec.Struct, frozen=True):
     """A batch model's time between runs."""
     timezone: str = "UTC"
     """Whose hours and weekends the traffic follows."""
+    detector: str = "page_hinkley"
+    """The one of river's that finds sudden changes."""
+
+    @property
+    def lasting(self) -> dict[str, object]:
+        """Those on which stored profiles and state depend."""
+        return {name: value for name, value in msgspec.structs.asdict(self).items() if name != "detector"}

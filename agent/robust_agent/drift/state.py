@@ -11,6 +11,7 @@ from robust_agent.drift.reference.readings import Lines
 from robust_agent.drift.reference.rolling import ROLLING_ROWS, RollingReference
 from robust_agent.drift.reference.sample import Sample
 from robust_agent.drift.renames import Renames
+from robust_agent.drift.segments.state import Segments
 from robust_agent.drift.settings import Settings
 from robust_agent.drift.streams.allowance import Learned
 from robust_agent.drift.streams.blocks import BLOCK_ROWS, Blocks, Run
@@ -18,7 +19,7 @@ from robust_agent.drift.streams.fields import Fields
 from robust_agent.drift.streams.pauses import Pauses
 from robust_agent.drift.streams.topics import Topics
 
-_RELEASED = {"cusum": ["sums"], "page_hinkley": ["pool", "pooled_rows", "histories", "pool_rows"]}
+_RELEASED = {"cusum": ["sums"], "steps": ["histories"]}
 
 
 class OpenChange(msgspec.Struct):
@@ -35,6 +36,8 @@ class OpenChange(msgspec.Struct):
     recovery: float = 0.0
     """Evidence that the signal is back on the reference's side of `boundary`."""
     recovering_since: int = 0
+    was: float | None = None
+    """The median just before the onset, of an input that seldom sits at its reference's."""
 
 
 class Detection(msgspec.Struct, omit_defaults=True):
@@ -52,10 +55,7 @@ class Detection(msgspec.Struct, omit_defaults=True):
 
     # The release kept its two detectors' state in these.
     sums: Any = None
-    pool: Any = None
-    pooled_rows: Any = None
     histories: Any = None
-    pool_rows: Any = None
 
     def __post_init__(self) -> None:
         for name, fields in _RELEASED.items() if self.sums else ():
@@ -71,6 +71,7 @@ class StreamState(msgspec.Struct):
     detection: Detection | None = None
     rolling: RollingReference | None = msgspec.field(default=None, name="stand_in")
     lines: Lines | None = None
+    segments: Segments = msgspec.field(default_factory=Segments)
 
     @property
     def is_learning(self) -> bool:

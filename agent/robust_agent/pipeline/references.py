@@ -223,7 +223,7 @@ def profile_key(model: Model) -> str:
         model.features,
         segment_names(model),
         model.domain,
-        drift_settings(model),
+        drift_settings(model).lasting,
         *meaning_key(model),
         *model.outcomes.out_of_scope,
     )

@@ -29,6 +29,12 @@ class Detector:
     def saved(self) -> Any:
         return self.state
 
+    def handed_on(self) -> Any:
+        """The state with which to start on the next rolling reference, if any outlives this one."""
+
+    def rival(self, topic: Topic) -> tuple[float, Lead] | None:
+        """Evidence that an open change has not ended but crossed to the far side of the reference."""
+
     def doubts(self, lead: Lead) -> bool:
         """Whether to dismiss an alarm, whichever detector raised it."""
         return False

@@ -84,6 +84,12 @@ class Cusum(Detector):
                 leads.append(Lead(index, side, total / rows, int(rows)))
         return max(leads, key=lambda lead: strength(self.alarms.stats, lead.signal, lead.level), default=None)
 
+    def rival(self, topic: Topic) -> tuple[float, Lead] | None:
+        held = self.alarms.open[topic]
+        sums = self._all_sums()[..., 1 - held.side, held.signal]
+        evidence, rows, total = sums[:, sums[EVIDENCE].argmax()].tolist()
+        return (evidence, Lead(held.signal, 1 - held.side, total / rows, int(rows))) if evidence else None
+
     def _alarmed(self) -> Iterator[Lead]:
         passed = self._live[self._live_sums[EVIDENCE] > self._live_limits] % self._gain.shape[-1]
         topics = dict.fromkeys(self.alarms.topics[index] for index in np.unique(passed))

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 
 import numpy as np
+from msgspec.structs import replace
 
 from robust_agent.core.arrays import Categories, Floats
 from robust_agent.drift.reference.cells import Scale, Vocabulary, place_scores
@@ -40,11 +41,20 @@ def _shares(stats: ReferenceStats, index: int, level: float) -> tuple[float, flo
     signal, before = encoder.signals[index], stats.mean[index]
     if signal.aspect == "share":
         before = encoder.shares[signal.number - len(encoder.scales)].expected[signal.part]
-    return float(before), float(np.clip(before + level * stats.deviation[index], 0, 1))
+    return float(before), float(np.clip(before + (level and level * stats.deviation[index]), 0, 1))
 
 
-def describe(stats: ReferenceStats, index: int, level: float, recent: Readings, weights: Floats) -> str:
-    """`recent` samples the rows since the onset, over which signal `index` has had the mean `level`."""
+def describe(
+    stats: ReferenceStats,
+    index: int,
+    level: float,
+    recent: Readings,
+    weights: Floats,
+    was: float | None = None,
+) -> str:
+    """`recent` samples the rows since the onset, over which signal `index` has had the mean `level`.
+    `was` is a median to name in place of the reference's.
+    """
     encoder = stats.encoder
     signal = encoder.signals[index]
     before, after = map(percent, _shares(stats, index, level))
@@ -60,7 +70,11 @@ def describe(stats: ReferenceStats, index: int, level: float, recent: Readings, 
     elif in_own_words := ROLES.get(signal.line.role, Role()).describe:
         text = in_own_words(signal.aspect, level)
     else:
-        text = _number(signal, encoder.scales[signal.number], recent.numbers[signal.number], weights, after)
+        scale = encoder.scales[signal.number]
+        if was is not None:
+            least, low, _, high, most = scale.quantiles
+            scale = replace(scale, quantiles=(least, low, was, high, most))
+        text = _number(signal, scale, recent.numbers[signal.number], weights, after)
     return f"{signal.line.signal}: {text}"
 
 

@@ -6,21 +6,27 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from robust_agent.core.arrays import Flags, Floats, Ints
 from robust_agent.core.times import DAY
 from robust_agent.drift.episodes.changes import Change
 from robust_agent.drift.episodes.describe import describe, strength
+from robust_agent.drift.reference.rolling import FIRST_ROWS
 from robust_agent.drift.reference.sample import Sample
-from robust_agent.drift.reference.signals import Signal
+from robust_agent.drift.reference.signals import RATES, Signal
 from robust_agent.drift.reference.stats import ReferenceStats
 from robust_agent.drift.settings import Settings
 from robust_agent.drift.state import Detection, OpenChange
+from robust_agent.drift.streams.allowance import restless_lines
 from robust_agent.drift.streams.evidence import alarm_threshold, tilt
 from robust_agent.drift.streams.pauses import LONGEST_USUAL
-from robust_agent.drift.streams.weighing import Weighed
+from robust_agent.drift.streams.weighing import SAME_PACE, Weighed
 
 Report = Callable[[Change], None]
 
 _SHAPE = ("place", "spread", "share", "beyond", "stuck", "repeated")
+_RECURRING, _WITHIN = 3, 90 * DAY
+"""With no reference, so many changes of a line, each this soon after the last, are its own ways."""
+_GROSS = 2
 _FIRST_REWORDING = 100
 _RECOVERY_SHARE = 0.75
 """Of the evidence that opens a change, what ends one."""
@@ -50,6 +56,8 @@ class Lead(NamedTuple):
     rows: int
     words: str = ""
     """The description, from a detector that knows more than the sample shows."""
+    was: float | None = None
+    """The median to name in place of the reference's."""
 
 
 class OpenAlarms:
@@ -67,9 +75,72 @@ class OpenAlarms:
         self.open = {self.topics[held.signal]: held for held in state.open}
         self.calm = np.ones(stats.encoder.line_count)
         """By line: 0 while it has changed, and so must not teach what is usual."""
+        self.restless_in_reference = restless_lines(stats, stats.fast)
+        self.plain = np.zeros(stats.encoder.line_count)
+        """By line: 1 while its change is plainly no swing that the reference failed to show."""
         for topic in self.open:
             self._set_calm(topic)
         self._cyclic = set(stats.cycles.signals.tolist())
+        self.provisional = floating and not settings.cadence and stats.rows <= FIRST_ROWS
+        """The rolling reference is the stream's very first rows, and good only for gross faults."""
+        if state.learned.restless is None:
+            self.review()
+
+    @property
+    def restless(self) -> Flags:
+        """By line: it moves by itself, so it is held to its own habits."""
+        assert self._state.learned.restless is not None
+        return self._state.learned.restless
+
+    @property
+    def rows(self) -> int:
+        """Of the stream, before the block that detectors are reading."""
+        return self._state.rows
+
+    @property
+    def age(self) -> int:
+        return self._state.learned.earlier + self._state.now - self._state.began
+
+    @property
+    def young(self) -> bool:
+        """The stream has yet to go through two weekends."""
+        return self.age < 15 * DAY
+
+    @property
+    def keeps_pace(self) -> bool:
+        """Rows come as close together as in the reference, as far as is known."""
+        return self.stats.dated and self._state.learned.haste <= SAME_PACE
+
+    def has_other_smooth_line(self, line: int) -> bool:
+        return bool(np.delete(self.restless, line).any())
+
+    def found_restless(self, lines: Ints) -> None:
+        """It counts from the next review."""
+        learned = self._state.learned
+        if learned.wandered is None:
+            learned.wandered = np.zeros_like(self.restless)
+        learned.wandered[lines] = True
+
+    def review(self) -> None:
+        learned = self._state.learned
+        learned.restless = restless_lines(self.stats, learned.long_run_variance)
+        learned.new = self.age < 2 * DAY
+        if learned.wandered is not None:
+            learned.restless |= learned.wandered
+
+    def rows_since_onset(self, topic: Topic) -> int:
+        return self._state.rows - self.open[topic].onset_row
+
+    def strongest(self, topic: Topic, levels: Floats, rows: int, *, stuck: bool = False) -> Lead | None:
+        """The topic's signal that shows these levels best. `stuck`: its line is known to have stopped."""
+        stats, sides = self.stats, (levels < 0).astype(int)
+        leads = [
+            Lead(index, int(sides[index]), float(levels[index]), rows)
+            for index in self.members[topic]
+            if stats.watched[sides[index], index]
+            and (stuck or stats.encoder.signals[index].aspect != "stuck")
+        ]
+        return max(leads, key=lambda lead: strength(stats, lead.signal, lead.level), default=None)
 
     def begin(self, lead: Lead, sample: Sample) -> None:
         """It replaces a change that is open on the same topic."""
@@ -83,10 +154,26 @@ class OpenAlarms:
         change = Change(
             f"{kind} {state.rows} {lead.signal}", topic.signal, kind, onset, state.now, None, "", 0
         )
-        held = self.open[topic] = OpenChange(change, state.rows - lead.rows, state.rows)
+        held = self.open[topic] = OpenChange(change, state.rows - lead.rows, state.rows, was=lead.was)
         state.open.append(held)
-        self._set_calm(topic)
         self.word(held, lead, sample)
+        if self.floating:
+            line = int(self.stats.encoder.sources[lead.signal])
+            count, last = state.learned.alarms.get(line, (0, 0))
+            count = 1 + count * (state.now - last <= _WITHIN)
+            state.learned.alarms[line] = count, state.now
+            if count >= _RECURRING:
+                self.found_restless(np.array([line]))
+
+    def stepped_back(self, topic: Topic, rows: int, sample: Sample) -> None:
+        """About so many rows ago, a changed line went back to its level before the last step."""
+        held, end = self.open[topic], self._state.rows
+        if not self._has_anchor(held):
+            held.recovery, held.recovering_since = 1e-9 * (not held.recovery), sample.time_of(end - rows, end)
+
+    def _has_anchor(self, held: OpenChange) -> bool:
+        """A rolling reference shows what is a fault, but not where a line should be."""
+        return not self.floating or self.stats.encoder.signals[held.signal].aspect in RATES
 
     def word(self, held: OpenChange, lead: Lead, sample: Sample) -> None:
         """Called again each time that the rows since the alarm have doubled, as the picture sharpens."""
@@ -96,7 +183,7 @@ class OpenAlarms:
         held.change = msgspec.structs.replace(
             held.change,
             description=lead.words
-            or describe(stats, lead.signal, lead.level, *sample.between(held.onset_row, rows)),
+            or describe(stats, lead.signal, lead.level, *sample.between(held.onset_row, rows), held.was),
             strength=round(strength(stats, lead.signal, lead.level), 3),
         )
         margin = self._state.learned.margin[lead.side, lead.signal]
@@ -104,6 +191,7 @@ class OpenAlarms:
         shift = max(self.settings.min_shift, min(shift, 1), shift / 4)
         gain, slack = tilt(np.array(shift), stats.skew[lead.side, lead.signal])
         held.gain, held.boundary = float(gain), float(slack + margin / 2)
+        self._set_calm(self.topics[lead.signal])
         self._report(held.change)
 
     def end(self, topic: Topic, ended: int) -> None:
@@ -119,8 +207,16 @@ class OpenAlarms:
             blocks.worth[block],
             _RECOVERY_SHARE * self.threshold,
         )
+        present, lines = blocks.values.present[block], self.stats.encoder.line_numbers
         most, over = needed * blocks.rows.item(block) / _RECOVERY_ROWS, []
         for topic, held in self.open.items():
+            if not self._has_anchor(held):
+                held.recovery += most * (held.recovery > 0)
+                over += [topic] * (held.recovery >= needed)
+                continue
+            # Rows without a value score as the reference's mean, but do not show that the input is back.
+            if topic.aspect in ("shape", "dependence") and not present[lines[held.signal]]:
+                continue
             departure = residuals.item(held.signal) * (-1 if held.side else 1)
             if not held.recovery:
                 if departure >= held.boundary:
@@ -136,4 +232,9 @@ class OpenAlarms:
 
     def _set_calm(self, topic: Topic) -> None:
         if topic.aspect == "shape":
-            self.calm[self.stats.encoder.line_numbers[self.members[topic]]] = topic not in self.open
+            stats, held = self.stats, self.open.get(topic)
+            lines = stats.encoder.line_numbers[self.members[topic]]
+            self.calm[lines] = held is None
+            self.plain[lines] = held is not None and (
+                abs(held.level) > _GROSS or (stats.dated and not self.restless_in_reference[lines].any())
+            )

@@ -1,50 +1,80 @@
 """Without a reference, recent production takes its place."""
 
+import operator
+
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
-from robust_agent.core.arrays import Floats
-from robust_agent.core.times import DAY
+from robust_agent.core.arrays import Flags, Floats
+from robust_agent.drift.reference.cells import MOST_KNOWN, Scale
 from robust_agent.drift.reference.readings import Lines
 from robust_agent.drift.reference.sample import Sample
-from robust_agent.drift.reference.signals import RATES
+from robust_agent.drift.reference.signals import RATES, Shares
 from robust_agent.drift.reference.stats import ReferenceStats, fit_stats
 from robust_agent.drift.settings import Settings
 
 ROLLING_ROWS = 500
-_RECURRING, _WITHIN = 3, 8 * DAY
-"""So many changes, each this soon after the last, are the traffic's own swings."""
+FIRST_ROWS = 50
+"""These stand in, for gross faults only, until there are enough."""
 _FEWEST_LOSSES = 100
 _BLURRED = 4
 """Times the long-run variance of the rows that follow."""
+_REACH = 2
+"""A restless number is far out at so many times the range that it has covered."""
 
 
 class RollingReference(msgspec.Struct, frozen=True):
     stats: ReferenceStats = msgspec.field(name="norms")
-    fitted: int
-    streak: int
-    """The renewals that have come in close succession."""
     first_row: int
-    """Of the rolling reference before them."""
     checked: bool = False
     """It is the second opinion on a rolling reference that was blurred."""
 
 
 def fit_rolling(
-    lines: Lines, sample: Sample, latest: int, settings: Settings, previous: RollingReference | None
+    lines: Lines, sample: Sample, latest: int, settings: Settings, spare: int = 0
 ) -> RollingReference:
-    """From the `latest` rows; or, once changes recur, from all the rows since they began to."""
-    now = int(sample.readings.times[-1])
-    streak, first_row = 0, sample.end - latest
-    if previous is not None and now - previous.fitted <= _WITHIN:
-        streak, first_row = previous.streak + 1, previous.first_row
-    if streak < _RECURRING and not settings.cadence:
-        stats = fit_stats(lines, sample.readings[-latest:], settings, dated=True)
+    """From the `latest` rows, less the last `spare`."""
+    if settings.cadence:
+        rows = sample.evenly(latest)
+        stats = fit_stats(lines, rows[np.random.RandomState(0).permutation(len(rows))], settings, dated=False)
     else:
-        rows = sample.evenly(latest if streak < _RECURRING else sample.end - first_row)
-        shuffled = rows[np.random.RandomState(0).permutation(len(rows))]
-        stats = fit_stats(lines, shuffled, settings, dated=False)
-    return RollingReference(stats, now, streak, first_row)
+        stats = fit_stats(lines, sample.readings[-latest : -spare or None], settings, dated=True)
+    return RollingReference(stats, sample.end - latest)
+
+
+def widened(stats: ReferenceStats, sample: Sample, restless: Flags) -> ReferenceStats | None:
+    """With the ranges and the categories that restless lines have come to cover. None if it has them."""
+    encoder, past = stats.encoder, sample.readings
+    scales, shares = list(encoder.scales), list(encoder.shares)
+    for line in np.flatnonzero(restless).tolist():
+        if line < len(scales):
+            scales[line] = _wider_scale(scales[line], past.numbers[line])
+        else:
+            line -= len(scales)
+            shares[line] = _more_words(shares[line], past.values[line])
+    if all(map(operator.is_, [*scales, *shares], [*encoder.scales, *encoder.shares])):
+        return None
+    return replace(stats, encoder=replace(encoder, scales=scales, shares=shares))
+
+
+def _wider_scale(scale: Scale, values: Floats) -> Scale:
+    if len(values := np.sort(values[np.isfinite(values)])) < FIRST_ROWS or not len(scale.edges):
+        return scale
+    least, low, median, high, most = scale.quantiles
+    least, most = min(least, float(values[1])), max(most, float(values[-2]))
+    reach = _REACH * (most - least)
+    if scale.fences[0] <= least - 0.75 * reach and most + 0.75 * reach <= scale.fences[1]:
+        return scale
+    return replace(scale, fences=(least - reach, most + reach), quantiles=(least, low, median, high, most))
+
+
+def _more_words(shares: Shares, seen: list[str]) -> Shares:
+    words = shares.vocabulary
+    if words.rare is None or words.open_ended or not (new := set(seen).difference(words.common, words.rare)):
+        return shares
+    rare = sorted(new.union(words.rare))
+    return replace(shares, vocabulary=replace(words, rare=rare if len(rare) <= MOST_KNOWN else None))
 
 
 def second_opinion(rolling: RollingReference, sample: Sample, settings: Settings) -> RollingReference | None:
@@ -57,7 +87,7 @@ def second_opinion(rolling: RollingReference, sample: Sample, settings: Settings
     stats = fit_stats(rolling.stats.encoder.lines, sample.readings[-ROLLING_ROWS:], settings, dated=True)
     if not np.any(_long_run_variance(rolling.stats) > _BLURRED * _long_run_variance(stats)):
         return None
-    return msgspec.structs.replace(rolling, stats=stats, checked=True)
+    return replace(rolling, stats=stats, checked=True)
 
 
 def _long_run_variance(stats: ReferenceStats) -> Floats:

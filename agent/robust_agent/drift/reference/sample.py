@@ -38,6 +38,12 @@ class Sample(msgspec.Struct, frozen=True):
     def chosen(self, start: int, end: int) -> Flags:
         return self._survivors(end) & (self.rows >= min(start, end - 1)) & (self.rows < end)
 
+    def spaced(self, start: int, end: int, count: int) -> Ints:
+        """The places of `count` rows, evenly spread, that were in the sample at `end`; and of one before."""
+        places = np.flatnonzero(self.chosen(0, end))
+        at = np.searchsorted(self.rows[places], np.linspace(start, end - 1, count))
+        return places.take(np.append(max(0, at[0] - 1), at))
+
     def time_of(self, row: int, end: int) -> int:
         """Of that row, or of the next that was in the sample at `end`."""
         chosen = self._survivors(end) & (self.rows >= min(row, end - 1))

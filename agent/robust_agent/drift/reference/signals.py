@@ -79,6 +79,11 @@ class Encoder(msgspec.Struct, frozen=True, dict=True):
     def line_numbers(self) -> Ints:
         return np.array([0 if signal.aspect in FAULTS else signal.number for signal in self.signals])
 
+    @cached_property
+    def sources(self) -> Ints:
+        """Each signal's line, where the lines of faults follow the numbers and the categories."""
+        return np.array([it.number + self.line_count * (it.aspect in FAULTS) for it in self.signals])
+
     @property
     def parents(self) -> Ints:
         """For a spread or a dependence, its line's place; for any other signal, itself."""

@@ -4,6 +4,8 @@ import msgspec
 import numpy as np
 
 from robust_agent.core.arrays import Flags, Floats, Ints
+from robust_agent.drift.daily.quantities import tally_reference
+from robust_agent.drift.daily.tallies import Tally
 from robust_agent.drift.reference.cells import Scores
 from robust_agent.drift.reference.cycles import (
     FORTNIGHT_HOURS,
@@ -59,6 +61,7 @@ class ReferenceStats(msgspec.Struct, frozen=True):
     textures: Floats
     step_weight: Floats
     """By line: what one pair of rows tells of its texture, where 1 would be all there is to know."""
+    days: dict[str, Tally] = {}
 
 
 class Survey:
@@ -136,6 +139,7 @@ def fit_stats(lines: Lines, reference: Readings, settings: Settings, *, dated: b
         cycles,
         survey.textures,
         survey.step_weight,
+        tally_reference(encoder, reference),
     )
 
 

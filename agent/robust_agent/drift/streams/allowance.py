@@ -30,6 +30,7 @@ _SHORT_LEVELS = 2
 _LONGEST_STILL = 1500
 """A line that has not moved in so many rows has stopped, and is not merely slow."""
 _ROWS_FOR_RHYTHMS = 5000
+_RESTLESS = 4
 
 
 class Learned(msgspec.Struct):
@@ -45,6 +46,16 @@ class Learned(msgspec.Struct):
     """How many times faster than in the reference the rows have come, on average."""
     blocks: int = 0
     done: bool = False
+    restless: Flags | None = None
+    """By line, as of the last review: it follows the clock, the weather or the like."""
+    wandered: Flags | None = None
+    """By line: it has shown itself restless in another way, or under an earlier rolling reference."""
+    alarms: dict[int, tuple[int, int]] = {}
+    """By line, with no reference: how many changes have come in succession, and when the last did."""
+    new: bool = True
+    """As of the last review, the stream was too young to have shown a restless line's range."""
+    earlier: int = 0
+    """The time for which the stream ran under earlier rolling references."""
 
 
 def nothing_learned(stats: ReferenceStats) -> Learned:
@@ -52,6 +63,14 @@ def nothing_learned(stats: ReferenceStats) -> Learned:
     return Learned(
         stats.fast, stats.margin, np.zeros_like(stats.textures), np.zeros(size), np.zeros((levels, 4, size))
     )
+
+
+def restless_lines(stats: ReferenceStats, long_run_variance: Floats) -> Flags:
+    """Those whose place or shares have a rhythm, or linger for several rows."""
+    restless = long_run_variance + stats.slow > _RESTLESS
+    restless[stats.cycles.signals] = True
+    restless &= stats.encoder.having("place", "share")
+    return np.bincount(stats.encoder.sources, restless) > 0
 
 
 class Allowance:
@@ -75,11 +94,13 @@ class Allowance:
         unrelated = np.append(2 * _variance(stats.textures)[:count], mixed)
         self._roughness = (self._near / unrelated.clip(1e-9)).clip(1e-4, 1)
 
-    def note(self, textures: Floats, residuals: Floats) -> None:
-        """Blocks of production. They are added one by one, so that batching cannot change the rounding."""
-        learned, before = self.learned, self.learned.blocks
-        learned.blocks += len(residuals)
-        learned.textures += textures.sum(axis=0)
+    def note_textures(self, textures: Floats) -> None:
+        self.learned.blocks += len(textures)
+        self.learned.textures += textures.sum(axis=0)
+
+    def note_means(self, residuals: Floats) -> None:
+        """Of the blocks last noted. They are added singly, so that batching cannot change the rounding."""
+        learned, before = self.learned, self.learned.blocks - len(residuals)
         totals = np.vstack([learned.total, residuals]).cumsum(axis=0)
         learned.total = totals[-1].copy()
         for length, (start, previous, squares, largest) in zip(_BATCH_BLOCKS, learned.batches, strict=True):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
+from functools import partial
 from itertools import chain
 
 import msgspec
@@ -10,13 +11,14 @@ import numpy as np
 from robust_agent.core.packing import pack, unpack
 from robust_agent.drift.detectors import DETECTORS
 from robust_agent.drift.episodes.open_alarms import Lead, OpenAlarms, Report, Topic
+from robust_agent.drift.recent.values import read_values
 from robust_agent.drift.reference.readings import Readings
 from robust_agent.drift.reference.sample import Sample
 from robust_agent.drift.reference.signals import NEAR_STEPS
 from robust_agent.drift.reference.stats import ReferenceStats
 from robust_agent.drift.settings import Settings
 from robust_agent.drift.state import Detection
-from robust_agent.drift.streams.allowance import Allowance
+from robust_agent.drift.streams.allowance import Allowance, nothing_learned
 from robust_agent.drift.streams.blocks import Blocks
 from robust_agent.drift.streams.pauses import LONGEST_USUAL
 from robust_agent.drift.streams.weighing import Weighed, Weigher
@@ -34,7 +36,9 @@ class Bank:
         self.state = state = deepcopy(state)
         self.alarms = OpenAlarms(stats, settings, state, report, floating)
         self._allowance = Allowance(stats, state.learned)
-        self._weigher = Weigher(stats, settings.cadence, floating=floating)
+        self._weigher = Weigher(
+            stats, settings.cadence, floating=floating, provisional=self.alarms.provisional
+        )
         self._detectors = [
             kind(self.alarms, deepcopy(unpack(state.detectors[name], kind.State)))
             if name in state.detectors
@@ -45,6 +49,22 @@ class Bank:
     def saved(self) -> Detection:
         states = {detector.name: pack(detector.saved()) for detector in self._detectors}
         return unpack(pack(msgspec.structs.replace(self.state, detectors=states)), Detection)
+
+    def followed_by(self, stats: ReferenceStats, rows: int, *, trusted: bool) -> Detection:
+        """The state for the next rolling reference. `trusted`: what this one showed was the traffic's own."""
+        learned, alarms = nothing_learned(stats), self.alarms
+        learned.earlier, learned.alarms = alarms.age, self.state.learned.alarms
+        wandered = self.state.learned.wandered
+        learned.wandered = np.zeros_like(alarms.restless) if wandered is None else wandered.copy()
+        if trusted and not alarms.provisional:
+            changed = np.flatnonzero(alarms.plain)
+            learned.wandered |= alarms.restless_in_reference | (
+                alarms.restless & ~np.isin(np.arange(len(learned.wandered)), changed)
+            )
+        kept = {detector.name: detector.handed_on() for detector in self._detectors}
+        return Detection(
+            learned, rows, detectors={name: pack(it) for name, it in kept.items() if it is not None}
+        )
 
     def note(self, readings: Readings) -> None:
         for detector in self._detectors:
@@ -61,23 +81,28 @@ class Bank:
             period = _review_period(state.blocks)
             stop = start + period - state.blocks % period
             self._read_between_reviews(blocks[start:stop], sample)
+            if stop <= len(blocks):
+                self.alarms.review()
             start = stop
 
     def _read_between_reviews(self, blocks: Blocks, sample: Sample) -> None:
-        state, weighed = self.state, self._weigher.weigh(blocks, self.state.learned)
+        state = self.state
+        values = read_values(sample, state.rows, blocks.rows, runs=bool(self._cadence))
+        weigh = partial(self._weigher.weigh, blocks, values, state.learned)
+        weighed = weigh()
         learning = not state.learned.done and not self._cadence
-        if learning and state.blocks < _EARLY_BLOCKS:  # too early to judge a block without its own texture
-            self._allowance.note(blocks.textures * self.alarms.calm, weighed.residuals)
+        if (
+            early := learning and state.blocks < _EARLY_BLOCKS
+        ):  # too early to judge a block without its own texture
+            self._allowance.note_textures(blocks.textures * self.alarms.calm)
             self._advance(int(blocks.last[0]))
             self._allowance.review(state.now - state.began)
-            learning, weighed = False, self._weigher.weigh(blocks, state.learned)
-        sizes, firsts, lasts = blocks.rows.tolist(), blocks.first.tolist(), blocks.last.tolist()
-        calm = np.empty((len(blocks), 1, len(self.alarms.calm)))
+            weighed = weigh()
+        sizes, (firsts, lasts) = blocks.rows.tolist(), weighed.times
+        calm, plain = np.empty((2, len(blocks), len(self.alarms.calm)))
         for block, found in enumerate(zip(*(it.read(weighed) for it in self._detectors), strict=True)):
             state.blocks, state.rows = state.blocks + 1, state.rows + sizes[block]
             self._advance(lasts[block])
-            if learning:
-                calm[block] = self.alarms.calm
             # A further step replaces an open change before it can end, and an end clears the other alarms.
             if alarmed := any(found):
                 self._open(found, sample, relative=True)
@@ -85,12 +110,15 @@ class Bank:
                 self._follow_open(weighed, block, firsts[block], sample)
             if alarmed:
                 self._open(found, sample, relative=False)
+            if learning:
+                calm[block], plain[block] = self.alarms.calm, self.alarms.plain
         if learning:
+            if not early:
+                self._allowance.note_textures(blocks.textures * calm[:, None])
             # Nor must a run of one value that has raised an alarm pass for a slow swing.
-            alive = (calm[:, 0] > 0) | (blocks.textures[:, NEAR_STEPS] > 0)
-            residuals = weighed.residuals * alive[:, self._lines]
-            self._allowance.note(blocks.textures * calm, residuals)
-            if state.blocks % _review_period(state.blocks) == 0:
+            alive = (calm > 0) | ((blocks.textures[:, NEAR_STEPS] > 0) & (plain == 0))
+            self._allowance.note_means(weighed.residuals * alive[:, self._lines])
+            if not early and state.blocks % _review_period(state.blocks) == 0:
                 self._allowance.review(state.now - state.began)
 
     def _advance(self, now: int) -> None:
@@ -108,16 +136,16 @@ class Bank:
                 if topic not in alarms.open:
                     self._forget(topic)
                 continue
-            if held := alarms.open.get(topic):
-                if not relative or self.state.rows - lead.rows <= held.detected_row:
-                    continue
-                self._forget(topic)
-            elif topic.aspect == "dependence" and self._has_moved_factor(lead):
-                self._forget(topic)
+            held = alarms.open.get(topic)
+            if held and (not relative or self.state.rows - lead.rows < held.detected_row):
                 continue
-            alarms.begin(lead, sample)
-            for detector in self._detectors:
-                detector.opened(topic)
+            if topic.aspect == "dependence" and self._has_moved_factor(lead):
+                if not held:
+                    self._forget(topic)
+                continue
+            if held:
+                self._forget(topic)
+            self._begin(lead, sample)
 
     def _has_moved_factor(self, lead: Lead) -> bool:
         """A product moves when either factor does: that is the input's change, not one of dependence."""
@@ -128,9 +156,11 @@ class Bank:
 
     def _follow_open(self, blocks: Weighed, block: int, first: int, sample: Sample) -> None:
         alarms = self.alarms
-        over = () if alarms.floating else alarms.recovered(blocks, block, first)
+        over = alarms.recovered(blocks, block, first)
         for topic, held in list(alarms.open.items()):
             ended = held.recovering_since if topic in over else None
+            if ended is not None and self._has_crossed(topic, sample):
+                continue
             if topic.kind != "input":
                 for detector in self._detectors:
                     ended = detector.ending(topic, ended)
@@ -142,6 +172,21 @@ class Bank:
                 leads = filter(None, (detector.lead(topic) for detector in self._detectors))
                 so_far = Lead(held.signal, held.side, held.level, 0)
                 alarms.word(held, max(leads, key=lambda lead: bool(lead.words), default=so_far), sample)
+
+    def _has_crossed(self, topic: Topic, sample: Sample) -> bool:
+        """A change that seems over may have jumped to the far side. Once that is sure, it is a new change."""
+        for evidence, lead in filter(None, (detector.rival(topic) for detector in self._detectors)):
+            if evidence > self.alarms.threshold:
+                self._forget(topic)
+                self._begin(lead, sample)
+            if evidence > self.alarms.threshold / 4:
+                return True
+        return False
+
+    def _begin(self, lead: Lead, sample: Sample) -> None:
+        self.alarms.begin(lead, sample)
+        for detector in self._detectors:
+            detector.opened(self.alarms.topics[lead.signal])
 
     def _forget(self, topic: Topic) -> None:
         for detector in self._detectors:

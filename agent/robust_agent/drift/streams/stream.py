@@ -8,20 +8,24 @@ import msgspec
 import numpy as np
 
 from robust_agent.core.arrays import Ints, Observations
+from robust_agent.drift.episodes.changes import Change
 from robust_agent.drift.episodes.open_alarms import Report
 from robust_agent.drift.reference.cycles import fortnight_hours
 from robust_agent.drift.reference.readings import Lines, Readings
 from robust_agent.drift.reference.rolling import (
+    FIRST_ROWS,
     ROLLING_ROWS,
     RollingReference,
     fit_rolling,
     lacks_a_line,
     second_opinion,
     were_test_labels,
+    widened,
 )
 from robust_agent.drift.reference.sample import DENSITY, Sample
 from robust_agent.drift.reference.signals import FAR
 from robust_agent.drift.reference.stats import ReferenceStats
+from robust_agent.drift.segments.watch import SegmentWatch
 from robust_agent.drift.settings import Settings
 from robust_agent.drift.state import Detection, StreamState
 from robust_agent.drift.streams.allowance import nothing_learned
@@ -29,6 +33,8 @@ from robust_agent.drift.streams.bank import Bank
 from robust_agent.drift.streams.blocks import BLOCK_ROWS, split_runs, sum_blocks
 
 _RENEWAL_ROWS = 1000
+_SPARE_ROWS = 100
+"""The first rolling reference waits for so many more, so that a fault in its last rows has been found."""
 
 
 class Stream:
@@ -45,21 +51,30 @@ class Stream:
         *,
         served: bool,
     ) -> None:
-        self._settings, self._report, self._served = settings, report, served
+        self._settings, self._served = settings, served
         self._floating = served and stats is None
         self._may_renew = stats is None or state.rolling is not None
         self._state = copy(state)
-        self._watch(state.rolling.stats if state.rolling else stats, state.detection, 0)
+        read = state.sample.end if state.sample else 0
+        self._segments = SegmentWatch(
+            settings, state.segments, read, report, served=served, rolling=self._may_renew
+        )
+        self._watch(state.rolling.stats if state.rolling else stats, state.detection)
 
     @property
     def state(self) -> StreamState:
-        return msgspec.structs.replace(self._state, detection=self._bank and self._bank.saved())
+        detection = self._bank and self._bank.saved()
+        return msgspec.structs.replace(self._state, detection=detection, segments=self._segments.state)
+
+    def _report(self, change: Change) -> None:
+        self._segments.hear(change, self._bank)
 
     def observe(
         self, observations: Observations, read: Callable[[Observations], tuple[Lines, Readings]]
     ) -> None:
         """In pieces, so that temporary memory does not grow with the number of rows."""
         start = 0
+        self._segments.expect(observations.segments)
         while start < len(observations):
             stop = start + (ROLLING_ROWS if self._stats is None else self._stats.encoder.rows_at_once)
             self._observe(*read(observations[start:stop]))
@@ -84,18 +99,23 @@ class Stream:
             return
         if state.partial is not None and self._bank is not None:
             self._bank.read(state.partial, state.sample)
+        self._segments.settle(self._stats, state.sample)
         rows, state.run, state.partial = state.run.rows, None, None
         self._renew(state.sample, max(rows, ROLLING_ROWS), 1)
 
     def _take_blocks(self, readings: Readings, earlier: Sample) -> int:
         """Up to the next row at which the reference could be renewed."""
-        period = ROLLING_ROWS if self._stats is None else _RENEWAL_ROWS
+        period = _RENEWAL_ROWS
+        if self._bank is None:
+            period = FIRST_ROWS if self._floating else ROLLING_ROWS
+        elif self._bank.alarms.provisional and earlier.end < ROLLING_ROWS + _SPARE_ROWS:
+            period = ROLLING_ROWS + _SPARE_ROWS
         if self._may_renew:
             readings = readings[: period - earlier.end % period]
         starts = np.arange(-earlier.end % BLOCK_ROWS, len(readings), BLOCK_ROWS)
         sample = self._take(readings, earlier, starts)
         if sample.end % period == 0:
-            self._renew(sample, ROLLING_ROWS, ROLLING_ROWS)
+            self._renew(sample, ROLLING_ROWS if period == _RENEWAL_ROWS else period, ROLLING_ROWS)
         return len(readings)
 
     def _take_runs(self, readings: Readings, earlier: Sample, cadence: int) -> int:
@@ -112,7 +132,7 @@ class Stream:
         return len(readings)
 
     def _take(self, readings: Readings, earlier: Sample, starts: Ints) -> Sample:
-        sample = earlier.followed_by(readings)
+        sample, encoded = earlier.followed_by(readings), None
         if self._stats is not None and self._bank is not None:
             context = min(FAR, len(earlier.rows))
             encoded = self._stats.encoder.encode(sample.readings[len(earlier.rows) - context :], context)
@@ -124,18 +144,30 @@ class Stream:
             self._state.partial = None if whole else blocks[np.array([-1])]
             self._bank.note(readings)
             self._bank.read(blocks if whole else blocks[:-1], sample)
-        self._state.sample = sample.thinned(ROLLING_ROWS if self._may_renew else 0)
+        self._segments.read(self._stats, encoded and encoded[0], readings, sample, starts)
+        latest = ROLLING_ROWS + _SPARE_ROWS * (sample.end <= ROLLING_ROWS + _SPARE_ROWS)
+        self._state.sample = sample.thinned(latest if self._may_renew else 0)
         return self._state.sample
 
     def _renew(self, sample: Sample, latest: int, patience: int) -> None:
-        if not self._may_renew or self._state.lines is None or sample.end < ROLLING_ROWS:
+        if not self._may_renew or self._state.lines is None or sample.end < latest:
             return
         if (renewed := self._next_rolling(self._state.lines, sample, latest, patience)) is not None:
-            if self._bank is not None:
-                for topic in list(self._bank.alarms.open):
-                    self._bank.alarms.end(topic, self._bank.state.now)
+            state = Detection(nothing_learned(renewed.stats), sample.end)
+            if (bank := self._bank) is not None:
+                if self._floating:
+                    state = bank.followed_by(renewed.stats, sample.end, trusted=not renewed.checked)
+                for topic in list(bank.alarms.open):
+                    bank.alarms.end(topic, bank.state.now)
             self._state.rolling = renewed
-            self._watch(renewed.stats, None, sample.end)
+            self._watch(renewed.stats, state)
+        bank, rolling = self._bank, self._state.rolling
+        if self._floating and bank is not None and rolling is not None:
+            # What a change brings is not yet usual.
+            restless = bank.alarms.restless[: len(bank.alarms.calm)] & (bank.alarms.calm > 0)
+            if (stats := widened(rolling.stats, sample, restless)) is not None:
+                self._state.rolling = msgspec.structs.replace(rolling, stats=stats)
+                self._watch(stats, bank.saved())
 
     def _next_rolling(
         self, lines: Lines, sample: Sample, latest: int, patience: int
@@ -143,20 +175,29 @@ class Stream:
         """`patience` is how many rows must have followed the oldest open change's alarm."""
         fit = partial(fit_rolling, lines, sample, latest, self._settings)
         if self._bank is None or (rolling := self._state.rolling) is None:
-            return fit(None)
+            return fit()
         read = self._bank.state
         if self._floating:
             if read.open:
-                return fit(rolling) if read.rows - read.open[0].detected_row >= patience else None
+                due = read.rows - read.open[0].detected_row >= patience
+                return (
+                    fit_rolling(
+                        lines, sample, latest if self._settings.cadence else ROLLING_ROWS, self._settings
+                    )
+                    if due
+                    else None
+                )
+            if self._bank.alarms.provisional:
+                return fit(spare=latest - ROLLING_ROWS)
             if lacks_a_line(rolling, sample):
-                return fit(None)
+                return fit()
         elif were_test_labels(rolling, sample, changed={held.change.kind for held in read.open}):
-            return fit(None)
+            return fit()
         is_new = read.blocks * BLOCK_ROWS <= _RENEWAL_ROWS
         return second_opinion(rolling, sample, self._settings) if is_new else None
 
-    def _watch(self, stats: ReferenceStats | None, state: Detection | None, rows: int) -> None:
+    def _watch(self, stats: ReferenceStats | None, state: Detection | None) -> None:
         self._stats, self._bank = stats, None
         if stats is not None:
-            state = state or Detection(nothing_learned(stats), rows)
+            state = state or Detection(nothing_learned(stats), 0)
             self._bank = Bank(stats, self._settings, state, self._report, floating=self._floating)

@@ -5,17 +5,18 @@ from typing import NamedTuple
 import numpy as np
 
 from robust_agent.core.arrays import Floats, Ints
+from robust_agent.drift.recent.values import Values
+from robust_agent.drift.reference.readings import FAULTS
 from robust_agent.drift.reference.signals import NEAR_STEPS, PAIRS, RATES
 from robust_agent.drift.reference.stats import ReferenceStats
 from robust_agent.drift.streams.allowance import FASTEST, Learned
 from robust_agent.drift.streams.blocks import BLOCK_ROWS, Blocks
 from robust_agent.drift.streams.evidence import SIDES
 
-SUDDEN_SLACK = 0.5
-"""Against the recent past, only a step of more than this many deviations counts."""
+_GROSS_SHIFT = 1.25
 _GLIDING_STEP = 0.25
 """A mean squared step; that of independent rows is 2."""
-_SAME_PACE = 1.5
+SAME_PACE = 1.5
 
 
 class Weighed(NamedTuple):
@@ -33,28 +34,46 @@ class Weighed(NamedTuple):
     """By sides too: `worth`, as evidence against the reference. Zero where that side is not watched."""
     margin: Floats
     """Sides by signals, for all these blocks: the doubt about the reference's mean."""
+    times: tuple[list[int], list[int]]
+    """Of each block's first and last row."""
+    values: Values
 
 
 class Weigher:
-    def __init__(self, stats: ReferenceStats, cadence: int | None, *, floating: bool) -> None:
+    def __init__(
+        self, stats: ReferenceStats, cadence: int | None, *, floating: bool, provisional: bool
+    ) -> None:
         self._stats, self._cadence = stats, cadence
-        self._watched = stats.watched & ~(stats.encoder.having("place", "share") & floating)
-        self._leeway = SUDDEN_SLACK * (~stats.encoder.having(*RATES) & floating)
+        encoder = stats.encoder
+        # A rolling reference shows faults and gross shifts. Lesser ones are for the recent past to show.
+        self._watched = stats.watched & (encoder.having("place", *RATES) | (not floating))
+        self._leeway = _GROSS_SHIFT * (encoder.having("place") & floating)
+        self._if_steady = encoder.having("place", "stuck", "unseen", "repeated", *FAULTS) & floating
+        self._if_steady_or_old = encoder.having("beyond") & floating
+        if provisional:
+            varies = np.isfinite(stats.deviation[encoder.line_numbers])
+            self._watched &= encoder.having(*FAULTS) | (encoder.having("place", "beyond", "stuck") & varies)
         self._may_glide = stats.wandering & stats.encoder.having("place")
 
-    def weigh(self, blocks: Blocks, learned: Learned) -> Weighed:
+    def weigh(self, blocks: Blocks, values: Values, learned: Learned) -> Weighed:
         stats = self._stats
         means = (blocks.sums / blocks.rows[:, None] - stats.mean) / stats.deviation
         centre, sides = stats.cycles.band(blocks.hours, len(stats.mean))
-        usual = self._widened(sides, blocks) + (learned.margin + self._leeway)
+        usual = self._widened(sides, blocks) + np.maximum(learned.margin, self._leeway)
         haste = np.maximum(self._haste(blocks), learned.haste)[:, None]
         worth = blocks.rows[:, None] / (learned.long_run_variance + stats.slow * haste)
         # A coarse value, such as the hour, repeats for longer the faster the rows come.
-        unsure = stats.coarse & ((haste > _SAME_PACE) | (not stats.dated))
+        unsure = stats.coarse & ((haste > SAME_PACE) | (not stats.dated))
+        if learned.restless is not None:
+            muted = self._if_steady | (self._if_steady_or_old & learned.new)
+            unsure |= muted & learned.restless[stats.encoder.sources]
         # Where a rare event is more usual, it is also noisier.
         weight = (worth * ~unsure)[:, None] * self._watched / (1 + stats.skew * np.maximum(usual, 0))
         excess = SIDES * means[:, None] - usual
-        return Weighed(blocks.rows, means, means - centre, worth, excess, weight, learned.margin)
+        times = blocks.first.tolist(), blocks.last.tolist()
+        return Weighed(
+            blocks.rows, means, means - centre, worth, excess, weight, learned.margin, times, values
+        )
 
     def _widened(self, sides: Floats, blocks: Blocks) -> Floats:
         """Rows whose timestamps do not follow a rhythm sit at the overall mean, so that is usual too. Only

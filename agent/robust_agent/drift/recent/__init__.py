@@ -1,0 +1,1 @@
+"""What a stream's own past says: its values block by block, its habits, and breaks in it."""
