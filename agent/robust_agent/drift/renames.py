@@ -17,13 +17,14 @@ import numpy as np
 from robust_agent.core.arrays import Categories, Ints, Observations
 from robust_agent.drift.episodes.changes import Change
 from robust_agent.drift.reference.cells import tally
-from robust_agent.drift.reference.signals import Encoder
+from robust_agent.drift.reference.stats import ReferenceStats
 from robust_agent.drift.wording import renamed
 
 IN_A_ROW = 5
 """So many of a respelled name, with none of the old spelling between."""
 MISSED = 12
 """Where the names are not alike: the old one's rows that should have come, were rows independent."""
+_OVERDUE = 20
 _LEARNING_ROWS, _RECOVERY_ROWS = 1000, 200
 _MOST_KNOWN, _MOST_NEW, _MOST_SIGHTINGS = 1000, 100, 60
 
@@ -56,6 +57,10 @@ class _Pair(msgspec.Struct):
 class _Input(msgspec.Struct):
     shares: dict[str, float] = {}
     """Of the known values; 0 for a rare one. While they are learned, counts."""
+    earlier: int = _LEARNING_ROWS
+    """The rows that those come from."""
+    crowded: bool = False
+    """Unseen values have been forgotten, so one that seems new may not be."""
     last: dict[str, int] = {}
     """The latest row with each."""
     counts: dict[str, int] = {}
@@ -131,6 +136,7 @@ class _Input(msgspec.Struct):
     def _is_due(self, value: str, row: int, time: int) -> bool:
         """Note a sighting. A value that has long been coming is looked at seldom."""
         if value not in self.new and len(self.new) >= _MOST_NEW:
+            self.crowded = True
             del self.new[min(self.new, key=lambda it: self.new[it].sightings[-1])]
         its = self.new.setdefault(value, _New())
         its.count += 1
@@ -144,9 +150,18 @@ class _Input(msgspec.Struct):
         def since(old: str) -> int:
             return sum(row > self.last.get(old, -1) for row, _ in its.sightings)
 
+        def is_new(old: str) -> bool:
+            """At its present rate it would have come often before. A small reference lacks much by chance."""
+            count = since(old)
+            first = its.sightings[-count][0]
+            due = (self.earlier + first) * count / (self.rows - first)
+            return due >= _OVERDUE * (1 + its.count - count)
+
         if alike := [old for old in self.shares if plainly(old) == plainly(value)]:
             old = max(alike, key=self.shares.__getitem__)
-            return old if min(map(since, alike)) >= IN_A_ROW else None
+            return old if min(map(since, alike)) >= IN_A_ROW and is_new(old) else None
+        if self.crowded:
+            return None
         # Weather stays away for longer than chance would have it.
         chance = sum(share**2 for share in self.shares.values())
         lingering = min(max(0.0, (self.repeats / self.rows - chance) / max(1e-9, 1 - chance)), 0.99)
@@ -160,7 +175,7 @@ class _Input(msgspec.Struct):
         is_plain = (
             len(likely) == 1 and missed[likely[0]] >= needed and its.count >= MISSED / 2 and chance < 0.99
         )
-        return likely[0] if is_plain else None
+        return likely[0] if is_plain and is_new(likely[0]) else None
 
     def _begin(self, name: str, old: str, value: str, time: int) -> Change:
         sightings = self.new.pop(value).sightings
@@ -203,11 +218,11 @@ class Renames(msgspec.Struct):
     rows: int = 0
 
     @classmethod
-    def start(cls, encoder: Encoder | None, alarmed: Collection[str]) -> "Renames":
+    def start(cls, stats: ReferenceStats | None, alarmed: Collection[str]) -> "Renames":
         """An input that is `alarmed` stays with the detectors, whose change must not end."""
-        if encoder is None:
+        if stats is None:
             return cls(floating=True)
-        inputs = {}
+        encoder, inputs = stats.encoder, {}
         for line, shares in zip(encoder.lines.categories, encoder.shares, strict=True):
             words = shares.vocabulary
             if (
@@ -219,7 +234,7 @@ class Renames(msgspec.Struct):
                 known = dict.fromkeys((words.rare or [])[:_MOST_KNOWN], 0.0)
                 if len(known) < _MOST_KNOWN:
                     inputs[line.signal] = _Input(
-                        known | dict(zip(words.common, shares.expected.tolist(), strict=False))
+                        known | dict(zip(words.common, shares.expected.tolist(), strict=False)), stats.rows
                     )
         return cls(inputs)
 

@@ -49,7 +49,7 @@ class Watcher:
         calendar = baseline.calendar if baseline and baseline.served else None
         self._keeper = deepcopy(state.keeper) or Keeper.start(calendar, alarmed)
         served, labelled = (baseline.served, baseline.labelled) if baseline else (None, None)
-        self._renames = deepcopy(state.renames) or Renames.start(served.encoder if served else None, alarmed)
+        self._renames = deepcopy(state.renames) or Renames.start(served, alarmed)
         self._served = Stream(served, settings, state.served, self._found.append, served=True)
         self._labelled = Stream(labelled, settings, state.labelled, self._found.append, served=False)
         self._topics = TopicWatcher(neighbours or {}, settings, state.topics)

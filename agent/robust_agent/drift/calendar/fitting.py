@@ -35,6 +35,7 @@ class Timeline:
     def __init__(self, times: Ints, zone: str) -> None:
         self.times, self.zone = times, zone
         self._keys: dict[str, Ints] = {}
+        self._key_counts: dict[str, int] = {}
         self._orders = {cycle: np.argsort(times % cycle, kind="stable") for cycle in (DAY, 7 * DAY)}
 
     def cycles_of(self, values: Floats) -> set[int]:
@@ -60,6 +61,11 @@ class Timeline:
             return [(self.zone, 0), *(("UTC", shift) for shift in (*_WHOLE_HOURS, *_ODD_HOURS, *_OTHER_DAYS))]
         fixed = (("UTC", shift) for shift in (*_WHOLE_HOURS, *_ODD_HOURS))
         return list(dict.fromkeys([(self.zone, 0), *fixed, *((zone, 0) for zone in _SUMMER_TIMES)]))
+
+    def key_count(self, unit: str) -> int:
+        if unit not in self._key_counts:
+            self._key_counts[unit] = len(np.unique(UNITS[unit].key(self.times)))
+        return self._key_counts[unit]
 
     def keys(self, unit: str) -> Ints:
         """Clocks by rows."""
@@ -94,6 +100,8 @@ class Fitter:
 
     def usual(self, unit: str, most: int | None = None) -> list[Periodic]:
         """Of the `most` commonest encodings, those that fit."""
+        if self.distinct > 1 and not self._has_as_many_values(unit):
+            return []
         keys, values = self._timeline.keys(unit)[:, self._rows[self._probe]], self.values[self._probe]
         if not UNITS[unit].size:
             forms = [Periodic(unit, "UTC", [], 0, line=line) for line in UNITS[unit].lines]
@@ -116,6 +124,13 @@ class Fitter:
                 break  # The rest say the same. Of hours they do not: a cosine is another zone's sine.
         return found
 
+    def _has_as_many_values(self, unit: str) -> bool:
+        """As it has keys, or half as many for a wave. That spares trying every clock."""
+        keys = self._timeline.key_count(unit)
+        if len(self.times) < 0.9 * len(self._timeline.times):
+            return self.distinct <= 1.05 * keys + 24
+        return keys / 3 - 2 <= self.distinct <= 1.05 * keys + 24 or (unit == "minute" and self.distinct > 24)
+
     def _has_come_round(self, unit: str, times: float = 1) -> bool:
         return bool(np.ptp(self.times) >= times * UNITS[unit].cycle)
 
@@ -128,6 +143,8 @@ class Fitter:
 
     def learned(self, unit: str, named: bool) -> tuple[list[Periodic], bool] | None:
         """In an encoding of its own; and whether the rows have shown it recur."""
+        if self.distinct > 1.05 * self._timeline.key_count(unit) + 24:
+            return None
         all_keys = self._timeline.keys(unit)[:, self._rows]
         spread = int(np.ptp(all_keys)) + 1
         if self.distinct > 1.05 * spread + 3 or spread > 20 * len(self.values):
