@@ -5,11 +5,14 @@ import pytest
 from scipy import stats
 
 from robust_agent.core.intervals import proportion, t_score, z_score
+from robust_agent.core.times import DAY
 from robust_agent.metrics.auc import Ranking
 from robust_agent.metrics.curves import MAX_POINTS, curves
 from robust_agent.metrics.matrix_metrics import Matrix
 from robust_agent.metrics.measure import change_between, measure
-from robust_agent.metrics.summary import summarise, totals_of
+from robust_agent.metrics.summary import merge, summarise, totals_of
+from robust_agent.metrics.time.course import Course, Timing
+from robust_agent.metrics.time.outline import outline
 from tests.metrics.logs import BINARY, MULTICLASS, REGRESSION, TASKS, random_rows, rows_of, table
 
 
@@ -140,3 +143,57 @@ def test_students_quantile_has_its_closed_forms_at_few_degrees_of_freedom(alpha)
 def test_past_95_percent_a_share_has_the_exact_interval(events, trials):
     expected = stats.binomtest(events, trials).proportion_ci(0.999)
     assert proportion(events / trials, trials, z_score(0.001))[1:] == pytest.approx(expected)
+
+
+def store_sales(rng, stores=200, rows=30, weighted=False):
+    """Errors are a fifth of sales, and the stores' sizes have a heavy tail."""
+    store = np.arange(stores).repeat(rows)
+    sales = rng.lognormal(4, 1, stores)[store] * rng.lognormal(0, 0.1, len(store))
+    weight = rng.choice([1.0, 3.0], len(store)) if weighted else None
+    return rows_of(sales * rng.normal(1, 0.2, len(store)), sales, unit=store, weight=weight)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_wape_over_unlike_stores_is_about_as_sharp_as_a_bootstrap(weighted):
+    rng = np.random.default_rng(0)
+    rows = store_sales(rng, weighted=weighted)
+    weight = 1 if rows.weight is None else rows.weight
+    sums = np.array(
+        [
+            np.bincount(rows.unit, weight * np.abs(its))
+            for its in (rows.predicted - rows.outcome, rows.outcome)
+        ]
+    )
+    resampled = np.divide(*sums[:, rng.integers(200, size=(1000, 200))].sum(-1))
+    found = measure(REGRESSION, summarise(REGRESSION, rows))["wape"]
+    assert 0.9 < width(found) / np.ptp(np.quantile(resampled, [0.025, 0.975])) < 2
+
+
+@pytest.mark.parametrize(("stores", "rows"), [(40, 20), (600, 1)])
+def test_ratios_cover_on_a_heavy_tail(stores, rows):
+    rng = np.random.default_rng(0)
+    truth = {"wape": 0.2 * np.sqrt(2 / np.pi), "r2": 1 - 0.04 / (1 - np.exp(-1.01))}
+    found = [
+        measure(REGRESSION, summarise(REGRESSION, store_sales(rng, stores, rows)), names=truth)
+        for _ in range(60)
+    ]
+    for name, value in truth.items():
+        assert sum(its[name].low <= value <= its[name].high for its in found) >= 55
+
+
+def test_days_of_unlike_demand_widen_mae_but_not_wape():
+    rng, days = np.random.default_rng(0), {}
+    for day in range(56):
+        sales = rng.lognormal(0, 0.4) * rng.lognormal(4, 0.5, 400)
+        days[day * DAY] = summarise(REGRESSION, rows_of(sales * rng.normal(1, 0.2, 400), sales))
+    week = merge(REGRESSION, list(days.values())[-7:])
+    course = Course(
+        REGRESSION, week, DAY, {start: outline(REGRESSION, its, {}) for start, its in days.items()}
+    )
+    timed, plain = (
+        measure(REGRESSION, its)
+        for its in (Timing([course], 49 * DAY, 56 * DAY).allow(REGRESSION, week), week)
+    )
+    assert width(timed["mae"]) > 4 * width(plain["mae"]) and width(timed["wape"]) < 1.25 * width(
+        plain["wape"]
+    )

@@ -98,6 +98,9 @@ def test_a_day_that_lacks_an_accumulator_makes_a_metric_null_or_leaves_it_as_it_
         day = msgspec.structs.replace(old, totals=states | {f"{its.name}/0": ["of another form"]})
         window = merge(task, [new, unpack(pack(day), Summary)])
         for name, found in measure(task, window).items():
+            if (its.name, name) == ("squares", "r2"):  # It only sharpens the interval.
+                assert found.value == pytest.approx(expected[name].value) and found.low is not None
+                continue
             assert found == LACKING or (
                 found == expected[name] and its.name not in metrics_for(task.kind)[name].needs
             )

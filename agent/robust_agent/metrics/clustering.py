@@ -144,12 +144,12 @@ def _weights(moments: Moments, unseen: int) -> Numbers:
         return 1
     farthest = np.abs(np.array([moments.low, moments.high]) / moments.scale - moments.mean).max(0)
     sums, squares = (
-        np.diagonal(its, axis1=-2, axis2=-1) for its in (moments.second, _squared_second(moments))
+        np.diagonal(its, axis1=-2, axis2=-1) for its in (moments.second, squared_second(moments))
     )
     return typical_weight(sums, squares, moments.heaviest, unseen * farthest**2)
 
 
-def _squared_second(moments: Moments) -> Floats:
+def squared_second(moments: Moments) -> Floats:
     """As `second`, about the same mean, but under squared weights."""
     squared = moments.squared or moments
     gap = squared.mean - moments.mean
@@ -173,6 +173,6 @@ def ratio_effect(moments: Moments, above: Floats, below: Floats, z: float) -> Nu
         return np.ones_like(denominator)
     sums, sizes = np.vecmat(above, moments.group_sums), np.vecmat(below, moments.group_sums)
     variance = residual_variance(moments, above, below)
-    squares = residual_variance(moments, above, below, _squared_second(moments))
+    squares = residual_variance(moments, above, below, squared_second(moments))
     weight = np.where(variance * squares > 0, squares / variance, moments.typical_weight)
     return design_effect(sums, sizes, variance, denominator * moments.total, weight, z)

@@ -146,6 +146,7 @@ class Totals:
     log_latency: Moments | None
     served_numbers: Moments | None
     numbers: Moments | None
+    squares: Moments | None
     served_classes: Counts | None
     confusion: Tally | None
     class_cells: Counts | None

@@ -8,12 +8,17 @@ from robust_agent.core.arrays import Floats
 from robust_agent.core.estimates import Estimate, finite_estimate
 from robust_agent.core.intervals import Bounded, positive_mean, t_score
 from robust_agent.metrics.accumulators.moments import Moments
-from robust_agent.metrics.accumulators.totals import Batch, Totals, accumulator
+from robust_agent.metrics.accumulators.totals import WANDER, Batch, Totals, accumulator
+from robust_agent.metrics.clustering import time_effect
 from robust_agent.metrics.means import LARGEST_NUMBER, TOO_LARGE, Means, one_row_dominates
 from robust_agent.metrics.metric import Direction, Measuring, Metric, register
+from robust_agent.metrics.ratios import Ratio, Term
 from robust_agent.tasks import Task
 
 PREDICTION, OUTCOME, ERROR, ABSOLUTE_ERROR, ABSOLUTE_OUTCOME = range(5)
+_MOST_OFFSET = 1e4
+"""Of the outcomes' mean, in their standard deviations."""
+_SQUARABLE = 1e150
 _OBSERVED = "a largest error has no interval"
 
 _METRICS: list[tuple[str, str, Direction, str]] = [
@@ -58,16 +63,25 @@ class _Regression(Means):
     def rmse(self) -> Bounded:
         return np.asarray(np.sqrt(self._squared_error()) * self.scale[ERROR])
 
-    def wape(self) -> Bounded:
-        correlation = np.nan_to_num(self._correlation(ABSOLUTE_ERROR, ABSOLUTE_OUTCOME))
-        # Skewed intervals cancel less than their correlation suggests, so count only half of a helpful one.
-        correlation = min(correlation, correlation / 2)
-        ratio = _ratio(self.means[:, ABSOLUTE_ERROR], self.means[:, ABSOLUTE_OUTCOME], correlation)
+    def wape(self, wander: Floats | None) -> Bounded:
+        """`wander` is that of its logarithm."""
+        ratio = wape_of(self.moments, self.z).bounded(float(np.sum(time_effect(wander, 1, 1, self.z))))
         return np.asarray(ratio * (self.scale[ABSOLUTE_ERROR] / self.scale[ABSOLUTE_OUTCOME]))
 
-    def r2(self) -> Bounded:
-        unexplained = _ratio(self._squared_error(), self._mean_square(OUTCOME, 0, OUTCOME), 0)
-        return np.asarray(1 - unexplained[[0, 2, 1]] * (self.scale[ERROR] / self.scale[OUTCOME]) ** 2)
+    def r2(self, squares: Moments | None) -> Bounded:
+        mean, variance = self.mean[OUTCOME], self.variance[OUTCOME]
+        # Far from zero, squares have lost the digits that their spread lies in.
+        if squares is None or (squares.scale != 1).any() or not mean**2 < _MOST_OFFSET**2 * variance:
+            unexplained = _apart(self._squared_error(), self._mean_square(OUTCOME, 0, OUTCOME))
+            return np.asarray(1 - unexplained[[0, 2, 1]] * (self.scale[ERROR] / self.scale[OUTCOME]) ** 2)
+        farthest = max(self.high[OUTCOME] - mean, mean - self.low[OUTCOME])
+        errors = Term(np.array([1.0, 0, 0]), squares.high[0])
+        deviations = Term(np.array([0, 1, -2 * mean]), farthest**2, mean**2)
+        by_time = (self.widening - 1) * self.variance / self.rows
+        wander = 4 * (np.nan_to_num(by_time / self.mean**2)[ABSOLUTE_ERROR] + by_time[OUTCOME] / variance)
+        ratio = Ratio(squares, errors, deviations, self.z)
+        ratio.value = squares.mean[0] / variance  # exact
+        return np.asarray(1 - ratio.bounded(wander, self.rows[OUTCOME])[[0, 2, 1]])
 
     def pearson(self) -> Bounded:
         """Fisher's z, with the variance raised for tails that are heavier than normal."""
@@ -84,10 +98,18 @@ class _Regression(Means):
         return float(np.clip(covariance / np.sqrt(self.variance[[first, second]]).prod(), -1, 1))
 
 
-def _ratio(above: Bounded, below: Bounded, correlation: float) -> Bounded:
-    """Newcombe's combination, on the log scale."""
+def wape_of(numbers: Moments, z: float) -> Ratio:
+    each, largest = np.eye(len(numbers.mean)), numbers.high / numbers.scale
+    above, below = (
+        Term(each[variable], largest[variable]) for variable in (ABSOLUTE_ERROR, ABSOLUTE_OUTCOME)
+    )
+    return Ratio(numbers, above, below, z)
+
+
+def _apart(above: Bounded, below: Bounded) -> Bounded:
+    """A ratio of unrelated means: Newcombe's combination, on the log scale."""
     up, down = np.abs(np.log(above[1:] / above[0])), np.abs(np.log(below[:0:-1] / below[0]))
-    reach = np.where(np.isinf(up + down), np.inf, np.sqrt(up**2 + down**2 - 2 * correlation * up * down))
+    reach = np.hypot(up, down)
     factors = np.exp([0, -reach[0], reach[1]]) if above[0] else np.ones(3)
     return np.asarray(above[0] / below[0] * factors)
 
@@ -103,11 +125,14 @@ def _family(measuring: Measuring) -> dict[str, Estimate]:
         "rmse": model.estimate(model.rmse()),
         "mae": model.estimate(model.positive(ABSOLUTE_ERROR)),
         "wape": model.estimate(
-            model.wape(), TOO_LARGE if moments.high[ABSOLUTE_OUTCOME] else "every outcome is 0"
+            model.wape(totals.states.get(WANDER)),
+            TOO_LARGE if moments.high[ABSOLUTE_OUTCOME] else "every outcome is 0",
         ),
         "bias": model.estimate(model.signed(ERROR)),
         "pearson": model.estimate(model.pearson(), f"the {constant or 'predictions'} are constant"),
-        "r2": model.estimate(model.r2(), "the outcomes are constant" if constant else TOO_LARGE),
+        "r2": model.estimate(
+            model.r2(totals.squares), "the outcomes are constant" if constant else TOO_LARGE
+        ),
     }
 
 
@@ -150,3 +175,11 @@ def _numbers(batch: Batch) -> Moments | None:
     """Of the variables from PREDICTION to ABSOLUTE_OUTCOME."""
     rows = batch.labelled.rows
     return batch.labelled.moments(number_variables(rows.predicted, rows.outcome))
+
+
+@accumulator("squares", Moments, lambda task: task.numeric)
+def _squares(batch: Batch) -> Moments | None:
+    """Of the error and of the outcome, and the outcome itself. Without them, r2 only has a wider interval."""
+    rows = batch.labelled.rows
+    predicted, outcome = (values.clip(-_SQUARABLE, _SQUARABLE) for values in (rows.predicted, rows.outcome))
+    return batch.labelled.moments(np.array([(predicted - outcome) ** 2, outcome**2, outcome]))

@@ -14,10 +14,10 @@ from robust_agent.metrics.accumulators.moments import Moments
 from robust_agent.metrics.accumulators.totals import AS_IF_RIGHT, WANDER, Totals
 from robust_agent.metrics.clustering import mean_effects
 from robust_agent.metrics.count_metrics import ABOVE, BELOW, SHARE_PLACE, pooled_effects, share_effects
-from robust_agent.metrics.families.numbers import ABSOLUTE_ERROR
+from robust_agent.metrics.families.numbers import ABSOLUTE_ERROR, wape_of
 from robust_agent.metrics.summary import Summary, folded, totals_of
 from robust_agent.metrics.time.allan import SQUARED_WEIGHT, SQUARES, SUM, WEIGHT, Series, Wander
-from robust_agent.metrics.time.outline import CELLS, Outline, errors, means_in, share_sums
+from robust_agent.metrics.time.outline import CELLS, WAPE, Outline, errors, means_in, share_sums
 from robust_agent.tasks import Task
 
 Slicing = tuple[str, str]
@@ -106,8 +106,11 @@ class Course:
 
     def _stacked(self, name: str) -> Floats:
         """With one more axis, for the period."""
-        state = getattr(self._totals, name)
-        nothing = np.zeros((2, *state.weights.shape) if name == CELLS else (5, *state.mean.shape))
+        if name == WAPE:
+            nothing = np.zeros((5, 1))
+        else:
+            state = getattr(self._totals, name)
+            nothing = np.zeros((2, *state.weights.shape) if name == CELLS else (5, *state.mean.shape))
         return np.stack([its.whole.get(name, nothing) for its in self._outlines], -1)
 
     @cached_property
@@ -125,6 +128,8 @@ class Course:
             pooled = np.prod(pooled_effects(totals.row_cells, z), 0) if totals.row_cells else units.max(1)
             sides = (np.einsum("sc,wckp->wskp", side, cells) for side in (ABOVE, BELOW))
             parts[CELLS] = share_sums(*sides), np.column_stack([units, pooled]), False
+        if self._task.numeric and totals.numbers is not None:
+            parts[WAPE] = self._stacked(WAPE), wape_of(totals.numbers, z).units, True
         shapes = {name: sums.shape[1:-1] for name, (sums, _, _) in parts.items()}
         units, sizes = (
             np.concatenate([np.broadcast_to(its[at], shapes[name]).ravel() for name, its in parts.items()])
@@ -179,13 +184,14 @@ class Timing(NamedTuple):
         largest: dict[str, Wander] = {}
         for course in courses:
             whole, own = course.wander(self.since, self.until, self.of)
+            relative = own
             if own is not None and own.variance and task.numeric:
                 own = Wander(own.variance * _steadiness(errors(task, [summary])[:, 0]), own.freedom)
             for name, wander in whole.items():
                 if name in means:
                     wander = Wander(wander.variance * _per_row(means[name]), wander.freedom)
-                if own is not None and name not in _TRAFFIC:
-                    wander = wander.at_least(own)
+                if (least := relative if name == WAPE else own) is not None and name not in _TRAFFIC:
+                    wander = wander.at_least(least)
                 largest[name] = wander.at_least(largest.get(name, wander))
         found = {name: np.array(its) for name, its in largest.items() if its.variance.any()}
         if not found:
@@ -198,7 +204,9 @@ TIMELESS = Timing()
 
 def _with_wander(task: Task, totals: Totals, wander: dict[str, Floats]) -> dict[str, Any]:
     means = {name: replace(its, wander=wander.get(name)) for name, its in means_in(task, totals).items()}
-    states: dict[str, Any] = totals.replaced(**means).states | {WANDER: wander.get(CELLS)}
+    states: dict[str, Any] = totals.replaced(**means).states | {
+        WANDER: wander.get(WAPE if task.numeric else CELLS)
+    }
     if AS_IF_RIGHT in states:
         states[AS_IF_RIGHT] = _with_wander(task, Totals(states[AS_IF_RIGHT]), wander)
     return states

@@ -10,11 +10,12 @@ from robust_agent.metrics.accumulators import loose
 from robust_agent.metrics.accumulators.moments import Moments
 from robust_agent.metrics.accumulators.tally import Counts
 from robust_agent.metrics.accumulators.totals import Totals, accumulators_for
-from robust_agent.metrics.families.numbers import ABSOLUTE_ERROR
+from robust_agent.metrics.families.numbers import ABSOLUTE_ERROR, ABSOLUTE_OUTCOME
 from robust_agent.metrics.summary import Summary, totals_of
 from robust_agent.tasks import Task
 
 CELLS = "class_cells"
+WAPE = "wape"
 VERSION = ""
 """In place of a segment's name."""
 
@@ -38,11 +39,13 @@ def outline(task: Task, whole: Summary, slices: dict[str, Errors]) -> Outline:
     sums = {name: _sums(moments) for name, moments in means_in(task, totals).items()}
     if (cells := totals.class_cells) is not None:
         sums[CELLS] = np.array([cells.weights, cells.squares])
+    if task.numeric and totals.numbers is not None:
+        sums[WAPE] = _wape_sums(totals.numbers)
     return Outline(sums, slices)
 
 
 def means_in(task: Task, totals: Totals) -> dict[str, Moments]:
-    names = (its.name for its in accumulators_for(task) if its.kind is Moments)
+    names = (its.name for its in accumulators_for(task) if its.kind is Moments and its.name != "squares")
     return {name: moments for name in names if (moments := getattr(totals, name)) is not None}
 
 
@@ -85,6 +88,16 @@ def _error_sums(task: Task, totals: Totals) -> Floats:
     outcome, predicted = np.divmod(totals.confusion.keys.astype(np.int64), len(task.classes))
     sides = Counts(totals.confusion.by_key.powers @ np.array([outcome != predicted, outcome >= 0], float).T)
     return share_sums(*np.array([sides.weights, sides.squares]).T)
+
+
+def _wape_sums(numbers: Moments) -> Floats:
+    """It is the mean of the relative errors, each weighing as much as its outcome."""
+    pair, squared = [ABSOLUTE_OUTCOME, ABSOLUTE_ERROR], numbers.squared or numbers
+    products = squared.second + squared.total * np.outer(squared.mean, squared.mean)
+    products = (products * np.outer(numbers.scale, numbers.scale))[np.ix_(pair, pair)]
+    return np.array([*(numbers.mean * numbers.scale * numbers.total)[pair], *products[0], products[1, 1]])[
+        :, None
+    ]
 
 
 def _sums(moments: Moments) -> Floats:
