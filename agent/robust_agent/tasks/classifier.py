@@ -94,6 +94,9 @@ class Classifier(Task, frozen=True):
         return self.classes[place]
 
     def read_outcomes(self, column: pl.Series, out_of_scope: tuple[str, ...], strays: Problems) -> pl.Series:
+        plain = self.read_answers(column, problems := Problems(len(column)))
+        if problems.good.all():
+            return plain
         found, names = distinct(column), (*self.classes, *out_of_scope)
         place_of, hints = self._finder(out_of_scope), _MOST_HINTS
         answers: list[str | None] = [None] * len(found.values)
@@ -141,6 +144,9 @@ class Classifier(Task, frozen=True):
 
     def truth(self, stored: pl.Series, out_of_scope: tuple[str, ...]) -> Truth:
         """Read under today's settings, so that declaring a value or adding a class mends stored rows."""
+        answers, known = self.to_array(stored)
+        if np.count_nonzero(known) == stored.count():
+            return Truth(answers, known)
         found, place_of, count = distinct(stored), self._finder(out_of_scope), len(self.classes)
         places = [list(map(place_of, self.stored_labels(text))) for text in found.values]
         kinds = [

@@ -114,8 +114,8 @@ class Multilabel(Classifier, frozen=True, tag="multilabel"):
 
     def to_array(self, stored: pl.Series) -> tuple[Answers, Flags]:
         found, lookup = distinct(stored), {name: place for place, name in enumerate(self.classes)}
-        sets = list(map(self.stored_labels, found.values))
-        known = [lookup.keys() >= set(labels) for labels in sets]
+        sets: list[Any] = list(map(decoded, found.values))
+        known = [isinstance(labels, list) and lookup.keys() >= set(labels) for labels in sets]
         places = [[lookup[label] for label in its] if ok else [] for its, ok in zip(sets, known, strict=True)]
         return self.from_places(places)[found.codes], spread(found, known, False, np.bool_)
 
