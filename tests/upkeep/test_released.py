@@ -65,6 +65,10 @@ def test_a_released_database_gives_the_reports_that_it_gave_then(released, comma
                 if isinstance(value, float) and path.endswith(("/low", "/high")):
                     # That release approximated quantiles, and allowed nothing for time.
                     same = pytest.approx(value, 0.05)
+                    if "/r2/" in path or "/wape/" in path:  # Nor did it let a ratio's two sides cancel.
+                        same = pytest.approx(
+                            value, abs=abs(value - expected[path.rpartition("/")[0] + "/value"]) / 2
+                        )
                     widened += ours != same
                     same = ours if (ours < value) == path.endswith("/low") else same
                 assert ours == same, f"{file}: {name}{path}"
