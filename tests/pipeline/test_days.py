@@ -47,10 +47,10 @@ def widening(estimate, rows):
     return (estimate.high - estimate.low) / (2 * 1.96 * np.sqrt(estimate.value * (1 - estimate.value) / rows))
 
 
-def test_a_bad_week_among_uneven_days_is_answered_alone_and_pages_nobody(tmp_path, database):
+def test_a_bad_week_among_uneven_days_is_answered_alone_and_pages_nobody(tmp_path):
     accuracy = uneven(63, 0.8, 0.08)
     accuracy[-7:] += 0.765 - accuracy[-7:].mean()
-    with open_agent(tmp_path, database, BINARY | {"goals": [FLOOR]}) as agent:
+    with open_agent(tmp_path, "sqlite:///a.db", BINARY | {"goals": [FLOOR]}) as agent:
         agent.ingest("churn", log(accuracy))
         report = report_on(agent, 56, 63)
         assert report_on(agent, 56, 63).metrics == report.metrics, "the stored outlines give the same"
@@ -95,6 +95,12 @@ def test_a_segments_own_bad_days_count_though_the_whole_is_steady(tmp_path):
         report = report_on(agent, 35, 42)
     assert widening(report.metrics["accuracy"], 7 * ROWS) < 1.25
     assert widening(report.segments["site"]["a"].metrics["accuracy"], 3.5 * ROWS) > 1.7
+
+
+def test_a_shadow_alone_has_its_own_days(tmp_path):
+    with open_agent(tmp_path, "sqlite:///a.db") as agent:
+        agent.ingest("churn", log(uneven(14)).with_columns(version=pl.lit("v2"), shadow=True))
+        assert widening(model_report(agent).versions["v2"].metrics["accuracy"], 14 * ROWS) > 1.7
 
 
 def test_the_hours_of_a_short_window_are_clusters(tmp_path):

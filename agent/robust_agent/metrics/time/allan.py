@@ -121,6 +121,8 @@ class Series:
         seen, chance, weight = (np.where(usable, its, 0) for its in (seen, chance, weight))
         # A step must stand out from the single periods too, or a season would pass for one.
         least = self._scale(1).excess[:, None] / min(block, _WEEK) if block > 1 else 0
+        # Blocks in which all rows agree weigh nothing, yet beside them one difference is a step.
+        weight += 1e-12 * (spread == 0)
         weight = _without_steps(seen, rise > 0, chance + least, weight, block)
         observed, expected, total = (weight * seen).sum(1), (weight * chance).sum(1), weight.sum(1)
         freedom = _freedom(weight, block)

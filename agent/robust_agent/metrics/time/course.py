@@ -73,6 +73,8 @@ class Course:
             own = Wander(*(its[places[of[1]]] for its in self._at(of[0], series, length)))
         else:
             length = self._length(since, until, self._sizes)
+        if not self._totals.failures:  # Every row is a shadow's, or weighs nothing.
+            return {}, own
         series, shapes = self._series
         both, start, whole = np.array(self._at(None, series, length)), 0, {}
         for name, shape in shapes.items():
@@ -179,15 +181,21 @@ class Timing(NamedTuple):
         """
         if not summary.predictions or not (courses := [its for its in self.courses if len(its) > _TOO_FEW]):
             return summary
-        totals = totals_of(task, summary := folded(task, summary))
+        totals = totals_of(task, summary)
         means = means_in(task, totals)
+        shapes = {name: its.mean.shape for name, its in means.items()}
+        if totals.class_cells is not None:
+            shapes[CELLS] = len(SHARE_PLACE), task.columns + 1
+        if task.numeric and totals.numbers is not None:
+            shapes[WAPE] = (1,)
         largest: dict[str, Wander] = {}
         for course in courses:
             whole, own = course.wander(self.since, self.until, self.of)
             relative = own
             if own is not None and own.variance and task.numeric:
                 own = Wander(own.variance * _steadiness(errors(task, [summary])[:, 0]), own.freedom)
-            for name, wander in whole.items():
+            for name, shape in shapes.items():
+                wander = whole.get(name, Wander(np.zeros(shape), np.ones(shape)))
                 if name in means:
                     wander = Wander(wander.variance * _per_row(means[name]), wander.freedom)
                 if (least := relative if name == WAPE else own) is not None and name not in _TRAFFIC:
@@ -196,7 +204,7 @@ class Timing(NamedTuple):
         found = {name: np.array(its) for name, its in largest.items() if its.variance.any()}
         if not found:
             return summary
-        return replace(summary, totals=_with_wander(task, totals, found))
+        return replace(folded(task, summary), totals=_with_wander(task, totals, found))
 
 
 TIMELESS = Timing()
