@@ -162,7 +162,7 @@ class Labels:
         if found.lopsided and (unknown := self._unknown_of_side(metric, of_class)) is not None:
             return mixed(estimate, unknown, 0, 1)
         limits = (-math.inf, math.inf) if about.source == "numbers" else value_range(widening.name)
-        for shift in self._shifts(found, about, of_class):
+        for shift in filter(None, self._shifts(found, about, of_class)):
             estimate = shifted(estimate, shift, limits)
         brief, lasting = self._gaps
         unweighed = found.distance * (not can_be_scaled(about))
@@ -265,6 +265,10 @@ class Labels:
             return None
         logged = holding(logged, self._totals)
         divisions = sorted(Divider(task, logged, self.strata), key=lambda its: -its.split.distance)
+        if self._is_like_the_whole(divisions):
+            found = self._by_divisions(None, divisions)
+            self._learn_from_the_whole(found)
+            return found if found.gaps else None
         lopsided = find_bias(task, logged, keen=True)
         bands = plain_bands = self._bands(self._totals, 1)
         main = next((its for its in divisions if its.split.reweights), next(iter(divisions), None))
@@ -290,6 +294,24 @@ class Labels:
             found.readings.append(_Reading(_Values(task, covered), _Values(task, even)))
         self._learn_from_the_whole(found)
         return found if found.gaps or found.readings or found.summary is not self._logged else None
+
+    def _is_like_the_whole(self, divisions: list[Division]) -> bool:
+        """Where all rows' labels at most lag, a slice's predictions and scores need no look of their own.
+
+        Had its labels been chosen otherwise, its coverage would have stood out among the other slices'.
+        """
+        if self.strata.whole is None or any(its.split.reweights for its in divisions):
+            return False
+        if (outer := self.strata.whole._found) is None:
+            return self._has_the_coverage_of(self.strata.whole)
+        plain = outer.summary is self.strata.whole._logged and not (outer.readings or outer.lopsided)
+        lag = plain and all(gap.brief for gap in outer.gaps)
+        return lag and (self.strata.subject is None or self._has_the_coverage_of(self.strata.whole))
+
+    def _has_the_coverage_of(self, whole: "Labels") -> bool:
+        """A shadow version's rows are not among the whole's."""
+        own, outer = (its.labelled / max(its.answered, 1) for its in (self._logged, whole._logged))
+        return own >= MATERIAL_RATIO * outer > 0
 
     def _lopsided_like_the_whole(self, covered: Summary, thinning: float) -> Bias | None:
         """A slice may have too few rows to show it beyond chance."""
