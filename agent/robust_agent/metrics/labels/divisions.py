@@ -158,6 +158,8 @@ class Divider:
         # One run shows no lag, since all its rows are of one age.
         if not parts or (found is None and not (forecasts and len(parts) <= _ONE_RUN)):
             return None
+        if found and found.lacking.any():  # A short period beside an outage is not empty by chance.
+            found = leaving_out(spread, found.lacking | (spread.labels == 0))
         late = np.arange(len(parts)) >= _start_of_shortfall(spread)
         if forecasts and (~late).sum() < 2 + (found is None):
             late[:] = True
