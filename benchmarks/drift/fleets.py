@@ -95,9 +95,9 @@ class Fleet:
         answers = replace(rows.rows, answered=~batch.failed, labelled=~batch.failed)
         return replace(rows, rows=answers, segments=segments)[batch.kept]
 
-    def reference(self, kind: str = "dated") -> Observations | None:
+    def reference(self, kind: str = "dated", days: int = REFERENCE_DAYS) -> Observations | None:
         """Or undated, none, or nameless: without the segments' columns."""
-        rows = self.rows(-REFERENCE_DAYS, 0)
+        rows = self.rows(-days, 0)
         undated = replace(rows[self.rng.permutation(len(rows))], timestamps=None)
         return {"dated": rows, "undated": undated, "nameless": replace(rows, segments={}), "none": None}[kind]
 

@@ -64,7 +64,7 @@ def _suspects(round: Round, columns: Ints) -> list[Finding]:
     margins *= usable[:, None] & yardstick.judged & ~round.changed
     found = []
     for column in columns.tolist():
-        passed = np.flatnonzero(margins[:, column] > scatter(sigmas * margins[usable, column]))
+        passed = np.flatnonzero(margins[:, column] > scatter(sigmas * (margins * sides)[usable, column]))
         for slot in passed[np.argsort(-margins[passed, column], kind="stable")][:3].tolist():
             distance = float(round.distances[slot, column])
             without = round.changed[:, column] | (np.arange(len(rows)) == slot)

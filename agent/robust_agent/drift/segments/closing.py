@@ -7,7 +7,7 @@ import numpy as np
 from robust_agent.core.times import DAY
 from robust_agent.drift.episodes.open_alarms import Report
 from robust_agent.drift.segments import alarms, presence
-from robust_agent.drift.segments.judging import Finding, Tests, threshold
+from robust_agent.drift.segments.judging import Finding, Tests, thresholds
 from robust_agent.drift.segments.overlap import Rounds
 from robust_agent.drift.segments.reader import Reader
 from robust_agent.drift.segments.state import STREAK, UNSETTLED, VERSION, Open, Segments, Table
@@ -24,9 +24,9 @@ def close_round(
     _choose_anchor(state)
     rounds = reader.rounds()
     cells = sum(round.distances.size for round in rounds.of.values())
-    sigmas = threshold(settings.false_alarm_rows, cells, state.rows)
+    sigmas = thresholds(settings.false_alarm_rows, cells, state.rows)
     _unsettle(rounds)
-    tests = {name: Tests(round, sigmas) for name, round in rounds.of.items()}
+    tests = {name: Tests(round, *sigmas) for name, round in rounds.of.items()}
     begun = list(_begin(state, rounds, tests, row, report)) if report else []
     days = min(1.0, max(0, state.latest - (state.begins[-1] if state.ended is None else state.ended)) / DAY)
     for name, round in rounds.of.items():
@@ -42,7 +42,9 @@ def _begin(
 ) -> Iterator[Open]:
     found = [finding for its in tests.values() for finding in its.findings()]
     spoiled: set[tuple[str, int, int]] = set()
-    for first in sorted(found, key=lambda it: not it.round.yardstick.faults[it.column]):
+    for first in sorted(
+        found, key=lambda it: (not it.round.yardstick.faults[it.column], len(it.round.offsets))
+    ):
         round, slot, column, level, is_step = finding = rounds.best_account(first)
         if not round.yardstick.sides[int(level < 0), column]:
             if not round.changed[slot, column] and not round.yardstick.faults[column]:

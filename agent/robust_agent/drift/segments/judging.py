@@ -31,6 +31,9 @@ from robust_agent.drift.segments.state import (
 
 _FAST_ROWS, _SLOW_ROWS = 32, 256
 _LONGEST_STREAK = 16
+_ROWS_A_DAY = 25_000
+_SUSPECT = 4
+"""A value so many deviations out is not taken to have moved its offset, until it has long been."""
 _MANY = 6
 _MAD = 1.48
 
@@ -44,9 +47,13 @@ class Finding(NamedTuple):
     is_step: bool = False
 
 
-def threshold(false_alarm_rows: int, cells: int, rows: float) -> float:
-    """In standard deviations, so that all the cells' three tests spend under a tenth of the budget."""
-    return math.sqrt(2 * math.log(max(100.0, 3 * cells * false_alarm_rows / rows)))
+def thresholds(false_alarm_rows: int, cells: int, rows: float) -> tuple[float, float]:
+    """In standard deviations of sampling, so that all the cells' three tests spend under a tenth of the
+    budget; and in those of wander, which follows the clock however few rows come.
+    """
+    rounds = false_alarm_rows / rows, false_alarm_rows / _ROWS_A_DAY
+    of_sampling, of_wander = (math.sqrt(2 * math.log(max(100.0, 3 * cells * it))) for it in rounds)
+    return of_sampling, of_wander
 
 
 def bound(sigmas: float, deviation: Floats, jump: Floats) -> Floats:
@@ -58,7 +65,9 @@ def bound(sigmas: float, deviation: Floats, jump: Floats) -> Floats:
 
 def scatter(scores: Floats) -> float:
     """How much more than they should most values differ. It is then not one of them that has changed."""
-    return max(1.0, _MAD * float(np.median(np.abs(scores)))) if len(scores) >= _MANY else 1.0
+    if len(scores) < _MANY:
+        return 1.0
+    return max(1.0, _MAD * float(np.median(np.abs(scores - np.median(scores)))))
 
 
 class Tests:
@@ -66,7 +75,7 @@ class Tests:
     few against the many. Arrays have these on their first axis.
     """
 
-    def __init__(self, round: Round, sigmas: float) -> None:
+    def __init__(self, round: Round, sigmas: float, of_wander: float) -> None:
         self.round, self._sigmas = round, sigmas
         table, worth = round.table, round.contrasts.worth
         self._rates = np.array(
@@ -84,8 +93,8 @@ class Tests:
         self._sampling[:2] += self._doubt
         level, steps = round.wander()
         self._variance = self._sampling + 1e-12
-        self._variance[:2] += level
-        self._variance[2] += steps
+        self._variance[:2] += level * (leniency := min(1.0, (of_wander / sigmas) ** 2))
+        self._variance[2] += steps * leniency
         self._squares = means**2 / self._variance
         self._steady: Flags = table.by_value[RUN] >= 3
         self._squares[2] *= self._steady[:, None]
@@ -191,7 +200,8 @@ class Tests:
         taught = compared[:, None] & ~self._spared
         self._learn_wander(taught & ~round.new[:, None] & ~unsettled, days)
         weight = self._doubt * contrasts.worth[:, None]
-        rate = np.where(unsettled, 1, weight / (weight + round.row_variance)) * taught
+        suspect = (self._squares[0] > _SUSPECT**2) & (cells[STREAK] <= _LONGEST_STREAK)
+        rate = np.where(unsettled, 1, weight / (weight + round.row_variance) * ~suspect) * taught
         # Each of two values sees the whole of the gap between them.
         part = np.where(round.new, 1, contrasts.worth / np.maximum(contrasts.rows, 1))[:, None]
         cells[OFFSET] = round.offsets + rate * part * round.distances

@@ -13,6 +13,7 @@ from robust_agent.drift.segments.yardstick import Yardstick
 
 _MOSTLY = 0.5
 _CLEARLY = 1.2
+_OWN_PART = 0.25
 
 
 def count_together(together: dict[str, Floats], slots: dict[str, Slots]) -> None:
@@ -106,7 +107,8 @@ class Rounds:
                 if same and overlap[held.slot] >= _MOSTLY and not (held.rounds and finding.is_step):
                     return True
             if name == self.anchor and yardstick.spreads[column] and overlap[UNNAMED + 1 :].max() >= _MOSTLY:
-                place = yardstick.sibling(column, "place")
-                if abs(finding.level) < 2 * round.contrasts.means[round.contrasts.compared, place].std():
+                # A region's rows also vary more when its devices merely lie further apart.
+                own = self.shares(finding.round.name, name)[finding.slot] @ round.distances[:, column]
+                if own / finding.level < _OWN_PART:
                     return True
         return False

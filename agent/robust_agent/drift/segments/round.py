@@ -162,7 +162,7 @@ class Round:
         own = (table.cells[WANDER] - level - 1.5 * chance[:, None] * self.row_variance).clip(0)
         if self.of_versions:  # A lasting difference between them is no wander.
             level, own = steps, own * 0
-        scale, doubt = 1 + 30 / (4 + freedom), 0.0
+        scale, doubt = 1 + 20 / (4 + freedom), 0.0
         if wary and not self.of_versions:
             doubt = _UNSEEN_WANDER / (1 + freedom) ** 1.5 * self.yardstick.deviation**2
         own = own + doubt

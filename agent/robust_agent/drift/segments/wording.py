@@ -64,7 +64,9 @@ def _what(round: Round, slot: int, column: int, was: float, now: float) -> str:
         return f"typical {label or 'value'} {first} to {last}"
     if aspect == "stuck":
         return f"{label} stuck at one value after another in {after} of rows".strip()
-    return f"{label} varies about {max(0.0, now) / max(was, 0.01):.2g} times as much as it did".strip()
+    # Scores flatten towards the ends of the reference.
+    about = "at least" if now > was else "about"
+    return f"{label} varies {about} {max(0.0, now) / max(was, 0.01):.2g} times as much as it did".strip()
 
 
 def _value(scale: Scale, score: float, *, exact: bool = False) -> float:
