@@ -6,7 +6,7 @@ from functools import partial
 from robust_agent.core.arrays import Ints, Observations
 from robust_agent.drift.calendar.keeper import Keeper
 from robust_agent.drift.episodes.changes import Change
-from robust_agent.drift.reference.baseline import Baseline
+from robust_agent.drift.reference.baseline import UNLEARNED, Baseline
 from robust_agent.drift.reference.readings import read_labelled, read_served, weighed_labels
 from robust_agent.drift.renames import Renames
 from robust_agent.drift.settings import Settings
@@ -38,9 +38,9 @@ class Watcher:
         if state is None:
             traffic = baseline.pauses if baseline else Pauses("traffic")
             fields = Fields(baseline.fields if baseline else [])
-            state = State(
-                traffic, Pauses("labels"), fields, StreamState(), StreamState(), sees_unknown_outcomes=True
-            )
+            priors = baseline.segments if baseline else UNLEARNED
+            streams = StreamState(segments=priors[0]), StreamState(segments=priors[1])
+            state = State(traffic, Pauses("labels"), fields, *streams, sees_unknown_outcomes=True)
         self._sees_unknown = state.sees_unknown_outcomes
         self._traffic, self._labels, self._fields = deepcopy((state.traffic, state.labels, state.fields))
         alarmed = (

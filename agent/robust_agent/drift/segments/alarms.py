@@ -30,7 +30,8 @@ def is_news(finding: Finding) -> bool:
     """Not just what an open change already says."""
     yardstick, table = finding.round.yardstick, finding.round.table
     if held := held_on(finding):
-        nearer = held.key == yardstick.keys[finding.column] and 0 < finding.level / held.level < 1
+        least = -1 if held.is_stranger else 0
+        nearer = held.key == yardstick.keys[finding.column] and least < finding.level / held.level < 1
         return finding.is_step and _is_settled(held) and not nearer
     its = [yardstick.columns[held.key] for held in table.open if held.slot == finding.slot]
     lacking = any(
@@ -48,10 +49,8 @@ def begin(finding: Finding, key: str, onset: int, now: int, report: Report) -> O
     topic, segment = yardstick.topics[column], {round.name: table.values[slot] or ""}
     kind = "dependence" if topic.aspect == "dependence" else topic.kind
     change = Change(key, topic.signal, kind, onset, now, None, "", 0, segment)
-    peers = round.established & (np.arange(len(table.values)) != slot)
-    offset = round.offsets[slot, column] - round.offsets[peers, column].mean() if peers.any() else 0.0
-    held = Open(change, slot, yardstick.keys[column], level, float(offset))
-    held.adrift = not round.established[slot] and not round.of_versions
+    held = Open(change, slot, yardstick.keys[column], level)
+    held.is_stranger = held.adrift = not round.established[slot] and not round.of_versions
     table.open.append(held)
     _reword(round, held)
     return held
@@ -91,6 +90,7 @@ def follow(round: Round, began: int, report: Report) -> None:
         elif _has_recovered(round, held, began):
             for part in (FAST, SLOW, STREAK, WAITING):
                 table.cells[part, slot, columns] = 0
+            table.cells[OFFSET, slot, columns] += round.distances[slot, columns] * held.is_stranger
             end(table, held, held.recovering_since, report)
         elif not held.recovery:
             _sharpen(round, held, report)
@@ -103,7 +103,6 @@ def _moor(round: Round, held: Open) -> None:
     columns = yardstick.of_input(column)
     if (peers := round.contrasts.compared & ~round.changed[:, column] & (np.arange(len(offsets)) > 0)).any():
         offsets[held.slot, columns] = offsets[peers][:, columns].mean(axis=0)
-    offsets[held.slot, column] += held.offset
     held.adrift = False
 
 
@@ -130,7 +129,7 @@ def _has_recovered(round: Round, held: Open, began: int) -> bool:
     wander = round.wander(wary=False)[0][slot, column]
     variance = round.row_variance[slot, column] / worth + wander
     plain = max(round.least()[slot, column], 6 * np.sqrt(wander), 0.7 * yardstick.unit[column])
-    boundary = min(abs(held.level), plain) / 2
+    boundary = min(abs(held.level), np.inf if held.is_stranger else plain) / 2
     departure = np.sign(held.level) * round.distances[slot, column]
     if not held.recovery:
         held.recovering_since = began

@@ -14,6 +14,7 @@ _MISPLACED = 0.002
 """The alarm has been paid for. This only bounds the chance of laying it at the wrong door."""
 _WARINESS = 2.5
 _FEWEST_ROWS = 3
+_ROUNDS_FOR_WANDER = 7
 _LEAST_PART = 0.3
 _LEAST_EFFECT = 0.04
 _ONE_BLOCK = 6.3
@@ -53,6 +54,8 @@ def _suspects(round: Round, columns: Ints) -> list[Finding]:
     sigmas = math.sqrt(2 * math.log(max(1, usable.sum() * len(columns)) / _MISPLACED))
     # A value that is known to be at fault needs less to be believed.
     wander = np.where(round.changed.any(axis=1), 1, _WARINESS)[:, None] * round.wander(wary=False)[0]
+    # What the first few rounds show of wander may be the start of this very fault.
+    wander *= min(1.0, table.rounds / _ROUNDS_FOR_WANDER) ** 3
     wander, least = wander + round.offset_variance(wary=False), round.least(0.5)
     margins, sides = np.zeros_like(round.distances), np.sign(round.distances)
     for distances, shares in (

@@ -12,6 +12,7 @@ from robust_agent.drift.segments.state import (
     CLIMATE,
     FAST,
     FAST_NOISE,
+    FIRST,
     KNOWN,
     NOISE,
     OFFSET,
@@ -211,6 +212,8 @@ class Tests:
         by_value[[FAST_NOISE, SLOW_NOISE]] = self._noises
         by_value[KNOWN] = by_value[KNOWN] * math.exp(-days / MEMORY_DAYS) + contrasts.worth * compared
         by_value[ROUNDS] += compared
+        if round.established.sum() < _MANY:
+            by_value[FIRST, round.new & compared] = 1
         self._learn_weather(days)
 
     def _learn_wander(self, taught: Flags, days: float) -> None:

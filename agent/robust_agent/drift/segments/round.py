@@ -8,6 +8,7 @@ from robust_agent.core.arrays import Flags, Floats, Ints
 from robust_agent.drift.segments.state import (
     CLIMATE,
     FAST_NOISE,
+    FIRST,
     KNOWN,
     NOISE,
     OFFSET,
@@ -83,10 +84,11 @@ class Round:
             columns, changed = yardstick.of_input(first), self.changed[:, first]
             loose = self.new | changed
             found = contrasts.distances(self.expected, loose, columns)
+            sound = contrasts.compared & ~changed
+            if sound.any() and self.new[sound].all():  # Then the distances are from the mean of all.
+                found[contrasts.compared] -= found[sound].mean(axis=0)
             # With no peer left, as when a canary takes over, the level that they last had must serve.
-            alone = (
-                changed & (contrasts.rows > 0) & ~(contrasts.compared & (contrasts.compared & ~loose).any())
-            )
+            alone = changed & (contrasts.rows > 0) & ~(contrasts.compared & sound.any())
             found[alone] = np.nan_to_num(self.moves[alone][:, columns] - self.climate[columns])
             self.distances[:, columns] = found
 
@@ -149,7 +151,10 @@ class Round:
         if wary:
             freedom = max(0.2, count - 1)
             spread = spread * (1 + 20 / freedom) + (2 * self.yardstick.deviation / freedom) ** 2
-        variance: Floats = spread / (1 + self.table.by_value[KNOWN, :, None] * spread / self.row_variance)
+        known, first = self.table.by_value[[KNOWN, FIRST], :, None]
+        # The first values' offsets were not drawn towards any others'.
+        precision = known / self.row_variance + (1 - first) / (spread + 1e-12)
+        variance: Floats = 1 / (precision + 1e-9)
         return variance
 
     def wander(self, *, wary: bool = True) -> tuple[Floats, Floats]:

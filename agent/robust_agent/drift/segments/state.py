@@ -23,9 +23,10 @@ OFFSET, FAST, SLOW, STREAK, WANDER, WAITING = range(6)
 """Of `Table.cells`: how far a value usually lies from its peers; how far it has lately been from that, over
 few and over many rows; for how many rounds; the variance that sampling leaves; and what the streak will add
 to that if it comes to nothing."""
-KNOWN, FAST_NOISE, SLOW_NOISE, ROUNDS, RUN, SEEN, SHARE, MISSED = range(8)
+KNOWN, FAST_NOISE, SLOW_NOISE, ROUNDS, FIRST, RUN, SEEN, SHARE, MISSED = range(9)
 """Of `Table.by_value`: the rows behind the offset; each mean's variance over a row's; the rounds that it was
-in, and those in succession; the table's age when it last was; its share of rows, and the rows overdue."""
+in; 1 if it came before any offset was known; its rounds in succession; the table's age when it was last seen;
+its share of rows, and the rows overdue."""
 NOISE, CLIMATE, SWING, UNSETTLED, POOLED, POOLED_STEPS = range(6)
 """Of `Table.by_signal`: a row's variance among its like; the level that all values have lately shared, and
 its variance from round to round; the rounds in which offsets are still to be learned afresh; and the values'
@@ -58,7 +59,6 @@ class Open(msgspec.Struct):
     key: Key
     level: float
     """How far the value lies from where it should."""
-    offset: float
     rows: float = 0.0
     rounds: int = 0
     recovery: float = 0.0
@@ -66,8 +66,9 @@ class Open(msgspec.Struct):
     share: float = 0.0
     missed: float = 0.0
     """Its share of the rows when it last had any, and the others' rows since."""
+    is_stranger: bool = False
     adrift: bool = False
-    """The table has not seen the value sound, and has yet to be told its offset."""
+    """The value has only been seen broken; and it has yet to be given its peers' offsets."""
 
 
 class Silence(msgspec.Struct):
