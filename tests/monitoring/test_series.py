@@ -107,7 +107,7 @@ def test_every_windows_gauges_equal_its_json_report(tmp_path, watch, clock, task
     assert reports["3h"]["goals"][0]["verdict"] == own["verdict"]
 
 
-def test_a_page_that_says_met_also_says_that_the_goals_alert_fires(tmp_path, watch):
+def test_a_page_on_a_longer_window_also_says_that_the_goals_alert_fires(tmp_path, watch):
     goals = [{"name": "floor", "metric": "accuracy", "min": 0.6, "window": "1h"}]
     wrong = recent(300, days=0.03, prefix="new").with_columns(
         outcome=pl.col("prediction").replace({"stay": "leave", "leave": "stay"})
@@ -118,8 +118,12 @@ def test_a_page_that_says_met_also_says_that_the_goals_alert_fires(tmp_path, wat
         agent.ingest("churn", wrong)
         scrape, week, hour = watch(agent).run(), agent.report(), agent.report("1h")
     model = week.models["churn"]
-    assert (model.verdict, scrape.one("goal_paging"), model.goals[0].own_window.pages) == ("met", 1, True)
-    assert "Its goal is met. On its own window, floor is violated." in model.conclusion
+    assert (model.verdict, scrape.one("goal_paging"), model.goals[0].own_window.pages) == (
+        "undecided",
+        1,
+        True,
+    )
+    assert "surely beyond the limit. On its own window, floor is violated." in model.conclusion
     for form in ("text", "markdown", "html"):
         assert "On its own window, the last 1h, it is violated: 0.000" in week.render(form)
         assert "own window" not in hour.render(form)

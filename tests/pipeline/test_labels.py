@@ -39,3 +39,16 @@ def test_one_run_of_forecasts_is_not_judged_on_its_first_days(tmp_path):
         agent.ingest("churn", sales, outcomes=True)
         (goal,) = model_report(agent, "7d").goals
     assert (goal.verdict, "horizon" in goal.reason) == ("undecided", True)
+
+
+def test_the_first_labels_of_a_burst_do_not_decide_a_long_window(tmp_path):
+    place = pl.col("id")
+    log = pl.DataFrame({"id": np.arange(1500), "prediction": ["fine", "fraud"] * 750}).with_columns(
+        timestamp=days_ago(2).replace(minute=0) + pl.duration(seconds=place),
+        outcome=pl.when(place < 40).then("prediction"),
+    )
+    model = FRAUD | {"goals": [{"name": "floor", "metric": "accuracy", "min": 0.8}]}
+    with open_agent(tmp_path, f"sqlite:///{tmp_path}/a.db", model) as agent:
+        agent.ingest("churn", log)
+        (goal,) = model_report(agent, "7d").goals
+    assert (goal.verdict, goal.reason[:12]) == ("undecided", "no row since")

@@ -12,7 +12,7 @@ from robust_agent.digests.layout import Dates, Layout
 from robust_agent.drift.episodes.changes import Change, Episode, episodes
 from robust_agent.drift.state import State
 from robust_agent.metrics.summary import Summary
-from robust_agent.metrics.time.course import days_needed
+from robust_agent.metrics.time.course import cluster_for, days_needed
 from robust_agent.metrics.time.outline import Outline
 from robust_agent.pipeline.catch_up import attempt
 from robust_agent.pipeline.context import JobContext
@@ -129,6 +129,10 @@ class Assessor:
     def _measure(self, window: Window, period: int) -> Measured:
         cluster = period if period <= HOUR else max(period, DAY)
         periods = self.layout.merge_periods(window.periods.items(), cluster)
+        finer = cluster_for((window.digest.last or 0) - (window.digest.first or 0))
+        # Rows that fill only a corner of the window would otherwise make a single period.
+        if 0 < len(periods) <= 2 and finer < cluster and window.since >= self.context.progress.frozen_until:
+            periods, cluster = read_window(self.context, window.since, window.until, finer).periods, finer
         return Measured(self.layout, window.digest, periods, cluster, partial(self._past, window))
 
     def _past(self, window: Window, period: int) -> dict[int, Outline]:
