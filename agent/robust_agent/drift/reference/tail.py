@@ -13,12 +13,12 @@ _TAILS = np.array([0.1, 0.04, 0.02, 0.01, 0.005, 0.002])
 CELLS, FAR = len(_TAILS) + 1, 4
 """A row is called far from this cell on: the last hundredth."""
 LABELS = [f"{100 - 100 * low:g} to {100 - 100 * high:g}%" for low, high in pairwise([1, *_TAILS, 0])]
-NEW_TOPICS = ((0.06, 2.7), (0.1, 1.9))
+NEW_TOPICS = ((0.06, 2.7), (0.1, 1.9), (0.2, 1.1))
 """What is tested for: a share of new rows, and how far their normal scores lie above the reference's.
 
-The first is a few strangers; the second is more, on topics close to known ones.
+From a few strangers to many rows on topics that are close to known ones.
 """
-_AMPLE_ROWS, _MOST_ERRORS = 4_500, 5
+_AMPLE_ROWS, _MOST_ERRORS = 4_500, 2.75
 _NORMAL = NormalDist()
 
 

@@ -181,8 +181,8 @@ class _Test:
     ) -> None:
         self._name, self._its, self.neighbours, self._cadence = name, its, neighbours, settings.cadence
         self._tail = Tail(neighbours)
-        # By simulation, the sums rise together, and one reaches h about once in 110 exp(h) rows.
-        self._threshold = math.log(max(settings.false_alarm_rows / 110, 5) * inputs / _SHARE_OF_BUDGET)
+        # By simulation, the sums rise together, and one reaches h about once in 100 exp(h) rows.
+        self._threshold = math.log(max(settings.false_alarm_rows / 100, 5) * inputs / _SHARE_OF_BUDGET)
         self._swing = 1.0 if self._cadence else _swing(self._tail, neighbours, self._threshold)
         self._found: list[Change] = []
 
