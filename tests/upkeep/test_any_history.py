@@ -1,9 +1,11 @@
 """Whatever happens to a model, in whatever order, no job fails and the figures are those of its rows.
+Every row reaches the detectors, and no setting ends or doubles an alarm.
 
 `HISTORIES=50 pytest tests/upkeep/test_any_history.py` tries more seeds.
 """
 
 import os
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -17,8 +19,9 @@ from robust_agent.admin.erasure.subjects import read_subjects
 from robust_agent.core import times
 from robust_agent.core.times import DAY, HOUR, MINUTE, SECOND
 from robust_agent.pipeline import tidy, tree
+from robust_agent.pipeline.watching.watchers import Watchers
 from robust_agent.sections.measuring import compute_results
-from robust_agent.store import gate
+from robust_agent.store import drift, gate
 from tests.support.models import START, open_agent
 
 NAME, STEPS = "model", 45
@@ -31,6 +34,7 @@ TASKS = {
 }
 SILENCE = {"binary": "a", "multiclass": "a", "multilabel": [], "regression": 0}
 FIRST = times.from_datetime(START)
+PERIOD_END = FIRST + 3 * DAY
 YEAR = 365 * DAY
 KEPT = 4 * DAY
 
@@ -63,6 +67,7 @@ class History:
         self.random = np.random.default_rng(seed)
         self.time, self.clock_error = FIRST + 3 * DAY, 0
         self.rows, self.reports, self.sent, self.forgotten = [], {}, [], set()
+        self.watched = set()
         self.settings, self.retention, self.serial, self.steps = {}, {}, 0, []
         self.frame(*self.draw(600, FIRST - 2 * DAY, DAY, "reference")).write_parquet(
             folder / "reference.parquet"
@@ -229,9 +234,10 @@ class History:
             "drift": [{"drift": {"min_shift": 0.5}}],
             "timezone": [{"timezone": "Asia/Kolkata"}],
         }
-        for name in self.some(list(options), 4):
-            self.settings[name] = self.pick({}, *options[name], *options[name])
-        self.restart()
+        with self.keeping_alarms():
+            for name in self.some(list(options), 4):
+                self.settings[name] = self.pick({}, *options[name], *options[name])
+            self.restart()
 
     def change_retention(self):
         self.retention = self.pick({}, *[{"retention": {"rows": times.format_span(KEPT)}}] * 3)
@@ -242,7 +248,8 @@ class History:
         self.open()
 
     def set_reference(self):
-        self.agent.set_reference(NAME, self.folder / "reference.parquet")
+        with self.keeping_alarms():
+            self.agent.set_reference(NAME, self.folder / "reference.parquet")
         self.note_expiry()
 
     def forget(self):
@@ -258,7 +265,10 @@ class History:
     def catch_up(self):
         with self.agent.caught_up(NAME) as work:
             self.assert_no_job_failed(work.failures)
+            found = [it for it in drift.changes(work.session, NAME) if it.signal == "x" and not it.ended]
         self.note_expiry()
+        self.assert_every_row_was_watched(work.progress)
+        return work.progress, [it for it in found if not it.segment and "% of rows" not in it.description]
 
     def scrape(self):
         with self.agent.caught_up(NAME) as work:
@@ -292,6 +302,27 @@ class History:
         """A reference period without rows, and a clock that is far behind, are for a job to name."""
         named = ("has no stored rows", *["clock"] * bool(self.clock_error))
         assert not {job: cause for job, cause in failures.items() if not any(word in cause for word in named)}
+
+    @contextmanager
+    def keeping_alarms(self):
+        """Not always, since new settings must also meet rows that wait."""
+        if self.random.random() < 0.5:
+            yield
+            return
+        earlier, before = self.catch_up()
+        yield
+        later, after = self.catch_up()
+        assert len(after) <= 1
+        has_read_nothing = later.watched_until <= earlier.watched_until and not earlier.late_rows.waiting
+        if before and has_read_nothing and not earlier.late_rows.reviews:
+            assert after and after[0].onset <= before[0].onset
+
+    def assert_every_row_was_watched(self, progress):
+        """But for those that a reference period may have taken in, or that wait their turn."""
+        waiting = progress.late_rows.waiting
+        for row in self.live():
+            if PERIOD_END <= row.timestamp < progress.watched_until and not row.shadow:
+                assert row.id in self.watched or any(it.since <= row.timestamp < it.until for it in waiting)
 
     def note_expiry(self):
         line = self.frozen_until()
@@ -363,6 +394,10 @@ def test_no_job_fails_and_the_figures_are_those_of_the_rows(database, tmp_path, 
     on_sqlite = database.startswith("sqlite")
     history = History(tmp_path, database, list(TASKS)[(seed + 2 * on_sqlite) % 4], [seed, on_sqlite])
     monkeypatch.setattr(times, "now", history.now)
+    observe = Watchers.observe
+    monkeypatch.setattr(
+        Watchers, "observe", lambda it, rows: history.watched.update(rows["id"]) or observe(it, rows)
+    )
     chances = np.array(list(WEIGHTS.values())) / sum(WEIGHTS.values())
     try:
         for step in ["predict", *history.random.choice(list(WEIGHTS), STEPS, p=chances).tolist(), "report"]:

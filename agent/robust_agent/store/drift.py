@@ -31,6 +31,10 @@ class Orphan(NamedTuple):
     """The timestamp of the last row that its watcher read."""
 
 
+def is_of_review(watcher: str, number: int) -> bool:
+    return f"{REVIEW}{number} " in f"{watcher} "
+
+
 def last_seen(session: Session, model: str, *, reviews: bool = False) -> dict[str, int]:
     """For each watcher, the timestamp of the last row that it read."""
     query = sa.select(watchers.c.name, watchers.c.last_seen).where(watchers.c.model == model)
@@ -82,6 +86,11 @@ def save_found(session: Session, model: str, watcher: str, found: Sequence[Chang
 
 def remove_change(session: Session, model: str, watcher: str, change: Change) -> None:
     session.execute(sa.delete(drift_changes).filter_by(model=model, watcher=watcher, key=change.key))
+
+
+def move_change(session: Session, model: str, watcher: str, change: Change, successor: str) -> None:
+    its = sa.update(drift_changes).filter_by(model=model, watcher=watcher, key=change.key)
+    session.execute(its.values(watcher=successor))
 
 
 def changes(session: Session, model: str) -> list[Change]:

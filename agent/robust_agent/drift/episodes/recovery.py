@@ -78,7 +78,9 @@ class Recovery:
         self.shows = size > margin + _SLIGHT or strength(stats, signal, levels[signal]) > change.strength / 2
         """The change's rows depart from this reference."""
         margin = min(margin, size / 2)
-        shift = max(_SLIGHT, min(size - margin, 1), (size - margin) / 4)
+        shift = max(
+            min(_SLIGHT, max(change.strength, _SLIGHT / 4)), min(size - margin, 1), (size - margin) / 4
+        )
         gain, slack = tilt(np.array(shift), stats.skew[self._side, signal])
         self._gain = float(gain / (stats.fast + stats.slow)[signal])
         self._boundary = float(slack) + margin / 2

@@ -7,18 +7,15 @@ from msgspec.structs import replace
 
 from robust_agent.core.times import DAY, END
 from robust_agent.drift.episodes.changes import Change
+from robust_agent.drift.episodes.describe import FAULT_WORDS
 from robust_agent.drift.episodes.one_cause import is_of_topics
 from robust_agent.drift.reference.readings import FAULTS
 
 Seen = tuple[str, Change]
 """With its watcher's name."""
 
-_FAULT_PHRASES = {
-    "missing in ": "missing",
-    "of the wrong type in ": "wrong type",
-    "infinite in ": "infinite",
-    "outside its declared domain in ": "outside",
-    "unseen categor": "unseen",
+_FAULT_PHRASES = {f"{words} in ": fault for fault, words in FAULT_WORDS.items()} | {
+    "unseen categor": "unseen"
 }
 _STUCK = re.compile(r"stuck at |share of .* to 100%|was rare, is in 100%")
 _SHARES = re.compile(r"([\d.e-]+)% of rows \(was \D*([\d.e-]+)%")
@@ -44,6 +41,11 @@ def _is_fall(change: Change) -> bool:
 def is_outright(change: Change) -> bool:
     """No reference makes it acceptable."""
     return aspect_of(change) in (*FAULTS, "stuck") and not _is_fall(change)
+
+
+def is_of_some_rows(change: Change) -> bool:
+    """Single rows show it, such as those with a fault or a wild value."""
+    return "% of rows" in change.description
 
 
 def subject(change: Change) -> tuple[object, ...]:
@@ -95,7 +97,7 @@ def joined(seen: Sequence[Seen]) -> list[Change]:
 
 
 def _continues(group: list[Seen], watcher: str, change: Change) -> bool:
-    if change.kind in ("traffic", "labels"):
+    if change.kind in ("traffic", "labels") and not change.segment:
         return False
     lasting_watcher, lasting = max(group, key=lambda its: (end_of(its[1]), its[0] == watcher))
     if lasting_watcher == watcher:

@@ -29,7 +29,7 @@ def fill_pauses(context: JobContext, kind: str, times: Ints) -> None:
     times = np.unique(times)
     for watcher, change in drift.lasting(session, name, int(times[0])):
         inside = times[(times > change.onset) & (times < end_of(change))] if change.kind == kind else ()
-        if not len(inside) or change.ended is None:
+        if not len(inside) or change.ended is None or change.segment:
             continue
         edges, limit = (
             np.concatenate([[change.onset], inside, [change.ended]]),
@@ -64,19 +64,19 @@ def amend(
 
     `share` of the rows in `late` are late; in `filled`, nearly all.
     """
-    session, tag = context.session, f"{drift.REVIEW}{review.number} "
+    session = context.session
     known = drift.lasting(session, context.name, review.since)
-    own = [change for watcher, change in known if tag in f"{watcher} "]
+    own = [change for watcher, change in known if drift.is_of_review(watcher, review.number)]
     found = sorted({change.key: change for change in (*own, *updates)}.values(), key=lambda its: its.onset)
     doubted = set(_keys(known)) - set(_keys(drift.undoubted(session, context.name, known)))
     for watcher, change in known:
-        if (change.kind in ("loss", "outcome")) != past.labels or change.kind in (
-            "traffic",
-            "labels",
-            "field",
-        ):
+        if drift.is_of_review(watcher, review.number) or change.onset >= review.until:
             continue
-        if tag in f"{watcher} " or change.onset >= review.until:
+        if (change.kind in ("loss", "outcome")) != past.labels:
+            continue
+        if change.kind in ("traffic", "labels", "field"):
+            if change.kind == "traffic" and change.segment:
+                _fill_silence(context, review, watcher, change)
             continue
         twins = [its for its in found if subject(its) == subject(change) and end_of(its) > change.onset]
         rows = Past(context, past.labels, change.segment)
@@ -88,6 +88,19 @@ def amend(
             drift.remove_change(session, context.name, watcher, change)
             if end_of(change) > review.until:
                 drift.save_changes(session, context.name, watcher, [not_before(change, review.until, 0)])
+
+
+def _fill_silence(context: JobContext, review: Review, watcher: str, change: Change) -> None:
+    """A segment that seemed silent may only have been late."""
+    until = min(end_of(change), review.until)
+    times = Past(context, False, change.segment).times(change.onset + 1, until, 2, backwards=True)
+    if not len(times):
+        return
+    last, limit = int(times[-1]), max(change.detected - change.onset, review.patience)
+    drift.remove_change(context.session, context.name, watcher, change)
+    if change.ended is None or change.ended - last > limit:
+        rest = not_before(change, review.until if review.until - last <= limit else last, 0)
+        drift.save_changes(context.session, context.name, watcher, [rest])
 
 
 def _keys(seen: list[Seen]) -> list[tuple[str, str]]:

@@ -107,6 +107,8 @@ class _Follower:
         self, orphan: Orphan, past: Past, first: pl.DataFrame, since: int, until: int
     ) -> tuple[Change, int, bool]:
         change, numbers = orphan.change, self._context.layout.reference_ids(first).to_numpy()
+        if change.kind == "traffic":  # of a segment, which is back
+            return replace(change, ended=first["timestamp"][0]), since, True
         if change.kind == "field":
             return self._if_accepted(change, past, since, until), since, True
         in_force = orphan.reference if orphan.reference in numbers else int(np.bincount(numbers).argmax())

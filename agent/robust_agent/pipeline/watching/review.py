@@ -8,10 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from robust_agent.core.arrays import Ints
 from robust_agent.core.times import BEGINNING, DAY, END, MINUTE, SECOND
 from robust_agent.digests.layout import Layout
 from robust_agent.drift.episodes.changes import Change
-from robust_agent.drift.episodes.twins import end_of, not_before
+from robust_agent.drift.episodes.twins import end_of, is_of_some_rows, not_before, subject
 from robust_agent.drift.streams.blocks import BLOCK_ROWS
 from robust_agent.pipeline import references
 from robust_agent.pipeline.context import JobContext
@@ -28,6 +29,7 @@ _MOST_OWED = 100_000
 _FORGIVEN_A_SECOND = 10
 """Each late row pays for reading so many; any more are owed, and each new row or some time pays one off."""
 _NEARLY_ALL = 0.9
+_FEW = 0.02
 _FEWEST_ROWS = 200
 _MOST_REVIEWS = 4
 _PATIENCE = 10 * MINUTE, DAY, 8 * DAY
@@ -74,6 +76,12 @@ def _neighbours(past: Past, stretches: list[Stretch]) -> Iterator[list[Stretch]]
         yield group
 
 
+def _share(late: Stretch, times: Ints) -> float:
+    """Of the rows in its stretch. A few rows by themselves fill no gap."""
+    first, last = np.searchsorted(times, [late.since, late.until]).tolist()
+    return min(1.0, late.rows / max(BLOCK_ROWS, int(last - first)))
+
+
 def _lags(past: Past, review: Review) -> bool:
     """Its sender's later rows are still to come, so the others' rows are no evidence of an end."""
     behind = past.end - review.until
@@ -89,7 +97,7 @@ def _close(context: JobContext, late: Lateness, review: Review) -> None:
         if change.onset == review.until and change.ended is not None:  # It was in doubt, and is over.
             drift.remove_change(session, name, watcher, change)
     for watcher, seen in drift.last_seen(session, name, reviews=True).items():
-        if watcher.endswith(f"{drift.REVIEW}{review.number}"):
+        if drift.is_of_review(watcher, review.number):
             drift.retire(session, name, watcher, seen, context.clock)
     late.reviews = [its for its in late.reviews if its is not review]
 
@@ -120,26 +128,25 @@ class _Reading:
         watchers = Watchers(context, layout, review.number, past.about(whole.since, whole.until))
         self._read(watchers, review, whole.until)
         times = np.concatenate(self._times)
-        held = [max(1, int(np.ptp(np.searchsorted(times, [its.since, its.until])))) for its in self._group]
-        filled = [its for its, rows in zip(self._group, held, strict=True) if its.rows >= _NEARLY_ALL * rows]
-        share = min(1.0, whole.rows / max(1, int((times >= whole.since).sum())))
-        self._expect(review, share)
-        goes_on = layout is context.layout and not context.model.cadence and _lags(past, review)
-        if not (goes_on := goes_on and (share < _NEARLY_ALL or self._review is not None)):
+        filled = [its for its in self._group if _share(its, times) >= _NEARLY_ALL]
+        self._expect(review, share := _share(whole, times))
+        is_history = self._review is None and share >= _NEARLY_ALL
+        goes_on = (
+            layout is context.layout and not (context.model.cadence or is_history) and _lags(past, review)
+        )
+        if not goes_on:
             self._read(watchers, review, past.on(review.until, _ROWS_AFTER, self._bounds[1]))
             if context.model.cadence:
-                watchers.settle_labels() if past.labels else watchers.settle()
+                (watchers.settle_labels if past.labels else watchers.settle)()
+        late.waiting = within(late.waiting, BEGINNING, whole.since) + within(late.waiting, whole.until, END)
+        late.read, late.filled = merged(late.read + self._group), merged(late.filled + filled)
+        late.delivered = whole.until, past.end
         with context.session.transaction():
             if not past.labels:
                 fill_pauses(context, "traffic", times)
-            watchers.save_changes(lambda changes: list(self._news(changes, bool(filled))))
-            late.read, late.filled = merged(late.read + self._group), merged(late.filled + filled)
+            watchers.save_changes(lambda changes: list(self._news(review, changes, bool(filled))))
             amend(context, past, review, watchers.updates(), whole, share, late.filled if filled else [])
-            self._keep(watchers, review) if goes_on else self._drop(watchers, review)
-            late.waiting = within(late.waiting, BEGINNING, whole.since) + within(
-                late.waiting, whole.until, END
-            )
-            late.delivered = whole.until, past.end
+            (self._keep if goes_on else self._drop)(watchers, review)
             context.save_progress()
 
     def _begin(self) -> Review:
@@ -165,22 +172,33 @@ class _Reading:
         pace = past.about(whole.since, whole.until) / (whole.until - whole.since)
         review.pace = None if again else pace * (1 - share / 2)
 
-    def _news(self, changes: list[Change], filled: bool) -> Iterator[Change]:
+    def _news(self, review: Review, changes: list[Change], filled: bool) -> Iterator[Change]:
         """The rows before and after have been judged already, by detectors that knew more of their past."""
-        context, whole = self._context, self._whole
+        context, past, whole = self._context, self._past, self._whole
+        if not changes:
+            return
+        known = drift.lasting(context.session, context.name, review.since)
+        told = {its.key for watcher, its in known if drift.is_of_review(watcher, review.number)}
+        late = sum(its.rows for its in within(self._late.read, review.since, review.until))
+        are_few = not filled and late < max(BLOCK_ROWS, _FEW * past.about(review.since, review.until))
         for change in changes:
-            if change.kind == "traffic":
-                known = drift.lasting(context.session, context.name, change.onset + 1)
-                is_new = not any(its.kind == "traffic" and its.onset < end_of(change) for _, its in known)
-                if is_new and whole.since <= change.onset and end_of(change) < whole.until:
-                    yield change
-            elif change.kind == "labels":
-                continue
-            elif self._review is not None:
+            if change.key in told:
                 yield change
-            elif change.detected >= whole.since:
-                yield from [change] * (filled or change.onset < whole.until)
-            elif len(self._past.times(whole.since, end_of(change), BLOCK_ROWS)) >= BLOCK_ROWS:
+            elif change.kind in ("traffic", "labels"):
+                pauses = (its for _, its in known if subject(its) == subject(change))
+                is_new = not any(its.onset < end_of(change) and change.onset < end_of(its) for its in pauses)
+                if (
+                    change.kind == "traffic"
+                    and is_new
+                    and whole.since <= change.onset < end_of(change) < whole.until
+                ):
+                    yield change
+            elif are_few and not (change.segment or is_of_some_rows(change)):
+                continue  # So few cannot have moved a mean.
+            elif change.detected >= whole.since or self._review is not None:
+                if filled or change.onset < whole.until:
+                    yield change
+            elif len(past.times(whole.since, end_of(change), BLOCK_ROWS)) >= BLOCK_ROWS:
                 yield not_before(change, whole.since, 0)
 
     def _keep(self, watchers: Watchers, review: Review) -> None:

@@ -53,12 +53,12 @@ def retire_unused(context: JobContext, *, skips_rows: bool) -> None:
         if name.partition(drift.REVIEW)[0] not in names or is_idle:
             with session.transaction():
                 if drift.REVIEW not in name and seen == latest and not skips_rows:
-                    _hand_on_pauses(context, name, seen)
+                    _hand_on(context, name, seen)
                 drift.retire(session, context.name, name, seen, context.clock)
 
 
-def _hand_on_pauses(context: JobContext, name: str, seen: int) -> None:
-    """Traffic or labels that have stopped are still missed under the new settings."""
+def _hand_on(context: JobContext, name: str, seen: int) -> None:
+    """What rests on no setting and no reference: pauses, and the rules of calendar inputs that are broken."""
     session, layout, names = context.session, context.layout, _names(context.layout)
     general, number = layout.references.get(None), int(name.split()[0])
     its = next((its for its in layout.references.values() if its.id == number), general)
@@ -69,7 +69,18 @@ def _hand_on_pauses(context: JobContext, name: str, seen: int) -> None:
         if old := drift.load_state(session, context.name, name):
             old.traffic.known = max(old.traffic.known, baseline.pauses.known if baseline else 0)
             fields = Fields(baseline.fields if baseline else [])
-            state = State(old.traffic, old.labels, fields, StreamState(), StreamState())
+            state = State(
+                old.traffic, old.labels, fields, StreamState(), StreamState(), sees_unknown_outcomes=True
+            )
+            watched = (its or layout).monitored.features.names
+            broken = (
+                [(signal, kept.broken.change) for signal, kept in old.keeper.kept.items()]
+                if old.keeper
+                else []
+            )
+            for change in (change for signal, change in broken if change and signal in watched):
+                state.keeper = old.keeper
+                drift.move_change(session, context.name, name, change, successor)
             drift.save_state(session, context.name, successor, state, seen)
 
 
