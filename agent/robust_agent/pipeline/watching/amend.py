@@ -18,7 +18,6 @@ from robust_agent.store import drift
 _FEWEST_ROWS = 200
 _EVIDENCE = 100
 """Rows times a squared strength. In so many, a review would have found the change several times over."""
-_LEAST_SHARE = 0.1
 
 
 def fill_pauses(context: JobContext, kind: str, times: Ints) -> None:
@@ -115,12 +114,9 @@ def _is_refuted(
     Late rows that are merely sound would leave a diluted change, and the review has found none.
     """
     diluted = change.strength * (1 - share)
-    if (
-        is_outright(change)
-        or change.segment
-        or share < _LEAST_SHARE
-        or diluted < context.model.drift.min_shift
-    ):
+    if is_outright(change) or change.segment or diluted < context.model.drift.min_shift:
+        return False
+    if diluted > 3 * share**0.5:  # Leaving out so few rows cannot have moved the rest so far.
         return False
     until = min(end_of(change), late.until)
     covered = change.onset >= review.since and (change.ended is None or change.ended <= review.until)
