@@ -111,3 +111,15 @@ def test_traffic_that_has_stopped_is_still_missed_under_new_settings(tmp_path):
             agent.ingest("churn", traffic(0, 2))
             stopped.append(dates(model_report(agent).drift.silences))
     assert stopped[0] == stopped[1] != []
+
+
+def test_a_segments_change_outlives_its_segment_and_has_no_twin_in_the_whole(step):
+    def northern(log):
+        return log.with_columns(
+            age=pl.when(pl.col("region") == "north").then(broken(log, 2)["age"]).otherwise("age")
+        )
+
+    before = step(northern(traffic(0, 4)), segments=["region"])
+    assert [change.segment for change in before] == [{"region": "north"}]
+    assert dates(step(northern(traffic(4, 6)))) == dates(before)
+    assert lives(step(traffic(6, 9))) == [("age", 2, 6)]

@@ -95,7 +95,13 @@ def move_change(session: Session, model: str, watcher: str, change: Change, succ
 
 def changes(session: Session, model: str) -> list[Change]:
     """Each once, however many watchers saw it."""
-    return joined(undoubted(session, model, by_watcher(session, model)))
+    seen = undoubted(session, model, by_watcher(session, model))
+    return joined(seen, {watcher: _reached(watcher) for watcher, _ in seen if _RETIRED in watcher})
+
+
+def _reached(retired: str) -> int:
+    """The release's names end in the time of retirement instead, which is seldom far off."""
+    return int(retired.split()[-1])
 
 
 def undoubted(session: Session, model: str, seen: list[Seen]) -> list[Seen]:
@@ -124,7 +130,7 @@ def lasting(session: Session, model: str, since: int) -> list[Seen]:
 
 def orphans(session: Session, model: str) -> list[Orphan]:
     return [
-        Orphan(watcher, change, int(watcher.split()[0]), int(watcher.split()[-1]))
+        Orphan(watcher, change, int(watcher.split()[0]), _reached(watcher))
         for watcher, change in by_watcher(session, model, _OPEN, _ORPHANED)
     ]
 

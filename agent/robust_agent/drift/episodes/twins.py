@@ -1,7 +1,7 @@
 """One change that several watchers have seen: before and after a new setting, or on time and late."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -55,7 +55,7 @@ def subject(change: Change) -> tuple[object, ...]:
         change.signal,
         aspect,
         aspect == "missing" and _is_fall(change),
-        *sorted((change.segment or {}).items()),
+        tuple(sorted((change.segment or {}).items())),
     )
 
 
@@ -83,17 +83,35 @@ def not_before(change: Change, onset: int, detected: int) -> Change:
     return replace(change, onset=onset, detected=detected, ended=change.ended and max(change.ended, detected))
 
 
-def joined(seen: Sequence[Seen]) -> list[Change]:
-    """`seen` is by onset. A change lasts from the first sight of it until no watcher holds it open."""
+def joined(seen: Sequence[Seen], retired: Mapping[str, int]) -> list[Change]:
+    """A change lasts from the first sight of it until no watcher holds it open.
+
+    `seen` is by onset. `retired` tells how far the watchers that are gone had read.
+    """
     groups: list[list[Seen]] = []
-    latest: dict[tuple[object, ...], list[Seen]] = {}
+    latest: dict[tuple[object, ...], dict[tuple[object, ...], list[Seen]]] = {}
     for watcher, change in seen:
-        group = latest.get(about := subject(change))
+        about = subject(change)
+        alike = latest.setdefault(about[:-1], {})
+        group = alike.get(about)
         if group is None or not _continues(group, watcher, change):
+            group = next((its for its in alike.values() if _retells(its, watcher, change, retired)), None)
+        if group is None:
             groups.append(group := [])
-            latest[about] = group
+        alike[about] = group
         group.append((watcher, change))
     return [_as_one([change for _, change in group]) for group in groups]
+
+
+def _retells(group: list[Seen], watcher: str, change: Change, retired: Mapping[str, int]) -> bool:
+    """From its first rows on, a watcher lays to the whole what another laid to a segment, or the reverse."""
+    name, known = max(group, key=lambda its: end_of(its[1]))
+    if any(other == watcher or bool(its.segment) == bool(change.segment) for other, its in group):
+        return False
+    part, whole = (known, change) if known.segment else (change, known)
+    starts = known.onset, retired.get(name, known.onset)
+    at_once = change.onset == change.detected or any(abs(change.onset - at) <= blur(change) for at in starts)
+    return at_once and end_of(known) > change.onset and whole.strength <= part.strength
 
 
 def _continues(group: list[Seen], watcher: str, change: Change) -> bool:
