@@ -8,14 +8,20 @@ days = delay(spoiled.changes(), start, "humidity")
 
 import math
 from collections.abc import Callable, Iterable
+from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
 
 from benchmarks.drift.logs import Log
+from robust_agent.core.arrays import Inputs
 from robust_agent.core.times import DAY
 from robust_agent.drift.episodes.changes import Change
+from robust_agent.drift.reference.baseline import fit_baseline
+from robust_agent.drift.settings import Settings
+from robust_agent.drift.watcher import Watcher
 
 Fault = Callable[[Log, np.random.Generator], pl.DataFrame]
 
@@ -33,6 +39,49 @@ def delay(changes: Iterable[Change], start: int, signal: str) -> float:
     """Days from `start` to the next change of that signal, or infinity."""
     found = (it.detected - start for it in changes if it.signal == signal and it.detected >= start)
     return min(found, default=math.inf) / DAY
+
+
+def replay(log: Log, spoiled: list[pl.DataFrame], starts: list[int], signal: str, days=40):
+    """The untouched log's changes of a signal, and its delays: by `spoiled` rows, by `starts` in time order.
+
+    The untouched rows are read once, and each trial goes on from the watcher's state at its start.
+    """
+    size, labels = log.served.height, signal in ("loss", "outcome")
+    rows = replace(log, served=pl.concat([log.served, *spoiled], how="vertical_relaxed")).production
+    rows, times, matured = (
+        replace(rows, inputs=Inputs()) if labels else rows,
+        rows.timestamps[:size],
+        log.matured,
+    )
+    order = np.lexsort((np.random.default_rng(0).random(size), matured)) if labels else np.arange(size)
+    baseline = log.reference and fit_baseline(log.task, log.reference, Settings())
+    new_watcher = partial(Watcher, log.task, Settings(), baseline)
+
+    def feed(watcher, chosen):
+        watcher.observe_labels(matured[chosen % size], rows[chosen]) if labels else watcher.observe(
+            rows[chosen]
+        )
+
+    def trial(state, later, start):
+        watcher = new_watcher(deepcopy(state))
+        later = later[: 1 + np.flatnonzero(times[later % size] < start + days * DAY).max(initial=0)]
+        for part in np.array_split(later, 8):
+            feed(watcher, part)
+            if (found := delay(watcher.updates(), start, signal)) <= days:
+                return found
+        return math.inf
+
+    untouched, delays, at = new_watcher(), [], 0
+    order = order[matured[order] >= 0] if labels else order
+    for start in starts:
+        hit = times[order] >= start
+        feed(untouched, order[at : (at := int(hit.argmax()))])
+        state = untouched.state
+        delays.append(
+            [trial(state, (order + size * hit * (1 + it))[at:], start) for it in range(len(spoiled))]
+        )
+    feed(untouched, order[at:])
+    return [it for it in untouched.updates() if it.signal == signal], np.array(delays).T
 
 
 def outage(name: str, value=None) -> Fault:
@@ -74,3 +123,9 @@ def more_errors(points: float) -> Fault:
 def guessing(log: Log, rng) -> pl.DataFrame:
     """Each row gets the answer that another was given."""
     return log.served.with_columns(pl.col("prediction").shuffle(int(rng.integers(1 << 30))))
+
+
+def hesitant(log: Log, _) -> pl.DataFrame:
+    """Every score is a third as far from an even guess."""
+    even = 0.5 if log.model.task == "multilabel" else 1 / len(log.model.classes)
+    return log.served.with_columns((pl.col("^score.*$") + 2 * even) / 3)

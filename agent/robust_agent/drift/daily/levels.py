@@ -51,6 +51,7 @@ class Step(msgspec.Struct, frozen=True):
 
 
 class Kept(msgspec.Struct):
+    columns: list[str]
     tally: Tally
     arrived: Days | None = None
     """Labels, by the latest day that had come when they did."""
@@ -144,7 +145,8 @@ class Levels:
         now, before, scale = Mean.of(latest), Mean.of(bases), self._dispersion()
         if not (matters := self._matters(before.level, now.level, scale, slice(None))).any():
             return []
-        evidence = contrast(now, before) / scale * matters
+        # Of two classes that move as one, the rarer is named.
+        evidence = contrast(now, before) / scale * matters * (1 - 1e-3 * before.level)
         surest, found = evidence.max(axis=1), []
         for base, column in zip(*np.nonzero(surest > self._row_threshold), strict=True):
             at = evidence[base, :, column].argmax()
@@ -183,14 +185,15 @@ class Levels:
             matters &= (
                 level - self._usual > self._least(self._usual, level, scale) - 2 * self._doubt(swings) ** 0.5
             )
-        moved = np.vecdot(latest - past, swings.departures(series, before[:, None]))
+        # Drift that is no harm in itself must be surer. Its days count for more, to be as quick.
+        surer = 2 if swings.surely and not self._is_loss else 1
+        threshold = surer * self._day_threshold
+        moved = np.vecdot(latest - past, swings.departures(series, before[:, None], surer**0.5))
         evidence = swings.discounted(np.maximum(side * moved, 0) ** 2 / 2 / (variance + doubt), lengths)
-        # Drift that is no harm in itself must be surer.
-        threshold = self._day_threshold * (2 if swings.surely and not self._is_loss else 1)
         passed = evidence > threshold
         for at in range(min(len(_SUDDEN), len(days))) if swings.steps >= _FEWEST_STEPS else ():
             noise = np.sqrt(swings.variances(series)[-1 - at :] + doubt[at])
-            bar = _SUDDEN[at] * math.sqrt(threshold / _DAY_EVIDENCE) * noise
+            bar = _SUDDEN[at] * math.sqrt(self._day_threshold / _DAY_EVIDENCE) * noise
             passed[at] |= (side * (series.levels[-1 - at :] - before[at]) > bar).all()
         if not (passed & matters).any():
             return None
@@ -217,10 +220,11 @@ class Levels:
         swing = math.sqrt(self._swings(column, shift.onset, home).day)
         least = float(self._least(np.array(home), np.array(shift.level), self._dispersion()[column]))
         gap = math.copysign(min(max(abs(shift.level - home), least), max(2 * least, swing)), change)
-        gross = self.is_gross(column, change / self.deviation(home, column), shift.onset)
+        # Days swing more at a higher level, and the blocks would take a good one for the end.
+        gross = self.is_gross(column, change / 3 / self.deviation(home, column), shift.onset)
         # A further step is not over until the first one is.
         if (first := self.kept.step) and first.column == column and first.gap * gap > 0:
-            home, gap, gross = first.home, first.gap, first.gross
+            home, gap, gross = first.home, first.gap, False
         self.kept.step = Step(column, home, gap, shift.onset, today, gross)
 
     def mark(self, first: int, last: int, since: int) -> None:
@@ -269,7 +273,10 @@ class Levels:
         parts = [Series.of(earlier, column), Series.of(days, column)]
         series = Series(*map(np.concatenate, zip(*parts, strict=True)))
         stretches = np.concatenate([np.zeros(len(earlier), np.int64), stretches])
-        return measure_swings(series, stretches, self.deviation(level, column) ** 2)
+        rows = series.rows * (stretches >= 0)
+        then = float(rows @ series.levels / rows.sum()) if rows.any() else level
+        swings = measure_swings(series, stretches, self.deviation(then, column) ** 2)
+        return swings.at(self.deviation(level, column) ** 2)
 
     def _doubt(self, swings: Swings) -> float:
         """The variance of the reference's level."""
@@ -295,7 +302,7 @@ class Levels:
         """The least change that matters. A doubling of something rare is few deviations, and much work."""
         deviations = self._min_shift * np.sqrt(np.abs(before * (1 - before)) * scale)
         if self.quantity.name == "score":
-            return 2 * deviations
+            return 2.5 * deviations
         times = 1 + 2.5 * self._min_shift
         if self._is_loss:
             return np.minimum(0.75 * deviations, before * (times - 1))

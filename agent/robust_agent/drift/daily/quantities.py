@@ -8,7 +8,7 @@ import numpy as np
 
 from robust_agent.core.arrays import Floats
 from robust_agent.drift.daily.tallies import Entries, Tally
-from robust_agent.drift.reference.cells import cut
+from robust_agent.drift.reference.cells import Vocabulary, cut
 from robust_agent.drift.reference.readings import Line, Readings
 from robust_agent.drift.reference.signals import Encoder
 from robust_agent.drift.wording import quoted
@@ -41,20 +41,31 @@ class Quantity(msgspec.Struct, frozen=True, dict=True):
     def columns(self) -> list[Column]:
         if self._classes is not None:
             first = next(i for i, it in enumerate(self.encoder.signals) if it.line == self.line)
-            rare = self.encoder.shares[self.lines[0] - len(self.encoder.scales)].vocabulary.rare_slot
+            slots = {name: slot for slot, name in enumerate(self._vocabulary.common)}
             return [
-                Column(first + min(at, rare), f"share of {quoted(it)}") for it, at in self._classes.items()
+                Column(first + slots.get(it, len(slots)), f"share of {quoted(it)}") for it in self._classes
             ]
         if self.line.role == "rate":
             return [Column(line, self.encoder.lines.numbers[line].label) for line in self.lines]
-        return [Column(self.lines[0], "mean confidence" if self.name == "score" else "")]
+        if self.name == "score":  # The signals of spread follow those of place.
+            return [Column(self.lines[0] + len(self.encoder.scales) * self._is_two_sided, "mean confidence")]
+        return [Column(self.lines[0], "")]
+
+    @property
+    def _is_two_sided(self) -> bool:
+        """The score is for a yes or a no, so the no wins when it is low."""
+        return not self.line.label or any(line.signal == "prediction" for line in self.encoder.lines.numbers)
 
     @cached_property
     def _classes(self) -> dict[str, int] | None:
         if self.line.role != "category":
             return None
-        words = self.encoder.shares[self.lines[0] - len(self.encoder.scales)].vocabulary
-        return {name: at for at, name in enumerate([*words.common, *(words.rare or ())][:_MOST_CLASSES])}
+        names = [*self._vocabulary.common, *(self._vocabulary.rare or ())][:_MOST_CLASSES]
+        return {name: at for at, name in enumerate(sorted(names))}
+
+    @property
+    def _vocabulary(self) -> Vocabulary:
+        return self.encoder.shares[self.lines[0] - len(self.encoder.scales)].vocabulary
 
     def entries(self, readings: Readings) -> Entries:
         weights = readings.each_weight()
@@ -76,8 +87,7 @@ class Quantity(msgspec.Struct, frozen=True, dict=True):
         if self.line.role == "rate":
             return values
         if self.name == "score":
-            # A score without a label is one class's of two, and the other wins where it is low.
-            return (values if self.line.label else np.maximum(values, 1 - values)).clip(0, 1)
+            return (np.maximum(values, 1 - values) if self._is_two_sided else values).clip(0, 1)
         if self.name == "outcome":
             return cut(values[:, 0], scale.edges)[:, None] / max(1, len(scale.edges))
         # Unlike a rank, this still tells apart errors that are all greater than the reference's.

@@ -21,6 +21,7 @@ _WILDEST_STEP = 9
 _MEDIAN_SQUARE = 0.455
 """Of a standard normal variable."""
 _MOST_CORRELATION = 0.7
+_MOST_GROWTH = 4
 _CYCLE = 0.5
 """How many of a row's deviations some hours may lie from their whole day."""
 _FEWEST_STEPS = 5
@@ -84,6 +85,11 @@ class Swings(NamedTuple):
     steps: int
     """How many steps between days these rest on."""
 
+    def at(self, row: float) -> "Swings":
+        """At a level whose rows have this variance. A day scales the odds, so swings grow with the level."""
+        times = min(max(row / self.row, 1), _MOST_GROWTH) ** 2
+        return self._replace(row=row, day=self.day * times, surely=self.surely * times)
+
     def variances(self, days: Series) -> Floats:
         unseen = self.row * (_CYCLE * (1 - days.covered)) ** 2
         return self.row / days.rows + self.day / days.covered + unseen + _TINY**2
@@ -109,9 +115,9 @@ class Swings(NamedTuple):
         found: Floats = corrected / np.maximum(1, days / 5) ** 0.1
         return found
 
-    def departures(self, days: Series, level: Floats | float) -> Floats:
+    def departures(self, days: Series, level: Floats | float, leeway: float = 1) -> Floats:
         """Each day's from the level, clipped."""
-        most = _MOST_DEVIATIONS * np.sqrt(self.variances(days))
+        most = leeway * _MOST_DEVIATIONS * np.sqrt(self.variances(days))
         return np.minimum(np.maximum(days.levels - level, -most), most)
 
 
