@@ -67,6 +67,20 @@ def test_detectors_that_knew_no_calendar_stay_quiet_and_keep_what_is_open(monkey
     assert all(change.ended is None for change in watcher.updates() if change.key == held.key)
 
 
+def test_a_change_that_a_counter_raised_before_it_was_known_ends(monkeypatch):
+    everything = rows({"number": np.arange(len(TIMES))})
+    calendar = baseline.fit_calendar(everything[:FIRST], "UTC")
+    monkeypatch.setattr(baseline, "fit_calendar", lambda *_: Calendar())
+    earlier = baseline.fit_baseline(TASK, everything[:FIRST], SETTINGS)
+    watcher = Watcher(TASK, SETTINGS, earlier)
+    watcher.observe(everything[FIRST:2000])
+    assert watcher.state.served.detection.open
+    state = msgspec.structs.replace(watcher.state, keeper=None, renames=None)
+    watcher = Watcher(TASK, SETTINGS, msgspec.structs.replace(earlier, calendar=calendar), state)
+    watcher.observe(everything[2000:])
+    assert not watcher.state.served.detection.open
+
+
 def test_holidays_and_a_faint_smooth_sensor_are_no_breaks():
     weekend, day = calendar_of(TIMES, "UTC")["is_weekend"].to_numpy(), TIMES // DAY
     holidays = (day % 7 == 4) & (np.arange(len(TIMES)) > AT)  # Mondays

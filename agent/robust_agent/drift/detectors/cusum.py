@@ -32,6 +32,7 @@ class Cusum(Detector):
         self._sums = np.zeros((3, self._gain.size)) if state.sums is None else state.sums.reshape(3, -1)
         self._limits = np.full(self._gain.shape, alarms.threshold)
         self._live_sums: Floats
+        self._path: _Path | None = None
         self._follow(np.zeros(0, np.intp))
         for topic in alarms.open:
             self.opened(topic)
@@ -40,24 +41,21 @@ class Cusum(Detector):
         # Most sums are zero and stay so.
         rising = (blocks.excess * (blocks.weight > 0)).max(axis=0) > self._slack
         self._follow(live := np.flatnonzero(rising | (self._all_sums()[EVIDENCE] > 0)))
-        rows, means = blocks.rows[:, None], blocks.means
         excess, weight = (
-            sides.reshape(len(rows), -1).take(live % sides[0].size, axis=1)
+            sides.reshape(len(sides), -1).take(live % sides[0].size, axis=1)
             for sides in (blocks.excess, blocks.weight)
         )
-        steps = np.empty((len(rows), 3, len(live)))
-        steps[:, EVIDENCE] = (excess - self._slack.take(live)) * self._gain.take(live) * weight
-        steps[:, ROWS], steps[:, TOTAL] = rows, (means * rows).take(live % means.shape[1], axis=1)
-        # On this grid sums are exact, so the way that blocks are batched cannot change a result.
-        steps = np.rint(steps * _GRID) / _GRID
+        steps = _on_grid((excess - self._slack.take(live)) * self._gain.take(live) * weight)
+        totals, signals = _on_grid(blocks.means * blocks.rows[:, None]), live % blocks.means.shape[1]
         block = 0
         while block < len(steps):
             self._disturbed = False
-            path = _path(self._live_sums, steps[block:])
-            passed = np.count_nonzero(path[:, EVIDENCE] > self._live_limits, axis=1).tolist()
-            for sums, count in zip(path, passed, strict=True):
-                self._live_sums = sums
-                yield self._alarmed() if count else ()
+            self._path = path = _Path(
+                self._current(), steps[block:], blocks.rows[block:], totals[block:], signals
+            )
+            for passed in (path.evidence > self._live_limits).any(axis=1).tolist():
+                path.read += 1
+                yield self._alarmed() if passed else ()
                 block += 1
                 if self._disturbed:
                     break
@@ -91,28 +89,52 @@ class Cusum(Detector):
         return (evidence, Lead(held.signal, 1 - held.side, total / rows, int(rows))) if evidence else None
 
     def _alarmed(self) -> Iterator[Lead]:
-        passed = self._live[self._live_sums[EVIDENCE] > self._live_limits] % self._gain.shape[-1]
+        passed = self._live[self._current()[EVIDENCE] > self._live_limits] % self._gain.shape[-1]
         topics = dict.fromkeys(self.alarms.topics[index] for index in np.unique(passed))
         # A dependence is dismissed if one of its inputs has moved, so those come first.
         yield from filter(None, map(self.lead, sorted(topics, key=lambda it: it.aspect == "dependence")))
 
+    def _current(self) -> Floats:
+        return self._live_sums if self._path is None else self._path.sums()
+
     def _all_sums(self) -> Floats:
-        self._sums[:, self._live] = self._live_sums
+        self._sums[:, self._live] = self._current()
         return self._sums.reshape(3, *self._gain.shape)
 
     def _follow(self, live: Ints) -> None:
-        self._live, self._live_sums = live, self._sums.take(live, axis=1)
+        self._live, self._live_sums, self._path = live, self._sums.take(live, axis=1), None
         self._live_limits, self._disturbed = self._limits.take(live), True
 
 
-def _path(start: Floats, steps: Floats) -> Floats:
-    """The sums after each step. All three restart wherever their evidence falls to a new low."""
-    totals = np.zeros((len(steps) + 1, *start.shape))
-    totals[1:] = steps
-    totals[1] += start
-    np.cumsum(totals, axis=0, out=totals)
-    is_low = totals[:, EVIDENCE] <= np.minimum.accumulate(totals[:, EVIDENCE])
-    last_low = np.maximum.accumulate(is_low * np.arange(len(totals))[:, None])
-    places = last_low[1:, None] * start.size + np.arange(start.size).reshape(start.shape)
-    path: Floats = totals[1:] - totals.take(places)
-    return path
+def _on_grid(values: Floats) -> Floats:
+    """Sums of these are exact, so the way that blocks are batched cannot change a result."""
+    values *= _GRID
+    np.rint(values, out=values)
+    values /= _GRID
+    return values
+
+
+class _Path:
+    """The evidence after each of some blocks. The rows and totals behind it are worked out when asked for."""
+
+    def __init__(self, start: Floats, steps: Floats, rows: Ints, totals: Floats, signals: Ints) -> None:
+        self._start, self._rows, self._totals, self._signals = start, rows, totals, signals
+        sums = steps.cumsum(axis=0) + start[EVIDENCE]
+        self.evidence = sums - np.minimum.accumulate(np.minimum(sums, 0))
+        self.read = 0
+        self._known = 0, start
+
+    def sums(self) -> Floats:
+        """After the blocks that have been read. All three restart wherever the evidence is zero."""
+        if self._known[0] != self.read:
+            last = slice(self.read - 1, None, -1)
+            zero = self.evidence[last] == 0
+            is_unbroken = ~zero.any(axis=0)
+            since = np.where(is_unbroken, self.read, zero.argmax(axis=0))
+            sums, totals = self._start * is_unbroken, np.zeros((self.read + 1, self._totals.shape[1]))
+            self._totals[last].cumsum(axis=0, out=totals[1:])
+            sums[EVIDENCE] = self.evidence[self.read - 1]
+            sums[ROWS] += np.append(0, self._rows[last].cumsum())[since]
+            sums[TOTAL] += totals[since, self._signals]
+            self._known = self.read, sums
+        return self._known[1]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from itertools import repeat
 from typing import Any
 
 import msgspec
@@ -58,7 +59,6 @@ class Outages(Detector):
         self._watched[: len(lines)] = np.bincount(
             encoder.line_numbers, stats.watched.any(axis=0) & shape, len(lines)
         )
-        self._watched &= not encoder.lines.of_labels
         length, moves = np.zeros((2, size), np.int64)
         self._runs = state.runs = state.runs or Runs(
             length, np.full(size, -1), np.full((2, size), -np.inf), moves, np.zeros((2, size), np.int64)
@@ -73,6 +73,9 @@ class Outages(Detector):
 
     def read(self, blocks: Weighed) -> Iterator[Iterable[Lead]]:
         runs, count = self._runs, len(blocks.rows)
+        if self.alarms.stats.encoder.lines.of_labels:
+            yield from repeat((), count)
+            return
         repeats = blocks.values.repeats
         # Most lines never repeat, and have no runs to follow.
         lines = np.flatnonzero((repeats.any(axis=1) | (runs.length > 0)) & self._watched)

@@ -10,6 +10,7 @@ from robust_agent.core.arrays import Flags, Floats, Ints
 from robust_agent.core.times import DAY
 from robust_agent.drift.episodes.changes import Change
 from robust_agent.drift.episodes.describe import describe, strength
+from robust_agent.drift.reference.readings import FAULTS
 from robust_agent.drift.reference.rolling import FIRST_ROWS
 from robust_agent.drift.reference.sample import Sample
 from robust_agent.drift.reference.signals import RATES, Signal
@@ -215,7 +216,8 @@ class OpenAlarms:
                 over += [topic] * (held.recovery >= needed)
                 continue
             # Rows without a value score as the reference's mean, but do not show that the input is back.
-            if topic.aspect in ("shape", "dependence") and not present[lines[held.signal]]:
+            absent = topic.aspect in ("shape", "dependence") and not present[lines[held.signal]]
+            if absent and not self._is_explained(topic, blocks.means[block]):
                 continue
             departure = residuals.item(held.signal) * (-1 if held.side else 1)
             if not held.recovery:
@@ -229,6 +231,12 @@ class OpenAlarms:
             if held.recovery >= needed and self._state.now - held.recovering_since >= patience:
                 over.append(topic)
         return over
+
+    def _is_explained(self, topic: Topic, means: Floats) -> bool:
+        """Its rows are blank with no fault, so they have values, which follow the calendar."""
+        faults = [i for fault in FAULTS[:3] for i in self.members.get(topic._replace(aspect=fault), ())]
+        shares = means[faults] * self.stats.deviation[faults] + self.stats.mean[faults]
+        return topic.kind == "input" and bool(shares.sum() < 0.5)
 
     def _set_calm(self, topic: Topic) -> None:
         if topic.aspect == "shape":

@@ -1,5 +1,6 @@
 """Each block's rows in their own units, which neither saturate nor go stale as a reference's ranks do."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +12,8 @@ from robust_agent.drift.streams.blocks import BLOCK_ROWS
 _QUARTERS = np.arange(5)
 
 
-class Values(NamedTuple):
-    """The first axis is the block, and the second the line."""
+class Ranks(NamedTuple):
+    """Blocks by numbers."""
 
     median: Floats
     size: Floats
@@ -20,38 +21,51 @@ class Values(NamedTuple):
     extent: Floats
     """From the least to the greatest."""
     tied: Flags
-    """Of the numbers. Where many rows share the median, it moves in jumps."""
-    present: Floats
-    """Of the numbers and then the categories: the share of rows that have a value."""
-    repeats: Flags
-    """Lines by rows: a row has the value of the one before. The lines of faults follow: it has one."""
-    sample: Sample
-    """Of the stream, at least to the end of these blocks."""
+    """Many rows share the median, so it moves in jumps."""
 
 
-def read_values(sample: Sample, start: int, rows: Ints, *, runs: bool) -> Values:
+class Values:
     """Of blocks of so many `rows` from row `start`. Of `runs`, a block's worth of rows stands for each."""
-    if runs:
-        ends = start + rows.cumsum()
-        spaced = [sample.spaced(end - size, end, BLOCK_ROWS) for size, end in zip(rows, ends, strict=True)]
-        now, before = (sample.readings[np.ravel([it[part] for it in spaced])] for part in np.s_[1:, :-1])
-    else:
-        first, size = int(np.searchsorted(sample.rows, start)), len(rows) * BLOCK_ROWS
-        earlier = slice(first - 1, first - 1 + size) if first else np.arange(-1, size - 1)
-        now, before = sample.readings[first : first + size], sample.readings[earlier]
-    known = now.codes >= 0
-    repeats = np.vstack([now.numbers == before.numbers, (now.codes == before.codes) & known, now.faults > 0])
-    repeats[:, 0] &= start > 0
 
-    ordered = np.sort(now.numbers.reshape(-1, len(rows), BLOCK_ROWS)).transpose(1, 0, 2)
-    counts = np.full(ordered.shape[:2], BLOCK_ROWS)
-    picked = ordered[..., _QUARTERS * (BLOCK_ROWS - 1) // 4]
-    if np.isnan(picked[..., -1]).any():  # NaN sorts last.
-        counts -= np.isnan(ordered).sum(axis=2)
-        picked = np.take_along_axis(ordered, _QUARTERS * (counts[..., None] - 1) // 4, 2)
-    least, low, median, high, most = np.moveaxis(picked, 2, 0)
-    with np.errstate(all="ignore"):
-        size, extent = np.maximum(-low, high), most - least
-    tied = (low == median) | (high == median)
-    present = np.hstack([counts, known.reshape(-1, len(rows), BLOCK_ROWS).sum(axis=2).T]) / BLOCK_ROWS
-    return Values(median, size, extent, tied, present, repeats, sample)
+    def __init__(self, sample: Sample, start: int, rows: Ints, *, runs: bool) -> None:
+        self.sample, self._start, self._blocks = sample, start, len(rows)
+        self._earlier: Ints | slice
+        if runs:
+            ends = start + rows.cumsum()
+            places = np.array(
+                [sample.spaced(*span, BLOCK_ROWS) for span in zip(ends - rows, ends, strict=True)]
+            )
+            self._rows, self._earlier = sample.readings[places[:, 1:].ravel()], places[:, :-1].ravel()
+        else:
+            first, size = int(sample.rows.searchsorted(start)), len(rows) * BLOCK_ROWS
+            self._rows = sample.readings[first : first + size]
+            self._earlier = slice(first - 1, first - 1 + size) if first else np.arange(-1, size - 1)
+
+    @cached_property
+    def present(self) -> Floats:
+        """Blocks by the numbers and then the categories: the share of rows that have a value."""
+        absent = np.concatenate([np.isnan(self._rows.numbers), self._rows.codes < 0])
+        if not absent.any():
+            return np.ones((self._blocks, len(absent)))
+        present: Floats = 1 - absent.reshape(-1, self._blocks, BLOCK_ROWS).mean(axis=2).T
+        return present
+
+    @cached_property
+    def repeats(self) -> Flags:
+        """Lines by rows: a row has the value of the one before. The lines of faults follow: it has one."""
+        now, before = self._rows, self.sample.readings[self._earlier]
+        same = now.numbers == before.numbers, (now.codes == before.codes) & (now.codes >= 0), now.faults > 0
+        repeats: Flags = np.concatenate(same)
+        repeats[:, 0] &= self._start > 0
+        return repeats
+
+    @cached_property
+    def ranks(self) -> Ranks:
+        ordered = np.sort(self._rows.numbers.reshape(-1, self._blocks, BLOCK_ROWS)).transpose(1, 0, 2)
+        picked = ordered[..., _QUARTERS * (BLOCK_ROWS - 1) // 4]
+        if np.isnan(picked[..., -1]).any():  # NaN sorts last.
+            last = BLOCK_ROWS - 1 - np.isnan(ordered).sum(axis=2, keepdims=True)
+            picked = np.take_along_axis(ordered, _QUARTERS * last // 4, 2)
+        least, low, median, high, most = np.moveaxis(picked, 2, 0)
+        with np.errstate(all="ignore"):
+            return Ranks(median, np.maximum(-low, high), most - least, (low == median) | (high == median))

@@ -11,7 +11,7 @@ import numpy as np
 from robust_agent.core.packing import pack, unpack
 from robust_agent.drift.detectors import DETECTORS
 from robust_agent.drift.episodes.open_alarms import Lead, OpenAlarms, Report, Topic
-from robust_agent.drift.recent.values import read_values
+from robust_agent.drift.recent.values import Values
 from robust_agent.drift.reference.readings import Readings
 from robust_agent.drift.reference.sample import Sample
 from robust_agent.drift.reference.signals import NEAR_STEPS
@@ -24,6 +24,8 @@ from robust_agent.drift.streams.pauses import LONGEST_USUAL
 from robust_agent.drift.streams.weighing import Weighed, Weigher
 
 _EARLY_BLOCKS = 16
+LONGEST_PERIOD = 128
+"""Blocks between reviews."""
 
 
 class Bank:
@@ -87,13 +89,12 @@ class Bank:
 
     def _read_between_reviews(self, blocks: Blocks, sample: Sample) -> None:
         state = self.state
-        values = read_values(sample, state.rows, blocks.rows, runs=bool(self._cadence))
+        values = Values(sample, state.rows, blocks.rows, runs=bool(self._cadence))
         weigh = partial(self._weigher.weigh, blocks, values, state.learned)
         weighed = weigh()
         learning = not state.learned.done and not self._cadence
-        if (
-            early := learning and state.blocks < _EARLY_BLOCKS
-        ):  # too early to judge a block without its own texture
+        early = learning and state.blocks < _EARLY_BLOCKS
+        if early:  # too early to judge a block without its own texture
             self._allowance.note_textures(blocks.textures * self.alarms.calm)
             self._advance(int(blocks.last[0]))
             self._allowance.review(state.now - state.began)
@@ -194,4 +195,14 @@ class Bank:
 
 
 def _review_period(blocks: int) -> int:
-    return 1 if blocks < _EARLY_BLOCKS else 8 if blocks < 64 else 16 if blocks < 256 else 64
+    return (
+        1
+        if blocks < _EARLY_BLOCKS
+        else 8
+        if blocks < 64
+        else 16
+        if blocks < 256
+        else 64
+        if blocks < 1024
+        else LONGEST_PERIOD
+    )

@@ -29,9 +29,10 @@ from robust_agent.drift.segments.watch import SegmentWatch
 from robust_agent.drift.settings import Settings
 from robust_agent.drift.state import Detection, StreamState
 from robust_agent.drift.streams.allowance import nothing_learned
-from robust_agent.drift.streams.bank import Bank
+from robust_agent.drift.streams.bank import LONGEST_PERIOD, Bank
 from robust_agent.drift.streams.blocks import BLOCK_ROWS, split_runs, sum_blocks
 
+_PERIOD_ROWS = LONGEST_PERIOD * BLOCK_ROWS
 _RENEWAL_ROWS = 1000
 _SPARE_ROWS = 100
 """The first rolling reference waits for so many more, so that a fault in its last rows has been found."""
@@ -76,7 +77,11 @@ class Stream:
         start = 0
         self._segments.expect(observations.segments)
         while start < len(observations):
-            stop = start + (ROLLING_ROWS if self._stats is None else self._stats.encoder.rows_at_once)
+            size = ROLLING_ROWS if self._stats is None else self._stats.encoder.rows_at_once
+            if self._bank is not None and size >= _PERIOD_ROWS:  # A period is quickest when read whole.
+                size = _PERIOD_ROWS - self._bank.state.blocks * BLOCK_ROWS % _PERIOD_ROWS
+                size -= self._state.sample.end % BLOCK_ROWS if self._state.sample else 0
+            stop = start + size
             self._observe(*read(observations[start:stop]))
             start = stop
 

@@ -58,8 +58,10 @@ class Weigher:
     def weigh(self, blocks: Blocks, values: Values, learned: Learned) -> Weighed:
         stats = self._stats
         means = (blocks.sums / blocks.rows[:, None] - stats.mean) / stats.deviation
-        centre, sides = stats.cycles.band(blocks.hours, len(stats.mean))
-        usual = self._widened(sides, blocks) + np.maximum(learned.margin, self._leeway)
+        residuals, usual = means, np.maximum(learned.margin, self._leeway)
+        if len(stats.cycles.signals):
+            centre, sides = stats.cycles.band(blocks.hours, len(stats.mean))
+            residuals, usual = means - centre, usual + self._widened(sides, blocks)
         haste = np.maximum(self._haste(blocks), learned.haste)[:, None]
         worth = blocks.rows[:, None] / (learned.long_run_variance + stats.slow * haste)
         # A coarse value, such as the hour, repeats for longer the faster the rows come.
@@ -68,19 +70,15 @@ class Weigher:
             muted = self._if_steady | (self._if_steady_or_old & learned.new)
             unsure |= muted & learned.restless[stats.encoder.sources]
         # Where a rare event is more usual, it is also noisier.
-        weight = (worth * ~unsure)[:, None] * self._watched / (1 + stats.skew * np.maximum(usual, 0))
+        weight = (worth * ~unsure)[:, None] * (self._watched / (1 + stats.skew * np.maximum(usual, 0)))
         excess = SIDES * means[:, None] - usual
         times = blocks.first.tolist(), blocks.last.tolist()
-        return Weighed(
-            blocks.rows, means, means - centre, worth, excess, weight, learned.margin, times, values
-        )
+        return Weighed(blocks.rows, means, residuals, worth, excess, weight, learned.margin, times, values)
 
     def _widened(self, sides: Floats, blocks: Blocks) -> Floats:
         """Rows whose timestamps do not follow a rhythm sit at the overall mean, so that is usual too. Only
         where a wandering signal glides from row to row are its timestamps known to be true.
         """
-        if not len(self._stats.cycles.signals):
-            return sides
         lines = self._stats.encoder.line_numbers
         smooth = blocks.textures[:, NEAR_STEPS, lines] < _GLIDING_STEP * blocks.textures[:, PAIRS, lines]
         return np.where((self._may_glide & smooth)[:, None], sides, np.maximum(sides, 0))
