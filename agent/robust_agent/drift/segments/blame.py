@@ -77,7 +77,7 @@ def _suspects(round: Round, columns: Ints) -> list[Finding]:
             if (
                 itself
                 and yardstick.sides[int(distance < 0), column]
-                and not round.merely_repeats(slot, column)
+                and not round.is_only_pace(slot, column)
                 and _is_enough(round, column, abs(distance) * rows[slot] / rows.sum(), of_both=True)
                 and not round.rest_moved(without, columns, round.climate[columns])
             ):

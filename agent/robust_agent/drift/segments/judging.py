@@ -159,7 +159,7 @@ class Tests:
         best = int(margins.argmax())
         if margins[best] <= 1 or means[best] * distance <= 0:
             return None
-        if round.merely_repeats(slot, column):
+        if round.is_only_pace(slot, column):
             return None
         level = max(float(means[min(best, 1)]), distance, key=abs)
         return float(margins[best]), Finding(round, slot, column, level, bool(margins[2] > 1))
@@ -202,7 +202,9 @@ class Tests:
         self._learn_wander(taught & ~round.new[:, None] & ~unsettled, days)
         weight = self._doubt * contrasts.worth[:, None]
         suspect = (self._squares[0] > _SUSPECT**2) & (cells[STREAK] <= _LONGEST_STREAK)
-        rate = np.where(unsettled, 1, weight / (weight + round.row_variance) * ~suspect) * taught
+        rate = weight / (weight + round.row_variance) * ~suspect * taught
+        if unsettled.any():
+            rate = np.maximum(rate, self._afresh(taught & unsettled))
         # Each of two values sees the whole of the gap between them.
         part = np.where(round.new, 1, contrasts.worth / np.maximum(contrasts.rows, 1))[:, None]
         cells[OFFSET] = round.offsets + rate * part * round.distances
@@ -215,6 +217,15 @@ class Tests:
         if round.established.sum() < _MANY:
             by_value[FIRST, round.new & compared] = 1
         self._learn_weather(days)
+
+    def _afresh(self, chosen: Flags) -> Floats:
+        """The part of each distance that is a new offset, going by how far all exceed their noise."""
+        round, worth = self.round, np.maximum(self.round.contrasts.worth, 1e-6)[:, None]
+        weights, noise = chosen * worth, round.row_variance / worth
+        moved = (weights * (round.distances**2 - noise / 2)).sum(axis=0) / np.maximum(weights.sum(axis=0), 1e-9)
+        rate: Floats = chosen * moved.clip(0) / (moved.clip(0) + noise)
+        round.table.cells[WANDER] += rate * noise
+        return rate
 
     def _learn_wander(self, taught: Flags, days: float) -> None:
         """What a streak shows waits until it is over, or a fault that builds up would hide itself."""

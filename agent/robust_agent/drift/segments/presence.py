@@ -7,7 +7,7 @@ from robust_agent.core.arrays import Flags, Floats
 from robust_agent.core.times import DAY
 from robust_agent.drift.episodes.changes import Change
 from robust_agent.drift.episodes.open_alarms import Report
-from robust_agent.drift.segments.round import Round
+from robust_agent.drift.segments.round import MEMORY_DAYS, Round
 from robust_agent.drift.segments.state import MISSED, RUN, SEEN, SHARE, UNNAMED, Silence, Table
 from robust_agent.drift.segments.tally import MOST_VALUES
 from robust_agent.drift.wording import where
@@ -33,7 +33,7 @@ def note(round: Round, begins: list[int], now: int, report: Report | None) -> No
         end_silence(table, begins[-1] if present[table.silence.slot] else now, report)
     by_value[RUN] = np.where(present, by_value[RUN] * (away <= 3) + 1, by_value[RUN])
     by_value[MISSED] = np.where(present, 0, by_value[MISSED] + by_value[SHARE] * rows.sum())
-    by_value[SHARE] += present * (rows / rows.sum() - by_value[SHARE]) / by_value[RUN].clip(1, 8)
+    by_value[SHARE] += present * (rows / rows.sum() - by_value[SHARE]) / by_value[RUN].clip(1, MEMORY_DAYS)
     by_value[SEEN, present] = table.age
     if (absent := named & ~present).any():
         _notice_silence(round, absent, begins, now, report)

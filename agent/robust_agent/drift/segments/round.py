@@ -15,6 +15,7 @@ from robust_agent.drift.segments.state import (
     POOLED,
     POOLED_STEPS,
     ROUNDS,
+    SHARE,
     SWING,
     UNNAMED,
     VERSION,
@@ -153,7 +154,7 @@ class Round:
             spread = spread * (1 + 20 / freedom) + (2 * self.yardstick.deviation / freedom) ** 2
         known, first = self.table.by_value[[KNOWN, FIRST], :, None]
         # The first values' offsets were not drawn towards any others'.
-        precision = known / self.row_variance + (1 - first) / (spread + 1e-12)
+        precision = known / np.maximum(self.row_variance, self.yardstick.deviation**2) + (1 - first) / (spread + 1e-12)
         variance: Floats = 1 / (precision + 1e-9)
         return variance
 
@@ -204,10 +205,20 @@ class Round:
         limit = 0.6 * (yardstick.least_shift * yardstick.unit)[columns] + 3.3 * np.sqrt(chance)
         return bool(np.any(np.abs(moves) > limit))
 
-    def merely_repeats(self, slot: int, column: int) -> bool:
-        """A coarse value repeats more as rows come faster. A stuck one nearly always does."""
-        is_stuck = self.contrasts.means[slot, column] >= STUCK_SHARE and self.distances[slot, column] >= 0.5
-        return bool(self.yardstick.stuck[column] and not is_stuck)
+    def is_only_pace(self, slot: int, column: int) -> bool:
+        """The distance is what comes of a value's rows lying closer together in time, or further apart."""
+        yardstick, contrasts, distance = self.yardstick, self.contrasts, self.distances[slot, column]
+        own = contrasts.means[slot, column]
+        if yardstick.stuck[column]:  # A coarse value often repeats. A stuck one nearly always does.
+            return bool(own < STUCK_SHARE or distance < 0.5)
+        if not yardstick.spreads[column] or (place := yardstick.sibling(column, "place")) is None:
+            return False
+        if distance < 0:
+            share = contrasts.rows[slot] / contrasts.rows.sum()
+            even = 1 / np.count_nonzero(contrasts.rows)
+            return bool(share > 1.15 * (even if self.of_versions else self.table.by_value[SHARE, slot] or even))
+        unrelated = 2 * np.sqrt((contrasts.variance(place) + self.table.by_signal[SWING, place]) / np.pi)
+        return bool(own - distance < 0.9 * unrelated and own < 1.1 * unrelated)
 
     def explains(self, slot: int, column: int) -> float:
         """The sum of squares that this value's distance accounts for, by which overlapping ones compete."""

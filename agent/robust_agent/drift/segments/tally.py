@@ -133,6 +133,10 @@ class Contrasts:
         freedom = max(0.0, self.rows.sum() - len(tally.counts) - np.count_nonzero(self.compared) + 1)
         return (tally.squares - by_time - by_value).clip(0) / max(1, freedom), freedom
 
+    def variance(self, column: int) -> float:
+        """Of a row around its value's mean."""
+        return max(0.0, self._tally.squares[column] - self.rows @ self.means[:, column] ** 2) / self.rows.sum()
+
     def distances(self, offsets: Floats, loose: Flags, columns: Ints | slice = slice(None)) -> Floats:
         """How far each value lies from its offset, by its peers. `loose` values are no measure of others."""
         left: Floats = self._adjusted[:, columns] - self._links @ offsets[:, columns]

@@ -66,7 +66,7 @@ def _what(round: Round, slot: int, column: int, was: float, now: float) -> str:
         return f"{label} stuck at one value after another in {after} of rows".strip()
     # Scores flatten towards the ends of the reference.
     about = "at least" if now > was else "about"
-    return f"{label} varies {about} {max(0.0, now) / max(was, 0.01):.2g} times as much as it did".strip()
+    return f"{label} varies {about} {min(99, max(0.0, now) / max(was, 0.01)):.2g} times as much as it did".strip()
 
 
 def _value(scale: Scale, score: float, *, exact: bool = False) -> float:
