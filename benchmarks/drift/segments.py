@@ -17,8 +17,9 @@ from benchmarks.drift.false_alarms import LOGS, SCENARIOS
 from benchmarks.drift.fleets import FAULTS, Fleet, moment, named, striking
 from benchmarks.drift.logs import REFERENCES, load
 from benchmarks.drift.speed import seconds
-from benchmarks.drift.streams import SETTINGS, TASK, Traffic, clock, feed, watch
+from benchmarks.drift.streams import SETTINGS, STEP, TASK, Traffic, clock, feed, watch
 from robust_agent.core.packing import pack
+from robust_agent.core.times import DAY
 from robust_agent.drift.reference.baseline import fit_baseline
 from robust_agent.drift.watcher import Watcher
 
@@ -74,7 +75,7 @@ def simulations(seeds):
     for name, (scenario, most, _) in SCENARIOS.items():
         false, rows = 0, min(most, 10_000 if "500 inputs" in name else 50_000)
         for seed in seeds:
-            rng, (reference, production, *rest) = np.random.default_rng(seed), scenario(seed, rows)
+            rng, (reference, production, *rest) = np.random.default_rng([seed, 1]), scenario(seed, rows)
             found = watch(with_segments(reference, rng), (with_segments(it, rng) for it in production), *rest)
             false += _tell(seed, name, changes=_named(found))
         print(f"| {name} | {rows * len(seeds):,} | {false} |", flush=True)
@@ -175,24 +176,27 @@ def logs(seeds):
         print(f"| {kind} | {_summary(delays)} | {wrong.sum():.0f} |", flush=True)
 
 
+def _cost(reference, rows):
+    baseline = fit_baseline(TASK, reference, SETTINGS)
+    feed(watcher := Watcher(TASK, SETTINGS, baseline), rows)
+    state = pack((watcher.state.served.segments, watcher.state.labelled.segments))
+    return 1e6 * seconds(lambda: feed(Watcher(TASK, SETTINGS, baseline), rows)) / len(rows), len(state) / 1e6
+
+
 def speed(seeds):
-    print("| Inputs | Values | CPU, over that with no segment | State, MB |\n|---|---|---|---|")
-    for width, devices, size in ((20, 50, 100_000), (500, 200, 8000)):
-        traffic, rng = Traffic("independent", seeds[0], width), np.random.default_rng(seeds[0])
-        plain = traffic.reference(8000), traffic.rows(clock(0, size))
-        costs = []
-        for reference, rows in (
-            plain,
-            [
-                replace(it, segments={"device": named(rng.integers(devices, size=len(it)), "d")})
-                for it in plain
-            ],
-        ):
-            baseline = fit_baseline(TASK, reference, SETTINGS)
-            costs.append(seconds(lambda: feed(Watcher(TASK, SETTINGS, baseline), rows)))  # noqa: B023
-        feed(watcher := Watcher(TASK, SETTINGS, baseline), rows)
-        state = len(pack((watcher.state.served.segments, watcher.state.labelled.segments)))
-        print(f"| {width} | {devices} | {costs[1] / costs[0]:.2f} | {state / 1e6:.2f} |", costs, flush=True)
+    print("| Inputs | Values | Rows a day | Microseconds a row, no segment | With one | Its state, MB |")
+    print("|---|---|---|---|---|---|")
+    for width, values, size, haste in ((20, 50, 100_000, 1), (20, 50, 100_000, 100), (500, 200, 8000, 1)):
+        traffic, rng = Traffic("independent", seeds[0], width), np.random.default_rng([seeds[0], 1])
+        plain = traffic.reference(8000), traffic.rows(clock(0, size, haste))
+        divided = (
+            replace(it, segments={"device": named(rng.integers(values, size=len(it)), "d")}) for it in plain
+        )
+        (without, _), (cost, state) = _cost(*plain), _cost(*divided)
+        print(
+            f"| {width} | {values} | {haste * DAY // STEP:,} | {without:.2f} | {cost:.2f} | {state:.2f} |",
+            flush=True,
+        )
 
 
 def main(runs="8", first_seed="1000", *wanted):

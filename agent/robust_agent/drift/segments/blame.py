@@ -49,6 +49,8 @@ def suspect(rounds: Rounds, columns: Ints) -> Finding | None:
 def _suspects(round: Round, columns: Ints) -> list[Finding]:
     yardstick, contrasts = round.yardstick, round.contrasts
     table, rows = round.table, contrasts.rows
+    if round.takes_turns:  # A storm on a Sunday is not Sunday's doing.
+        return []
     usable = contrasts.worth > (_ONE_BLOCK if round.of_versions else _FEWEST_ROWS)
     usable[UNNAMED] = False
     sigmas = math.sqrt(2 * math.log(max(1, usable.sum() * len(columns)) / _MISPLACED))

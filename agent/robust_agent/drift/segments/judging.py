@@ -222,7 +222,9 @@ class Tests:
         """The part of each distance that is a new offset, going by how far all exceed their noise."""
         round, worth = self.round, np.maximum(self.round.contrasts.worth, 1e-6)[:, None]
         weights, noise = chosen * worth, round.row_variance / worth
-        moved = (weights * (round.distances**2 - noise / 2)).sum(axis=0) / np.maximum(weights.sum(axis=0), 1e-9)
+        moved = (weights * (round.distances**2 - noise / 2)).sum(axis=0) / np.maximum(
+            weights.sum(axis=0), 1e-9
+        )
         rate: Floats = chosen * moved.clip(0) / (moved.clip(0) + noise)
         round.table.cells[WANDER] += rate * noise
         return rate

@@ -27,7 +27,7 @@ from robust_agent.drift.segments.state import (
 from robust_agent.drift.settings import Settings
 from robust_agent.drift.streams.blocks import split_runs
 
-_MOST_ROWS = 200_000
+_MOST_ROWS, _LONGEST = 200_000, 200 * DAY
 _STALEST = 4.0
 
 
@@ -45,7 +45,8 @@ def learn_segments(
     settings = settings if stats.dated else replace(settings, cadence=None)
     reader = Reader(state := Segments(), stats, settings)
     runs = split_runs(np.sort(reference.times[order]), settings.cadence)[0][1:] if settings.cadence else None
-    kept = _evenly(len(order))
+    recent = np.flatnonzero(reference.times[order] >= np.quantile(reference.times[order], 0.99) - _LONGEST)
+    kept = recent[_evenly(len(recent))]
     for run in np.split(order[kept], np.searchsorted(kept, [] if runs is None else runs)):
         while len(run):
             stop = None if settings.cadence else reader.rest_of_round(reference.times[run[:ROUND_ROWS]])

@@ -122,11 +122,15 @@ class Round:
         turns: Floats = np.maximum(clumping, 0)[:, None] * self._correlation()
         return turns
 
+    @property
+    def takes_turns(self) -> bool:
+        return self.table.clumping > _CHANCE_CLUMPING and self._turns.max() > _CHANCE_CLUMPING
+
     def least(self, part: float = 1.0) -> Floats:
         """The smallest distance worth reporting. Devices may differ by far more than each varies."""
         yardstick = self.yardstick
         unit = np.maximum(np.sqrt(self.noise), np.where(yardstick.flags, 1, 0.5) * yardstick.unit)
-        taking_turns = self.table.clumping > _CHANCE_CLUMPING or self.table.rounds < 3
+        taking_turns = self.takes_turns or self.table.rounds < 3
         seasonal = np.minimum(3 * self._turns, 1) * taking_turns * np.maximum(unit, yardstick.unit)
         least: Floats = np.maximum(part * yardstick.least_shift * unit, _SEASONAL * seasonal)
         return least
@@ -154,7 +158,9 @@ class Round:
             spread = spread * (1 + 20 / freedom) + (2 * self.yardstick.deviation / freedom) ** 2
         known, first = self.table.by_value[[KNOWN, FIRST], :, None]
         # The first values' offsets were not drawn towards any others'.
-        precision = known / np.maximum(self.row_variance, self.yardstick.deviation**2) + (1 - first) / (spread + 1e-12)
+        precision = known / np.maximum(self.row_variance, self.yardstick.deviation**2) + (1 - first) / (
+            spread + 1e-12
+        )
         variance: Floats = 1 / (precision + 1e-9)
         return variance
 
@@ -216,7 +222,9 @@ class Round:
         if distance < 0:
             share = contrasts.rows[slot] / contrasts.rows.sum()
             even = 1 / np.count_nonzero(contrasts.rows)
-            return bool(share > 1.15 * (even if self.of_versions else self.table.by_value[SHARE, slot] or even))
+            return bool(
+                share > 1.15 * (even if self.of_versions else self.table.by_value[SHARE, slot] or even)
+            )
         unrelated = 2 * np.sqrt((contrasts.variance(place) + self.table.by_signal[SWING, place]) / np.pi)
         return bool(own - distance < 0.9 * unrelated and own < 1.1 * unrelated)
 
