@@ -24,7 +24,7 @@ def nannyml_alerts(reference, task, signal, period):
             metrics=[metric],
             y_true="outcome",
             y_pred="prediction",
-            y_pred_proba=scores or None,
+            y_pred_proba="score" if "score" in reference else scores or None,
             problem_type=problem,
             **chunks,
         )

@@ -83,9 +83,11 @@ def write(case: Case, rows: pl.DataFrame, path: Path) -> None:
     if case.signal == "loss":
         rows, columns = rows.drop_nulls("outcome"), pl.col("prediction", "outcome")
         columns = columns.replace_strict(classes, range(len(classes))) if classes else columns
-    # NannyML wants the scores of several classes, even for accuracy.
+    # NannyML wants scores, even for accuracy.
     scores = {f"score_{at}": f"score_{name}" for at, name in enumerate(classes) if f"score_{name}" in rows}
-    rows.select(pl.col("timestamp").dt.replace_time_zone(None), columns, **scores).write_parquet(path)
+    rows.select(
+        pl.col("timestamp").dt.replace_time_zone(None), columns, pl.col("^score$"), **scores
+    ).write_parquet(path)
 
 
 def prepare(case: Case, folder: Path, moments: int, rng):
