@@ -135,9 +135,8 @@ class Contrasts:
 
     def variance(self, column: int) -> float:
         """Of a row around its value's mean."""
-        return (
-            max(0.0, self._tally.squares[column] - self.rows @ self.means[:, column] ** 2) / self.rows.sum()
-        )
+        squares = self._tally.squares[column] - self.rows @ self.means[:, column] ** 2
+        return max(0.0, float(squares / self.rows.sum()))
 
     def distances(self, offsets: Floats, loose: Flags, columns: Ints | slice = slice(None)) -> Floats:
         """How far each value lies from its offset, by its peers. `loose` values are no measure of others."""

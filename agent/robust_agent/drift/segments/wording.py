@@ -65,8 +65,8 @@ def _what(round: Round, slot: int, column: int, was: float, now: float) -> str:
     if aspect == "stuck":
         return f"{label} stuck at one value after another in {after} of rows".strip()
     # Scores flatten towards the ends of the reference.
-    about = "at least" if now > was else "about"
-    return f"{label} varies {about} {min(99, max(0.0, now) / max(was, 0.01)):.2g} times as much as it did".strip()
+    about, ratio = "at least" if now > was else "about", min(99, max(0.0, now) / max(was, 0.01))
+    return f"{label} varies {about} {ratio:.2g} times as much as it did".strip()
 
 
 def _value(scale: Scale, score: float, *, exact: bool = False) -> float:
