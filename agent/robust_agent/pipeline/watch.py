@@ -36,7 +36,7 @@ def watch(context: JobContext) -> None:
     # A period's own rows are the reference, and cannot differ from it.
     period = references.Lineage(context.session, context.name).period
     first = period.period[1] if period else BEGINNING
-    retire_unused(context, skips_rows=first > context.progress.watched_until)
+    retire_unused(context, first)
     if isinstance(context.model.reference, Period) and not context.layout.references:
         return
     note_references(context)

@@ -24,6 +24,7 @@ from robust_agent.store import drift
 from robust_agent.store import references as stored_references
 
 _ROWS_BEFORE, _ROWS_AFTER = 2000, 500
+_MOST_TIMES_AROUND = 10
 _ROWS_A_LATE_ROW = 10
 _MOST_OWED = 100_000
 _FORGIVEN_A_SECOND = 10
@@ -76,6 +77,11 @@ def _neighbours(past: Past, stretches: list[Stretch]) -> Iterator[list[Stretch]]
         yield group
 
 
+def _around(late: Stretch, least: int) -> int:
+    """More late rows can afford more neighbours, from which the detectors learn the traffic's habits."""
+    return least * min(max(1, late.rows // _ROWS_AFTER), _MOST_TIMES_AROUND)
+
+
 def _share(late: Stretch, times: Ints) -> float:
     """Of the rows in its stretch. A few rows by themselves fill no gap."""
     first, last = np.searchsorted(times, [late.since, late.until]).tolist()
@@ -125,7 +131,7 @@ class _Reading:
     def _run(self, layout: Layout) -> None:
         context, past, late, whole = self._context, self._past, self._late, self._whole
         review = self._review or self._begin()
-        watchers = Watchers(context, layout, review.number, past.about(whole.since, whole.until))
+        watchers = Watchers(context, layout, review.number, past.about(review.since, whole.until))
         self._read(watchers, review, whole.until)
         times = np.concatenate(self._times)
         filled = [its for its in self._group if _share(its, times) >= _NEARLY_ALL]
@@ -135,7 +141,7 @@ class _Reading:
             layout is context.layout and not (context.model.cadence or is_history) and _lags(past, review)
         )
         if not goes_on:
-            self._read(watchers, review, past.on(review.until, _ROWS_AFTER, self._bounds[1]))
+            self._read(watchers, review, past.on(review.until, _around(whole, _ROWS_AFTER), self._bounds[1]))
             if context.model.cadence:
                 (watchers.settle_labels if past.labels else watchers.settle)()
         late.waiting = within(late.waiting, BEGINNING, whole.since) + within(late.waiting, whole.until, END)
@@ -151,7 +157,7 @@ class _Reading:
 
     def _begin(self) -> Review:
         self._context.progress.reviews += 1
-        since = self._past.back(self._whole.since, _ROWS_BEFORE, self._bounds[0])
+        since = self._past.back(self._whole.since, _around(self._whole, _ROWS_BEFORE), self._bounds[0])
         return Review(self._context.progress.reviews, since, since)
 
     def _read(self, watchers: Watchers, review: Review, until: int) -> None:

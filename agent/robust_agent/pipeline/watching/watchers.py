@@ -12,15 +12,15 @@ import numpy as np
 import polars as pl
 
 from robust_agent.core.arrays import Inputs, Observations
-from robust_agent.core.times import DAY
+from robust_agent.core.times import DAY, END
 from robust_agent.digests.layout import Layout, drift_settings, fingerprint
 from robust_agent.drift.episodes.changes import Change
-from robust_agent.drift.episodes.twins import is_outright
+from robust_agent.drift.episodes.twins import is_outright, not_before, subject
 from robust_agent.drift.reference.stats import ReferenceStats
 from robust_agent.drift.state import State, StreamState
-from robust_agent.drift.streams.fields import Fields
 from robust_agent.pipeline import references
 from robust_agent.pipeline.context import JobContext
+from robust_agent.pipeline.watching.rows import Past
 from robust_agent.records.observe import to_rows
 from robust_agent.store import drift
 
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _ROWS_AT_ONCE = 65_536
-_ROWS_TO_LEARN = 5000
+_ROWS_TO_LEARN, _ROWS_TO_SUCCEED = 5000, 20_000
 
 
 def _names(layout: Layout) -> dict[int, str]:
@@ -42,46 +42,28 @@ def _names(layout: Layout) -> dict[int, str]:
     return names
 
 
-def retire_unused(context: JobContext, *, skips_rows: bool) -> None:
-    """Those of other settings or a replaced reference, and of a version that others have taken over from."""
-    session, names = context.session, _names(context.layout).values()
+def retire_unused(context: JobContext, first: int) -> None:
+    """Those of other settings or a replaced reference, and of a version that others have taken over from.
+
+    No row before `first` is watched.
+    """
+    session, names = context.session, _names(context.layout)
     last_seen = drift.last_seen(session, context.name, reviews=True)
     latest = max((seen for name, seen in last_seen.items() if drift.REVIEW not in name), default=0)
     idle_since = latest - max(DAY, 2 * (context.model.cadence or 0))
     for name, seen in last_seen.items():
-        is_idle = seen < idle_since and drift.REVIEW not in name
-        if name.partition(drift.REVIEW)[0] not in names or is_idle:
-            with session.transaction():
-                if drift.REVIEW not in name and seen == latest and not skips_rows:
-                    _hand_on(context, name, seen)
-                drift.retire(session, context.name, name, seen, context.clock)
-
-
-def _hand_on(context: JobContext, name: str, seen: int) -> None:
-    """What rests on no setting and no reference: pauses, and the rules of calendar inputs that are broken."""
-    session, layout, names = context.session, context.layout, _names(context.layout)
-    general, number = layout.references.get(None), int(name.split()[0])
-    its = next((its for its in layout.references.values() if its.id == number), general)
-    successor, baseline = names[its.id if its else 0], its.baseline if its else None
-    if drift.packed_state(session, context.name, successor):
-        return
-    with suppress(msgspec.DecodeError):
-        if old := drift.load_state(session, context.name, name):
-            old.traffic.known = max(old.traffic.known, baseline.pauses.known if baseline else 0)
-            fields = Fields(baseline.fields if baseline else [])
-            state = State(
-                old.traffic, old.labels, fields, StreamState(), StreamState(), sees_unknown_outcomes=True
-            )
-            watched = (its or layout).monitored.features.names
-            broken = (
-                [(signal, kept.broken.change) for signal, kept in old.keeper.kept.items()]
-                if old.keeper
-                else []
-            )
-            for change in (change for signal, change in broken if change and signal in watched):
-                state.keeper = old.keeper
-                drift.move_change(session, context.name, name, change, successor)
-            drift.save_state(session, context.name, successor, state, seen)
+        is_live, number = drift.REVIEW not in name, int(name.split()[0])
+        if name.partition(drift.REVIEW)[0] in names.values() and not (is_live and seen < idle_since):
+            continue
+        goes_on = is_live and seen >= idle_since and first <= context.progress.watched_until
+        layout, successor = context.layout, Watchers(context, context.layout)
+        heir = number if number in names else layout.references[None].id if None in layout.references else 0
+        if goes_on := goes_on and drift.packed_state(session, context.name, names[heir]) is None:
+            successor.succeed(heir, first if heir == number else None)
+        with session.transaction():
+            if goes_on:
+                successor.inherit(heir, name, seen)
+            drift.retire(session, context.name, name, seen, context.clock)
 
 
 class Watchers:
@@ -113,6 +95,18 @@ class Watchers:
             )
             self._watcher(number).observe_labels(its["timestamp"].to_numpy(), labelled)
             self._last_seen.setdefault(self._names[number], its["predicted_at"][-1])
+
+    def succeed(self, number: int, first: int | None) -> None:
+        """Under the same reference, a new watcher learns what the old one knew, from rows since `first`."""
+        past = Past(self._context, labels=False)
+        self._watcher(number)
+        for rows in (
+            () if first is None else past.between(past.back(past.end, _ROWS_TO_SUCCEED, first), past.end)
+        ):
+            self._context.check_stop()
+            self.observe(rows.filter(self._layout.reference_ids(rows) == number))
+        if self._context.model.cadence:
+            self.settle()
 
     def settle(self) -> None:
         for watcher in self._loaded.values():
@@ -151,6 +145,27 @@ class Watchers:
             for change in found if baseline is None or baseline.served is None else ():
                 if change.ended and change.kind in ("input", "output") and is_outright(change):
                     drift.reopen(context.session, context.name, name, change, change.detected)
+
+    def inherit(self, number: int, predecessor: str, seen: int) -> None:
+        """What rests on no setting or reference: pauses, and the rules of calendar inputs that are broken."""
+        session, model, name = self._context.session, self._context.name, self._names[number]
+        state, found = self._loaded[number].state, self._loaded[number].updates()
+        # What has ended is history. A new normal may have been taken at another row, and is no news.
+        known = {subject(it): it for _, it in drift.lasting(session, model, END)}
+        found = [it for it in found if it.ended is None and (number or subject(it) in known)]
+        twins = (known.get(subject(it), it) for it in found)
+        found = [not_before(it, twin.onset, twin.detected) for it, twin in zip(found, twins, strict=True)]
+        with suppress(msgspec.DecodeError):
+            if old := drift.load_state(session, model, predecessor):
+                old.traffic.known = max(old.traffic.known, state.traffic.known)
+                state.traffic, state.labels = old.traffic, old.labels
+                watched = (self._references.get(number) or self._layout).monitored.features.names
+                for signal, kept in old.keeper.kept.items() if old.keeper else ():
+                    if kept.broken.change and signal in watched:
+                        state.keeper = old.keeper
+                        drift.move_change(session, model, predecessor, kept.broken.change, name)
+        drift.save_state(session, model, name, state, seen)
+        drift.save_found(session, model, name, found)
 
     def retire_loaded(self, seen: int) -> None:
         context = self._context
