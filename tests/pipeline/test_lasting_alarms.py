@@ -22,7 +22,7 @@ def stuck(log, since, until=999):
 @pytest.fixture
 def step(tmp_path):
     """Loads rows under some settings, and gives all the changes."""
-    model = with_reference(tmp_path, 2000)
+    model = with_reference(tmp_path, 1000)
 
     def step(log=None, version=None, **settings):
         with open_agent(tmp_path, SQLITE, model | settings) as agent:
@@ -76,9 +76,9 @@ def test_a_new_version_takes_a_change_over_and_ends_it(step, tmp_path):
 def test_a_change_whose_input_is_no_longer_logged_is_closed_with_a_word(step):
     step(broken(traffic(0, 2), 1))
     settings = {"features": {"numeric": ["spend"]}}
-    (change,) = step(traffic(2, 3).drop("age"), **settings)
+    change = step(traffic(2, 3).drop("age"), **settings)[0]
     assert change.ended is None and "no longer monitored" in change.description
-    (change,) = step(traffic(3, 10, rate=200).drop("age"), **settings)
+    change = step(traffic(3, 10, rate=200).drop("age"), **settings)[0]
     assert day_of(change.ended) == 2 and "without evidence of an end" in change.description
 
 

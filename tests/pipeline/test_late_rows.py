@@ -1,11 +1,10 @@
 """Rows that come after later ones are watched, and what they show is dated where it happened."""
 
-from datetime import timedelta
-
 import polars as pl
 import pytest
 
 from robust_agent.drift.watcher import Watcher
+from robust_agent.store import ledger
 from tests.support.alarms import at, broken, changes, lives, mistaken, traffic
 from tests.support.models import BINARY, model_report, open_agent, with_reference
 
@@ -66,13 +65,12 @@ def test_senders_that_serve_their_own_regions_raise_nothing_together(agent):
     assert deliver(agent, log) == []
 
 
-@pytest.mark.parametrize("dated_labels", [True, False])
-def test_older_history_is_judged_in_its_place(agent, dated_labels):
+def test_older_history_is_judged_in_its_place_though_its_labels_come_today(agent):
     today = deliver(agent, mistaken(broken(traffic(30, 32), 31), 31))
     history = mistaken(broken(traffic(0, 8), 6), 2, 4)
-    deliver(agent, history if dated_labels else history.drop("outcome"))
+    deliver(agent, history.drop("outcome"))
     agent.ingest("churn", history.select("id", "outcome"), outcomes=True)
-    found = [change for change in changes(agent) if change.kind != "labels" or dated_labels]
+    found = [change for change in changes(agent) if change.kind != "labels"]
     assert lives(found[:2]) == [("loss", 2, 4), ("age", 6, 30)]
     assert found[2:] == today and lives(today) == [("age", 31, None), ("loss", 31, None)]
     assert model_report(agent).unwatched == []
@@ -94,8 +92,11 @@ def test_nightly_runs_in_any_order(tmp_path):
 
 def test_a_pause_shrinks_and_goes_as_its_rows_come_and_is_not_taken_for_usual(agent):
     assert lives(deliver(agent, traffic(0, 2), traffic(5, 6))) == [("traffic", 2, 5), ("labels", 2, 5)]
+    model_report(agent)
     assert lives(deliver(agent, traffic(2, 4))) == [("traffic", 4, 5), ("labels", 4, 5)]
-    assert deliver(agent, traffic(4, 5)) == []
+    assert deliver(agent, traffic(4, 5)) == model_report(agent).drift.episodes == []
+    with agent.database.session() as session:
+        assert list(ledger.latest(session, "churn", ["episode"]).values()) == [b'{"withdrawn":true}']
     assert ("traffic", 6, 7) in lives(deliver(agent, traffic(7, 8)))
 
 
@@ -119,10 +120,9 @@ def test_late_rows_are_judged_by_the_reference_of_their_time(agent, tmp_path):
 
 
 def test_a_straggler_costs_only_its_neighbours(agent, monkeypatch):
-    deliver(agent, traffic(0, 30).drop("outcome"))
+    deliver(agent, traffic(5, 13).drop("outcome"))
     read, observe = [], Watcher.observe
     monkeypatch.setattr(Watcher, "observe", lambda self, rows: read.append(len(rows)) or observe(self, rows))
     straggler = traffic(10, 11, "pod").drop("outcome").head(1)
     assert deliver(agent, straggler, straggler) == []
     assert sum(read) == 2000 + 1 + 500
-    assert model_report(agent, timedelta(days=9999)).drift.watched

@@ -5,7 +5,9 @@ from datetime import timedelta
 
 import polars as pl
 
-from tests.support.models import START, churn_log, model_report
+from robust_agent.sections.report import ChangeReport
+from robust_agent.store import drift
+from tests.support.models import START, churn_log
 
 
 def at(day):
@@ -34,7 +36,10 @@ def mistaken(log, since, until=999):
 
 
 def changes(agent):
-    found = [change for episode in model_report(agent).drift.episodes for change in episode.changes]
+    """As a report would list them, without the cost of one."""
+    with agent.caught_up("churn") as work:
+        assert work.failures == {}
+        found = list(map(ChangeReport.of, drift.changes(work.session, "churn")))
     return sorted(found, key=lambda change: (day_of(change.onset), change.kind == "labels", change.signal))
 
 
