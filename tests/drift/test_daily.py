@@ -172,3 +172,14 @@ def test_faults_in_a_real_log(shared_data):
     untouched, delays = replay(log, faults, log.production.timestamps[[1200, 2400]].tolist(), "loss")
     assert untouched == []
     assert delays.max() <= 14
+
+
+def test_a_class_that_a_rolling_reference_learns_of_later():
+    model, rng = Model(rare=0.1), np.random.default_rng(13)
+    rows = model.days(0, 12, rng)
+    stats = fit_baseline(model.task, replace(model, rare=0).days(-2, 0, rng), SETTINGS).served
+    baseline = fit_baseline(model.task, rows, SETTINGS)
+    baseline.served.days.update(stats.days)
+    watcher = Watcher(model.task, SETTINGS, baseline)
+    watcher.observe(rows)
+    assert [change for change in watcher.updates() if change.signal == "prediction"] == []

@@ -9,6 +9,7 @@ import numpy as np
 from robust_agent.core.arrays import Flags, Floats, Ints
 from robust_agent.drift.daily.quantities import Quantity
 from robust_agent.drift.daily.swings import (
+    KNOWING_STEPS,
     Series,
     Swings,
     contrast,
@@ -17,7 +18,7 @@ from robust_agent.drift.daily.swings import (
     full,
     measure_swings,
 )
-from robust_agent.drift.daily.tallies import KEPT_DAYS, ROWS, Days, Entries, Mean, Tally
+from robust_agent.drift.daily.tallies import KEPT_DAYS, ROWS, VALUES, Days, Entries, Mean, Tally
 from robust_agent.drift.settings import Settings
 
 _LENGTHS = np.array([1, 2, 3, 4, 5, 6, 8, 10, 12, 15, 18, 22, 27, 33, 40, 48, 60, 80, KEPT_DAYS])
@@ -30,6 +31,8 @@ _DAY_EVIDENCE = 3.5
 _SUDDEN = (8, 4, 3)
 """So many of a day's deviations need one day, two or three."""
 _FEWEST_STEPS, _ENOUGH_DAYS = 3, 14
+_BAD_DAY = 1.5
+"""Times `min_shift`: what a day is allowed until its swings are known."""
 _RARE = 0.15
 _MOST_CANDIDATES = 4
 _UNDATED_DAYS = 7
@@ -81,7 +84,9 @@ class Levels:
 
     def __init__(self, quantity: Quantity, reference: Tally | None, kept: Kept, settings: Settings) -> None:
         self.quantity, self.kept, self._min_shift = quantity, kept, settings.min_shift
-        self._reference = reference or Tally.empty(len(quantity.columns))
+        # A rolling reference can learn of more classes than its days were tallied for.
+        fits = reference is not None and len(reference.total.T) == VALUES + len(quantity.columns)
+        self._reference = reference if reference and fits else Tally.empty(len(quantity.columns))
         self._usual = Mean.of(self._reference.total[0]).level if len(self._reference.days) else None
         self._is_loss = quantity.name == "loss"
         self._lengths = (
@@ -209,6 +214,8 @@ class Levels:
         """A step of so many of a row's deviations is far beyond the swings of days."""
         usual = Mean.of(self.kept.tally.total[0]).level if self._usual is None else self._usual
         swings = self._swings(column, onset, usual[column])
+        if swings.steps < KNOWING_STEPS:
+            return abs(deviations) > _BAD_DAY * self._min_shift
         return deviations**2 * swings.row > _SUDDEN[0] ** 2 * swings.surely
 
     def begin(self, shift: Shift, today: int) -> None:

@@ -24,7 +24,7 @@ _MOST_CORRELATION = 0.7
 _MOST_GROWTH = 4
 _CYCLE = 0.5
 """How many of a row's deviations some hours may lie from their whole day."""
-_FEWEST_STEPS = 5
+KNOWING_STEPS = 5
 _THIN = 0.05
 _TINY = 1e-9
 
@@ -130,7 +130,7 @@ def measure_swings(days: Series, stretches: Ints, row: float) -> Swings:
     near, sampling, count = steps((1,))
     far = max(near, steps(_FAR_LAGS)[0])
     day = max(0.0, far - sampling)
-    surely = max(0.0, far - sampling * chance_ratio(count, 2.5)) if count >= _FEWEST_STEPS else 0.0
+    surely = max(0.0, far - sampling * chance_ratio(count, 2.5)) if count >= KNOWING_STEPS else 0.0
     correlation = min(1 - near / far, day / far, _MOST_CORRELATION) if far else 0.0
     return Swings(row, day, surely, correlation, count)
 
