@@ -1,6 +1,8 @@
 """Alarms by segment and by version: false ones, faults found and named, and their cost.
 
-python -m benchmarks.drift.segments [RUNS] [FIRST_SEED] [quiet|simulations|faults|untouched|logs|speed...]
+python -m benchmarks.drift.segments [RUNS] [FIRST_SEED] [PART...]
+
+The parts are quiet, whole, simulations, faults, untouched, logs and speed.
 """
 
 import sys
@@ -63,6 +65,18 @@ def quiet(seeds):
         print(f"| {name} | {len(seeds)} | {false} |", flush=True)
 
 
+def whole(seeds):
+    print("| Devices, all struck for 5 days | Runs | In which one is named |\n|---|---|---|")
+    for name in list(FLEETS)[1:2] + list(FLEETS)[4:]:
+        runs = []
+        for seed, fault in product(seeds, list(FAULTS)[:-1]):
+            fleet = Fleet(seed, **FLEETS[name])
+            start = fleet.rng.uniform(3, 4)
+            rows = fleet.rows(0, 14, striking(fault, lambda it: it.device >= 0, start, start + 5))
+            runs.append(_tell(seed, fault, changes=_named(watch(fleet.reference(days=14), [rows]))) > 0)
+        print(f"| {name} | {len(runs)} | {sum(runs)} |", flush=True)
+
+
 def with_segments(rows, rng, devices=50):
     """Devices at random, a version with a tenth of the rows, and every categorical input."""
     segments = {"device": named(rng.integers(devices, size=len(rows)), "d")}
@@ -118,9 +132,9 @@ def faults(seeds):
                 strike = striking(fault, lambda it, every=every: it.device % every == 1, start)
                 rows = fleet.rows(0, start + 10, _canary(fault, start) if "version" in segment else strike)
                 runs.append(_judged(watch(fleet.reference(), [rows]), signal, segment, moment(start)))
-            delays, wrong, whole = np.array(runs).T
+            delays, wrong, twice = np.array(runs).T
             print(
-                f"| {place} | {fault} | {_summary(delays)} | {wrong.sum():.0f} | {whole.sum():.0f} |",
+                f"| {place} | {fault} | {_summary(delays)} | {wrong.sum():.0f} | {twice.sum():.0f} |",
                 flush=True,
             )
 
@@ -200,7 +214,7 @@ def speed(seeds):
 
 
 def main(runs="8", first_seed="1000", *wanted):
-    for part in (quiet, simulations, faults, untouched, logs, speed):
+    for part in (quiet, whole, simulations, faults, untouched, logs, speed):
         if part.__name__ in wanted or not wanted:
             part(range(int(first_seed), int(first_seed) + int(runs)))
             print()

@@ -95,8 +95,9 @@ def test_levels_are_learned_from_production_where_no_reference_shows_them(refere
     assert [change.segment for change in changes if day(change.detected) > 7 or change.segment] == [D1]
 
 
-def test_a_change_of_the_whole_is_not_repeated_for_each_value():
-    changes = found(fleet(levels=1), shift(everywhere, 2, 6, by=4), 9, signal=None)
+@pytest.mark.parametrize("fault", ["shifted by 2 sd", "spread tripled", "stuck"])
+def test_a_change_of_the_whole_is_not_repeated_for_each_value(fault):
+    changes = found(fleet(levels=1), striking(fault, everywhere, 2.3, 6), 9, signal=None)
     assert changes
     assert not any(change.segment for change in changes)
 

@@ -80,6 +80,7 @@ def _suspects(round: Round, columns: Ints) -> list[Finding]:
                 itself
                 and yardstick.sides[int(distance < 0), column]
                 and not round.is_only_pace(slot, column)
+                and not round.is_its_share(slot, column, distance)
                 and _is_enough(round, column, abs(distance) * rows[slot] / rows.sum(), of_both=True)
                 and not round.rest_moved(without, columns, round.climate[columns])
             ):

@@ -10,10 +10,11 @@ from robust_agent.drift.segments import alarms, presence
 from robust_agent.drift.segments.judging import Finding, Tests, thresholds
 from robust_agent.drift.segments.overlap import Rounds
 from robust_agent.drift.segments.reader import Reader
-from robust_agent.drift.segments.state import STREAK, UNSETTLED, VERSION, Open, Segments, Table
+from robust_agent.drift.segments.state import RUN, STREAK, UNSETTLED, VERSION, Open, Segments, Table
 from robust_agent.drift.settings import Settings
 
 _UNSETTLED_ROUNDS = 2
+_ALIKE = 0.3
 
 
 def close_round(
@@ -49,6 +50,9 @@ def _begin(
         if not round.yardstick.sides[int(level < 0), column]:
             if not round.changed[slot, column] and not round.yardstick.faults[column]:
                 tests[round.name].accept(finding)
+        elif not round.changed[slot, column] and round.is_its_share(slot, column, level):
+            columns = round.yardstick.of_input(column)
+            round.table.by_signal[UNSETTLED, columns[~round.yardstick.faults[columns]]] = _UNSETTLED_ROUNDS
         elif _is_own(finding, spoiled) and alarms.is_news(finding) and not rounds.is_echo(finding):
             streak = int(first.round.table.cells[STREAK, first.slot, column])
             onset = state.begins[-1 - min(streak, 1 if is_step else len(state.begins), len(state.begins) - 1)]
@@ -74,10 +78,16 @@ def _unsettle(rounds: Rounds) -> None:
     for round in rounds.of.values():
         yardstick = round.yardstick
         # Steps are shorter in production than in a shuffled reference, and that moves no level.
-        narrower = yardstick.spreads & (round.weather < round.climate)
-        reached = columns | np.isin(yardstick.names, yardstick.names[columns & ~narrower]) & ~yardstick.faults
+        narrower = yardstick.spreads & (round.weather < round.climate) & (round.table.by_value[RUN].max() < 2)
+        reached = np.isin(yardstick.names, yardstick.names[columns & ~narrower])
+        if (reached & yardstick.inputs).any():
+            # The outputs follow, where the values' outputs differ at all.
+            offsets = round.offsets[round.established]
+            reached |= ~yardstick.inputs & (
+                np.ptp(offsets, axis=0) > _ALIKE * yardstick.unit if len(offsets) else False
+            )
         if round.table.rounds and not round.of_versions:
-            round.table.by_signal[UNSETTLED, reached] = _UNSETTLED_ROUNDS
+            round.table.by_signal[UNSETTLED, columns | reached & ~yardstick.faults] = _UNSETTLED_ROUNDS
 
 
 def _choose_anchor(state: Segments) -> None:

@@ -262,7 +262,7 @@ class Tests:
         np.maximum(by_signal[NOISE], round.noise / 2, out=by_signal[NOISE])
         change, unsettled = round.weather - by_signal[CLIMATE], by_signal[UNSETTLED] > 0
         usual = 9 * by_signal[SWING] + (round.yardstick.unit / 2) ** 2
-        by_signal[SWING] += rate * (np.minimum(change**2, usual) - by_signal[SWING])
+        by_signal[SWING] += rate * (np.minimum(change**2, usual) - by_signal[SWING]) * ~unsettled
         by_signal[CLIMATE] += np.where(unsettled, 1, max(rate, 0.15)) * change
         by_signal[UNSETTLED] -= unsettled
         if (weight := round.contrasts.worth.sum()) > 1:

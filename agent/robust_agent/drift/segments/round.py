@@ -18,6 +18,7 @@ from robust_agent.drift.segments.state import (
     SHARE,
     SWING,
     UNNAMED,
+    UNSETTLED,
     VERSION,
     WANDER,
     Table,
@@ -36,6 +37,7 @@ _STEP = 0.5
 _SEASONAL = 1.2
 """By so many deviations the weather that goes with a wind may differ from one season to the next."""
 _BURST = 2.5
+_TIMES_OFFSET = 2.5
 _CHANCE_CLUMPING = 0.4
 
 
@@ -59,6 +61,7 @@ class Round:
         """`alike`: where no offset has been learned yet, take all to be equal."""
         self.name, self.table, self.yardstick, self.contrasts = name, table, yardstick, contrasts
         self.of_versions, self.explained = name == VERSION, explained
+        self.climate: Floats = table.by_signal[CLIMATE].copy() if table.rounds else yardstick.mean
         known = table.by_value[KNOWN]
         self.established: Flags = known >= ESTABLISHED_ROWS
         self.alike = self.of_versions or (alike and not self.established.any())
@@ -92,10 +95,6 @@ class Round:
             alone = changed & (contrasts.rows > 0) & ~(contrasts.compared & sound.any())
             found[alone] = np.nan_to_num(self.moves[alone][:, columns] - self.climate[columns])
             self.distances[:, columns] = found
-
-    @cached_property
-    def climate(self) -> Floats:
-        return self.table.by_signal[CLIMATE] if self.table.rounds else self.yardstick.mean
 
     @cached_property
     def noise(self) -> Floats:
@@ -203,13 +202,38 @@ class Round:
 
     def rest_moved(self, without: Flags, columns: Ints, climate: Floats) -> bool:
         """The other values' rows are not where they were, in one of these signals."""
-        yardstick, rows = self.yardstick, self.contrasts.rows * ~without
+        rows = self.contrasts.rows * ~without
         if not (count := rows.sum()):
             return False
         moves = rows @ self.moves[:, columns] / count - climate
-        chance = (yardstick.deviation**2 * yardstick.long_run / count + self.table.by_signal[SWING])[columns]
-        limit = 0.6 * (yardstick.least_shift * yardstick.unit)[columns] + 3.3 * np.sqrt(chance)
-        return bool(np.any(np.abs(moves) > limit))
+        return bool(np.any(np.abs(moves) > self._usual_move(count, columns)))
+
+    def _usual_move(self, rows: Floats, columns: Ints) -> Floats:
+        yardstick = self.yardstick
+        noise = np.where(yardstick.flags, yardstick.deviation**2, self.noise)
+        long_run = (noise + yardstick.deviation**2 * (yardstick.long_run - 1))[columns]
+        chance = np.sqrt(long_run / rows + self.table.by_signal[SWING, columns])
+        usual: Floats = 0.6 * yardstick.least_shift * yardstick.unit[columns] + 3.3 * chance
+        return usual
+
+    def is_its_share(self, slot: int, column: int, level: float) -> bool:
+        """Of a change of the whole. An input that is scaled, stuck or lost moves each value by an amount
+        of its own, which goes with its offset; and so does all that follows from that input.
+        """
+        yardstick, rows = self.yardstick, self.contrasts.rows
+        columns, others = yardstick.of_input(column), (rows > 0) & ~self.changed[:, column]
+        others[slot] = False
+        if not others.any():
+            return False
+        offsets = self.expected[slot] - rows[others] @ self.expected[others] / rows[others].sum()
+        if (
+            abs(level)
+            > _TIMES_OFFSET * np.abs(offsets / yardstick.unit)[columns].max() * yardstick.unit[column]
+        ):
+            return False
+        moves = np.abs(self.moves[others][:, columns] - self.climate[columns])
+        most_moved = (moves > self._usual_move(rows[others, None], columns)).mean(axis=0).max() >= 0.5
+        return bool(most_moved or self.table.by_signal[UNSETTLED, column] > 0)
 
     def is_only_pace(self, slot: int, column: int) -> bool:
         """The distance is what comes of a value's rows lying closer together in time, or further apart."""

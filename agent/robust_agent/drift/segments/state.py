@@ -66,6 +66,8 @@ class Open(msgspec.Struct):
     share: float = 0.0
     missed: float = 0.0
     """Its share of the rows when it last had any, and the others' rows since."""
+    taken_from: Change | None = None
+    """The alarm of the whole that was laid at this value's door."""
     is_stranger: bool = False
     adrift: bool = False
     """The value has only been seen broken; and it has yet to be given its peers' offsets."""

@@ -8,9 +8,10 @@ from robust_agent.drift.episodes.open_alarms import Report
 from robust_agent.drift.segments import alarms
 from robust_agent.drift.segments.blame import explaining, suspect
 from robust_agent.drift.segments.overlap import Rounds
-from robust_agent.drift.segments.state import Open, WholeChange
+from robust_agent.drift.segments.round import Round
+from robust_agent.drift.segments.state import UNSETTLED, Open, WholeChange
 
-_ROUNDS_TO_BLAME = 8
+_ROUNDS_TO_BLAME, _ROUNDS_TO_RETRACT = 8, 2
 _DOUBTS, _ROUNDS_UNEXPLAINED = 2, 8
 
 
@@ -53,9 +54,9 @@ class WholeAlarms:
         elif (
             (finding := suspect(rounds, columns)) and alarms.is_news(finding) and not rounds.is_echo(finding)
         ):
-            self._report(
-                alarms.begin(finding, change.key, change.onset, change.detected, self._report).change
-            )
+            held = alarms.begin(finding, change.key, change.onset, change.detected, self._report)
+            held.taken_from = change
+            self._report(held.change)
             for round in rounds.of.values():
                 round.table.forget_lately(rounds.yardstick.of_input(finding.column))
         else:
@@ -69,6 +70,10 @@ class WholeAlarms:
 
     def review(self, rounds: Rounds, unreported: list[Open], began: int, now: int) -> None:
         """At the end of a round."""
+        for round in rounds.of.values():
+            for held in list(round.table.open):
+                if held.taken_from and held.rounds <= _ROUNDS_TO_RETRACT and _was_only_first(round, held):
+                    self._give_back(round, held, held.taken_from, now)
         for key, its in list(self._state.items()):
             its.rounds += 1
             if its.withheld:
@@ -79,6 +84,13 @@ class WholeAlarms:
                 self.attribute(its.change, rounds, unreported)
                 if not its.withheld and its.rounds >= _ROUNDS_TO_BLAME:
                     del self._state[key]
+
+    def _give_back(self, round: Round, held: Open, change: Change, now: int) -> None:
+        round.table.open.remove(held)
+        columns = round.yardstick.of_input(round.yardstick.columns[held.key])
+        round.table.by_signal[UNSETTLED, columns] = _ROUNDS_TO_RETRACT
+        its = self._state.pop(change.key, None)
+        self._report(its.change if its else replace(change, ended=max(now, change.detected)))
 
     def _is_overdue(self, its: WholeChange, rounds: Rounds) -> bool:
         """The other values have moved too, or the alarm has long outlasted the change that explained it."""
@@ -98,3 +110,14 @@ class WholeAlarms:
         )
         its.doubts = (its.doubts + 1) * all(moved)
         return its.doubts >= _DOUBTS or its.rounds >= _ROUNDS_UNEXPLAINED
+
+
+def _was_only_first(round: Round, held: Open) -> bool:
+    """To show what has since proved a change of the whole."""
+    column = round.yardstick.columns[held.key]
+    columns = round.yardstick.of_input(column)
+    without = np.isin(
+        np.arange(len(round.offsets)), [it.slot for it in round.table.open if it.key == held.key]
+    )
+    moved = round.rest_moved(without, columns, round.climate[columns])
+    return (moved and held.rounds <= 1) or round.is_its_share(held.slot, column, held.level)

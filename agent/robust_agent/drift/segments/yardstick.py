@@ -42,6 +42,7 @@ class Yardstick:
         names: dict[tuple[str, str], int] = {}
         self.names = np.array([names.setdefault(key[:2], len(names)) for key in self.keys])
         """The signals of one input share a number."""
+        self.inputs = np.array([key[0] == "input" for key in self.keys])
         self.spreads, self.stuck = self.having("spread"), self.having("stuck")
         self.faults, self.flags = self.having(*FAULTS, "unseen"), self.having(*RATES)
         """A row with a fault has no place and no share."""
