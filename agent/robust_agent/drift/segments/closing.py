@@ -57,7 +57,12 @@ def _begin(
             streak = int(first.round.table.cells[STREAK, first.slot, column])
             onset = state.begins[-1 - min(streak, 1 if is_step else len(state.begins), len(state.begins) - 1)]
             key = f"segment {row} {round.name} {slot} {'/'.join(round.yardstick.topics[column])}"
-            yield alarms.begin(finding, key, min(onset, state.latest), state.latest, report)
+            onset, detected = min(onset, state.latest), state.latest
+            if forerunner := rounds.forerunner(finding):
+                table, held = forerunner
+                table.open.remove(held)
+                key, onset, detected = held.change.key, held.change.onset, held.change.detected
+            yield alarms.begin(finding, key, onset, detected, report)
             spoiled.add((round.name, int(round.yardstick.names[column]), column))
             for its in tests.values():
                 its.start_afresh(column)

@@ -7,7 +7,7 @@ import numpy as np
 from robust_agent.core.arrays import Floats
 from robust_agent.drift.segments.judging import Finding
 from robust_agent.drift.segments.round import Round
-from robust_agent.drift.segments.state import UNNAMED, Slots, Table, Tally, padded
+from robust_agent.drift.segments.state import UNNAMED, Open, Slots, Table, Tally, padded
 from robust_agent.drift.segments.tally import Contrasts
 from robust_agent.drift.segments.yardstick import Yardstick
 
@@ -95,6 +95,21 @@ class Rounds:
                     best, most = Finding(round, slot, column, float(distance)), round.explains(slot, column)
         return best
 
+    def forerunner(self, finding: Finding) -> tuple[Table, Open] | None:
+        """A smaller part of the same rows, which took an alarm of the whole before the rest showed it."""
+        yardstick, rows = self.yardstick, finding.round.contrasts.rows[finding.slot]
+        for name, round in self.of.items():
+            for held in round.table.open if round is not finding.round else ():
+                if (
+                    held.taken_from
+                    and held.rounds <= 1
+                    and yardstick.topics[yardstick.columns[held.key]] == yardstick.topics[finding.column]
+                    and self.overlap(finding, name)[held.slot] >= _MOSTLY
+                    and round.contrasts.rows[held.slot] < _MOSTLY * rows
+                ):
+                    return round.table, held
+        return None
+
     def is_echo(self, finding: Finding) -> bool:
         """Of a change that is open in another segment, or of the mix of that segment's values."""
         yardstick, column = finding.round.yardstick, finding.column
@@ -103,8 +118,14 @@ class Rounds:
                 continue
             overlap = self.overlap(finding, name)
             for held in round.table.open:
-                same = yardstick.names[yardstick.columns[held.key]] == yardstick.names[column]
-                if same and overlap[held.slot] >= _MOSTLY and not (held.rounds and finding.is_step):
+                its = yardstick.columns[held.key]
+                if yardstick.names[its] != yardstick.names[column] or overlap[held.slot] < _MOSTLY:
+                    continue
+                is_wider = (
+                    round.contrasts.rows[held.slot] >= _MOSTLY * finding.round.contrasts.rows[finding.slot]
+                )
+                is_further = held.rounds and finding.is_step
+                if not is_further or (is_wider and yardstick.topics[its] == yardstick.topics[column]):
                     return True
             if name == self.anchor and yardstick.spreads[column] and overlap[UNNAMED + 1 :].max() >= _MOSTLY:
                 # A region's rows also vary more when its devices merely lie further apart.

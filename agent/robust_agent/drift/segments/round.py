@@ -123,7 +123,7 @@ class Round:
 
     @property
     def takes_turns(self) -> bool:
-        return self.table.clumping > _CHANCE_CLUMPING and self._turns.max() > _CHANCE_CLUMPING
+        return self.table.clumping > _CHANCE_CLUMPING and not self.yardstick.in_runs
 
     def least(self, part: float = 1.0) -> Floats:
         """The smallest distance worth reporting. Devices may differ by far more than each varies."""
