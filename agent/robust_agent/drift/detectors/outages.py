@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from robust_agent.core.arrays import Floats, Ints
+from robust_agent.core.times import MINUTE
 from robust_agent.drift.detectors.base import Detector, register
 from robust_agent.drift.episodes.open_alarms import Lead, OpenAlarms, Topic
 from robust_agent.drift.recent.habits import HALF_LIFE
@@ -20,6 +21,8 @@ from robust_agent.drift.streams.weighing import Weighed
 _PAST_RECORD = 2.5
 _FEWEST_ROWS = 100
 """With fewer before a run, the reference says how often a line moves."""
+_SORTED_BATCH = 10 * MINUTE
+"""A first run that is over sooner may be the start of a sorted batch."""
 _DECAY = math.log(2) / HALF_LIFE
 
 
@@ -131,11 +134,13 @@ class Outages(Detector):
     def _is_unlikely(self, line: int, length: int, moves: int) -> bool:
         runs, alarms = self._runs, self.alarms
         rows, (marked_rows, marked_moves) = runs.rows - length, runs.marks[:, line]
-        if line >= len(alarms.calm):
-            if self._topics[line] not in alarms.open and not alarms.restless[line]:
-                # The cumulative sums find it sooner.
-                return False
-        elif alarms.young and not alarms.floating and self._may_rest(line):
+        if alarms.young and not alarms.floating and self._may_rest(line):
+            return False
+        # The cumulative sums find an input that goes missing, unless the reference has dulled them.
+        is_routine = (
+            line >= len(alarms.calm) and self._topics[line] not in alarms.open and not alarms.restless[line]
+        )
+        if is_routine and length < _FEWEST_ROWS:
             return False
         if rows - marked_rows >= _FEWEST_ROWS:
             rows, moves = rows - marked_rows, moves - marked_moves
@@ -149,6 +154,9 @@ class Outages(Detector):
     def _may_rest(self, line: int) -> bool:
         """The reference shows a rhythm or a wander, and a value that may last a night or a weekend."""
         stats, count = self.alarms.stats, len(self.alarms.stats.encoder.scales)
+        if line >= len(self.alarms.calm):
+            missing = self.alarms.members[self._topics[line]][0]
+            return bool(stats.mean[missing] and stats.fast[missing] + stats.slow[missing] > 2)
         repeats = line >= count or stats.coarse[3 * count + line]
         return bool(repeats and self.alarms.restless_in_reference[line])
 
@@ -158,13 +166,16 @@ class Outages(Detector):
         if line >= len(alarms.calm) or alarms.settings.cadence or alarms.restless_in_reference[line]:
             return 0
         # A shuffled or thin reference hides runs, but then other lines are seldom as rough as in it.
-        if not alarms.keeps_pace and (length + 1 < _FEWEST_ROWS or alarms.has_other_smooth_line(line)):
+        is_brief = length + 1 < _FEWEST_ROWS or alarms.age < _SORTED_BATCH
+        if not alarms.keeps_pace and (is_brief or alarms.has_other_smooth_line(line)):
             return 0
         widest = np.ptp(stats.encoder.scales[line].place) if line < len(stats.encoder.scales) else 1
         return float(stats.textures[NEAR_STEPS, line] / max(1e-9, stats.textures[PAIRS, line] * widest**2))
 
     def _is_at_rest(self, line: int, length: int, blocks: Weighed, block: int) -> bool:
-        """The value is the line's usual one, as zero is for rain."""
+        """The value is the usual one of a line that has long spells, as zero is for rain."""
+        if self._runs.records[1, line] - _DECAY * blocks.times[1][block] < math.log(2 * BLOCK_ROWS):
+            return False
         past, weights = blocks.values.sample.between(0, self.alarms.rows + int(blocks.rows[block]))
         values = np.vstack([past.numbers, past.codes])[line]
         return bool(

@@ -210,6 +210,8 @@ class Steps(Detector):
             review = progress.review = self._review(blocks, block, rows)
         if self._is_stale:
             self._revise(review)
+        if self.alarms.floating:
+            self._note_wandering(review)
         contrasts = window.contrasts()
         if np.count_nonzero(passed := np.abs(contrasts) > limits.least):
             for index in np.flatnonzero(passed.any(axis=0) & (window.age > 1)).tolist():
@@ -259,8 +261,6 @@ class Steps(Detector):
         if past.blocks >= (4 if past.pools <= 8 else 1000):
             self._review_pace()
         worth = blocks.worth[block] * rows / blocks.rows[block]
-        if alarms.floating:
-            self._note_wandering(worth)
         doubt = (blocks.margin - alarms.stats.margin).max(axis=0) * (not alarms.floating)
         review = Review(rows, worth, doubt, alarms.restless[self._series.lines], alarms.young)
         self._revise(review)
@@ -279,14 +279,18 @@ class Steps(Detector):
             past.pool_blocks, past.habits = wanted, Habits.blank(self._series.gauge_count)
         past.blocks = past.span = 0
 
-    def _note_wandering(self, worth: Floats) -> None:
+    def _note_wandering(self, review: Review) -> None:
         """A line that has left its rolling reference without a step moves by itself."""
-        series = self._series
-        history, age = self._window.history[:, series.scored], self._window.age[series.scored]
-        away = np.abs(history[-4:].mean(axis=0)) > np.maximum(SUDDEN, 3 / np.sqrt(worth))
-        away &= np.abs(history[-1] - history[-8:-4].mean(axis=0)) < SUDDEN
-        lines = series.lines[series.scored][away & series.is_central[series.scored] & (age > 10)]
-        self.alarms.found_restless(lines[self.alarms.calm[lines] > 0])
+        series, history = self._series, self._window.history[:, self._series.scored]
+        away = (np.abs(history[-1]) > SUDDEN) & (series.is_central & ~review.restless)[series.scored]
+        if np.count_nonzero(away):
+            noise = 4 / np.sqrt(review.worth)
+            away &= np.abs(history[-4:].mean(axis=0)) > np.maximum(SUDDEN / 2, noise / 2)
+            away &= np.abs(history[-1] - history[-6:-2].mean(axis=0)) < np.abs(history[-1]) * 0.7
+            away &= (self._window.age[series.scored] > 10) & (np.abs(history[-1]) > noise)
+            away[[index for index in self._progress.waiting if index < len(away)]] = False
+            lines = series.lines[series.scored][away]
+            self.alarms.found_restless(lines[self.alarms.calm[lines] > 0])
 
     def _restart_tests(self) -> None:
         series, steps = self._series, self._limits.usual.min(axis=0)
@@ -323,9 +327,10 @@ class Steps(Detector):
             return
         self._restart(members)
         if not is_new:
-            progress.origin[members] = step.before[members]
-            progress.dismissed.add(int(members[0]))
-            self.alarms.stepped_back(topic, step.rows, sample)
+            if topic in self._open:
+                progress.origin[members] = step.before[members]
+                progress.dismissed.add(int(members[0]))
+                self.alarms.stepped_back(topic, step.rows, sample)
             return
         if restless:  # A step that it takes twice is a habit, up to a point.
             sizes = np.minimum(np.abs(step.after - step.before), 3 * self._limits.usual[0])
@@ -334,11 +339,12 @@ class Steps(Detector):
         yield self._lead(topic, step, restless)
 
     def _is_new(self, topic: Topic, step: Step, waited: int, restless: bool) -> bool | None:
-        """No, if an open change has only ended or come back. None if the next pool has to tell."""
-        if (held := self.alarms.open.get(topic)) is None:
-            return True
+        """No, if a change or a spike has only ended, or come back. None: the next pool must tell."""
         index, floating = step.series, self.alarms.floating
         before, after, origin = step.before[index], step.after[index], self._progress.origin[index]
+        if (held := self.alarms.open.get(topic)) is None:
+            middle = np.median(self._window.history[:, index])
+            return not restless or bool(abs(after - middle) > abs(before - middle))
         was_dismissed = self._series.members[topic][0] in self._progress.dismissed
         if abs(after - origin) < 0.75 * abs(before - origin) and (floating or restless or was_dismissed):
             return False

@@ -18,6 +18,7 @@ from robust_agent.drift.reference.stats import ReferenceStats
 from robust_agent.drift.settings import Settings
 from robust_agent.drift.state import Detection, OpenChange
 from robust_agent.drift.streams.allowance import restless_lines
+from robust_agent.drift.streams.blocks import BLOCK_ROWS
 from robust_agent.drift.streams.evidence import alarm_threshold, tilt
 from robust_agent.drift.streams.pauses import LONGEST_USUAL
 from robust_agent.drift.streams.weighing import SAME_PACE, Weighed
@@ -121,6 +122,23 @@ class OpenAlarms:
         if learned.wandered is None:
             learned.wandered = np.zeros_like(self.restless)
         learned.wandered[lines] = True
+
+    def has_crept(self, lead: Lead, sample: Sample) -> bool:
+        """A number has left its rolling reference, but by no jump from the rows just before."""
+        signal, end = self.stats.encoder.signals[lead.signal], self._state.rows
+        if not self.floating or not (
+            signal.aspect == "place" or (signal.aspect == "beyond" and self.provisional)
+        ):
+            return False
+        rows, values = sample.rows, sample.readings.numbers[signal.number]
+        chosen, onset = sample.chosen(0, end) & np.isfinite(values), end - lead.rows
+        before, after = values[chosen & (rows < onset - 10)][-BLOCK_ROWS:], values[chosen & (rows >= onset)]
+        if self.settings.cadence or not len(before) or not len(after):
+            return False
+        _, low, _, high, _ = self.stats.encoder.scales[signal.number].quantiles
+        was, now = (np.quantile(it, 0.5, method="nearest").item() for it in (before, after))
+        is_wider = np.mean(np.abs(after / 4 - was / 4) > high - low) > 0.05
+        return bool(abs(now - was) < 0.85 * (high - low) and not is_wider)
 
     def review(self) -> None:
         learned = self._state.learned

@@ -16,6 +16,8 @@ from robust_agent.drift.reference.signals import RATES
 
 SUDDEN = 0.5
 """The least step that counts, in deviations, unless a change is open."""
+_ACROSS = 3.0
+"""And while a few first rows stand in, whose ranks reach no further than 2.3."""
 _OUTSIDE = 0.6
 """Of its limit, what is enough for a median's step to well outside the range that it has had."""
 _SPREAD = np.sqrt(1 / WIDTHS + 1 / BEFORE)[:, None]
@@ -56,7 +58,10 @@ class Limits:
         is_open = np.zeros(series.size, bool)
         for topic in alarms.open:
             is_open[series.members[topic]] = True
-        limits = np.maximum(self._by_noise(habits, review), self._floor(review, is_open))
+        limits, floor = self._by_noise(habits, review), self._floor(review, is_open)
+        if alarms.floating:  # Where narrow contrasts are sure enough, wider ones would add only slow drift.
+            limits[2:][(limits[:-2] < floor) & ~review.restless] = np.inf
+        limits = np.maximum(limits, floor)
         limits[:, ~self._armed(review.restless, is_open)] = np.inf
         self.usual, self.least = limits, limits.astype(np.float32)
         self.least[:, series.medians] *= _OUTSIDE
@@ -71,6 +76,10 @@ class Limits:
             if index < series.logs.start:
                 known = habits.count[0, series.gauges[index]] >= FEWEST
                 limits = limits.clip(window.grain(line) * (1 if known else 16))
+            elif series.tied[line]:  # Its size jumps as its common values come and go.
+                low, high = series.usual[:, line]
+                if low <= window.history[-1, series.medians][line] <= high:
+                    limits = limits.clip(math.log(200))
         elif self._numeric[index] and not self._alarms.calm[line]:  # It may also have grown noisier.
             levels = series.unsteadied(window.history[-3:-1].mean(axis=0))
             place, size = levels[line], 0.8 + 0.6 * levels[series.numbers + line]
@@ -104,7 +113,7 @@ class Limits:
 
     def _floor(self, review: Review, is_open: Flags) -> Floats:
         alarms, series, least = self._alarms, self._series, self._alarms.settings.min_shift
-        floor = np.where(is_open, 1.5 * least, max(SUDDEN, least))
+        floor = np.where(is_open, 1.5 * least, max(_ACROSS if alarms.provisional else SUDDEN, least))
         # A change flattens a rhythm in ranks, and a young stream has not shown how it keeps to one.
         floor[series.scored] += 2 * (self._rhythm + review.doubt) * (is_open[series.scored] | review.young)
         whole_range = series.tied | (review.young and not alarms.floating)
@@ -121,6 +130,7 @@ class Limits:
             armed &= ~(restless & self._numeric)
         else:  # Showers come in bursts that no habit foretells.
             armed &= ~(self._tied & restless) | is_open
+            armed &= ~(restless & self._numeric & self._rates)
         armed[series.raw] = (restless | is_open)[series.raw]
         self.raw_lines = armed[series.medians] | self._alarms.floating
         found: Flags = armed & self._may_step

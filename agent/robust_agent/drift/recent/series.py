@@ -58,7 +58,7 @@ class Series:
 
         with np.errstate(all="ignore"):
             least, low, _, high, most = _quantiles(stats)
-            self.ends = ([least, most] - units[0]) / units[1]
+            self.ends, self.usual = ([[least, most], [low, high]] - units[0]) / units[1]
             self.extent, self.middle = np.nan_to_num([most - least, high - low] / units[1]).clip(max=_HUGE)
         self.tied = np.array([not scale.can_stick.all() for scale in encoder.scales], bool)
         """By number, in the reference: its range, that of its middle 80%, and whether one value is common."""

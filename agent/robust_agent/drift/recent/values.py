@@ -52,9 +52,9 @@ class Values:
 
     @cached_property
     def repeats(self) -> Flags:
-        """Lines by rows: a row has the value of the one before. The lines of faults follow: it has one."""
+        """Lines by rows: a row has the value of the one before. The lines of faults follow: it is missing."""
         now, before = self._rows, self.sample.readings[self._earlier]
-        same = now.numbers == before.numbers, (now.codes == before.codes) & (now.codes >= 0), now.faults > 0
+        same = now.numbers == before.numbers, (now.codes == before.codes) & (now.codes >= 0), now.faults == 1
         repeats: Flags = np.concatenate(same)
         repeats[:, 0] &= self._start > 0
         return repeats

@@ -31,6 +31,8 @@ _LONGEST_STILL = 1500
 """A line that has not moved in so many rows has stopped, and is not merely slow."""
 _ROWS_FOR_RHYTHMS = 5000
 _RESTLESS = 4
+_FEW_ROWS = 100
+"""So few understate a long-run variance."""
 
 
 class Learned(msgspec.Struct):
@@ -67,7 +69,7 @@ def nothing_learned(stats: ReferenceStats) -> Learned:
 
 def restless_lines(stats: ReferenceStats, long_run_variance: Floats) -> Flags:
     """Those whose place or shares have a rhythm, or linger for several rows."""
-    restless = long_run_variance + stats.slow > _RESTLESS
+    restless = long_run_variance + stats.slow > _RESTLESS * (1 if stats.rows > _FEW_ROWS else 0.6)
     restless[stats.cycles.signals] = True
     restless &= stats.encoder.having("place", "share")
     return np.bincount(stats.encoder.sources, restless) > 0

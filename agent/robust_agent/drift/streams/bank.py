@@ -133,7 +133,8 @@ class Bank:
         chosen = (leads for it, leads in zip(self._detectors, found, strict=True) if it.relative == relative)
         for lead in chain.from_iterable(chosen):
             topic = alarms.topics[lead.signal]
-            if any(detector.doubts(lead) for detector in self._detectors):
+            has_crept = not relative and alarms.has_crept(lead, sample)
+            if has_crept or any(detector.doubts(lead) for detector in self._detectors):
                 if topic not in alarms.open:
                     self._forget(topic)
                 continue
@@ -160,12 +161,10 @@ class Bank:
         over = alarms.recovered(blocks, block, first)
         for topic, held in list(alarms.open.items()):
             ended = held.recovering_since if topic in over else None
-            if ended is not None and self._has_crossed(topic, sample):
-                continue
             if topic.kind != "input":
                 for detector in self._detectors:
                     ended = detector.ending(topic, ended)
-            if ended is not None:
+            if ended is not None and not (topic in over and self._has_crossed(topic, sample)):
                 alarms.end(topic, ended)
                 self._forget(topic)
         for topic, held in alarms.open.items():

@@ -14,6 +14,7 @@ from robust_agent.drift.streams.blocks import BLOCK_ROWS, Blocks
 from robust_agent.drift.streams.evidence import SIDES
 
 _GROSS_SHIFT = 1.25
+"""In deviations: against a rolling reference, a place builds evidence only past this."""
 _GLIDING_STEP = 0.25
 """A mean squared step; that of independent rows is 2."""
 SAME_PACE = 1.5
