@@ -1,11 +1,19 @@
 """CPU time and temporary memory of detection and of histograms, best of five.
 
-python -m benchmarks.drift.speed
+python -m benchmarks.drift.speed [CHECKOUT [watcher | job]]
+
+With another checkout of the project, it gives the ratio of the two's CPU time instead.
 """
 
+import json
+import os
+import subprocess
+import sys
 import time
 import tracemalloc
 from functools import partial
+from itertools import product
+from pathlib import Path
 
 import numpy as np
 
@@ -15,6 +23,15 @@ from robust_agent.drift.reference.baseline import fit_baseline
 from robust_agent.drift.reference.histograms import assign, count, fit_bins
 from robust_agent.drift.state import State
 from robust_agent.drift.watcher import Watcher
+
+CASES = (
+    (1_000_000, 100_000, 1),
+    (1_000_000, 350, 40),
+    (2000, 100_000, 1),
+    (2000, 2000, 15),
+    (2000, 10, 40),
+)
+"""Rows a day, rows a batch, and batches."""
 
 
 def seconds(work):
@@ -57,6 +74,28 @@ def shift_all(x):
     x += 1
 
 
+def timer(checkout):
+    path = os.pathsep.join(str(checkout / folder) for folder in ("agent", "collectors", ""))
+    command, env = [sys.executable, Path(__file__).with_name("cost.py")], os.environ | {"PYTHONPATH": path}
+    return subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
+def ask(process, case):
+    print(json.dumps(case), file=process.stdin, flush=True)
+    return float(process.stdout.readline())
+
+
+def against(checkout, *parts):
+    """With 20 inputs, labels and a segment of 50 values. The two take turns, so a busy machine slows both."""
+    print("| Part | Rows a day | Rows a batch | Theirs, ms a batch | Ours | Ratio |\n" + "|---" * 6 + "|")
+    with timer(Path(checkout).resolve()) as other, timer(Path(__file__).parents[2]) as own:
+        for part, (pace, batch, runs) in product(parts or ("watcher", "job"), CASES):
+            case, turns = (part, pace, batch, runs), 7 if part == "watcher" else 3
+            theirs, ours = np.min([(ask(other, case), ask(own, case)) for _ in range(turns)], axis=0)
+            each = f"{1000 * theirs / runs:.1f} | {1000 * ours / runs:.1f}"
+            print(f"| {part} | {pace:,} | {batch:,} | {each} | {ours / theirs:.2f} |", flush=True)
+
+
 def main():
     print("| Detection, labels included | Rows a second | Temporary MB | State MB | Restart, ms |")
     print("|---|---|---|---|---|")
@@ -85,4 +124,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    against(*sys.argv[1:]) if sys.argv[1:] else main()
