@@ -90,7 +90,10 @@ def episode(onset, ended=None, performance="unknown", signals=("age",)):
     changes = [
         ChangeReport(signal=name, kind="input", description=f"{name}: moved", **times) for name in signals
     ]
-    return EpisodeReport(performance=performance, evidence="f1 0.5 against 0.8", changes=changes, **times)
+    id = f"k{onset:%d%H%M}"
+    return EpisodeReport(
+        id=id, performance=performance, evidence="f1 0.5 against 0.8", changes=changes, **times
+    )
 
 
 def trial():

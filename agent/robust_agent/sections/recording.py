@@ -10,6 +10,7 @@ from robust_agent.config.schema import Goal
 from robust_agent.core.times import HOUR, MINUTE, SECOND, format_span, from_datetime, to_datetime
 from robust_agent.drift.episodes.changes import Episode
 from robust_agent.pipeline.context import JobContext, ModelHistory
+from robust_agent.sections.episodes.ids import remember_ids
 from robust_agent.sections.report import ChangeReport, GoalResult, moments
 from robust_agent.store import ledger, references
 
@@ -36,6 +37,8 @@ def record_findings(
     window: tuple[int, int] | None,
 ) -> None:
     """Goals, references, verdicts and episodes. `window` is a report's; None if each goal had its own."""
+    if "drift" not in history.failures:
+        remember_ids(history, episodes)
     known = ledger.latest(history.session, history.name, _KINDS)
     facts = (
         *_goals(history.model.goals, [subject for kind, subject in known if kind == "goal"]),
@@ -105,7 +108,7 @@ def _episodes(episodes: Sequence[Episode], recorded: Sequence[str]) -> Iterator[
 
 
 def _episode(episode: Episode) -> _Fact:
-    contents = moments(episode) | {"changes": list(map(ChangeReport.of, episode.changes))}
+    contents = moments(episode) | {"id": episode.id, "changes": list(map(ChangeReport.of, episode.changes))}
     return _Fact("episode", to_datetime(episode.detected).isoformat(), contents)
 
 

@@ -179,7 +179,14 @@ def moments(found: Change | Episode) -> dict[str, Any]:
     return {"onset": to_datetime(found.onset), "detected": to_datetime(found.detected), "ended": ended}
 
 
+class Decision(msgspec.Struct, kw_only=True):
+    by: str
+    at: datetime
+    note: str | None = None
+
+
 class EpisodeReport(msgspec.Struct, kw_only=True):
+    id: str
     onset: datetime
     detected: datetime
     ended: datetime | None
@@ -187,6 +194,14 @@ class EpisodeReport(msgspec.Struct, kw_only=True):
     evidence: str
     """The figures behind `performance`."""
     changes: list[ChangeReport]
+    acknowledged: bool = False
+    """Someone knows of it, and it has not got worse since, so it raises no alert."""
+    acknowledgement: Decision | None = None
+    """The latest, even if it no longer holds."""
+    worse: str | None = None
+    """How it has got worse since its acknowledgement."""
+    accepted: Decision | None = None
+    """It was ended by taking its level for the new normal."""
 
 
 class Drift(msgspec.Struct, kw_only=True):

@@ -9,7 +9,7 @@ from robust_agent.config.schema import Goal
 from robust_agent.core.times import DAY, END, HOUR
 from robust_agent.digests.digest import Window
 from robust_agent.digests.layout import Dates, Layout
-from robust_agent.drift.episodes.changes import Change, Episode, episodes
+from robust_agent.drift.episodes.changes import Episode
 from robust_agent.drift.state import State
 from robust_agent.metrics.summary import Summary
 from robust_agent.metrics.time.course import cluster_for, days_needed
@@ -22,6 +22,7 @@ from robust_agent.pipeline.window import extent, read_window
 from robust_agent.sections.assessment import Assessment, Gauged, period_for
 from robust_agent.sections.audited import with_audits
 from robust_agent.sections.conclusion import conclude
+from robust_agent.sections.episodes.ids import all_episodes
 from robust_agent.sections.goals import (
     allowing_for_failures,
     allowing_for_rejects,
@@ -109,9 +110,7 @@ class Assessor:
         return self.mature_bounds(since, until) if waits else (since, until)
 
     def record(self, goals: list[GoalResult], window: tuple[int, int] | None) -> None:
-        attempt(
-            self.context, "ledger", lambda it: record_findings(it, goals, episodes(self._changes), window)
-        )
+        attempt(self.context, "ledger", lambda it: record_findings(it, goals, self._episodes, window))
 
     def measured(self, since: int, until: int) -> Measured:
         if (since, until) not in self._measured:
@@ -166,12 +165,8 @@ class Assessor:
 
     def episodes(self, since: int, until: int) -> list[Episode]:
         """Those that overlap the window, as they stood at its end."""
-        known = [
-            msgspec.structs.replace(change, ended=None) if (change.ended or until) > until else change
-            for change in self._changes
-            if change.onset < until
-        ]
-        return [episode for episode in episodes(known) if episode.ended is None or episode.ended > since]
+        known = (episode.as_of(until) for episode in self._episodes if episode.onset < until)
+        return [episode for episode in known if episode.ended is None or episode.ended > since]
 
     @cached_property
     def layout(self) -> Layout:
@@ -199,8 +194,8 @@ class Assessor:
         return references.history(self.context.session, self.context.name)
 
     @cached_property
-    def _changes(self) -> list[Change]:
-        return attempt(self.context, "drift", lambda it: drift.changes(it.session, it.name)) or []
+    def _episodes(self) -> list[Episode]:
+        return attempt(self.context, "drift", all_episodes) or []
 
     @cached_property
     def last_seen(self) -> dict[str, int]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from math import inf
 
 import msgspec
+from msgspec.structs import replace
 
 from robust_agent.core.times import DAY
 from robust_agent.drift.episodes.one_cause import one_per_cause
@@ -38,16 +39,30 @@ class Episode(msgspec.Struct, frozen=True):
     detected: int
     ended: int | None
     changes: list[Change]
-    """The likeliest cause first."""
+    """Open ones first, and among them the likeliest cause."""
+    id: str = ""
+    aliases: tuple[str, ...] = ()
+    """The ids of episodes that turned out to be part of this one."""
+
+    @property
+    def ids(self) -> tuple[str, ...]:
+        return self.id, *self.aliases
+
+    def as_of(self, until: int) -> "Episode":
+        """As it stood at a moment after its onset."""
+        known = [
+            replace(change, ended=None) if (change.ended or until) > until else change
+            for change in sorted(self.changes, key=_by_detection)
+            if change.onset < until
+        ]
+        return replace(_episode(known), id=self.id, aliases=self.aliases)
 
 
 def episodes(changes: Sequence[Change]) -> list[Episode]:
     """Changes that overlap in time, oldest episode first. More than one can be open."""
     groups: list[list[Change]] = []
     ended: float = -inf
-    for change in sorted(
-        one_per_cause(changes), key=lambda change: (change.detected, change.onset, change.key)
-    ):
+    for change in sorted(one_per_cause(changes), key=_by_detection):
         if change.onset > ended or change.onset - groups[-1][-1].detected > SAME_CAUSE:
             groups.append([])
             ended = -inf
@@ -56,8 +71,12 @@ def episodes(changes: Sequence[Change]) -> list[Episode]:
     return list(map(_episode, groups))
 
 
+def _by_detection(change: Change) -> tuple[int, int, str]:
+    return change.detected, change.onset, change.key
+
+
 def _episode(changes: list[Change]) -> Episode:
-    ranked = sorted(changes, key=lambda change: (KINDS.index(change.kind), -change.strength))
+    ranked = sorted(changes, key=lambda it: (it.ended is not None, KINDS.index(it.kind), -it.strength))
     ends = [change.ended for change in changes if change.ended is not None]
     ended = max(ends) if len(ends) == len(changes) else None
     return Episode(min(change.onset for change in changes), changes[0].detected, ended, ranked)

@@ -68,7 +68,7 @@ class Episodes(Section[ModelReport]):
         lines = []
         for episode in report.drift.episodes:
             when = wording.lifetime(episode, report.timezone)
-            lines.append(Line(f"An episode {when}. {wording.effect(episode)}"))
+            lines.append(Line(f"Episode {episode.id}, {when}. {wording.effect(episode)}"))
             lines += [Line(change.description, depth=1) for change in episode.changes]
         calm = "No change was found." if report.drift.watched else "The period was not watched for changes."
         yield Step.ANALYSE, Block("Changed circumstances", lines or [Line(calm)])
@@ -93,7 +93,9 @@ def _described(stored: "Assessor", episode: Episode, until: int) -> EpisodeRepor
     performance, evidence = stored.effects.get(period) or _effect(
         stored.measured(episode.onset, stored.mature_bounds(*period)[1]), confined
     )
-    return EpisodeReport(**moments(episode), performance=performance, evidence=evidence, changes=changes)
+    return EpisodeReport(
+        id=episode.id, **moments(episode), performance=performance, evidence=evidence, changes=changes
+    )
 
 
 def _effect(measured: Measured, segment: dict[str, str] | None) -> Effect:
@@ -141,6 +143,7 @@ def _lines(report: ModelReport, everything: bool) -> Iterator[Line]:
     most_episodes, most_changes = (None, None) if everything else (_EPISODES_SHOWN, _CHANGES_SHOWN)
     for episode in ranked[:most_episodes]:
         when = f"{wording.lifetime(episode, zone)}, detected {wording.moment(episode.detected, zone)}"
+        when += f"; id {episode.id}"
         yield Line(f"Over, {when}") if episode.ended else Line(f"Open {when}", "doubt")
         yield Line(wording.effect(episode), TONES[episode.performance], 1)
         for change in episode.changes[:most_changes]:

@@ -1,0 +1,1 @@
+"""Episodes as people handle them: their ids, and what was decided about each."""
