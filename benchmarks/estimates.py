@@ -18,9 +18,12 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.neural_network import MLPClassifier
 
 from robust_agent.core.arrays import Rows
+from robust_agent.core.times import DAY
+from robust_agent.metrics.evidence import Evidence
 from robust_agent.metrics.measure import measure
 from robust_agent.metrics.summary import summarise
-from robust_agent.metrics.unlabelled.estimation import calibrate, estimate
+from robust_agent.metrics.unlabelled.estimation import History, calibrate, estimate
+from robust_agent.metrics.unlabelled.scored import scored as scored_day
 from robust_agent.tasks import TASKS
 
 TASK = TASKS["binary"](("no", "yes"))
@@ -71,13 +74,18 @@ def trial(scorer, seed, stem):
     windows = [scored(scorer, *sample(rng, WINDOW, shift)) for shift in np.linspace(0, 1, WINDOWS)]
     write(f"{stem}.reference.parquet", [reference])
     write(f"{stem}.current.parquet", windows)
-    calibration, figures = calibrate(TASK, summarise(TASK, reference)), []
+    before = summarise(TASK, reference)
+    calibration, figures = calibrate(TASK, before), []
     history = [summarise(TASK, rows) for rows in windows]
     for rows, labelled in zip(windows, history, strict=True):
         blind = summarise(TASK, replace(rows, labelled=~rows.labelled))
-        found, realised = estimate(TASK, calibration, blind, []).metrics, measure(TASK, labelled)
+        found, realised = (
+            estimate(calibration, Evidence(TASK, blind, before)).metrics,
+            measure(TASK, labelled),
+        )
         figures.append([(realised[m].value, found[m].value, found[m].low, found[m].high) for m in METRICS])
-    return np.array(figures).T, bool(estimate(TASK, calibration, blind, history).withdrawn)
+    days = History({day * DAY: scored_day(TASK, its) for day, its in enumerate(history)})
+    return np.array(figures).T, bool(estimate(calibration, Evidence(TASK, blind, before), days).withdrawn)
 
 
 def main(peer_python):

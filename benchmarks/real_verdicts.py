@@ -45,6 +45,10 @@ class Days:
     def outlines(self):
         return {day: digest.outline(self.layout.task) for day, digest in self.digests.items()}
 
+    def hours(self, day):
+        hours = self._digester.buckets(HOUR, self._parts[day])
+        return {hour: self._digester.digest(part) for hour, part in hours}
+
     def window(self, last, days) -> Measured:
         """Up to the end of the day `last`."""
         own = {
@@ -56,8 +60,7 @@ class Days:
         past = dict(past[-days_needed(self.layout.task, days * DAY) :])
         whole, period = self.layout.merge(list(own.values())), HOUR if days == 1 else DAY
         if days == 1 and own:
-            hours = self._digester.buckets(HOUR, self._parts[last])
-            own = {hour: self._digester.digest(part) for hour, part in hours}
+            own = self.hours(last)
         return Measured(self.layout, whole, own, period, lambda span: past if span == DAY else {})
 
     def followed_by(self, other, start) -> "Days":

@@ -9,6 +9,7 @@ from sklearn import metrics as sk
 from benchmarks.weights import Fraud, coverage, holdout
 from robust_agent.core.arrays import Inputs
 from robust_agent.metrics.curves import curves
+from robust_agent.metrics.evidence import Evidence
 from robust_agent.metrics.measure import confusion, measure, per_class
 from robust_agent.metrics.segments.weak import weak_segments
 from robust_agent.metrics.summary import summarise
@@ -139,7 +140,9 @@ def test_an_estimate_without_labels_goes_by_weight_and_counts_rows():
     rows = replace(
         rows, weight=np.where(abs(rows.scores - 0.5) < 0.1, 20.0, 1), labelled=np.arange(6000) < 1000
     )
-    found = estimate(BINARY, calibrate(BINARY, summarise(BINARY, reference)), summarise(BINARY, rows), [])
+    found = estimate(
+        calibrate(BINARY, summarise(BINARY, reference)), Evidence(BINARY, summarise(BINARY, rows))
+    )
     expected = np.average(np.maximum(rows.scores, 1 - rows.scores), weights=rows.weight)
     assert found.metrics["accuracy"].value == pytest.approx(expected, abs=0.03) and expected < 0.65
     assert (found.rows, found.record.labels) == (5000, 1000) and width(found.metrics["accuracy"]) > 0.05

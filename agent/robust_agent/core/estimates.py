@@ -118,6 +118,8 @@ class TrackRecord(Struct, frozen=True):
     """In how many of the periods the labels lay too far from the estimate."""
     mean_error: float
     mean_error_assuming_no_change: float
+    last: datetime | None = None
+    """The latest of those days."""
 
 
 class Estimated(Struct, frozen=True, omit_defaults=True):
@@ -127,3 +129,10 @@ class Estimated(Struct, frozen=True, omit_defaults=True):
     """The scored rows that have no label; where labels are selective, all scored rows."""
     withdrawn: str | None = None
     record: TrackRecord | None = None
+    """On production's labels."""
+    reference_days: int = 0
+    """How many of the reference's days the intervals rest on as well."""
+    days_ahead: int = 0
+    """How far the rows lie from the labelled days, on average."""
+    wanders_as_answers: bool = False
+    """Labels are too few to show how its errors differ by day, so they are taken to as the answers do."""

@@ -38,10 +38,10 @@ class Digest(msgspec.Struct, omit_defaults=True):
         keys = set(accumulator_keys(task))
         return any(its.totals is not None and not keys <= its.totals.keys() for its in self.served.values())
 
-    def outline(self, task: Task) -> Outline:
+    def outline(self, task: Task, *, scores: bool = False) -> Outline:
         slices = {VERSION: self.versions(task), **self.segments}
         found = {name: Errors(list(its), errors(task, list(its.values()))) for name, its in slices.items()}
-        return outline(task, self.total(task), found)
+        return outline(task, self.total(task), found, scores=scores)
 
     def versions(self, task: Task) -> dict[str, Summary]:
         return _merged_by_key(task, [self.served, self.shadow])

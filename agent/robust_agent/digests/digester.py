@@ -70,14 +70,14 @@ class Digester:
     def summary(self, part: slice) -> Summary:
         return summarise(self._layout.task, self._rows[part])
 
-    def outline(self, part: slice) -> Outline:
+    def outline(self, part: slice, *, scores: bool) -> Outline:
         """Without the cost of a digest."""
         task, rows = self._layout.task, self._rows[part]
         slices = {
             name: Errors(names, errors_by(task, rows, codes[part], len(names)))
             for name, (names, codes) in self._segments.items()
         }
-        return outline(task, self.summary(part), slices)
+        return outline(task, self.summary(part), slices, scores=scores)
 
     def buckets(self, span: int, part: slice = slice(None)) -> Iterator[tuple[int, slice]]:
         """The start and the rows of each time bucket in a part of a frame that is sorted by time."""
@@ -220,7 +220,8 @@ class _Dating:
             return
         for span, since in self._since.items():
             latest = ((start, part) for start, part in digester.buckets(span) if start >= since)
-            self.found.outlines.setdefault(span, {}).update((at, digester.outline(its)) for at, its in latest)
+            made = {at: digester.outline(its, scores=span == DAY) for at, its in latest}
+            self.found.outlines.setdefault(span, {}).update(made)
         periods = self.found.periods
         for start, part in digester.buckets(self.found.period) if self._partly_labelled else ():
             periods[start] = merge(self._task, [periods.get(start, Summary()), digester.summary(part)])

@@ -21,6 +21,11 @@ PerRow: TypeAlias = Callable[[Task, Rows], NDArray[Any]]
 LARGEST_NUMBER = 8e307
 """The difference of two such numbers is still finite."""
 TOO_LARGE = "it is too large to hold"
+_FEWEST_WITH_OTHER_DAYS = 10
+"""Labels. Other days have shown how far such a mean strays."""
+_HEAVY_KURTOSIS = 6, 20
+_UNSEEN_TAIL = 6
+"""Between those kurtoses, the row that was not seen grows to so many times as far out as usual."""
 
 
 class Means:
@@ -45,10 +50,28 @@ class Means:
         bounded = around(self.mean[variable], reach + max(-skew, 0), reach + max(skew, 0))
         return np.asarray(bounded * self.scale[variable])
 
+    def with_tail(self, variable: int) -> Bounded:
+        """For values of any kind, such as ratios. Most of a heavy tail's mean lies in rows that a sample lacks."""
+        mean, variance, rows = self.mean[variable], self.variance[variable], self.rows[variable]
+        kurtosis = np.nan_to_num(self.fourth[variable] / variance**2)
+        reach = np.array([self.low[variable], self.high[variable]]) - mean
+        further = np.interp(kurtosis, _HEAVY_KURTOSIS, (1, _UNSEEN_TAIL))
+        if self.low[variable] < 0:
+            return np.asarray(
+                self.signed(variable) + np.append(0, 4 * (further - 1) * reach / rows) * self.scale[variable]
+            )
+        bounded = positive_mean(
+            mean, variance * self.widening[variable], mean + further * reach[1], rows, self.z
+        )
+        bounded *= self.scale[variable]
+        bounded[2] = max(bounded[2], bounded[0] + self.moments.wildest / self.moments.total)
+        return bounded
+
     def estimate(self, bounded: Bounded, undefined: str = TOO_LARGE) -> Estimate:
         value, low, high = bounded
-        if self.moments.events < MIN_EVENTS:
-            return finite_estimate(value, np.nan, np.nan, undefined, f"an interval needs {MIN_EVENTS} labels")
+        fewest = MIN_EVENTS if self.moments.wander is None else _FEWEST_WITH_OTHER_DAYS
+        if self.moments.events < fewest:
+            return finite_estimate(value, np.nan, np.nan, undefined, f"an interval needs {fewest} labels")
         return finite_estimate(value, low, high, undefined, "a few rows or units dominate it")
 
 
@@ -127,15 +150,13 @@ def _estimate(totals: Totals, name: str, left_out: str, z: float) -> Estimate | 
     if moments is None:
         return Estimate(None, reason=f"there are only rows {left_out}") if labelled else None
     means, mean = Means(moments, z), moments.mean[0]
-    if moments.low[0] < 0:
-        estimate = means.estimate(means.signed(0))
-    elif {moments.low[0], moments.high[0]} <= {0, 1} and np.isclose(
+    if {moments.low[0], moments.high[0]} <= {0, 1} and np.isclose(
         moments.variance[0], mean * (1 - mean), atol=0
     ):
         value, low, high = share_of_flags(moments, 0, z)  # Only zeros and ones vary so much.
         estimate = finite_estimate(value, low, high, TOO_LARGE)
     else:
-        estimate = means.estimate(means.positive(0))
+        estimate = means.estimate(means.with_tail(0))
     if skipped := labelled - moments.count:
         return structs.replace(estimate, note=f"without {skipped:,} row{'s' * (skipped > 1)} {left_out}")
     return estimate

@@ -11,7 +11,6 @@ from robust_agent.digests.digest import Window
 from robust_agent.digests.layout import Dates, Layout
 from robust_agent.drift.episodes.changes import Episode
 from robust_agent.drift.state import State
-from robust_agent.metrics.summary import Summary
 from robust_agent.metrics.time.course import cluster_for, days_needed
 from robust_agent.metrics.time.outline import Outline
 from robust_agent.pipeline.catch_up import attempt
@@ -44,7 +43,6 @@ class Assessor:
         self.context = context
         self.interval = interval
         self._measured: dict[tuple[int, int], Measured] = {}
-        self._days: dict[tuple[int, int], list[Summary]] = {}
         self.verdicts: dict[tuple[str, int, int], GoalResult] = {}
         self.effects: dict[tuple[int, int], Effect] = {}
         """These two are by period. The sidecar fills in what cannot have changed since its last run."""
@@ -141,7 +139,7 @@ class Assessor:
             is_whole = window.since <= today and not self.context.predictions.overlaps(
                 window.until, today + DAY
             )
-            return self._outlines.before(today + is_whole, days_needed(task, last - first))
+            return self.outlines.before(today + is_whole, days_needed(task, last - first))
         since, until = last // HOUR * HOUR - DAY, first // HOUR * HOUR
         if period != HOUR or not self.context.progress.frozen_until <= since < until:
             return {}
@@ -149,14 +147,8 @@ class Assessor:
         return {start: digest.outline(task) for start, digest in hours.items()}
 
     @cached_property
-    def _outlines(self) -> DayOutlines:
+    def outlines(self) -> DayOutlines:
         return DayOutlines(self.context)
-
-    def days(self, since: int, until: int) -> list[Summary]:
-        if (since, until) not in self._days:
-            digests = read_window(self.context, since, until, DAY).periods.values()
-            self._days[since, until] = [digest.total(self.layout.task) for digest in digests]
-        return self._days[since, until]
 
     def mature_bounds(self, since: int, until: int) -> tuple[int, int]:
         """The latest window of this length whose rows are old enough for their labels."""

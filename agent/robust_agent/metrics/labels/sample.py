@@ -99,6 +99,8 @@ class _Findings:
     unweighed_scores: float = 0.0
     """The distance that metrics of scores were not reweighted for."""
     divisions: list[Division] = field(default_factory=list)
+    by_outcome: bool = False
+    """The labelled rows' scores are as if the outcome had chosen them."""
 
 
 class Labels:
@@ -128,6 +130,13 @@ class Labels:
         if large:
             return _largest(large).reason
         return found.uneven if found.distance > _MATERIAL_DISTANCE else None
+
+    @property
+    def selective(self) -> bool:
+        """The outcome may have chosen the labels, so that they misjudge even rows of the same score."""
+        found = self._found
+        follows = found is not None and (found.lopsided is not None or found.by_outcome)
+        return self.bias is not None and (follows or self._silence is not None)
 
     @property
     def fair(self) -> bool:
@@ -382,6 +391,7 @@ class Labels:
         now = _Values(task, found.summary)
         found.readings += [_Reading(now, other) for other in others]
         if others:
+            found.by_outcome = True
             found.uneven = f"{bands.problem}, as if labels went by the outcome. {by_prediction.SILENCE}"
             # The scores cannot be recounted so. They are as much in doubt as twice the rows that it moves.
             shares = [its.of("accuracy", None) or 0 for its in (now, *others)]

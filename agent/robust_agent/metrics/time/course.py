@@ -27,6 +27,7 @@ FEWEST_PERIODS = 6
 """Fewer say too little, so finer ones are looked at as well."""
 _TOO_FEW = 3
 """Among so few, a step cannot be told from noise."""
+_WILD = 50
 _TRAFFIC = ("failures", "in_domain", "log_latency", "served_numbers")
 
 
@@ -81,6 +82,15 @@ class Course:
             stop = start + int(np.prod(shape))
             whole[name], start = Wander(*both[:, start:stop].reshape(2, *shape)), stop
         return whole, own
+
+    @np.errstate(all="ignore")
+    def wildest(self, name: str) -> float:
+        """The sum of a single variable's worst period, if that dwarfs the usual one. It may come again."""
+        weight, total = self._stacked(name)[[WEIGHT, SUM], 0]
+        if not weight.any():
+            return 0
+        usual = np.median((total / weight)[weight > 0])
+        return float(total.max()) if total.max() > _WILD * usual * weight.max() > 0 else 0
 
     def _at(self, name: str | None, series: Series, length: int) -> Wander:
         if (name, length) not in self._found:
@@ -202,8 +212,11 @@ class Timing(NamedTuple):
                     wander = wander.at_least(least)
                 largest[name] = wander.at_least(largest.get(name, wander))
         found = {name: np.array(its) for name, its in largest.items() if its.variance.any()}
-        if not found:
+        single = (name for name, its in means.items() if its.mean.shape == (1,) and name not in _TRAFFIC)
+        wild = {name: courses[0].wildest(name) for name in single if self.of is None}
+        if not found and not any(wild.values()):
             return summary
+        totals = totals.replaced(**{name: replace(means[name], wildest=its) for name, its in wild.items()})
         return replace(folded(task, summary), totals=_with_wander(task, totals, found))
 
 

@@ -13,6 +13,7 @@ from robust_agent.metrics.accumulators.score_table import ScoreTable, coarse_bit
 from robust_agent.metrics.accumulators.tally import Counts
 
 _KNOTS = np.array([-12, -8, -5, -3, -2, -1, -0.5, 0, 0.5, 1, 2, 3, 5, 8, 12])
+STRETCHES = len(_KNOTS) + 1
 _FARTHEST = 20
 _CORNERS = np.array([-_FARTHEST, *_KNOTS, _FARTHEST])
 # On the intercept and slope, and on each bend and the step at the decision: from nearly unchanged to supple.
@@ -35,11 +36,14 @@ def _terms(log_odds: Floats, predicted: Flags) -> Floats:
     return np.vstack([np.ones_like(log_odds), log_odds, predicted, bends])
 
 
+_AT_CORNERS = _terms(np.tile(_CORNERS, 2), np.repeat([False, True], len(_CORNERS)))
+
+
 def _sigmoid(log_odds: Floats) -> Floats:
     return np.asarray((1 + np.tanh(log_odds / 2)) / 2)
 
 
-def _log_odds(table: ScoreTable) -> Floats:
+def log_odds_of(table: ScoreTable) -> Floats:
     return table.log_odds.clip(-_FARTHEST, _FARTHEST)
 
 
@@ -48,7 +52,7 @@ def fit(table: ScoreTable, design_effect: float, accuracy: float) -> Calibration
     ends = np.searchsorted(table.column, np.arange(1, table.columns))
     whole = table.entries.by_key.sum()
     counts = table.entries.counts * (whole.effective / whole.weights) / design_effect
-    series = (_log_odds(table), table.predicted, table.positive, counts)
+    series = (log_odds_of(table), table.predicted, table.positive, counts)
     columns = zip(*(np.split(values, ends) for values in series), strict=True)
     weights = np.array([_fit_column(*column) for column in columns])
     return Calibration(weights, _by_stretch(table).effective / design_effect, accuracy)
@@ -79,27 +83,39 @@ def _fit_column(log_odds: Floats, predicted: Flags, positive: Flags, counts: Flo
     return np.asarray(np.average(fits, 0, np.exp((min(costs) - np.array(costs)) / 2)))
 
 
+def bins_of(table: ScoreTable) -> Ints:
+    """For each entry, a number made of its column, whether that was predicted, and its stretch."""
+    return np.asarray(
+        (2 * table.column + table.predicted) * STRETCHES + np.searchsorted(_KNOTS, table.log_odds)
+    )
+
+
 def chances(calibration: Calibration, table: ScoreTable) -> Floats:
-    """For each entry of the table. The spline is straight between corners, so it is worked out only there."""
-    log_odds, corners = _log_odds(table), len(_CORNERS)
-    terms = _terms(np.tile(_CORNERS, 2), np.repeat([False, True], corners))
-    heights = (calibration.weights @ terms).ravel()
-    stretch = np.searchsorted(_KNOTS, log_odds)
+    """For each entry of the table."""
+    return chances_at(calibration, bins_of(table), log_odds_of(table))
+
+
+def chances_at(calibration: Calibration, bins: Ints, log_odds: Floats) -> Floats:
+    """The spline is straight between corners, so it is worked out only there."""
+    heights = (calibration.weights @ _AT_CORNERS).ravel()
+    side, stretch = np.divmod(bins, STRETCHES)
     along = (log_odds - _CORNERS[stretch]) / np.diff(_CORNERS)[stretch]
-    left = (2 * table.column + table.predicted) * corners + stretch
-    return _sigmoid(log_odds + heights[left] + along * np.diff(heights)[left])
+    left = side * len(_CORNERS) + stretch
+    return _sigmoid(log_odds + heights[left] + along * (heights[left + 1] - heights[left]))
 
 
 def supporting_rows(calibration: Calibration, table: ScoreTable) -> Floats:
     """By column: what the reference is worth for these scores. Less, where it had few like them."""
-    counts = _by_stretch(table).weights
-    shares = counts / counts.sum(1, keepdims=True)
+    return support_for(calibration, _by_stretch(table).weights)
+
+
+def support_for(calibration: Calibration, by_stretch: Floats) -> Floats:
+    shares = by_stretch / by_stretch.sum(1, keepdims=True)
     rows: Floats = 1 / (shares**2 / (calibration.support + 0.5)).sum(1)
     return rows
 
 
 def _by_stretch(table: ScoreTable) -> Counts:
-    stretches = len(_KNOTS) + 1
-    places: Ints = table.column * stretches + np.searchsorted(_KNOTS, table.log_odds)
-    sums = [np.bincount(places, by, table.columns * stretches) for by in table.entries.by_key.powers]
-    return Counts(np.reshape(sums, (len(sums), -1, stretches)))
+    places: Ints = table.column * STRETCHES + np.searchsorted(_KNOTS, table.log_odds)
+    sums = [np.bincount(places, by, table.columns * STRETCHES) for by in table.entries.by_key.powers]
+    return Counts(np.reshape(sums, (len(sums), -1, STRETCHES)))

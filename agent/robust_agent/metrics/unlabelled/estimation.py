@@ -1,55 +1,64 @@
 """Metrics estimated for rows without labels, and the estimate's record against the labels that did come."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from robust_agent.core.arrays import Floats
-from robust_agent.core.estimates import Estimate, Estimated, TrackRecord
-from robust_agent.core.intervals import ALPHA, MIN_EVENTS, Bounded, difference, z_score
-from robust_agent.metrics.accumulators.score_table import ScoreTable, coarse_bits, coarsened, without
+from robust_agent.core.estimates import Estimate, Estimated
+from robust_agent.core.intervals import ALPHA, MIN_EVENTS, Bounded, difference, proportion, z_score
+from robust_agent.core.times import DAY, END
+from robust_agent.metrics.accumulators.score_table import ScoreTable, without
 from robust_agent.metrics.accumulators.tally import Counts
 from robust_agent.metrics.auc import Ranking
 from robust_agent.metrics.catalogue import metrics_for
 from robust_agent.metrics.classification import Classified, macro_averages, only_column, to_estimate
 from robust_agent.metrics.clustering import share_of
 from robust_agent.metrics.count_metrics import table_metrics
-from robust_agent.metrics.counts import SHARES
-from robust_agent.metrics.labels.bias import find_bias
+from robust_agent.metrics.counts import SHARES, value_range
+from robust_agent.metrics.evidence import Evidence
+from robust_agent.metrics.labels.sample import Labels
+from robust_agent.metrics.measure import measure
 from robust_agent.metrics.outside import unscored_errors
 from robust_agent.metrics.score_metrics import ranking_metrics
-from robust_agent.metrics.summary import Summary, folded, totals_of
+from robust_agent.metrics.summary import Summary, merge, totals_of
+from robust_agent.metrics.time.course import FEWEST_PERIODS
 from robust_agent.metrics.unlabelled.calibration import Calibration, chances, fit, supporting_rows
+from robust_agent.metrics.unlabelled.errors import OF_COUNTS
+from robust_agent.metrics.unlabelled.record import (
+    MATERIAL_ERROR,
+    WEEKS,
+    Allowance,
+    Horizon,
+    Record,
+    fair_days,
+    stand_in,
+)
+from robust_agent.metrics.unlabelled.scored import Scored, called, scored
 from robust_agent.tasks import Task
 
-__all__ = ["Calibration", "calibrate", "estimate"]
-
-MATERIAL_ERROR = 0.02
-"""An estimate is not withdrawn for being off by less."""
-_RECENT_LABELS = 1000
-_CONTRADICTION_ALPHA = 0.002
-_ESTIMATED = ("prevalence", "balanced_accuracy", "recall", "specificity", "precision", "f1", "mcc")
+__all__ = ["Calibration", "History", "calibrate", "estimate"]
 
 
-class _Check(NamedTuple):
-    """Expected and actual cells of the same labelled rows."""
+class History(NamedTuple):
+    """Days by their start, earliest first."""
 
-    expected: Counts
-    actual: Counts
-    support: Floats
-    design_effect: float
+    days: Mapping[int, Scored] = {}
+    """Of production. The window adds those of its own that come later."""
+    reference: Mapping[int, Scored] = {}
 
-    @property
-    def labels(self) -> int:
-        return round(float(self.actual.rows[:, 0].sum()))
+
+NO_HISTORY = History()
+_NEGLIGIBLE = 0.02
 
 
 @np.errstate(all="ignore")
 def calibrate(task: Task, reference: Summary) -> Calibration | None:
     """None unless the reference has scores, and enough labels that are not selective."""
     totals = totals_of(task, reference)
-    if totals.scores is None or totals.class_cells is None or find_bias(task, reference):
+    if totals.scores is None or totals.class_cells is None or Labels(task, reference).selective:
         return None
     if unscored_errors(totals) > MATERIAL_ERROR:
         return None
@@ -60,32 +69,90 @@ def calibrate(task: Task, reference: Summary) -> Calibration | None:
 
 
 @np.errstate(all="ignore")
-def estimate(
-    task: Task, calibration: Calibration, summary: Summary, history: Sequence[Summary]
-) -> Estimated | None:
-    """None when every scored row has its label. `history` is consecutive periods, oldest first."""
-    summary = folded(task, summary)
-    totals = totals_of(task, summary)
+def estimate(calibration: Calibration, window: Evidence, history: History = NO_HISTORY) -> Estimated | None:
+    """None when every scored row has its label."""
+    task, totals = window.task, totals_of(window.task, window.summary)
     if totals.served_scores is None or totals.lacks(task, ["scores"]):
         return None
-    waiting = totals.served_scores
     # Where labels are selective, so are the rows without one. Only all the rows together are a fair sample.
-    if totals.scores is not None and not find_bias(task, summary):
+    waiting, selective = totals.served_scores, window.labels.selective
+    if totals.scores is not None and not selective:
         waiting = without(waiting, totals.scores)
     rows = round(int(waiting.entries.rows.sum()) / waiting.columns)
     if not rows:
         return None
-    own = _checks(task, calibration, [summary])
-    checks = _checks(task, calibration, history) or own
-    contradictions = [_contradiction(task, check) for check in checks]
-    record = _record(task, calibration, checks, contradictions) if checks else None
-    if any(unscored_errors(totals_of(task, its)) > MATERIAL_ERROR for its in (summary, *history[-1:])):
-        return Estimated(
-            {}, rows, "outcomes that are out of scope are errors that no score foretells", record
-        )
-    if reason := _withdrawal(task, own, checks, contradictions):
-        return Estimated({}, rows, reason, record)
-    return Estimated(_expected_metrics(task, calibration, waiting, rows), rows, None, record)
+    periods = window.strata.periods
+    sizes = [its.answered - (0 if selective else its.labelled) for its in periods.values()]
+    horizon = Horizon(np.array(list(periods), float), np.array(sizes, float), window.strata.period)
+    days = {**history.days, **_later_days(window, max(history.days, default=-END))}
+    earlier = {start: its for start, its in history.reference.items() if start not in days}
+    # Days too small to show it have labels like the window's.
+    checked = fair_days(calibration, {at: its for at, its in days.items() if not (selective and its.partial)})
+    fitted = fair_days(calibration, earlier)
+    record = Record(task, calibration, checked, fitted) if checked or fitted else None
+    found = Estimated({}, rows, record=record.summary(dated=bool(periods)) if record and checked else None)
+    if max([unscored_errors(totals), *(its.unscored for its in [*checked.values()][-1:])]) > MATERIAL_ERROR:
+        return replace(found, withdrawn="outcomes that are out of scope are errors that no score foretells")
+    if record and (reason := record.contradiction()):
+        return replace(found, withdrawn=reason)
+    allowances = record.allowances(horizon) if record else {}
+    away = (
+        record.days_to(horizon) if record else horizon.days_from(min(days, default=0), min(days, default=0))
+    )
+    least = _stand_in(window, horizon, earlier | days, away) if not record or record.is_thin else 0
+    metrics, worth = _expected_metrics(task, calibration, waiting, rows)
+    allowed = {name: allowances.get(name, Allowance()).at_least(least) for name in metrics}
+    # Where days differ, scores move for reasons that no label has vetted: the metric may not have moved.
+    doubts = {name: min(away / WEEKS, 1) * min(worth * its.variance, 1) for name, its in allowed.items()}
+    if window.reference and max(doubts.values()) > _NEGLIGIBLE:
+        for name, was in measure(task, window.reference, names=metrics).items():
+            back = difference(was, metrics[name]).value or 0
+            allowed[name] = allowed[name].biased(back * doubts[name])
+    metrics = {name: _widened(name, its, worth, allowed[name]) for name, its in metrics.items()}
+    return replace(
+        found,
+        metrics=metrics,
+        reference_days=len(fitted),
+        days_ahead=round(away) if record and periods else 0,
+        wanders_as_answers=least > 0,
+    )
+
+
+def _later_days(window: Evidence, known: int) -> dict[int, Scored]:
+    """An undated window is one day."""
+    parts: dict[int, list[Summary]] = {}
+    for start, its in (window.strata.periods or {0: window.summary}).items():
+        if start >= known + DAY:
+            parts.setdefault(start // DAY * DAY, []).append(its)
+    found = {start: scored(window.task, merge(window.task, its)) for start, its in parts.items()}
+    return {start: its for start, its in found.items() if its}
+
+
+def _stand_in(window: Evidence, horizon: Horizon, days: Mapping[int, Scored], away: float) -> float:
+    """By days, or by the window's own periods while those are few."""
+    answers, length = [its.called for its in days.values()], horizon.days
+    if len(answers) < FEWEST_PERIODS and horizon.period < DAY:
+        found = (called(totals_of(window.task, its)) for its in window.strata.periods.values())
+        answers, length = [its for its in found if its is not None], horizon.periods
+    return stand_in(np.stack(answers, -1), length, away) if len(answers) >= FEWEST_PERIODS else 0
+
+
+def _widened(name: str, plain: Estimate, rows: float, allowance: Allowance) -> Estimate:
+    """As a share of its range, with Wilson's interval for fewer trials. `rows` is what `plain` is worth."""
+    if plain.value is None or plain.low is None or plain.high is None or not any(allowance):
+        return plain
+    (least, most), z = value_range(name.removesuffix("_macro")), z_score(ALPHA)
+    value, *ends = (np.array([plain.value, plain.low, plain.high]) - least) / (most - least)
+    trials = max(
+        z**2 * end * (1 - end) / (value - end) ** 2 if 0 < end < 1 and end != value else 0 for end in ends
+    )
+    wider = proportion(value, np.float64(trials) / (1 + rows * allowance.variance), z)[1:]
+    # Wilson's is short toward the nearer edge, which a wrong calibration does not shy from.
+    reach = z * np.sqrt(value * (1 - value) * rows * allowance.variance / np.float64(trials))
+    wider = np.array([min(wider[0], value - reach), max(wider[1], value + reach)])
+    low, high = least + np.where(np.isfinite(wider), wider, [0, 1]) * (most - least)
+    low, high = min(low, plain.low) - allowance.below, max(high, plain.high) + allowance.above
+    return replace(plain, low=float(max(low, least)), high=float(min(high, most)))
 
 
 def _cells(table: ScoreTable, chance: Floats) -> Counts:
@@ -114,7 +181,7 @@ def _metrics(
 ) -> dict[str, Estimate]:
     """`effect` is by column."""
     table = table_metrics(cells, np.tile(effect, (len(SHARES), 1)), z)
-    by_class = {name: table[name] for name in _ESTIMATED} | (ranked or {})
+    by_class = {name: table[name] for name in OF_COUNTS} | (ranked or {})
     labels_a_row = 1 if task.exclusive else len(effect)
     accuracy = share_of(_right_and_wrong(task, cells), effect.mean() * labels_a_row, z)
     if task.exclusive:
@@ -130,88 +197,13 @@ def _metrics(
 
 def _expected_metrics(
     task: Task, calibration: Calibration, waiting: ScoreTable, rows: int
-) -> dict[str, Estimate]:
-    """The intervals allow for chance in these rows and in the reference, but not for a changed concept."""
+) -> tuple[dict[str, Estimate], float]:
+    """The intervals allow for chance in these rows and in the reference. With how many rows that is worth."""
     chance, z = chances(calibration, waiting), z_score(ALPHA)
     cells = _cells(waiting, chance)
     effect = 1 + cells.sum().effective / supporting_rows(calibration, waiting)
     ranked = ranking_metrics(Ranking(waiting, chance), (effect, effect), z) if rows >= MIN_EVENTS else {}
     metrics = _metrics(task, cells, effect, z, ranked)
-    return {name: metrics[name] for name in metrics_for(task.kind) if name in metrics}
-
-
-def _checks(task: Task, calibration: Calibration, periods: Sequence[Summary]) -> list[_Check]:
-    """Selective labels would contradict a sound estimate, so they are left out."""
-    checks = []
-    for period in periods:
-        period = folded(task, period)
-        totals = totals_of(task, period)
-        if totals.scores is None or totals.class_cells is None or find_bias(task, period):
-            continue
-        table = coarsened(totals.scores, coarse_bits(totals.scores.columns))
-        expected, actual = (
-            _cells(table, chances(calibration, table)),
-            _cells(table, table.positive.astype(float)),
-        )
-        effect = Classified(task, totals, z_score(ALPHA)).error_effect
-        checks.append(_Check(expected, actual, supporting_rows(calibration, table), effect))
-    return checks
-
-
-def _pool(checks: Sequence[_Check]) -> _Check:
-    expected, actual, support, effect = zip(*checks, strict=True)
-    labels = [check.labels for check in checks]
-    return _Check(
-        Counts.merge(expected),
-        Counts.merge(actual),
-        np.average(support, 0, labels),
-        float(np.average(effect, 0, labels)),
-    )
-
-
-def _contradiction(task: Task, check: _Check) -> str | None:
-    """Accuracy alone is not enough: lost recall and gained specificity cancel in it."""
-    z = z_score(_CONTRADICTION_ALPHA)
-    expected = _metrics(task, check.expected, check.actual.sum().effective / check.support, z)
-    actual = _metrics(task, check.actual, np.full(len(check.support), check.design_effect), z)
-    for name in expected:
-        gap = difference(actual[name], expected[name])
-        checked = name.startswith(("accuracy", "hamming_loss", "recall", "precision"))
-        if not checked or gap.value is None or gap.low is None or gap.high is None:
-            continue
-        if abs(gap.value) > MATERIAL_ERROR and not gap.low <= 0 <= gap.high:
-            return f"it put {name} at {expected[name].value:.3f}, and they gave {actual[name].value:.3f}"
-    return None
-
-
-def _withdrawal(
-    task: Task, own: list[_Check], checks: list[_Check], contradictions: list[str | None]
-) -> str | None:
-    if not checks:
-        return None
-    newest_first = np.cumsum([check.labels for check in reversed(checks)])
-    recent = checks[-1 - int(np.searchsorted(newest_first[:-1], _RECENT_LABELS)) :]
-    for which, some in (("this window's", own), ("the latest", recent), ("the last", checks)):
-        if some and (how := _contradiction(task, pool := _pool(some))):
-            return f"{which} {pool.labels:,} labels contradict the estimate: {how}"
-    found = [how for how in contradictions if how]
-    if len(found) >= max(2, len(checks) / 4):
-        return f"labels contradict the estimate in {len(found)} of {len(checks)} periods: last, {found[-1]}"
-    return None
-
-
-def _record(
-    task: Task, calibration: Calibration, checks: list[_Check], contradictions: list[str | None]
-) -> TrackRecord:
-    expected, actual = np.array([[_accuracy(task, c.expected), _accuracy(task, c.actual)] for c in checks]).T
-    labels = [check.labels for check in checks]
-    return TrackRecord(
-        metric="accuracy" if task.exclusive else "hamming_loss",
-        periods=len(checks),
-        labels=sum(labels),
-        contradicted=sum(how is not None for how in contradictions),
-        mean_error=float(np.average(np.abs(actual - expected), weights=labels)),
-        mean_error_assuming_no_change=float(
-            np.average(np.abs(actual - calibration.accuracy), weights=labels)
-        ),
-    )
+    # Those intervals take a row's several labels to err together, which the record has measured.
+    worth = float(np.mean(cells.sum().effective / effect)) / (1 if task.exclusive else np.sqrt(task.columns))
+    return {name: metrics[name] for name in metrics_for(task.kind) if name in metrics}, worth

@@ -1,22 +1,28 @@
 """The metrics of the rows that have no label, estimated from their scores."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 
 from msgspec.structs import replace
 
+from robust_agent.core.estimates import Estimated
 from robust_agent.core.times import DAY
+from robust_agent.digests.layout import Dates
 from robust_agent.metrics.catalogue import headline, metrics_for
-from robust_agent.metrics.summary import Summary
-from robust_agent.metrics.unlabelled.estimation import calibrate, estimate
+from robust_agent.metrics.time.allan import WEIGHT
+from robust_agent.metrics.time.course import days_needed
+from robust_agent.metrics.time.outline import VERSION, Errors, Outline
+from robust_agent.metrics.unlabelled.estimation import History, calibrate, estimate
+from robust_agent.metrics.unlabelled.record import WEEKS
+from robust_agent.metrics.unlabelled.scored import Scored
 from robust_agent.sections.assessment import Assessment
 from robust_agent.sections.base import Section, register
 from robust_agent.sections.contents.performance import add_metric_info
 from robust_agent.sections.display.parts import Block, Line
 from robust_agent.sections.display.series import Series
 from robust_agent.sections.display.wording import number, with_interval
+from robust_agent.sections.performance import Measured
 from robust_agent.sections.report import ModelReport
-
-_TRACK_RECORD = 30 * DAY
 
 
 @register
@@ -34,7 +40,9 @@ class Estimates(Section[ModelReport]):
             calibration = kept_calibration(context.session, context.name, asked.task, rows.reference_total)
         else:
             calibration = calibrate(asked.task, rows.reference_total)
-        if calibration and (found := estimate(asked.task, calibration, rows.total, _track_record(asked))):
+        last = (rows.digest.last or 0) // DAY * DAY
+        further = partial(asked.stored.outlines.before, last) if asked.stored else None
+        if calibration and (found := estimate(calibration, rows.evidence(), history(rows, further))):
             report.estimated, report.estimation = found.metrics, replace(found, metrics={})
 
     def blocks(self, report: ModelReport, most: int | None) -> Iterator[Block]:
@@ -52,13 +60,25 @@ class Estimates(Section[ModelReport]):
                 add_metric_info(series, metric, asked.featured)
 
 
-def _track_record(asked: Assessment) -> list[Summary]:
-    """The days by which an estimate is judged. A window with labels of its own is its own track record."""
-    total, (since, until) = asked.current.total, asked.judged
-    if asked.stored and 2 * total.labelled < total.predictions:
-        return asked.stored.days(min(since, until // DAY * DAY - _TRACK_RECORD), until)
-    days = asked.current.layout.merge_periods(asked.window.periods.items(), max(asked.period, DAY))
-    return [digest.total(asked.task) for digest in days.values()]
+def history(rows: Measured, further: Callable[[int], Mapping[int, Outline]] | None = None) -> History:
+    """`further` gives so many of the latest days, for when labels have stopped."""
+    days = _scored(rows, rows.past(DAY))
+    if further and len(days) >= WEEKS > sum(its.labels > 0 for its in days.values()):
+        days = _scored(rows, further(days_needed(rows.task, WEEKS * DAY)))
+    dates = (rows.reference and rows.reference.dates) or Dates()
+    room = max(days_needed(rows.task, 7 * DAY) - sum(its.labels > 0 for its in days.values()), 0)
+    earlier = [(start, its.scored) for start, its in dates.outlines.get(DAY, {}).items() if its.scored]
+    return History(days, dict(earlier[max(len(earlier) - room, 0) :]))
+
+
+def _scored(rows: Measured, outlines: Mapping[int, Outline]) -> dict[int, Scored]:
+    """A version with another reference has scores that mean something else."""
+
+    def is_alike(versions: Errors) -> bool:
+        alike = [rows.layout.reference_for(name) is rows.reference for name in versions.values]
+        return all(alike) or 2 * (versions.sums[WEIGHT] @ alike) >= versions.sums[WEIGHT].sum() > 0
+
+    return {at: its.scored for at, its in outlines.items() if its.scored and is_alike(its.slices[VERSION])}
 
 
 def _lines(report: ModelReport) -> Iterator[Line]:
@@ -69,10 +89,30 @@ def _lines(report: ModelReport) -> Iterator[Line]:
         return
     names = (name for name in headline(report.task)[:4] if name in report.estimated)
     yield Line(", ".join(f"{name} {with_interval(report.estimated[name])}" for name in names))
-    record = estimation.record
-    checked = (
-        f"Its {record.metric} erred by {number(record.mean_error)} on average, on {record.labels:,} labels."
-        if record
-        else "No label has checked it yet."
-    )
-    yield Line(f"From the scores of {estimation.rows:,} rows; it decides no goal. {checked}", "quiet")
+    yield Line(f"From the scores of {estimation.rows:,} rows; it decides no goal.", "quiet")
+    yield Line(" ".join(_grounds(estimation)), "quiet")
+
+
+def _grounds(estimation: Estimated) -> Iterator[str]:
+    """What the intervals rest on."""
+    record, seen = estimation.record, []
+    if record:
+        days = f" of {_days(record.periods)} up to {record.last:%Y-%m-%d}" if record.last else ""
+        seen.append(f"{record.labels:,} labels{days}")
+    else:
+        yield "No label from production has checked it."
+    if estimation.reference_days:
+        seen.append(f"{_days(estimation.reference_days)} of the reference")
+    if seen:
+        ahead = f", and for the {_days(estimation.days_ahead)} since" if estimation.days_ahead > 1 else ""
+        yield f"Its intervals allow for how it erred on {' and on '.join(seen)}{ahead}."
+    if record:
+        yield f"Its {record.metric} erred by {number(record.mean_error)} on average."
+    if estimation.wanders_as_answers:
+        yield "For want of labels, its errors are taken to vary over time in step with the predictions."
+    elif not seen:
+        yield "Its intervals allow only for chance: if the concept has changed, it may be far off."
+
+
+def _days(count: int) -> str:
+    return f"{count:,} day{'s' * (count != 1)}"
