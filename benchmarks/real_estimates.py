@@ -24,17 +24,16 @@ from robust_agent.sections.performance import Measured
 
 NEVER = 10_000
 WAYS = {
-    # The days by which labels lag, whether only a tenth come, and whether the reference is dated.
-    "day": (1, False, True),
-    "week": (7, False, True),
-    "month": (30, False, True),
-    "stopped": (120, False, True),
-    "never": (NEVER, False, True),
-    "tenth": (0, True, True),
-    "undated-week": (7, False, False),
-    "undated-never": (NEVER, False, False),
-    "undated-tenth": (0, True, False),
+    # Labels lag by so many days, or only a tenth come. `alone` is `compare` on a file of the window only.
+    "day": {"lag": 1},
+    "week": {"lag": 7},
+    "month": {"lag": 30},
+    "stopped": {"lag": 120},
+    "never": {},
+    "tenth": {"lag": 0, "tenth": True},
+    "file": {"alone": True},
 }
+WAYS |= {f"undated-{way}": WAYS[way] | {"dated": False} for way in ("week", "never", "tenth", "file")}
 
 
 class Replay:
@@ -56,12 +55,11 @@ class Replay:
         self.calibration = calibrate(self.task, reference.digest.total(self.task))
         self.outline = cache(lambda days, day: days.digests[day].outline(self.task, scores=True))
 
-    def window(self, last, length, lag, tenth, dated):
+    def window(self, last, length, lag=NEVER, tenth=False, dated=True, alone=False):
         """The estimate at the end of the day `last`, and the metrics of the rows that it is for."""
         labelled, layout = self.tenth if tenth else self.all, self.layouts[dated]
-        known = {
-            day: labelled if day <= last - lag * DAY else self.none for day in self.all.digests if day <= last
-        }
+        days = (day for day in self.all.digests if last - (length if alone else NEVER) * DAY < day <= last)
+        known = {day: labelled if day <= last - lag * DAY else self.none for day in days}
         own = {day: its.digests[day] for day, its in known.items() if day > last - length * DAY}
 
         def latest(count):
@@ -85,21 +83,25 @@ class Replay:
 
 
 def cell(runs, main):
-    held, widths = {}, []
+    held, widths, errors = {}, [], []
     for found, truth in runs:
         for name, its in found.metrics.items():
             if its.low is not None and truth[name].value is not None:
                 held.setdefault(name, []).append(its.low - 1e-9 <= truth[name].value <= its.high + 1e-9)
-                widths += [its.high - its.low] * (name == main)
+                if name == main:
+                    widths.append(its.high - its.low)
+                    errors.append(truth[name].value - its.value)
     if main not in held:
         return "never shown"
     worst = min(held, key=lambda name: np.mean(held[name]))
     covers = f"{np.mean(held[main]):.0%}, {np.mean(held[worst]):.0%} {worst.removesuffix('_macro')}"
-    return f"{covers}; {len(widths) / len(runs):.0%}; {np.median(widths):.2f}"
+    needed = 2 * np.quantile(np.abs(errors), 0.95)
+    return f"{covers}; {len(widths) / len(runs):.0%}; {np.median(widths):.2f} ({needed:.2f})"
 
 
 def table(replays, ways, windows, rng):
-    print("Coverage of accuracy or Hamming loss, and the lowest of any metric; shown in; median width.")
+    print("Coverage of accuracy or Hamming loss, and the lowest of any metric; shown in; median width")
+    print("(and the width around the estimate that, in hindsight, covers 95%).")
     row("Log", "Labels", *(f"{length} days" for length in WINDOWS))
     for name, replay in replays.items():
         main = "accuracy" if replay.task.exclusive else "hamming_loss"
@@ -110,7 +112,7 @@ def table(replays, ways, windows, rng):
                 step = -(-len(ends) // windows) | 1
                 ends = ends[rng.integers(step) :: step]
                 cells.append(
-                    cell([replay.window(end, length, *WAYS[way]) for end in ends], main) if ends else ""
+                    cell([replay.window(end, length, **WAYS[way]) for end in ends], main) if ends else ""
                 )
             row(name, way, *cells)
 

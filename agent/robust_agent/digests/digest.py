@@ -8,8 +8,10 @@ from typing import TypeVar
 import msgspec
 
 from robust_agent.drift.reference.histograms import Bins, Histograms, merge_histograms
-from robust_agent.metrics.summary import Summary, accumulator_keys, merge
+from robust_agent.metrics.labels.sample import Strata
+from robust_agent.metrics.summary import Summary, accumulator_keys, folded, merge
 from robust_agent.metrics.time.outline import VERSION, Errors, Outline, errors, outline
+from robust_agent.metrics.unlabelled.scored import scored
 from robust_agent.tasks import Task
 
 OTHER = "(other)"
@@ -41,7 +43,10 @@ class Digest(msgspec.Struct, omit_defaults=True):
     def outline(self, task: Task, *, scores: bool = False) -> Outline:
         slices = {VERSION: self.versions(task), **self.segments}
         found = {name: Errors(list(its), errors(task, list(its.values()))) for name, its in slices.items()}
-        return outline(task, self.total(task), found, scores=scores)
+        if not scores:
+            return outline(task, self.total(task), found)
+        whole, strata = folded(task, self.total(task)), Strata(versions=self.served, segments=self.segments)
+        return outline(task, whole, found, scored(task, whole, strata))
 
     def versions(self, task: Task) -> dict[str, Summary]:
         return _merged_by_key(task, [self.served, self.shadow])

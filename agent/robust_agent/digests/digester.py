@@ -20,9 +20,10 @@ from robust_agent.drift.reference.baseline import Baseline, fit_baseline
 from robust_agent.drift.reference.histograms import Binned, Histograms, assign, count, fit_bins
 from robust_agent.drift.reference.tail import Tail
 from robust_agent.features.neighbours import Neighbours, fit_neighbours
-from robust_agent.metrics.summary import Summary, merge, summarise
+from robust_agent.metrics.summary import Summary, folded, merge, summarise
 from robust_agent.metrics.time.course import FEWEST_PERIODS, cluster_for, days_needed
 from robust_agent.metrics.time.outline import Errors, Outline, errors_by, outline
+from robust_agent.metrics.unlabelled.scored import scored
 from robust_agent.records.meanings import as_reference_tells
 from robust_agent.records.observe import to_rows
 from robust_agent.records.observe_inputs import segment_categories, segment_values
@@ -77,7 +78,8 @@ class Digester:
             name: Errors(names, errors_by(task, rows, codes[part], len(names)))
             for name, (names, codes) in self._segments.items()
         }
-        return outline(task, self.summary(part), slices, scores=scores)
+        whole = folded(task, self.summary(part))
+        return outline(task, whole, slices, scored(task, whole) if scores else None)
 
     def buckets(self, span: int, part: slice = slice(None)) -> Iterator[tuple[int, slice]]:
         """The start and the rows of each time bucket in a part of a frame that is sorted by time."""

@@ -23,7 +23,7 @@ LARGEST_NUMBER = 8e307
 TOO_LARGE = "it is too large to hold"
 _FEWEST_WITH_OTHER_DAYS = 10
 """Labels. Other days have shown how far such a mean strays."""
-_HEAVY_KURTOSIS = 6, 20
+_HEAVY_KURTOSIS = 5, 15
 _UNSEEN_TAIL = 6
 """Between those kurtoses, the row that was not seen grows to so many times as far out as usual."""
 
@@ -51,7 +51,7 @@ class Means:
         return np.asarray(bounded * self.scale[variable])
 
     def with_tail(self, variable: int) -> Bounded:
-        """For values of any kind, such as ratios. Most of a heavy tail's mean lies in rows that a sample lacks."""
+        """For values such as ratios. Much of a heavy tail's mean lies in rows that a sample lacks."""
         mean, variance, rows = self.mean[variable], self.variance[variable], self.rows[variable]
         kurtosis = np.nan_to_num(self.fourth[variable] / variance**2)
         reach = np.array([self.low[variable], self.high[variable]]) - mean
@@ -64,12 +64,12 @@ class Means:
             mean, variance * self.widening[variable], mean + further * reach[1], rows, self.z
         )
         bounded *= self.scale[variable]
-        bounded[2] = max(bounded[2], bounded[0] + self.moments.wildest / self.moments.total)
+        bounded[2] = max(bounded[2], bounded[0] + self.moments.surge / self.moments.total)
         return bounded
 
-    def estimate(self, bounded: Bounded, undefined: str = TOO_LARGE) -> Estimate:
+    def estimate(self, bounded: Bounded, undefined: str = TOO_LARGE, fewest: int = 0) -> Estimate:
         value, low, high = bounded
-        fewest = MIN_EVENTS if self.moments.wander is None else _FEWEST_WITH_OTHER_DAYS
+        fewest = fewest or (MIN_EVENTS if self.moments.wander is None else _FEWEST_WITH_OTHER_DAYS)
         if self.moments.events < fewest:
             return finite_estimate(value, np.nan, np.nan, undefined, f"an interval needs {fewest} labels")
         return finite_estimate(value, low, high, undefined, "a few rows or units dominate it")
@@ -77,7 +77,7 @@ class Means:
 
 def one_row_dominates(moments: Moments | None, variable: int = 0, power: int = 1) -> bool:
     """It is nine tenths of the sum of a variable that is never negative, or of the sum of its squares."""
-    if moments is None or moments.count < MIN_EVENTS or moments.low[variable] < 0:
+    if moments is None or moments.count < _FEWEST_WITH_OTHER_DAYS or moments.low[variable] < 0:
         return False
     largest = (moments.high[variable] / moments.scale[variable]) ** power
     whole, under_squares = (
@@ -157,6 +157,8 @@ def _estimate(totals: Totals, name: str, left_out: str, z: float) -> Estimate | 
         estimate = finite_estimate(value, low, high, TOO_LARGE)
     else:
         estimate = means.estimate(means.with_tail(0))
-    if skipped := labelled - moments.count:
-        return structs.replace(estimate, note=f"without {skipped:,} row{'s' * (skipped > 1)} {left_out}")
-    return estimate
+    skipped = labelled - moments.count
+    notes = [f"without {skipped:,} row{'s' * (skipped > 1)} {left_out}"] if skipped else []
+    if estimate.high is not None and moments.surge > 10 * moments.total * mean * moments.scale[0] > 0:
+        notes.append("its interval allows for another day as extreme as a recent one")
+    return structs.replace(estimate, note="; ".join(notes)) if notes else estimate

@@ -37,8 +37,8 @@ class Moments(Struct, frozen=True, array_like=True, omit_defaults=True):
     """The largest weight."""
     wander: np.ndarray | None = None
     """What time adds to each mean's variance, in a row's variance, and its degrees of freedom. Not stored."""
-    wildest: float = 0.0
-    """Of a single variable: the sum of an earlier period that outweighed many others. Not stored."""
+    surge: float = 0.0
+    """Of a single variable: what one bad period may add to its sum, as earlier ones show. Not stored."""
 
     @property
     def total(self) -> float:

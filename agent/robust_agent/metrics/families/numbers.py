@@ -6,7 +6,7 @@ import numpy as np
 
 from robust_agent.core.arrays import Floats
 from robust_agent.core.estimates import Estimate, finite_estimate
-from robust_agent.core.intervals import Bounded, positive_mean, t_score
+from robust_agent.core.intervals import MIN_EVENTS, Bounded, positive_mean, t_score
 from robust_agent.metrics.accumulators.moments import Moments
 from robust_agent.metrics.accumulators.totals import WANDER, Batch, Totals, accumulator
 from robust_agent.metrics.clustering import time_effect
@@ -129,7 +129,9 @@ def _family(measuring: Measuring) -> dict[str, Estimate]:
             TOO_LARGE if moments.high[ABSOLUTE_OUTCOME] else "every outcome is 0",
         ),
         "bias": model.estimate(model.signed(ERROR)),
-        "pearson": model.estimate(model.pearson(), f"the {constant or 'predictions'} are constant"),
+        "pearson": model.estimate(
+            model.pearson(), f"the {constant or 'predictions'} are constant", MIN_EVENTS
+        ),
         "r2": model.estimate(
             model.r2(totals.squares), "the outcomes are constant" if constant else TOO_LARGE
         ),

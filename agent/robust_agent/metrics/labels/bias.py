@@ -149,7 +149,7 @@ def find_bias(
 def _with_prevention(cure: str, coverage: Coverage) -> str:
     """The default outcome alone would make errors of all the rows that the model stopped."""
     called, share = coverage.served[0], coverage.share[0]
-    stopped = (called > 0) & (called < coverage.served[1]) & (share < np.nanmax(share) / 2)
+    stopped = (called > 0) & (called < coverage.served[1]) & (share < np.fmax.reduce(share) / 2)
     return f"{PREVENTED}. {cure}" if stopped.any() and cure != CENSORED else cure
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from robust_agent.core.arrays import Flags, Floats
-from robust_agent.core.intervals import ALPHA, Numbers, z_score
+from robust_agent.core.intervals import ALPHA, MIN_EVENTS, Numbers, z_score
 from robust_agent.core.times import DAY, HOUR, MINUTE
 from robust_agent.metrics.accumulators.moments import Moments
 from robust_agent.metrics.accumulators.totals import AS_IF_RIGHT, WANDER, Totals
@@ -27,7 +27,10 @@ FEWEST_PERIODS = 6
 """Fewer say too little, so finer ones are looked at as well."""
 _TOO_FEW = 3
 """Among so few, a step cannot be told from noise."""
+_ENOUGH = 14
+"""Labelled periods, to trust that they are alike."""
 _WILD = 50
+"""Times the usual period's sum."""
 _TRAFFIC = ("failures", "in_domain", "log_latency", "served_numbers")
 
 
@@ -64,6 +67,10 @@ class Course:
     def __len__(self) -> int:
         return len(self._outlines)
 
+    @property
+    def labelled(self) -> int:
+        return int(np.count_nonzero(self._sizes))
+
     @np.errstate(all="ignore")
     def wander(self, since: int, until: int, of: Slicing | None) -> tuple[dict[str, Wander], Wander | None]:
         """Of each accumulator's variables among all rows, and of the errors of the slice itself."""
@@ -84,13 +91,21 @@ class Course:
         return whole, own
 
     @np.errstate(all="ignore")
-    def wildest(self, name: str) -> float:
-        """The sum of a single variable's worst period, if that dwarfs the usual one. It may come again."""
+    def surge(self, name: str, *, few: bool) -> float:
+        """What one period may add to a ratio's sum, since outcomes near 0 come again.
+
+        It is a sum that dwarfed the usual one though its errors did not: an outage of the model is a step.
+        A window of `few` labels has not seen even the ordinary tail, which shows between periods.
+        """
         weight, total = self._stacked(name)[[WEIGHT, SUM], 0]
-        if not weight.any():
+        mean = (total / weight)[weight > 0]
+        if len(mean) <= _TOO_FEW or (usual := np.median(mean)) <= 0:
             return 0
-        usual = np.median((total / weight)[weight > 0])
-        return float(total.max()) if total.max() > _WILD * usual * weight.max() > 0 else 0
+        if (wild := total > _WILD * usual * weight.max()).any():
+            error = np.divide(*self._stacked("numbers")[[SUM, WEIGHT], ABSOLUTE_ERROR])
+            wild &= total / weight / usual > np.sqrt(_WILD) * error / np.median(error[weight > 0])
+        ordinary = np.quantile(np.abs(np.diff(mean)), 0.85) * np.median(weight[weight > 0]) if few else 0
+        return float(total[wild].max(initial=ordinary))
 
     def _at(self, name: str | None, series: Series, length: int) -> Wander:
         if (name, length) not in self._found:
@@ -211,12 +226,16 @@ class Timing(NamedTuple):
                 if (least := relative if name == WAPE else own) is not None and name not in _TRAFFIC:
                     wander = wander.at_least(least)
                 largest[name] = wander.at_least(largest.get(name, wander))
-        found = {name: np.array(its) for name, its in largest.items() if its.variance.any()}
+        # To know that days do not differ lets few labels have an interval too.
+        few = [name for name, its in means.items() if task.numeric and its.events < MIN_EVENTS]
+        known = few if few and courses[0].labelled >= _ENOUGH else ()
+        found = {name: np.array(its) for name, its in largest.items() if its.variance.any() or name in known}
         single = (name for name, its in means.items() if its.mean.shape == (1,) and name not in _TRAFFIC)
-        wild = {name: courses[0].wildest(name) for name in single if self.of is None}
-        if not found and not any(wild.values()):
+        ratios = single if task.numeric and self.of is None else ()
+        surges = {name: courses[0].surge(name, few=name in known) for name in ratios}
+        if not found and not any(surges.values()):
             return summary
-        totals = totals.replaced(**{name: replace(means[name], wildest=its) for name, its in wild.items()})
+        totals = totals.replaced(**{name: replace(means[name], surge=its) for name, its in surges.items()})
         return replace(folded(task, summary), totals=_with_wander(task, totals, found))
 
 

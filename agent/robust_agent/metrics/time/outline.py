@@ -11,8 +11,8 @@ from robust_agent.metrics.accumulators.moments import Moments
 from robust_agent.metrics.accumulators.tally import Counts
 from robust_agent.metrics.accumulators.totals import Totals, accumulators_for
 from robust_agent.metrics.families.numbers import ABSOLUTE_ERROR, ABSOLUTE_OUTCOME
-from robust_agent.metrics.summary import Summary, folded, totals_of
-from robust_agent.metrics.unlabelled.scored import Scored, scored
+from robust_agent.metrics.summary import Summary, totals_of
+from robust_agent.metrics.unlabelled.scored import Scored
 from robust_agent.tasks import Task
 
 CELLS = "class_cells"
@@ -37,15 +37,14 @@ class Outline(Struct, frozen=True, array_like=True):
 
 
 @np.errstate(all="ignore")
-def outline(task: Task, whole: Summary, slices: dict[str, Errors], *, scores: bool = False) -> Outline:
-    whole = folded(task, whole) if scores and whole.totals is None else whole
+def outline(task: Task, whole: Summary, slices: dict[str, Errors], scored: Scored | None = None) -> Outline:
     totals = totals_of(task, whole)
     sums = {name: _sums(moments) for name, moments in means_in(task, totals).items()}
     if (cells := totals.class_cells) is not None:
         sums[CELLS] = np.array([cells.weights, cells.squares])
     if task.numeric and totals.numbers is not None:
         sums[WAPE] = _wape_sums(totals.numbers)
-    return Outline(sums, slices, scored(task, whole) if scores else None)
+    return Outline(sums, slices, scored)
 
 
 def means_in(task: Task, totals: Totals) -> dict[str, Moments]:

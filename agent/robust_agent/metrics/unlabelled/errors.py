@@ -56,13 +56,13 @@ class Errors:
         """WEIGHT to SQUARES, by metric and day. `foreseen` is what SQUARES would be by chance."""
 
     def _by_day(self, values: Floats) -> Floats:
-        return np.bincount(self._day, values, self._days)
+        return np.asarray(np.bincount(self._day, values, self._days), float)
 
     def _by_bin(self, values: Floats, days: Flags | None = None) -> Floats:
         """By column, whether it was predicted, and stretch."""
         values = values if days is None else values * days[self._day]
         size = self._task.columns * 2 * STRETCHES
-        return np.bincount(self._bins, values, size).reshape(-1, 2, STRETCHES)
+        return np.asarray(np.bincount(self._bins, values, size), float).reshape(-1, 2, STRETCHES)
 
     def support(self, days: Flags) -> float:
         """What the reference is worth for the scores of these days, in rows."""

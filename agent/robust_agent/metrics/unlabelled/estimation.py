@@ -28,6 +28,7 @@ from robust_agent.metrics.time.course import FEWEST_PERIODS
 from robust_agent.metrics.unlabelled.calibration import Calibration, chances, fit, supporting_rows
 from robust_agent.metrics.unlabelled.errors import OF_COUNTS
 from robust_agent.metrics.unlabelled.record import (
+    FEWEST_DAYS,
     MATERIAL_ERROR,
     WEEKS,
     Allowance,
@@ -52,6 +53,8 @@ class History(NamedTuple):
 
 NO_HISTORY = History()
 _NEGLIGIBLE = 0.02
+_ALIKE = 6
+"""The hours of a day share its error, so that so many count as one."""
 
 
 @np.errstate(all="ignore")
@@ -93,27 +96,30 @@ def estimate(calibration: Calibration, window: Evidence, history: History = NO_H
     found = Estimated({}, rows, record=record.summary(dated=bool(periods)) if record and checked else None)
     if max([unscored_errors(totals), *(its.unscored for its in [*checked.values()][-1:])]) > MATERIAL_ERROR:
         return replace(found, withdrawn="outcomes that are out of scope are errors that no score foretells")
-    if record and (reason := record.contradiction()):
+    if record and (reason := record.contradiction(horizon.days)):
         return replace(found, withdrawn=reason)
-    allowances = record.allowances(horizon) if record else {}
-    away = (
-        record.days_to(horizon) if record else horizon.days_from(min(days, default=0), min(days, default=0))
-    )
+    first = min(days, default=0)
+    ahead = record.days_to(horizon) if record else horizon.days_from(first, first)
+    # Until some days have checked it, it rests on a reference of unknown age.
+    away = max(ahead, WEEKS * (1 - (len(checked) + len(fitted)) / FEWEST_DAYS))
+    allowances = record.allowances(horizon.days, away) if record else {}
     least = _stand_in(window, horizon, earlier | days, away) if not record or record.is_thin else 0
     metrics, worth = _expected_metrics(task, calibration, waiting, rows)
     allowed = {name: allowances.get(name, Allowance()).at_least(least) for name in metrics}
     # Where days differ, scores move for reasons that no label has vetted: the metric may not have moved.
-    doubts = {name: min(away / WEEKS, 1) * min(worth * its.variance, 1) for name, its in allowed.items()}
+    doubts = {
+        name: min(away / WEEKS, 1) * min(worth[name] * its.variance, 1) for name, its in allowed.items()
+    }
     if window.reference and max(doubts.values()) > _NEGLIGIBLE:
         for name, was in measure(task, window.reference, names=metrics).items():
             back = difference(was, metrics[name]).value or 0
             allowed[name] = allowed[name].biased(back * doubts[name])
-    metrics = {name: _widened(name, its, worth, allowed[name]) for name, its in metrics.items()}
+    metrics = {name: _widened(name, its, worth[name], allowed[name]) for name, its in metrics.items()}
     return replace(
         found,
         metrics=metrics,
         reference_days=len(fitted),
-        days_ahead=round(away) if record and periods else 0,
+        days_ahead=round(ahead) if record and periods else 0,
         wanders_as_answers=least > 0,
     )
 
@@ -133,7 +139,7 @@ def _stand_in(window: Evidence, horizon: Horizon, days: Mapping[int, Scored], aw
     answers, length = [its.called for its in days.values()], horizon.days
     if len(answers) < FEWEST_PERIODS and horizon.period < DAY:
         found = (called(totals_of(window.task, its)) for its in window.strata.periods.values())
-        answers, length = [its for its in found if its is not None], horizon.periods
+        answers, length = [its for its in found if its is not None], max(horizon.periods / _ALIKE, 1)
     return stand_in(np.stack(answers, -1), length, away) if len(answers) >= FEWEST_PERIODS else 0
 
 
@@ -197,7 +203,7 @@ def _metrics(
 
 def _expected_metrics(
     task: Task, calibration: Calibration, waiting: ScoreTable, rows: int
-) -> tuple[dict[str, Estimate], float]:
+) -> tuple[dict[str, Estimate], dict[str, float]]:
     """The intervals allow for chance in these rows and in the reference. With how many rows that is worth."""
     chance, z = chances(calibration, waiting), z_score(ALPHA)
     cells = _cells(waiting, chance)
@@ -205,5 +211,6 @@ def _expected_metrics(
     ranked = ranking_metrics(Ranking(waiting, chance), (effect, effect), z) if rows >= MIN_EVENTS else {}
     metrics = _metrics(task, cells, effect, z, ranked)
     # Those intervals take a row's several labels to err together, which the record has measured.
-    worth = float(np.mean(cells.sum().effective / effect)) / (1 if task.exclusive else np.sqrt(task.columns))
-    return {name: metrics[name] for name in metrics_for(task.kind) if name in metrics}, worth
+    worth, together = float(np.mean(cells.sum().effective / effect)), 1 if task.exclusive else task.columns
+    metrics = {name: metrics[name] for name in metrics_for(task.kind) if name in metrics}
+    return metrics, {name: worth / together ** (1 if name == "hamming_loss" else 0.5) for name in metrics}

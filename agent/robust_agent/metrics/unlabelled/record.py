@@ -21,6 +21,8 @@ MATERIAL_ERROR = 0.02
 """An estimate is not withdrawn for being off by less."""
 WEEKS = BLOCKS[-1]
 """In days. An error that lasts so long is a bias."""
+FEWEST_DAYS = 14
+"""Fewer cannot show how the errors wander."""
 _WEEK = 7
 _CONTRADICTION_ALPHA = 0.002
 _CHECKED = ("accuracy", "hamming_loss", "recall", "precision")
@@ -116,7 +118,7 @@ class Record:
     @property
     def is_thin(self) -> bool:
         """It has too few days, or labels a day, to show how days differ."""
-        return len(self._days) < 2 * _WEEK or bool(np.median(self._labels) < _FEW_A_DAY)
+        return len(self._days) < FEWEST_DAYS or bool(np.median(self._labels) < _FEW_A_DAY)
 
     def days_to(self, horizon: Horizon) -> float:
         """A few stray labels do not bring the record up to date."""
@@ -124,11 +126,12 @@ class Record:
         last = order[np.searchsorted(self._labels[order].cumsum()[:-1], MIN_EVENTS)]
         return horizon.days_from(min(self._starts), self._starts[last])
 
-    def allowances(self, horizon: Horizon) -> dict[str, Allowance]:
-        errors, length = self._errors, horizon.days
+    def allowances(self, length: float, away: float) -> dict[str, Allowance]:
+        """For a window of `length` days that lies `away` days from the labels."""
+        errors = self._errors
         noisier = np.nan_to_num(errors.sums[SQUARES].sum(1) / errors.foreseen.sum(1), nan=1, posinf=1)
         own, level = (_with_t(self._series.wander(its)) for its in (length, WEEKS))
-        variance = _reaching(own, level, self.days_to(horizon)) * noisier
+        variance = _reaching(own, level, away) * noisier
         # A metric that rests on a few rows a day cannot show the wander that the others do.
         variance = np.maximum(variance, np.median(variance) / 2)
         biases = [np.zeros(len(errors.names))]
@@ -141,10 +144,10 @@ class Record:
         found = np.array([variance, -np.min(biases, 0), np.max(biases, 0)]).T.tolist()
         return {name: Allowance(*its) for name, its in zip(errors.names, found, strict=True)}
 
-    def contradiction(self) -> str | None:
+    def contradiction(self, length: float) -> str | None:
         """An error beyond chance and beyond good and bad days, which most of those days share."""
         sums = self._errors.sums
-        for days in self._latest(_WEEK, WEEKS):
+        for days in self._latest(_WEEK, WEEKS, max(round(length), WEEKS)):
             usual = np.median(sums[SUM][:, days] / sums[WEIGHT][:, days], 1)
             error, off = self._off(days, self._series.wander(int(days.sum())))
             lasting = off & (usual / error > 0.5)

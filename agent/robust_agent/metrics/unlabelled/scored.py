@@ -8,7 +8,7 @@ from robust_agent.core.intervals import ALPHA, z_score
 from robust_agent.metrics.accumulators.totals import Totals
 from robust_agent.metrics.classification import Classified
 from robust_agent.metrics.labels.bias import MATERIAL_RATIO, one_class
-from robust_agent.metrics.labels.sample import Labels
+from robust_agent.metrics.labels.sample import UNDIVIDED, Labels, Strata
 from robust_agent.metrics.outside import unscored_errors
 from robust_agent.metrics.summary import Summary, folded, totals_of
 from robust_agent.metrics.unlabelled.calibration import bins_of, log_odds_of
@@ -19,7 +19,7 @@ class Scored(Struct, frozen=True, array_like=True):
     called: np.ndarray
     """The weights of all answers, and their squares: by column those that name it, and last all of them."""
     labels: int = 0
-    """0 if they are selective, since those would contradict a sound estimate."""
+    """0 unless they represent the day, since others could contradict a sound estimate."""
     bins: np.ndarray | None = None
     """Those that hold a label, as from `bins_of`."""
     sums: np.ndarray | None = None
@@ -38,7 +38,7 @@ def called(totals: Totals) -> Floats | None:
 
 
 @np.errstate(all="ignore")
-def scored(task: Task, summary: Summary) -> Scored | None:
+def scored(task: Task, summary: Summary, strata: Strata = UNDIVIDED) -> Scored | None:
     """None without scores."""
     totals = totals_of(task, summary := folded(task, summary) if summary.totals is None else summary)
     if totals.served_scores is None or (answers := called(totals)) is None:
@@ -47,7 +47,7 @@ def scored(task: Task, summary: Summary) -> Scored | None:
     if table is None or totals.class_cells is None:
         return Scored(answers)
     # A day's few labels are often of one class by chance. Only a run of such days tells.
-    if partial and not one_class(task, totals) and Labels(task, summary).selective:
+    if partial and not one_class(task, totals) and Labels(task, summary, strata).bias:
         return Scored(answers)
     units = Classified(task, totals, z_score(ALPHA)).error_effect if totals.group_cells else 1
     counts, log_odds, positive = table.entries.by_key, log_odds_of(table), table.positive
