@@ -1,9 +1,9 @@
 """Streaming drift detection for one model against one reference."""
 
-from copy import deepcopy
 from functools import partial
 
 from robust_agent.core.arrays import Ints, Observations
+from robust_agent.core.packing import copied
 from robust_agent.drift.calendar.keeper import Keeper
 from robust_agent.drift.episodes.changes import Change
 from robust_agent.drift.reference.baseline import UNLEARNED, Baseline
@@ -42,22 +42,23 @@ class Watcher:
             streams = StreamState(segments=priors[0]), StreamState(segments=priors[1])
             state = State(traffic, Pauses("labels"), fields, *streams, sees_unknown_outcomes=True)
         self._sees_unknown = state.sees_unknown_outcomes
-        self._traffic, self._labels, self._fields = deepcopy((state.traffic, state.labels, state.fields))
+        self._traffic, self._labels = copied(state.traffic), copied(state.labels)
+        self._fields = copied(state.fields)
         alarmed = (
             [held.change.signal for held in state.served.detection.open] if state.served.detection else []
         )
         calendar = baseline.calendar if baseline and baseline.served else None
-        self._keeper = deepcopy(state.keeper) or Keeper.start(calendar, alarmed)
+        self._keeper = copied(state.keeper) or Keeper.start(calendar, alarmed)
         served, labelled = (baseline.served, baseline.labelled) if baseline else (None, None)
-        self._renames = deepcopy(state.renames) or Renames.start(served, alarmed)
+        self._renames = copied(state.renames) or Renames.start(served, alarmed)
         self._served = Stream(served, settings, state.served, self._found.append, served=True)
         self._labelled = Stream(labelled, settings, state.labelled, self._found.append, served=False)
         self._topics = TopicWatcher(neighbours or {}, settings, state.topics)
 
     @property
     def state(self) -> State:
-        traffic, labels, fields = deepcopy((self._traffic, self._labels, self._fields))
-        keeper, renames = deepcopy((self._keeper, self._renames))
+        traffic, labels, fields = copied(self._traffic), copied(self._labels), copied(self._fields)
+        keeper, renames = copied(self._keeper), copied(self._renames)
         streams = self._served.state, self._labelled.state
         return State(
             traffic, labels, fields, *streams, self._topics.state, self._sees_unknown, keeper, renames

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from robust_agent.core.arrays import Flags, Floats, Ints
+from robust_agent.core.times import DAY
 from robust_agent.drift.daily.quantities import Quantity
 from robust_agent.drift.daily.swings import (
     KNOWING_STEPS,
@@ -99,10 +100,12 @@ class Levels:
     def add(self, rows: Entries, arrival: Ints) -> None:
         """`arrival` is the latest day that had come with each row."""
         kept = self.kept
-        kept.tally.add(rows)
+        days = kept.tally.add(rows)
         kept.tally.days = kept.tally.days[-KEPT_DAYS:]
         if kept.arrived is not None:
-            kept.arrived = kept.arrived.adding(rows, 24 * arrival)[-KEPT_DAYS:]
+            if np.count_nonzero(rows.times < arrival * DAY):  # Otherwise each came on its own day.
+                days = Days.of(rows, 24 * arrival, days.sums.shape[1])
+            kept.arrived = (kept.arrived + days)[-KEPT_DAYS:]
 
     @property
     def weighted(self) -> bool:

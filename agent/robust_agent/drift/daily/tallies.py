@@ -67,25 +67,35 @@ class Days(msgspec.Struct, frozen=True):
         np.cumsum(self.sums, axis=0, out=totals[1:])
         return totals
 
-    def adding(self, rows: Entries, hours: Ints) -> "Days":
+    @classmethod
+    def of(cls, rows: Entries, hours: Ints, width: int) -> "Days":
         """With each row in its one of `hours`, counted from 1970."""
         # Rows mostly come in order, so runs of one hour are far fewer than they.
-        edges = np.flatnonzero(np.concatenate([[True], hours[1:] != hours[:-1], [True]]))
-        starts, width = edges[:-1], self.sums.shape[1]
+        edges = np.concatenate([[0], (hours[1:] != hours[:-1]).nonzero()[0] + 1, [len(hours)]])
+        starts = edges[:-1]
         run_days, run_hours = np.divmod(hours[starts], 24)
-        numbers = np.unique(np.concatenate([self.numbers, run_days]))
-        places, old = numbers.searchsorted(run_days), numbers.searchsorted(self.numbers)
-        cells = (places * width + VALUES).repeat(edges[1:] - starts)[rows.row] + rows.column
-        values = np.bincount(cells, rows.weights[rows.row] * rows.value, len(numbers) * width)
-        sums = values.astype(np.float64, copy=False).reshape(-1, width)
+        numbers = np.array(sorted(set(run_days.tolist())))
+        places = numbers.searchsorted(run_days)
+        cells = (places * width + VALUES).repeat(edges[1:] - starts).take(rows.row) + rows.column
+        values = np.bincount(cells, rows.weights.take(rows.row) * rows.value, len(numbers) * width)
+        sums, bits = (
+            values.astype(np.float64, copy=False).reshape(-1, width),
+            np.zeros(len(numbers), np.int64),
+        )
         amounts = np.add.reduceat([rows.weights > 0, rows.weights, rows.weights**2], starts, axis=1)
         np.add.at(sums[:, :VALUES], places, amounts.T)
-        sums[old] += self.sums
-        bits = np.zeros(len(numbers), np.int64)
-        bits[old] = self.hours
         np.bitwise_or.at(bits, places, (amounts[ROWS] > 0) << run_hours)
-        days = Days(numbers, bits, sums)
-        return days if bits.all() else days[bits > 0]
+        days = cls(numbers, bits, sums)
+        return days if np.count_nonzero(bits) == len(bits) else days[bits > 0]
+
+    def __add__(self, other: "Days") -> "Days":
+        numbers = np.array(sorted({*self.numbers.tolist(), *other.numbers.tolist()}), np.int64)
+        both = Days(numbers, np.zeros(len(numbers), np.int64), np.zeros((len(numbers), self.sums.shape[1])))
+        old, new = numbers.searchsorted(self.numbers), numbers.searchsorted(other.numbers)
+        both.hours[old], both.sums[old] = self.hours, self.sums
+        both.hours[new] |= other.hours
+        both.sums[new] += other.sums
+        return both
 
 
 class Tally(msgspec.Struct):
@@ -100,17 +110,17 @@ class Tally(msgspec.Struct):
         nothing = np.zeros(0, np.int64)
         return cls(Days(nothing, nothing, np.zeros((0, VALUES + columns))), np.zeros((3, VALUES + columns)))
 
-    def add(self, rows: Entries) -> None:
-        self.days = self.days.adding(rows, rows.times // HOUR)
-        weights, columns = rows.weights[rows.row], VALUES + rows.column
-        values = weights * rows.value
-        parts = [np.bincount(columns, it, len(self.total.T)) for it in (values, values * weights, values**2)]
-        self.total = self.total + np.array(parts)
-        self.total[0, :VALUES] += (
-            np.count_nonzero(rows.weights),
-            rows.weights.sum(),
-            rows.weights @ rows.weights,
+    def add(self, rows: Entries) -> Days:
+        """Gives the days of these rows alone."""
+        width, weights = self.total.shape[1], rows.weights.take(rows.row)
+        days, columns, values = (
+            Days.of(rows, rows.times // HOUR, width),
+            VALUES + rows.column,
+            weights * rows.value,
         )
+        squared = (np.bincount(columns, values * it, width) for it in (weights, values))
+        self.days, self.total = self.days + days, self.total + np.array([np.add.reduce(days.sums), *squared])
+        return days
 
     def keep_seasons(self) -> None:
         """And of the days only the latest."""

@@ -69,10 +69,11 @@ class Daily(Detector):
 
     def read(self, blocks: Weighed) -> Iterator[Iterable[Lead]]:
         state, fewest = self.state, 0 if self._of_labels else _FEWEST_OUTPUTS
-        for rows in blocks.rows.tolist():
-            self._read = min(self._read + rows - state.ahead, len(self._arrival))
-            state.ahead, state.unseen = 0, state.unseen + rows
-            today = self._arrival.item(self._read - 1) if self._read > 0 else state.today
+        ends = np.minimum(self._read - state.ahead + blocks.rows.cumsum(), len(self._arrival))
+        days = self._arrival.take(ends - 1, mode="clip") if len(self._arrival) else ends
+        state.ahead = 0
+        for rows, self._read, day in zip(blocks.rows.tolist(), ends.tolist(), days.tolist(), strict=True):
+            state.unseen, today = state.unseen + rows, day if self._read > 0 else state.today
             # Late labels change earlier days, so rows call for a look as a new day does.
             if state.unseen >= fewest and (today > state.looked or state.unseen >= state.patience):
                 yield self._look()

@@ -40,7 +40,7 @@ def departures(stats: ReferenceStats, readings: Readings, settings: Settings) ->
         split_runs(times, settings.cadence)[0] if settings.cadence else np.arange(0, len(times), BLOCK_ROWS)
     )
     hours = fortnight_hours(times, settings.timezone)
-    blocks = sum_blocks(*encoder.encode(readings, 0), times, hours, starts)
+    blocks = sum_blocks(*encoder.encode_after(0, readings, textured=False), times, hours, starts)
     has_value = np.vstack([np.isfinite(readings.numbers), readings.codes >= 0])
     counted = np.add.reduceat(has_value, starts, axis=1, dtype=np.int64).T[:, encoder.line_numbers]
     counted[:, encoder.having(*FAULTS)] = blocks.rows[:, None]

@@ -59,7 +59,8 @@ class Window(msgspec.Struct):
         """A series that has no mean starts afresh, as does one that `means` does not reach."""
         history, age = self.history, self.age
         self.sizes = [*self.sizes[1 - HISTORY :], rows]
-        history[:-1], history[-1, : len(means)] = history[1:], means
+        flat = history.reshape(-1)  # Only in one dimension does numpy shift without a copy.
+        flat[: -len(age)], history[-1, : len(means)] = flat[len(age) :], means
         age += 1
         if grains is None:
             history[-1, len(means) :] = age[len(means) :] = 0

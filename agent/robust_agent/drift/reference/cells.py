@@ -53,6 +53,16 @@ def cut(values: Floats, edges: Floats) -> Cells:
     return cells
 
 
+def cut_lines(lines: Floats, edges: Floats) -> Cells:
+    """Each line at its own edges, which NaN fills up. Short lines are cut several at a time."""
+    cells, step = np.empty(lines.shape, np.uint8), max(1, _IN_CACHE // max(1, lines.shape[1]))
+    for start in range(0, len(lines), step):
+        some = slice(start, start + step)
+        reached = np.ascontiguousarray(lines[some])[:, None] >= edges[some, :, None]
+        np.add.reduce(reached.view(np.uint8), axis=1, out=cells[some])
+    return cells
+
+
 class Vocabulary(msgspec.Struct, frozen=True):
     """A category's slots: one for each common value, then rare, unseen and missing."""
 
@@ -110,6 +120,11 @@ def tally(column: Categories) -> Ints:
 
 def compact(column: Categories) -> Categories:
     """The same column, without the values that no row has."""
+    if len(column.values) <= 16 * len(column.codes):  # Counting is then quicker than sorting.
+        used = tally(column).nonzero()[0]
+        recoded = np.full(len(column.values) + 1, -1, np.int32)
+        recoded[used] = np.arange(len(used))
+        return Categories(recoded.take(column.codes), [column.values[i] for i in used.tolist()])
     used, codes = np.unique(np.append(-1, column.codes), return_inverse=True)
     return Categories((codes[1:] - 1).astype(np.int32), [column.values[i] for i in used[1:].tolist()])
 
@@ -131,6 +146,28 @@ class Scale(msgspec.Struct, frozen=True, array_like=True):
     quantiles: tuple[float, float, float, float, float]
     """The least value, the 10th, 50th and 90th percentile, and the greatest. NaN if there is no value."""
     mean: float
+
+
+class Scales:
+    """Those of several lines, joined so that all lines are scored at once."""
+
+    def __init__(self, scales: list[Scale]) -> None:
+        self.last = np.array([len(scale.edges) for scale in scales], np.uint8)[:, None]
+        width = int(self.last.max(initial=0)) + 1
+        self.starts = np.arange(len(scales))[:, None] * width
+        """By line: its last cell, and where its cells begin in the tables."""
+        self.edges = np.full((len(scales), width - 1), np.nan)
+        self.place, self.spread = np.zeros((2, len(scales) * width), np.float32)
+        self.can_stick = np.zeros(len(scales) * width, bool)
+        for line, its in enumerate(scales):
+            self.edges[line, : len(its.edges)] = its.edges
+            cells = slice(line * width, line * width + len(its.place))
+            self.place[cells], self.spread[cells], self.can_stick[cells] = (
+                its.place,
+                its.spread,
+                its.can_stick,
+            )
+        self.lowest, self.highest = np.array([scale.fences for scale in scales]).reshape(-1, 2).T[..., None]
 
 
 def fit_scale(values: Floats) -> Scale:

@@ -173,14 +173,17 @@ def _lines(kind: str, name: str, signals: list[Signal]) -> Columns:
 
 
 def _faults(inputs: Inputs, name: str, values: Floats | Categories) -> NDArray[np.uint8]:
-    missing, infinite = (
-        (values.codes < 0, None) if isinstance(values, Categories) else (np.isnan(values), np.isinf(values))
-    )
-    codes = missing.astype(np.uint8)
+    if isinstance(values, Categories):
+        missing, infinite = values.codes < 0, None
+    elif np.count_nonzero(missing := ~np.isfinite(values)):
+        infinite = np.isinf(values)
+    else:
+        infinite = None
+    codes = missing.view(np.uint8)
     worst_last = inputs.outside.get(name), infinite, inputs.wrong_type.get(name)
-    for fault, rows in zip(reversed(FAULTS[1:]), worst_last, strict=True):
+    for worse, rows in enumerate(worst_last):
         if rows is not None:
-            codes[rows] = FAULTS.index(fault) + 1
+            codes[rows] = len(FAULTS) - worse
     return codes
 
 

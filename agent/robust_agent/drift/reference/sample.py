@@ -27,7 +27,7 @@ class Sample(msgspec.Struct, frozen=True):
 
     def thinned(self, latest: int) -> "Sample":
         """Keeping at least the `latest` rows."""
-        kept = self._survivors(self.end) | (self.rows >= self.end - latest)
+        kept = (self._survivors(self.end) | (self.rows >= self.end - latest)).nonzero()[0]
         return Sample(self.readings[kept].compact(), self.rows[kept], self.density)
 
     def between(self, start: int, end: int) -> tuple[Readings, Floats]:

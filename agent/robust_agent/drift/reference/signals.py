@@ -9,9 +9,10 @@ import numpy as np
 from robust_agent.core.arrays import Categories, Flags, Floats, Ints
 from robust_agent.drift.reference.cells import (
     Scale,
+    Scales,
     Scores,
     Vocabulary,
-    cut,
+    cut_lines,
     fit_scale,
     fit_vocabulary,
     on_grid,
@@ -42,10 +43,19 @@ class Signal(NamedTuple):
     """A share's slot, or a dependence's place among the partners."""
 
 
-class Shares(msgspec.Struct, frozen=True, array_like=True):
+class Shares(msgspec.Struct, frozen=True, array_like=True, dict=True):
     vocabulary: Vocabulary
     expected: Floats
     """Of each common value, and of the rare ones together."""
+
+    @cached_property
+    def table(self) -> Scores:
+        """Signals by slots: each share's, then the flag for unseen values."""
+        count = len(self.expected)
+        table = np.zeros((count + 1, count + 2), np.float32)
+        table[:count, :count] = on_grid(np.eye(count) - self.expected[:, None], 4096)
+        table[count, self.vocabulary.unseen_slot] = 1
+        return table
 
 
 class Encoder(msgspec.Struct, frozen=True, dict=True):
@@ -98,43 +108,57 @@ class Encoder(msgspec.Struct, frozen=True, dict=True):
         return min(4000, max(800, _VALUES_AT_ONCE // len(self.signals)))
 
     def having(self, *aspects: str) -> Flags:
-        return np.array([signal.aspect in aspects for signal in self.signals])
+        if (found := self._having.get(aspects)) is None:
+            found = self._having[aspects] = np.array([signal.aspect in aspects for signal in self.signals])
+        return found.copy()
 
-    def encode(self, readings: Readings, context: int) -> tuple[Scores, Scores]:
-        """Signals by rows, and textures by lines by rows, less the first `context` rows."""
+    @cached_property
+    def _having(self) -> dict[tuple[str, ...], Flags]:
+        return {}
+
+    def encode(self, readings: Readings) -> Scores:
+        """Signals by rows."""
+        return self.encode_after(0, readings, textured=False)[0]
+
+    def encode_after(self, context: int, readings: Readings, *, textured: bool) -> tuple[Scores, Scores]:
+        """Signals by rows, and textures (or none) by lines by rows, less the first `context` rows."""
         size, count = len(readings), len(self.scales)
         signals = np.empty((len(self.signals), size), np.float32)
-        textures = np.zeros((TEXTURES, self.line_count, size), np.float32)
+        textures = np.zeros((TEXTURES * textured, self.line_count, size), np.float32)
         at = 4 * count + len(self.partners.lines)
         self._encode_numbers(readings.numbers, signals[:at], textures[:, :count])
         for line, shares in enumerate(self.shares):
             stop = at + len(shares.expected) + 2
             _encode_categories(readings.category(line), shares, signals[at:stop], textures[:, count + line])
             at = stop
-        codes = np.arange(1, len(FAULTS) + 1, dtype=np.uint8)[:, None, None]
-        signals[at:] = (readings.faults == codes).reshape(-1, size)
+        signals[at:] = 0
+        if len(faulty := np.flatnonzero(readings.faults.any(axis=1))):
+            codes = np.arange(1, len(FAULTS) + 1, dtype=np.uint8)[:, None, None]
+            signals[at:].reshape(len(FAULTS), -1, size)[:, faulty] = readings.faults[faulty] == codes
         return signals[:, context:], textures[:, :, context:]
 
     def _encode_numbers(self, numbers: Floats, signals: Scores, textures: Scores) -> None:
         count = len(numbers)
         place, spread, beyond, stuck = signals[: 4 * count].reshape(4, *numbers.shape)
         present, repeats = np.isfinite(numbers), _repeats(numbers)
-        usable = np.empty_like(present)
-        for line, (scale, values) in enumerate(zip(self.scales, numbers, strict=True)):
-            cells = cut(values, scale.edges)
-            usable[line] = (cells > 0) & (cells < len(scale.edges))
-            places = cells.astype(np.intp)
-            scale.place.take(places, out=place[line], mode="clip")
-            scale.spread.take(places, out=spread[line], mode="clip")
-            beyond[line] = (values < scale.fences[0]) | (values > scale.fences[1])
-            if repeats[line].any():
-                repeats[line] &= scale.can_stick[places]
+        scales = self._joined
+        cells = cut_lines(numbers, scales.edges)
+        places = cells + scales.starts
+        scales.place.take(places, out=place, mode="clip")
+        scales.spread.take(places, out=spread, mode="clip")
+        beyond[:] = (numbers < scales.lowest) | (numbers > scales.highest)
+        for line in np.flatnonzero(repeats.any(axis=1)).tolist():
+            repeats[line] &= scales.can_stick.take(places[line])
         stuck[:] = repeats
         if not present.all():
             signals[: 4 * count].reshape(4, *numbers.shape)[...] *= present
         signals[4 * count :] = self.partners.products(place, present)
-        # Scores that sit at an end of the scale, or stuck, would pass for smooth ones.
-        _number_textures(place, usable & ~repeats, textures)
+        if len(textures):  # Scores that sit at an end of the scale, or stuck, would pass for smooth ones.
+            _number_textures(place, (cells > 0) & (cells < scales.last) & ~repeats, textures)
+
+    @cached_property
+    def _joined(self) -> Scales:
+        return Scales(self.scales)
 
 
 def _repeats(numbers: Floats) -> Flags:
@@ -164,23 +188,14 @@ def _encode_categories(column: Categories, shares: Shares, signals: Scores, text
     slots = words.slots(column)
     if words.open_ended:
         slots[slots == words.unseen_slot] = words.rare_slot
-    _share_table(shares).take(slots, axis=1, out=signals[:-1], mode="clip")
+    shares.table.take(slots, axis=1, out=signals[:-1], mode="clip")
     # Rare values have no share of their own, but one that takes over keeps meeting itself.
     signals[-1, :FAR] = 0
     signals[-1, FAR:] = (codes[FAR:] == codes[:-FAR]) & (slots[FAR:] == words.rare_slot)
     known = slots < words.unseen_slot
-    for lag, pairs in ((1, PAIRS), (FAR, FAR_PAIRS)):
+    for lag, pairs in ((1, PAIRS), (FAR, FAR_PAIRS)) if len(textures) else ():
         both = textures[pairs, lag:] = known[lag:] & known[:-lag]
         textures[pairs + 1, lag:] = both & (codes[lag:] != codes[:-lag])
-
-
-def _share_table(shares: Shares) -> Scores:
-    """Signals by slots: each share's, then the flag for unseen values."""
-    count, words = len(shares.expected), shares.vocabulary
-    table = np.zeros((count + 1, count + 2), np.float32)
-    table[:count, :count] = on_grid(np.eye(count) - shares.expected[:, None], 4096)
-    table[count, words.unseen_slot] = 1
-    return table
 
 
 def fit_encoder(lines: Lines, reference: Readings) -> Encoder:

@@ -81,7 +81,10 @@ class Survey:
         step = encoder.rows_at_once // BLOCK_ROWS * BLOCK_ROWS
         for start in range(0, self.rows, step):
             context = min(start, FAR)
-            self._add(start, *encoder.encode(reference[start - context : start + step], context))
+            self._add(
+                start,
+                *encoder.encode_after(context, reference[start - context : start + step], textured=True),
+            )
         self.mean: Floats = self.hourly.sum(axis=0) / self.rows
         self.variance: Floats = (self.squares.sum(axis=0) / self.rows - self.mean**2).clip(0)
         self.step_weight: Floats = self.textures[NEAR_STEPS] ** 2 / (self.rows * self._step_squares).clip(

@@ -52,9 +52,7 @@ def learn_segments(
             stop = None if settings.cadence else reader.rest_of_round(reference.times[run[:ROUND_ROWS]])
             rows, run = np.split(run, [min(stop or ROUND_ROWS, stats.encoder.rows_at_once)])
             readings = reference[rows]
-            reader.add(
-                stats.encoder.encode(readings, 0)[0], readings, {k: it[rows] for k, it in segments.items()}
-            )
+            reader.add(stats.encoder.encode(readings), readings, {k: it[rows] for k, it in segments.items()})
             if len(rows) == stop or not len(run):
                 close_round(reader, settings, 0, None, served=False)
                 reader.next_round()

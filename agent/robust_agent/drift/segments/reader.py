@@ -29,7 +29,8 @@ class Reader:
         self.live: Ints = state.live
         self._lines = len(stats.encoder.scales)
         self._is_stuck = stats.encoder.having("stuck")
-        self._are_flags = stats.encoder.having("beyond", "unseen", *FAULTS)
+        self._flags = stats.encoder.having("beyond", "unseen").nonzero()[0]
+        self._is_fault = stats.encoder.having(*FAULTS)
 
     @cached_property
     def yardstick(self) -> Yardstick:
@@ -55,7 +56,12 @@ class Reader:
         """Rows of one round."""
         state, times, size = self.state, readings.times, len(readings)
         slots = {name: admit(self.table(name), column) for name, column in segments.items()}
-        raised = (signals.max(axis=1) > 0) & self._are_flags
+        raised = np.zeros(len(signals), bool)
+        raised[self._flags] = signals[self._flags].max(axis=1) > 0
+        if readings.faults.any():
+            raised[self._is_fault] = np.ravel(
+                [(readings.faults == code + 1).any(axis=1) for code in range(len(FAULTS))]
+            )
         own = {}
         for name, its in slots.items():
             table = state.tables[name]
@@ -82,8 +88,8 @@ class Reader:
     def _live_signals(self, signals: Scores, steps: Scores, repeats: Flags) -> Scores:
         live = signals[self.live]
         live[self._lines : 2 * self._lines] = steps
-        stuck = self._is_stuck[self.live]
-        live[stuck] = repeats[self.live[stuck] - self._is_stuck.argmax()]
+        if len(stuck := self._is_stuck[self.live].nonzero()[0]):
+            live[stuck] = repeats[self.live[stuck] - self._is_stuck.argmax()]
         return live
 
     def _strata(self, name: str, tally: Tally, times: Ints, rows: int) -> Ints:
@@ -108,7 +114,7 @@ class Reader:
 
     def sampled(self, readings: Readings, ages: Ints) -> Rounds:
         """Of some of the latest rows, as if they were a round. The last row's age is 1."""
-        state, signals = self.state, self.stats.encoder.encode(readings, 0)[0]
+        state, signals = self.state, self.stats.encoder.encode(readings)
         slots: dict[str, Slots] = {}
         tallies: dict[str, Tally] = {}
         for name, table in state.tables.items():

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from robust_agent.core.arrays import Categories, Flags, Floats, Ints
 from robust_agent.core.times import HOUR
-from robust_agent.drift.reference.cells import Scale, Scores, cut
+from robust_agent.drift.reference.cells import Scale, Scores, compact, cut
 from robust_agent.drift.segments.state import UNNAMED, Slots, Table, Tally
 from robust_agent.drift.streams.blocks import BLOCK_ROWS
 
@@ -20,8 +20,7 @@ def admit(table: Table, column: Categories) -> Slots:
     """New values take the free slots in the order in which they come, so that batching cannot matter."""
     known = {value: slot for slot, value in enumerate(table.values)}
     if len(column.values) > len(column.codes):  # as ids would be
-        used, codes = np.unique(np.append(column.codes, -1), return_inverse=True)
-        column = Categories(codes[:-1].astype(np.int32) - 1, [column.values[i] for i in used[1:].tolist()])
+        column = compact(column)
     slots = np.array([known.get(value, UNNAMED) for value in column.values] + [UNNAMED], np.uint8)
     found = slots.take(column.codes)
     if found.all() or len(known) > MOST_VALUES:

@@ -1,13 +1,13 @@
 """One stream's segments. The alarms of the whole stream pass through here, so that a fault is told once."""
 
 from collections import deque
-from copy import deepcopy
 from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
 from robust_agent.core.arrays import Categories, Ints
+from robust_agent.core.packing import copied
 from robust_agent.drift.episodes.changes import Change
 from robust_agent.drift.episodes.open_alarms import Report, Topic
 from robust_agent.drift.reference.cells import Scores
@@ -36,7 +36,7 @@ class Alarm(NamedTuple):
 
 
 def _copied(state: Segments) -> Segments:
-    return replace(deepcopy(replace(state, pinned=None)), pinned=state.pinned)
+    return replace(copied(replace(state, pinned=None)), pinned=state.pinned)
 
 
 class SegmentWatch:
@@ -104,9 +104,7 @@ class SegmentWatch:
                     end = reader.rest_of_round(readings.times[start:stop])
                 rows = slice(start, stop := min(stop, start + (end or size)))
                 own = (
-                    signals[:, rows]
-                    if reader.stats is stats
-                    else reader.stats.encoder.encode(readings[rows], 0)[0]
+                    signals[:, rows] if reader.stats is stats else reader.stats.encoder.encode(readings[rows])
                 )
                 reader.add(own, readings[rows], {name: segments[name][rows] for name in watched})
             self._pass_on(sample, first + stop)

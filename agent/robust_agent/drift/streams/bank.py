@@ -1,14 +1,13 @@
 """One stream's detectors, from blocks to changes."""
 
 from collections.abc import Iterable, Sequence
-from copy import deepcopy
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 
 import msgspec
 import numpy as np
 
-from robust_agent.core.packing import pack, unpack
+from robust_agent.core.packing import copied, pack, unpack
 from robust_agent.drift.detectors import DETECTORS
 from robust_agent.drift.episodes.open_alarms import Lead, OpenAlarms, Report, Topic
 from robust_agent.drift.recent.values import Values
@@ -24,8 +23,9 @@ from robust_agent.drift.streams.pauses import LONGEST_USUAL
 from robust_agent.drift.streams.weighing import Weighed, Weigher
 
 _EARLY_BLOCKS = 16
+_PERIODS = (_EARLY_BLOCKS, 1), (64, 8), (256, 16), (1024, 64)
 LONGEST_PERIOD = 128
-"""Blocks between reviews."""
+"""Blocks between reviews: up to so many blocks, and from then on."""
 
 
 class Bank:
@@ -35,22 +35,30 @@ class Bank:
         self, stats: ReferenceStats, settings: Settings, state: Detection, report: Report, *, floating: bool
     ) -> None:
         self._lines, self._cadence = stats.encoder.line_numbers, settings.cadence
-        self.state = state = deepcopy(state)
+        self._stats, saved = stats, state.detectors
+        self.state = state = copied(msgspec.structs.replace(state, detectors={}))
         self.alarms = OpenAlarms(stats, settings, state, report, floating)
-        self._allowance = Allowance(stats, state.learned)
         self._weigher = Weigher(
             stats, settings.cadence, floating=floating, provisional=self.alarms.provisional
         )
         self._detectors = [
-            kind(self.alarms, deepcopy(unpack(state.detectors[name], kind.State)))
-            if name in state.detectors
-            else kind(self.alarms, kind.State())
+            kind(
+                self.alarms, unpack(saved[name], kind.State, writable=True) if name in saved else kind.State()
+            )
             for name, kind in DETECTORS.items()
         ]
 
+    @cached_property
+    def _allowance(self) -> Allowance:
+        return Allowance(self._stats, self.state.learned)
+
+    @property
+    def is_learning(self) -> bool:
+        return not self.state.learned.done and not self._cadence
+
     def saved(self) -> Detection:
         states = {detector.name: pack(detector.saved()) for detector in self._detectors}
-        return unpack(pack(msgspec.structs.replace(self.state, detectors=states)), Detection)
+        return msgspec.structs.replace(copied(self.state), detectors=states)
 
     def followed_by(self, stats: ReferenceStats, rows: int, *, trusted: bool) -> Detection:
         """The state for the next rolling reference. `trusted`: what this one showed was the traffic's own."""
@@ -92,7 +100,7 @@ class Bank:
         values = Values(sample, state.rows, blocks.rows, runs=bool(self._cadence))
         weigh = partial(self._weigher.weigh, blocks, values, state.learned)
         weighed = weigh()
-        learning = not state.learned.done and not self._cadence
+        learning = self.is_learning
         early = learning and state.blocks < _EARLY_BLOCKS
         if early:  # too early to judge a block without its own texture
             self._allowance.note_textures(blocks.textures * self.alarms.calm)
@@ -126,7 +134,8 @@ class Bank:
         state = self.state
         if now - state.now > LONGEST_USUAL:  # Nothing was learned in a gap of years.
             state.began += now - state.now
-        state.now = max(state.now, now)
+        if now > state.now:
+            state.now = now
 
     def _open(self, found: Sequence[Iterable[Lead]], sample: Sample, *, relative: bool) -> None:
         alarms = self.alarms
@@ -194,14 +203,4 @@ class Bank:
 
 
 def _review_period(blocks: int) -> int:
-    return (
-        1
-        if blocks < _EARLY_BLOCKS
-        else 8
-        if blocks < 64
-        else 16
-        if blocks < 256
-        else 64
-        if blocks < 1024
-        else LONGEST_PERIOD
-    )
+    return next((period for until, period in _PERIODS if blocks < until), LONGEST_PERIOD)

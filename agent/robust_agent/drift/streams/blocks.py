@@ -24,6 +24,7 @@ class Blocks(msgspec.Struct, frozen=True):
     """Rows in each hour of the fortnight."""
     sums: Floats
     textures: Floats
+    """These and `hours` are empty where nothing reads them."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -34,31 +35,40 @@ class Blocks(msgspec.Struct, frozen=True):
     def absorb(self, partial: "Blocks") -> None:
         """Add the rows of one unfinished block to the first."""
         for name in ("rows", "hours", "sums", "textures"):
-            getattr(self, name)[0] += getattr(partial, name)[0]
+            if (own := getattr(self, name)).size:
+                own[0] += getattr(partial, name)[0]
         self.first[0] = min(self.first[0], partial.first[0])
         self.last[0] = max(self.last[0], partial.last[0])
 
 
-def sum_blocks(signals: Scores, textures: Scores, times: Ints, hours: Ints, starts: Ints) -> Blocks:
-    rows = np.diff(starts, append=len(times))
-    cells = np.repeat(np.arange(len(starts)) * FORTNIGHT_HOURS, rows) + hours
+def sum_blocks(signals: Scores, textures: Scores, times: Ints, hours: Ints | None, starts: Ints) -> Blocks:
+    rows = np.append(starts[1:], len(times)) - starts
     return Blocks(
         rows,
         np.minimum.reduceat(times, starts),
         np.maximum.reduceat(times, starts),
-        np.bincount(cells, minlength=len(starts) * FORTNIGHT_HOURS)
-        .reshape(len(starts), -1)
-        .astype(np.float64),
+        np.zeros((len(rows), 0)) if hours is None else _by_hour(hours, rows),
         _sums(signals, starts, rows).T.astype(np.float64, order="C"),
         _sums(textures, starts, rows).transpose(2, 0, 1).astype(np.float64, order="C"),
     )
 
 
+def _by_hour(hours: Ints, rows: Ints) -> Floats:
+    cells = np.repeat(np.arange(len(rows)) * FORTNIGHT_HOURS, rows) + hours
+    return np.bincount(cells, minlength=len(rows) * FORTNIGHT_HOURS).reshape(len(rows), -1).astype(np.float64)
+
+
 def _sums(values: Scores, starts: Ints, rows: Ints) -> NDArray[Any]:
     """Along the last axis, and exact: single precision is enough for a short block."""
+    if not values.size:
+        return np.zeros((*values.shape[:-1], len(rows)))
     if len(rows) < 3 or rows.max() > BLOCK_ROWS or rows[1:-1].min() < BLOCK_ROWS:
         return np.add.reduceat(values, starts, axis=-1, dtype=np.float64)
-    head, whole, tail = np.split(values, [starts[1], starts[-1]], axis=-1)
+    head, whole, tail = (
+        values[..., : starts[1]],
+        values[..., starts[1] : starts[-1]],
+        values[..., starts[-1] :],
+    )
     sums = whole.reshape(*values.shape[:-1], len(rows) - 2, BLOCK_ROWS) @ np.ones(BLOCK_ROWS, np.float32)
     return np.concatenate([head.sum(axis=-1, keepdims=True), sums, tail.sum(axis=-1, keepdims=True)], axis=-1)
 

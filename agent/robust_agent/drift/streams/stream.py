@@ -33,6 +33,8 @@ from robust_agent.drift.streams.bank import LONGEST_PERIOD, Bank
 from robust_agent.drift.streams.blocks import BLOCK_ROWS, split_runs, sum_blocks
 
 _PERIOD_ROWS = LONGEST_PERIOD * BLOCK_ROWS
+_MOST_PERIODS, _FEW_SIGNALS = 8, 128
+"""A stream of few signals, such as labels, is read several periods at a time."""
 _RENEWAL_ROWS = 1000
 _SPARE_ROWS = 100
 """The first rolling reference waits for so many more, so that a fault in its last rows has been found."""
@@ -79,7 +81,10 @@ class Stream:
         while start < len(observations):
             size = ROLLING_ROWS if self._stats is None else self._stats.encoder.rows_at_once
             if self._bank is not None and size >= _PERIOD_ROWS:  # A period is quickest when read whole.
-                size = _PERIOD_ROWS - self._bank.state.blocks * BLOCK_ROWS % _PERIOD_ROWS
+                size = (
+                    max(1, min(_MOST_PERIODS, _FEW_SIGNALS // len(self._bank.alarms.topics))) * _PERIOD_ROWS
+                )
+                size -= self._bank.state.blocks * BLOCK_ROWS % _PERIOD_ROWS
                 size -= self._state.sample.end % BLOCK_ROWS if self._state.sample else 0
             stop = start + size
             self._observe(*read(observations[start:stop]))
@@ -140,9 +145,15 @@ class Stream:
         sample, encoded = earlier.followed_by(readings), None
         if self._stats is not None and self._bank is not None:
             context = min(FAR, len(earlier.rows))
-            encoded = self._stats.encoder.encode(sample.readings[len(earlier.rows) - context :], context)
-            hours = fortnight_hours(readings.times, self._settings.timezone)
-            blocks = sum_blocks(*encoded, readings.times, hours, np.union1d(0, starts))
+            cyclic, recent = (
+                len(self._stats.cycles.signals) > 0,
+                sample.readings[len(earlier.rows) - context :],
+            )
+            encoded = self._stats.encoder.encode_after(
+                context, recent, textured=cyclic or self._bank.is_learning
+            )
+            hours = fortnight_hours(readings.times, self._settings.timezone) if cyclic else None
+            blocks = sum_blocks(*encoded, readings.times, hours, np.append(0, starts[starts > 0]))
             if self._state.partial is not None:
                 blocks.absorb(self._state.partial)
             whole = not self._settings.cadence and blocks.rows[-1] == BLOCK_ROWS
