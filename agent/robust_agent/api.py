@@ -34,6 +34,7 @@ from robust_collectors.wire import Kind
 
 if TYPE_CHECKING:
     from robust_agent.sections.benchmarks.plan import Functions
+    from robust_agent.sections.rows.search import Found
     from robust_collectors import Collector
 
 Location = str | os.PathLike[str]
@@ -109,13 +110,44 @@ class Agent:
 
     def report(self, since: Moment = "7d", until: Moment | None = None, model: str | None = None) -> Document:
         """The rows with `since <= timestamp < until`. Each is a span back from now, or a moment."""
-        for collector in self._collectors:
-            collector.flush(_FLUSH_SECONDS)
+        self._flush()
         begin, end = times.parse_window(since, until, times.now())
         reports = {
             name: self._report(name, begin, end) for name in ([model] if model else self.config.models)
         }
         return Document(since=times.to_datetime(begin), until=times.to_datetime(end), models=reports)
+
+    def rows(
+        self, model: str, since: Moment | None = None, until: Moment | None = None, **options: Any
+    ) -> list[dict[str, Any]]:
+        """Stored rows with their outcomes, as records. The options are those of `find_rows`."""
+        return self.find_rows(model, since, until, **options).records()
+
+    def find_rows(
+        self,
+        model: str,
+        since: Moment | None = None,
+        until: Moment | None = None,
+        *,
+        episode: str | None = None,
+        wrong: bool = False,
+        unusual: bool = False,
+        where: str | None = None,
+        limit: int = 20,
+    ) -> "Found":
+        """`since` is 7 days ago, or an episode's start. `where` is an SQL condition on one row."""
+        from robust_agent.sections.episodes.ids import find_episode
+        from robust_agent.sections.rows.search import Query, find_rows
+
+        self._flush()
+        default = "1000y" if episode else "7d"
+        begin, end = times.parse_window(default if since is None else since, until, times.now())
+        with self.caught_up(model) as context:
+            of = find_episode(context, episode) if episode else None
+            query = Query(
+                since=begin, until=end, episode=of, wrong=wrong, unusual=unusual, where=where, limit=limit
+            )
+            return find_rows(context, query)
 
     def benchmark(
         self,
@@ -134,6 +166,10 @@ class Agent:
         with job_context(self.database, model, self.config.model(model)) as context:
             bring_up_to_date(context, self.config.retention)
             yield context
+
+    def _flush(self) -> None:
+        for collector in self._collectors:
+            collector.flush(_FLUSH_SECONDS)
 
     def _with_named_inputs(self, name: str) -> Model:
         model = self.config.model(name)

@@ -42,7 +42,8 @@ def day_of(rows, ago, *, wrong=False, prefix="r"):
 
 def test_windows_that_disagree_do_not_undo_each_other(agent_with):
     with agent_with(goals=[FLOOR]) as agent:
-        agent.ingest("churn", pl.concat([day_of(900, 6, wrong=True, prefix="old"), day_of(600, 1.5)]))
+        days = [day_of(600, ago, wrong=ago > 3, prefix=f"{ago}-") for ago in range(1, 9)]
+        agent.ingest("churn", pl.concat(days))
         start = f"{days_ago(9):%Y-%m-%d}"
         for _ in range(2):
             sidecar_run(agent)

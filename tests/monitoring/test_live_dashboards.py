@@ -139,7 +139,10 @@ def test_a_tables_columns_all_give_the_labels_of_its_rows(live):
             labels = {name for name in named if not name.startswith("Value")}
             for target in panel["targets"]:
                 for answer in answers(live.prometheus, target["expr"], offered):
-                    assert all(set(series["metric"]) == labels for series in answer), panel["title"]
+                    # A change of the whole model has no segment.
+                    absent = (set(), {"segment", "value"}) if len(panel["targets"]) == 1 else (set(),)
+                    for series in answer:
+                        assert set(series["metric"]) in [labels - its for its in absent], panel["title"]
 
 
 def test_the_manuals_settings_scrape_each_agent_and_load_the_rules(live):

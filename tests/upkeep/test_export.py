@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from robust_agent.admin.columns import Columns
 from robust_agent.config.schema import Model
+from robust_agent.records.exported import Columns
 from robust_agent.store import blocks
 from tests.support.models import BINARY, model_report, open_agent
 from tests.upkeep.looking import assert_same_figures, day, days

@@ -42,7 +42,7 @@ def test_old_days_keep_one_digest_and_their_figures(tmp_path, database, set_day,
         kept = log.filter(pl.col("timestamp") >= day(3))
         assert count(agent, "predictions") == count(agent, "outcomes") == kept.height
         assert sql(agent, "SELECT sum(rows) FROM blocks") == kept.height
-        assert count(agent, f"summaries WHERE start < {from_datetime(day(3))}") == 3
+        assert count(agent, f"summaries WHERE span > 0 AND start < {from_datetime(day(3))}") == 3
 
         widened = model_report(agent, day(1.5), day(4.5))
         inside = log.filter(pl.col("timestamp").is_between(day(1), day(4.5), "left"))

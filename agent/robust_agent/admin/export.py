@@ -8,10 +8,10 @@ from typing import BinaryIO
 
 import polars as pl
 
-from robust_agent.admin.columns import Columns
 from robust_agent.admin.files import private_file
 from robust_agent.api import Agent
 from robust_agent.core.errors import UserError
+from robust_agent.records.exported import Columns
 from robust_agent.sections.audits.sheet import as_plain_text
 from robust_agent.values.cells import as_text
 from robust_agent.values.columns import by_time
@@ -45,7 +45,8 @@ def export(
         if suffix == ".parquet":
             _write_parquet(frames, partial)
         else:
-            exported.escaped = _write_csv(frames, partial, verbatim)
+            with partial.open("wb") as file:
+                exported.escaped = write_csv(frames, file, verbatim=verbatim)
     return exported
 
 
@@ -70,20 +71,20 @@ def _writing(path: Path) -> Iterator[BinaryIO]:
         raise OSError(str(error).rpartition("IO error: ")[2]) from None
 
 
-def _write_csv(frames: Iterable[pl.DataFrame], path: Path, verbatim: bool) -> int:
+def write_csv(frames: Iterable[pl.DataFrame], file: BinaryIO, *, verbatim: bool = False) -> int:
+    """Gives how many cells got an apostrophe, so that no spreadsheet runs them."""
     escaped = 0
-    with path.open("wb") as file:
-        for number, frame in enumerate(frames):
-            # As text, a Float32 has the digits that give the same number when it is read as a Float64.
-            columns = [as_text(c) if c.dtype.is_nested() or c.dtype == pl.Float32 else c for c in frame]
-            if not verbatim:
-                safe = [_inert(column) for column in columns]
-                escaped += sum(int(a.ne_missing(b).sum()) for a, b in zip(columns, safe, strict=True))
-                escaped += 0 if number else sum(a.name != b.name for a, b in zip(columns, safe, strict=True))
-                columns = safe
-            pl.DataFrame(columns).write_csv(
-                file, include_header=not number, datetime_format="%Y-%m-%dT%H:%M:%S%.6fZ"
-            )
+    for number, frame in enumerate(frames):
+        # As text, a Float32 has the digits that give the same number when it is read as a Float64.
+        columns = [as_text(c) if c.dtype.is_nested() or c.dtype == pl.Float32 else c for c in frame]
+        if not verbatim:
+            safe = [_inert(column) for column in columns]
+            escaped += sum(int(a.ne_missing(b).sum()) for a, b in zip(columns, safe, strict=True))
+            escaped += 0 if number else sum(a.name != b.name for a, b in zip(columns, safe, strict=True))
+            columns = safe
+        pl.DataFrame(columns).write_csv(
+            file, include_header=not number, datetime_format="%Y-%m-%dT%H:%M:%S%.6fZ"
+        )
     return escaped
 
 

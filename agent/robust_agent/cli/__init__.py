@@ -19,6 +19,7 @@ from robust_agent.cli import (
     incidents,
     reading,
     rejects,
+    rows,
     serving,
     trials,
 )
@@ -30,6 +31,7 @@ _GROUPS = (
     guessing,
     data,
     reading,
+    rows,
     trials,
     incidents,
     audits,

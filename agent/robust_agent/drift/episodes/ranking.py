@@ -65,7 +65,7 @@ def rank(change: Change, task: Task, observations: Observations, norms: Callable
             pair = [inputs.numeric[name] for name in inputs_named(change) if name in inputs.numeric]
             return _by_dependence(pair[0], pair[1], words) if len(pair) == 2 else np.zeros(len(observations))
         if change.kind == "output" and words.startswith("mean confidence"):
-            return _by_number(_sureness(task, observations.rows), words)
+            return _by_number(sureness(task, observations.rows), words)
         if is_of_calendar(change) and (rule := norms().rule):
             return _by_rule(change.signal, rule, observations)
         if change.signal in inputs.vector and change.kind == "input" and not _fault(words):
@@ -77,12 +77,12 @@ def by_error(task: Task, rows: Rows) -> Floats:
     """Wrong rows: the largest error first, and among equal errors the surest."""
     errors, ranks = np.asarray(task.loss_signal(rows).values), np.full(len(rows), np.nan)
     wrong = weighed_labels(rows) & (errors > 0)
-    keys = np.column_stack([errors, np.nan_to_num(_sureness(task, rows), nan=-np.inf)])[wrong]
+    keys = np.column_stack([errors, np.nan_to_num(sureness(task, rows), nan=-np.inf)])[wrong]
     ranks[wrong] = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
     return ranks
 
 
-def _sureness(task: Task, rows: Rows) -> Floats:
+def sureness(task: Task, rows: Rows) -> Floats:
     """The score of the answer that was given."""
     if rows.scores is None or task.numeric:
         return np.full(len(rows), np.nan)

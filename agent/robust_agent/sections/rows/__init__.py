@@ -1,0 +1,1 @@
+"""The stored rows that someone asks to see."""
