@@ -1,6 +1,6 @@
 """Estimates without labels under pure covariate shift, beside NannyML's CBPE on the same rows.
 
-python -m benchmarks.estimates PYTHON_WITH_NANNYML
+python -m benchmarks.estimates [PYTHON_WITH_NANNYML]
 """
 
 import json
@@ -17,15 +17,18 @@ from scipy.special import expit
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.neural_network import MLPClassifier
 
+from benchmarks.real_verdicts import row
 from robust_agent.core.arrays import Rows
 from robust_agent.core.times import DAY
 from robust_agent.metrics.evidence import Evidence
+from robust_agent.metrics.labels.sample import Strata
 from robust_agent.metrics.measure import measure
 from robust_agent.metrics.summary import summarise
 from robust_agent.metrics.unlabelled.estimation import History, calibrate, estimate
 from robust_agent.metrics.unlabelled.scored import scored as scored_day
 from robust_agent.tasks import TASKS
 
+STRETCHES = 150
 TASK = TASKS["binary"](("no", "yes"))
 METRICS = ("accuracy", "f1", "roc_auc")
 WINDOW, WINDOWS, REFERENCE_ROWS, SEEDS = 2000, 10, 6000, 20
@@ -75,44 +78,55 @@ def trial(scorer, seed, stem):
     write(f"{stem}.reference.parquet", [reference])
     write(f"{stem}.current.parquet", windows)
     before = summarise(TASK, reference)
-    calibration, figures = calibrate(TASK, before), []
-    history = [summarise(TASK, rows) for rows in windows]
-    for rows, labelled in zip(windows, history, strict=True):
-        blind = summarise(TASK, replace(rows, labelled=~rows.labelled))
-        found, realised = (
-            estimate(calibration, Evidence(TASK, blind, before)).metrics,
+    calibration, size = calibrate(TASK, before), len(reference) // STRETCHES
+    parts = (summarise(TASK, reference[at : at + size]) for at in range(0, len(reference), size))
+    stretches = [scored_day(TASK, its) for its in parts]
+    figures, days = [], {"none": {}, "late": {}}
+    for day, rows in enumerate(windows):
+        labelled, blind = summarise(TASK, rows), summarise(TASK, replace(rows, labelled=~rows.labelled))
+        window, realised = (
+            Evidence(TASK, blind, before, strata=Strata({day * DAY: blind})),
             measure(TASK, labelled),
         )
-        figures.append([(realised[m].value, found[m].value, found[m].low, found[m].high) for m in METRICS])
-    days = History({day * DAY: scored_day(TASK, its) for day, its in enumerate(history)})
-    return np.array(figures).T, bool(estimate(calibration, Evidence(TASK, blind, before), days).withdrawn)
+        histories = [History(), *(History(its, {}, stretches) for its in days.values())]
+        found = [estimate(calibration, window, its).metrics for its in histories]
+        ends = [
+            [(its[m].value, its[m].low, its[m].high) if its else [np.nan] * 3 for m in METRICS]
+            for its in found
+        ]
+        figures.append(np.insert(ends, 0, [realised[m].value for m in METRICS], 2))
+        days["none"][day * DAY], days["late"][day * DAY] = scored_day(TASK, blind), scored_day(TASK, labelled)
+    return np.array(figures).transpose(3, 1, 2, 0)
 
 
-def main(peer_python):
+def peer_estimates(python, folder):
+    peer = [python, Path(__file__).with_name("cbpe_peer.py").resolve(), folder, str(WINDOW), *METRICS]
+    subprocess.run(peer, check=True, cwd=folder, env=os.environ | NO_REPORTING)
+    return json.loads(Path(folder, "estimates.json").read_text())
+
+
+def main(peer_python=None):
     with tempfile.TemporaryDirectory() as folder:
         trials = {
             name: [trial(scorer, [seed, number, 1], f"{folder}/{name}{seed}") for seed in range(SEEDS)]
             for number, (name, scorer) in enumerate(scorers().items())
         }
-        peer = [
-            peer_python,
-            Path(__file__).with_name("cbpe_peer.py").resolve(),
-            folder,
-            str(WINDOW),
-            *METRICS,
-        ]
-        subprocess.run(peer, check=True, cwd=folder, env=os.environ | NO_REPORTING)
-        theirs = json.loads(Path(folder, "estimates.json").read_text())
-    print("| Model |", " | ".join(f"{m}: ours | CBPE" for m in METRICS), "| Covered | Withdrawn |")
+        theirs = peer_python and peer_estimates(peer_python, folder)
+    print("Each window is a day. Covered; shown in; mean width against chance alone.")
+    row("Model", *(f"{m}: ours / CBPE" for m in METRICS), "No labels", "Labels a day late")
     for name, results in trials.items():
-        realised, ours, low, high = np.stack([figures for figures, _ in results], 1)
-        peers = np.array([theirs[f"{name}{seed}"] for seed in range(SEEDS)])
-        errors = np.array([np.abs(side - realised).mean((0, 2)) for side in (ours, peers)]).T.ravel()
-        covered, withdrawn = np.mean((low <= realised) & (realised <= high)), sum(gone for _, gone in results)
-        print(
-            f"| {name} |",
-            " | ".join(f"{e:.4f}" for e in errors),
-            f"| {covered:.0%} | {withdrawn} of {SEEDS} |",
+        realised, ours, low, high = np.stack(results, 2)
+        peers = np.array([theirs[f"{name}{seed}"] for seed in range(SEEDS)]) if theirs else np.nan
+        errors = zip(*(np.abs(side - realised[0]).mean((0, 2)) for side in (ours[0], peers)), strict=True)
+        held, widths = (low <= realised) & (realised <= high), (high - low) / (high - low)[0]
+        shown = np.isfinite(low)
+        row(
+            name,
+            *(f"{own:.4f} / {other:.4f}" for own, other in errors),
+            *(
+                f"{held[at][shown[at]].mean():.0%}; {shown[at].mean():.0%}; {np.nanmean(widths[at]):.2f}"
+                for at in (1, 2)
+            ),
         )
 
 

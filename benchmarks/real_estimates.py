@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from msgspec.structs import replace
 
 from benchmarks.drift.logs import load
-from benchmarks.real_verdicts import WINDOWS, Days, days_of, row
+from benchmarks.real_verdicts import WINDOWS, Days, clean, days_of, row
 from robust_agent.core.times import DAY, HOUR
-from robust_agent.digests.layout import Dates, Layout, Monitored
+from robust_agent.digests.digester import digested
+from robust_agent.digests.layout import Layout, Monitored
 from robust_agent.metrics.measure import measure
 from robust_agent.metrics.summary import merge
 from robust_agent.metrics.time.course import days_needed
@@ -48,10 +48,8 @@ class Replay:
             for kept in (chosen, ~chosen, chosen & False)
         )
         reference = self.all.layout.references[None]
-        self.layouts = {
-            True: self.all.layout,
-            False: Layout(log.model, Monitored(), {None: replace(reference, dates=Dates())}),
-        }
+        undated = digested(reference, log.model, clean(log.earlier, log.model).with_columns(dated=False))
+        self.layouts = {True: self.all.layout, False: Layout(log.model, Monitored(), {None: undated})}
         self.calibration = calibrate(self.task, reference.digest.total(self.task))
         self.outline = cache(lambda days, day: days.digests[day].outline(self.task, scores=True))
 
@@ -93,7 +91,10 @@ def cell(runs, main):
                     errors.append(truth[name].value - its.value)
     if main not in held:
         return "never shown"
-    worst = min(held, key=lambda name: np.mean(held[name]))
+    often = (
+        name for name, its in held.items() if 4 * len(its) >= len(held[main])
+    )  # Some are rarely defined.
+    worst = min(often, key=lambda name: np.mean(held[name]))
     covers = f"{np.mean(held[main]):.0%}, {np.mean(held[worst]):.0%} {worst.removesuffix('_macro')}"
     needed = 2 * np.quantile(np.abs(errors), 0.95)
     return f"{covers}; {len(widths) / len(runs):.0%}; {np.median(widths):.2f} ({needed:.2f})"

@@ -132,6 +132,8 @@ class Estimated(Struct, frozen=True, omit_defaults=True):
     """On production's labels."""
     reference_days: int = 0
     """How many of the reference's days the intervals rest on as well."""
+    reference_in_order: bool = False
+    """They rest on stretches of an undated reference, as if those were days."""
     days_ahead: int = 0
     """How far the rows lie from the labelled days, on average."""
     wanders_as_answers: bool = False

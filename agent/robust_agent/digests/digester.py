@@ -33,6 +33,7 @@ from robust_agent.tasks import Task
 MAX_SEGMENT_VALUES = 200
 _SCORES_AT_ONCE = 4 << 20
 """A digester copies all the class scores that it is given."""
+_SHORTEST_STRETCH = 24
 
 
 class Groups(NamedTuple):
@@ -216,8 +217,16 @@ class _Dating:
         self._since = {DAY: days[0]} | ({HOUR: times[-1] - 2 * DAY} if len(days) < FEWEST_PERIODS else {})
         self._partly_labelled = 0 < rows["outcome"].count() < rows.height
         self.found = Dates({}, {}, cluster_for(int(times[-1] - times[0])))
+        self._stretch = 0
+        # Rows that are sorted by class are not in time order.
+        if not (self._dated or task.numeric) and rows["outcome"].rle().len() > 2 * task.columns + 2:
+            self._stretch = max(-(-rows.height // days_needed(task, 7 * DAY)), _SHORTEST_STRETCH)
 
     def add(self, digester: Digester) -> None:
+        if self._stretch:
+            starts = range(0, digester.frame.height, self._stretch)
+            found = (scored(self._task, digester.summary(slice(at, at + self._stretch))) for at in starts)
+            self.found.stretches.extend(filter(None, found))
         if not self._dated:
             return
         for span, since in self._since.items():

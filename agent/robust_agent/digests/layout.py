@@ -21,6 +21,7 @@ from robust_agent.drift.settings import Settings
 from robust_agent.features.neighbours import Neighbours
 from robust_agent.metrics.summary import Summary
 from robust_agent.metrics.time.outline import Outline
+from robust_agent.metrics.unlabelled.scored import Scored
 from robust_agent.records.features import infer_features, vector_widths
 from robust_agent.records.observe import to_observations
 from robust_agent.records.observe_inputs import segment_categories
@@ -53,13 +54,15 @@ class Monitored(msgspec.Struct, frozen=True):
 
 
 class Dates(msgspec.Struct, frozen=True):
-    """What a reference's timestamps tell. Empty if it has none."""
+    """What a reference's timestamps tell, or else the order of its rows."""
 
     outlines: dict[int, dict[int, Outline]] = {}
     """By the length of the period, then by its start."""
     periods: dict[int, Summary] = {}
     """Only where some rows lack a label."""
     period: int = DAY
+    stretches: list[Scored] = []
+    """Of consecutive rows, where they are undated. Most files are in time order all the same."""
 
 
 class Reference(msgspec.Struct, frozen=True):

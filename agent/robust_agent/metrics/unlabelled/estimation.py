@@ -1,6 +1,6 @@
 """Metrics estimated for rows without labels, and the estimate's record against the labels that did come."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -49,10 +49,14 @@ class History(NamedTuple):
     days: Mapping[int, Scored] = {}
     """Of production. The window adds those of its own that come later."""
     reference: Mapping[int, Scored] = {}
+    stretches: Sequence[Scored] = ()
+    """Of an undated reference. They pass for days while production has few with labels."""
 
 
 NO_HISTORY = History()
 _NEGLIGIBLE = 0.02
+_UNKNOWN_AGE = 120
+"""In days."""
 _ALIKE = 6
 """The hours of a day share its error, so that so many count as one."""
 
@@ -100,10 +104,18 @@ def estimate(calibration: Calibration, window: Evidence, history: History = NO_H
         return replace(found, withdrawn=reason)
     first = min(days, default=0)
     ahead = record.days_to(horizon) if record else horizon.days_from(first, first)
-    # Until some days have checked it, it rests on a reference of unknown age.
-    away = max(ahead, WEEKS * (1 - (len(checked) + len(fitted)) / FEWEST_DAYS))
+    # A few labelled days say little of the level, and an undated reference may be old.
+    away = max(ahead, (WEEKS if fitted else _UNKNOWN_AGE) * (1 - (len(checked) + len(fitted)) / FEWEST_DAYS))
     allowances = record.allowances(horizon.days, away) if record else {}
     least = _stand_in(window, horizon, earlier | days, away) if not record or record.is_thin else 0
+    stretches = (
+        fair_days(calibration, dict(enumerate(history.stretches))) if len(checked) < FEWEST_DAYS else {}
+    )
+    if len(stretches) >= FEWEST_PERIODS:
+        in_order = Record(task, calibration, {}, stretches).allowances(horizon.days, away)
+        allowances = {
+            name: allowances.get(name, its).at_least(its.variance) for name, its in in_order.items()
+        }
     metrics, worth = _expected_metrics(task, calibration, waiting, rows)
     allowed = {name: allowances.get(name, Allowance()).at_least(least) for name in metrics}
     # Where days differ, scores move for reasons that no label has vetted: the metric may not have moved.
@@ -120,6 +132,7 @@ def estimate(calibration: Calibration, window: Evidence, history: History = NO_H
         metrics=metrics,
         reference_days=len(fitted),
         days_ahead=round(ahead) if record and periods else 0,
+        reference_in_order=len(stretches) >= FEWEST_PERIODS,
         wanders_as_answers=least > 0,
     )
 

@@ -68,7 +68,7 @@ def history(rows: Measured, further: Callable[[int], Mapping[int, Outline]] | No
     dates = (rows.reference and rows.reference.dates) or Dates()
     room = max(days_needed(rows.task, 7 * DAY) - sum(its.labels > 0 for its in days.values()), 0)
     earlier = [(start, its.scored) for start, its in dates.outlines.get(DAY, {}).items() if its.scored]
-    return History(days, dict(earlier[max(len(earlier) - room, 0) :]))
+    return History(days, dict(earlier[max(len(earlier) - room, 0) :]), dates.stretches)
 
 
 def _scored(rows: Measured, outlines: Mapping[int, Outline]) -> dict[int, Scored]:
@@ -103,6 +103,8 @@ def _grounds(estimation: Estimated) -> Iterator[str]:
         yield "No label from production has checked it."
     if estimation.reference_days:
         seen.append(f"{_days(estimation.reference_days)} of the reference")
+    if estimation.reference_in_order:
+        seen.append("the undated reference, taken to be in time order")
     if seen:
         ahead = f", and for the {_days(estimation.days_ahead)} since" if estimation.days_ahead > 1 else ""
         yield f"Its intervals allow for how it erred on {' and on '.join(seen)}{ahead}."
@@ -111,7 +113,9 @@ def _grounds(estimation: Estimated) -> Iterator[str]:
     if estimation.wanders_as_answers:
         yield "For want of labels, its errors are taken to vary over time in step with the predictions."
     elif not seen:
-        yield "Its intervals allow only for chance: if the concept has changed, it may be far off."
+        yield "Its intervals allow only for chance."
+    if not record:
+        yield "If the concept has changed, it may be far off."
 
 
 def _days(count: int) -> str:
