@@ -108,6 +108,25 @@ def test_the_whole_can_change_while_half_of_it_has():
     assert 4 < day(second.detected) < 6.5
 
 
+@pytest.mark.parametrize("by", [-2.5, 1.8])
+def test_a_value_that_has_changed_hides_no_other(by):
+    faults = shift(d1, 0.5, by=4), shift(lambda batch: batch.device == 2, 4, by=by)
+    changes = found(fleet(devices=20, daily_rows=1000), together(*faults), 7)
+    assert [change.segment for change in changes] == [D1, {"device": "d2"}]
+
+
+def test_a_change_of_the_whole_is_not_laid_at_the_door_of_a_later_fault():
+    changes = found(fleet(), together(shift(everywhere, 1, by=0.8), shift(d1, 5, by=4)))
+    assert [change.segment for change in changes if day(change.onset) < 3.9] == [None]
+    assert sorted(bool(change.segment) for change in changes if change.ended is None) == [False, True]
+
+
+def test_a_values_open_loss_change_hides_no_collapse_of_the_whole():
+    faults = (striking("errors from 10% to 40%", *it) for it in ((d1, 0), (everywhere, 9.1)))
+    changes = found(fleet(devices=6), together(*faults), 13, signal="loss")
+    assert [(it.segment, it.ended) for it in changes if day(it.detected) > 9.1] == [(None, None)]
+
+
 def test_a_second_fault_in_a_value_is_found_while_the_first_is_open():
     first, second = found(fleet(), together(shift(d1, 0.5), shift(d1, 6, by=-4)), 9)
     assert (first.segment, second.segment, first.ended is None, second.ended) == (D1, D1, False, None)

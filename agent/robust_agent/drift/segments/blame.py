@@ -15,19 +15,27 @@ _MISPLACED = 0.002
 _WARINESS = 2.5
 _FEWEST_ROWS = 3
 _ROUNDS_FOR_WANDER = 7
+_ROUNDS_TO_SHOW = 2
 _LEAST_PART = 0.3
 _LEAST_EFFECT = 0.04
 _ONE_BLOCK = 6.3
 """What a single block is worth at most, in which one version hands over to the next."""
 
 
-def explaining(rounds: Rounds, columns: Ints, climate: dict[str, Floats]) -> Open | None:
-    """An open change of the same input that accounts for the alarm, while the other values stay put."""
+def explaining(rounds: Rounds, columns: Ints, climate: dict[str, Floats], *, anew: bool) -> Open | None:
+    """An open change of the same input that accounts for the alarm, while the other values stay put.
+
+    `climate` is where they stood when it came. `anew`: it has not been accounted for so far.
+    """
     for name, round in rounds.of.items():
         yardstick, rows = round.yardstick, round.contrasts.rows
         its = [it for it in round.table.open if yardstick.columns[it.key] in yardstick.of_input(columns[0])]
         without = np.isin(np.arange(len(rows)), [held.slot for held in its])
-        if not its or round.rest_moved(without, columns, climate.get(name, round.climate[columns])):
+        home = climate.get(name, round.climate[columns])
+        # An old change makes no step. It explains only a distance from the reference.
+        if anew and all(held.rounds > _ROUNDS_TO_SHOW for held in its):
+            home = yardstick.mean[columns]
+        if not its or round.rest_moved(without, columns, home):
             continue
         column = yardstick.columns[its[0].key]
         # Its recovery is a step too.
@@ -37,16 +45,20 @@ def explaining(rounds: Rounds, columns: Ints, climate: dict[str, Floats]) -> Ope
     return None
 
 
-def suspect(rounds: Rounds, columns: Ints) -> Finding | None:
+def suspect(rounds: Rounds, columns: Ints, climate: dict[str, Floats]) -> Finding | None:
     """A value that has left its peers far enough to raise the alarm, while they stay put."""
-    found = [it for round in rounds.of.values() for it in _suspects(round, columns)]
+    found = [
+        it
+        for name, round in rounds.of.items()
+        for it in _suspects(round, columns, climate.get(name, round.climate[columns]))
+    ]
     best = max(
         found, key=lambda it: it.round.explains(it.slot, it.column) / it.round.noise[it.column], default=None
     )
     return best and rounds.best_account(best)
 
 
-def _suspects(round: Round, columns: Ints) -> list[Finding]:
+def _suspects(round: Round, columns: Ints, climate: Floats) -> list[Finding]:
     yardstick, contrasts = round.yardstick, round.contrasts
     table, rows = round.table, contrasts.rows
     if round.takes_turns:  # A storm on a Sunday is not Sunday's doing.
@@ -82,7 +94,7 @@ def _suspects(round: Round, columns: Ints) -> list[Finding]:
                 and not round.is_only_pace(slot, column)
                 and not round.is_its_share(slot, column, distance)
                 and _is_enough(round, column, abs(distance) * rows[slot] / rows.sum(), of_both=True)
-                and not round.rest_moved(without, columns, round.climate[columns])
+                and not round.rest_moved(without, columns, climate)
             ):
                 found.append(Finding(round, slot, column, distance))
                 break

@@ -115,7 +115,9 @@ class Tests:
         columns = np.flatnonzero(passed.any(axis=0))
         strongest = (self._squares.max(axis=0) * passed).max(axis=0)
         for column in sorted(columns.tolist(), key=lambda it: (not yardstick.faults[it], -strongest[it])):
-            yield from self._blamed(column, np.flatnonzero(passed[:, column]).tolist())
+            # A value whose change is open is no peer, so it accounts for no other's distance.
+            for group in (round.changed[:, column], ~round.changed[:, column]):
+                yield from self._blamed(column, np.flatnonzero(passed[:, column] & group).tolist())
 
     def _blamed(self, column: int, slots: list[int]) -> Iterator[Finding]:
         """A value that moves one way makes its peers seem to move the other."""

@@ -158,7 +158,7 @@ class WholeChange(msgspec.Struct):
     shown: bool
     withheld: bool = False
     climate: dict[str, list[tuple[Key, float]]] = {}
-    """By segment: where its values stood when the alarm was withheld."""
+    """By segment: where its values stood when the alarm came."""
     rounds: int = 0
     """Since the alarm, or since a value last explained it."""
     doubts: int = 0

@@ -3,15 +3,19 @@
 import numpy as np
 from msgspec.structs import replace
 
+from robust_agent.core.arrays import Floats, Ints
 from robust_agent.drift.episodes.changes import Change
 from robust_agent.drift.episodes.open_alarms import Report
+from robust_agent.drift.episodes.twins import end_of
 from robust_agent.drift.segments import alarms
 from robust_agent.drift.segments.blame import explaining, suspect
 from robust_agent.drift.segments.overlap import Rounds
 from robust_agent.drift.segments.round import Round
-from robust_agent.drift.segments.state import UNSETTLED, Open, WholeChange
+from robust_agent.drift.segments.state import STREAK, UNSETTLED, Key, Open, WholeChange
 
 _ROUNDS_TO_BLAME, _ROUNDS_TO_RETRACT = 8, 2
+_ROUNDS_TO_NAME = 2
+"""Later, a value must have stood out ever since the alarm."""
 _DOUBTS, _ROUNDS_UNEXPLAINED = 2, 8
 
 
@@ -20,13 +24,19 @@ class WholeAlarms:
 
     def __init__(self, state: dict[str, WholeChange], report: Report) -> None:
         self._state, self._report = state, report
+        self._ended: Change | None = None
 
     def is_undecided(self, change: Change) -> bool:
+        """A step that replaces a change of the whole is the whole's too, or that would seem over."""
+        last = self._ended
+        if last and (last.kind, last.signal) == (change.kind, change.signal) and change.onset <= end_of(last):
+            self._state.pop(change.key, None)
         its = self._state.get(change.key)
         return its is not None and not (its.withheld or its.released or change.ended)
 
     def tell(self, change: Change) -> None:
         its = self._state.pop(change.key, None) if change.ended is not None else self._state.get(change.key)
+        self._ended = change if change.ended is not None and not (its and its.withheld) else None
         if its is None:
             self._report(change)
             return
@@ -45,14 +55,21 @@ class WholeAlarms:
         its = self._state[change.key]
         if not len(columns := rounds.yardstick.of_topic(its.topic)):
             return
-        if held := explaining(rounds, columns, {}):
-            if any(held is it for it in unreported or ()) and held.change.key.startswith("segment "):
+        # The climate soon follows a change of the whole, which any later fault of a value would then explain.
+        its.climate = its.climate or _climate_of(rounds, columns)
+        if held := explaining(rounds, columns, climate := _then(its, rounds), anew=True):
+            is_new = any(held is it for it in unreported or ()) and held.change.key.startswith("segment ")
+            if is_new and (its.rounds <= _ROUNDS_TO_NAME or held.change.onset <= change.detected):
                 onset = min(held.change.onset, change.detected)
                 held.change = replace(held.change, key=change.key, onset=onset, detected=change.detected)
             elif its.shown:
                 return
         elif (
-            (finding := suspect(rounds, columns)) and alarms.is_news(finding) and not rounds.is_echo(finding)
+            (finding := suspect(rounds, columns, climate))
+            and finding.round.table.cells[STREAK, finding.slot, finding.column]
+            >= its.rounds - _ROUNDS_TO_NAME
+            and alarms.is_news(finding)
+            and not rounds.is_echo(finding)
         ):
             held = alarms.begin(finding, change.key, change.onset, change.detected, self._report)
             held.taken_from = change
@@ -61,12 +78,7 @@ class WholeAlarms:
                 round.table.forget_lately(rounds.yardstick.of_input(finding.column))
         else:
             return
-        keys = [rounds.yardstick.keys[column] for column in columns]
         its.withheld, its.rounds = True, 0
-        its.climate = {
-            name: list(zip(keys, round.climate[columns].tolist(), strict=True))
-            for name, round in rounds.of.items()
-        }
 
     def review(self, rounds: Rounds, unreported: list[Open], began: int, now: int) -> None:
         """At the end of a round."""
@@ -94,13 +106,8 @@ class WholeAlarms:
 
     def _is_overdue(self, its: WholeChange, rounds: Rounds) -> bool:
         """The other values have moved too, or the alarm has long outlasted the change that explained it."""
-        yardstick = rounds.yardstick
-        columns = yardstick.of_topic(its.topic)
-        climate = {
-            name: np.array([dict(then).get(yardstick.keys[column], 0.0) for column in columns])
-            for name, then in its.climate.items()
-        }
-        if explaining(rounds, columns, climate):
+        columns, climate = rounds.yardstick.of_topic(its.topic), _then(its, rounds)
+        if explaining(rounds, columns, climate, anew=False):
             its.rounds = its.doubts = 0
             return False
         moved = (
@@ -110,6 +117,19 @@ class WholeAlarms:
         )
         its.doubts = (its.doubts + 1) * all(moved)
         return its.doubts >= _DOUBTS or its.rounds >= _ROUNDS_UNEXPLAINED
+
+
+def _climate_of(rounds: Rounds, columns: Ints) -> dict[str, list[tuple[Key, float]]]:
+    keys = [rounds.yardstick.keys[column] for column in columns]
+    return {
+        name: list(zip(keys, round.climate[columns].tolist(), strict=True))
+        for name, round in rounds.of.items()
+    }
+
+
+def _then(its: WholeChange, rounds: Rounds) -> dict[str, Floats]:
+    keys = [rounds.yardstick.keys[column] for column in rounds.yardstick.of_topic(its.topic)]
+    return {name: np.array([dict(then).get(key, 0.0) for key in keys]) for name, then in its.climate.items()}
 
 
 def _was_only_first(round: Round, held: Open) -> bool:
