@@ -36,6 +36,18 @@ def spoiled(rows, where):
     return replace(rows, rows=replace(rows.rows, outcome=outcome))
 
 
+def test_labels_of_earlier_days_end_no_change():
+    model, rng = Model(500), np.random.default_rng(1)
+    reference, rows = (
+        model.days(-10, 0, rng),
+        model.days(0, 12, rng),
+    )
+    rows = spoiled(rows, (day(rows.timestamps) > 8) & (np.arange(len(rows)) % 3 == 0))
+    late = day(rows.timestamps) < 7
+    (change,) = (it for it in loss_changes(model, reference, [rows[~late], rows[late]]) if it.kind == "loss")
+    assert change.ended is None
+
+
 def test_swings_are_those_that_were_drawn_whatever_step_lies_among_them():
     rng, size = np.random.default_rng(0), 2000
     levels = 0.05 * rng.normal(size=size) + rng.binomial(100, 0.3, size) / 100 + (np.arange(size) > 900)

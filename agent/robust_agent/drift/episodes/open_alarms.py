@@ -229,6 +229,8 @@ class OpenAlarms:
         present, lines = blocks.values.present[block], self.stats.encoder.line_numbers
         most, over = needed * blocks.rows.item(block) / _RECOVERY_ROWS, []
         for topic, held in self.open.items():
+            if blocks.times[1][block] < held.change.onset:  # Labels of earlier days say nothing of an end.
+                continue
             if not self._has_anchor(held):
                 held.recovery += most * (held.recovery > 0)
                 over += [topic] * (held.recovery >= needed)
