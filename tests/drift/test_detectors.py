@@ -17,7 +17,9 @@ from robust_agent.drift.watcher import Watcher
 from tests.drift.traffic import row_of
 
 ROWS, ONSET = 3000, 1500
-pytestmark = pytest.mark.parametrize("name", [name for name in DETECTORS if name != "daily"])
+pytestmark = pytest.mark.parametrize(
+    "name", [name for name in DETECTORS if name not in ("daily", "first rows")]
+)
 
 
 @cache

@@ -9,7 +9,7 @@ from river import drift
 
 from benchmarks.drift.logs import load
 from benchmarks.drift.planted import delay, plant
-from benchmarks.drift.streams import SETTINGS, TASK, Traffic, clock, feed, watch
+from benchmarks.drift.streams import SETTINGS, START, TASK, Traffic, clock, feed, watch
 from benchmarks.drift.sudden import FAULTS, KINDS, OUTAGES, outage_in_a_change
 from robust_agent.config.schema import Drift, Model
 from robust_agent.core.packing import pack, unpack
@@ -29,6 +29,10 @@ def phased(*phases, rows=1500, settings=SETTINGS, reference=True):
     earlier = traffic.reference(3000) if reference else None
     batches = [traffic.rows(clock(rows * i, rows * (i + 1)), change) for i, change in enumerate(phases)]
     return watch(earlier, batches, settings)
+
+
+def daily(pace, rows):
+    return START + np.arange(rows) * (DAY // pace)
 
 
 def widen(x):
@@ -90,7 +94,8 @@ def test_another_detector_goes_on_from_the_same_state():
 
 @pytest.mark.parametrize("onset", [80, 300, 480, 620])
 @pytest.mark.parametrize(
-    "fault", [lambda x: x + 4, lambda x: x * 1000, lambda x: x * 0, lambda x: x * np.nan]
+    "fault",
+    [lambda x: x - 3, lambda x: x * 10, lambda x: x / 10, lambda x: x * 0, lambda x: x * np.nan],
 )
 def test_a_gross_fault_in_the_first_rows_with_no_reference(onset, fault):
     values = np.random.default_rng(onset).normal(size=onset + 100)
@@ -105,6 +110,30 @@ def test_a_category_of_one_value_from_the_first_row_with_an_undated_reference():
     )
     rows = table({"x": rng.normal(size=125)}, {"plan": ["a"] * 125})
     assert [change.signal for change in watch(replace(reference, timestamps=None), [rows])] == ["plan"]
+
+
+@pytest.mark.parametrize(("factor", "rows"), [(0, 100), (0.001, 125), (0.1, 250)])
+def test_a_number_that_has_shrunk_from_the_first_row_with_an_undated_reference(factor, rows):
+    rng = np.random.default_rng(1)
+    reference = replace(table({"x": rng.normal(size=2000)}, start=-1), timestamps=None)
+    served = replace(table({"x": factor * rng.normal(size=rows)}), timestamps=daily(500, rows))
+    assert [change.signal for change in watch(reference, [served])] == ["x"]
+
+
+def test_weather_that_barely_moves_is_no_shrinking():
+    rng = np.random.default_rng(1)
+    reference = replace(table({"x": rng.normal(size=2000)}, start=-1), timestamps=None)
+    served = table({"x": rng.normal(0, 0.005, 400).cumsum()})
+    assert watch(reference, [replace(served, timestamps=daily(500, 400))]) == []
+
+
+def test_a_category_that_is_always_unseen_changes_no_share():
+    rng = np.random.default_rng(1)
+    reference = table(None, {"plan": rng.choice(list("abc"), 2000).tolist()}, start=-1)
+    plans = [*rng.choice(list("abc?"), 1000, p=[0.3, 0.3, 0.3, 0.1]).tolist(), *"?" * 300]
+    first, second = watch(reference, [table(None, {"plan": plans})])
+    assert second.description == "plan: unseen category '?' in 100% of rows"
+    assert (first.ended, row_of(second.detected) < 1100) == (second.onset, True)
 
 
 def test_a_further_step_in_a_batch_models_runs():

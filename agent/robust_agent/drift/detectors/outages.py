@@ -23,6 +23,8 @@ _FEWEST_ROWS = 100
 """With fewer before a run, the reference says how often a line moves."""
 _SORTED_BATCH = 10 * MINUTE
 """A first run that is over sooner may be the start of a sorted batch."""
+_MANY_ROWS, _RENEWED = 1000, 90 * MINUTE
+"""A number that never repeated in so many rows may still be looked up once an hour."""
 _DECAY = math.log(2) / HALF_LIFE
 
 
@@ -169,8 +171,15 @@ class Outages(Detector):
         is_brief = length + 1 < _FEWEST_ROWS or alarms.age < _SORTED_BATCH
         if not alarms.keeps_pace and (is_brief or alarms.has_other_smooth_line(line)):
             return 0
+        if line < len(stats.encoder.scales) and alarms.age > _RENEWED and self._never_repeated(line):
+            return 1
         widest = np.ptp(stats.encoder.scales[line].place) if line < len(stats.encoder.scales) else 1
         return float(stats.textures[NEAR_STEPS, line] / max(1e-9, stats.textures[PAIRS, line] * widest**2))
+
+    def _never_repeated(self, line: int) -> bool:
+        stats, scales = self.alarms.stats, self.alarms.stats.encoder.scales
+        repeats = stats.mean[3 * len(scales) + line] or not scales[line].can_stick.all()
+        return stats.rows >= _MANY_ROWS and not repeats
 
     def _is_at_rest(self, line: int, length: int, blocks: Weighed, block: int) -> bool:
         """The value is the usual one of a line that has long spells, as zero is for rain."""
@@ -190,4 +199,9 @@ class Outages(Detector):
         ):
             return None
         rows = length // BLOCK_ROWS * int(blocks.rows[block]) if self.alarms.settings.cadence else length + 1
-        return self.alarms.strongest(self._topics[line], blocks.means[block], rows, stuck=True)
+        topic, means = self._topics[line], blocks.means[block]
+        # Rows of an unseen category count in no share.
+        for unseen in self.alarms.members.get(topic._replace(aspect="unseen"), ()):
+            if topic.aspect == "shape" and means[unseen] * self.alarms.stats.deviation[unseen] > 0.5:
+                return Lead(unseen, 0, float(means[unseen]), rows)
+        return self.alarms.strongest(topic, means, rows, stuck=True)
