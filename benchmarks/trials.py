@@ -61,6 +61,11 @@ class World:
     late_batches: int = 0
     """The outcome of a wrong answer takes up to this long, and in the candidate's arm it takes longest."""
 
+    @property
+    def pace(self) -> int:
+        """The time from one unit to the next."""
+        return 28 * times.DAY // self.units
+
     def protocol(self) -> Frozen:
         shares = {"a": 1 - self.planned_share, "b": self.planned_share}
         return Frozen(
@@ -103,7 +108,7 @@ def randomised_rows(world: World, random: Random, units: np.ndarray, arm: int) -
     if world.metric == "mae":
         rows = replace(rows, predicted=random.lognormal(0, 1.5, count), outcome=np.zeros(count))
     of_rows = units.repeat(world.rows_a_unit)
-    return Batch(replace(rows, unit=of_rows * _SCATTER % 2**32), pl.Series(of_rows))
+    return Batch(replace(rows, unit=of_rows * _SCATTER % 2**32), pl.Series(of_rows), of_rows * world.pace)
 
 
 def shadow_rows(world: World, random: Random, units: np.ndarray) -> list[Batch]:
@@ -111,7 +116,7 @@ def shadow_rows(world: World, random: Random, units: np.ndarray) -> list[Batch]:
     only_control = (1 - world.agreement - (candidate - control)) / 2
     draw, truth = random.random(len(units)), random.random(len(units)) < 0.2
     rights = (draw < control, (draw >= only_control) & (draw < only_control + candidate))
-    return [Batch(answers(right, truth), pl.Series(units)) for right in rights]
+    return [Batch(answers(right, truth), pl.Series(units), units * world.pace) for right in rights]
 
 
 def batches(world: World, random: Random) -> Iterator[list[Batch]]:

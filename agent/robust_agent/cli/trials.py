@@ -59,6 +59,7 @@ def start(
         say(f"The units that it needs cannot be estimated: {size.basis}.")
     else:
         say(f"It will probably need about {size.units:,} units with an outcome ({size.basis}).")
+        say("Days may differ, so only a large effect is decided in the first few, whatever their rows.")
         if size.units > protocol.planned_units:
             warn(f"warning: {protocol.planned_units:,} are planned, so it may well end inconclusive")
     if protocol.design == "randomised" and protocol.assignment != "external" and not retrospective:

@@ -12,11 +12,8 @@ from robust_agent.core.intervals import ALPHA
 from robust_agent.metrics.labels.sample import UNDIVIDED, Allowed, Labels, Strata
 from robust_agent.metrics.measure import estimate_of, measure, per_class
 from robust_agent.metrics.summary import Summary, folded, merge
-from robust_agent.metrics.time.course import TIMELESS, Timing
+from robust_agent.metrics.time.course import LATEST, TIMELESS, Timing
 from robust_agent.tasks import Task
-
-_LATEST = (1, 2, 4)
-"""So many periods at a window's end are looked at by themselves."""
 
 
 @dataclass(frozen=True)
@@ -95,10 +92,17 @@ class Evidence:
     def latest(self, *, labelled: bool) -> Iterator[tuple[int, "Evidence"]]:
         """Ever more of the last periods, up to half of them, each with its start."""
         periods = [entry for entry in self.strata.periods.items() if entry[1].labelled or not labelled]
-        for count in (count for count in _LATEST if 2 * count <= len(periods)):
+        for count in (count for count in LATEST if 2 * count <= len(periods)):
             since, rows = periods[-count][0], merge(self.task, [its for _, its in periods[-count:]])
-            timing, strata = self.timing._replace(since=since), Strata(whole=self.labels)
-            yield since, replace(self, summary=folded(self.task, rows), strata=strata, timing=timing)
+            timing, strata = self.timing._replace(since=since, final=None), Strata(whole=self.labels)
+            yield (
+                since,
+                replace(self._from(since), summary=folded(self.task, rows), strata=strata, timing=timing),
+            )
+
+    def _from(self, since: int) -> "Evidence":
+        """For evidence that holds its rows beside their summary: without the earlier ones."""
+        return self
 
 
 def _around(plain: Estimate, allowed: Estimate) -> Estimate:

@@ -24,6 +24,9 @@ from robust_agent.metrics.summary import Summary, folded, totals_of
 from robust_agent.metrics.time.course import TIMELESS
 from robust_agent.tasks import Task
 
+BOTH_SIDES = "the interval lies on both sides of the limit"
+MORE_DAYS = "other days may differ from those so far, so it takes more days, and not more rows a day"
+
 
 class Requirement(Struct, frozen=True):
     metric: str
@@ -34,6 +37,14 @@ class Requirement(Struct, frozen=True):
 
     def allows(self, value: float) -> bool:
         return (self.min is None or self.min <= value) and (self.max is None or value <= self.max)
+
+    def is_settled_by(self, estimate: Estimate) -> bool:
+        """Its whole interval lies on one side of `min` and `max`."""
+        floor, ceiling = (
+            -math.inf if self.min is None else self.min,
+            math.inf if self.max is None else self.max,
+        )
+        return _Contrast(estimate, estimate, estimate, floor, ceiling).verdict != "undecided"
 
 
 class _Contrast(NamedTuple):
@@ -121,10 +132,13 @@ def is_violated(requirement: Requirement, evidence: Evidence, chances: float) ->
 
 def judge_whole(requirement: Requirement, evidence: Evidence, chances: int) -> Judgement:
     contrast = _contrast(requirement, evidence, evidence.level(1))
-    reason = "the interval lies on both sides of the limit"
+    reason = BOTH_SIDES
     if contrast.verdict == "violated" and chances > 1:
-        contrast = _contrast(requirement, evidence, evidence.level(chances))._replace(shown=contrast.shown)
-        reason = f"it looks violated, but among {chances:,} checks that could be chance"
+        strict = _contrast(requirement, evidence, evidence.level(chances))
+        if strict.verdict != "violated":  # The interval that is shown must not contradict the verdict.
+            contrast = strict
+            reason = f"it looks violated, but among {chances:,} checks that could be chance"
+            reason += ", so the interval is widened"
     if unknown := _turns_on_unknown_outcomes(requirement, evidence, contrast):
         return Judgement("undecided", contrast.shown, unknown)
     if contrast.verdict == "undecided":
@@ -176,7 +190,8 @@ def _undecided(requirement: Requirement, evidence: Evidence, contrast: _Contrast
     sampling = evidence.alone.estimate(requirement.metric, requirement.of_class, evidence.level(1))
     growth = _growth_needed(contrast._replace(window=sampling))
     if growth is None and sampling != contrast.window:
-        reason += "; days differ too much for more labels to settle it, though a longer window may"
+        differ = "days differ too much for more labels to settle it, though a longer window may"
+        reason += f"; {MORE_DAYS if evidence.timing.final else differ}"
     elif growth is None and requirement.max_drop is not None:
         reason = "the reference is too small to settle a change this near the limit"
     if growth is None or described(task, requirement.metric, requirement.of_class).source == "traffic":

@@ -60,7 +60,7 @@ def pair_versions(history: ModelHistory, measured: Measured, since: int, until: 
         if theirs.height:
             ours = control_rows.join(theirs, on="id", how="semi").sort("id")
             sides = (to_rows(history.with_outcomes(side), history.model) for side in (ours, theirs))
-            comparison = compare_paired(measured.task, *sides)
+            comparison = compare_paired(measured.task, next(sides), next(sides), ours["timestamp"].to_numpy())
             pairs.append(
                 Pair(
                     control=version_label(control), candidate=version_label(candidate), comparison=comparison

@@ -198,3 +198,12 @@ def test_forgetting_reaches_rows_answers_and_reports(tmp_path):
         with agent.caught_up("churn") as work, work.session.transaction():
             hooks.forget(work, left, [], {})
         assert model_report(agent).audits[0].size == 0
+
+
+def test_a_goal_on_audits_allows_for_days_that_differ(tmp_path):
+    log = churn_log(2_100).with_columns(outcome="prediction")
+    log = flipped(log, (pl.col("timestamp").dt.day() % 2 == 0) & (pl.int_range(pl.len()) % 5 < 2))
+    with unlabelled(tmp_path, log, with_goal(min=accuracy(log) - 0.05)) as agent:
+        audit(agent, tmp_path / "a.csv", log, size=1_000)
+        goal = goal_of(agent)
+    assert (goal.judged_on, goal.verdict, goal.window_alone.verdict) == ("audits", "undecided", "met")

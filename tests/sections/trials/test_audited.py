@@ -41,3 +41,22 @@ def test_successive_audits_settle_a_goal_at_each_site(open_field, command, tmp_p
     assert [goal.verdict for goal in field.status().goals] == ["undecided", "undecided"]
     review(command, tmp_path, truth, 700, "second")
     assert field.status().decision == "adopt"
+
+
+def test_the_first_reviewers_file_does_not_decide_for_good(open_field, command, tmp_path):
+    field = open_field(BINARY | {"goals": [{"name": "floor", "metric": "accuracy", "min": 0.6}]})
+    truth, sheet = served(1500, (0.5, 0.5)).with_columns(version=pl.lit("v4")), tmp_path / "sheet.csv"
+    field.start({"design": "single", "version": "v4", "goals": ["floor"]} | ON_AUDITS)
+    field.ingest(truth.drop("outcome"))
+    command("audit", "draw", "--since", START.isoformat(), "--size", 400, "--output", sheet)
+    asked = pl.read_csv(sheet).select("audit", "id").join(truth, on="id", maintain_order="left")
+
+    def answer(reviewer, column, rows=400):
+        asked.select("audit", "id", outcome=column)[:rows].write_csv(sheet)
+        command("audit", "record", sheet, "--reviewer", reviewer)
+        return field.status()
+
+    report = answer("lenient", "prediction", 300)
+    assert report.decision == "continue" and "75% of audit-1 is answered" in report.reason
+    assert answer("lenient", "prediction").decision == "adopt"
+    assert answer("careful", "outcome").decision == "continue"

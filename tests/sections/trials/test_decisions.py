@@ -46,10 +46,11 @@ def test_the_decision_follows_the_margin_and_the_direction(field, accuracy, prim
 
 
 def test_the_interval_is_taken_over_the_units_of_the_population(field):
-    rows = served(1000, rows_a_unit=8).with_columns(
+    rows = served(1000, rows_a_unit=8, days=(0, 1)).with_columns(
         region=pl.when(pl.col("unit") % 4 > 0).then(pl.lit("north"))
     )
-    report = outcome(field, RANDOMISED | {"population": {"region": ["north"]}}, rows)
+    report = outcome(field, RANDOMISED | {"population": {"region": ["north"]}, "duration": "1d"}, rows)
+    assert "its own hours" in report.notes[0]
     units = rows.drop_nulls("region").group_by("version", "unit").agg(right=is_right().mean())
     control, candidate = (units.filter(version=version)["right"] for version in ("v3", "v4"))
     gap = candidate.mean() - control.mean()
@@ -169,14 +170,14 @@ def test_selective_labels_decide_nothing(field):
 
 def test_a_shadow_is_paired_by_id_whenever_it_was_logged(open_field, database):
     field, control = open_field(database=database), served(3000).with_columns(version=pl.lit("v3"))
-    mended = pl.when(one_in(5)).then("outcome").otherwise("prediction")
+    mended = pl.when(one_in(2)).then("outcome").otherwise("prediction")
     field.start(SHADOW | {"population": {"region": ["north"]}})
     field.ingest(control)
     field.ingest(
         control.select("id", prediction=mended)[100:], version="v4", shadow=True
     )  # undated, no inputs
     report = field.status()
-    gains = control.with_columns(gain=one_in(5) & ~is_right())[100:].filter(region="north")["gain"]
+    gains = control.with_columns(gain=one_in(2) & ~is_right())[100:].filter(region="north")["gain"]
     assert (report.decision, report.units) == ("adopt", len(gains))
     assert report.difference.value == pytest.approx(gains.mean())
     assert f"{control[:100].filter(region='north').height} of the control's rows" in report.notes[-1]
@@ -250,8 +251,8 @@ def test_adoption_waits_while_a_check_leans_toward_failing(field):
 
 
 def test_a_regression_trial_stops_on_one_large_error(open_field):
-    field, errors = open_field({"task": "regression"}), np.random.default_rng(0).normal(size=600)
-    rows = served(600).with_columns(outcome=1e9, prediction=1e9 + pl.Series(errors), latency=0.1)
+    field, errors = open_field({"task": "regression"}), np.random.default_rng(0).normal(size=2000)
+    rows = served(2000).with_columns(outcome=1e9, prediction=1e9 + pl.Series(errors), latency=0.1)
     guardrails = [{"metric": "max_error", "max": 10}, {"metric": "latency_p95", "max": 0.2}]
     report = outcome(field, RANDOMISED | {"primary": {"metric": "rmse"}, "guardrails": guardrails}, rows)
     assert [guardrail.verdict for guardrail in report.guardrails] == ["undecided", "met"]

@@ -1,13 +1,17 @@
 """Two versions of a model on the same rows."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 from msgspec import structs
 
-from robust_agent.core.arrays import Rows
+from robust_agent.core.arrays import Ints, Rows
 from robust_agent.core.estimates import Estimate, Pairing
+from robust_agent.core.intervals import ALPHA, z_score
+from robust_agent.metrics.contrasts.additive import additive, mean_of
 from robust_agent.metrics.contrasts.jackknife import Jackknife, change
+from robust_agent.metrics.contrasts.unit_sums import UnitSums, side, strays
 from robust_agent.metrics.measure import measure
 from robust_agent.metrics.summary import Summary, folded, summarise
 from robust_agent.tasks import Task
@@ -18,7 +22,7 @@ NO_KAPPA = Estimate(None, reason="kappa is for classes, not numbers")
 
 
 @np.errstate(all="ignore")
-def compare_paired(task: Task, control: Rows, candidate: Rows) -> Pairing:
+def compare_paired(task: Task, control: Rows, candidate: Rows, times: Ints | None = None) -> Pairing:
     """The rows are aligned by id. Those that both versions answered count, at the control's weights."""
     both = control.answered & candidate.answered
     control, candidate = control[both], replace(candidate, weight=control.weight)[both]
@@ -29,8 +33,50 @@ def compare_paired(task: Task, control: Rows, candidate: Rows) -> Pairing:
     )
     before, after = (Jackknife(task, rows[labelled], task.headline) for rows in (control, candidate))
     differences = {name: change(before, after, name) for name in task.headline}
+    if times is not None:
+        dated = labelled if control.weight is None else labelled & (control.weight > 0)
+        differences = _over_time(task, differences, control[dated], candidate[dated], times[both][dated])
     agreeing = folded(task, summarise(task, as_truth))
     return Pairing(len(control), int(labelled.sum()), *_agreement(task, agreeing), differences)
+
+
+def _over_time(
+    task: Task, differences: dict[str, Estimate], control: Rows, candidate: Rows, times: Ints
+) -> dict[str, Estimate]:
+    """A metric that is no function of sums is widened as much as any that is."""
+    ends = {name: (its.low, its.high) for name, its in differences.items()}
+    widths = {
+        name: (high - low) / 2 for name, (low, high) in ends.items() if low is not None and high is not None
+    }
+    reaches = {name: _reach_of_time(task, name, control, candidate, times) for name in widths}
+    most = max((reach / widths[name] for name, reach in reaches.items() if reach and widths[name]), default=0)
+    found = dict(differences)
+    for name, reach in reaches.items():
+        if (reach := most * widths[name] if reach is None else reach) and (
+            value := found[name].value
+        ) is not None:
+            below, above = (math.hypot((end or 0) - value, reach) for end in ends[name])
+            found[name] = structs.replace(found[name], low=value - below, high=value + above)
+    return found
+
+
+def _reach_of_time(task: Task, name: str, control: Rows, candidate: Rows, times: Ints) -> float | None:
+    signed = mean_of(lambda rows: rows.labelled, lambda rows: np.asarray(rows.predicted - rows.outcome))
+    if (metric := signed if name == "bias" else additive(task, name)) is None:
+        return None
+    usable = np.flatnonzero(metric.usable(control) & metric.usable(candidate))
+    keys = (
+        -1 - usable
+        if control.unit is None
+        else np.where(control.unit[usable] < 0, -1 - usable, control.unit[usable])
+    )
+    distinct, units = np.unique(keys, return_inverse=True)
+    sides = []
+    for rows in (control, candidate):
+        (sums := UnitSums(metric)).add(units, rows[usable], times[usable])
+        sides.append(side(sums, len(distinct)))
+    found = strays(*sides, paired=True)
+    return found.reach(z_score(ALPHA)) if found else None
 
 
 def _essentials(rows: Rows, other: Rows) -> Rows:

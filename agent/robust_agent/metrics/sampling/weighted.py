@@ -8,18 +8,21 @@ set of weights serves every metric, each with its own λ, and controls that pred
 import dataclasses
 from collections import defaultdict
 from collections.abc import Sequence
+from copy import copy
 
 import numpy as np
 from msgspec.structs import replace
 
-from robust_agent.core.arrays import Flags, Floats, Rows
+from robust_agent.core.arrays import Flags, Floats, Ints, Rows
 from robust_agent.core.estimates import Estimate
 from robust_agent.core.intervals import ALPHA, MIN_EVENTS
 from robust_agent.metrics.catalogue import JUDGED_AS_OBSERVED, described, metrics_for
 from robust_agent.metrics.contrasts.additive import additive
 from robust_agent.metrics.evidence import Evidence
+from robust_agent.metrics.labels.sample import Allowed
 from robust_agent.metrics.measure import estimate_of, measure
 from robust_agent.metrics.summary import Summary, summarise
+from robust_agent.metrics.time.course import Timing
 from robust_agent.tasks import Task
 
 NO_ANSWERS = Estimate(None, reason="no audited row has an answer yet")
@@ -37,7 +40,14 @@ def labelled_metrics(task: Task) -> list[str]:
 
 class Weighted:
     def __init__(
-        self, task: Task, rows: Rows, probabilities: Floats, controls: Floats, totals: Floats, inside: Flags
+        self,
+        task: Task,
+        rows: Rows,
+        probabilities: Floats,
+        controls: Floats,
+        totals: Floats,
+        inside: Flags,
+        times: Ints | None = None,
     ) -> None:
         """`controls` is rows by controls. All rows tune the weights; those `inside` are described."""
         plain = 1 / probabilities
@@ -58,13 +68,25 @@ class Weighted:
         self.task = task
         own = 1 if rows.weight is None else rows.weight
         self.task, self.rows = task, dataclasses.replace(rows, weight=weights * own)[inside]
+        self.times = np.zeros(len(self.rows), np.int64) if times is None else times[inside]
+
+    def since(self, moment: int) -> "Weighted":
+        later, chosen = copy(self), self.times >= moment
+        later.rows, later.times, later._inside = self.rows[chosen], self.times[chosen], self._inside.copy()
+        later._inside[self._inside] = chosen
+        return later
 
     def summary(self, *, scored: bool = False, design_effect: float = 1) -> Summary:
         rows = self.rows if scored else dataclasses.replace(self.rows, scores=None)
         return summarise(self.task, rows, design_effect=design_effect)
 
     def measure(
-        self, names: Sequence[str], of_class: str | None, alpha: float, reference: Summary | None
+        self,
+        names: Sequence[str],
+        of_class: str | None,
+        alpha: float,
+        reference: Summary | None,
+        timing: Timing,
     ) -> dict[str, Estimate]:
         found = dict.fromkeys(names, NO_ANSWERS)
         alike = defaultdict(list)
@@ -72,7 +94,7 @@ class Weighted:
             counted = described(self.task, name, of_class).source == "classes"
             alike[not counted, self._design_effect(name, of_class) if counted else 1].append(name)
         for (scored, effect), some in alike.items():
-            summary = self.summary(scored=scored, design_effect=effect)
+            summary = timing.allow(self.task, self.summary(scored=scored, design_effect=effect))
             if of_class is None:
                 found |= measure(self.task, summary, names=some, alpha=alpha, reference=reference)
             else:
@@ -113,11 +135,20 @@ class Sampled(Evidence):
     def estimate(self, metric: str, of_class: str | None = None, alpha: float = ALPHA) -> Estimate:
         return self.measure([metric], of_class, alpha)[metric]
 
+    def allowed(self, metric: str, of_class: str | None, alpha: float) -> Allowed:
+        found = self.estimate(metric, of_class, alpha)
+        return Allowed(found, found)
+
+    def _from(self, since: int) -> "Sampled":
+        return dataclasses.replace(self, readings=[its.since(since) for its in self.readings])
+
     def measure(
         self, names: Sequence[str], of_class: str | None = None, alpha: float = ALPHA
     ) -> dict[str, Estimate]:
         """Ties are the hard cases, so an interval must hold whichever way they are broken."""
-        ways = [reading.measure(names, of_class, alpha, self.reference) for reading in self.readings]
+        ways = [
+            reading.measure(names, of_class, alpha, self.reference, self.timing) for reading in self.readings
+        ]
         found = ways[0]
         for name, own in found.items():
             if name in JUDGED_AS_OBSERVED and self.summary.labelled:

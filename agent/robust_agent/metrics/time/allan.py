@@ -48,6 +48,8 @@ class _Scale(NamedTuple):
     excess: Floats
     freedom: Floats
     surprise: Floats
+    stepped: Flags
+    """The level rose or fell for good, and that is left out."""
 
 
 class Series:
@@ -66,15 +68,22 @@ class Series:
     def periods(self) -> int:
         return int(self._sums.shape[-1])
 
+    @property
+    def earlier(self) -> Floats:
+        """For each variable, the periods before the seam that have rows."""
+        return np.asarray((self._sums[WEIGHT, :, : self._seam] > 0).sum(1), float)
+
+    @property
+    def chance(self) -> Floats:
+        """The variance that sampling gives the mean of a typical period."""
+        weights = self._sums[WEIGHT]
+        return np.asarray(self._units[:, 0] * self._sums[SQUARED_WEIGHT].sum(1) / (weights**2).sum(1))
+
     @np.errstate(all="ignore")
     def wander(self, length: float) -> Wander:
         """Of a mean over `length` periods."""
-        longest = min(1.25 * length, self.periods / _FEWEST_BLOCKS)
-        block = max(size for size in BLOCKS if size == 1 or size <= longest)
-        finest, own = self._scale(1), self._scale(block)
-        decay = np.log((finest.excess + 1e-12) / (own.excess + 1e-12))
-        decay = ((decay + _USUAL_DECAY) / (np.log(block) + 1)).clip(0, 1)
-        excess = own.excess * min(block / min(length, BLOCKS[-1]), 1) ** decay * min(BLOCKS[-1] / length, 1)
+        block = self._block(length)
+        finest, own, excess = self._scale(1), self._scale(block), self._scaled_up(length)
         surprise = np.maximum(finest.surprise, own.surprise - _SECOND_LOOK * (block > 1))
         if length <= _SHORT and self.periods >= 2 * block * _FEWEST_BLOCKS:
             # Next-door neighbours share a storm, so their difference misses some of it.
@@ -86,6 +95,30 @@ class Series:
         belief = ((surprise - _DOUBTFUL) / (_SURE - _DOUBTFUL)).clip(0, 1) ** 2
         return Wander(excess * belief, np.maximum(own.freedom, _LEAST_FREEDOM))
 
+    @np.errstate(all="ignore")
+    def at_worst(self, length: float, trust: Numbers) -> tuple[Floats, Floats]:
+        """The most that any blocks suggest, and how far beyond chance. `trust` is in the decay, up to 1."""
+        longest = min(4 * self._block(length), self.periods / 2)
+        scales = {size: self._scale(size) for size in BLOCKS if size == 1 or size <= longest}
+        # Few long blocks cannot tell a step from noise.
+        sound = {size: ~scales[1].stepped | (size == 1) for size in scales}
+        excess = [its.excess * min(size / length, 1) * sound[size] for size, its in scales.items()]
+        surprise = [its.surprise * sound[size] - _SECOND_LOOK * (size > 1) for size, its in scales.items()]
+        return np.max([self._scaled_up(length, trust), *excess], 0), np.max(surprise, 0)
+
+    def _block(self, length: float) -> int:
+        longest = min(1.25 * length, self.periods / _FEWEST_BLOCKS)
+        return max(size for size in BLOCKS if size == 1 or size <= longest)
+
+    def _scaled_up(self, length: float, trust: Numbers = 1) -> Floats:
+        block = self._block(length)
+        finest, own = self._scale(1).excess, self._scale(block).excess
+        decay = np.log((finest + 1e-12) / (own + 1e-12))
+        decay = ((decay + _USUAL_DECAY) / (np.log(block) + 1)).clip(0, 1) * trust
+        return np.asarray(
+            own * min(block / min(length, BLOCKS[-1]), 1) ** decay * min(BLOCKS[-1] / length, 1)
+        )
+
     def _scale(self, block: int) -> _Scale:
         if block not in self._scales:
             self._scales[block] = self._measure(block)
@@ -94,7 +127,7 @@ class Series:
     def _measure(self, block: int) -> _Scale:
         if self.periods < 2 * block:
             nothing = np.zeros(self._sums.shape[1])
-            return _Scale(nothing, nothing + 1, nothing)
+            return _Scale(nothing, nothing + 1, nothing, nothing > 0)
         # Not by a running total, which one wild row would spoil for all that follow.
         blocks = sliding_window_view(self._sums, block, -1) @ np.ones(block) if block > 1 else self._sums
         before, after = blocks[..., :-block], blocks[..., block:]
@@ -123,13 +156,16 @@ class Series:
         least = self._scale(1).excess[:, None] / min(block, _WEEK) if block > 1 else 0
         # Blocks in which all rows agree weigh nothing, yet beside them one difference is a step.
         weight += 1e-12 * (spread == 0)
-        weight = _without_steps(seen, rise > 0, chance + least, weight, block)
+        kept = _without_steps(seen, rise > 0, chance + least, weight, block)
+        steps, weight = np.where(kept < weight, rise, 0), kept
         observed, expected, total = (weight * seen).sum(1), (weight * chance).sum(1), weight.sum(1)
         freedom = _freedom(weight, block)
         # Wilson and Hilferty's normal score of a chi-square.
         variance = 2 / (9 * _freedom(weight * chance, block))
         surprise = (np.cbrt(observed / expected) - 1 + variance) / np.sqrt(variance)
-        return _Scale(np.nan_to_num((observed - expected) / total).clip(0), freedom, np.nan_to_num(surprise))
+        excess = np.nan_to_num((observed - expected) / total).clip(0)
+        stepped = np.abs(steps.sum(1)) > np.abs(steps).sum(1) / 2
+        return _Scale(excess, freedom, np.nan_to_num(surprise), stepped)
 
 
 def _median(values: Floats, usable: Flags) -> Floats:

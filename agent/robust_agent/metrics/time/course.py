@@ -17,6 +17,7 @@ from robust_agent.metrics.count_metrics import ABOVE, BELOW, SHARE_PLACE, pooled
 from robust_agent.metrics.families.numbers import ABSOLUTE_ERROR, wape_of
 from robust_agent.metrics.summary import Summary, folded, totals_of
 from robust_agent.metrics.time.allan import SQUARED_WEIGHT, SQUARES, SUM, WEIGHT, Series, Wander
+from robust_agent.metrics.time.final import Final
 from robust_agent.metrics.time.outline import CELLS, WAPE, Outline, errors, means_in, share_sums
 from robust_agent.tasks import Task
 
@@ -25,12 +26,15 @@ Slicing = tuple[str, str]
 
 FEWEST_PERIODS = 6
 """Fewer say too little, so finer ones are looked at as well."""
-_TOO_FEW = 3
+TOO_FEW = 3
 """Among so few, a step cannot be told from noise."""
 _ENOUGH = 14
 """Labelled periods, to trust that they are alike."""
 _WILD = 50
 """Times the usual period's sum."""
+
+LATEST = (1, 2, 4)
+"""So many periods at the end are looked at by themselves."""
 _TRAFFIC = ("failures", "in_domain", "log_latency", "served_numbers")
 
 
@@ -44,6 +48,11 @@ def cluster_for(length: int) -> int:
 def days_needed(task: Task, length: int) -> int:
     """Some dozens of windows, while the seasons and the number of classes allow."""
     return min(max(26 * length // DAY, 56), 365, max(4000 // task.columns, 28))
+
+
+def worth(sizes: Floats) -> float:
+    """How many periods of equal size would be as good."""
+    return float(sizes.sum() ** 2 / (sizes @ sizes))
 
 
 class Course:
@@ -62,7 +71,7 @@ class Course:
         self._outlines, self._seam = [*earlier, *outlines.values()], len(earlier)
         self._starts = np.array(list(outlines), np.int64)
         self._slices: dict[str, tuple[dict[str, int], Floats, Series]] = {}
-        self._found: dict[tuple[str | None, int], Wander] = {}
+        self._found: dict[tuple[str | None, int, Final | None], Wander] = {}
 
     def __len__(self) -> int:
         return len(self._outlines)
@@ -71,20 +80,25 @@ class Course:
     def labelled(self) -> int:
         return int(np.count_nonzero(self._sizes))
 
+    def tells(self, final: Final | None) -> bool:
+        return len(self) > TOO_FEW or (final is not None and self._period == DAY)
+
     @np.errstate(all="ignore")
-    def wander(self, since: int, until: int, of: Slicing | None) -> tuple[dict[str, Wander], Wander | None]:
+    def wander(
+        self, since: int, until: int, of: Slicing | None, final: Final | None = None
+    ) -> tuple[dict[str, Wander], Wander | None]:
         """Of each accumulator's variables among all rows, and of the errors of the slice itself."""
         own = None
         if of and of[1] in self._slice(of[0])[0]:
             places, sums, series = self._slice(of[0])
             length = self._length(since, until, sums[WEIGHT, places[of[1]]])
-            own = Wander(*(its[places[of[1]]] for its in self._at(of[0], series, length)))
+            own = Wander(*(its[places[of[1]]] for its in self._at(of[0], series, length, final)))
         else:
             length = self._length(since, until, self._sizes)
         if not self._totals.failures:  # Every row is a shadow's, or weighs nothing.
             return {}, own
         series, shapes = self._series
-        both, start, whole = np.array(self._at(None, series, length)), 0, {}
+        both, start, whole = np.array(self._at(None, series, length, final)), 0, {}
         for name, shape in shapes.items():
             stop = start + int(np.prod(shape))
             whole[name], start = Wander(*both[:, start:stop].reshape(2, *shape)), stop
@@ -99,7 +113,7 @@ class Course:
         """
         weight, total = self._stacked(name)[[WEIGHT, SUM], 0]
         mean = (total / weight)[weight > 0]
-        if len(mean) <= _TOO_FEW or (usual := np.median(mean)) <= 0:
+        if len(mean) <= TOO_FEW or (usual := np.median(mean)) <= 0:
             return 0
         if (wild := total > _WILD * usual * weight.max()).any():
             error = np.divide(*self._stacked("numbers")[[SUM, WEIGHT], ABSOLUTE_ERROR])
@@ -107,10 +121,11 @@ class Course:
         ordinary = np.quantile(np.abs(np.diff(mean)), 0.85) * np.median(weight[weight > 0]) if few else 0
         return float(total[wild].max(initial=ordinary))
 
-    def _at(self, name: str | None, series: Series, length: int) -> Wander:
-        if (name, length) not in self._found:
-            self._found[name, length] = series.wander(length)
-        return self._found[name, length]
+    def _at(self, name: str | None, series: Series, length: int, final: Final | None) -> Wander:
+        if (key := (name, length, final)) not in self._found:
+            daily = self._period == DAY
+            self._found[key] = final.wander(series, length, daily=daily) if final else series.wander(length)
+        return self._found[key]
 
     def _length(self, since: int, until: int, sizes: Floats) -> int:
         """How many periods of equal size the rows are worth."""
@@ -119,7 +134,7 @@ class Course:
             return 1
         # A long window may begin before the first outline.
         known = until - max(since, self._starts[0])
-        length = inside.sum() ** 2 / (inside @ inside) * (until - since) / max(known, 1)
+        length = worth(inside) * (until - since) / max(known, 1)
         return max(round(min(length, (until - since) / self._period)), 1)
 
     @cached_property
@@ -197,6 +212,8 @@ class Timing(NamedTuple):
     since: int = 0
     until: int = 0
     of: Slicing | None = None
+    final: Final | None = None
+    """Set where a verdict will not be taken back."""
 
     @np.errstate(all="ignore")
     def allow(self, task: Task, summary: Summary) -> Summary:
@@ -204,7 +221,7 @@ class Timing(NamedTuple):
 
         A slice shares the good and bad days of the whole, and may have its own as well.
         """
-        if not summary.predictions or not (courses := [its for its in self.courses if len(its) > _TOO_FEW]):
+        if not summary.predictions or not (courses := [its for its in self.courses if its.tells(self.final)]):
             return summary
         totals = totals_of(task, summary)
         means = means_in(task, totals)
@@ -215,7 +232,7 @@ class Timing(NamedTuple):
             shapes[WAPE] = (1,)
         largest: dict[str, Wander] = {}
         for course in courses:
-            whole, own = course.wander(self.since, self.until, self.of)
+            whole, own = course.wander(self.since, self.until, self.of, self.final)
             relative = own
             if own is not None and own.variance and task.numeric:
                 own = Wander(own.variance * _steadiness(errors(task, [summary])[:, 0]), own.freedom)

@@ -4,6 +4,7 @@ A row's own weight is divided by its chance of being labelled by any of them, so
 their aim and be partly reviewed. A row that none could have drawn is not described.
 """
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -12,11 +13,16 @@ import numpy as np
 import polars as pl
 
 from robust_agent.core.arrays import Flags, Floats, Rows
+from robust_agent.core.times import DAY
 from robust_agent.digests.digest import Digest
 from robust_agent.digests.layout import Layout
+from robust_agent.metrics.labels.strata import Strata
 from robust_agent.metrics.sampling.design import CONTROLS
 from robust_agent.metrics.sampling.weighted import Sampled, Weighted
-from robust_agent.metrics.summary import Summary, totals_of
+from robust_agent.metrics.summary import Summary, merge, summarise, totals_of
+from robust_agent.metrics.time.course import Timing
+from robust_agent.metrics.time.outline import Outline, outline
+from robust_agent.metrics.time.periods import Span, by_period, courses
 from robust_agent.pipeline.context import ModelHistory
 from robust_agent.records.frames import concat
 from robust_agent.records.observe import to_rows
@@ -62,8 +68,10 @@ class Pool:
         population: Population = _EVERYONE,
         segment: Segment | None = None,
         reference: Summary | None = None,
+        pasts: Sequence[Sequence[Outline]] | None = None,
+        timezone: str = "UTC",
     ) -> Sampled:
-        """Without a `version`, the answers that were served."""
+        """Without a `version`, the answers that were served. Without `pasts`, time is not allowed for."""
         censuses = [sample.audit.plan.census(segment) for sample in self.samples]
         known = [census.controls for census in censuses if census]
         task, readings = self.layout.task, []
@@ -74,8 +82,26 @@ class Pool:
             inside = _inside(reading.frame, since, until, version, population)
             controls = reading.controls * (len(known) == len(censuses))
             totals = sum(known, np.zeros(CONTROLS))
-            readings.append(Weighted(task, reading.rows, reading.probabilities, controls, totals, inside))
-        return Sampled.of(readings, reference)
+            times = reading.frame["timestamp"].to_numpy()
+            readings.append(
+                Weighted(task, reading.rows, reading.probabilities, controls, totals, inside, times)
+            )
+        found = Sampled.of(readings, reference)
+        if pasts is None or not found.summary.labelled:
+            return found
+        span, periods = _by_period(readings[0])
+        outlines = {
+            period: {at: outline(task, its, {}) for at, its in parts.items()}
+            for period, parts in periods.items()
+        }
+        whole = merge(task, list(periods[DAY].values()))
+        timing = Timing(courses(task, whole, outlines, pasts), span.since, span.until)
+        strata = Strata(periods[span.periods[-1]], span.periods[-1], timezone=timezone)
+        return dataclasses.replace(found, timing=timing, strata=strata)
+
+    def days(self, since: int, until: int) -> list[Outline]:
+        periods = _by_period(self.within(since, until).readings[0])[1]
+        return [outline(self.layout.task, its, {}) for its in periods[DAY].values()]
 
     def cover(self, since: int, until: int, window: Digest, segment: Segment | None = None) -> float:
         """About what share of the period's predictions, or of a segment's, the audits could have drawn."""
@@ -128,6 +154,16 @@ class Pool:
         by_id = frame.select("id", missed=missed).select(pl.col("missed").product().over("id"))
         probabilities = 1 - by_id.to_series().to_numpy()
         return _Reading(frame, rows, probabilities, controls).only(rows.labelled & (probabilities > 0))
+
+
+def _by_period(reading: Weighted) -> tuple[Span, dict[int, dict[int, Summary]]]:
+    (span := Span()).add(reading.times)
+    return span, {
+        period: {
+            at: summarise(reading.task, reading.rows[its]) for at, its in by_period(reading.times, period)
+        }
+        for period in span.periods
+    }
 
 
 def drawable(task: Task, summary: Summary) -> tuple[float, float]:

@@ -46,6 +46,8 @@ class Result(Struct, kw_only=True):
     changed: Estimate | None = None
     """None also for a further set whose rows are not those of the clean data."""
     goals: dict[str, Verdict] = {}
+    reasons: dict[str, str] = {}
+    """By goal, where its interval alone does not explain the verdict."""
 
 
 class Step(Result, kw_only=True):

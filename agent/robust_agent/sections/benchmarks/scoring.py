@@ -12,7 +12,7 @@ from robust_agent.core.estimates import Estimate, Verdict
 from robust_agent.metrics.catalogue import described
 from robust_agent.metrics.contrasts.jackknife import Jackknife, change
 from robust_agent.metrics.evidence import Evidence
-from robust_agent.metrics.judge import judge_on
+from robust_agent.metrics.judge import BOTH_SIDES, judge_on
 from robust_agent.metrics.measure import measure
 from robust_agent.metrics.summary import Summary, folded, summarise
 from robust_agent.sections.benchmarks.report import Contrast, Result, Step, Sweep
@@ -69,6 +69,7 @@ class Baseline:
         criteria = self.criteria
         metrics = measure(criteria.task, summary, names=criteria.metrics, reference=self.summary)
         evidence = Evidence(criteria.task, summary, self.summary, paired_drop=drop)
+        judged = {goal.name: _judged(goal, evidence, answers) for goal in criteria.goals}
         return Result(
             rows=len(answers.rows),
             refused=int(answers.refused.sum()),
@@ -77,7 +78,8 @@ class Baseline:
             failure=answers.failure,
             estimate=metrics[criteria.metric],
             metrics=metrics,
-            goals={goal.name: _verdict(goal, evidence, answers) for goal in criteria.goals},
+            goals={name: verdict for name, (verdict, _) in judged.items()},
+            reasons={name: reason for name, (_, reason) in judged.items() if reason},
         )
 
     def _drop(self, answers: Answers, paired: bool, metric: str, of_class: str | None) -> Estimate:
@@ -126,14 +128,15 @@ def _seen(answers: Answers) -> Rows:
     return answers.rows[~answers.refused] if answers.refused.any() else answers.rows
 
 
-def _verdict(goal: Goal, evidence: Evidence, answers: Answers) -> Verdict:
+def _judged(goal: Goal, evidence: Evidence, answers: Answers) -> tuple[Verdict, str | None]:
     summary = evidence.summary
     failed = 0 if _counts_failures(evidence.task, goal.metric, goal.of_class) else summary.failed
     if 2 * failed > summary.predictions:
-        return "violated"
+        return "violated", "most of the calls failed"
     if failed or answers.refused.any():
         evidence = replace(evidence, doubt="the rows that were left out may be the very ones that break it")
-    return judge_on(goal.requirement(), evidence).verdict
+    found = judge_on(goal.requirement(), evidence)
+    return found.verdict, None if found.reason == BOTH_SIDES else found.reason
 
 
 def _counts_failures(task: Task, metric: str, of_class: str | None) -> bool:

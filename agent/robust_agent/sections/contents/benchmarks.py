@@ -112,6 +112,8 @@ def _cells(result: Result) -> list[str | Line]:
     verdict = overall(result.goals.values())
     deciding = ", ".join(name for name, found in result.goals.items() if found == verdict)
     words = verdict if verdict == "met" or len(result.goals) == 1 else f"{verdict}: {deciding}"
+    reasons = [reason for name, reason in result.reasons.items() if result.goals[name] == verdict]
+    words += f" ({reasons[0]})" if reasons else ""
     return [
         with_interval(result.estimate),
         with_interval(result.drop, signed=True) if result.drop else "",

@@ -121,7 +121,8 @@ def _conclusion(trial: TrialReport) -> Iterator[Line]:
     counted = "Audited rows" if trial.labels == "audit" else "Units"
     yield Line(
         f"{counted} counted: {trial.units:,} of {trial.planned_units:,} planned. "
-        f"The {100 * (1 - trial.alpha):g}% intervals hold however often you look.",
+        f"The {100 * (1 - trial.alpha):g}% intervals allow for days that differ, "
+        "and hold however often you look.",
         "quiet",
     )
 
@@ -137,6 +138,8 @@ def _figures(trial: TrialReport) -> Iterator[Part]:
         for limit in limits:
             text = f"{kind} {limit.verdict}: {limit.requirement}; it is {with_interval(limit.estimate)}."
             yield Line(text, TONES[limit.verdict])
+            if limit.reason and limit.reason not in f"{text} {trial.reason}":
+                yield Line(f"{limit.reason[0].upper()}{limit.reason[1:]}.", "quiet", 1)
     for check in trial.checks:
         text = f"Check {'passed' if check.passed else 'failed'}: {check.detail}."
         yield Line(text, "quiet" if check.passed else "bad")

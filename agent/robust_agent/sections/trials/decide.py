@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -9,20 +10,25 @@ from robust_agent.config.schema import Bounds
 from robust_agent.config.wording import in_words, subject
 from robust_agent.core.estimates import Estimate
 from robust_agent.core.intervals import MIN_EVENTS
-from robust_agent.core.sequential import level_of_one_look
 from robust_agent.metrics.evidence import Evidence
-from robust_agent.metrics.judge import Requirement, judge_on
-from robust_agent.metrics.labels.sample import selective
+from robust_agent.metrics.judge import MORE_DAYS, Requirement, judge_on
 from robust_agent.sections.trials.checks import run_checks
 from robust_agent.sections.trials.protocol import FixedGoal, Frozen, Guardrail, Primary, needs_outcomes
 from robust_agent.sections.trials.report import Arm, Finding, Limit
-from robust_agent.sections.trials.sources import Comparison, Logged, Source
+from robust_agent.sections.trials.sources import Audited, Comparison, Logged, Source, at_a_look, is_brief
 from robust_agent.sections.trials.tallies import Segment, Tallies
 
 NO_CONTROL = Estimate(None, reason="a single trial has no control")
 
 
-def decide(tallies: Tallies, *, ended: bool = False, audits: Source | None = None) -> Finding:
+class _Judged(NamedTuple):
+    limit: Limit
+    within: bool
+    """The value seen so far lies within the limit, and has not collapsed."""
+    source: Source
+
+
+def decide(tallies: Tallies, *, ended: bool = False, audits: Audited | None = None) -> Finding:
     """`ended`: no more evidence will come. `audits` take the place of the logged outcomes."""
     protocol = tallies.protocol
     calls, outcomes = Logged(tallies, tallies.arrived), audits or Logged(tallies, tallies.matured)
@@ -30,7 +36,7 @@ def decide(tallies: Tallies, *, ended: bool = False, audits: Source | None = Non
     def source_for(judged: Primary | Guardrail) -> Source:
         return outcomes if needs_outcomes(tallies.task, judged) else calls
 
-    comparison = source_for(protocol.primary).compare(protocol.primary) if protocol.primary else None
+    comparison = source_for(protocol.primary).compare(protocol.primary, ended) if protocol.primary else None
     guardrails = _judge_limits(protocol.guardrails, tallies, source_for, ended=ended)
     goals = _judge_limits(protocol.fixed_goals, tallies, source_for, ended=ended)
     units = comparison.units if comparison else min(source_for(g).units()[0] for g in protocol.fixed_goals)
@@ -40,27 +46,62 @@ def decide(tallies: Tallies, *, ended: bool = False, audits: Source | None = Non
         difference=comparison.difference if comparison else NO_CONTROL,
         units=units,
         arms=list(_arms(tallies, comparison, outcomes)),
-        guardrails=[limit for limit, _ in guardrails],
-        goals=[limit for limit, _ in goals],
+        guardrails=[its.limit for its in guardrails],
+        goals=[its.limit for its in goals],
         checks=run_checks(tallies),
-        notes=list(_notes(tallies)),
+        notes=list(_notes(tallies, ended)),
     )
     # A rare event may never be shown to be within its limit; past the plan, what was seen has to do.
     lenient = ended or units >= protocol.planned_units
-    open_guardrails = [g for g, within in guardrails if g.verdict != "met" and not (lenient and within)]
+    open_guardrails = [g for g, within, _ in guardrails if g.verdict != "met" and not (lenient and within)]
     finding = _conclude(protocol, finding, open_guardrails)
+    if finding.decision == "continue" and comparison and _awaits_days(protocol, finding, comparison):
+        finding = replace(finding, reason=f"{finding.reason}; {MORE_DAYS}")
     doubts = [check.detail for check in finding.checks if check.doubtful]
-    if finding.decision == "adopt" and doubts and not ended:
-        return replace(finding, decision="continue", reason=f"{finding.reason}, but {'; '.join(doubts)}")
+    holds = [] if ended else doubts
+    if protocol.primary and comparison:
+        holds += _fallen(protocol.primary, comparison)
+    if finding.decision == "adopt" and holds:
+        finding = replace(finding, decision="continue", reason=f"{finding.reason}, but {'; '.join(holds)}")
+    # Harm that the calls themselves show needs no reviewer.
+    harm = any(its.limit.verdict == "violated" and its.source is calls for its in (*guardrails, *goals))
+    awaits_answers = finding.decision in ("adopt", "reject") and not harm
+    if audits and not ended and (unfinished := audits.unfinished()) and awaits_answers:
+        reason = f"so far {finding.reason}, but {unfinished}"
+        return replace(finding, decision="continue", harmful=False, reason=reason)
     if ended and finding.decision == "continue":
         return replace(finding, decision="inconclusive", reason=f"the trial has ended, and {finding.reason}")
     return finding
 
 
+def _awaits_days(protocol: Frozen, finding: Finding, comparison: Comparison) -> bool:
+    """The rows would settle the primary metric if days did not differ."""
+    if not protocol.primary or not comparison.alone:
+        return False
+    looks = finding, replace(finding, difference=comparison.alone)
+    timed, alone = (_on_primary(protocol.primary, its).decision for its in looks)
+    return timed == "continue" and alone != "continue"
+
+
+def _fallen(primary: Primary, comparison: Comparison) -> list[str]:
+    """No mean hides a collapse."""
+    for its in comparison.latest:
+        assert its.low is not None and its.high is not None
+        if _gains(primary, its.low, its.high)[1] < -primary.margin:
+            since = f"{its.since:%Y-%m-%d %H:%M} UTC"
+            return [f"since {since} the difference is {its.value:+.3g}, which is surely worse"]
+    return []
+
+
+def _gains(primary: Primary, low: float, high: float) -> tuple[float, float]:
+    """The least and the most."""
+    return (low, high) if primary.better == "higher" else (-high, -low)
+
+
 def _judge_limits(
     judged: Sequence[Guardrail], tallies: Tallies, source_for: Callable[[Guardrail], Source], *, ended: bool
-) -> list[tuple[Limit, bool]]:
-    """Each limit on the candidate, and whether the value seen so far lies within it.
+) -> list[_Judged]:
+    """Each limit on the candidate.
 
     One `violated` rejects the candidate, so those share `alpha`. All must be `met`, so each has it all.
     """
@@ -71,33 +112,35 @@ def _judge_limits(
         judgement = judge_on(requirement, evidence, len(stated))
         metric, value = subject(one.metric, one.of_class), judgement.estimate.value
         where = f" where {segment[0]} is {segment[1]}" if segment else ""
-        bias = selective(evidence.task, evidence.summary, one.metric, one.of_class)
+        bias = evidence.labels.bias and evidence.labels.doubt(one.metric, one.of_class)
+        estimate = replace(judgement.estimate, reason=bias or judgement.estimate.reason)
+        if judgement.verdict == "undecided" and requirement.is_settled_by(estimate):
+            estimate = Estimate(value, reason=judgement.reason)  # What holds the verdict back spoils it too.
         limit = Limit(
             name=(one.name if isinstance(one, FixedGoal) else metric) + where,
             requirement=f"{metric} {in_words(bounds)}{where}",
             verdict=judgement.verdict,
-            estimate=replace(judgement.estimate, reason=bias or judgement.estimate.reason),
+            estimate=estimate,
+            reason=judgement.reason,
+            collapse=judgement.collapse,
         )
-        found.append((limit, value is not None and requirement.allows(value)))
+        within = value is not None and requirement.allows(value) and not judgement.collapse
+        found.append(_Judged(limit, within, source_for(one)))
     return found
 
 
 def _evidence(protocol: Frozen, source: Source, segment: Segment | None, ended: bool) -> Evidence:
-    progress = protocol.total(source.units()) / protocol.planned_units
     evidence = source.of_candidate(segment)
-    return dataclasses.replace(
-        evidence,
-        level=lambda chances: level_of_one_look(progress, protocol.alpha / chances),
-        complete=ended and evidence.complete,
-        doubt=f"it takes {MIN_EVENTS} units" if source.units()[-1] < MIN_EVENTS else None,
-    )
+    if source.units()[-1] < MIN_EVENTS:
+        evidence = dataclasses.replace(evidence, doubt=f"it takes {MIN_EVENTS} units")
+    return at_a_look(evidence, protocol, protocol.total(source.units()), ended)
 
 
 def _by_segment(judged: Guardrail, tallies: Tallies) -> list[tuple[Segment | None, Bounds]]:
     bounds = Bounds(judged.min, judged.max)
     if not isinstance(judged, FixedGoal) or judged.each is None:
         return [(None, bounds)]
-    values = sorted({*tallies.arrived[-1].segments[judged.each], *judged.required_values})
+    values = sorted({*tallies.values[judged.each], *judged.required_values})
     return [((judged.each, v), judged.limits_by_value.get(v, bounds)) for v in values] or [(None, bounds)]
 
 
@@ -127,7 +170,7 @@ def _on_primary(primary: Primary, finding: Finding) -> Finding:
     low, high, margin = finding.difference.low, finding.difference.high, primary.margin
     if low is None or high is None:
         return replace(finding, reason=f"{primary.name} cannot be compared: {finding.difference.reason}")
-    least_gain, most_gain = (low, high) if primary.better == "higher" else (-high, -low)
+    least_gain, most_gain = _gains(primary, low, high)
     subject = f"the candidate's {primary.name}"
     if most_gain < -margin:
         reason = f"{subject} is worse" + (f" by more than {margin:g}" if margin else "")
@@ -139,7 +182,7 @@ def _on_primary(primary: Primary, finding: Finding) -> Finding:
 
 
 def _not_shown(limits: Sequence[Limit]) -> str:
-    cause = limits[0].estimate.reason
+    cause = limits[0].estimate.reason or limits[0].reason
     return f"this is not shown: {_listed(limits)}" + (f" ({cause})" if cause else "")
 
 
@@ -162,7 +205,9 @@ def _arms(tallies: Tallies, comparison: Comparison | None, outcomes: Source) -> 
         )
 
 
-def _notes(tallies: Tallies) -> Iterator[str]:
+def _notes(tallies: Tallies, ended: bool) -> Iterator[str]:
+    if ended and is_brief(tallies.protocol):
+        yield "A trial of up to a day speaks for its own hours. It cannot show that other days are alike."
     if tallies.outside:
         yield f"{tallies.outside:,} rows are outside the population, or lack an input that defines it."
     if tallies.unpaired:

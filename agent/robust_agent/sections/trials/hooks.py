@@ -5,12 +5,13 @@ from collections.abc import Collection
 import polars as pl
 from msgspec.structs import replace
 
+from robust_agent.core.estimates import Estimate
 from robust_agent.core.redaction import redacted
 from robust_agent.core.times import from_datetime
 from robust_agent.pipeline.context import JobContext, ModelHistory
 from robust_agent.sections import incidents
 from robust_agent.sections.trials import looks, store
-from robust_agent.sections.trials.report import IncidentReport, TrialReport
+from robust_agent.sections.trials.report import IncidentReport, Limit, TrialReport
 from robust_agent.sections.trials.store import report_of
 from robust_agent.store import measurements
 
@@ -23,8 +24,18 @@ def trial_reports(context: JobContext, since: int, until: int, *, fresh: bool = 
     trials = store.of_model(context.session, context.name)
     for trial in trials:
         looks.reopen_if_premature(context, trial)
+        looks.reopen_if_overruled(context, trial)
         if trial.decided is None:
             looks.look_routinely(context, trial, fresh=fresh)
+    return _bearing_on(trials, since, until)
+
+
+def stored_reports(history: ModelHistory, since: int, until: int) -> list[TrialReport]:
+    """As the last look left them. It writes nothing."""
+    return _bearing_on(store.of_model(history.session, history.name), since, until)
+
+
+def _bearing_on(trials: list[store.Trial], since: int, until: int) -> list[TrialReport]:
     # A decision taken since the window began bears on it even if the trial's rows are older.
     return [
         report_of(trial)
@@ -78,10 +89,19 @@ def _redact_reasons(trial: store.Trial, names: Collection[str]) -> bool:
 def _redact_limits(trial: store.Trial, segments: Collection[str]) -> bool:
     """Those that name a segment. True if any changed."""
     before = trial.finding
-    goals = [
-        replace(goal, name=redacted(goal.name, segments), requirement=redacted(goal.requirement, segments))
-        for goal in before.goals
-    ]
-    if goals != before.goals:
-        trial.finding = replace(before, goals=goals, reason=redacted(before.reason, segments))
-    return goals != before.goals
+    goals, guardrails = (
+        [_redacted(its, segments) for its in kind] for kind in (before.goals, before.guardrails)
+    )
+    reason, difference = redacted(before.reason, segments), _without(before.difference, segments)
+    trial.finding = replace(before, goals=goals, guardrails=guardrails, reason=reason, difference=difference)
+    return trial.finding != before
+
+
+def _redacted(limit: Limit, segments: Collection[str]) -> Limit:
+    name, requirement = redacted(limit.name, segments), redacted(limit.requirement, segments)
+    reason, estimate = limit.reason and redacted(limit.reason, segments), _without(limit.estimate, segments)
+    return replace(limit, name=name, requirement=requirement, reason=reason, estimate=estimate)
+
+
+def _without(estimate: Estimate, segments: Collection[str]) -> Estimate:
+    return replace(estimate, reason=estimate.reason and redacted(estimate.reason, segments))

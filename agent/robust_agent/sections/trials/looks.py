@@ -1,18 +1,23 @@
 """Looking at a running trial: when it is worth it, and what is recorded."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from msgspec.structs import replace
 
 from robust_agent.core.packing import pack
-from robust_agent.core.times import MINUTE, SECOND
+from robust_agent.core.times import DAY, MINUTE, SECOND
+from robust_agent.metrics.time.course import days_needed
+from robust_agent.metrics.time.outline import VERSION, Outline
 from robust_agent.pipeline.clock import SKEW, latest_time
 from robust_agent.pipeline.context import JobContext, ModelHistory
 from robust_agent.pipeline.intake.load import loading_lock
+from robust_agent.pipeline.outlines import DayOutlines
 from robust_agent.sections.audits import store as audits
+from robust_agent.sections.earlier import days_before
 from robust_agent.sections.trials import store
+from robust_agent.sections.trials.calendar import Setting
 from robust_agent.sections.trials.checks import run_checks
 from robust_agent.sections.trials.decide import decide
 from robust_agent.sections.trials.protocol import Frozen
@@ -63,17 +68,42 @@ def reopen_if_premature(context: JobContext, trial: Trial) -> None:
     if (trial.decided or latest) <= latest + SKEW or latest >= protocol.until + protocol.wait:
         return
     if not any(note.startswith(STOPPED) for note in trial.finding.notes):
-        reason = "the decision before this is withdrawn: it was reached while the host's clock was ahead"
-        trial.finding = replace(trial.finding, decision="continue", reason=reason, harmful=False)
-        trial.decided = trial.looked = None
-        with context.session.transaction():
-            store.save(context.session, trial)
-            store.record_decision(context.session, trial, context.clock)
+        _withdraw(context, trial, "it was reached while the host's clock was ahead")
+
+
+def reopen_if_overruled(context: JobContext, trial: Trial) -> None:
+    """Nobody can tell how many reviewers are still to come, so a decision on audits stays open to them."""
+    if not trial.rests_on:
+        return
+    files = _files(audits.numbered(context.session, list(trial.rests_on)))
+    if files == trial.rests_on:
+        return
+    if _find(context, trial.protocol, ended=False)[0].decision != trial.finding.decision:
+        _withdraw(context, trial, "further answers to its audits have overturned it")
+        return
+    trial.rests_on = files
+    with context.session.transaction():
+        store.save(context.session, trial)
+
+
+def _files(drawn: Iterable[audits.Audit]) -> dict[int, int]:
+    return {audit.id: len(audit.review.files) for audit in drawn}
+
+
+def _withdraw(context: JobContext, trial: Trial, why: str) -> None:
+    reason = f"the decision before this is withdrawn: {why}"
+    trial.finding = replace(trial.finding, decision="continue", reason=reason, harmful=False)
+    trial.decided = trial.looked = None
+    trial.rests_on = {}
+    with context.session.transaction():
+        store.save(context.session, trial)
+        store.record_decision(context.session, trial, context.clock)
 
 
 def look(context: JobContext, trial: Trial) -> None:
     """Bring the trial up to date with everything stored."""
     reopen_if_premature(context, trial)
+    reopen_if_overruled(context, trial)
     mark = _mark(context, trial.protocol)
     if _changed(context, trial, mark):
         finding, moment = _find(context, trial.protocol, ended=_is_over(context, trial.protocol))
@@ -123,15 +153,32 @@ def _is_over(history: ModelHistory, protocol: Frozen) -> bool:
 
 def _find(context: JobContext, protocol: Frozen, *, ended: bool) -> tuple[Finding, int]:
     """The finding, and the moment of the look that gave it."""
-    tallies = Tallies(protocol, context.layout.task)
+    setting = _setting(context, protocol)
+    tallies = Tallies(protocol, context.layout.task, setting)
     reader = Reader(context, tallies)
     for moment in _earlier_looks(context, protocol):
         reader.advance(moment)
         if (finding := decide(tallies)).decision != "continue":
             return _unless_flawed(finding, moment, reader, tallies, context.clock)
     reader.advance(context.clock)
-    audited = Audited(context, protocol) if protocol.labels == "audit" else None
+    audited = Audited(context, protocol, setting) if protocol.labels == "audit" else None
     return decide(tallies, ended=ended, audits=audited), context.clock
+
+
+def _setting(context: JobContext, protocol: Frozen) -> Setting:
+    """The days of the reference and of other versions can only widen an interval: the candidate's may differ.
+
+    Its own can also show that they do not, unless the trial is of another population.
+    """
+    if not (protocol.fixed_goals or protocol.guardrails or protocol.labels == "audit"):
+        return Setting(timezone=context.model.timezone)
+    version, most = protocol.versions[-1], days_needed(context.layout.task, protocol.until - protocol.since)
+    logged = DayOutlines(context).before(protocol.since - DAY + 1, most)
+    own: list[Outline] = [
+        its for its in logged.values() if its.slices[VERSION].values == [version] and not protocol.population
+    ]
+    others = days_before(protocol.since, logged, context.layout.reference_for(version), most)
+    return Setting([own] if len(own) == len(others) else [own, others], context.model.timezone)
 
 
 def _unless_flawed(
@@ -176,6 +223,10 @@ def _keep(
     trial.data_until = min(moment, protocol.until) if moment > protocol.since else None
     if finding.decision != "continue":
         trial.decided = clock
+        if protocol.labels == "audit" and mark and finding.decision != "invalid":  # Stopping it is final.
+            trial.rests_on = _files(
+                audits.overlapping(session, protocol.model, protocol.since, protocol.until)
+            )
     with session.transaction():
         store.save(session, trial)
         if trial.decided is not None:

@@ -17,7 +17,7 @@ from robust_agent.store.evidence.answers import locate
 from robust_agent.values.cells import distinct
 from robust_agent.values.columns import INPUT, WEIGHT
 
-_OF_THE_CALL = ("unit", "outcome_id", WEIGHT)
+_OF_THE_CALL = ("timestamp", "unit", "outcome_id", WEIGHT)
 
 
 class Reader:
@@ -31,6 +31,8 @@ class Reader:
                 self._segments.setdefault(goal.each, []).extend(
                     [*goal.required_values, *goal.limits_by_value]
                 )
+        for name in context.layout.segments:  # The labels may be uneven among these.
+            self._segments.setdefault(name, [])
         judged = {
             it.metric
             for it in (self._protocol.primary, *self._protocol.guardrails, *self._protocol.fixed_goals)
@@ -123,6 +125,7 @@ class Reader:
             if self._vectors
             else to_rows(rows, self._context.model),
             rows["unit"].fill_null(rows["id"]),
+            rows["timestamp"].to_numpy(),
             None if measured is None else measured.to_numpy(),
             {
                 name: distinct(segment_values(rows, name, known).fill_null(MISSING))

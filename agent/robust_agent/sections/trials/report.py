@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from robust_agent.core.estimates import Estimate, Verdict
+from robust_agent.core.estimates import Collapse, Estimate, Verdict
 
 Design = Literal["randomised", "shadow", "single"]
 Decision = Literal["continue", "adopt", "reject", "inconclusive", "invalid"]
@@ -33,6 +33,10 @@ class Limit(Struct, kw_only=True):
     """In words, such as "error_rate at most 0.01"."""
     verdict: Verdict
     estimate: Estimate
+    reason: str | None = None
+    """Why it is undecided, or what its verdict rests on."""
+    collapse: Collapse | None = None
+    """The latest periods, if they are surely beyond the limit. It is then not met."""
 
 
 class Check(Struct, kw_only=True):

@@ -16,6 +16,9 @@ from robust_agent.store.database import Session
 from robust_agent.store.evidence.trials import add_trial, find_trials, save_trial, trial_names
 
 _ABOUT_THE_ANALYSIS = ("primary", "alpha", "planned_units", "population", "goals", "outcome_wait", "labels")
+_OPEN_TO_REVIEW = (
+    "It rests on the answers so far, and is withdrawn if further reviewers of these audits overturn it."
+)
 
 
 class Mark(msgspec.Struct, frozen=True):
@@ -37,6 +40,8 @@ class Trial(msgspec.Struct, kw_only=True):
     data_until: int | None = None
     decided: int | None = None
     looked: Mark | None = None
+    rests_on: dict[int, int] = {}
+    """For a decision on audits: each one's number, and how many files it had. Another may overturn it."""
 
 
 def of_model(session: Session, model: str) -> list[Trial]:
@@ -75,7 +80,8 @@ def record_protocol(session: Session, trial: Trial, clock: int) -> None:
 
 def report_of(trial: Trial) -> TrialReport:
     protocol, primary = trial.protocol, trial.protocol.primary
-    finding = replace(trial.finding, notes=[*trial.finding.notes, *_amendment_notes(trial)])
+    notes = [*trial.finding.notes, *_amendment_notes(trial), *[_OPEN_TO_REVIEW] * bool(trial.rests_on)]
+    finding = replace(trial.finding, notes=notes)
     return TrialReport(
         **asdict(finding),
         name=protocol.name,

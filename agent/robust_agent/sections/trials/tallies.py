@@ -1,6 +1,5 @@
 """What a trial's rows add up to. Memory follows the units, not the rows."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -8,11 +7,10 @@ import numpy as np
 import polars as pl
 
 from robust_agent.core.arrays import Categories, Flags, Floats, Ints, Rows
-from robust_agent.digests.digest import OTHER
-from robust_agent.digests.digester import MAX_SEGMENT_VALUES
 from robust_agent.metrics.contrasts.additive import Additive, share_of
 from robust_agent.metrics.contrasts.unit_sums import Side, UnitSums, side
-from robust_agent.metrics.summary import Summary, merge, summarise
+from robust_agent.metrics.summary import Summary
+from robust_agent.sections.trials.calendar import UNKNOWN, Calendar, Setting, capped
 from robust_agent.sections.trials.protocol import Frozen, needs_outcomes
 from robust_agent.tasks import Task
 from robust_collectors.assignment import assign
@@ -67,6 +65,7 @@ class Batch:
 
     rows: Rows
     units: pl.Series
+    times: Ints
     measured: Floats | None = None
     """The primary measurement; NaN where none was reported."""
     segments: dict[str, Categories] = field(default_factory=dict)
@@ -78,9 +77,9 @@ class Summed:
     def __init__(self, metric: Additive) -> None:
         self.sums, self.units = UnitSums(metric), UnitSet()
 
-    def add(self, numbers: Ints, rows: Rows, chosen: Flags) -> None:
+    def add(self, numbers: Ints, rows: Rows, chosen: Flags, times: Ints | None = None) -> None:
         chosen = _counting(rows, chosen)
-        self.sums.add(numbers[chosen], rows[chosen])
+        self.sums.add(numbers[chosen], rows[chosen], None if times is None else times[chosen])
         self.units.add(numbers[chosen])
 
     def side(self) -> Side:
@@ -88,40 +87,19 @@ class Summed:
 
 
 class Summarised:
-    """One arm's rows in all, and by segment."""
+    """One arm's rows. Without a calendar they are only counted."""
 
-    def __init__(self, task: Task, *, only_counts: bool = False) -> None:
-        self.task, self.only_counts = task, only_counts
-        self.rows = 0
-        self.summary = Summary()
-        self.segments: dict[str, dict[str, Summary]] = defaultdict(dict)
+    def __init__(self, calendar: Calendar | None) -> None:
+        self.calendar = calendar
+        self.rows = self.labelled = 0
         self.units = UnitSet()
 
     def add(self, batch: Batch, counted: Ints) -> None:
         self.rows += len(batch.rows)
+        self.labelled += int(np.count_nonzero(batch.rows.labelled))
         self.units.add(counted)
-        if self.only_counts:
-            return
-        self.summary = self._with(self.summary, batch.rows)
-        for name, column in batch.segments.items():
-            known = self.segments[name]
-            order = np.argsort(column.codes, kind="stable")
-            codes, starts = np.unique(column.codes[order], return_index=True)
-            pooled = np.zeros(len(order), np.bool_)
-            for code, places in zip(codes, np.split(order, starts[1:]), strict=False):
-                value = column.values[code]
-                if value in known or len(known) < MAX_SEGMENT_VALUES:
-                    known[value] = self._with(known.get(value), batch.rows[places])
-                else:
-                    pooled[places] = True
-            if pooled.any():
-                known[OTHER] = self._with(known.get(OTHER), batch.rows[pooled])
-
-    def of(self, segment: Segment | None) -> Summary:
-        return self.summary if segment is None else self.segments[segment[0]].get(segment[1], Summary())
-
-    def _with(self, summary: Summary | None, rows: Rows) -> Summary:
-        return merge(self.task, [summary or Summary(), summarise(self.task, rows)])
+        if self.calendar:
+            self.calendar.add(batch.rows, batch.times, batch.segments)
 
 
 class Tallies:
@@ -131,12 +109,21 @@ class Tallies:
     Every list has an entry for each arm.
     """
 
-    def __init__(self, protocol: Frozen, task: Task) -> None:
+    def __init__(self, protocol: Frozen, task: Task, setting: Setting = UNKNOWN) -> None:
         self.protocol, self.task = protocol, task
         arms, primary = protocol.versions, protocol.primary
-        limited = bool(protocol.guardrails or protocol.fixed_goals)
-        self.arrived = [Summarised(task, only_counts=not limited or arm != arms[-1]) for arm in arms]
-        self.matured = [Summarised(task) for _ in arms]
+        limits = (*protocol.guardrails, *protocol.fixed_goals)
+        each = {goal.each for goal in protocol.fixed_goals if goal.each}
+        on_calls = any(not needs_outcomes(task, limit) for limit in limits)
+        self.arrived = [
+            Summarised(Calendar(task, each, setting) if on_calls and arm == arms[-1] else None)
+            for arm in arms
+        ]
+        self.matured = [
+            Summarised(Calendar(task, each, setting, dated=bool(limits) and arm == arms[-1])) for arm in arms
+        ]
+        self.values: dict[str, dict[str, Summary]] = {name: {} for name in each}
+        """Of the segments that are judged by themselves, as far as they are kept apart."""
         metric = primary and primary.sums(task)
         self.primary = [Summed(metric) for _ in arms] if metric else []
         self.primary_waits = primary is not None and needs_outcomes(task, primary)
@@ -158,8 +145,10 @@ class Tallies:
             if self.protocol.design == "randomised":
                 self._note_misplaced(arm, batch.units, numbers[arm])
             self.arrived[arm].add(batch, numbers[arm])
+        for name, known in self.values.items():
+            capped(known, batches[-1].segments[name])
         if self.primary and not self.primary_waits:
-            self._add_primary([batch.rows for batch in batches], numbers)
+            self._add_primary([batch.rows for batch in batches], numbers, batches)
 
     def mature(self, batches: Sequence[Batch]) -> None:
         numbers = self._numbers(batches)
@@ -167,7 +156,7 @@ class Tallies:
             arm.add(batch, own[_counting(batch.rows, batch.rows.labelled)])
         if self.primary_waits:
             rows = [_for_primary(batch) for batch in batches]
-            self._add_primary(rows, numbers)
+            self._add_primary(rows, numbers, batches)
             self._add_coverage(rows, numbers)
 
     def _numbers(self, batches: Sequence[Batch]) -> list[Ints]:
@@ -175,12 +164,12 @@ class Tallies:
             return [self._register.numbers(batches[0].units)] * 2
         return [self._register.numbers(batch.units) for batch in batches]
 
-    def _add_primary(self, rows: list[Rows], numbers: list[Ints]) -> None:
+    def _add_primary(self, rows: list[Rows], numbers: list[Ints], batches: Sequence[Batch]) -> None:
         usable = [self.primary[0].sums.metric.usable(own) for own in rows]
         if self.protocol.design == "shadow":
             usable = [usable[0] & usable[1]] * 2
         for arm, summed in enumerate(self.primary):
-            summed.add(numbers[arm], rows[arm], usable[arm])
+            summed.add(numbers[arm], rows[arm], usable[arm], batches[arm].times)
 
     def _add_coverage(self, rows: list[Rows], numbers: list[Ints]) -> None:
         """A version could look better by failing on the hard cases, so failures are missing outcomes
