@@ -91,9 +91,10 @@ def against(checkout, *parts):
     with timer(Path(checkout).resolve()) as other, timer(Path(__file__).parents[2]) as own:
         for part, (pace, batch, runs) in product(parts or ("watcher", "job"), CASES):
             case, turns = (part, pace, batch, runs), 7 if part == "watcher" else 3
-            theirs, ours = np.min([(ask(other, case), ask(own, case)) for _ in range(turns)], axis=0)
+            pairs = np.array([(ask(other, case), ask(own, case)) for _ in range(turns)])
+            (theirs, ours), ratio = np.median(pairs, axis=0), np.median(pairs[:, 1] / pairs[:, 0])
             each = f"{1000 * theirs / runs:.1f} | {1000 * ours / runs:.1f}"
-            print(f"| {part} | {pace:,} | {batch:,} | {each} | {ours / theirs:.2f} |", flush=True)
+            print(f"| {part} | {pace:,} | {batch:,} | {each} | {ratio:.2f} |", flush=True)
 
 
 def main():

@@ -13,7 +13,8 @@ def in_watching_order(frames: list[pl.DataFrame]) -> pl.DataFrame:
     """
     rows = concat(frames).clone()
     frames.clear()
-    if rows["timestamp"].diff().gt(0).all():
+    times = rows["timestamp"].to_numpy()
+    if (times[1:] > times[:-1]).all():
         return rows
     keys = [rows[name] for name in ("timestamp", "predicted_at") if name in rows.columns]
     keys += [

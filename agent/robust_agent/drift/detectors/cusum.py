@@ -46,7 +46,9 @@ class Cusum(Detector):
             for sides in (blocks.excess, blocks.weight)
         )
         steps = _on_grid((excess - self._slack.take(live)) * self._gain.take(live) * weight)
-        totals, signals = _on_grid(blocks.means * blocks.rows[:, None]), live % blocks.means.shape[1]
+        used = np.bincount(live % blocks.means.shape[1], minlength=blocks.means.shape[1]) > 0
+        totals = _on_grid(blocks.means.compress(used, axis=1) * blocks.rows[:, None])
+        signals = used.cumsum()[live % len(used)] - 1
         block = 0
         while block < len(steps):
             self._disturbed = False
@@ -131,8 +133,9 @@ class _Path:
             zero = self.evidence[last] == 0
             is_unbroken = ~zero.any(axis=0)
             since = np.where(is_unbroken, self.read, zero.argmax(axis=0))
-            sums, totals = self._start * is_unbroken, np.zeros((self.read + 1, self._totals.shape[1]))
-            self._totals[last].cumsum(axis=0, out=totals[1:])
+            reach = since.max(initial=0)
+            sums, totals = self._start * is_unbroken, np.zeros((reach + 1, self._totals.shape[1]))
+            self._totals[last][:reach].cumsum(axis=0, out=totals[1:])
             sums[EVIDENCE] = self.evidence[self.read - 1]
             sums[ROWS] += np.append(0, self._rows[last].cumsum())[since]
             sums[TOTAL] += totals[since, self._signals]

@@ -128,6 +128,7 @@ class Steps(Detector):
             past.last = past.reviewed = blocks.times[0][0]
             past.pool_blocks = self._pool_blocks(blocks.times[1][0] - past.last)
         values, ends, start = series.scores(blocks), (self.alarms.rows + blocks.rows.cumsum()).tolist(), 0
+        pools = past.pools
         while start < len(ends):
             stop = bisect_left(ends, progress.end + BLOCK_ROWS * past.pool_blocks, start) + 1
             yield from repeat((), stop - 1 - start)
@@ -141,7 +142,8 @@ class Steps(Detector):
             if progress.pool is None:
                 rows, progress.end = ends[stop - 1] - progress.end, ends[stop - 1]
                 yield self._read_pool(pool, rows, blocks, stop - 1)
-        self._breaks.catch_up()
+        if past.pools > pools:
+            self._breaks.catch_up()
 
     def opened(self, topic: Topic) -> None:
         members, progress = self._series.members[topic], self._progress

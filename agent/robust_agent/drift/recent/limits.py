@@ -45,7 +45,7 @@ class Limits:
         self._numeric = series.lines < series.numbers
         self._may_step = series.watched.any(axis=0) & ~series.having("stuck", "repeated")
         self._may_step &= series.is_central | (not alarms.provisional)
-        self._tied = np.pad(series.tied, (0, series.size - series.numbers))
+        self._tied = np.append(series.tied, np.zeros(series.size - series.numbers, bool))
         self._rhythm = alarms.stats.cycles.reach(len(alarms.topics))
         self.usual: Floats
         self.least: Scores

@@ -1,5 +1,7 @@
 """The series that are compared with their own past: every signal, and each number's median and log size."""
 
+from functools import cached_property
+
 import numpy as np
 
 from robust_agent.core.arrays import Flags, Floats, Ints
@@ -39,10 +41,7 @@ class Series:
         self.lines = encoder.sources[self.signals]
         self.is_raw, self.is_fault = np.arange(self.size) >= size, self.having(*FAULTS)
         self.is_central = self.having("place", "share")
-        members = {topic: list(signals) for topic, signals in alarms.members.items()}
-        for index in range(size, self.size):
-            members[alarms.topics[self.signals[index]]].append(index)
-        self.members: dict[Topic, Ints] = {topic: np.array(its) for topic, its in members.items()}
+        self._alarms = alarms
 
         self.watched = stats.watched[:, self.signals]
         """By sides too. An input that was constant has no place to watch, but may come to have a median."""
@@ -62,6 +61,13 @@ class Series:
             self.extent, self.middle = np.nan_to_num([most - least, high - low] / units[1]).clip(max=_HUGE)
         self.tied = np.array([not scale.can_stick.all() for scale in encoder.scales], bool)
         """By number, in the reference: its range, that of its middle 80%, and whether one value is common."""
+
+    @cached_property
+    def members(self) -> dict[Topic, Ints]:
+        members = {topic: list(signals) for topic, signals in self._alarms.members.items()}
+        for index in range(self.raw.start, self.size):
+            members[self._alarms.topics[self.signals[index]]].append(index)
+        return {topic: np.array(its) for topic, its in members.items()}
 
     def having(self, *aspects: str) -> Flags:
         return self._encoder.having(*aspects).take(self.signals)

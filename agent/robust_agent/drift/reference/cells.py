@@ -1,5 +1,6 @@
 """Cells that the reference defines, for categories and for numbers, and scores that no unit affects."""
 
+from itertools import product
 from statistics import NormalDist
 from typing import TypeAlias
 
@@ -14,6 +15,8 @@ Cells: TypeAlias = NDArray[np.uint8]
 MOST_KNOWN = 10_000
 """Past this many categories in the reference, a new one cannot be told from a rare one."""
 _IN_CACHE = 8_192
+_UNBUFFERED = 256
+"""numpy copies lines that are much shorter than its buffer, which takes three times as long."""
 Scores = NDArray[np.float32]
 
 _NORMAL = NormalDist()
@@ -41,25 +44,24 @@ def cut_points(ordered: Floats, levels: Floats) -> Floats:
 
 
 def cut(values: Floats, edges: Floats) -> Cells:
-    """How many of at most 255 edges each value has reached; 0 for NaN.
-
-    Comparing with every edge is several times faster than bisection, whose branches mispredict.
-    """
-    cells = np.empty(len(values), np.uint8)
-    for start in range(0, len(values), _IN_CACHE):
-        part = slice(start, start + _IN_CACHE)
-        reached = np.ascontiguousarray(values[part]) >= edges[:, None]
-        np.add.reduce(reached.view(np.uint8), axis=0, out=cells[part])
+    """How many of at most 255 edges each value has reached; 0 for NaN."""
+    cells: Cells = cut_lines(values[None], edges[None])[0]
     return cells
 
 
 def cut_lines(lines: Floats, edges: Floats) -> Cells:
-    """Each line at its own edges, which NaN fills up. Short lines are cut several at a time."""
-    cells, step = np.empty(lines.shape, np.uint8), max(1, _IN_CACHE // max(1, lines.shape[1]))
-    for start in range(0, len(lines), step):
-        some = slice(start, start + step)
-        reached = np.ascontiguousarray(lines[some])[:, None] >= edges[some, :, None]
-        np.add.reduce(reached.view(np.uint8), axis=1, out=cells[some])
+    """Each line at its own edges, which NaN fills up.
+
+    Comparing with every edge is several times faster than bisection, whose branches mispredict.
+    """
+    cells, (count, rows) = np.empty(lines.shape, np.uint8), lines.shape
+    step = max(1, _IN_CACHE // max(1, rows))
+    with np.errstate():
+        np.setbufsize(_UNBUFFERED)  # until the block ends
+        for line, row in product(range(0, count, step), range(0, rows, _IN_CACHE)):
+            some = slice(line, line + step), slice(row, row + _IN_CACHE)
+            reached = np.ascontiguousarray(lines[some])[:, None] >= edges[some[0], :, None]
+            np.add.reduce(reached.view(np.uint8), axis=1, out=cells[some])
     return cells
 
 

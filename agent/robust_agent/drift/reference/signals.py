@@ -105,7 +105,12 @@ class Encoder(msgspec.Struct, frozen=True, dict=True):
 
     @property
     def rows_at_once(self) -> int:
-        return min(4000, max(800, _VALUES_AT_ONCE // len(self.signals)))
+        return min(4000, self.rows_at_most)
+
+    @property
+    def rows_at_most(self) -> int:
+        """For a stream, where each piece has a fixed cost."""
+        return min(26_000, max(800, _VALUES_AT_ONCE // len(self.signals)))
 
     def having(self, *aspects: str) -> Flags:
         if (found := self._having.get(aspects)) is None:

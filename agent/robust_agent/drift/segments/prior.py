@@ -43,7 +43,7 @@ def learn_segments(
     if not segments:
         return Segments()
     settings = settings if stats.dated else replace(settings, cadence=None)
-    reader = Reader(state := Segments(), stats, settings)
+    reader = Reader(state := Segments(), stats, settings, segments)
     runs = split_runs(np.sort(reference.times[order]), settings.cadence)[0][1:] if settings.cadence else None
     recent = np.flatnonzero(reference.times[order] >= np.quantile(reference.times[order], 0.99) - _LONGEST)
     kept = recent[_evenly(len(recent))]

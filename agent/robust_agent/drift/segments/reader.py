@@ -1,5 +1,6 @@
 """A stream's rows, summed by segment into rounds of a day or a few thousand rows."""
 
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
@@ -22,10 +23,12 @@ _ROUNDS_DATED = 20
 
 
 class Reader:
-    def __init__(self, state: Segments, stats: ReferenceStats, settings: Settings) -> None:
+    def __init__(
+        self, state: Segments, stats: ReferenceStats, settings: Settings, segments: Iterable[str]
+    ) -> None:
         self.state, self.stats, self._settings = state, stats, settings
         if state.live is None:
-            state.live = always_live(stats.encoder)
+            state.live = always_live(stats.encoder, set(segments) - {VERSION})
         self.live: Ints = state.live
         self._lines = len(stats.encoder.scales)
         self._is_stuck = stats.encoder.having("stuck")
@@ -46,7 +49,12 @@ class Reader:
         """How many of these rows end it."""
         state, times = self.state, times[: ROUND_ROWS - self.state.rows]
         stops = np.arange(BLOCK_ROWS - state.rows % BLOCK_ROWS, len(times) + 1, BLOCK_ROWS)
-        latest = np.maximum(np.maximum.accumulate(times)[stops - 1], state.latest if state.rows else times[0])
+        if not len(stops):
+            return None
+        latest = np.maximum.accumulate(
+            np.maximum.reduceat(times[: stops[-1]], np.maximum(stops - BLOCK_ROWS, 0))
+        )
+        latest = np.maximum(latest, state.latest if state.rows else times[0])
         began = state.begins[-1] if state.rows else times[0]
         span = latest - (began if state.ended is None else state.ended)
         over = (span >= DAY) | (span < -_WRONG_DATE) | (state.rows + stops >= ROUND_ROWS)

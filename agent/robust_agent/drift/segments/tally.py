@@ -61,7 +61,7 @@ class Grouped:
 
     def repeats(self, numbers: Floats, last: Floats, scales: list[Scale]) -> Flags:
         repeats: Flags = numbers == self._before(numbers, last)
-        for line in np.flatnonzero(repeats.any(axis=1)).tolist() if repeats.any() else ():
+        for line in np.flatnonzero(repeats.any(axis=1)).tolist() if np.count_nonzero(repeats) else ():
             if not (scale := scales[line]).can_stick.all():
                 repeats[line] &= scale.can_stick[cut(numbers[line], scale.edges)]
         return repeats

@@ -142,7 +142,7 @@ class SegmentWatch:
                 stats = state.pinned = state.pinned or stats
             if not state.begins:
                 take_up(state, now)
-            self._reader = Reader(state, stats, self._settings)
+            self._reader = Reader(state, stats, self._settings, self._coming)
         return self._reader
 
     def _pass_on(self, sample: Sample, until: int) -> None:

@@ -77,5 +77,7 @@ class Yardstick:
         return self.columns.get((kind, name, aspect, label, ""))
 
 
-def always_live(encoder: Encoder) -> Ints:
-    return np.flatnonzero(~encoder.having(*RATES))
+def always_live(encoder: Encoder, segments: Collection[str]) -> Ints:
+    """Not the shares of a segment's own values, which are never judged."""
+    own = [it.line.kind == "input" and it.line.signal in segments for it in encoder.signals]
+    return np.flatnonzero(~encoder.having(*RATES) & ~(encoder.having("share") & own))

@@ -33,8 +33,6 @@ from robust_agent.drift.streams.bank import LONGEST_PERIOD, Bank
 from robust_agent.drift.streams.blocks import BLOCK_ROWS, split_runs, sum_blocks
 
 _PERIOD_ROWS = LONGEST_PERIOD * BLOCK_ROWS
-_MOST_PERIODS, _FEW_SIGNALS = 8, 128
-"""A stream of few signals, such as labels, is read several periods at a time."""
 _RENEWAL_ROWS = 1000
 _SPARE_ROWS = 100
 """The first rolling reference waits for so many more, so that a fault in its last rows has been found."""
@@ -79,11 +77,9 @@ class Stream:
         start = 0
         self._segments.expect(observations.segments)
         while start < len(observations):
-            size = ROLLING_ROWS if self._stats is None else self._stats.encoder.rows_at_once
+            size = ROLLING_ROWS if self._stats is None else self._stats.encoder.rows_at_most
             if self._bank is not None and size >= _PERIOD_ROWS:  # A period is quickest when read whole.
-                size = (
-                    max(1, min(_MOST_PERIODS, _FEW_SIGNALS // len(self._bank.alarms.topics))) * _PERIOD_ROWS
-                )
+                size -= size % _PERIOD_ROWS
                 size -= self._bank.state.blocks * BLOCK_ROWS % _PERIOD_ROWS
                 size -= self._state.sample.end % BLOCK_ROWS if self._state.sample else 0
             stop = start + size

@@ -40,7 +40,7 @@ def in_time_order(shelf: BlockStore, listed: Sequence[Block]) -> Iterator[tuple[
 
 def _without_empty_fields(rows: pl.DataFrame) -> pl.DataFrame:
     """Each would take up to 16 bytes a row."""
-    return rows.drop(name for name in OPTIONAL_FIELDS if is_empty(rows[name]))
+    return pl.DataFrame([it for it in rows if it.name not in OPTIONAL_FIELDS or not is_empty(it)])
 
 
 def in_segment(rows: pl.DataFrame, segment: dict[str, str] | None) -> pl.DataFrame:
