@@ -80,6 +80,21 @@ class StreamState(msgspec.Struct):
         return self.detection is None or self.sample is None or self.sample.end < needed
 
 
+class Accepted(msgspec.Struct):
+    """Of the watcher that is held to an accepted level."""
+
+    key: str
+    state: "State | None" = None
+    first: int | None = None
+    """The time of its first row."""
+    moves: dict[str, list[int]] = {}
+    """By signal, when it last stepped or returned, as the reference's watcher saw it."""
+    held: list[Change] = []
+    """Open changes that wait for such a move."""
+    told: list[str] = []
+    """The keys of the other open ones."""
+
+
 class State(msgspec.Struct):
     traffic: Pauses
     labels: Pauses
@@ -91,6 +106,7 @@ class State(msgspec.Struct):
     """An earlier release never showed it one, so those that have always come would pass for new."""
     keeper: Keeper | None = None
     renames: Renames | None = None
+    accepted: dict[str, Accepted] = {}
 
 
 def silences(state: State, settings: Settings, now: int) -> list[Change]:

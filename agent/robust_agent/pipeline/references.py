@@ -55,6 +55,13 @@ class Lineage:
         self.configured = next((its for its in reversed(self._general) if its.origin != "command"), None)
         self.period = self.latest if self.latest and self.latest.origin == "period" else None
 
+    @property
+    def chosen(self) -> str:
+        """The same for one reference, under any settings."""
+        if self.latest is not None and self.latest.origin == "command":
+            return str(self.latest.id)
+        return f"{self._noted.fingerprint} {self._noted.after}" if self._noted else ""
+
     def is_new(self, chosen: str) -> bool:
         return self._noted is None or self._noted.fingerprint != chosen
 

@@ -14,6 +14,7 @@ from robust_agent.pipeline.intake.load import loading_lock
 from robust_agent.pipeline.learning import review_inputs
 from robust_agent.pipeline.watching.amend import fill_pauses
 from robust_agent.pipeline.watching.carry import follow_orphans
+from robust_agent.pipeline.watching.norms import follow_reference
 from robust_agent.pipeline.watching.review import note_references, review_late
 from robust_agent.pipeline.watching.rows import in_time_order
 from robust_agent.pipeline.watching.watchers import Watchers, retire_unused
@@ -36,6 +37,7 @@ def watch(context: JobContext) -> None:
     # A period's own rows are the reference, and cannot differ from it.
     period = references.Lineage(context.session, context.name).period
     first = period.period[1] if period else BEGINNING
+    follow_reference(context)
     retire_unused(context, first)
     if isinstance(context.model.reference, Period) and not context.layout.references:
         return

@@ -9,6 +9,7 @@ from robust_agent.config.schema import Goal
 from robust_agent.core.times import DAY, END, HOUR
 from robust_agent.digests.digest import Window
 from robust_agent.digests.layout import Dates, Layout
+from robust_agent.drift.episodes.accepted import Signal
 from robust_agent.drift.episodes.changes import Episode
 from robust_agent.drift.state import State
 from robust_agent.metrics.time.course import cluster_for, days_needed
@@ -17,10 +18,12 @@ from robust_agent.pipeline.catch_up import attempt
 from robust_agent.pipeline.context import JobContext
 from robust_agent.pipeline.outlines import DayOutlines
 from robust_agent.pipeline.references import in_force, period_metrics
+from robust_agent.pipeline.watching.norms import accepted_by
 from robust_agent.pipeline.window import extent, read_window
 from robust_agent.sections.assessment import Assessment, Gauged, period_for
 from robust_agent.sections.audited import with_audits
 from robust_agent.sections.conclusion import conclude
+from robust_agent.sections.contents.episodes import described
 from robust_agent.sections.episodes.ids import all_episodes
 from robust_agent.sections.goals import (
     allowing_for_failures,
@@ -32,7 +35,7 @@ from robust_agent.sections.goals import (
 from robust_agent.sections.performance import Measured
 from robust_agent.sections.recording import record_findings
 from robust_agent.sections.registry import assess
-from robust_agent.sections.report import Effect, GoalResult, ModelReport
+from robust_agent.sections.report import Effect, EpisodeReport, GoalResult, ModelReport
 from robust_agent.store import drift, outcomes, references, rejects
 
 
@@ -159,6 +162,17 @@ class Assessor:
         """Those that overlap the window, as they stood at its end."""
         known = (episode.as_of(until) for episode in self._episodes if episode.onset < until)
         return [episode for episode in known if episode.ended is None or episode.ended > since]
+
+    def described(self, episode: Episode, until: int) -> EpisodeReport:
+        return described(self, episode, until)
+
+    def accepted(self, until: int) -> set[Signal]:
+        """Those whose level had been accepted before a moment."""
+        return accepted_by(self.context, until)
+
+    def forget_episodes(self) -> None:
+        """They are read again."""
+        self.__dict__.pop("_episodes", None)
 
     @cached_property
     def layout(self) -> Layout:

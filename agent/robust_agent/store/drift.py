@@ -7,9 +7,11 @@ import msgspec
 import sqlalchemy as sa
 
 from robust_agent.core.packing import pack, unpack
+from robust_agent.drift.episodes.accepted import Acceptance, cut_short, era, marked
 from robust_agent.drift.episodes.changes import Change
 from robust_agent.drift.episodes.twins import Seen, dated_as, joined, not_before
 from robust_agent.drift.state import State
+from robust_agent.store import state as documents
 from robust_agent.store.database import Session
 from robust_agent.store.schema import drift_changes, watchers
 
@@ -17,6 +19,7 @@ _DECODER = msgspec.json.Decoder(Change)
 REVIEW = " review "
 """In the name of a watcher that reads late rows."""
 _RETIRED = " retired "
+_ACCEPTANCES = "acceptances"
 _OPEN = drift_changes.c.ended.is_(None)
 _ORPHANED = drift_changes.c.watcher.contains(_RETIRED)
 
@@ -95,8 +98,23 @@ def move_change(session: Session, model: str, watcher: str, change: Change, succ
 
 def changes(session: Session, model: str) -> list[Change]:
     """Each once, however many watchers saw it."""
-    seen = undoubted(session, model, by_watcher(session, model))
-    return joined(seen, {watcher: _reached(watcher) for watcher, _ in seen if _RETIRED in watcher})
+    seen, accepted = undoubted(session, model, by_watcher(session, model)), acceptances(session, model)
+    retired = {watcher: _reached(watcher) for watcher, _ in seen if _RETIRED in watcher}
+    eras: dict[int, list[Seen]] = {}
+    for watcher, change in seen:
+        # Late rows can open again what an acceptance has ended.
+        own = [its for its in accepted if int(watcher.split()[0]) in its.references]
+        eras.setdefault(era(change, own), []).append((watcher, cut_short(change, own)))
+    return [marked(change, accepted) for its in eras.values() for change in joined(its, retired)]
+
+
+def acceptances(session: Session, model: str) -> list[Acceptance]:
+    """Oldest first."""
+    return documents.load(session, model, _ACCEPTANCES, list[Acceptance]) or []
+
+
+def save_acceptances(session: Session, model: str, every: Sequence[Acceptance]) -> None:
+    documents.save(session, model, _ACCEPTANCES, every)
 
 
 def _reached(retired: str) -> int:

@@ -15,8 +15,9 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     id: int = 0
     version: str | None = None
     """None: for every version that has no reference of its own."""
-    origin: Literal["file", "period", "none", "command"]
-    """The first three follow the configuration; `command` is `reference set`."""
+    origin: Literal["file", "period", "none", "command", "accepted"]
+    """The first three follow the configuration; `command` is `reference set`; `accepted` is no reference,
+    but the rows that show an accepted level."""
     source: str
     fingerprint: str
     set_at: int
@@ -31,18 +32,24 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
         return since, until
 
 
-def history(session: Session, model: str) -> list[Record]:
+def history(session: Session, model: str, *, accepted: bool = False) -> list[Record]:
     """Oldest first."""
     query = sa.select(*references.c[Record.__struct_fields__]).where(references.c.model == model)
+    query = query if accepted else query.where(references.c.origin != "accepted")
     return [Record(**row) for row in session.execute(query.order_by(references.c.id)).mappings()]
 
 
 def add(session: Session, model: str, record: Record, rows: pl.DataFrame) -> None:
     packed = pack_blocks(rows)
-    values = {name: value for name, value in msgspec.structs.asdict(record).items() if name != "id"}
     with session.transaction():
-        (number,) = session.execute(sa.insert(references), [{"model": model, **values}]).inserted_primary_key
-        shelf(session, model, number).put(packed)
+        shelf(session, model, insert(session, model, record)).put(packed)
+
+
+def insert(session: Session, model: str, record: Record) -> int:
+    """Inside the caller's transaction. Gives its id."""
+    values = {name: value for name, value in msgspec.structs.asdict(record).items() if name != "id"}
+    (number,) = session.execute(sa.insert(references), [{"model": model, **values}]).inserted_primary_key
+    return int(number)
 
 
 def note_removed(session: Session, number: int, rows: int, labelled: int) -> None:

@@ -103,8 +103,10 @@ def _outdate_reference(context: JobContext, number: int, gone: pl.DataFrame) -> 
     """Its profile is made again, and with it all that rests on its bins and its baseline."""
     session = context.session
     references.note_removed(session, number, gone.height, gone["outcome"].count())
+    amended = (its.references for its in drift.acceptances(session, context.name) if its.norm == number)
+    resting = {number}.union(*amended)
     for watcher, seen in drift.last_seen(session, context.name, reviews=True).items():
-        if watcher.startswith(f"{number} "):
+        if int(watcher.split()[0]) in resting:
             drift.retire(session, context.name, watcher, seen, context.clock)
     if any(record.id == number for record in in_force(references.history(session, context.name)).values()):
         context.progress.layout = ""
@@ -112,7 +114,7 @@ def _outdate_reference(context: JobContext, number: int, gone: pl.DataFrame) -> 
 
 
 def reference_shelves(session: Session, name: str) -> dict[int, BlockStore]:
-    history = references.history(session, name)
+    history = references.history(session, name, accepted=True)
     return {record.id: references.shelf(session, name, record.id) for record in history}
 
 

@@ -32,6 +32,8 @@ class Change(msgspec.Struct, frozen=True, omit_defaults=True):
     """The size of the change, in about standard deviations of the reference."""
     segment: dict[str, str] | None = None
     """The rows that it is confined to: an input or `version`, and its value. None for the whole model."""
+    accepted: str = ""
+    """The id of its episode, if that was accepted. It is worked out at each reading."""
 
 
 class Episode(msgspec.Struct, frozen=True):
@@ -48,6 +50,11 @@ class Episode(msgspec.Struct, frozen=True):
     def ids(self) -> tuple[str, ...]:
         return self.id, *self.aliases
 
+    @property
+    def accepted(self) -> str:
+        """The id under which it was."""
+        return self.changes[0].accepted
+
     def as_of(self, until: int) -> "Episode":
         """As it stood at a moment after its onset."""
         known = [
@@ -60,6 +67,13 @@ class Episode(msgspec.Struct, frozen=True):
 
 def episodes(changes: Sequence[Change]) -> list[Episode]:
     """Changes that overlap in time, oldest episode first. More than one can be open."""
+    apart: dict[str, list[Change]] = {}
+    for change in changes:
+        apart.setdefault(change.accepted, []).append(change)
+    return sorted((one for its in apart.values() for one in _grouped(its)), key=lambda one: one.detected)
+
+
+def _grouped(changes: Sequence[Change]) -> list[Episode]:
     groups: list[list[Change]] = []
     ended: float = -inf
     for change in sorted(one_per_cause(changes), key=_by_detection):

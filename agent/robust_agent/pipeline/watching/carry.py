@@ -21,6 +21,7 @@ from robust_agent.drift.reference.stats import ReferenceStats
 from robust_agent.drift.streams.topics import Topics, TopicWatcher
 from robust_agent.pipeline import references
 from robust_agent.pipeline.context import JobContext
+from robust_agent.pipeline.watching.norms import amending, load_norm
 from robust_agent.pipeline.watching.rows import Past, in_segment
 from robust_agent.records.features import infer_features
 from robust_agent.records.frames import concat
@@ -205,6 +206,9 @@ class _Follower:
 
     def _norms(self, number: int, change: Change, past: Past) -> Iterator[Reference | None]:
         context, whole = self._context, self._reference(number)
+        for its in reversed(amending(context, number) if whole or change.kind in ("loss", "outcome") else []):
+            if its.covers(change) and its.at < change.detected:
+                yield load_norm(context, its, (whole or context.layout).monitored)
         segment = {name: value for name, value in (change.segment or {}).items() if name != "version"}
         if not segment:
             yield whole

@@ -13,19 +13,21 @@ import polars as pl
 
 from robust_agent.core.arrays import Inputs, Observations
 from robust_agent.core.times import DAY, END
-from robust_agent.digests.layout import Layout, drift_settings, fingerprint
+from robust_agent.digests.layout import Layout, Monitored, drift_settings, fingerprint
+from robust_agent.drift.episodes.accepted import Acceptance
 from robust_agent.drift.episodes.changes import Change
 from robust_agent.drift.episodes.twins import is_outright, not_before, subject
 from robust_agent.drift.reference.stats import ReferenceStats
 from robust_agent.drift.state import State, StreamState
 from robust_agent.pipeline import references
 from robust_agent.pipeline.context import JobContext
+from robust_agent.pipeline.watching.norms import amending, load_norm
 from robust_agent.pipeline.watching.rows import Past
 from robust_agent.records.observe import to_rows
 from robust_agent.store import drift
 
 if TYPE_CHECKING:
-    from robust_agent.drift.watcher import Watcher
+    from robust_agent.drift.accepted import AcceptingWatcher, Norm
 
 log = logging.getLogger(__name__)
 
@@ -76,16 +78,26 @@ class Watchers:
         self._names = {number: name + suffix for number, name in _names(layout).items()}
         self._references = {reference.id: reference for reference in layout.references.values()}
         self._last_seen = drift.last_seen(context.session, context.name, reviews=True)
-        self._loaded: dict[int, Watcher] = {}
+        self._loaded: dict[int, AcceptingWatcher] = {}
+        self._accepted: dict[tuple[int, int], Monitored] = {}
 
     def observe(self, rows: pl.DataFrame) -> None:
-        layout = self._layout
         for number, its in self._by_reference(rows):
-            monitored = self._references[number].monitored if number else layout.monitored
             for some in its.iter_slices(_ROWS_AT_ONCE):
-                seen = monitored.observe(some, layout.model)
-                self._watcher(number).observe(dataclasses.replace(seen, segments=layout.segments_of(some)))
+                watcher = self._watcher(number)
+                watcher.observe(self._seen(self._monitored(number), some))
+                watcher.observe_accepted(some["timestamp"].to_numpy(), partial(self._seen_by, number, some))
             self._last_seen[self._names[number]] = its["timestamp"][-1]
+
+    def _monitored(self, number: int) -> Monitored:
+        return self._references[number].monitored if number else self._layout.monitored
+
+    def _seen(self, monitored: Monitored, rows: pl.DataFrame) -> Observations:
+        seen = monitored.observe(rows, self._layout.model)
+        return dataclasses.replace(seen, segments=self._layout.segments_of(rows))
+
+    def _seen_by(self, number: int, rows: pl.DataFrame, acceptance: Acceptance, start: int) -> Observations:
+        return self._seen(self._accepted[number, acceptance.norm], rows[start:])
 
     def observe_labels(self, rows: pl.DataFrame) -> None:
         layout = self._layout
@@ -177,21 +189,32 @@ class Watchers:
         for number in owners.unique().sort():
             yield number, rows.filter(owners == number)
 
-    def _watcher(self, number: int) -> "Watcher":
-        from robust_agent.drift.watcher import Watcher  # not for a report that has no new rows
+    def _watcher(self, number: int) -> "AcceptingWatcher":
+        from robust_agent.drift.accepted import AcceptingWatcher  # not for a report that has no new rows
 
         if number not in self._loaded:
             name, its = self._names[number], self._references.get(number)
             baseline, neighbours = (its.baseline, its.neighbours) if its else (None, None)
-            build = partial(Watcher, self._layout.task, drift_settings(self._context.model), baseline)
+            build = partial(
+                AcceptingWatcher, self._layout.task, drift_settings(self._context.model), baseline
+            )
             saved = self._state(name)
             is_new_review = saved is None and drift.REVIEW in name
             if is_new_review and baseline and (live := self._state(name.partition(drift.REVIEW)[0])):
-                saved = build().state
+                saved = build(None, None, ()).state
                 _prime(saved.served, live.served, baseline.served, self._rows)
                 _prime(saved.labelled, live.labelled, baseline.labelled, self._rows)
-            self._loaded[number] = build(saved, neighbours)
+            self._loaded[number] = build(saved, neighbours, list(self._norms(number)))
         return self._loaded[number]
+
+    def _norms(self, number: int) -> "Iterator[Norm]":
+        from robust_agent.drift.accepted import Norm
+
+        for acceptance in amending(self._context, number):
+            if norm := load_norm(self._context, acceptance, self._monitored(number)):
+                self._accepted[number, norm.id] = norm.monitored
+                key = fingerprint(norm.id, norm.monitored.features)
+                yield Norm(acceptance, norm.baseline, norm.neighbours, key)
 
     def _state(self, name: str) -> State | None:
         context = self._context

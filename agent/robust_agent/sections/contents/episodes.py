@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, NamedTuple
 
-from robust_agent.core.times import from_datetime
+from robust_agent.core.times import BEGINNING, END, from_datetime
 from robust_agent.digests.layout import drift_settings
 from robust_agent.drift.episodes.changes import Episode
 from robust_agent.drift.state import silences
@@ -41,7 +41,8 @@ class Episodes(Section[ModelReport]):
         if not (stored := asked.stored):
             return
         episodes = stored.episodes(asked.until if asked.gauged else asked.since, asked.until)
-        report.drift.episodes = [_described(stored, episode, asked.until) for episode in episodes]
+        report.drift.episodes = [described(stored, episode, asked.until) for episode in episodes]
+        _add_decisions(stored, episodes, report.drift.episodes, asked.until, record=bool(asked.gauged))
         if not asked.gauged:
             _add_examples(stored, episodes, report.drift.episodes, asked.until)
         report.drift.active = any(episode.ended is None for episode in episodes)
@@ -69,10 +70,34 @@ class Episodes(Section[ModelReport]):
         for episode in report.drift.episodes:
             when = wording.lifetime(episode, report.timezone)
             lines.append(Line(f"Episode {episode.id}, {when}. {wording.effect(episode)}"))
+            lines += [Line(handled, depth=1)] if (handled := handling(episode, report.timezone)) else []
             lines += [Line(change.description, depth=1) for change in episode.changes]
         calm = "No change was found." if report.drift.watched else "The period was not watched for changes."
         yield Step.ANALYSE, Block("Changed circumstances", lines or [Line(calm)])
         yield Step.ANALYSE, Block("Changes as they were recorded", ledger.history("episode"))
+        yield Step.DECIDE, Block("Episodes acknowledged", ledger.history("acknowledgement"))
+        yield Step.DECIDE, Block("Levels accepted as the new normal", ledger.history("acceptance"))
+
+
+def listed(stored: "Assessor", since: int) -> list[EpisodeReport]:
+    """Those that had not ended by then, in the order in which a report lists them."""
+    from robust_agent.sections.episodes.ids import remember_ids
+
+    context = stored.context
+    remember_ids(context, found := stored.episodes(BEGINNING, END))
+    found = [episode for episode in found if episode.ended is None or episode.ended > since]
+    shown = [described(stored, episode, context.clock) for episode in found]
+    _add_decisions(stored, found, shown, END)
+    return _open_first(shown)
+
+
+def _add_decisions(
+    stored: "Assessor", found: list[Episode], shown: list[EpisodeReport], until: int, *, record: bool = False
+) -> None:
+    from robust_agent.sections.episodes.decisions import add_decisions
+
+    current = until >= min(stored.context.progress.watched_until, stored.context.clock)
+    add_decisions(stored.context, found, shown, current=current, record=record)
 
 
 def _add_examples(stored: "Assessor", found: list[Episode], shown: list[EpisodeReport], until: int) -> None:
@@ -86,7 +111,7 @@ def _add_examples(stored: "Assessor", found: list[Episode], shown: list[EpisodeR
         change.examples = ids
 
 
-def _described(stored: "Assessor", episode: Episode, until: int) -> EpisodeReport:
+def described(stored: "Assessor", episode: Episode, until: int) -> EpisodeReport:
     period, changes = (episode.onset, episode.ended or until), list(map(ChangeReport.of, episode.changes))
     segments = [change.segment for change in episode.changes]
     confined = segments[0] if all(segment == segments[0] for segment in segments) else None
@@ -139,19 +164,39 @@ def _lines(report: ModelReport, everything: bool) -> Iterator[Line]:
     zone, episodes = report.timezone, report.drift.episodes
     for silence in report.drift.silences:
         yield Line(f"{silence.description}, {wording.lifetime(silence, zone)}", "doubt")
-    ranked = sorted(episodes, key=lambda episode: (episode.ended is None, episode.onset), reverse=True)
-    most_episodes, most_changes = (None, None) if everything else (_EPISODES_SHOWN, _CHANGES_SHOWN)
-    for episode in ranked[:most_episodes]:
-        when = f"{wording.lifetime(episode, zone)}, detected {wording.moment(episode.detected, zone)}"
-        when += f"; id {episode.id}"
-        yield Line(f"Over, {when}") if episode.ended else Line(f"Open {when}", "doubt")
-        yield Line(wording.effect(episode), TONES[episode.performance], 1)
-        for change in episode.changes[:most_changes]:
-            yield Line(f"{change.description}, {wording.lifetime(change, zone)}", depth=1)
-            if change.examples:
-                yield Line(some_examples(change, everything=everything), "quiet", 2)
-        yield from more(len(episode.changes), most_changes, 1)
-    yield from more(len(episodes), most_episodes)
+    most = None if everything else _EPISODES_SHOWN
+    for episode in _open_first(episodes)[:most]:
+        yield from episode_lines(episode, zone, everything=everything)
+    yield from more(len(episodes), most)
+
+
+def _open_first(episodes: list[EpisodeReport]) -> list[EpisodeReport]:
+    return sorted(episodes, key=lambda episode: (episode.ended is None, episode.onset), reverse=True)
+
+
+def episode_lines(episode: EpisodeReport, zone: str, *, everything: bool = False) -> Iterator[Line]:
+    when = f"{wording.lifetime(episode, zone)}, detected {wording.moment(episode.detected, zone)}"
+    when += f"; id {episode.id}"
+    yield Line(f"Over, {when}") if episode.ended else Line(f"Open {when}", "doubt")
+    yield Line(wording.effect(episode), TONES[episode.performance], 1)
+    if handled := handling(episode, zone):
+        yield Line(handled, depth=1)
+    most = None if everything else _CHANGES_SHOWN
+    for change in episode.changes[:most]:
+        yield Line(f"{change.description}, {wording.lifetime(change, zone)}", depth=1)
+        if change.examples:
+            yield Line(some_examples(change, everything=everything), "quiet", 2)
+    yield from more(len(episode.changes), most, 1)
+
+
+def handling(episode: EpisodeReport, zone: str) -> str:
+    """Who acknowledged or accepted it, when and why. Empty if nobody did."""
+    if not (decision := episode.accepted or episode.acknowledgement):
+        return ""
+    words = "Accepted as the new normal" if episode.accepted else "Acknowledged"
+    words += f" by {decision.by} on {wording.moment(decision.at, zone)}"
+    words += f", but since then {episode.worse}" if episode.worse and not episode.accepted else ""
+    return f"{words}. Note: {decision.note}" if decision.note else f"{words}."
 
 
 def some_examples(change: ChangeReport, *, everything: bool = False) -> str:
@@ -164,6 +209,10 @@ def _add_episodes(series: Series, episodes: list[EpisodeReport]) -> None:
     help = "1 for what the labels show of performance during an open episode."
     effects = ("fell", "held", "unknown")
     series.state("drift_performance", help, "performance", effects, (one.performance for one in episodes))
+    help = "Open episodes that nobody has acknowledged, or that have got worse since."
+    for effect in effects:
+        alerting = sum(one.performance == effect and not one.acknowledged for one in episodes)
+        series.of(performance=effect).add("drift_unacknowledged", help, alerting)
     onset = min((from_datetime(episode.onset) for episode in episodes), default=None)
     series.moment("drift_onset", "When the earliest open episode began.", onset)
     onsets: dict[Labels, int] = {}

@@ -5,6 +5,8 @@ from heapq import nlargest
 from operator import itemgetter
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from robust_agent.drift.episodes.changes import Change
 from robust_agent.drift.reference.distances import FeatureDrift, Histogram, contrast
 from robust_agent.drift.wording import renamed
@@ -35,6 +37,9 @@ class Inputs(Section[ModelReport]):
         before, after = reference.digest.histograms[reference.id], histograms[reference.id]
         rules = reference.calendar.rules if reference.calendar else {}
         found = contrast(reference.bins, before, after, changes_in(asked), rules, taken)
+        for kind, name in settled(asked):
+            if kind == "input" and name in found:
+                found[name] = replace(found[name], shifted=False)
         report.drift.calendar = {name: its.calendar for name, its in found.items() if its.calendar}
         names = [name for name in found if found[name].distance is not None or not asked.gauged]
         kept = asked.capped("feature", names, lambda name: (found[name].shifted, found[name].distance or 0))
@@ -63,6 +68,12 @@ class Inputs(Section[ModelReport]):
 def changes_in(asked: Assessment) -> list[Change]:
     episodes = asked.stored.episodes(asked.since, asked.until) if asked.stored else []
     return [c for one in episodes for c in one.changes if c.ended is None or c.ended > asked.since]
+
+
+def settled(asked: Assessment) -> set[tuple[str, str]]:
+    """The signals that stay at a level which was accepted. Their distance from the reference is no news."""
+    accepted = asked.stored.accepted(asked.until) if asked.stored else set()
+    return accepted and accepted - {(it.kind, it.signal) for it in changes_in(asked) if not it.accepted}
 
 
 def _distances(report: ModelReport, most: int | None) -> Iterator[Part]:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from robust_agent.drift.outputs import contrast_outputs
 from robust_agent.sections.assessment import Assessment
 from robust_agent.sections.base import Evidence, Section, Step, register
-from robust_agent.sections.contents.inputs import changes_in, picture
+from robust_agent.sections.contents.inputs import changes_in, picture, settled
 from robust_agent.sections.display.ledger import Ledger
 from robust_agent.sections.display.parts import Block, Line, Table
 from robust_agent.sections.display.series import Series
@@ -29,7 +29,14 @@ class Outputs(Section[ModelReport]):
         found = contrast_outputs(
             asked.task, current.reference_total, current.total, mature.total, bias, long_run
         )
-        named = {change.signal for change in changes_in(asked) if change.kind in ("output", "outcome")}
+        for kind, name in settled(asked):
+            if kind in ("output", "outcome") and name in found:
+                found[name] = replace(found[name], shifted=False)
+        named = {
+            change.signal
+            for change in changes_in(asked)
+            if change.kind in ("output", "outcome") and not change.accepted
+        }
         report.drift.outputs = {
             name: replace(its, shifted=True) if name in named and its.distance is not None else its
             for name, its in found.items()

@@ -54,6 +54,13 @@ def _in_words(kind: str, contents: dict[str, Any]) -> Line:
     if kind == "episode":
         signals = ", ".join(dict.fromkeys(change["signal"] for change in contents["changes"]))
         return Line(f"{'Ended' if contents['ended'] else 'Open'}: {signals}")
+    if kind in ("acknowledgement", "acceptance"):
+        if contents.get("worse"):
+            return Line(f"It alerts again: {contents['worse']}.", "doubt")
+        signals = ", ".join(dict.fromkeys(change["signal"] for change in contents["changes"]))
+        return Line(
+            f"By {contents['by']}, of {signals}." + f" Note: {contents['note']}" * bool(contents["note"])
+        )
     return Line("; ".join(f"{name}: {value}" for name, value in _flat(contents)))
 
 

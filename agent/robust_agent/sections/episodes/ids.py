@@ -1,18 +1,20 @@
 """Episodes are regrouped from their changes at every reading. An id follows the changes that it had."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from robust_agent.core.errors import UserError
+from robust_agent.core.packing import unpack
 from robust_agent.core.times import END
 from robust_agent.digests.layout import fingerprint
 from robust_agent.drift.episodes.changes import Episode, episodes
 from robust_agent.drift.episodes.twins import end_of
 from robust_agent.pipeline.context import ModelHistory
 from robust_agent.store import drift, state
+from robust_agent.store.database import Session
 from robust_agent.values.problems import shown
 
 _DOCUMENT = "episode ids"
@@ -71,6 +73,16 @@ def find_episode(history: ModelHistory, id: str) -> Episode:
     if any(its.id == wanted for its in _known(history)):
         raise UserError(f"episode {wanted} was withdrawn: with more rows, or another reference, it is none")
     raise NoSuchEpisode(f"{history.name} has no episode {shown(id)}; `robust-agent episode list` shows them")
+
+
+def model_of(session: Session, models: Collection[str], id: str) -> str:
+    """The one that has given out this id."""
+    for name, data in state.of_models(session, models, _DOCUMENT):
+        if any(its.id == id.strip().lower() for its in unpack(data, list[_Known])):
+            return name
+    if len(models) > 1:
+        raise NoSuchEpisode(f"no model has an episode {shown(id)}; `robust-agent episode list` shows them")
+    return next(iter(models))
 
 
 def remember_ids(history: ModelHistory, named: Sequence[Episode]) -> None:
