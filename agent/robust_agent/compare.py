@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -80,6 +81,7 @@ class _Scan:
             return Measured(layout, whole)
         period = max(cluster_for(max(finest) - min(finest)), self.period)
 
+        @cache
         def past(span: int) -> dict[int, Outline]:
             days = list(finest)[-days_needed(layout.task, max(finest) - min(finest)) :]
             scores = span == DAY and any(its.labelled < its.answered for its in whole.served.values())

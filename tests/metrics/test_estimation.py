@@ -117,6 +117,7 @@ def test_it_widens_with_the_time_since_the_last_label_only_where_days_differ(cal
     )
     soon, late = (after(BINARY, calibration, unlike, window, ahead) for ahead in (1, 200))
     assert width(late) > width(soon) and (soon.days_ahead, late.days_ahead) == (1, 200)
+    assert after(BINARY, calibration, unlike, window, -300).days_ahead == 0
 
 
 def test_days_that_got_labels_of_one_outcome_are_no_part_of_its_record(calibration):

@@ -5,11 +5,16 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 import pytest
+from scipy.stats import foldnorm
 from sklearn.metrics import mean_absolute_percentage_error
 
+from robust_agent.core.times import DAY
+from robust_agent.metrics.evidence import Evidence
 from robust_agent.metrics.judge import Requirement, judge
 from robust_agent.metrics.measure import measure
 from robust_agent.metrics.summary import summarise
+from robust_agent.metrics.time.course import Course, Timing
+from robust_agent.metrics.time.outline import outline
 from tests.metrics.logs import REGRESSION, random_rows, rows_of
 from tests.sections.audits.support import audit, covers, unlabelled
 from tests.sections.trials.field import RANDOMISED, Field, served
@@ -48,6 +53,37 @@ def test_its_interval_covers_a_heavy_tail():
     # Outcomes are uniform from 1 to 100, and every error is 1.
     samples = np.random.default_rng(0).uniform(1, 100, (200, 300))
     assert np.mean([covers(mape(rows_of(its + 1, its)), np.log(100) / 99) for its in samples]) > 0.92
+
+
+def test_its_interval_covers_outcomes_that_come_close_to_zero():
+    # Every error is 1, and the mean of 1 / a lognormal is exp(sigma² / 2).
+    samples = np.random.default_rng(0).lognormal(0, 2.5, (200, 200))
+    assert np.mean([covers(mape(rows_of(its + 1, its)), np.exp(2.5**2 / 2)) for its in samples]) > 0.92
+
+
+def last_day(days):
+    summaries = [summarise(REGRESSION, its) for its in days]
+    outlines = {day * DAY: outline(REGRESSION, its, {}) for day, its in enumerate(summaries)}
+    timing = Timing([Course(REGRESSION, summaries[-1], DAY, outlines)], max(outlines), max(outlines) + DAY)
+    return Evidence(REGRESSION, summaries[-1], timing=timing).figures(["mape", "mae", "pearson"])
+
+
+def test_a_day_of_tiny_outcomes_may_come_again_but_an_outage_is_over():
+    days = [random_rows(REGRESSION, 100, seed) for seed in range(30)]
+    tiny = replace(days[10], outcome=np.append(1e-3, days[10].outcome[1:]))
+    outage = replace(days[10], predicted=1000 * days[10].predicted)
+    after_tiny, after_outage = (last_day([*days[:10], its, *days[11:]])["mape"] for its in (tiny, outage))
+    assert after_tiny.high > 0.9 * mape(tiny).value and "another day as extreme" in after_tiny.note
+    assert after_outage.high < 0.2 and after_outage.note is None
+
+
+def test_ten_labels_have_an_interval_once_other_days_are_known():
+    days = [random_rows(REGRESSION, 10, seed) for seed in range(50)]
+    found = [last_day(days[end - 20 : end]) for end in range(20, 50)]
+    assert np.mean([covers(its["mae"], foldnorm.mean(0.2)) for its in found]) >= 0.9
+    assert found[0]["mape"].high and found[0]["pearson"].reason == "an interval needs 30 labels"
+    assert last_day(days[:1])["mae"].reason == "an interval needs 30 labels"
+    assert last_day([*days[:20], days[20][:9]])["mae"].reason == "an interval needs 10 labels"
 
 
 def test_one_tiny_outcome_in_the_reference_does_not_let_anything_pass():

@@ -9,7 +9,7 @@ import numpy as np
 from robust_agent.core.arrays import Flags, Floats
 from robust_agent.core.estimates import TrackRecord
 from robust_agent.core.intervals import ALPHA, MIN_EVENTS, t_score, z_score
-from robust_agent.core.times import DAY, to_datetime
+from robust_agent.core.times import BEGINNING, DAY, to_datetime
 from robust_agent.metrics.time.allan import BLOCKS, SQUARED_WEIGHT, SQUARES, SUM, WEIGHT, Series, Wander
 from robust_agent.metrics.time.outline import share_sums
 from robust_agent.metrics.unlabelled.calibration import STRETCHES, Calibration, chances_at
@@ -124,7 +124,8 @@ class Record:
         """A few stray labels do not bring the record up to date."""
         order = np.argsort(self._starts)[::-1]
         last = order[np.searchsorted(self._labels[order].cumsum()[:-1], MIN_EVENTS)]
-        return horizon.days_from(min(self._starts), self._starts[last])
+        # A long window begins before the days that are kept, and that says nothing of its labels.
+        return horizon.days_from(BEGINNING if self._served.any() else min(self._starts), self._starts[last])
 
     def allowances(self, length: float, away: float) -> dict[str, Allowance]:
         """For a window of `length` days that lies `away` days from the labels."""

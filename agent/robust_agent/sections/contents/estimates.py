@@ -109,7 +109,8 @@ def _grounds(estimation: Estimated) -> Iterator[str]:
         ahead = f", and for the {_days(estimation.days_ahead)} since" if estimation.days_ahead > 1 else ""
         yield f"Its intervals allow for how it erred on {' and on '.join(seen)}{ahead}."
     if record:
-        yield f"Its {record.metric} erred by {number(record.mean_error)} on average."
+        over = "an average day" if record.last else "them"
+        yield f"Its {record.metric} erred by {number(record.mean_error)} on {over}."
     if estimation.wanders_as_answers:
         yield "For want of labels, its errors are taken to vary over time in step with the predictions."
     elif not seen:
