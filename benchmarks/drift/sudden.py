@@ -67,10 +67,10 @@ def real(folder, moments, rng, *, early=False):
     print("| Fault |", " | ".join(f"{kind}: found, median and 90% days" for kind in REFERENCES), "|")
     print("|---|---|---|---|")
     for label in FAULTS:
-        print("", label, *(_summary(found[label, kind], ".1f") for kind in REFERENCES), "", sep=" | ")
+        print("", label, *(summary(found[label, kind], ".1f") for kind in REFERENCES), "", sep=" | ")
 
 
-def _summary(delays, form):
+def summary(delays, form):
     median, late = np.quantile(delays, [0.5, 0.9], method="higher")
     return f"{np.isfinite(delays).sum()} of {len(delays)}, {median:{form}}, {late:{form}}"
 
@@ -131,7 +131,7 @@ def during_changes(runs, rng):
             [outage_in_a_change(kind, how, rng, REFERENCES[run % 3]) for run in range(runs)]
             for how in OUTAGES
         ]
-        print("", kind, *(_summary(delays, ".0f") for delays in found), "", sep=" | ", flush=True)
+        print("", kind, *(summary(delays, ".0f") for delays in found), "", sep=" | ", flush=True)
 
 
 def main(folder, moments="6", seed="10000", *wanted):
