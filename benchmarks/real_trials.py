@@ -100,15 +100,16 @@ def how_soon(days):
     )
 
 
-def real(arguments, rng):
+def real(arguments):
     """The other version repeats the outcome of 24 rows before. A point of a regression is 1% of its error."""
-    row("Log", "Design", "Wrong: own level", "Wrong: 12 weeks' level", "10 points clear: decided")
+    row("Log", "Design", "Wrong: own level", "12 weeks' level", "The log's level", "10 points clear: decided")
     for folder in sorted(its for its in arguments.data.iterdir() if its.is_dir()):
         log = load(folder)
         kept = log.production.rows.labelled & log.production.rows.answered
         rows, times = replace(log.production.rows[kept], scores=None), log.production.timestamps[kept]
         naive = replace(rows, predicted=np.roll(rows.outcome, 24, 0))
-        traffic = Traffic(log.task, main_metric(log), times, naive, rows, rng.permutation(len(rows)))
+        units = np.random.default_rng(arguments.seed).permutation(len(rows))
+        traffic = Traffic(log.task, main_metric(log), times, naive, rows, units)
         # The shortest log has 12 days in all.
         length = min(28 * DAY, np.ptp(times) // 2)
         for design, known in DESIGNS.items():
@@ -116,6 +117,7 @@ def real(arguments, rng):
             if arguments.only not in f"{folder.name} {design}" or not len(starts):
                 continue
             found, compared = [], not design.startswith("single")
+            rng, whole = np.random.default_rng(arguments.seed), traffic.level(0, times[-1], compared=compared)
             for start in starts[
                 ((rng.random() + np.arange(arguments.trials)) / arguments.trials * len(starts)).astype(int)
             ]:
@@ -124,7 +126,7 @@ def real(arguments, rng):
                 around = traffic.level(start - length, start + 2 * length, compared=compared)
                 error = traffic.level(start, start + length, compared=False)
                 clear = high < own + error / 10 if log.task.numeric else low > own - 0.1
-                found.append((misses(ends, own), misses(ends, around), first(clear)))
+                found.append((misses(ends, own), misses(ends, around), misses(ends, whole), first(clear)))
             *wrong, days = np.array(found).T
             row(folder.name, design, *(f"{its.mean():.0%}" for its in wrong), how_soon(days))
 
@@ -144,7 +146,7 @@ def simulate(rng, a_day, spread, spells, rows_a_unit, days=84):
     return Traffic(BINARY, "accuracy", np.arange(count) * DAY // a_day, *arms, units)
 
 
-def simulated(arguments, rng):
+def simulated(arguments):
     worlds = {
         "independent rows": (1000, 0, 0, 1),
         "days differ by 4 points": (1000, 0.04, 0, 1),
@@ -154,7 +156,7 @@ def simulated(arguments, rng):
     row("1,000 rows a day", "Design", "Wrong", "10 points clear: decided", "3 points clear")
     for name, world in worlds.items():
         for design in (its for its in DESIGNS if arguments.only in f"{name} {its}"):
-            found, level = [], 0.85 * design.startswith("single")
+            found, level, rng = [], 0.85 * design.startswith("single"), np.random.default_rng(arguments.seed)
             for _ in range(arguments.trials):
                 low, _ = ends = intervals(simulate(rng, *world), design, 56 * DAY)
                 found.append((misses(ends, level), first(low > level - 0.1), first(low > level - 0.03)))
@@ -172,4 +174,4 @@ if __name__ == "__main__":
     parser.add_argument("--only", default="")
     given = parser.parse_args()
     for part in given.parts or parts:
-        parts[part](given, np.random.default_rng(given.seed))
+        parts[part](given)
