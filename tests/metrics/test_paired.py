@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 from sklearn.metrics import cohen_kappa_score, f1_score
 
+from robust_agent.core.times import DAY
 from robust_agent.metrics.contrasts.paired import compare_paired
 from tests.metrics.logs import BINARY, REGRESSION, TASKS, random_rows
 
@@ -25,6 +26,20 @@ def test_the_difference_has_about_the_paired_t_interval():
     assert (found["accuracy"].low, found["accuracy"].high) == pytest.approx(expected, abs=0.002)
     gain = f1_score(control.outcome, candidate.predicted) - f1_score(control.outcome, control.predicted)
     assert found["f1"].value == pytest.approx(gain) and found["f1"].high < 0
+
+
+def test_days_that_differ_widen_the_difference_and_others_do_not():
+    control, days = random_rows(BINARY, 7000), np.arange(7000) // 1000
+    spoiled = np.random.default_rng(1).random(7000) < np.array([0.02, 0.2, 0.3, 0.05, 0.25, 0.1, 0.02])[days]
+    candidate = replace(control, predicted=control.predicted ^ spoiled)
+    timed, shuffled, plain = (
+        compare_paired(BINARY, control, candidate, times).difference["accuracy"]
+        for times in (days * DAY, np.arange(7000) % 7 * DAY, None)
+    )
+    gains = (candidate.predicted == control.outcome) * 1.0 - (control.predicted == control.outcome)
+    over_days = stats.ttest_1samp(gains.reshape(7, -1).mean(1), 0).confidence_interval()
+    assert timed.low <= over_days.low < plain.low and timed.high - timed.low < 2.5 * np.ptp(over_days)
+    assert shuffled == plain
 
 
 def test_agreement_needs_no_labels_and_skips_failed_calls():

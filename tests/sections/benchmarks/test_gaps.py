@@ -154,6 +154,7 @@ def test_rows_that_the_server_refuses_are_not_the_models_failures(benchmark, tab
     assert (some.failed, some.drop.value, some.changed.value, every.failed) == (0, 0, 0, 0)
     assert some.estimate.value > 0.9
     assert [version.verdict, some.goals["g"], every.goals["g"]] == ["undecided"] * 3
+    assert "left out" in some.reasons["g"]
     assert f"refused {some.refused} of 400 rows of missing 0.2" in report.notes[0]
     assert not any(step.refused for step in version.perturbations["noise"].steps)
 

@@ -18,6 +18,8 @@ from robust_agent.tasks import Task
 
 # Two versions share their outliers, and on 200 heavy-tailed rows the interval covers only 88%.
 _FEWEST_FOR_A_CORRELATION = 5_000
+_GROUPS = 4096
+"""Of units: enough to tell what chance gives."""
 NO_KAPPA = Estimate(None, reason="kappa is for classes, not numbers")
 
 
@@ -44,18 +46,18 @@ def _over_time(
     task: Task, differences: dict[str, Estimate], control: Rows, candidate: Rows, times: Ints
 ) -> dict[str, Estimate]:
     """A metric that is no function of sums is widened as much as any that is."""
-    ends = {name: (its.low, its.high) for name, its in differences.items()}
-    widths = {
-        name: (high - low) / 2 for name, (low, high) in ends.items() if low is not None and high is not None
+    sides = {
+        name: (its.value, its.value - its.low, its.high - its.value)
+        for name, its in differences.items()
+        if its.value is not None and its.low is not None and its.high is not None and its.low < its.high
     }
-    reaches = {name: _reach_of_time(task, name, control, candidate, times) for name in widths}
-    most = max((reach / widths[name] for name, reach in reaches.items() if reach and widths[name]), default=0)
+    reaches = {name: _reach_of_time(task, name, control, candidate, times) for name in sides}
+    most = max((reach / max(sides[name][1:]) for name, reach in reaches.items() if reach), default=0)
     found = dict(differences)
-    for name, reach in reaches.items():
-        if (reach := most * widths[name] if reach is None else reach) and (
-            value := found[name].value
-        ) is not None:
-            below, above = (math.hypot((end or 0) - value, reach) for end in ends[name])
+    for name, (value, *widths) in sides.items():
+        reach = most * max(widths) if reaches[name] is None else reaches[name]
+        if reach:
+            below, above = (math.hypot(width, reach) for width in widths)
             found[name] = structs.replace(found[name], low=value - below, high=value + above)
     return found
 
@@ -64,17 +66,14 @@ def _reach_of_time(task: Task, name: str, control: Rows, candidate: Rows, times:
     signed = mean_of(lambda rows: rows.labelled, lambda rows: np.asarray(rows.predicted - rows.outcome))
     if (metric := signed if name == "bias" else additive(task, name)) is None:
         return None
-    usable = np.flatnonzero(metric.usable(control) & metric.usable(candidate))
-    keys = (
-        -1 - usable
-        if control.unit is None
-        else np.where(control.unit[usable] < 0, -1 - usable, control.unit[usable])
-    )
-    distinct, units = np.unique(keys, return_inverse=True)
+    units = np.arange(len(times))
+    units = (units if control.unit is None else np.where(control.unit < 0, units, control.unit)) % _GROUPS
+    if not (usable := metric.usable(control) & metric.usable(candidate)).all():
+        control, candidate, units, times = control[usable], candidate[usable], units[usable], times[usable]
     sides = []
     for rows in (control, candidate):
-        (sums := UnitSums(metric)).add(units, rows[usable], times[usable])
-        sides.append(side(sums, len(distinct)))
+        (sums := UnitSums(metric)).add(units, rows, times)
+        sides.append(side(sums, len(rows)))
     found = strays(*sides, paired=True)
     return found.reach(z_score(ALPHA)) if found else None
 
