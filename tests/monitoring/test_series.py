@@ -123,7 +123,7 @@ def test_a_page_on_a_longer_window_also_says_that_the_goals_alert_fires(tmp_path
         1,
         True,
     )
-    assert "surely beyond the limit. On its own window, floor is violated." in model.conclusion
+    assert model.conclusion.startswith("On its own window, floor is violated.")
     for form in ("text", "markdown", "html"):
         assert "On its own window, the last 1h, it is violated: 0.000" in week.render(form)
         assert "own window" not in hour.render(form)

@@ -90,7 +90,7 @@ def test_the_verdict_comes_first_and_names_stay_text(page):
 
 def test_each_section_is_there_once(page):
     assert [title.split()[0] for title in texts(page, "section > h2")] == [
-        *("Goals", "Over", "Drift", "Inputs", "Performance", "Curves", "Confusion", "By", "Weak"),
+        *("Goals", "Over", "Drift", "Inputs", "Outputs", "Performance", "Curves", "Confusion", "By", "Weak"),
         *("Trial", "Incidents", "Audit", "Benchmark"),
     ]
 
@@ -158,7 +158,7 @@ def test_an_empty_window_says_so_and_shows_no_figure(show, tmp_path):
 
 
 def test_compared_files_share_a_page(show, report, model):
-    good = replace(report, source="january.csv", models={"m": replace(model, verdict="met")})
+    good = replace(report, source="january.csv", models={"m": replace(model, verdict="met", goals=[])})
     page = show(good, replace(report, source="february.csv", since=None, until=None))
     assert texts(page, ".fleet h1, .fleet a") == ["2 files", "february.csv", "january.csv"]
     assert "january.csv" in texts(page, page.get_by_role("link", name="january").get_attribute("href"))[0]

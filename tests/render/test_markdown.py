@@ -70,7 +70,9 @@ def test_everything_explains_each_metric(report):
 
 
 def test_a_fleet_fits_in_one_comment_with_the_worst_first(report, model):
-    models = {f"model-{number}": replace(model, verdict="met") for number in range(49)} | {"broken": model}
+    models = {f"model-{number}": replace(model, verdict="met", goals=[]) for number in range(49)} | {
+        "broken": model
+    }
     markdown = as_markdown(replace(report, models=models))
     page = parsed(markdown)
     assert len(markdown) < 65_536

@@ -13,9 +13,18 @@ from robust_agent.core.estimates import Confusion, Estimate
 from robust_agent.render.html import as_html, briefing
 from robust_agent.sections.contents import classes, timeline
 from robust_agent.sections.report import Drift
+from robust_agent.sections.standing import Standing
 from tests.render import samples
 from tests.render.samples import INPUT
 from tests.support.models import START
+
+
+def happened(model):
+    return briefing.happened(model, Standing.of(model))
+
+
+def to_do(model):
+    return briefing.to_do(model, Standing.of(model))
 
 
 @pytest.fixture
@@ -25,20 +34,20 @@ def calm(model):
 
 
 def test_a_model_that_is_fine_needs_nothing(calm):
-    assert (list(briefing.happened(calm)), briefing.to_do(calm)) == ([], ["Nothing is needed."])
+    assert (list(happened(calm)), to_do(calm)) == ([], ["Nothing is needed."])
 
 
 def test_a_met_verdict_hides_neither_a_harmful_trial_nor_a_failed_job(calm):
     troubled = replace(calm, trials=[samples.trial()], failures={"drift": "the disk is full"})
-    assert "harmful" in next(briefing.happened(troubled)).text
-    mend, withdraw = briefing.to_do(troubled)
+    assert "harmful" in next(happened(troubled)).text
+    mend, withdraw = to_do(troubled)
     assert "failed job" in mend
     assert "out of service" in withdraw
 
 
 def test_the_briefing_names_the_worst_segment_and_the_input_that_moved(model):
-    assert next(briefing.happened(model)).text.endswith(f"in {samples.CATEGORY}.")
-    assert any(f"what changed in {INPUT}" in step for step in briefing.to_do(model))
+    assert next(happened(model)).text.endswith(f"in {samples.CATEGORY}.")
+    assert any(f"what changed in {INPUT}" in step for step in to_do(model))
 
 
 @pytest.mark.parametrize(("metric", "retrain"), [("accuracy", True), ("latency_p95", False)])
@@ -46,7 +55,7 @@ def test_retraining_is_advised_only_where_it_could_help(calm, metric, retrain):
     broken = replace(
         calm, verdict="violated", goals=[replace(calm.goals[0], metric=metric, verdict="violated")]
     )
-    (step,) = briefing.to_do(broken)
+    (step,) = to_do(broken)
     assert ("retrain" in step) == retrain
 
 

@@ -8,7 +8,7 @@ import pytest
 from polars.exceptions import PanicException
 
 from robust_agent.pipeline.intake import bodies
-from robust_agent.server import app, uploads
+from robust_agent.server import readers, uploads
 from robust_agent.server.sidecar import Sidecar
 from tests.support.models import open_agent
 from tests.support.servers import eventually
@@ -50,9 +50,9 @@ def test_a_sender_that_stalls_is_cut_off(http, monkeypatch):
 
 
 def test_reports_do_not_queue_without_end(http, monkeypatch):
-    monkeypatch.setattr(app, "MAX_REPORTS_WAITING", 1)
+    monkeypatch.setattr(readers, "MAX_WAITING", 1)
     assert [http.get("/v1/report").status_code for _ in range(2)] == [200, 200]
-    monkeypatch.setattr(app, "MAX_REPORTS_WAITING", 0)
+    monkeypatch.setattr(readers, "MAX_WAITING", 0)
     assert http.get("/v1/report").headers["retry-after"] == "1"
 
 

@@ -9,7 +9,7 @@ import msgspec
 import polars as pl
 
 from robust_agent.config.schema import Model
-from robust_agent.core.times import BEGINNING
+from robust_agent.core.times import BEGINNING, END
 from robust_agent.digests.layout import Layout, Monitored
 from robust_agent.pipeline.watching.late import Lateness
 from robust_agent.records.observe import outcome_text
@@ -119,6 +119,11 @@ class ModelHistory:
     @cached_property
     def predictions(self) -> BlockStore:
         return BlockStore(self.session, self.name)
+
+    @property
+    def has_records(self) -> bool:
+        """Shadow rows too, which `progress` does not count."""
+        return bool(self.progress.predictions) or self.predictions.overlaps(BEGINNING, END)
 
     @cached_property
     def default_outcome(self) -> str | None:

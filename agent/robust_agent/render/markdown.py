@@ -6,9 +6,10 @@ from itertools import groupby
 
 from robust_agent.render.terminal import printable
 from robust_agent.sections.display import wording
-from robust_agent.sections.display.parts import TONES, Line, Table, Tone
+from robust_agent.sections.display.parts import Line, Table, Tone
 from robust_agent.sections.registry import outline
-from robust_agent.sections.report import WORST_FIRST, ModelReport, Report
+from robust_agent.sections.report import ModelReport, Report
+from robust_agent.sections.standing import Standing, by_urgency
 
 _MARKS: dict[Tone, str] = {"good": "✅ ", "bad": "❌ ", "doubt": "⚠️ ", "plain": "", "quiet": ""}
 _LONGEST_COMMENT = 60_000
@@ -22,8 +23,8 @@ _OPENS_A_BLOCK = re.compile(r"^(\d+(?=[.)](?: |$))|(?=[-+=](?!\d)))")
 
 
 def as_markdown(report: Report, *, everything: bool = False) -> str:
-    """The worst model first. Without `everything`, the details stop where a comment must."""
-    models = sorted(report.models.items(), key=lambda entry: WORST_FIRST.index(entry[1].verdict))
+    """The most urgent model first. Without `everything`, the details stop where a comment must."""
+    models = by_urgency(report.models)
     blocks = [_fleet(models)] if len(models) > 1 else []
     for place, (name, model) in enumerate(models):
         details = "\n\n".join(_model(report, name, model, everything))
@@ -50,16 +51,21 @@ def _word(found: re.Match[str]) -> str:
 
 def _fleet(models: list[tuple[str, ModelReport]]) -> str:
     rows: list[list[str | Line]] = [
-        [name, Line(model.verdict, TONES[model.verdict]), model.conclusion] for name, model in models
+        [name, Line(standing.headline.lower(), standing.tone), model.conclusion]
+        for name, model in models
+        for standing in [Standing.of(model)]
     ]
     return _table(Table(["model", "verdict", ""], rows))
 
 
 def _model(report: Report, name: str, model: ModelReport, everything: bool) -> Iterator[str]:
     blocks = outline(model, everything=everything)  # First, since it may add to the problems.
-    yield f"## {_text(Line(f'{name}: {model.verdict.upper()}', TONES[model.verdict]))}"
+    standing = Standing.of(model)
+    yield f"## {_text(Line(f'{name}: {standing.headline}', standing.tone))}"
     yield literal(model.conclusion)
-    yield literal(wording.scope(report, model))
+    yield from map(literal, filter(None, (wording.judged(model), wording.scope(report, model))))
+    for purpose, code in () if model.has_records else wording.first_steps(name):
+        yield f"{literal(purpose)}:\n\n    {printable(code)}"
     yield from _parts(Line(problem, "doubt") for problem in wording.problems(model))
     for block in blocks:
         yield f"### {literal(block.title)}"

@@ -7,16 +7,12 @@ from prometheus_client import generate_latest
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from robust_agent.core import times
 from robust_agent.core.times import SECOND
 from robust_agent.sections.display.series import Families, Series
 from robust_agent.sections.results import Latest, Run, Status
 
 Text = dict[str, tuple[bytes, bytes]]
 """For each name: its HELP and TYPE lines, and its samples."""
-
-_STALE_AFTER_RUNS = 4
-_STALE_AT_THE_EARLIEST = 5 * times.MINUTE
 
 
 class _Written(NamedTuple):
@@ -33,14 +29,10 @@ class Exporter:
 
     def scrape(self) -> bytes:
         status, agent, texts = self._status, Series.start(), []
-        now, patience = times.now(), max(_STALE_AFTER_RUNS * status.interval, _STALE_AT_THE_EARLIEST)
         _add_agent(agent, status)
         for model in status.models:
             written = self._written.get(model)
-            # Results from a clock that was ahead would otherwise stay current until it is caught up with.
-            current = (
-                written.results if written and abs(now - written.latest.run.finished) <= patience else {}
-            )
+            current = written.results if written and written.latest.is_current(status.interval) else {}
             _add_waiting(agent.of(model=model), status, model, current=bool(current))
             texts += [written.jobs, current] if written else []
         return joined([as_text(agent.families), *texts])

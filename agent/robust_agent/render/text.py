@@ -10,16 +10,17 @@ from rich.text import Text
 
 from robust_agent.render.terminal import printable
 from robust_agent.sections.display import wording
-from robust_agent.sections.display.parts import TONES, Block, Line, Table, Tone
+from robust_agent.sections.display.parts import Block, Line, Table, Tone
 from robust_agent.sections.registry import outline
 from robust_agent.sections.report import ModelReport, Report
+from robust_agent.sections.standing import Standing, by_urgency
 
 _STYLES: dict[Tone, str] = {"plain": "", "good": "green", "bad": "red", "doubt": "yellow", "quiet": "dim"}
 _WIDTH_WITHOUT_A_TERMINAL = 120
 
 
 def show(report: Report, console: Console, *, everything: bool = False) -> None:
-    for number, (name, model) in enumerate(report.models.items()):
+    for number, (name, model) in enumerate(by_urgency(report.models)):
         if number:
             console.print("\n")
         for part in _model(report, name, model, everything):
@@ -35,10 +36,17 @@ def as_plain_text(report: Report, *, everything: bool = False) -> str:
 
 def _model(report: Report, name: str, model: ModelReport, everything: bool) -> Iterator[RenderableType]:
     blocks = outline(model, everything=everything)  # First, since it may add to the problems.
-    verdict = (model.verdict.upper(), f"bold {_STYLES[TONES[model.verdict]]}")
+    standing = Standing.of(model)
+    verdict = (standing.headline, f"bold {_STYLES[standing.tone]}")
     yield Text.assemble((printable(name), "bold"), ": ", verdict)
     yield _text(model.conclusion)
-    yield _text(Line(wording.scope(report, model), "quiet"))
+    yield from (
+        _text(Line(words, "quiet"))
+        for words in (wording.judged(model), wording.scope(report, model))
+        if words
+    )
+    for purpose, code in () if model.has_records else wording.first_steps(name):
+        yield from (_text(f"{purpose}:"), _text(f"  {code}"))
     yield from (_text(Line(problem, "doubt")) for problem in wording.problems(model))
     yield from draw(blocks)
 

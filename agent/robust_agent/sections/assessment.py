@@ -52,6 +52,8 @@ class Assessment:
     """More rows may come, which is never so for a file."""
     search: bool = False
     """For weak segments."""
+    without: Collection[str] = ()
+    """The sections that are not wanted."""
     gauged: Gauged | None = None
     """Set when only what these gauges show is wanted. It comes at every interval, so do no more."""
     omitted: dict[Subject, int] = field(default_factory=lambda: dict.fromkeys(CAPS, 0))

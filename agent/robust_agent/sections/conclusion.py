@@ -7,6 +7,7 @@ from robust_agent.drift.wording import where
 from robust_agent.metrics.catalogue import Metric, headline, metrics_for
 from robust_agent.sections.display.wording import listed
 from robust_agent.sections.report import OUTPUT_NAMES, GoalResult, ModelReport
+from robust_agent.sections.standing import failing_calls
 
 _PERFORMANCE = {
     "fell": "and measured performance fell",
@@ -17,7 +18,7 @@ _OF_DRIFT = {"rows", "input", "output", "version"}
 
 
 def conclude(report: ModelReport) -> str:
-    parts = (_goals, _own_windows, _drift, _outputs, _silence, _unwatched)
+    parts = (_verdict, _failing_calls, _drift, _outputs, _silence, _unwatched)
     return " ".join(filter(None, (part(report) for part in parts)))
 
 
@@ -32,6 +33,8 @@ def direction_of_change(metric: Metric, change: Estimate) -> Literal["better", "
 
 def _goals(report: ModelReport) -> str:
     judged = report.matured or report
+    if not report.has_records:
+        return "No predictions were logged in this window. No records have come yet."
     if not report.counts.predictions and not judged.counts.predictions:
         return "No predictions were logged in this window."
     if "goals" in report.failures:
@@ -47,11 +50,17 @@ def _goals(report: ModelReport) -> str:
     return f"{subject} {report.verdict}{_cause(deciding)}."
 
 
-def _own_windows(report: ModelReport) -> str:
-    names = [goal.name for goal in report.goals if goal.is_violated_only_on_its_own_window]
-    if len(names) > 1:
-        return f"On their own windows, {listed(names)} are violated."
-    return f"On its own window, {names[0]} is violated." if names else ""
+def _verdict(report: ModelReport) -> str:
+    """A goal's alert goes by its own window, so a violation there comes first, and nothing is called met."""
+    names, rest = (
+        [goal.name for goal in report.goals if goal.is_violated_only_on_its_own_window],
+        _goals(report),
+    )
+    if not names:
+        return rest
+    own = f"On their own windows, {listed(names)} are" if names[1:] else f"On its own window, {names[0]} is"
+    rest = "" if report.verdict == "met" else f" Over the report's window: {rest[0].lower()}{rest[1:]}"
+    return f"{own} violated.{rest}"
 
 
 def _cause(goals: list[GoalResult]) -> str:
@@ -129,3 +138,7 @@ def _silence(report: ModelReport) -> str:
     if "traffic" in stopped:
         return "Predictions have stopped coming."
     return "Labels have stopped coming." if stopped else ""
+
+
+def _failing_calls(report: ModelReport) -> str:
+    return "".join(mark.text for mark in failing_calls(report))

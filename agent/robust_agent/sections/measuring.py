@@ -18,7 +18,8 @@ from robust_agent.sections.contents.unwatched import CLOCK_SKEW
 from robust_agent.sections.display.series import Series
 from robust_agent.sections.registry import assess, gather, with_gauges
 from robust_agent.sections.report import ModelReport
-from robust_agent.sections.results import Latest, Results, WindowGauges
+from robust_agent.sections.results import DAYS_KEPT, Latest, Results, WindowGauges
+from robust_agent.sections.standing import Standing
 from robust_agent.sections.stored import Assessor
 from robust_agent.store import outcomes, rejects, summaries
 from robust_collectors.outbox import Reason
@@ -51,7 +52,10 @@ def compute_results(
     _add_sections(series, report, asked)
     _add_totals(series, context)
     effects = {times.from_datetime(e.onset): (e.performance, e.evidence) for e in report.drift.episodes}
-    return Results(basis, gauges, series.families, report.goals, effects)
+    standing = Standing.of(report, (found.whole for found in gauges.values()))
+    days = summaries.buckets(context.session, context.name, times.DAY, now - DAYS_KEPT * times.DAY, now)
+    rows = {start: day.rows for start, day in days.items()}
+    return Results(basis, gauges, series.families, report.goals, effects, standing, rows, context.has_records)
 
 
 def _window(stored: Assessor, name: str, span: int) -> WindowGauges:

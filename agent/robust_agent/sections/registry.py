@@ -50,7 +50,8 @@ def assess(asked: Assessment) -> ModelReport:
 
     report.failures = stored.context.failures
     for section in with_gauges(asked) if asked.gauged else SECTIONS:
-        attempt(stored.context, section.name, lambda _: section.assess(asked, report))  # noqa: B023
+        if section.name not in asked.without:
+            attempt(stored.context, section.name, lambda _: section.assess(asked, report))  # noqa: B023
     return report
 
 

@@ -138,6 +138,11 @@ class GoalResult(Finding, kw_only=True, rename={"of_class": "class"}):
     def is_violated_only_on_its_own_window(self) -> bool:
         return self.own_window is not None and self.own_window.verdict == "violated" != self.verdict
 
+    @property
+    def worst_verdict(self) -> Verdict:
+        """What is shown beside its name, so that it is never met while its alert fires."""
+        return "violated" if self.is_violated_only_on_its_own_window else self.verdict
+
 
 class Point(msgspec.Struct, kw_only=True):
     start: datetime
@@ -270,6 +275,9 @@ class ModelReport(Performance, kw_only=True):
     timezone: str
     verdict: Verdict = "undecided"
     conclusion: str = ""
+    has_records: bool = True
+    last_prediction: datetime | None = None
+    """These two are about all time."""
     goals: list[GoalResult] = []
     matured: Matured | None = None
     estimated: Metrics = {}

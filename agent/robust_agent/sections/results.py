@@ -9,11 +9,15 @@ import msgspec
 from robust_agent.core import times
 from robust_agent.sections.display.series import Families
 from robust_agent.sections.report import Effect, GoalResult, ModelCounts
+from robust_agent.sections.standing import Standing
 
 if TYPE_CHECKING:
     from robust_agent.pipeline.context import JobContext
 
 JOBS = ("metrics", "reference", "drift", "kserve", "pull", "tidy", "retention", "trials", "audits", "ledger")
+DAYS_KEPT = 14
+_STALE_AFTER_RUNS = 4
+_STALE_AT_THE_EARLIEST = 5 * times.MINUTE
 
 
 class WindowGauges(msgspec.Struct):
@@ -35,6 +39,11 @@ class Results(msgspec.Struct):
     """Each judged on its own window."""
     effects: dict[int, Effect]
     """Of the open episodes, by onset."""
+    standing: Standing | None = None
+    days: dict[int, int] = {}
+    """The rows of each of the latest days."""
+    has_records: bool = True
+    """These three are for the list of models."""
 
 
 class JobRecord(msgspec.Struct, array_like=True):
@@ -82,6 +91,12 @@ class Latest(NamedTuple):
     run: Run
     results: Results | None
 
+    def is_current(self, interval: int) -> bool:
+        # Results from a clock that was ahead would otherwise stay current until it is caught up with.
+        return abs(times.now() - self.run.finished) <= max(
+            _STALE_AFTER_RUNS * interval, _STALE_AT_THE_EARLIEST
+        )
+
 
 @dataclass
 class Status:
@@ -97,6 +112,10 @@ class Status:
     """For each model with waiting work: how many batches, and when the oldest came. None if unknown."""
     listeners: list[Callable[[str, Latest], None]] = field(default_factory=list)
     """Called in the scheduler's threads, so that a scrape finds their work done."""
+
+    def current(self, model: str) -> Results | None:
+        latest = self.models.get(model)
+        return latest.results if latest and latest.is_current(self.interval) else None
 
     def publish(self, model: str, latest: Latest) -> None:
         for listener in self.listeners:

@@ -3,39 +3,99 @@
 import base64
 import binascii
 import hmac
+import time
+from collections.abc import Awaitable, Callable
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
-from starlette.responses import JSONResponse, Response
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from robust_agent.config.addresses import is_loopback
 
+SIGN_IN = "/sign-in"
+_SESSION_SECONDS = 12 * 3600
+_CHALLENGE = {"WWW-Authenticate": 'Basic realm="robust-agent"'}
+
+
+def is_page(path: str) -> bool:
+    """Pages are for people. The other routes are for programs, and answer in JSON."""
+    return not (f"{path}/".startswith("/v1/") or path in ("/metrics", "/healthz"))
+
+
+class Token:
+    """A browser trades it for a signed cookie, which any agent with the same token accepts."""
+
+    def __init__(self, secret: str) -> None:
+        self._secret = secret.encode()
+        # Cookies know no ports, and two sidecars may share a host.
+        self._cookie = f"robust-agent-{self._signed('name')[:8]}"
+
+    def matches(self, offered: bytes) -> bool:
+        return hmac.compare_digest(offered, self._secret)
+
+    def is_signed_in(self, request: Request) -> bool:
+        ends, _, signature = request.cookies.get(self._cookie, "").partition(".")
+        return hmac.compare_digest(signature.encode(), self._signed(ends).encode()) and time.time() < int(
+            ends
+        )
+
+    def sign_in(self, request: Request, response: Response) -> None:
+        ends = str(int(time.time()) + _SESSION_SECONDS)
+        self._set(request, response, f"{ends}.{self._signed(ends)}", _SESSION_SECONDS)
+
+    def sign_out(self, request: Request, response: Response) -> None:
+        self._set(request, response, "", 0)
+
+    def _set(self, request: Request, response: Response, value: str, seconds: int) -> None:
+        secure = request.headers.get("origin", "").startswith("https:")
+        # With no path, the browser takes the folder of this address, and so keeps to a proxy's prefix.
+        response.set_cookie(self._cookie, value, seconds, path=None, secure=secure, httponly=True)
+
+    def _signed(self, text: str) -> str:
+        return hmac.new(self._secret, f"session {text}".encode(), "sha256").hexdigest()
+
 
 class Guard:
-    def __init__(self, app: ASGIApp, token: str | None) -> None:
+    def __init__(
+        self, app: ASGIApp, token: Token | None, refuse: Callable[[Request, Exception], Awaitable[Response]]
+    ) -> None:
         self._app = app
-        self._token = token.encode() if token else None
+        self._token = token
+        self._refuse = refuse
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = None
+        answer = self._app
         if scope["type"] == "http" and scope["path"] != "/healthz":
-            refusal = self._refusal(scope["method"], Headers(scope=scope))
-        await (refusal or self._app)(scope, receive, send)
+            request = Request(scope)
+            if refusal := self._refusal(request):
+                answer = await self._refuse(request, refusal)
+        await answer(scope, receive, send)
 
-    def _refusal(self, method: str, headers: Headers) -> Response | None:
-        # Also with a token: a browser repeats a basic-auth password by itself.
-        if _comes_from_a_web_page(method, headers):
-            return JSONResponse({"error": "requests made by web pages are refused"}, 403)
-        if self._token is None:
+    def _refusal(self, request: Request) -> HTTPException | None:
+        headers, path, token = request.headers, request.scope["path"], self._token
+        # Also with a token: a browser repeats a password or a cookie by itself.
+        if _comes_from_a_web_page(request.method, headers):
+            if not is_page(path):
+                return HTTPException(403, "requests made by web pages are refused")
+            if not _comes_from_our_page(headers):
+                cure = "a proxy must pass on Host or X-Forwarded-Host"
+                return HTTPException(403, f"requests made by other sites are refused; {cure}")
+        if token is None:
             if _names_this_machine(headers.get("host", "localhost")):
                 return None
             # A page can point its own host name at the loopback address.
-            return JSONResponse({"error": "without ROBUST_AGENT_TOKEN, address this port as localhost"}, 403)
-        if hmac.compare_digest(_offered_token(headers), self._token):
+            return HTTPException(403, "without ROBUST_AGENT_TOKEN, address this port as localhost")
+        if token.matches(_offered_token(headers)) or path == SIGN_IN:
             return None
-        problem = {"error": "send the token as a bearer token, or as the basic-auth password"}
-        return JSONResponse(problem, 401, {"WWW-Authenticate": 'Basic realm="robust-agent"'})
+        if (is_page(path) or request.method == "GET") and token.is_signed_in(request):
+            return None
+        # A challenge covers the form with the browser's own dialog. Kiosks that open `/` depend on it.
+        has_form = is_page(path) and path != "/" and "text/html" in headers.get("accept", "")
+        problem = "send the token as a bearer token, or as the basic-auth password"
+        return HTTPException(401, problem, None if has_form else _CHALLENGE)
 
 
 def _comes_from_a_web_page(method: str, headers: Headers) -> bool:
@@ -43,6 +103,15 @@ def _comes_from_a_web_page(method: str, headers: Headers) -> bool:
         return True
     followed_link = method == "GET" and headers.get("sec-fetch-dest") == "document"
     return headers.get("sec-fetch-site") in ("cross-site", "same-site") and not followed_link
+
+
+def _comes_from_our_page(headers: Headers) -> bool:
+    if site := headers.get("sec-fetch-site"):
+        return site == "same-origin"
+    # Browsers send that header only over TLS and to localhost.
+    hosts = f"{headers.get('host', '')},{headers.get('x-forwarded-host', '')}".lower().split(",")
+    origin = headers["origin"].lower().partition("://")[2]
+    return bool(origin) and origin in map(str.strip, hosts)
 
 
 def _names_this_machine(host_header: str) -> bool:

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import msgspec
@@ -24,17 +23,18 @@ from robust_agent.pipeline.intake.delivery import Receipt
 from robust_agent.pipeline.intake.kinds import STORES
 from robust_agent.readers.files.bodies import JSON
 from robust_agent.readers.serving.kserve import Half, read_event
-from robust_agent.server.access import Guard
+from robust_agent.server.access import Guard, is_page
 from robust_agent.server.claims import Claims
 from robust_agent.server.counting import Answers, Counted
 from robust_agent.server.deadlines import done_before_silence, done_within
 from robust_agent.server.events import Events
 from robust_agent.server.health import Health
-from robust_agent.server.uploads import Uploads, overloaded
+from robust_agent.server.pages.routes import Pages
+from robust_agent.server.readers import Readers
+from robust_agent.server.uploads import Uploads
 from robust_agent.server.writer import Post, Writer
 from robust_collectors.wire import Kind
 
-MAX_REPORTS_WAITING = 64
 _COMMIT_SECONDS = 5
 _SMALL_EVENT_BYTES = 16 << 10
 
@@ -47,6 +47,7 @@ class Routes:
         events: Events,
         health: Health,
         claims: Claims,
+        readers: Readers,
         scrape: Callable[[], bytes],
     ) -> None:
         self._agent = agent
@@ -54,13 +55,11 @@ class Routes:
         self._events = events
         self._health = health
         self._claims = claims
+        self._readers = readers
         self._scrape = scrape
         self._uploads = Uploads()
         self.answers = Answers()
         self._one_large_event = asyncio.Semaphore()
-        # Reports are heavy; a page that many people reload must not take the memory or threads of intake.
-        self.reporter = ThreadPoolExecutor(1, "report")
-        self._reports_asked = 0
 
     async def records(self, kind: Kind, request: Request) -> Response:
         name, model = self._model(request)
@@ -106,7 +105,7 @@ class Routes:
         async with self._one_large_event:
             return await run_in_threadpool(read_event, headers, data, component)
 
-    async def report(self, form: str, media_type: str, request: Request) -> Response:
+    async def report(self, request: Request) -> Response:
         query = request.query_params
 
         def render() -> str:
@@ -114,19 +113,10 @@ class Routes:
             with agent.database.session() as session:
                 for name in [model] if model else agent.config.models:
                     self._claims.check(session, agent.config, name)
-            return agent.report(query.get("since", "7d"), query.get("until"), model).render(form)
+            return agent.report(query.get("since", "7d"), query.get("until"), model).render("json")
 
-        if self._reports_asked >= MAX_REPORTS_WAITING:
-            raise overloaded("reports")
-        self._reports_asked += 1
-        report = self.reporter.submit(render)
-        try:
-            if not await done_before_silence(report, lambda: self._health.answered_at):
-                raise StoreError("the report is late: the database hangs, or the jobs are far behind")
-        finally:
-            report.cancel()
-            self._reports_asked -= 1
-        return Response(report.result(), media_type=media_type, headers={"X-Content-Type-Options": "nosniff"})
+        report = await self._readers.run("reports", render)
+        return Response(report, media_type="application/json", headers={"X-Content-Type-Options": "nosniff"})
 
     async def metrics(self, _: Request) -> Response:
         # It only joins finished text, which is quicker than waiting for a thread behind busy jobs.
@@ -144,32 +134,39 @@ class Routes:
             raise HTTPException(404, str(error)) from None
 
 
-def build_app(routes: Routes, token: str | None) -> ASGIApp:
+def build_app(routes: Routes, pages: Pages) -> ASGIApp:
     table = [
         *(
             Route(f"/v1/models/{{model}}/{kind}", partial(routes.records, kind), methods=["POST"])
             for kind in STORES
         ),
         Route("/v1/models/{model}/kserve", routes.kserve, methods=["POST"]),
-        Route("/v1/report", partial(routes.report, "json", "application/json")),
-        Route("/", partial(routes.report, "html", "text/html")),
+        Route("/v1/report", routes.report),
         Route("/metrics", routes.metrics),
         Route("/healthz", routes.healthz),
+        *pages.routes(),
     ]
-    handlers = dict.fromkeys([HTTPException, UserError, StoreError, ClientDisconnect, Exception], _problem)
-    app = Starlette(routes=table, middleware=[Middleware(Guard, token)], exception_handlers=handlers)
-    return Counted(app, routes.answers)
+
+    async def problem(request: Request, error: Exception) -> Response:
+        status, cause, headers = _problem(error)
+        if is_page(request.scope["path"]):
+            return pages.problem(request, status, cause, headers)
+        return _json({"error": cause}, status, headers)
+
+    handlers = dict.fromkeys([HTTPException, UserError, StoreError, ClientDisconnect, Exception], problem)
+    guard = Middleware(Guard, pages.site.token, problem)
+    return Counted(Starlette(routes=table, middleware=[guard], exception_handlers=handlers), routes.answers)
 
 
-async def _problem(_: Request, error: Exception) -> Response:
+def _problem(error: Exception) -> tuple[int, str, Mapping[str, str]]:
     match error:
         case HTTPException():
-            return _json({"error": error.detail}, error.status_code, error.headers)
+            return error.status_code, error.detail, error.headers or {}
         case UserError() | ClientDisconnect():
-            return _json({"error": str(error)}, 413 if isinstance(error, LimitError) else 400)
+            return 413 if isinstance(error, LimitError) else 400, str(error), {}
         case StoreError():
-            return _json({"error": str(error)}, 503, {"Retry-After": "5"})
-    return _json({"error": "internal error; the sidecar's log has the cause"}, 500)
+            return 503, str(error), {"Retry-After": "5"}
+    return 500, "internal error; the sidecar's log has the cause", {}
 
 
 def _json(value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:

@@ -11,6 +11,8 @@ from starlette.applications import Starlette
 from starlette.routing import Route
 from starlette.types import Message, Receive, Scope, Send
 
+from robust_agent.server.access import is_page
+
 # A counter that is born at 1 shows no increase, so the first refusal would pass unseen.
 _CODES_FROM_ZERO = (200, 400, 401, 403, 404, 413, 415, 429, 500, 503, 504)
 
@@ -42,7 +44,7 @@ class Counted:
         self._routes = [route for route in app.routes if isinstance(route, Route)]
         self._counts = answers.counts
         for route in self._routes:
-            if "POST" in (route.methods or ()):
+            if "POST" in (route.methods or ()) and not is_page(route.path):
                 self._counts.update({(route.path, code): 0 for code in _CODES_FROM_ZERO})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

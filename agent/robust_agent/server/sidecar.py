@@ -20,8 +20,12 @@ from robust_agent.digests.reference_file import read_reference
 from robust_agent.readers.files.reader import sources
 from robust_agent.render.prometheus import Exporter, as_text, joined
 from robust_agent.sections.display.series import Series
+from robust_agent.server.access import Token
 from robust_agent.server.app import Routes, build_app
 from robust_agent.server.events import Events
+from robust_agent.server.pages.routes import Pages
+from robust_agent.server.pages.visit import Site
+from robust_agent.server.readers import Readers
 from robust_agent.server.scheduler import Scheduler
 from robust_agent.server.writer import Writer
 
@@ -42,12 +46,14 @@ class Sidecar:
         self._writer = Writer(agent.database, health)
         self._events = Events(agent.database, health)
         self._exporter = Exporter(self._scheduler.status)
-        self._routes = Routes(agent, self._writer, self._events, health, self._scheduler.claims, self._scrape)
+        self._readers, claims = Readers(health), self._scheduler.claims
+        routes = Routes(agent, self._writer, self._events, health, claims, self._readers, self._scrape)
+        site = Site(agent, self._scheduler.status, claims, Token(token) if token else None)
         self._reload_failed = False
         self.lost_events = 0
         self.left_hanging = False
         settings = uvicorn.Config(
-            build_app(self._routes, token),
+            build_app(routes, Pages(site, self._readers)),
             lifespan="off",
             log_config=None,
             log_level="warning",
@@ -87,7 +93,7 @@ class Sidecar:
         self._thread.join()
         self._writer.finish()
         self._events.writer.finish()
-        self._routes.reporter.shutdown()
+        self._readers.finish()
         self._scheduler.join()
 
     @property

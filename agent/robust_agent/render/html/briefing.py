@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from robust_agent.drift.wording import where
 from robust_agent.sections.base import Alarm
-from robust_agent.sections.contents.goals import unmet_segments
 from robust_agent.sections.display import wording
 from robust_agent.sections.display.parts import TONES, Line
 from robust_agent.sections.registry import gather
 from robust_agent.sections.report import EpisodeReport, GoalResult, ModelReport
+from robust_agent.sections.standing import Standing
 
 _GOALS_NAMED = 2
 _SERVING = "Check the service that runs the model: its errors, its load and its latest rollout."
@@ -24,30 +24,28 @@ def alarms(model: ModelReport) -> list[Alarm]:
     return gather(model, lambda section: section.alarms(model))
 
 
-def happened(model: ModelReport) -> Iterator[Line]:
-    for goal in _goals(model, "violated")[:_GOALS_NAMED]:
-        value, finding = next(iter(unmet_segments(goal)), (None, goal))
-        measured = wording.measurement(goal, finding) + ("" if value is None else f" in {value}")
-        yield Line(f"{goal.name}: wanted {wording.requirement(goal)}; measured {measured}.", "bad")
+def happened(model: ModelReport, standing: Standing) -> Iterator[Line]:
+    yield from (Line(mark.text, "bad") for mark in standing.outages)
+    violations = [mark for mark in standing.marks if mark.kind == "violated"]
+    yield from (Line(mark.text, "bad") for mark in violations[:_GOALS_NAMED])
     yield from (Line(alarm.text, "bad") for alarm in alarms(model))
-    for silence in model.drift.silences:
-        yield Line(f"{silence.description}, {wording.lifetime(silence, model.timezone)}.", "doubt")
-    if episode := _leading_episode(model):
+    yield from (Line(mark.text, "doubt") for mark in standing.marks if mark.kind == "labels stopped")
+    if episode := leading_episode(model):
         change = episode.changes[0]
         yield Line(f"{change.description}, {wording.lifetime(change, model.timezone)}.", "doubt")
         yield Line(wording.effect(episode), TONES[episode.performance])
 
 
-def to_do(model: ModelReport) -> list[str]:
-    steps = [*_for_alarms(model), *_for_drift(model), *_for_goals(model)]
+def to_do(model: ModelReport, standing: Standing) -> list[str]:
+    steps = list(dict.fromkeys([*_for_alarms(model, standing), *_for_drift(model), *_for_goals(model)]))
     return steps or ["Look into the warnings below." if wording.problems(model) else "Nothing is needed."]
 
 
 def _goals(model: ModelReport, verdict: str) -> list[GoalResult]:
-    return [goal for goal in model.goals if goal.verdict == verdict]
+    return [goal for goal in model.goals if goal.worst_verdict == verdict]
 
 
-def _leading_episode(model: ModelReport) -> EpisodeReport | None:
+def leading_episode(model: ModelReport) -> EpisodeReport | None:
     """One that is over matters only if it may be why a goal is violated."""
     for episode in model.drift.worst_first() if model.counts.predictions else ():
         if episode.ended is None or (episode.performance == "fell" and model.verdict == "violated"):
@@ -55,19 +53,21 @@ def _leading_episode(model: ModelReport) -> EpisodeReport | None:
     return None
 
 
-def _for_alarms(model: ModelReport) -> Iterator[str]:
+def _for_alarms(model: ModelReport, standing: Standing) -> Iterator[str]:
+    kinds = {mark.kind for mark in standing.marks}
     if model.failures:
         yield "Mend the failed job first: what it would have found is missing here."
-    yield from dict.fromkeys(alarm.to_do for alarm in alarms(model))
-    stopped = {silence.kind for silence in model.drift.silences}
-    if "traffic" in stopped or not model.counts.predictions:
+    if "silent" in kinds or not model.counts.predictions:
         yield "Check that the model is serving and being logged, or choose another window."
-    elif stopped:
+    elif "labels stopped" in kinds:
         yield "Check what sends the outcomes."
+    if "calls failing" in kinds:
+        yield _SERVING
+    yield from (alarm.to_do for alarm in alarms(model))
 
 
 def _for_drift(model: ModelReport) -> Iterator[str]:
-    if not (episode := _leading_episode(model)):
+    if not (episode := leading_episode(model)):
         return
     change = episode.changes[0]
     if change.segment:
@@ -85,8 +85,8 @@ def _for_drift(model: ModelReport) -> Iterator[str]:
 def _for_goals(model: ModelReport) -> Iterator[str]:
     if not model.goals and "goals" not in model.failures:
         yield "Set goals in the configuration, so that the next report has a verdict."
-    elif model.verdict == "violated":
-        yield from dict.fromkeys(_REMEDIES.get(goal.metric, _RETRAIN) for goal in _goals(model, "violated"))
+    elif violated := _goals(model, "violated"):
+        yield from (_REMEDIES.get(goal.metric, _RETRAIN) for goal in violated)
     elif model.counts.predictions and (undecided := _goals(model, "undecided")):
         judged = model.matured or model
         if judged.label_bias or not judged.counts.labelled or any(goal.labels_needed for goal in undecided):

@@ -9,7 +9,7 @@ from robust_agent.core.times import format_span
 from robust_agent.metrics.catalogue import Metric, described
 from robust_agent.metrics.judge import limits_of_drop, overall
 from robust_agent.sections.assessment import CAPS, Assessment
-from robust_agent.sections.base import Alarm, Clause, Evidence, Section, Step, register
+from robust_agent.sections.base import Clause, Evidence, Section, Step, register
 from robust_agent.sections.display import wording
 from robust_agent.sections.display.charts import Gauge, Limits, gauge
 from robust_agent.sections.display.ledger import Ledger
@@ -18,6 +18,7 @@ from robust_agent.sections.display.series import Series
 from robust_agent.sections.display.wording import number, share, some
 from robust_agent.sections.goals import allowing_for_rejects, judge_goal
 from robust_agent.sections.report import WORST_FIRST, Finding, GoalResult, ModelReport, OwnWindow
+from robust_agent.sections.standing import unmet_segments
 from robust_agent.tasks import TASKS
 
 _RULE = (
@@ -41,12 +42,6 @@ class Goals(Section[ModelReport]):
     def gauges(self, series: Series, report: ModelReport, asked: Assessment) -> None:
         for goal in report.goals:
             _add_goal(series.of(goal=goal.name), goal)
-
-    def alarms(self, report: ModelReport) -> Iterator[Alarm]:
-        for goal in report.goals:
-            if goal.is_violated_only_on_its_own_window:
-                to_do = "Report on the goal's own window, by which its alert goes."
-                yield Alarm(f"{goal.name}: {on_own_window(goal)}", to_do)
 
     def evidence(self, report: ModelReport, ledger: Ledger) -> Evidence:
         stated = [Line(f"{goal.name}: {wording.requirement(goal)}") for goal in report.goals]
@@ -75,9 +70,17 @@ def _judged(goal: Goal, asked: Assessment) -> GoalResult:
     own = stored.judge(goal, end - goal.window, end)
     if asked.gauged:
         return own
+    return with_own_window(stored.judge(goal, asked.since, asked.until), own, goal)
+
+
+def with_own_window(result: GoalResult, own: GoalResult, goal: Goal) -> GoalResult:
     figures = {name: getattr(own, name) for name in (*Finding.__struct_fields__, "segments")}
-    own_window = OwnWindow(**figures, window=format_span(goal.window))
-    return replace(stored.judge(goal, asked.since, asked.until), own_window=own_window)
+    return replace(result, own_window=OwnWindow(**figures, window=format_span(goal.window)))
+
+
+def verdict_in_words(goal: GoalResult) -> str:
+    own = goal.own_window if goal.is_violated_only_on_its_own_window else None
+    return f"violated over the last {own.window}" if own else goal.verdict
 
 
 def on_own_window(goal: GoalResult) -> str:
@@ -103,7 +106,7 @@ def alone(goal: GoalResult) -> str:
 
 
 def _lines(goal: GoalResult, most: int | None) -> Iterator[Line]:
-    yield Line(f"{goal.name}: {goal.verdict}", TONES[goal.verdict])
+    yield Line(f"{goal.name}: {verdict_in_words(goal)}", TONES[goal.worst_verdict])
     measured = wording.measurement(goal, goal)
     source = "audited labels" if goal.judged_on == "audits" else "labels"
     labels = f"on {goal.labelled:,} {source}, {share(goal.coverage)} of rows" if goal.labelled else ""
@@ -113,8 +116,7 @@ def _lines(goal: GoalResult, most: int | None) -> Iterator[Line]:
         yield Line(why, "quiet", 1)
     if words := alone(goal):
         yield Line(words, "quiet", 1)
-    unmet = [(value, finding) for value, finding in goal.segments.items() if finding.verdict != "met"]
-    unmet.sort(key=lambda entry: entry[1].verdict != "violated")
+    unmet = unmet_segments(goal)
     for value, finding in unmet[:most]:
         details = (finding.verdict, wording.measurement(goal, finding), wording.explanation(finding))
         yield Line(f"{value}: {', '.join(filter(None, details))}", TONES[finding.verdict], 1)
@@ -137,16 +139,7 @@ def _row(name: str, goal: GoalResult, found: Finding) -> list[str | Line]:
 
 
 def worst_first(goals: list[GoalResult]) -> list[GoalResult]:
-    return sorted(goals, key=lambda goal: WORST_FIRST.index(goal.verdict))
-
-
-def unmet_segments(goal: GoalResult) -> list[tuple[str, Finding]]:
-    """The violated first, and of those the furthest from the limit."""
-    unmet = [(value, finding) for value, finding in goal.segments.items() if finding.verdict != "met"]
-    limit = goal.min or goal.max or 0
-    return sorted(
-        unmet, key=lambda entry: (entry[1].verdict != "violated", -abs((entry[1].value or 0) - limit))
-    )
+    return sorted(goals, key=lambda goal: WORST_FIRST.index(goal.worst_verdict))
 
 
 def goal_gauge(report: ModelReport, goal: GoalResult, findings: list[Finding]) -> Gauge | None:

@@ -66,7 +66,11 @@ class Notes(Section[ModelReport]):
         if report.outside and (count := report.outside.out_of_scope):
             report.notes.append(f"Outcomes that are out of scope ({count:,}) count as errors.")
         if asked.stored:
-            report.notes += _notes(asked.stored.context, asked)
+            context = asked.stored.context
+            report.has_records = context.has_records
+            if (latest := context.progress.last_prediction) is not None:
+                report.last_prediction = to_datetime(latest)
+            report.notes += _notes(context, asked)
             baseline = asked.current.reference and asked.current.reference.baseline
             report.drift.caveats = list(baseline.caveats) if baseline else []
 

@@ -1,6 +1,8 @@
 """The metrics of each segment value and of each version, and versions that scored the same ids."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
+from math import inf
+from operator import neg, pos
 
 from msgspec.structs import asdict
 
@@ -12,12 +14,20 @@ from robust_agent.metrics.time.outline import VERSION
 from robust_agent.sections.assessment import Assessment, Subject
 from robust_agent.sections.base import Section, register
 from robust_agent.sections.conclusion import direction_of_change
+from robust_agent.sections.display.charts import Gauge, Limits, gauge
 from robust_agent.sections.display.parts import TONES, Block, Line, Part, Table, more
 from robust_agent.sections.display.series import Series
 from robust_agent.sections.display.wording import number, share, with_interval
 from robust_agent.sections.performance import UNVERSIONED, Measured, contrast, counts, version_label
 from robust_agent.sections.report import Metrics, ModelReport, Performance, Slice, Version
 from robust_agent.tasks import TASKS
+
+_BADNESS: dict[str, Callable[[float], float]] = {
+    "higher": neg,
+    "lower": pos,
+    "zero": abs,
+    "neither": lambda _: 0,
+}
 
 
 @register
@@ -31,8 +41,8 @@ class Segments(Section[ModelReport]):
                 part.segments[name] = {value: _slice(asked, rows, (name, value))[0] for value in values}
 
     def blocks(self, report: ModelReport, most: int | None) -> Iterator[Block]:
-        for name, slices in (report.matured or report).segments.items():
-            yield Block(f"By {name}", _table(report, name, slices, most))
+        for name in (report.matured or report).segments:
+            yield Block(f"By {name}", _table(report, name, worst_first(report, name), most))
 
     def gauges(self, series: Series, report: ModelReport, asked: Assessment) -> None:
         for name, now in report.segments.items():
@@ -96,20 +106,61 @@ def _add_slice(series: Series, kind: str, task: str, now: Slice | None, judged: 
         series.estimate(f"{kind}_{name}", f"For one {kind}. {metrics_for(task)[name].explanation}", estimate)
 
 
-def _table(report: ModelReport, name: str, slices: Mapping[str, Slice], most: int | None) -> Iterator[Part]:
-    fitting = (goal for goal in report.goals if goal.of_class is None and goal.each in (name, None))
-    goals = [goal.metric for goal in sorted(fitting, key=lambda goal: goal.each is None)]
-    metric = goals[0] if goals else headline(report.task)[0]
-    largest = sorted(slices.items(), key=lambda entry: -entry[1].counts.predictions)
+def metric_for(report: ModelReport, segment: str) -> str:
+    """The one by which the segment's values are listed: a goal's, if one fits."""
+    fitting = (goal for goal in report.goals if goal.of_class is None and goal.each in (segment, None))
+    ranked = sorted(fitting, key=lambda goal: (goal.each is None, goal.verdict != "violated"))
+    return ranked[0].metric if ranked else headline(report.task)[0]
+
+
+def violating(report: ModelReport, segment: str) -> set[str]:
+    findings = (entry for goal in report.goals if goal.each == segment for entry in goal.segments.items())
+    return {value for value, finding in findings if finding.verdict == "violated"}
+
+
+def worst_first(report: ModelReport, segment: str) -> list[tuple[str, Slice]]:
+    """Those that violate a goal, then those that are surely worse than the whole, then the rest.
+
+    Each group goes by the metric, so a value with three unlucky rows does not push out one that is broken.
+    """
+    judged, name = report.matured or report, metric_for(report, segment)
+    badness = _BADNESS[metrics_for(report.task)[name].direction]
+    whole = judged.metrics.get(name, Estimate(None)).value
+    broken = violating(report, segment)
+
+    def rank(entry: tuple[str, Slice]) -> tuple[bool, bool, float, int]:
+        found, size = entry[1].metrics[name], entry[1].counts.predictions
+        if found.value is None:
+            return entry[0] in broken, False, -inf, size
+        ends = [end for end in (found.low, found.high) if end is not None]
+        surely = (
+            whole is not None and bool(ends) and badness(min(max(whole, ends[0]), ends[-1])) > badness(whole)
+        )
+        return entry[0] in broken, surely, badness(found.value), size
+
+    return sorted(judged.segments[segment].items(), key=rank, reverse=True)
+
+
+def segment_gauge(report: ModelReport, segment: str, shown: list[tuple[str, Slice]]) -> Gauge | None:
+    """One scale for the values' intervals, and for the whole model's figure."""
+    name = metric_for(report, segment)
+    whole = (report.matured or report).metrics.get(name, Estimate(None)).value
+    return None if whole is None else gauge([its.metrics[name] for _, its in shown], Limits(), whole)
+
+
+def _table(
+    report: ModelReport, name: str, slices: Sequence[tuple[str, Slice]], most: int | None
+) -> Iterator[Part]:
+    metric = metric_for(report, name)
     rows: list[list[str | Line]] = []
-    for label, found in largest[:most]:
+    for label, found in slices[:most]:
         moved = found.change.get(metric, Estimate(None))
         shift = "" if moved.value is None else number(moved.value, signed=True)
         size, labelled = f"{found.counts.predictions:,}", share(found.counts.coverage)
         rows.append([label, size, labelled, with_interval(found.metrics[metric]), shift])
     if rows:
         yield Table(["", "predictions", "labelled", metric, "change" if report.reference else ""], rows)
-    yield from more(len(largest), most)
+    yield from more(len(slices), most)
 
 
 def _versions(report: ModelReport, most: int | None) -> Iterator[Part]:
@@ -118,7 +169,8 @@ def _versions(report: ModelReport, most: int | None) -> Iterator[Part]:
         labelled = {
             name + (" (shadow)" if version.shadow else ""): version for name, version in versions.items()
         }
-        yield from _table(report, "", labelled, most)
+        largest = sorted(labelled.items(), key=lambda entry: -entry[1].counts.predictions)
+        yield from _table(report, "", largest, most)
     for pair in report.pairs:
         comparison = pair.comparison
         agreement = f"agree on {share(comparison.agreement.value)}, kappa {number(comparison.kappa.value)}"

@@ -8,6 +8,7 @@ from robust_agent.core.times import DAY, SECOND, to_datetime
 from robust_agent.metrics.catalogue import metrics_for
 from robust_agent.metrics.measure import measure
 from robust_agent.metrics.summary import folded
+from robust_agent.metrics.time.course import Slicing
 from robust_agent.sections.assessment import Assessment
 from robust_agent.sections.base import Section, register
 from robust_agent.sections.display.charts import Chart, Limits, Rule, Trace, banded, y_range
@@ -25,13 +26,20 @@ class Timeline(Section[ModelReport]):
     name, place = "timeline", 20
 
     def assess(self, asked: Assessment, report: ModelReport) -> None:
-        task, reference, names = asked.task, asked.current.reference_total, leading_metrics(asked.model)
-        for start, digest in asked.window.periods.items():
-            if digest.served:
-                total, begin = folded(task, digest.total(task)), to_datetime(max(start, _YEAR_1))
-                metrics = measure(task, total, names=names, reference=reference)
-                report.timeline.append(Point(start=begin, counts=counts(total), metrics=metrics))
-        report.timeline_seconds = asked.period // SECOND
+        report.timeline, report.timeline_seconds = points(asked), asked.period // SECOND
+
+
+def points(asked: Assessment, of: Slicing | None = None) -> list[Point]:
+    """Of all served rows, or of one segment value."""
+    task, reference, names = asked.task, asked.current.reference_total, leading_metrics(asked.model)
+    found = []
+    for start, digest in asked.window.periods.items():
+        whole = digest.total(task) if digest.served and not of else None
+        if summary := digest.segments.get(of[0], {}).get(of[1]) if of else whole:
+            total, begin = folded(task, summary), to_datetime(max(start, _YEAR_1))
+            metrics = measure(task, total, names=names, reference=reference)
+            found.append(Point(start=begin, counts=counts(total), metrics=metrics))
+    return found
 
 
 def over_time(model: ModelReport) -> list[Chart]:

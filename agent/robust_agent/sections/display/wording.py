@@ -1,6 +1,7 @@
 """Numbers, times and findings as words, the same in every format."""
 
 import math
+import shlex
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
@@ -173,3 +174,26 @@ def scope(report: Report, model: ModelReport) -> str:
     if report.since and report.until:
         where.append(f"{moment(report.since, zone)} to {moment(report.until, zone)} {zone}")
     return f"{', '.join(where)}: {counts(model.counts)}"
+
+
+def judged(model: ModelReport) -> str:
+    """Empty unless the verdict is about earlier rows than the window's."""
+    if not (matured := model.matured) or not model.has_records:
+        return ""
+    zone = model.timezone
+    return (
+        f"Judged on {moment(matured.since, zone)} to {moment(matured.until, zone)} {zone}, where labels are "
+        f"needed, since later ones are still coming: {counts(matured.counts)}"
+    )
+
+
+def first_steps(name: str) -> list[tuple[str, str]]:
+    """The ways to send a model's first records: what each is for, and what to type."""
+    return [
+        ("Load a log that you have", f"robust-agent ingest predictions.parquet --model {shlex.quote(name)}"),
+        (
+            "Or log from Python, while `robust-agent run` is up",
+            f'from robust_collectors import Collector; log = Collector("{name}"); '
+            "log.prediction(inputs, answer)",
+        ),
+    ]

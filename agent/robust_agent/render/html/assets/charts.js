@@ -107,9 +107,13 @@
       data.push(line.y);
       series.push(look(chart, line, place));
     });
-    const point = ({ cursor }) => {
-      tip.textContent = chart.tips[cursor.idx] ?? "";
-      tip.hidden = !tip.textContent;
+    const point = ({ cursor }) => (tip.textContent = chart.tips[cursor.idx] ?? "");
+    // Only a served page can go to another window.
+    const zooms = Boolean(chart.zone && document.querySelector("form.window"));
+    const choose = (plot) => {
+      const { left, width } = plot.select;
+      const detail = [left, left + width].map((place) => plot.posToVal(place, "x"));
+      if (width) element.dispatchEvent(new CustomEvent("window", { detail, bubbles: true }));
     };
     const options = {
       ...size,
@@ -123,14 +127,38 @@
       },
       tzDate: (seconds) => uPlot.tzDate(new Date(seconds * 1000), chart.zone),
       legend: { show: false },
-      cursor: { y: false, drag: { x: false }, points: { show: false } },
+      cursor: { y: false, drag: { x: zooms, setScale: false, dist: 8 }, points: { show: false } },
       hooks: {
         drawClear: [(plot) => shade(plot, chart.shades ?? [])],
         draw: [(plot) => chart.rules?.forEach((line) => rule(plot, line))],
         setCursor: [point],
+        setSelect: [choose],
       },
     };
-    return new uPlot(options, data, element);
+    const plot = new uPlot(options, data, element);
+    readByKeyboard(element, plot, chart);
+    return plot;
+  }
+
+  function readByKeyboard(element, plot, chart) {
+    const stops = chart.tips.flatMap((words, place) => (words ? [place] : []));
+    let stop = chart.zone ? stops.length - 1 : 0;
+    const go = (to) => {
+      stop = Math.max(0, Math.min(stops.length - 1, to));
+      plot.setCursor({ left: plot.valToPos(chart.x[stops[stop]], "x"), top: 0 });
+      // Points may share an x, and the cursor would find only one of them.
+      element.parentElement.querySelector(".tip").textContent = chart.tips[stops[stop]] ?? "";
+    };
+    const leave = () => plot.setCursor({ left: -10, top: -10 });
+    const STEPS = { ArrowLeft: -1, ArrowRight: 1, PageUp: -10, PageDown: 10, Home: -Infinity, End: Infinity };
+    element.addEventListener("focus", () => element.matches(":focus-visible") && go(stop));
+    element.addEventListener("blur", leave);
+    element.addEventListener("keydown", (event) => {
+      if (event.key === "Escape") leave();
+      if (!(event.key in STEPS) || event.altKey || event.metaKey) return;
+      event.preventDefault();
+      go(stop + STEPS[event.key]);
+    });
   }
 
   // All are measured before any is drawn, or the page would be laid out again for each.
@@ -141,8 +169,12 @@
   addEventListener("resize", repaint);
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", repaint);
   // A canvas is not laid out again for paper, so it is drawn at paper's size and in its colours first.
+  let folded = [];
   for (const [event, printing] of [["beforeprint", true], ["afterprint", false]]) {
     addEventListener(event, () => {
+      if (printing) folded.push(...document.querySelectorAll("main details:not([open])"));
+      folded.forEach((part) => (part.open = printing));
+      if (!printing) folded = [];
       root.classList.toggle("printing", printing);
       repaint();
     });

@@ -1,0 +1,40 @@
+"""The threads that make pages and reports. However many people reload, they leave intake its share."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Literal, TypeVar, get_args
+
+from robust_agent.core.errors import StoreError
+from robust_agent.server.deadlines import done_before_silence
+from robust_agent.server.health import Health
+from robust_agent.server.uploads import overloaded
+
+T = TypeVar("T")
+Lane = Literal["list", "pages", "reports", "forms"]
+"""Each has one thread: the list waits for no model, a page for no download, and a form for no page."""
+MAX_WAITING = 64
+"""In each lane."""
+
+
+class Readers:
+    def __init__(self, health: Health) -> None:
+        self._health = health
+        self._threads = {lane: ThreadPoolExecutor(1, lane) for lane in get_args(Lane)}
+        self._asked = dict.fromkeys(self._threads, 0)
+
+    async def run(self, lane: Lane, work: Callable[[], T]) -> T:
+        if self._asked[lane] >= MAX_WAITING:
+            raise overloaded("reports and pages")
+        self._asked[lane] += 1
+        answer = self._threads[lane].submit(work)
+        try:
+            if not await done_before_silence(answer, lambda: self._health.answered_at):
+                raise StoreError("the report is late: the database hangs, or the jobs are far behind")
+        finally:
+            answer.cancel()
+            self._asked[lane] -= 1
+        return answer.result()
+
+    def finish(self) -> None:
+        for thread in self._threads.values():
+            thread.shutdown()
