@@ -24,6 +24,7 @@ from robust_agent.readers.files.reader import Source, sources
 from robust_agent.records.frames import from_pandas
 from robust_agent.render.document import Document
 from robust_agent.sections.benchmarks.report import BenchmarkReport
+from robust_agent.sections.explaining.report import Explanation
 from robust_agent.sections.report import ModelReport
 from robust_agent.sections.stored import Assessor
 from robust_agent.sections.upkeep import bring_up_to_date
@@ -116,6 +117,29 @@ class Agent:
             name: self._report(name, begin, end) for name in ([model] if model else self.config.models)
         }
         return Document(since=times.to_datetime(begin), until=times.to_datetime(end), models=reports)
+
+    def explain(
+        self,
+        model: str,
+        since: Moment | None = None,
+        until: Moment | None = None,
+        *,
+        episode: str | None = None,
+        metric: str | None = None,
+    ) -> Explanation:
+        """Why a metric fell in a window (by default the last 7 days), or during an episode."""
+        from robust_agent.sections.episodes.ids import find_episode
+        from robust_agent.sections.explaining.stored import explain_episode, explain_window
+
+        if episode is not None and (since, until) != (None, None):
+            raise UserError("an episode has its own period: give the episode or a window, not both")
+        self._flush()
+        begin, end = times.parse_window("7d" if since is None else since, until, times.now())
+        with self.caught_up(model) as context:
+            stored = Assessor(context, self.config.interval)
+            if episode is None:
+                return explain_window(stored, begin, end, metric)
+            return explain_episode(stored, find_episode(context, episode), end, metric)
 
     def rows(
         self, model: str, since: Moment | None = None, until: Moment | None = None, **options: Any

@@ -1,4 +1,4 @@
-"""The commands that print a report."""
+"""The commands that print a report, or explain one."""
 
 import sys
 from collections.abc import Sequence
@@ -13,9 +13,13 @@ from robust_agent.cli.shared import (
     ConfigOption,
     EveryModelOption,
     ModelOption,
+    TextOrJson,
+    TextOrJsonOption,
     chosen_model,
     exit_by_verdict,
     open_agent,
+    print_json,
+    say,
     warn,
 )
 from robust_agent.core.errors import UserError
@@ -91,6 +95,31 @@ def compare(
     ]
     write_report(*found, form=form, output=output, everything=everything)
     _exit(found, check)
+
+
+@commands.command(epilog="Example: robust-agent explain --since 7d")
+def explain(
+    model: ModelOption = None,
+    since: Annotated[str | None, typer.Option(help="A span back from now, or ISO 8601. Default: 7d.")] = None,
+    until: Annotated[str | None, typer.Option(help="Likewise. Default: now.")] = None,
+    episode: Annotated[str | None, typer.Option(help="An episode's id, in place of a window.")] = None,
+    metric: Annotated[
+        str | None, typer.Option(help="Default: the task's chief one, or a goal's that fell.")
+    ] = None,
+    form: TextOrJsonOption = TextOrJson.text,
+    config: ConfigOption = None,
+) -> None:
+    """Say why a metric fell: a broken input, a harder mix of cases, or a changed concept."""
+    from robust_agent.sections.explaining.text import lines
+
+    with open_agent(config) as agent:
+        name = chosen_model(agent.config, model)
+        found = agent.explain(name, since, until, episode=episode, metric=metric)
+    if form == TextOrJson.json:
+        print_json(found)
+        return
+    for line in lines(found, agent.config.model(name).timezone):
+        say("  " * line.depth + line.text.replace("\n", " "))
 
 
 def _configured_or_guessed(

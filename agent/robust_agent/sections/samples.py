@@ -29,7 +29,7 @@ def find_weak_segments(
     if not total.labelled or not monitored.features.names:
         return []
     listed = history.predictions.overlapping(since, until)
-    if not (chosen := _spread(listed, sum(block.size for block in listed) / _BYTES_SEARCHED)):
+    if not (chosen := spread(listed, sum(block.size for block in listed) / _BYTES_SEARCHED)):
         return []
     rows = history.predictions.read(chosen).filter(
         pl.col("timestamp").is_between(since, until, "left") & ~pl.col("shadow")
@@ -74,7 +74,7 @@ def _stretches(history: ModelHistory, since: int, until: int) -> pl.DataFrame | 
     listed = history.predictions.overlapping(since, until)
     excess = sum(block.rows for block in listed) / _ROWS_PAIRED
     periods = (
-        [(block.first, block.last + 1) for block in _spread(listed, 3 * excess)]
+        [(block.first, block.last + 1) for block in spread(listed, 3 * excess)]
         if excess > 1
         else [(since, until)]
     )
@@ -88,7 +88,7 @@ def _stretches(history: ModelHistory, since: int, until: int) -> pl.DataFrame | 
     return concat(frames) if frames else None
 
 
-def _spread(listed: Sequence[Block], every: float) -> Sequence[Block]:
+def spread(listed: Sequence[Block], every: float) -> Sequence[Block]:
     step = max(1, math.ceil(every))
     return listed[(len(listed) - 1) % step // 2 :: step]
 

@@ -17,6 +17,7 @@ from robust_agent.store.schema import blocks, kserve_halves, rejects, unmatched_
 from robust_agent.store.schema import outcomes as outcome_table
 from robust_agent.store.schema import predictions as prediction_table
 
+EXPLANATIONS = "explanations"
 EXAMPLES = "examples"
 """The document with the ids of the rows that show each change. It goes whenever a row does."""
 _KEYS_A_TRANSACTION = 8_192

@@ -18,6 +18,7 @@ from robust_agent.pipeline.references import PERIOD_METRICS
 from robust_agent.records.observe_inputs import input_columns, value_names
 from robust_agent.store import drift, state, summaries
 from robust_agent.store.blocks import in_steps
+from robust_agent.store.removal import EXPLANATIONS
 from robust_agent.store.summaries import Part
 
 Values = dict[str, set[str]]
@@ -62,6 +63,7 @@ def erase(context: JobContext, theirs: Values) -> set[str]:
     _erase_from_frozen_days(context, theirs)
     # What scrapes read names segments too. The sidecar's next run stores it again.
     state.delete(session, context.name, "results")
+    state.delete(session, context.name, EXPLANATIONS)  # They quote values. The next report makes them anew.
     return _erase_from_alarms(context, theirs)
 
 

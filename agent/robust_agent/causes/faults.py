@@ -1,0 +1,100 @@
+"""The ways in which an input can reach a model wrong, each with its undoing."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from robust_agent.causes.scopes import Scope
+from robust_agent.causes.table import places_in
+from robust_agent.causes.usual import Margin, Usual
+from robust_agent.core.arrays import Flags, Floats
+
+Form = Literal[
+    "offset", "scale", "unit", "reshaped", "noise", "scrambled", "missing", "stuck", "wild",
+    "swapped", "recoded", "version",
+]  # fmt: skip
+_GRID = (np.arange(32) + 0.5) / 32
+
+
+class Fault(NamedTuple):
+    form: Form
+    columns: tuple[int, ...]
+    scope: Scope
+    facts: tuple[float, ...]
+    """What its form needs to be told in words."""
+    mend: Callable[[Floats, Floats], Floats]
+    """From rows, and quantiles by candidate and row, to the true values by candidate, row and column."""
+    touches: Callable[[Floats], Flags] = lambda values: np.ones(len(values), bool)
+    """Within its scope."""
+    lost: bool = False
+    """The true values can only be guessed."""
+    evident: bool = False
+    """No real shift looks like it."""
+
+    def rows(self, values: Floats) -> Flags:
+        return self.scope.of(values) & self.touches(values)
+
+
+def rescaled(form: Form, column: int, scope: Scope, factor: float, offset: float) -> Fault:
+    """It reads `factor` times the true value, plus `offset`."""
+    return _mapped(form, column, scope, (factor, offset), lambda read: (read - offset) / factor)
+
+
+def reshaped(column: int, scope: Scope, now: Margin, then: Margin) -> Fault:
+    """The order of the values is all that is right, as when a logarithm is taken or left out."""
+    medians = float(np.median(now.sorted)), float(np.median(then.sorted))
+    return _mapped("reshaped", column, scope, medians, lambda read: then.values(now.scores(read)))
+
+
+def recoded(column: int, scope: Scope, true_of: dict[float, float], form: Form = "recoded") -> Fault:
+    read = np.array(sorted(true_of))
+    true = np.array([*(true_of[its] for its in read), np.nan, np.nan])
+    pairs = tuple(code for pair in true_of.items() for code in pair)
+    fault = _mapped(form, column, scope, pairs, lambda values: true[places_in(read, values)])
+    return fault._replace(touches=lambda values: np.isin(values[:, column], read))
+
+
+def swapped(first: int, second: int, scope: Scope) -> Fault:
+    return Fault("swapped", (first, second), scope, (), lambda values, _: values[None][..., [second, first]])
+
+
+def lost(
+    form: Form,
+    column: int,
+    scope: Scope,
+    usual: Usual,
+    is_it: Callable[[Floats], Flags],
+    facts: tuple[float, ...],
+) -> Fault:
+    """Some values say nothing of the true ones. The facts begin with their share now, and then."""
+    now, then = facts[:2]
+    genuine = then * (1 - now) / (now * (1 - then))
+
+    def mend(values: Floats, shares: Floats) -> Floats:
+        drawn = usual.draws(column, usual.features(values), ((shares - genuine) / (1 - genuine)).clip(0))
+        return np.where(shares < genuine, values[:, column], drawn)[..., None]
+
+    return Fault(form, (column,), scope, facts, mend, lambda values: is_it(values[:, column]), lost=True)
+
+
+def noisy(column: int, scope: Scope, usual: Usual, size: float) -> Fault:
+    def mend(values: Floats, shares: Floats) -> Floats:
+        grid = usual.draws(column, usual.features(values), _GRID[:, None])
+        distances = ((grid - values[:, column]) / size) ** 2
+        chances = np.exp((distances.min(0) - distances) / 2).cumsum(0)
+        places = np.array([(its * chances[-1] > chances).sum(0) for its in shares])
+        return np.take_along_axis(grid, places, 0)[..., None]
+
+    return Fault(
+        "noise", (column,), scope, (size,), mend, lambda values: ~np.isnan(values[:, column]), lost=True
+    )
+
+
+def _mapped(
+    form: Form, column: int, scope: Scope, facts: tuple[float, ...], true: Callable[[Floats], Floats]
+) -> Fault:
+    def mend(values: Floats, _: Floats) -> Floats:
+        return true(values[:, column])[None, :, None]
+
+    return Fault(form, (column,), scope, facts, mend, lambda values: ~np.isnan(values[:, column]))

@@ -1,0 +1,199 @@
+"""The faults that an input's values suggest, and the rows in which to look for them."""
+
+from collections.abc import Callable, Iterable, Iterator
+from difflib import SequenceMatcher
+from functools import partial
+from itertools import combinations
+
+import numpy as np
+
+from robust_agent.causes import faults
+from robust_agent.causes.bench import Bench, Trial, Tried
+from robust_agent.causes.faults import Fault, Form
+from robust_agent.causes.scopes import Scan, Scope, rising, standing_out
+from robust_agent.causes.table import Sample, commonest, places_in
+from robust_agent.causes.usual import MOST_CATEGORIES, Margin
+from robust_agent.core.arrays import Flags, Floats
+
+UNUSUAL = 2.5
+"""Nats of misfit. A fault must find as many, and mend as many."""
+_STANDS_OUT = 25
+_RARE, _MOST = 0.03, 0.9
+_SWAPS_TRIED = 4
+_STEPS = (0.4, 0.2, 0.1, 0.05)
+
+
+def scope_of(bench: Bench, scan: Scan, now: Sample, features: Floats, column: int) -> Scope:
+    """Where the input is least like what it was."""
+    usual, values = bench.usual, now.values[:, column]
+    if column in usual.margins:
+        then = usual.residuals(column)
+        size = np.sqrt(np.mean(np.nan_to_num(then) ** 2)) + 0.02
+        residuals = usual.margins[column].scores(values) - usual.expected(column, features)
+        pairs = [
+            (its(then / size), its(residuals / size)) for its in (np.arcsinh, lambda its: np.log1p(its**2))
+        ]
+    else:
+        levels = usual.levels[column]
+        before, after = (places_in(levels, its) for its in (usual.then.values[:, column], values))
+        shares = [np.bincount(its, minlength=len(levels) + 2) / len(its) + 0.01 for its in (before, after)]
+        surplus = np.log(shares[1] / shares[0])
+        pairs = [(surplus[before], surplus[after])]
+    known = [(then[~np.isnan(then)], signal) for then, signal in pairs]
+    signals = [np.nan_to_num((its - then.mean()) / max(then.std(), 0.2)) for then, its in known if len(then)]
+    found = [scan.best(signal, standing_out, but=column) for signal in signals]
+    scope, strength = max(found, key=lambda its: its[1], default=(scan.whole, 0))
+    return scope if strength > _STANDS_OUT else scan.whole
+
+
+def of_single_values(bench: Bench, scan: Scan, now: Sample, column: int) -> Iterator[Fault]:
+    """Those that mark the rows they touch: a value is missing, is always the same, or is absurd."""
+    usual, values = bench.usual, now.values[:, column]
+    then, margin = usual.then.values[:, column], usual.margins.get(column)
+    marks: list[tuple[Form, Callable[[Floats], Flags], float]] = [("missing", np.isnan, np.nan)]
+    levels = commonest(values, MOST_CATEGORIES)
+    before, after = (
+        np.bincount(places_in(levels, its), minlength=len(levels) + 2) / len(its) for its in (then, values)
+    )
+    if len(levels):
+        value = levels[(after - 1.5 * before)[: len(levels)].argmax()]
+        marks.append(("stuck", partial(np.equal, value), value))
+    if margin and margin.high > margin.low:
+        middle, reach = (margin.high + margin.low) / 2, 1.5 * (margin.high - margin.low)
+        marks.append(("wild", lambda its: (np.abs(its - middle) > reach) & (its != value), np.nan))
+    for form, is_it, value_read in marks:
+        marked, was = is_it(values), float(is_it(then).mean())
+        if marked.mean() < was + 0.005 or was > _MOST:
+            continue
+        scope, strength = scan.best((marked - was) / np.sqrt(was * (1 - was) + 0.01), rising, but=column)
+        inside = scope.of(now.values)
+        share, was = float(marked[inside].mean()), float(is_it(then[usual.like(scope)]).mean())
+        if strength > _STANDS_OUT and share > was + (0.15 if form == "stuck" and was > _RARE else 0.02):
+            value_read = float(np.median(values[inside & marked])) if form == "wild" else value_read
+            fault = faults.lost(form, column, scope, usual, is_it, (share, was, value_read))
+            alone = margin is not None and was < _RARE and share > 0.15 and (inside & marked).sum() > 60
+            yield fault._replace(evident=form == "missing" or (form == "stuck" and alone))
+
+
+def of_number(trial: Trial, column: int) -> Iterator[Tried]:
+    usual, scope, misfit = trial.bench.usual, trial.scope, trial.misfit(column)
+    read, earlier = trial.values[:, column], usual.like(scope)
+    true = usual.then.values[earlier, column]
+    if misfit.sum() < UNUSUAL or min(np.count_nonzero(~np.isnan(its)) for its in (read, true)) < 10:
+        return
+    now, then = Margin(read), Margin(true)
+    (level, spread), (was, spread_was) = now.level_and_spread, then.level_and_spread
+    # Where the other inputs have really moved, so should this one have.
+    guesses = [usual.typical(column, its) for its in (trial.features, usual.features_then[earlier])]
+    due = was + guesses[0].mean() - guesses[1].mean()
+    moved = partial(faults.rescaled, column=column, scope=scope)
+    yield _refined(
+        trial, lambda by: moved("offset", factor=1, offset=by), [level - was, level - due], spread_was
+    )
+    if not (spread and spread_was):
+        return
+    ratios = [
+        spread / spread_was,
+        *(level / its for its in (was, due) if abs(its) > spread_was / 2 and level),
+    ]
+    sign = float(np.sign(ratios[-1]))
+    starts = list(np.log(np.abs(ratios)))
+    step = spread_was / (spread_was + abs(was))
+    yield _refined(trial, lambda by: moved("scale", factor=sign * np.exp(by), offset=0), starts, step)
+    if misfit[1::2].sum() > UNUSUAL:
+        ratio = ratios[0]
+        starts = [level - ratio * was, level - ratio * due]
+        yield _refined(trial, lambda by: moved("unit", factor=ratio, offset=by), starts, spread)
+        yield trial.tried(faults.reshaped(column, scope, now, then))
+        excess = np.nanvar(read - guesses[0]) - np.nanvar(true - guesses[1])
+        if excess > 0.05 * spread_was**2:
+            yield trial.tried(faults.noisy(column, scope, usual, float(np.sqrt(excess))))
+    if misfit[3] > UNUSUAL > misfit[:2].sum():
+        yield trial.tried(faults.lost("scrambled", column, scope, usual, lambda its: ~np.isnan(its), (1, 0)))
+
+
+def of_category(trial: Trial, column: int) -> Iterator[Tried]:
+    """Some values stand for others. Names, shares and labels all say which."""
+    bench, values = trial.bench, trial.values[:, column]
+    levels, read = bench.usual.levels[column], commonest(values, MOST_CATEGORIES)
+    if trial.misfit(column).sum() < UNUSUAL or not (len(levels) and len(read)):
+        return
+    then = bench.usual.then.values[bench.usual.like(trial.scope), column]
+    rows, was = values == read[:, None], (then == levels[:, None]).mean(1) + 1e-3
+    gone = (values == levels[:, None]).mean(1) < was / 4
+    new = ~np.isin(read, then)
+    scores = -3 * np.abs(np.log((rows.mean(1)[:, None] + 1e-3) / was))
+    if trial.labelled:
+        outputs = trial.outputs(
+            [column], np.broadcast_to(levels[:, None, None], (len(levels), len(values), 1))
+        )
+        scores += (rows * trial.weights) @ np.array([trial.gains(its[None]) for its in outputs]).T
+    for at, to in np.argwhere(new[:, None] & gone):
+        scores[at, to] += 4 + 20 * _likeness(bench.table.word(read[at]), bench.table.word(levels[to]))
+    scores[new[:, None] & ~gone] = -np.inf
+    same = read[:, None] == levels
+    scores -= np.where(same.any(1), np.where(same, scores, 0).sum(1) + 2, 0)[:, None]
+    true_of = {}
+    while scores.max() > 0:
+        row, level = np.unravel_index(scores.argmax(), scores.shape)
+        true_of[float(read[row])], scores[row], scores[:, level] = float(levels[level]), -np.inf, -np.inf
+    if true_of:
+        renamed = not np.isin(list(true_of), then).any()
+        yield trial.tried(faults.recoded(column, trial.scope, true_of)._replace(evident=renamed))
+
+
+def of_pairs(trial: Trial) -> Iterator[Tried]:
+    """Two inputs have changed places. The model may ignore one of them."""
+    bench, found = trial.bench, []
+    for kind in (bench.usual.margins, bench.usual.levels):
+        columns = sorted(kind, key=lambda its: its not in bench.suspects)[:30]
+        if not any(trial.misfit(its).sum() > UNUSUAL for its in columns if its in bench.suspects):
+            continue
+        odd = sorted(
+            (its for its in columns if trial.misfit(its).sum() > 1), key=lambda its: -trial.misfit(its).sum()
+        )
+        for pair in combinations(sorted(odd[:8], key=columns.index), 2):
+            crossed = zip(pair, pair[::-1], strict=True)
+            alone = sum(
+                bench.usual.misfit(a, trial.values[:, b], trial.features, trial.scope)[:2].sum()
+                for a, b in crossed
+            )
+            if pair[0] in bench.suspects:
+                found.append((alone - sum(trial.misfit(its)[:2].sum() for its in pair), pair))
+    for worse, pair in sorted(found)[: _SWAPS_TRIED * 2]:
+        if worse < UNUSUAL:
+            yield trial.tried(faults.swapped(*pair, trial.scope))
+
+
+def of_versions(bench: Bench, now: Sample) -> Iterator[Fault]:
+    """The model itself answers otherwise."""
+    column = len(bench.table.columns) - 1
+    (earlier,) = commonest(bench.table.then.values[:, column], 1)
+    for version in commonest(now.values[:, column], 5) if bench.surrogate.tells_versions else ():
+        start = int(np.argmax(now.values[:, column] == version))
+        scope = Scope(start if start > len(now) // 50 else 0, len(now), column, version)
+        yield faults.recoded(column, scope, {version: earlier}, "version")
+
+
+def _refined(trial: Trial, fault: Callable[[float], Fault], starts: Iterable[float], unit: float) -> Tried:
+    """The inputs suggest a size, and the labels correct it: the season moves an input too."""
+
+    def tried(size: float) -> tuple[Tried, float]:
+        return trial.tried(fault(size)), size
+
+    best = max(map(tried, starts), key=lambda its: its[0].evidence)
+    for step in _STEPS if trial.labelled else ():
+        if best[0].by_labels < (0 if step < _STEPS[0] else -5):
+            break
+        for sign in (1, -1):
+            before = best
+            while (found := tried(best[1] + sign * step * unit))[0].evidence > best[0].evidence + 0.05:
+                best = found
+            if best is not before:
+                break
+    return best[0]
+
+
+def _likeness(first: str, second: str) -> float:
+    """1 for the same word, and 0 for no more alike than any two."""
+    return max(2 * SequenceMatcher(None, first[:60].casefold(), second[:60].casefold()).ratio() - 1, 0)

@@ -1,0 +1,132 @@
+"""Finding the faults that the labels bear out, the strongest first, and undoing them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from robust_agent.causes import proposals
+from robust_agent.causes.bench import Bench, Trial, Tried
+from robust_agent.causes.faults import Fault
+from robust_agent.causes.mix import Difficulty
+from robust_agent.causes.proposals import UNUSUAL
+from robust_agent.causes.scopes import Scan, Scope, rising, summing
+from robust_agent.causes.table import Sample
+from robust_agent.core.arrays import Floats
+from robust_agent.core.intervals import scatter
+
+_ROWS_TRIED, _ROWS_CONFIRMED, _ROWS_RECALIBRATED = 1000, 5000, 1500
+_FINALISTS = 4
+_SURE, _STRETCHES = 3.0, 25
+_UNEXPECTED = 0.4
+"""Of the errors that a repair removes, so many must be more than such rows always had."""
+_DRAWS = 300_000
+
+
+class Search:
+    def __init__(self, bench: Bench, difficulty: Difficulty) -> None:
+        self._bench, self._difficulty = bench, difficulty
+        self.scan = Scan(bench.table, bench.table.now)
+
+    def strongest(self, now: Sample, among: list[int]) -> Fault | None:
+        trials = cache(lambda scope: Trial(self._bench, now, scope, _ROWS_TRIED))
+        plausible = [its for its in self._tried(now, among, trials) if _is_plausible(its)]
+        finalists: dict[tuple[int, ...], Tried] = {}
+        for tried in sorted(plausible, key=lambda its: -its.evidence):
+            finalists.setdefault((*tried.fault.columns, tried.fault.lost), tried)
+        for tried in list(finalists.values())[:_FINALISTS]:
+            fault = self._placed(now, tried).fault
+            if self._is_borne_out(now, fault):
+                return fault
+        return None
+
+    def mended(self, now: Sample, fault: Fault) -> Sample:
+        """A lost value is drawn given the other inputs and the outcome, as in multiple imputation."""
+        bench, rows = self._bench, np.flatnonzero(fault.rows(now.values))
+        values, count = now.values.copy(), int(np.clip(bench.affordable(_DRAWS) // len(rows), 12, 64))
+        candidates, chosen = bench.candidates(fault, values[rows], count), np.zeros(len(rows), int)
+        if fault.lost:
+            sums = bench.surrogate.sums(values[rows], without=fault.columns)
+            outputs = (bench.surrogate.completed(sums, fault.columns, its[None]) for its in candidates)
+            labels = now.rows[rows]
+            chances = np.vstack(
+                [bench.outputs.log_chances(its, labels, bench.calibration) for its in outputs]
+            )
+            chosen = (chances + scatter().gumbel(size=chances.shape[::-1]).T).argmax(0)
+        values[rows[:, None], fault.columns] = candidates[chosen, np.arange(len(rows))]
+        return replace(now, values=values)
+
+    def _tried(self, now: Sample, among: list[int], trials: Callable[[Scope], Trial]) -> Iterator[Tried]:
+        bench, scan = self._bench, self.scan
+        features = bench.usual.features(now.values)
+        excess = self._difficulty.excess(now)
+        scopes = {scan.whole, scan.best(excess / (excess.std() or 1), rising)[0]}
+        own = {column: proposals.scope_of(bench, scan, now, features, column) for column in among}
+        for column in among:
+            for fault in proposals.of_single_values(bench, scan, now, column):
+                yield trials(fault.scope).tried(fault)
+            for scope in sorted(scopes | {own[column]}, key=str):
+                if scope.column != column:
+                    yield from self._fitted(trials(scope), column)
+        for scope in sorted(scopes, key=str):
+            yield from proposals.of_pairs(trials(scope))
+        for fault in proposals.of_versions(bench, now):
+            yield trials(fault.scope).tried(fault)
+
+    def _fitted(self, trial: Trial, column: int) -> Iterator[Tried]:
+        return (proposals.of_number if column in self._bench.usual.margins else proposals.of_category)(
+            trial, column
+        )
+
+    def _placed(self, now: Sample, tried: Tried) -> Tried:
+        """In the rows where undoing it helps, if those are others than it was fitted on."""
+        bench, fault = self._bench, tried.fault
+        if fault.form in ("missing", "stuck", "wild", "version"):
+            return tried
+        everywhere = Trial(bench, now, self.scan.whole, _ROWS_CONFIRMED)
+        gains = np.zeros(len(now))
+        gains[everywhere.places] = _gains(everywhere, fault) * everywhere.weights / everywhere.weights.mean()
+        scope, most = self.scan.best(gains, summing, but=fault.columns[0])
+        if most < 1.05 * gains[fault.scope.of(now.values)].sum() + 4:
+            return tried
+        trial = Trial(bench, now, scope, _ROWS_TRIED)
+        again = [trial.tried(fault._replace(scope=scope))]
+        again += self._fitted(trial, fault.columns[0]) if len(fault.columns) == 1 else []
+        return max(filter(_is_plausible, again), key=lambda its: its.evidence, default=tried)
+
+    def _is_borne_out(self, now: Sample, fault: Fault) -> bool:
+        bench, trial = self._bench, Trial(self._bench, now, fault.scope, _ROWS_CONFIRMED)
+        outputs, weights = trial.outputs(fault.columns, trial.candidates(fault)), trial.sample.weights
+        sureness = _sureness(trial.gains(outputs) * weights)
+        if fault.evident or sureness < _SURE or fault.form == "version":
+            return sureness > (-1 if fault.evident else _SURE)
+        # Where the model was always wrong, a real shift can be "repaired" too.
+        mended = self.mended(trial.sample, fault._replace(scope=Scope(0, len(weights))))
+        before, after = (self._difficulty.errors(its) for its in (trial.sample, mended))
+        if weights @ self._difficulty.excess(trial.sample) < _UNEXPECTED * weights @ (before - after):
+            return False
+        # And where outcomes have changed, anything helps that makes the model less sure or moves its level.
+        rows = np.arange(len(weights))[:: -(-len(weights) // (_ROWS_RECALIBRATED // (1 + 2 * fault.lost)))]
+        labels, fits = trial.sample.rows[rows], []
+        for its in (outputs[:, rows], trial.output[None, rows]):
+            calibration = bench.outputs.calibrated(its, labels, weights[rows], bench.calibration)
+            fits.append(bench.outputs.likelihood(its, labels, calibration) * weights[rows])
+        gained = trial.gains(outputs)[rows] @ weights[rows]
+        return _sureness(fits[0] - fits[1]) > -1.5 or (fits[0] - fits[1]).sum() > -0.05 * gained
+
+
+def _gains(trial: Trial, fault: Fault) -> Floats:
+    return trial.gains(trial.outputs(fault.columns, trial.candidates(fault)))
+
+
+def _is_plausible(tried: Tried) -> bool:
+    if tried.fault.evident:
+        return True
+    return tried.by_labels > 0 and (tried.fault.form == "version" or tried.by_inputs.sum() > UNUSUAL)
+
+
+def _sureness(gains: Floats) -> float:
+    """Their sum in standard errors. Neighbouring rows are alike, so it goes by stretches."""
+    sums = np.array([part.sum() for part in np.array_split(gains, min(_STRETCHES, len(gains)))])
+    return float(sums.sum() / (sums.std() * np.sqrt(len(sums)) + 1e-9))

@@ -1,0 +1,156 @@
+"""A metric's fall, split among its causes."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from itertools import permutations
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from robust_agent.causes.bench import Bench
+from robust_agent.causes.faults import Fault
+from robust_agent.causes.mix import Difficulty
+from robust_agent.causes.scopes import Scope, rising
+from robust_agent.causes.search import Search
+from robust_agent.causes.table import Sample
+from robust_agent.core.arrays import Flags, Floats, Rows
+
+Kind = Literal["input", "mix", "concept"]
+Metric = Callable[[Rows], float]
+"""NaN where it is undefined."""
+
+_MOST_FAULTS = 3
+_LEAST = {"input": 0.1, "mix": 0.15, "concept": 0.2}
+"""Shares of the change. What is left over holds the errors of all the other parts."""
+_FEWEST_ROWS = 50
+
+
+class Harder(NamedTuple):
+    """The cases that there are more of, among the rows of then and of now."""
+
+    column: int
+    then: Flags | None
+    """None if there were no such rows."""
+    now: Flags
+
+
+class Part(NamedTuple):
+    kind: Kind
+    effect: float
+    scope: Scope
+    fault: Fault | None = None
+    harder: Harder | None = None
+
+
+def split(bench: Bench, metric: Metric, change: float, noise: float) -> list[Part]:
+    """Largest first. Every row of the bench's table is labelled. Chance can move the metric by `noise`."""
+    difficulty = Difficulty(bench)
+    search, table = Search(bench, difficulty), bench.table
+    was = metric(table.then.rows)
+    repairs = _Repairs(bench, search, metric, was)
+    while len(repairs.faults) < _MOST_FAULTS:
+        left = change - repairs.effect(repairs.faults)
+        if repairs.faults and left / change < max(_LEAST["input"], 0.7 * noise / abs(change)):
+            break
+        if not repairs.add_strongest():
+            break
+    repairs.refit()
+    parts = [its for its in repairs.parts() if its.effect / change >= _LEAST["input"]]
+    now = repairs.mended(tuple(its.fault for its in parts if its.fault))
+    mix = float(np.nan_to_num(metric(difficulty.like(now)) - was))
+    left, excess = change - mix - sum(its.effect for its in parts), difficulty.excess(now)
+    harder = (driver := difficulty.driver(now)) and Harder(*driver)
+    if left / change > 0 and (novel := difficulty.novel(now)):
+        beyond = left * _share_of(novel[1], excess, now.weights)
+        harder = Harder(novel[0], None, novel[1]) if beyond / change > mix / change else harder
+        mix, left = mix + beyond, left - beyond
+    scope = search.scan.best(excess / (excess.std() or 1), rising)[0]
+    others = [Part("mix", mix, search.scan.whole, harder=harder), Part("concept", left, scope)]
+    parts += [its for its in others if _counts(its, change, noise)]
+    return sorted(
+        parts or [max(others, key=lambda its: its.effect / change)], key=lambda its: -abs(its.effect)
+    )
+
+
+def _counts(part: Part, change: float, noise: float) -> bool:
+    beyond_chance = noise / abs(change) * (1 if part.kind == "concept" else 0.5)
+    return part.effect / change >= min(max(_LEAST[part.kind], beyond_chance), 0.5)
+
+
+def _share_of(novel: Flags, excess: Floats, weights: Floats) -> float:
+    """Of the excess errors, those that familiar rows do not have as well."""
+    if np.count_nonzero(~novel) < _FEWEST_ROWS:
+        return 1.0
+    whole, familiar = np.average(excess, weights=weights), np.average(excess[~novel], weights=weights[~novel])
+    return float(np.clip(1 - familiar / whole, 0, 1)) if whole > 0 else 0.0
+
+
+class _Repairs:
+    def __init__(self, bench: Bench, search: Search, metric: Metric, was: float) -> None:
+        self._bench, self._search, self._metric = bench, search, metric
+        self.faults: tuple[Fault, ...] = ()
+        self.mended = cache(self._mended)
+        self._as_logged = metric(bench.table.now.rows)
+        # The surrogate is not quite the model, which is no cause's doing.
+        self._handicap = metric(bench.outputs.answered(bench.table.then.rows, bench.output_then)) - was
+
+    def add_strongest(self) -> bool:
+        done = {column for fault in self.faults for column in fault.columns if fault.lost}
+        among = [its for its in self._bench.suspects if its not in done]
+        found = self._search.strongest(self.mended(self.faults), among)
+        self.faults += (found,) if found else ()
+        return found is not None
+
+    def refit(self) -> None:
+        """The first fault was fitted while the others still misled the labels."""
+        if len(self.faults) > 1 and not (first := self.faults[0]).lost and len(first.columns) == 1:
+            rest = self.faults[1:]
+            among = [its for its in first.columns if its in self._bench.suspects]
+            again = self._search.strongest(self.mended(rest), among)
+            self.faults = (again if again and again.columns == first.columns else first, *rest)
+
+    def effect(self, faults: Sequence[Fault]) -> float:
+        """Of these together."""
+        if not faults:
+            return 0.0
+        return self._effect_of(self._bench.table.now.values, self.mended(tuple(faults)).values)
+
+    def parts(self) -> Iterator[Part]:
+        """Where faults overlap, each has its Shapley value."""
+        logged, mended = self._bench.table.now.values, self.mended(self.faults).values
+
+        @cache
+        def effect(faults: frozenset[Fault]) -> float:
+            values = logged.copy()
+            for fault in faults:
+                cells = np.flatnonzero(fault.scope.of(logged))[:, None], fault.columns
+                values[cells] = mended[cells]
+            return self._effect_of(logged, values) if faults else 0.0
+
+        for fault in self.faults:
+            earlier = [frozenset(order[: order.index(fault)]) for order in permutations(self.faults)]
+            size = float(np.mean([effect(its | {fault}) - effect(its) for its in earlier]))
+            yield Part("concept" if fault.form == "version" else "input", size, fault.scope, fault)
+
+    def _mended(self, faults: tuple[Fault, ...]) -> Sample:
+        if not faults:
+            return self._bench.table.now
+        # Lost values are drawn last, when the labels are no longer misled by anything else.
+        *earlier, last = sorted(faults, key=lambda its: its.lost)
+        return self._search.mended(self.mended(tuple(earlier)), last)
+
+    def _effect_of(self, logged: Floats, values: Floats) -> float:
+        bench, now = self._bench, self._bench.table.now
+        changed = ((values != logged) & ~(np.isnan(values) & np.isnan(logged))).any(1)
+        answered = bench.outputs.answered(now.rows[changed], bench.surrogate.output(values[changed]))
+        predicted, scores = (
+            now.rows.predicted.copy(),
+            None if now.rows.scores is None else now.rows.scores.copy(),
+        )
+        predicted[changed] = answered.predicted
+        if scores is not None:
+            scores[changed] = answered.scores
+        mended = self._metric(replace(now.rows, predicted=predicted, scores=scores))
+        share = np.average(changed, weights=now.weights)
+        return float(np.nan_to_num(self._as_logged - mended + share * self._handicap))

@@ -1,0 +1,25 @@
+"""An explanation as lines."""
+
+from collections.abc import Iterator
+
+from robust_agent.drift.wording import percent
+from robust_agent.sections.display import wording
+from robust_agent.sections.display.parts import Line
+from robust_agent.sections.explaining.report import Explanation
+
+
+def lines(found: Explanation, zone: str) -> Iterator[Line]:
+    yield Line(found.description, "bad" if found.causes else "plain")
+    if found.change.value is not None:
+        period = (
+            found.since
+            and found.until
+            and f", {wording.moment(found.since, zone)} to {wording.moment(found.until, zone)} {zone}"
+        )
+        change = wording.with_interval(found.change, signed=True)
+        yield Line(f"{found.metric} {change} against the {found.against}{period or ''}", "quiet")
+    for cause in found.causes:
+        name = f" ({cause.input})" if cause.input else ""
+        yield Line(f"{wording.number(cause.effect, signed=True)} {cause.kind}{name}", "quiet", 1)
+    if found.causes and found.fit is not None:
+        yield Line(f"The surrogate explains {percent(found.fit)} of the model's answers.", "quiet")

@@ -1,0 +1,130 @@
+"""Does `explain` name the cause of a planted fall, and none where nothing changed?
+
+python -m benchmarks.explain simulated|real|unchanged|logs|speed [--seed N] [--count N] [--verbose]
+"""
+
+import argparse
+import time
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from scipy.stats import ks_2samp
+
+from benchmarks import planted_falls as falls
+from robust_agent.core.times import DAY
+from robust_agent.digests.digester import Digester, profile_reference
+from robust_agent.digests.layout import Layout
+from robust_agent.metrics.time.course import cluster_for
+from robust_agent.records.clean import clean_predictions
+from robust_agent.sections.explaining.explain import Case, by_labels, by_predictions
+from robust_agent.sections.performance import Measured
+
+DATA = Path("../shared/data")
+SMALLEST_HARM = 0.04
+"""A planted fall costs 4 points, or adds a fifth to RMSE, and is most of the window's change."""
+
+
+def explained(model, reference, rows, labelled=True):
+    """As `explain` does it, without a database."""
+    then, now = (
+        clean_predictions(its, model, now=0, id_prefix="r", as_reference=its is reference).rows.drop("row")
+        for its in (reference, rows)
+    )
+    profile = profile_reference(1, model, then, with_baseline=False)
+    layout = Layout(model, profile.monitored, {None: profile})
+    digester = Digester(layout, now)
+    period = min(cluster_for(int(np.ptp(digester.timestamps))), DAY)
+    periods = {start: digester.digest(part) for start, part in digester.buckets(period)}
+    evidence = Measured(layout, layout.merge(list(periods.values())), periods, period).evidence()
+    case = Case(layout, profile.monitored, evidence, evidence.before, lambda _: (then, now), (0, 1))
+    return by_labels(case, None) if labelled else by_predictions(case)
+
+
+def furthest(reference, rows):
+    """The input with the largest drift distance: Kolmogorov and Smirnov's, or total variation."""
+
+    def distance(name):
+        if reference[name].dtype != pl.String:
+            return ks_2samp(
+                *(its[name].fill_null(-1e9) for its in (reference, rows)), method="asymp"
+            ).statistic
+        before, after = (Counter(its[name]) for its in (reference, rows))
+        return (
+            sum(abs(before[its] / reference.height - after[its] / rows.height) for its in before | after) / 2
+        )
+
+    inputs = set(reference.columns) - {"timestamp", "outcome", "prediction"}
+    return max(sorted(name for name in inputs if not name.startswith("score")), key=distance)
+
+
+def logs():
+    return sorted(path for path in DATA.iterdir() if path.is_dir())
+
+
+def world_of(kind, seed, rng):
+    if kind == "simulated":
+        return falls.simulation(seed // 1000 * 12 + int(rng.integers(12))).world(rng)
+    return falls.real_world(rng.choice(logs()), rng, trees=rng.random() < 0.3)
+
+
+def planted(kind, seed):
+    """Drawn again until the fall is large enough. `explain` has no say in that."""
+    rng, cause = np.random.default_rng(seed), falls.CAUSES[seed % len(falls.CAUSES)]
+    while True:
+        world = world_of(kind, seed, rng)
+        if cause in ("renamed", "segment") and not world.predictor.features.categorical:
+            continue
+        reference = world.answered(world.reference)
+        was = world.value(reference)
+        for _ in range(4):
+            fall = falls.plant(world, rng, cause)
+            own, change = sum(its[2] for its in fall.causes), world.value(fall.rows) - was
+            if world.harm(own, was) > SMALLEST_HARM and 0.67 < own / change < 1.5:
+                return cause, world, *falls.with_harmless(world, rng, reference, fall.rows), fall
+
+
+def run_planted(kind, seeds, verbose, labelled=True):
+    table, errors = defaultdict(Counter), []
+    for seed in seeds:
+        cause, world, reference, rows, fall = planted(kind, seed)
+        started = time.process_time()
+        found = explained(world.model, reference, rows if labelled else rows.drop("outcome"), labelled)
+        (true_kind, inputs, size), first = fall.causes[0], next(iter(found.causes), None)
+        right = bool(
+            first and (first.kind == true_kind or not labelled) and (not inputs or first.input in inputs)
+        )
+        error = first.effect / size - 1 if right else np.inf
+        errors += [abs(error)] if right else []
+        marks = {"falls": 1, "named": bool(first), "right": right, "within 20%": abs(error) <= 0.2}
+        marks |= {"of inputs": bool(inputs), "by distance": furthest(reference, rows) in inputs}
+        marks["without harmless"] = furthest(reference.drop("harmless"), rows) in inputs
+        for row in (cause, "all"):
+            table[row].update({name: int(its) for name, its in marks.items()})
+        if verbose > (right and (abs(error) <= 0.2 or not labelled)):
+            spent = time.process_time() - started
+            print(
+                f"{seed} {cause} {fall.note} {world.name} {inputs} {size:.3g}"
+                f" error {error:.2f} fit {found.fit} {spent:.1f}s\n    {found}"
+            )
+    print("| Cause |", " | ".join(marks), "|")
+    for cause in sorted(table, key=(*falls.CAUSES, "all").index):
+        print("|", " | ".join([cause, *(str(table[cause][name]) for name in marks)]), "|")
+    print(f"The median error of a right cause's size is {np.median(errors):.1%}.")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--count", type=int, default=112)
+    parser.add_argument("--verbose", action="count", default=0, help="Print the misses; twice, everything.")
+    parser.add_argument("--unlabelled", action="store_true")
+    options = parser.parse_args()
+    seeds = range(options.seed, options.seed + options.count)
+    run_planted(options.what, seeds, options.verbose, not options.unlabelled)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,93 @@
+"""`explain`, on a model that the test can ask again: the true effect of a fault is then known."""
+
+import json
+from datetime import timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+
+from robust_agent.core.errors import UserError
+from tests.support.models import ALWAYS, BINARY, START, open_agent
+
+WEEK, ROWS = timedelta(days=7), 3000
+ONSET = START + timedelta(days=3)
+
+
+def logit(rows):
+    extra = rows["region"].replace_strict({"north": 2.0, "south": -2.0}, default=0.0)
+    return ((rows["humidity"].fill_null(0) - 50) / 4 - (rows["heat"] - 20) / 3 + extra).to_numpy()
+
+
+def world(seed, start=START, rows=ROWS, wetter=0):
+    """True inputs and outcomes. The model ignores `noise`."""
+    rng = np.random.default_rng(seed)
+    common = rng.normal(size=rows)
+    frame = pl.DataFrame(
+        {
+            "id": [f"{seed}-{row}" for row in range(rows)],
+            "timestamp": pl.datetime_range(start, start + WEEK, WEEK / rows, closed="left", eager=True)[
+                :rows
+            ],
+            "humidity": 50 + wetter + 8 * common + 8 * rng.normal(size=rows),
+            "heat": 20 + 3 * common + 4 * rng.normal(size=rows),
+            "noise": rng.normal(size=rows) + 5 * (start >= START),
+            "region": rng.choice(["north", "south", "west"], rows, p=[0.5, 0.3, 0.2]),
+        }
+    )
+    return frame.with_columns(outcome=np.where(logit(frame) + rng.logistic(size=rows) > 0, "leave", "stay"))
+
+
+def answered(rows):
+    score = 1 / (1 + np.exp(-logit(rows)))
+    return rows.with_columns(score=score, prediction=np.where(score > 0.5, "leave", "stay"))
+
+
+def accuracy(rows):
+    return (rows["prediction"] == rows["outcome"]).mean()
+
+
+def too_wet(rows):
+    return rows.with_columns(pl.col("humidity") + 22 * (pl.col("timestamp") >= ONSET))
+
+
+REFERENCE, CLEAN = answered(world(1, START - WEEK)), world(2)
+BROKEN = answered(too_wet(CLEAN))
+
+
+@pytest.fixture(scope="module")
+def broken(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("explain")
+    REFERENCE.write_parquet(folder / "reference.parquet")
+    with open_agent(folder, f"sqlite:///{folder}/db", BINARY | {"reference": "reference.parquet"}) as agent:
+        agent.ingest("churn", BROKEN)
+        yield agent, folder / "robust-agent.yaml"
+
+
+def test_an_offset_is_named_with_its_size_its_onset_and_its_cost(broken, command):
+    found = json.loads(command("explain", "--since", ALWAYS, "--format", "json", "--config", broken[1]).out)
+    assert found["metric"] == "accuracy" and found["fit"] > 0.95
+    assert found["change"]["value"] == pytest.approx(accuracy(BROKEN) - accuracy(REFERENCE))
+    (cause,) = found["causes"]
+    assert (cause["kind"], cause["input"], cause["fault"]) == ("input", "humidity", "offset")
+    assert cause["effect"] == pytest.approx(accuracy(BROKEN) - accuracy(answered(CLEAN)), rel=0.1)
+    assert "humidity reads 22 too high since Thu 2026-03-05 00:" in cause["description"]
+
+
+def test_no_cause_is_named_before_the_fault(broken):
+    found = broken[0].explain("churn", START, ONSET)
+    assert found.causes == [] and found.change.low < 0 < found.change.high
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"metric": "rmse"}, "not a metric of a binary model"),
+        ({"metric": "latency_p95"}, "cannot be explained"),
+        ({"episode": "nothing"}, "episode"),
+        ({"episode": "nothing", "since": "7d"}, "not both"),
+    ],
+)
+def test_a_wrong_question_is_refused(broken, options, message):
+    with pytest.raises(UserError, match=message):
+        broken[0].explain("churn", **options)
