@@ -59,4 +59,6 @@ def test_the_first_reviewers_file_does_not_decide_for_good(open_field, command, 
     report = answer("lenient", "prediction", 300)
     assert report.decision == "continue" and "75% of audit-1 is answered" in report.reason
     assert answer("lenient", "prediction").decision == "adopt"
+    command("audit", "draw", "--since", START.isoformat(), "--size", 50, "--output", tmp_path / "more.csv")
+    assert answer("like-minded", "prediction", 20).decision == "adopt"
     assert answer("careful", "outcome").decision == "continue"

@@ -74,6 +74,18 @@ def decide(tallies: Tallies, *, ended: bool = False, audits: Audited | None = No
     return finding
 
 
+def overturns(protocol: Frozen, before: Finding, after: Finding) -> bool:
+    """By its verdicts, and not merely because rows have expired or another audit is under way."""
+    if after.decision == before.decision:
+        return False
+    was = {its.requirement: its.verdict for its in (*before.guardrails, *before.goals)}
+    judged = (its for its in (*after.guardrails, *after.goals) if its.estimate.value is not None)
+    if any(was.get(its.requirement) != its.verdict for its in judged):
+        return True
+    looks = (replace(its, decision="continue") for its in (before, after))
+    return bool(protocol.primary and len({_on_primary(protocol.primary, its).decision for its in looks}) > 1)
+
+
 def _awaits_days(protocol: Frozen, finding: Finding, comparison: Comparison) -> bool:
     """The rows would settle the primary metric if days did not differ."""
     if not protocol.primary or not comparison.alone:

@@ -19,7 +19,7 @@ from robust_agent.sections.earlier import days_before
 from robust_agent.sections.trials import store
 from robust_agent.sections.trials.calendar import Setting
 from robust_agent.sections.trials.checks import run_checks
-from robust_agent.sections.trials.decide import decide
+from robust_agent.sections.trials.decide import decide, overturns
 from robust_agent.sections.trials.protocol import Frozen
 from robust_agent.sections.trials.reading import Reader
 from robust_agent.sections.trials.report import Finding
@@ -78,7 +78,7 @@ def reopen_if_overruled(context: JobContext, trial: Trial) -> None:
     files = _files(audits.numbered(context.session, list(trial.rests_on)))
     if files == trial.rests_on:
         return
-    if _find(context, trial.protocol, ended=False)[0].decision != trial.finding.decision:
+    if overturns(trial.protocol, trial.finding, _find(context, trial.protocol, ended=False)[0]):
         _withdraw(context, trial, "further answers to its audits have overturned it")
         return
     trial.rests_on = files
