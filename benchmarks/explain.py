@@ -26,7 +26,7 @@ SMALLEST_HARM = 0.04
 """A planted fall costs 4 points, or adds a fifth to RMSE, and is most of the window's change."""
 
 
-def explained(model, reference, rows, labelled=True):
+def explained(model, reference, rows, labelled=True, metric=None):
     """As `explain` does it, without a database."""
     then, now = (
         clean_predictions(its, model, now=0, id_prefix="r", as_reference=its is reference).rows.drop("row")
@@ -39,7 +39,7 @@ def explained(model, reference, rows, labelled=True):
     periods = {start: digester.digest(part) for start, part in digester.buckets(period)}
     evidence = Measured(layout, layout.merge(list(periods.values())), periods, period).evidence()
     case = Case(layout, profile.monitored, evidence, evidence.before, lambda _: (then, now), (0, 1))
-    return by_labels(case, None) if labelled else by_predictions(case)
+    return by_labels(case, metric) if labelled else by_predictions(case)
 
 
 def furthest(reference, rows):
@@ -90,7 +90,9 @@ def run_planted(kind, seeds, verbose, labelled=True):
     for seed in seeds:
         cause, world, reference, rows, fall = planted(kind, seed)
         started = time.process_time()
-        found = explained(world.model, reference, rows if labelled else rows.drop("outcome"), labelled)
+        found = explained(
+            world.model, reference, rows if labelled else rows.drop("outcome"), labelled, world.metric
+        )
         (true_kind, inputs, size), first = fall.causes[0], next(iter(found.causes), None)
         right = bool(
             first and (first.kind == true_kind or not labelled) and (not inputs or first.input in inputs)

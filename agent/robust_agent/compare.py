@@ -153,6 +153,7 @@ class Comparison:
         *,
         episodes: bool = False,
         weak_segments: bool = False,
+        explain: bool = False,
     ) -> Document:
         """A plain file is summarised as it is read. Joins and searches go through a scratch database."""
         scan = self._scan(found, self._like_reference)
@@ -169,11 +170,13 @@ class Comparison:
         measured = scan.measured()
         since, until = measured.digest.first or 0, (measured.digest.last or 0) + 1
         plain = Outcomes(out_of_scope=model.outcomes.out_of_scope)
-        asked = outcomes or episodes or weak_segments or model.outcomes != plain
+        asked = outcomes or episodes or weak_segments or explain or model.outcomes != plain
         repeats = scan.has_repeated_ids()
         if asked or scan.needs_joins or repeats:
             bounds = (since, until) if scan.dated else None
-            report = self._through_a_database(model, found, outcomes, bounds, episodes, weak_segments)
+            report = self._through_a_database(
+                model, found, outcomes, bounds, episodes, weak_segments, explain
+            )
             if scan.layout.references[None] is not self._reference and not episodes:
                 # The database knows only the reference's calendar, and dates undated rows as they come.
                 scanned = self._from_digests(measured, (since, until), scan.rejected).drift
@@ -227,10 +230,12 @@ class Comparison:
         bounds: tuple[int, int] | None,
         episodes: bool,
         weak_segments: bool,
+        explain: bool,
     ) -> ModelReport:
         from robust_agent.api import Agent
         from robust_agent.pipeline.catch_up import catch_up, job_context
         from robust_agent.pipeline.references import set_from_file
+        from robust_agent.sections.explaining.stored import explain_window
         from robust_agent.sections.stored import Assessor
 
         name = self._name
@@ -244,4 +249,8 @@ class Comparison:
                     set_from_file(context, self._reference_info.source, self._reference_sources)
                     catch_up(context, detect=episodes)
                     since, until = bounds or (started, context.clock)
-                    return Assessor(context, _INTERVAL).report(since, until, search=weak_segments, live=False)
+                    stored = Assessor(context, _INTERVAL)
+                    report = stored.report(since, until, search=weak_segments, live=False)
+                    if explain:
+                        report.explanation = explain_window(stored, since, until, dated=bool(bounds))
+                    return report

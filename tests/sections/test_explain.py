@@ -8,14 +8,14 @@ import polars as pl
 import pytest
 
 from robust_agent.core.errors import UserError
-from tests.support.models import ALWAYS, BINARY, START, open_agent
+from tests.support.models import ALWAYS, BINARY, START, model_report, open_agent
 
 WEEK, ROWS = timedelta(days=7), 3000
 ONSET = START + timedelta(days=3)
 
 
 def logit(rows):
-    extra = rows["region"].replace_strict({"north": 2.0, "south": -2.0}, default=0.0)
+    extra = rows["region"].replace_strict({"north": 4.0, "south": -2.0}, default=0.0)
     return ((rows["humidity"].fill_null(0) - 50) / 4 - (rows["heat"] - 20) / 3 + extra).to_numpy()
 
 
@@ -91,3 +91,26 @@ def test_no_cause_is_named_before_the_fault(broken):
 def test_a_wrong_question_is_refused(broken, options, message):
     with pytest.raises(UserError, match=message):
         broken[0].explain("churn", **options)
+
+
+def test_an_episode_has_its_explanation_which_is_worked_out_once(broken, monkeypatch):
+    agent = broken[0]
+    (episode,) = (its for its in model_report(agent, ONSET).drift.episodes if its.performance == "fell")
+    assert episode.explanation.causes[0].input == "humidity"
+    assert agent.explain("churn", episode=episode.id).causes == episode.explanation.causes
+    monkeypatch.setattr("robust_agent.sections.explaining.stored.explain_window", None)
+    report = agent.report(ONSET)
+    assert report.models["churn"].failures == {}
+    for form in ("text", "json"):
+        assert "humidity reads 22 too high" in " ".join(report.render(form).split())
+
+
+def test_files_without_timestamps_or_scores_are_compared_and_explained(command):
+    renamed = CLEAN.with_columns(pl.col("region").replace({"north": "N"}))
+    REFERENCE.drop("timestamp", "score").write_csv("before.csv")
+    answered(renamed).drop("timestamp", "score").write_csv("after.csv")
+    found = command("compare", "before.csv", "after.csv", "--explain", "--format", "json").model()[
+        "explanation"
+    ]
+    assert found["causes"][0]["description"].startswith("region reads 'N' for 'north', and costs")
+    assert found["since"] is None

@@ -55,9 +55,8 @@ def of_single_values(bench: Bench, scan: Scan, now: Sample, column: int) -> Iter
     before, after = (
         np.bincount(places_in(levels, its), minlength=len(levels) + 2) / len(its) for its in (then, values)
     )
-    if len(levels):
-        value = levels[(after - 1.5 * before)[: len(levels)].argmax()]
-        marks.append(("stuck", partial(np.equal, value), value))
+    value = levels[(after - 1.5 * before)[: len(levels)].argmax()] if len(levels) else np.nan
+    marks.append(("stuck", partial(np.equal, value), value))
     if margin and margin.high > margin.low:
         middle, reach = (margin.high + margin.low) / 2, 1.5 * (margin.high - margin.low)
         marks.append(("wild", lambda its: (np.abs(its - middle) > reach) & (its != value), np.nan))
@@ -66,9 +65,11 @@ def of_single_values(bench: Bench, scan: Scan, now: Sample, column: int) -> Iter
         if marked.mean() < was + 0.005 or was > _MOST:
             continue
         scope, strength = scan.best((marked - was) / np.sqrt(was * (1 - was) + 0.01), rising, but=column)
+        if strength < _STANDS_OUT:
+            continue
         inside = scope.of(now.values)
         share, was = float(marked[inside].mean()), float(is_it(then[usual.like(scope)]).mean())
-        if strength > _STANDS_OUT and share > was + (0.15 if form == "stuck" and was > _RARE else 0.02):
+        if share > was + (0.15 if form == "stuck" and was > _RARE else 0.02):
             value_read = float(np.median(values[inside & marked])) if form == "wild" else value_read
             fault = faults.lost(form, column, scope, usual, is_it, (share, was, value_read))
             alone = margin is not None and was < _RARE and share > 0.15 and (inside & marked).sum() > 60

@@ -77,6 +77,7 @@ def compare(
     weak_segments: Annotated[
         bool, typer.Option("--weak-segments", help="Search for inputs on which the model does badly.")
     ] = False,
+    explain: Annotated[bool, typer.Option("--explain", help="Say why performance fell.")] = False,
     form: FormatOption = Format.text,
     output: OutputOption = None,
     everything: AllOption = False,
@@ -90,7 +91,9 @@ def compare(
     before, *later = (sources([path]) for path in (reference, *current))
     comparison = Comparison(*_configured_or_guessed(config, model, before, later[0]), reference, before)
     found = [
-        comparison.report(path, files, outcomes or (), episodes=episodes, weak_segments=weak_segments)
+        comparison.report(
+            path, files, outcomes or (), episodes=episodes, weak_segments=weak_segments, explain=explain
+        )
         for path, files in zip(current, later, strict=True)
     ]
     write_report(*found, form=form, output=output, everything=everything)

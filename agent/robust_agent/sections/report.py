@@ -20,6 +20,7 @@ from robust_agent.drift.episodes.changes import Change, Episode
 from robust_agent.drift.reference.distances import FeatureDrift
 from robust_agent.sections.audits.report import AuditReport
 from robust_agent.sections.benchmarks.report import BenchmarkReport
+from robust_agent.sections.explaining.report import Explanation
 from robust_agent.sections.trials.report import IncidentReport, TrialReport
 from robust_agent.tasks.base import TaskKind
 
@@ -199,6 +200,8 @@ class EpisodeReport(msgspec.Struct, kw_only=True):
     evidence: str
     """The figures behind `performance`."""
     changes: list[ChangeReport]
+    explanation: Explanation | None = None
+    """Why performance fell, if it did."""
     acknowledged: bool = False
     """Someone knows of it, and it has not got worse since, so it raises no alert."""
     acknowledgement: Decision | None = None
@@ -288,6 +291,8 @@ class ModelReport(Performance, kw_only=True):
     timeline_seconds: int | None = None
     curves: Curves | None = None
     pairs: list[Pair] = []
+    explanation: Explanation | None = None
+    """Only `compare --explain` gives one."""
     weak_segments: list[WeakSegment] = []
     references: list[ReferenceInfo] = []
     trials: list[TrialReport] = []

@@ -71,6 +71,7 @@ class Episodes(Section[ModelReport]):
             when = wording.lifetime(episode, report.timezone)
             lines.append(Line(f"Episode {episode.id}, {when}. {wording.effect(episode)}"))
             lines += [Line(handled, depth=1)] if (handled := handling(episode, report.timezone)) else []
+            lines += [Line(f"Why: {episode.explanation}", depth=1)] if episode.explanation else []
             lines += [Line(change.description, depth=1) for change in episode.changes]
         calm = "No change was found." if report.drift.watched else "The period was not watched for changes."
         yield Step.ANALYSE, Block("Changed circumstances", lines or [Line(calm)])
@@ -179,6 +180,8 @@ def episode_lines(episode: EpisodeReport, zone: str, *, everything: bool = False
     when += f"; id {episode.id}"
     yield Line(f"Over, {when}") if episode.ended else Line(f"Open {when}", "doubt")
     yield Line(wording.effect(episode), TONES[episode.performance], 1)
+    if episode.explanation:
+        yield Line(f"Why: {episode.explanation}", depth=1)
     if handled := handling(episode, zone):
         yield Line(handled, depth=1)
     most = None if everything else _CHANGES_SHOWN
