@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import accuracy_score, log_loss, mean_absolute_error, recall_score, roc_auc_score
 
+from benchmarks.populations import Population
 from robust_agent.core.times import DAY, HOUR
 from robust_agent.metrics.catalogue import metrics_for
 from robust_agent.metrics.judge import Evidence, Requirement, judge_on
@@ -317,3 +318,12 @@ def test_only_some_of_the_flagged_rows_may_be_blocked(named):
     assert evidence(
         BINARY, replace(rows, presumed_wrong=rows.predicted > rows.outcome), rows.labelled
     ).labels.fair
+
+
+def test_sets_of_labels_that_are_reported_more_when_wrong_are_bounded():
+    population = Population("multilabel")
+    task, rows = population.task, population.draw(np.random.default_rng(5), ROWS)
+    wrong = task.errors(rows) > 0
+    found = bounds(evidence(task, rows, wrong | (CHANCE < 0.5)).labels, "accuracy")
+    assert found.value + 0.05 < 1 - wrong.mean() < found.high + 0.01
+    assert evidence(task, rows, CHANCE < 0.5).labels.fair

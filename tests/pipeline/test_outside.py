@@ -21,9 +21,11 @@ from robust_agent.records.clean import clean_predictions
 from robust_agent.records.observe import to_observations, to_rows
 from robust_agent.sections.benchmarks.datasets.data import read_truth
 from robust_agent.store import rejects
+from robust_collectors import Collector
 from tests.records.helpers import BINARY, MULTICLASS, MULTILABEL
 from tests.sections.audits.support import audit, filled, recorded, unlabelled
 from tests.support.models import churn_log, model_report, open_agent
+from tests.support.servers import Sidecar, eventually
 
 INTENTS = ["balance", "transfer", "card"]
 FLOOR = [{"name": "floor", "metric": "accuracy", "min": 0.85}]
@@ -284,3 +286,22 @@ def test_compare_names_it_and_init_keeps_the_scores(command, tmp_path):
 def test_what_cannot_be_out_of_scope(tmp_path, sqlite, model, cause):
     with pytest.raises(UserError, match=cause):
         open_agent(tmp_path, sqlite, model | {"outcomes": {"out_of_scope": ["Card"]}})
+
+
+def test_over_http_and_through_the_collector_every_output_agrees(tmp_path):
+    log = questions(600).drop("timestamp")
+    settings = json.dumps({"posted": DECLARED, "collected": MODEL})
+    with Sidecar(tmp_path, f"interval: 1s\nmodels: {settings}") as sidecar:
+        answer = sidecar.http.post("/v1/models/posted/predictions", json=log.to_dicts()).json()
+        assert (answer["accepted"], answer["rejected"]) == (600, [])
+        with Collector("collected", url=sidecar.url, spool=False) as collector:
+            ids = collector.predictions(log.select("age"), log["prediction"])
+            collector.outcomes(ids, log["outcome"])
+            assert collector.flush(30)
+        reports = sidecar.http.get("/v1/report").json()["models"]
+        for model, verdict in (("posted", "violated"), ("collected", "undecided")):
+            (goal,) = reports[model]["goals"]
+            assert (goal["verdict"], goal["value"], goal["labelled"]) == (verdict, accuracy(log), 600)
+            eventually(lambda: sidecar.gauge("robust_goal_value", model=model) == accuracy(log))  # noqa: B023
+            assert sidecar.gauge("robust_goal_verdict", model=model, verdict=verdict) == 1
+    assert [its["value"] for its in reports["collected"]["outside"]["values"]] == ["other"]

@@ -10,7 +10,9 @@ import msgspec
 from robust_agent.drift.reference.histograms import Bins, Histograms, merge_histograms
 from robust_agent.metrics.labels.sample import Strata
 from robust_agent.metrics.summary import Summary, accumulator_keys, folded, merge
-from robust_agent.metrics.time.outline import VERSION, Errors, Outline, errors, outline
+from robust_agent.metrics.time.hours import Hours, merge_hours
+from robust_agent.metrics.time.outline import VERSION, Errors, Outline, outline
+from robust_agent.metrics.time.sums import errors
 from robust_agent.metrics.unlabelled.scored import scored
 from robust_agent.tasks import Task
 
@@ -32,6 +34,8 @@ class Digest(msgspec.Struct, omit_defaults=True):
     """By the reference whose bins they use."""
     first: int | None = None
     last: int | None = None
+    hours: Hours | None = None
+    """Of the served rows. None where an earlier release summarised some."""
 
     def total(self, task: Task) -> Summary:
         return _merged(task, list(self.served.values()))
@@ -77,6 +81,7 @@ def merge_digests(task: Task, bins: Mapping[int, Bins], parts: Sequence[Digest])
         },
         first=min((part.first for part in parts if part.first is not None), default=None),
         last=max((part.last for part in parts if part.last is not None), default=None),
+        hours=merge_hours(part.hours for part in parts if part.served),
     )
 
 

@@ -22,7 +22,9 @@ from robust_agent.drift.reference.tail import Tail
 from robust_agent.features.neighbours import Neighbours, fit_neighbours
 from robust_agent.metrics.summary import Summary, folded, merge, summarise
 from robust_agent.metrics.time.course import FEWEST_PERIODS, cluster_for, days_needed
-from robust_agent.metrics.time.outline import Errors, Outline, errors_by, outline
+from robust_agent.metrics.time.hours import by_hour
+from robust_agent.metrics.time.outline import Errors, Outline, outline
+from robust_agent.metrics.time.sums import errors_by
 from robust_agent.metrics.unlabelled.scored import scored
 from robust_agent.records.meanings import as_reference_tells
 from robust_agent.records.observe import to_rows
@@ -59,7 +61,7 @@ class Digester:
         self._binned = {} if labels_only else dict(self._bin(served))
 
     def digest(self, part: slice = slice(None)) -> Digest:
-        rows, timestamps = self._rows[part], self.timestamps[part]
+        rows, timestamps, served = self._rows[part], self.timestamps[part], self._served.codes[part] >= 0
         return Digest(
             served=self._summaries(rows, self._served, part),
             shadow=self._summaries(rows, self._shadow, part) if self._shadow else {},
@@ -67,6 +69,7 @@ class Digester:
             histograms=dict(self._histograms(part)),
             first=int(timestamps.min()),
             last=int(timestamps.max()),
+            hours=by_hour(self._layout.task, rows, timestamps, served, labels_only=self.labels_only),
         )
 
     def summary(self, part: slice) -> Summary:

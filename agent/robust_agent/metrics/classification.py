@@ -1,7 +1,7 @@
 """A classifier's metrics: for each class, averaged, and of the whole."""
 
 from collections import defaultdict
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from msgspec.structs import replace
@@ -22,7 +22,7 @@ from robust_agent.metrics.count_metrics import (
     table_metrics,
     time_effects,
 )
-from robust_agent.metrics.counts import OF_THE_POSITIVE, ONE_CLASS, SHARES, UNDEFINED, value_range
+from robust_agent.metrics.counts import COMPOSITES, OF_THE_POSITIVE, ONE_CLASS, SHARES, UNDEFINED, value_range
 from robust_agent.metrics.losses import LOSSES
 from robust_agent.metrics.matrix_metrics import Matrix, matrix_metrics
 from robust_agent.metrics.metric import Measuring
@@ -95,9 +95,11 @@ def _withhold(metrics: dict[str, Bounded], events: Numbers) -> dict[str, Bounded
 class Classified:
     """The metrics of labelled rows. The `*_by_class` values have an axis for the column."""
 
-    def __init__(self, task: Task, totals: Totals, z: float) -> None:
+    def __init__(self, task: Task, totals: Totals, z: float, *, composites: bool = True) -> None:
+        """`composites` are half the work of the metrics of counts."""
         assert totals.class_cells is not None
         self.task, self.totals, self.z = task, totals, z
+        self._table_metrics = partial(table_metrics, composites=composites)
         self.cells, self.columns = totals.class_cells, task.columns
         self.effects = share_effects(self.cells, totals.group_cells, z)
         wander = totals.states.get(WANDER)
@@ -107,10 +109,10 @@ class Classified:
 
     @cached_property
     def counts_by_class(self) -> dict[str, Bounded]:
-        metrics = table_metrics(self.cells, self.effects, self.z, self._time)
+        metrics = self._table_metrics(self.cells, self.effects, self.z, self._time)
         if not self.task.per_class and (cells := without_false_misses(self.cells, self.totals)):
-            own = table_metrics(cells, self.effects, self.z, self._time)
-            metrics |= {name: own[name] for name in OF_THE_POSITIVE}
+            own = self._table_metrics(cells, self.effects, self.z, self._time)
+            metrics |= {name: own[name] for name in OF_THE_POSITIVE if name in own}
         return metrics
 
     @cached_property
@@ -184,7 +186,7 @@ class Classified:
         assert moments is not None
         within_rows, within_units = self._pooled_effects
         cells = with_missed_labels(self.cells.sum(1)[:, None], self.totals)
-        micro = table_metrics(cells, (within_rows * within_units)[:, None], self.z, self._pooled_time)
+        micro = self._table_metrics(cells, (within_rows * within_units)[:, None], self.z, self._pooled_time)
         whole = {
             "accuracy": share_of_flags(moments, _ALL_RIGHT, self.z),
             "hamming_loss": 1 - micro["accuracy"][[0, 2, 1], 0],
@@ -239,7 +241,9 @@ def classifier_metrics(measuring: Measuring) -> dict[str, Estimate]:
     task, totals, z, wanted, _ = measuring
     if totals.class_cells is None:
         return {}
-    classified, sources = Classified(task, totals, z), {metric.source for metric in wanted.values()}
+    composites = any(name.removesuffix("_macro").removesuffix("_micro") in COMPOSITES for name in wanted)
+    classified = Classified(task, totals, z, composites=composites)
+    sources = {metric.source for metric in wanted.values()}
     found = classified.count_metrics() if "classes" in sources else {}
     if "scores" in sources:
         found |= classified.score_metrics(micro=any(name.endswith("_micro") for name in wanted))

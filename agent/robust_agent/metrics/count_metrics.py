@@ -52,7 +52,9 @@ def time_effects(table: Counts, wander: Floats | None, z: float) -> Numbers:
     return time_effect(wander, BELOW @ table.weights, BELOW @ table.squares, z)
 
 
-def table_metrics(table: Counts, units: Floats, z: float, time: Numbers = 0) -> dict[str, Bounded]:
+def table_metrics(
+    table: Counts, units: Floats, z: float, time: Numbers = 0, *, composites: bool = True
+) -> dict[str, Bounded]:
     """`table` is TP, FP, FN and TN by column; `units` is as from `share_effects`."""
     cells, squares, effects = table.weights, table.squares, units + time
     weights, trials = np.ones_like(cells), BELOW @ cells
@@ -71,12 +73,14 @@ def table_metrics(table: Counts, units: Floats, z: float, time: Numbers = 0) -> 
         of_rows = proportion(ABOVE @ (cells / weights) / trials, trials / effects, z)
     metrics = dict(zip(SHARES, shares.swapaxes(0, 1), strict=True))
     metrics["f1"] = f1_from_jaccard(metrics.pop("jaccard"))
+    if not composites:
+        return metrics
     # A unit that is hard in one class tends to be hard in the other: then its errors add up.
     together = effects[SHARE_PLACE["accuracy"]] / effects[1:3].mean(0)
-    composites = _composites(cells, weights, of_rows[:, :3], together.clip(1, 2), z)
+    found = _composites(cells, weights, of_rows[:, :3], together.clip(1, 2), z)
     # With few events under them these are biased, and often defined only by luck.
-    composites[1:] = np.where(_FRAGILE & ((trials / units)[1:3].min(0) < FEW_EVENTS), np.nan, composites[1:])
-    return metrics | dict(zip(COMPOSITES, composites.swapaxes(0, 1), strict=True))
+    found[1:] = np.where(_FRAGILE & ((trials / units)[1:3].min(0) < FEW_EVENTS), np.nan, found[1:])
+    return metrics | dict(zip(COMPOSITES, found.swapaxes(0, 1), strict=True))
 
 
 def _composites(cells: Floats, weights: Floats, shares: Bounded, inflation: Floats, z: float) -> Bounded:

@@ -93,6 +93,11 @@ def folded(task: Task, summary: Summary) -> Summary:
     return replace(summary, loose_records=b"", loose_scores=b"", loose_columns={}, totals=totals)
 
 
+def without_scores(summary: Summary) -> Summary:
+    """Scores are most of the work of reading loose rows."""
+    return replace(summary, loose_scores=b"")
+
+
 def accumulator_keys(task: Task) -> list[str]:
     """The names and versions of what summaries are made of. When they change, build summaries again."""
     return sorted(its.key for its in accumulators_for(task))

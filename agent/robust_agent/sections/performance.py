@@ -12,6 +12,7 @@ from robust_agent.metrics.labels.sample import Strata
 from robust_agent.metrics.measure import change_between
 from robust_agent.metrics.summary import Summary, folded
 from robust_agent.metrics.time.course import FEWEST_PERIODS, TIMELESS, Course, Slicing, Timing, days_needed
+from robust_agent.metrics.time.hours import Hours
 from robust_agent.metrics.time.outline import VERSION, Outline
 from robust_agent.sections.report import Counts, Metrics, Slice
 from robust_agent.tasks import Task
@@ -69,6 +70,7 @@ class Measured:
             periods = {start: _slice_of(self.task, its, of) for start, its in self.periods.items()}
             dated = {at: its for at, its in periods.items() if its}
             strata = self._strata(self.digest, of, dated, self.period, self.evidence)
+            strata = strata if of else strata._replace(hours=self._hours)
             is_whole = of and of[1] not in self.digest.shadow and own.predictions == self.total.predictions
             timing = self._timing._replace(of=None if is_whole else of)
             self._evidence[of] = Evidence(
@@ -109,6 +111,10 @@ class Measured:
         if of is None:
             return strata._replace(versions=digest.served, segments=digest.segments)
         return strata._replace(whole=whole().labels, subject="version" if of[0] == VERSION else of[0])
+
+    @cached_property
+    def _hours(self) -> dict[int, Hours]:
+        return {day: its.hours for day, its in self.periods.items() if its.hours and self.period == DAY}
 
     @cached_property
     def _timing(self) -> Timing:

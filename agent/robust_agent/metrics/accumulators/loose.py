@@ -97,7 +97,7 @@ def decode(
         served, scored, group, domain = map(columns.pop, ("served", "scored", "group", "in_domain"))
         if (group < GROUPS).any():
             columns["unit"] = np.where(group == GROUPS, -1, group.astype(np.int64))
-        if count := np.count_nonzero(scored) * task.columns:
+        if packed_scores and (count := np.count_nonzero(scored) * task.columns):
             shape = (task.columns,) if task.per_class else ()
             columns["scores"] = np.full((len(block), *shape), np.nan)
             columns["scores"][scored], scores = scores[:count].reshape(-1, *shape), scores[count:]

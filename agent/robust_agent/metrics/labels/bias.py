@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from robust_agent.core.arrays import Flags, Floats
-from robust_agent.core.intervals import ALPHA, z_score
+from robust_agent.core.intervals import ALPHA, MIN_EVENTS, z_score
 from robust_agent.metrics.accumulators.tally import Counts
 from robust_agent.metrics.accumulators.totals import Totals
 from robust_agent.metrics.clustering import mean_effects
@@ -23,6 +23,8 @@ MATERIAL_SHIFT = 0.25
 MATERIAL_CENSORING = 0.05
 NEEDED = ("coverage", "served_numbers", "numbers", "served_classes", "class_cells", "confusion")
 """The accumulators that tell. Where one is lacking, so is every metric that needs labels."""
+_FLAWLESS = 1000
+"""Labels without a single error, past which the errors are more likely unreported."""
 _UNLIKE = 0.5
 """Of numbers: in standard deviations, between the labelled predictions and the others."""
 
@@ -45,6 +47,8 @@ class Bias(NamedTuple):
     final: bool = False
     """No other unevenness can explain it."""
     material: bool = True
+    shared: bool = False
+    """It holds for every slice, whatever its coverage."""
 
     @property
     def reason(self) -> str:
@@ -164,6 +168,24 @@ def one_class(task: Task, totals: Totals) -> str | None:
     if not task.per_class:
         return f"every label is {task.classes[task.positive if positives[0] else 1 - task.positive]!r}"
     return f"every label is {task.classes[positives.argmax()]!r}"
+
+
+def one_sided(task: Task, totals: Totals) -> Bias | None:
+    """Corrections alone, or confirmations alone. A thin sample may well hold no error of a good model."""
+    if totals.class_cells is None or totals.coverage is None:
+        return None
+    answered, labelled, _ = totals.coverage.rows
+    hits, false, missed, rejections = totals.class_cells.rows.sum(1)
+    if not MIN_EVENTS <= labelled <= MATERIAL_RATIO * answered:
+        return None
+    if not false + missed and labelled >= max(_FLAWLESS, answered / 3):
+        how = "agrees with"
+    elif task.exclusive and not hits + rejections * (not task.per_class):
+        how = "contradicts"
+    else:
+        return None
+    problem = f"every label {how} its prediction, and only {labelled / answered:.0%} of the rows have one"
+    return Bias(problem, f"Log the outcome whether or not the prediction was right, or {AUDIT}", shared=True)
 
 
 def _beyond_chance(coverage: Coverage) -> Flags:

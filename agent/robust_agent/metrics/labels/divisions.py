@@ -3,13 +3,12 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from robust_agent.core.arrays import Flags, Floats
 from robust_agent.core.intervals import ALPHA, difference
-from robust_agent.core.times import DAY, to_datetime
+from robust_agent.core.times import DAY
 from robust_agent.metrics.labels.bias import AUDIT, CENSORED, holdout_weight, one_class
 from robust_agent.metrics.labels.evenness import (
     CHANCE,
@@ -26,16 +25,19 @@ from robust_agent.metrics.labels.weighing import scaled
 from robust_agent.metrics.measure import estimate_of
 from robust_agent.metrics.metric import classifies
 from robust_agent.metrics.summary import Summary, merge, totals_of
+from robust_agent.metrics.time.sums import are_alike, errors
 from robust_agent.tasks import Task
 
-_LAG_OF_DAYS, _LAG_OF_HOURS = 0.15, 0.25
+LAG_OF_DAYS, _LAG_OF_HOURS = 0.15, 0.25
 """Up to this share of a window, the newest rows merely wait for labels: a day of 7, or 6 hours of 24."""
 _ALIKE = 1.05
 """Strata whose coverage differs by less than this factor are weighed together."""
+SLIGHT = 0.1
+"""The distance that a lag of the labels makes."""
 _ONE_RUN = 2
 """It may straddle so many periods."""
 _MOST_NAMED = 3
-_WAIT = f"If labels take that long, set `outcomes.wait` to match; if they have stopped, {AUDIT}"
+WAIT = f"If labels take that long, set `outcomes.wait` to match; if they have stopped, {AUDIT}"
 _FAR_AHEAD = ": the forecasts with the longest horizons have none yet"
 _HORIZON = "Set `outcomes.wait` to the longest horizon"
 LABEL_THEM = f"Log the outcomes of some of them, chosen at random, or {AUDIT}"
@@ -58,6 +60,7 @@ class Division:
     """Names the rows that lack labels."""
     cure: str = LABEL_THEM
     brief: bool = False
+    waits: bool = False
 
     @cached_property
     def gap(self) -> Gap | None:
@@ -67,7 +70,16 @@ class Division:
         spoken_for = labelled_amounts(self.task, totals) / self.split.coverage.max()
         amounts = (served_amounts(self.task, totals, self.holdout) - spoken_for).clip(0)
         censored = 2 * self._lacking.censored > self._lacking.answered - self._lacking.labelled
-        return Gap(amounts, self.problem, CENSORED if censored else self.cure, self.brief)
+        return Gap(amounts, self.problem, CENSORED if censored else self.cure, self.brief, self.waits)
+
+    @cached_property
+    def is_harmless(self) -> bool:
+        """Its weights would move little, and between rows whose errors are alike."""
+        coverage, sums = self.split.coverage, errors(self.task, self.parts)
+        sparse = coverage < coverage.max() / _ALIKE
+        if self.split.distance > SLIGHT:
+            return False
+        return not sparse.any() or are_alike(sums[:, sparse].sum(1), sums[:, ~sparse].sum(1))
 
     @cached_property
     def _lacking(self) -> Summary:
@@ -160,7 +172,7 @@ class Divider:
             return None
         if found and found.lacking.any():  # A short period beside an outage is not empty by chance.
             found = leaving_out(spread, found.lacking | (spread.labels == 0))
-        late = np.arange(len(parts)) >= _start_of_shortfall(spread)
+        late = np.arange(len(parts)) >= start_of_shortfall(spread)
         if forecasts and (~late).sum() < 2 + (found is None):
             late[:] = True
         arriving = late & (spread.labels > 0) & ~(found.lacking if found else ~late)
@@ -170,13 +182,14 @@ class Divider:
             arriving[:] = False
         division = Division(self.task, parts, found, self.holdout, "time")
         unknown = found.unknown / spread.served.sum()
-        lag = _LAG_OF_HOURS if self.strata.period < DAY else _LAG_OF_DAYS
+        lag = _LAG_OF_HOURS if self.strata.period < DAY else LAG_OF_DAYS
         horizons = bool(forecasts and (arriving.sum() > 1 or late.all()))
         division.brief = unknown[~late].sum() <= SMALL and unknown.sum() <= (SMALL if horizons else lag)
         if found.lacking.any():
-            where = _when(found.lacking, lambda at: self._moment(starts[at]))
+            where = _when(found.lacking, lambda at: self.strata.moment(starts[at]))
             division.problem = _lack(found, where) + _FAR_AHEAD * horizons
-            division.cure = _HORIZON if horizons else _WAIT if found.lacking[-1] else LABEL_THEM
+            division.waits = bool(found.lacking[-1])
+            division.cure = _HORIZON if horizons else WAIT if division.waits else LABEL_THEM
         return division
 
     def _only_quick(self, parts: list[Summary], found: Split, late: Flags) -> bool:
@@ -184,6 +197,9 @@ class Divider:
         spread, partial = found.spread, late & ~found.lacking
         if leaving_out(spread, late).unknown.sum() <= SMALL * spread.served.sum():
             return True  # Too few to be worth telling.
+        sums = errors(self.task, parts)
+        if are_alike(sums[:, ~late].sum(1), sums[:, partial].sum(1)):  # The quicker test
+            return False
         earlier, latest = (_merged(self.task, parts, its) for its in (~late, partial))
         before, now = (estimate_of(self.task, its, self.task.row_metric, None) for its in (earlier, latest))
         change = difference(now, before)
@@ -209,17 +225,12 @@ class Divider:
         chance = (((everywhere - seen + 1) / ((everywhere - seen).sum(0) + 2)) ** seen).min()
         return leaving_out(spread, found.lacking | sparse) if chance < CHANCE else found
 
-    def _moment(self, start: int) -> str:
-        when = to_datetime(start).astimezone(ZoneInfo(self.strata.timezone))
-        clock = f" {when:%H:%M}" if self.strata.period < DAY or when.hour or when.minute else ""
-        return f"{when.day} {when:%B}{clock}"
-
 
 def _merged(task: Task, parts: list[Summary], chosen: Flags) -> Summary:
     return merge(task, [parts[at] for at in np.flatnonzero(chosen)])
 
 
-def _start_of_shortfall(spread: Spread) -> int:
+def start_of_shortfall(spread: Spread) -> int:
     """From this period to the last, each has fewer labels than those before it would suggest."""
     before: Floats = spread.labels.cumsum()[:-1] / spread.rows.cumsum()[:-1]
     short = falls_short(spread.labels[1:], spread.rows[1:], before.clip(None, 0.999), ALPHA)

@@ -29,6 +29,8 @@ class Gap(NamedTuple):
     cure: str
     brief: bool = False
     """A short stretch of time. It is taken to hold no more than its share of any class."""
+    waits: bool = False
+    """It reaches the window's end, so its labels may yet come."""
 
     @property
     def reason(self) -> str:

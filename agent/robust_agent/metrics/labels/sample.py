@@ -15,7 +15,7 @@ from robust_agent.metrics.catalogue import Metric, described
 from robust_agent.metrics.counts import value_range
 from robust_agent.metrics.labels import bias as by_prediction
 from robust_agent.metrics.labels.bias import MATERIAL_RATIO, Bias, coverage_of, find_bias, holdout_weight
-from robust_agent.metrics.labels.divisions import Divider, Division
+from robust_agent.metrics.labels.divisions import SLIGHT, Divider, Division
 from robust_agent.metrics.labels.gaps import (
     SMALL,
     Gap,
@@ -26,7 +26,8 @@ from robust_agent.metrics.labels.gaps import (
     shifted,
     unbounded,
 )
-from robust_agent.metrics.labels.scores import Bands, uneven_bands
+from robust_agent.metrics.labels.hours import unlabelled_hours
+from robust_agent.metrics.labels.scores import Bands, follows_doubt, uneven_bands
 from robust_agent.metrics.labels.silence import Silence, silent_errors
 from robust_agent.metrics.labels.strata import UNDIVIDED, Strata
 from robust_agent.metrics.labels.weighing import can_be_scaled, holding
@@ -101,6 +102,9 @@ class _Findings:
     divisions: list[Division] = field(default_factory=list)
     by_outcome: bool = False
     """The labelled rows' scores are as if the outcome had chosen them."""
+    shared_gaps: list[Gap] = field(default_factory=list)
+    shared_readings: list[_Reading] = field(default_factory=list)
+    """Of scores and hours. They hold for a slice too, which may have too few rows to show them."""
 
 
 class Labels:
@@ -142,6 +146,19 @@ class Labels:
     def fair(self) -> bool:
         """Nothing needs to be allowed for."""
         return not (self._found or self._silence)
+
+    @property
+    def merely_lag(self) -> bool:
+        """At most, the newest rows are a little short of labels."""
+        if (found := self._found) is None:
+            return True
+        if found.lopsided or found.shared_readings or found.by_outcome or found.distance > SLIGHT:
+            return False
+        by_time = not found.readings or (self.strata.whole is not None and self.strata.whole.merely_lag)
+        weighed = (its for its in found.divisions if its.split.reweights)
+        return (
+            by_time and all(gap.brief for gap in found.gaps) and all(its.subject == "time" for its in weighed)
+        )
 
     def allow(self, estimate: Estimate, metric: str, of_class: str | None) -> Estimate:
         return self.allowed(estimate, metric, of_class).shown
@@ -275,10 +292,10 @@ class Labels:
         logged = holding(logged, self._totals)
         divisions = sorted(Divider(task, logged, self.strata), key=lambda its: -its.split.distance)
         if self._is_like_the_whole(divisions):
-            found = self._by_divisions(None, divisions)
+            found = _Findings(self._logged, [its.gap for its in divisions if its.gap], divisions=divisions)
             self._learn_from_the_whole(found)
-            return found if found.gaps else None
-        lopsided = find_bias(task, logged, keen=True)
+            return found if found.gaps or found.readings else None
+        lopsided = find_bias(task, logged, keen=True) or self._doubt(self._totals)
         bands = plain_bands = self._bands(self._totals, 1)
         main = next((its for its in divisions if its.split.reweights), next(iter(divisions), None))
         covered, thinning = logged, 1.0
@@ -291,9 +308,13 @@ class Labels:
                 its is main and not its.split.reweights for its in divisions if its.subject == "time"
             )
             lopsided = find_bias(task, covered, thinning=thinning, keen=timely)
+            lopsided = lopsided or self._doubt(totals_of(task, covered))
             bands = self._bands(totals_of(task, covered), thinning)
         if bands and not task.exclusive and bands.split.distance > SMALL and not lopsided:
             lopsided, plain_bands = Bias(bands.problem, by_prediction.SILENCE), None
+        # A slice in which every answer is wrong, among others that are not, has simply failed.
+        if not lopsided and self.strata.whole is None:
+            lopsided = by_prediction.one_sided(task, self._totals)
         if lopsided := lopsided or self._lopsided_like_the_whole(covered, thinning):
             return self._on_bounds(lopsided, divisions, plain_bands)
         found = self._by_divisions(main, divisions)
@@ -301,6 +322,9 @@ class Labels:
             self._by_scores(found, bands)
         elif even := by_prediction.evenly_covered(task, covered, thinning):
             found.readings.append(_Reading(_Values(task, covered), _Values(task, even)))
+        if gap := unlabelled_hours(self.strata, self._whole - self._known):
+            found.gaps.append(gap)
+            found.shared_gaps.append(gap)
         self._learn_from_the_whole(found)
         return found if found.gaps or found.readings or found.summary is not self._logged else None
 
@@ -309,13 +333,12 @@ class Labels:
 
         Had its labels been chosen otherwise, its coverage would have stood out among the other slices'.
         """
-        if self.strata.whole is None or any(its.split.reweights for its in divisions):
+        if (whole := self.strata.whole) is None or not whole.merely_lag:
             return False
-        if (outer := self.strata.whole._found) is None:
-            return self._has_the_coverage_of(self.strata.whole)
-        plain = outer.summary is self.strata.whole._logged and not (outer.readings or outer.lopsided)
-        lag = plain and all(gap.brief for gap in outer.gaps)
-        return lag and (self.strata.subject is None or self._has_the_coverage_of(self.strata.whole))
+        is_lag = whole._found is not None and self.strata.subject is None
+        return (is_lag or self._has_the_coverage_of(whole)) and all(
+            its.is_harmless for its in divisions if its.split.reweights
+        )
 
     def _has_the_coverage_of(self, whole: "Labels") -> bool:
         """A shadow version's rows are not among the whole's."""
@@ -327,6 +350,8 @@ class Labels:
         outer = self.strata.whole._found if self.strata.whole else None
         if outer is None or outer.lopsided is None or not classifies(self.task):
             return None
+        if outer.lopsided.shared:
+            return outer.lopsided
         share = coverage_of(self.task, totals_of(self.task, covered), thinning).share
         return outer.lopsided if (share.min(0) < MATERIAL_RATIO * share.max(0)).any() else None
 
@@ -346,6 +371,16 @@ class Labels:
             if division.split.reweights and division.split.distance > _NEGLIGIBLE_DISTANCE:
                 found.readings.append(whole._reading(division))
                 found.uneven = found.uneven or _uneven(division)
+        outer, unlabelled = whole._found, (self._whole - self._known).clip(0)
+        for gap in () if found.shared_gaps else outer.shared_gaps:
+            gap = gap._replace(amounts=unlabelled * gap.amounts[0] / (whole._whole - whole._known)[0])
+            found.gaps.append(gap)
+            found.shared_gaps.append(gap)
+        if outer.shared_readings and (not found.shared_readings or outer.by_outcome > found.by_outcome):
+            found.readings += outer.shared_readings
+            found.shared_readings, found.by_outcome = outer.shared_readings, outer.by_outcome
+            found.unweighed_scores = max(found.unweighed_scores, outer.unweighed_scores)
+            found.uneven = outer.uneven
 
     def _reading(self, division: Division) -> _Reading:
         if division.subject not in self._readings:
@@ -357,6 +392,9 @@ class Labels:
     def _bands(self, totals: Totals, thinning: float) -> Bands | None:
         """A holdout is chosen by its score, and its weights allow for that already."""
         return None if self._holdout else uneven_bands(self.task, totals, thinning)
+
+    def _doubt(self, totals: Totals) -> Bias | None:
+        return None if self._holdout or self.task.exclusive else follows_doubt(self.task, totals)
 
     def _on_bounds(self, lopsided: Bias, divisions: list[Division], bands: Bands | None) -> _Findings:
         """Every unlabelled row may hide anything."""
@@ -383,6 +421,7 @@ class Labels:
         task, before = self.task, found.summary
         totals, distance = totals_of(task, before), bands.split.distance
         found.gaps += filter(None, [bands.gap])
+        found.shared_gaps += filter(None, [bands.gap])
         if bands.split.reweights:
             found.summary = holding(before, bands.reweighted(totals))
             found.uneven = found.uneven if found.distance > distance else f"{bands.problem}. {_REWEIGHTED}"
@@ -390,6 +429,10 @@ class Labels:
         others = [_Values(task, holding(before, its)) for its in bands.by_outcome(totals)]
         now = _Values(task, found.summary)
         found.readings += [_Reading(now, other) for other in others]
+        unweighed = _Values(task, before)
+        found.shared_readings += [_Reading(unweighed, other) for other in others]
+        if bands.split.reweights:
+            found.shared_readings.append(_Reading(unweighed, now, task.per_class))
         if others:
             found.by_outcome = True
             found.uneven = f"{bands.problem}, as if labels went by the outcome. {by_prediction.SILENCE}"
@@ -406,7 +449,12 @@ def _uneven(division: Division) -> str:
 
 
 def _largest(gaps: list[Gap]) -> Gap:
-    return max(gaps, key=lambda gap: gap.amounts[0])
+    """Rows such as those of far horizons lack labels because it is too early. Then waiting is the cure."""
+    largest, *others = sorted(gaps, key=lambda gap: -gap.amounts[0])
+    late = next((gap for gap in others if gap.waits and 2 * gap.amounts[0] >= largest.amounts[0]), None)
+    if largest.waits or late is None or largest.cure == by_prediction.CENSORED:
+        return largest
+    return late._replace(problem=f"{largest.problem}, and {late.problem}")
 
 
 def _width(estimate: Estimate) -> float:

@@ -14,6 +14,7 @@ from robust_agent.metrics.accumulators.moments import GROUPS, moments_of
 from robust_agent.metrics.accumulators.score_table import Probabilities, ScoreTable
 from robust_agent.metrics.accumulators.tally import Counts, Tally
 from robust_agent.metrics.accumulators.totals import Totals
+from robust_agent.metrics.labels.bias import SILENCE, Bias
 from robust_agent.metrics.labels.divisions import LABEL_THEM, Side
 from robust_agent.metrics.labels.evenness import (
     CHANCE,
@@ -208,6 +209,36 @@ def uneven_bands(task: Task, totals: Totals, thinning: float, side: Side | None 
     return (
         None if found is None else Bands(task, _with_edges(found), places, labelled, served, cleared, column)
     )
+
+
+def follows_doubt(task: Task, totals: Totals) -> Bias | None:
+    """Of sets of labels: whether the labelled rows' scores are less sure than all rows', or surer.
+
+    A row has many scores, so each band's coverage differs little even where only mistakes are reported.
+    """
+    if totals.scores is None or totals.served_scores is None:
+        return None
+    cleared = max(totals.scores.cleared, totals.served_scores.cleared)
+
+    def sums(table: ScoreTable) -> Floats:
+        doubt, counts = 1 / (1 + np.exp(np.abs(table.in_bins(cleared).log_odds))), table.entries.by_key
+        terms = (counts.weights, counts.weights * doubt, counts.weights * doubt**2, counts.squares)
+        return np.array([np.bincount(table.column, its, task.columns) for its in terms])
+
+    (known, of_known, _, squares), (size, of_all, squared, _) = (
+        sums(totals.scores),
+        sums(totals.served_scores),
+    )
+    variance = (squared / size - (of_all / size) ** 2) * squares / known**2 * (1 - known / size)
+    # A row's scores may all be unsure together, so they are taken as about two.
+    moved = (
+        np.nan_to_num((of_known / known - of_all / size) / np.sqrt(variance), posinf=0, neginf=0).mean()
+        * min(task.columns, 2) ** 0.5
+    )
+    if not abs(moved) > z_score(CHANCE):
+        return None
+    problem = f"rows with {'unsure' if moved > 0 else 'sure'} scores are labelled more often than the others"
+    return Bias(problem, SILENCE, shared=True)
 
 
 def _with_edges(found: Split) -> Split:

@@ -18,7 +18,8 @@ from robust_agent.metrics.families.numbers import ABSOLUTE_ERROR, wape_of
 from robust_agent.metrics.summary import Summary, folded, totals_of
 from robust_agent.metrics.time.allan import SQUARED_WEIGHT, SQUARES, SUM, WEIGHT, Series, Wander
 from robust_agent.metrics.time.final import Final
-from robust_agent.metrics.time.outline import CELLS, WAPE, Outline, errors, means_in, share_sums
+from robust_agent.metrics.time.outline import CELLS, WAPE, Outline, means_in
+from robust_agent.metrics.time.sums import errors, share_sums
 from robust_agent.tasks import Task
 
 Slicing = tuple[str, str]

@@ -11,7 +11,7 @@ from robust_agent.core.estimates import TrackRecord
 from robust_agent.core.intervals import ALPHA, MIN_EVENTS, t_score, z_score
 from robust_agent.core.times import BEGINNING, DAY, to_datetime
 from robust_agent.metrics.time.allan import BLOCKS, SQUARED_WEIGHT, SQUARES, SUM, WEIGHT, Series, Wander
-from robust_agent.metrics.time.outline import share_sums
+from robust_agent.metrics.time.sums import share_sums
 from robust_agent.metrics.unlabelled.calibration import STRETCHES, Calibration, chances_at
 from robust_agent.metrics.unlabelled.errors import Errors, whole_metric
 from robust_agent.metrics.unlabelled.scored import Scored

@@ -120,6 +120,10 @@ def _metrics(report: ModelReport, found: Performance, names: list[str], explaine
     yield Table([*header, ""] if explained else header, rows)
     if found is (report.matured or report) and found.counts.labelled:
         yield Line(wording.INTERVALS, "quiet")
+        if found.label_bias:
+            yield Line(
+                "These values are of the labelled rows alone. Intervals and goals are for all rows.", "quiet"
+            )
     reasons = dict.fromkeys(found.metrics[name].reason for name in names if found.metrics[name].value is None)
     yield from (Line(f"{wording.UNDEFINED}: {reason}", "quiet") for reason in reasons)
     yield from (Line(f"{name}: {note}", "quiet") for name in names if (note := found.metrics[name].note))
