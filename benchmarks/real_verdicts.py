@@ -1,6 +1,6 @@
 """Intervals, verdicts and pages on the real logs, in time order.
 
-python -m benchmarks.real_verdicts ../shared/data [coverage] [falls] [pages] [sharpness] [--seed N]
+python -m benchmarks.real_verdicts ../shared/data [coverage] [first] [falls] [pages] [sharpness] [--seed N]
 
 Each window is judged as the sidecar would at its end, knowing only the reference and the days before.
 """
@@ -140,6 +140,36 @@ def coverage(logs, rng):
             )
 
 
+def first(logs, rng):
+    """As `coverage`, but as if each window were the model's first: no reference, and no day before it."""
+    row("Log", "Days", "Windows", "Covered", "Width", "Alone", "10 clear: met")
+    for name, (log, days) in logs.items():
+        metric, layout = main_metric(log), Layout(log.model, Monitored())
+        for length in (7, 28):
+            ends = range(days.first + (length - 1) * DAY, days.last + 1, 7 * DAY)
+            if len(ends) <= 4 * (apart := length // 7):
+                continue
+            found = []
+            for end in ends:
+                own = {day: its for day, its in days.digests.items() if end - length * DAY < day <= end}
+                evidence = Measured(layout, layout.merge(list(own.values())), own).evidence()
+                figures = (its.figures([metric])[metric] for its in (evidence, evidence.alone))
+                found.append([(its.value, its.low, its.high) for its in figures])
+            value, low, high = np.array(found, float).transpose(2, 0, 1)
+            inner = np.arange(2 * apart, len(ends) - 2 * apart)
+            around = sum(value[inner + apart * by] for by in (-2, -1, 1, 2)) / 4
+            value, low, high, around = (
+                its[np.isfinite(around + low[inner]).all(1)]
+                for its in (value[inner], low[inner], high[inner], around)
+            )
+            below, above = (value + (edge - value) * 1.25**0.5 for edge in (low, high))
+            ours, alone = ((below <= around) & (around <= above)).mean(0)
+            level = (4 * around + value) / 5
+            met = (high < 1.1 * level if log.task.numeric else low > level - 0.1)[:, 0].mean()
+            width = np.median((high - low)[:, 0])
+            row(name, length, len(value), f"{ours:.0%}", f"{width:.3g}", f"{alone:.0%}", f"{met:.0%}")
+
+
 def falls(logs, rng):
     """A lasting fall of 25 points; the weekly goal's limit is 5 under the level of the four weeks before."""
     row("Log", "Median days to `violated`", "Within 7 days", "Median days to a page", "Still `met` on day 7")
@@ -203,7 +233,7 @@ def sharpness(logs, rng):
                 row(name, length, f"{np.mean(ratios):.2f}", f"{np.mean(np.array(ratios) > 1.25):.0%}")
 
 
-PARTS = {part.__name__: part for part in (coverage, falls, pages, sharpness)}
+PARTS = {part.__name__: part for part in (coverage, first, falls, pages, sharpness)}
 
 
 @np.errstate(all="ignore")

@@ -9,9 +9,11 @@ from msgspec import structs
 
 from robust_agent.core.estimates import Estimate
 from robust_agent.core.intervals import ALPHA
+from robust_agent.metrics.classification import COUNTED
 from robust_agent.metrics.labels.sample import UNDIVIDED, Allowed, Labels, Strata
 from robust_agent.metrics.measure import estimate_of, measure, per_class
-from robust_agent.metrics.summary import Summary, folded, merge
+from robust_agent.metrics.metric import Metric
+from robust_agent.metrics.summary import Summary, folded, merge, without_scores
 from robust_agent.metrics.time.course import LATEST, TIMELESS, Timing
 from robust_agent.tasks import Task
 
@@ -89,11 +91,14 @@ class Evidence:
             name: _around(plain[name], self.labels.allow(its, name, of_class)) for name, its in found.items()
         }
 
-    def latest(self, *, labelled: bool) -> Iterator[tuple[int, "Evidence"]]:
+    def latest(self, metric: Metric) -> Iterator[tuple[int, "Evidence"]]:
         """Ever more of the last periods, up to half of them, each with its start."""
+        labelled = metric.source != "traffic"
+        scored = metric.needs != COUNTED or not self.labels.merely_lag
         periods = [entry for entry in self.strata.periods.items() if entry[1].labelled or not labelled]
         for count in (count for count in LATEST if 2 * count <= len(periods)):
-            since, rows = periods[-count][0], merge(self.task, [its for _, its in periods[-count:]])
+            parts = [its if scored else without_scores(its) for _, its in periods[-count:]]
+            since, rows = periods[-count][0], merge(self.task, parts)
             timing, strata = self.timing._replace(since=since, final=None), Strata(whole=self.labels)
             yield (
                 since,

@@ -115,8 +115,7 @@ def judge_on(requirement: Requirement, evidence: Evidence, chances: int = 1) -> 
 def _collapse(requirement: Requirement, evidence: Evidence, chances: int) -> Collapse | None:
     if requirement.metric in JUDGED_AS_OBSERVED:
         return None
-    labelled = described(evidence.task, requirement.metric, requirement.of_class).source != "traffic"
-    for since, rows in evidence.latest(labelled=labelled):
+    for since, rows in evidence.latest(described(evidence.task, requirement.metric, requirement.of_class)):
         # The first test is the quicker, and nearly always enough.
         if not is_violated(requirement, replace(rows, timing=TIMELESS), chances):
             continue

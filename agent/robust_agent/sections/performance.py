@@ -136,9 +136,8 @@ class Measured:
                 its for start, its in dates.outlines.get(period, {}).items() if not first <= start < until
             ]
             room = max(days_needed(self.task, until - since) - len(outlines), 0)
-            courses.append(
-                Course(self.task, self.total, period, outlines, earlier[max(len(earlier) - room, 0) :])
-            )
+            earlier, hours = earlier[max(len(earlier) - room, 0) :], list(self._hours.values())
+            courses.append(Course(self.task, self.total, period, outlines, earlier, hours))
             if len(courses[-1]) >= FEWEST_PERIODS and 2 * (until - since) > period:
                 break
         return Timing(courses, since, until)

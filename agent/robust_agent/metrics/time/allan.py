@@ -31,6 +31,9 @@ _DOUBTFUL, _SURE = 1.6, 3.0
 """In standard deviations of chance. Between them the excess is phased in, so independent rows stay sharp."""
 _SECOND_LOOK = 0.3
 _LEAST_FREEDOM = 3
+_ENOUGH_WINDOWS = 5
+_LEAST_EXCESS = 0.3
+"""Times what chance gives, while periods are too few to show it."""
 
 
 class Wander(NamedTuple):
@@ -48,6 +51,7 @@ class _Scale(NamedTuple):
     excess: Floats
     freedom: Floats
     surprise: Floats
+    chance: Floats
     stepped: Flags
     """The level rose or fell for good, and that is left out."""
 
@@ -80,10 +84,14 @@ class Series:
         return np.asarray(self._units[:, 0] * self._sums[SQUARED_WEIGHT].sum(1) / (weights**2).sum(1))
 
     @np.errstate(all="ignore")
-    def wander(self, length: float) -> Wander:
-        """Of a mean over `length` periods."""
-        block = self._block(length)
-        finest, own, excess = self._scale(1), self._scale(block), self._scaled_up(length)
+    def wander(self, length: float, *, in_spells: bool = False) -> Wander:
+        """Of a mean over `length` periods.
+
+        `in_spells`: errors are known to come so within a period. Then few periods agree only by luck.
+        """
+        block, windows = self._block(length), self.periods / np.clip(length, _WEEK, BLOCKS[-1])
+        wary = in_spells * np.clip((_ENOUGH_WINDOWS - windows) / (_ENOUGH_WINDOWS - 2), 0, 1)
+        finest, own, excess = self._scale(1), self._scale(block), self._scaled_up(length, 1 - wary / 2)
         surprise = np.maximum(finest.surprise, own.surprise - _SECOND_LOOK * (block > 1))
         if length <= _SHORT and self.periods >= 2 * block * _FEWEST_BLOCKS:
             # Next-door neighbours share a storm, so their difference misses some of it.
@@ -93,7 +101,10 @@ class Series:
         if block > _WEEK:  # Few long blocks may agree by luck.
             excess = np.maximum(excess, self._scale(_WEEK).excess * _WEEK / length)
         belief = ((surprise - _DOUBTFUL) / (_SURE - _DOUBTFUL)).clip(0, 1) ** 2
-        return Wander(excess * belief, np.maximum(own.freedom, _LEAST_FREEDOM))
+        variance = excess * np.maximum(belief, wary)
+        if wary:
+            variance = np.fmax(variance, wary * _LEAST_EXCESS * own.chance * block / length)
+        return Wander(variance, np.maximum(own.freedom, _LEAST_FREEDOM))
 
     @np.errstate(all="ignore")
     def at_worst(self, length: float, trust: Numbers) -> tuple[Floats, Floats]:
@@ -127,7 +138,7 @@ class Series:
     def _measure(self, block: int) -> _Scale:
         if self.periods < 2 * block:
             nothing = np.zeros(self._sums.shape[1])
-            return _Scale(nothing, nothing + 1, nothing, nothing > 0)
+            return _Scale(nothing, nothing + 1, nothing, nothing, nothing > 0)
         # Not by a running total, which one wild row would spoil for all that follow.
         blocks = sliding_window_view(self._sums, block, -1) @ np.ones(block) if block > 1 else self._sums
         before, after = blocks[..., :-block], blocks[..., block:]
@@ -165,7 +176,7 @@ class Series:
         surprise = (np.cbrt(observed / expected) - 1 + variance) / np.sqrt(variance)
         excess = np.nan_to_num((observed - expected) / total).clip(0)
         stepped = np.abs(steps.sum(1)) > np.abs(steps).sum(1) / 2
-        return _Scale(excess, freedom, np.nan_to_num(surprise), stepped)
+        return _Scale(excess, freedom, np.nan_to_num(surprise), np.nan_to_num(expected / total), stepped)
 
 
 def _median(values: Floats, usable: Flags) -> Floats:

@@ -18,6 +18,7 @@ from robust_agent.metrics.families.numbers import ABSOLUTE_ERROR, wape_of
 from robust_agent.metrics.summary import Summary, folded, totals_of
 from robust_agent.metrics.time.allan import SQUARED_WEIGHT, SQUARES, SUM, WEIGHT, Series, Wander
 from robust_agent.metrics.time.final import Final
+from robust_agent.metrics.time.hours import Hours, come_in_spells
 from robust_agent.metrics.time.outline import CELLS, WAPE, Outline, means_in
 from robust_agent.metrics.time.sums import errors, share_sums
 from robust_agent.tasks import Task
@@ -66,8 +67,10 @@ class Course:
         period: int,
         outlines: Mapping[int, Outline],
         earlier: Sequence[Outline] = (),
+        hours: Sequence[Hours] = (),
     ) -> None:
-        """`whole` is the window's rows. `earlier` are periods of the reference."""
+        """`whole` and `hours` are the window's. `earlier` are periods of the reference."""
+        self._in_spells = period == DAY and come_in_spells(hours)
         self._task, self._totals, self._period = task, totals_of(task, whole), period
         self._outlines, self._seam = [*earlier, *outlines.values()], len(earlier)
         self._starts = np.array(list(outlines), np.int64)
@@ -125,7 +128,11 @@ class Course:
     def _at(self, name: str | None, series: Series, length: int, final: Final | None) -> Wander:
         if (key := (name, length, final)) not in self._found:
             daily = self._period == DAY
-            self._found[key] = final.wander(series, length, daily=daily) if final else series.wander(length)
+            self._found[key] = (
+                final.wander(series, length, daily=daily)
+                if final
+                else series.wander(length, in_spells=self._in_spells)
+            )
         return self._found[key]
 
     def _length(self, since: int, until: int, sizes: Floats) -> int:

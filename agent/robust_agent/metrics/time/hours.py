@@ -56,6 +56,8 @@ def as_table(days: Sequence[Hours]) -> Floats:
 @np.errstate(all="ignore")
 def come_in_spells(days: Sequence[Hours]) -> bool:
     """Whether errors differ between the spells of a day, by an analysis of variance."""
+    if not days:
+        return False
     from scipy.special import fdtrc
 
     _, labels, errors, squares = as_table(days).reshape(4, len(days), 24 // _SPELL, _SPELL).sum(-1)
