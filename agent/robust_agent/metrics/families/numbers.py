@@ -19,6 +19,8 @@ PREDICTION, OUTCOME, ERROR, ABSOLUTE_ERROR, ABSOLUTE_OUTCOME = range(5)
 _MOST_OFFSET = 1e4
 """Of the outcomes' mean, in their standard deviations."""
 _SQUARABLE = 1e150
+_WORST_DAYS = 3
+"""The level of r2 rests on its worst days, which the wander of absolute errors understates by this factor."""
 _OBSERVED = "a largest error has no interval"
 
 _METRICS: list[tuple[str, str, Direction, str]] = [
@@ -81,7 +83,7 @@ class _Regression(Means):
         wander = 4 * (np.nan_to_num(by_time / self.mean**2)[ABSOLUTE_ERROR] + by_time[OUTCOME] / variance)
         ratio = Ratio(squares, errors, deviations, self.z)
         ratio.value = squares.mean[0] / variance  # exact
-        return np.asarray(1 - ratio.bounded(wander, self.rows[OUTCOME])[[0, 2, 1]])
+        return np.asarray(1 - ratio.bounded(_WORST_DAYS * wander, self.rows[OUTCOME])[[0, 2, 1]])
 
     def pearson(self) -> Bounded:
         """Fisher's z, with the variance raised for tails that are heavier than normal."""
