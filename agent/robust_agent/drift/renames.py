@@ -16,9 +16,11 @@ import numpy as np
 
 from robust_agent.core.arrays import Categories, Ints, Observations
 from robust_agent.drift.episodes.changes import Change
+from robust_agent.drift.episodes.facts import Facts, Told
 from robust_agent.drift.reference.cells import tally
 from robust_agent.drift.reference.stats import ReferenceStats
-from robust_agent.drift.wording import renamed
+from robust_agent.drift.streams.evidence import cohens_h
+from robust_agent.drift.wording import quoted, renamed
 
 IN_A_ROW = 5
 """So many of a respelled name, with none of the old spelling between."""
@@ -187,11 +189,9 @@ class _Input(msgspec.Struct):
                 self.rows,
             )
         share = min(1.0, sum(self._share(pair.old) for pair in self.pairs.values()))
-        self.change = msgspec.structs.replace(
-            self.change,
-            description=f"{name}: {renamed({pair.old: new for new, pair in self.pairs.items()})}",
-            strength=round(2 * math.asin(math.sqrt(share)), 3),
-        )
+        names = {pair.old: new for new, pair in self.pairs.items()}
+        stated = Facts("unseen", names=tuple(map(quoted, names.values()))[:3])
+        self.change = self.change.saying(Told(renamed(names), stated), cohens_h(0, share))
         return self.change
 
     def _returned(self, old: str, row: int, time: int) -> list[Change]:

@@ -22,7 +22,9 @@ from robust_agent.drift.calendar.rules import (
 )
 from robust_agent.drift.calendar.units import UNITS, named_units
 from robust_agent.drift.episodes.changes import Change
+from robust_agent.drift.episodes.facts import Facts, Told
 from robust_agent.drift.settings import Settings
+from robust_agent.drift.streams.evidence import cohens_h
 from robust_agent.drift.wording import numbers, percent, quoted
 
 _FIRST_REVIEW, _REVIEW_ROWS = 24, 1000
@@ -274,11 +276,10 @@ def _judge(
             text = _described(
                 kept.rule, time, value, cells.values[cells.codes[row]] if cells else None, share
             )
-            strength = round(2 * math.asin(math.sqrt(share)), 3)
-            key = f"{BREAK}{its.onset} {name}"
-            its.change = Change(
-                key, name, "input", its.onset, max(time, its.onset), None, f"{name}: {text}", strength
+            change = Change(
+                f"{BREAK}{its.onset} {name}", name, "input", its.onset, max(time, its.onset), None, "", 0
             )
+            its.change = change.saying(Told(text, Facts(of_rows=True)), cohens_h(0, share))
             found.append(its.change)
     return found
 

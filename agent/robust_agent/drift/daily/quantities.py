@@ -8,6 +8,8 @@ import numpy as np
 
 from robust_agent.core.arrays import Floats
 from robust_agent.drift.daily.tallies import Entries, Tally
+from robust_agent.drift.episodes import facts
+from robust_agent.drift.episodes.facts import Told
 from robust_agent.drift.reference.cells import Vocabulary, cut
 from robust_agent.drift.reference.readings import Line, Readings
 from robust_agent.drift.reference.signals import Encoder
@@ -66,6 +68,15 @@ class Quantity(msgspec.Struct, frozen=True, dict=True):
     @property
     def _vocabulary(self) -> Vocabulary:
         return self.encoder.shares[self.lines[0] - len(self.encoder.scales)].vocabulary
+
+    def told(self, column: int, before: float, after: float) -> Told | None:
+        if self._classes is not None:
+            return facts.share(list(self._classes)[column], before, after)
+        if not (label := self.columns[column].label):
+            return None
+        if self.name == "score":
+            return facts.moved(label, before, after, "confidence")
+        return facts.rate(label, before, after).of_line(label)
 
     def entries(self, readings: Readings) -> Entries:
         weights = readings.each_weight()

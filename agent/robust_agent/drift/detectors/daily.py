@@ -14,7 +14,6 @@ from robust_agent.drift.detectors.base import Detector, register
 from robust_agent.drift.episodes.open_alarms import Lead, OpenAlarms, Topic
 from robust_agent.drift.reference.readings import Readings
 from robust_agent.drift.streams.weighing import Weighed
-from robust_agent.drift.wording import numbers, percent
 
 _FEWEST_OUTPUTS = 50
 """Between two looks at them, which cost more than the rows do."""
@@ -175,12 +174,8 @@ class Daily(Detector):
         rows = int(min(levels.arrivals.since(shift.onset).sums[:, ROWS].sum(), since_alarm - 1))
         was = shift.before if usual is None or self.alarms.floating else usual
         level = (shift.level - was) / levels.deviation(was, shift.column)
-        figures = (
-            numbers([was, shift.level]) if quantity.name == "score" else map(percent, (was, shift.level))
-        )
-        signal, label = quantity.columns[shift.column]
-        words = f"{quantity.name}: {label} {' to '.join(figures)}" if label else ""
-        return Lead(signal, int(level < 0), level, rows, words)
+        words = quantity.told(shift.column, was, shift.level)
+        return Lead(quantity.columns[shift.column].signal, int(level < 0), level, rows, words)
 
     def _up_to_date(self, topic: Topic) -> Levels | None:
         """With the rows up to the end of this block; None if it has none."""

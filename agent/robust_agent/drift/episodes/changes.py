@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from robust_agent.core.times import DAY
+from robust_agent.drift.episodes.facts import Facts, Told, of_released
 from robust_agent.drift.episodes.one_cause import one_per_cause
 
 KINDS = ("input", "dependence", "field", "output", "outcome", "loss", "traffic", "labels")
@@ -34,6 +35,16 @@ class Change(msgspec.Struct, frozen=True, omit_defaults=True):
     """The rows that it is confined to: an input or `version`, and its value. None for the whole model."""
     accepted: str = ""
     """The id of its episode, if that was accepted. It is worked out at each reading."""
+    stated: Facts | None = None
+    """Read them as `facts`."""
+
+    @property
+    def facts(self) -> Facts:
+        return self.stated or of_released(self.description.removeprefix(f"{self.signal}: "), self.kind)
+
+    def saying(self, told: Told, strength: float) -> "Change":
+        description = f"{self.signal}: {told.text}"
+        return replace(self, description=description, stated=told.facts, strength=round(float(strength), 3))
 
 
 class Episode(msgspec.Struct, frozen=True):

@@ -7,33 +7,26 @@ import numpy as np
 from msgspec.structs import replace
 
 from robust_agent.core.arrays import Categories, Floats
+from robust_agent.drift.episodes import facts
+from robust_agent.drift.episodes.facts import Facts, Told
 from robust_agent.drift.reference.cells import Scale, Vocabulary, place_scores
-from robust_agent.drift.reference.readings import Readings
+from robust_agent.drift.reference.readings import FAULTS, Readings
 from robust_agent.drift.reference.signals import RATES, Signal
 from robust_agent.drift.reference.stats import ReferenceStats
+from robust_agent.drift.streams.evidence import cohens_h
 from robust_agent.drift.wording import numbers, percent, quoted
 from robust_agent.features import ROLES
 from robust_agent.features.base import Role
 
-FAULT_WORDS = {
-    "missing": "missing",
-    "wrong type": "of the wrong type",
-    "infinite": "infinite",
-    "outside": "outside its declared domain",
-}
 _STUCK_ROWS = 20
 
 
 def strength(stats: ReferenceStats, index: int, level: float) -> float:
-    """In standard deviations; for a share of rows, Cohen's h, which does not explode for rare ones."""
+    """In standard deviations; for a share of rows, Cohen's h."""
     signal = stats.encoder.signals[index]
     if signal.aspect not in (*RATES, "share"):
         return min(abs(level), 4.0)
     return cohens_h(*_shares(stats, index, level))
-
-
-def cohens_h(before: float, after: float) -> float:
-    return 2 * abs(math.asin(math.sqrt(after)) - math.asin(math.sqrt(before)))
 
 
 def _shares(stats: ReferenceStats, index: int, level: float) -> tuple[float, float]:
@@ -51,54 +44,49 @@ def describe(
     recent: Readings,
     weights: Floats,
     was: float | None = None,
-) -> str:
+) -> Told:
     """`recent` samples the rows since the onset, over which signal `index` has had the mean `level`.
     `was` is a median to name in place of the reference's.
     """
     encoder = stats.encoder
     signal = encoder.signals[index]
-    before, after = map(percent, _shares(stats, index, level))
-    if signal.aspect in FAULT_WORDS:
-        text = f"{FAULT_WORDS[signal.aspect]} in {after} of rows (was {before})"
-    elif signal.line.role == "category":
-        line = signal.number - len(encoder.scales)
-        words, label = encoder.shares[line].vocabulary, signal.line.label
-        text = _category(signal, words, recent.category(line), weights, before, after)
-        text = f"{label}: {text}" if label else text
-    elif signal.aspect == "dependence":
-        text = _dependence(stats, signal, recent, weights)
-    elif in_own_words := ROLES.get(signal.line.role, Role()).describe:
-        text = in_own_words(signal.aspect, level)
-    else:
-        scale = encoder.scales[signal.number]
-        if was is not None:
-            least, low, _, high, most = scale.quantiles
-            scale = replace(scale, quantiles=(least, low, was, high, most))
-        text = _number(signal, scale, recent.numbers[signal.number], weights, after)
-    return f"{signal.line.signal}: {text}"
+    line, (before, after) = signal.line, _shares(stats, index, level)
+    if signal.aspect in FAULTS:
+        return facts.fault(signal.aspect, before, after)
+    if line.role == "category":
+        place = signal.number - len(encoder.scales)
+        words = encoder.shares[place].vocabulary
+        return _category(signal, words, recent.category(place), weights, before, after).under(line.label)
+    if signal.aspect == "dependence":
+        return _dependence(stats, signal, recent, weights)
+    if in_own_words := ROLES.get(line.role, Role()).describe:
+        return facts.in_own_words(in_own_words(signal.aspect, level), signal.aspect, level)
+    scale = encoder.scales[signal.number]
+    if was is not None:
+        least, low, _, high, most = scale.quantiles
+        scale = replace(scale, quantiles=(least, low, was, high, most))
+    return _number(signal, scale, recent.numbers[signal.number], weights, after).of_line(line.caption)
 
 
 def _category(
-    signal: Signal, words: Vocabulary, column: Categories, weights: Floats, before: str, after: str
-) -> str:
+    signal: Signal, words: Vocabulary, column: Categories, weights: Floats, before: float, after: float
+) -> Told:
     if signal.aspect == "share":
-        name = quoted(words.common[signal.part]) if signal.part < len(words.common) else "rare values"
-        return f"share of {name} {before} to {after}"
+        return facts.share(
+            words.common[signal.part] if signal.part < len(words.common) else None, before, after
+        )
     slots = words.slots(column)
     chosen = (slots == words.unseen_slot) | ((slots == words.rare_slot) & (signal.aspect == "repeated"))
     totals = np.bincount(column.codes[chosen], weights[chosen])
     ranked = sorted((-totals[code], column.values[code]) for code in np.flatnonzero(totals))
     if signal.aspect == "repeated" and ranked:
-        return (
-            f"{quoted(ranked[0][1])}, which was rare, is in {percent(-ranked[0][0] / weights.sum())} of rows"
-        )
-    names = ", ".join(quoted(name) for _, name in ranked[:3]) + " and others" * (len(ranked) > 3)
-    return (
-        f"unseen {'category' if len(ranked) == 1 else 'categories'} {names}".strip() + f" in {after} of rows"
-    )
+        name, share = quoted(ranked[0][1]), percent(-ranked[0][0] / weights.sum())
+        stated = Facts("share", names=(name,), total=share == "100%", of_rows=True)
+        return Told(f"{name}, which was rare, is in {share} of rows", stated)
+    return facts.unseen([name for _, name in ranked], after)
 
 
-def _dependence(stats: ReferenceStats, signal: Signal, recent: Readings, weights: Floats) -> str:
+def _dependence(stats: ReferenceStats, signal: Signal, recent: Readings, weights: Floats) -> Told:
     encoder, partners = stats.encoder, stats.encoder.partners
     own = place_scores(encoder.scales[signal.number], recent.numbers[signal.number])
     found = []
@@ -109,43 +97,39 @@ def _dependence(stats: ReferenceStats, signal: Signal, recent: Readings, weights
             after = moments[0, 1] / max(1e-9, math.sqrt(moments[0, 0] * moments[1, 1]))
             found.append((abs(after - before), encoder.lines.numbers[other].signal, before, after))
     _, name, before, after = max(found)
-    return f"correlation with {name} {before:.2f} to {after:.2f}"
+    stated = Facts("dependence", bool(after < before), names=(name,))
+    return Told(f"correlation with {name} {before:.2f} to {after:.2f}", stated)
 
 
-def _number(signal: Signal, scale: Scale, values: Floats, weights: Floats, share: str) -> str:
-    finite, line = np.isfinite(values), signal.line
+def _number(signal: Signal, scale: Scale, values: Floats, weights: Floats, share: float) -> Told:
+    finite, line, label = np.isfinite(values), signal.line, signal.line.caption
     values, weights = values[finite], weights[finite]
     if not len(values):
-        return "its values changed, and then went missing"
+        return Told("its values changed, and then went missing", Facts("vanished"))
     if line.role == "rate":
-        return f"{line.label} {percent(scale.mean)} to {percent(np.average(values, weights=weights))}"
-    role = ROLES.get(line.role, Role())
-    label = line.label or role.label
+        return facts.rate(label, scale.mean, float(np.average(values, weights=weights)))
     least, low, median, high, most = scale.quantiles
     now = np.quantile(values, [0.1, 0.5, 0.9], weights=weights, method="inverted_cdf").tolist()
-    was, to = numbers([median, now[1]])
     if least == most:
         constant, first, last = numbers([least, values.min(), values.max()])
-        return (
-            f"{label} was always {constant}, now {first if first == last else f'{first} to {last}'}".strip()
-        )
-    if signal.aspect == "stuck" or (len(values) >= _STUCK_ROWS and values.min() == values.max()):
-        stuck = Counter(values[1:][values[1:] == values[:-1]].tolist()).most_common(1)
-        if stuck and role.stuck:
-            return role.stuck
-        if stuck:
-            held = np.average(values == stuck[0][0], weights=weights)
-            extent = "" if held > 0.9 else f" in {percent(held)} of rows"
-            return f"{label} stuck at {numbers([stuck[0][0]])[0]}{extent} (median was {was})".strip()
+        text = f"{label} was always {constant}, now {first if first == last else f'{first} to {last}'}"
+        return Told(text, Facts("beyond", figures=(constant,)))
+    is_stuck = signal.aspect == "stuck" or (len(values) >= _STUCK_ROWS and values.min() == values.max())
+    if is_stuck and (stuck := Counter(values[1:][values[1:] == values[:-1]].tolist()).most_common(1)):
+        if words := ROLES.get(line.role, Role()).stuck:
+            return Told(words, Facts("stuck"))
+        held, (value,) = np.average(values == stuck[0][0], weights=weights), numbers([stuck[0][0]])
+        extent = "" if held > 0.9 else f" in {percent(held)} of rows"
+        text = f"{label} stuck at {value}{extent} (median was {numbers([median, now[1]])[0]})"
+        return Told(text, Facts("stuck", figures=(value,), of_rows=bool(extent)))
     moved = abs(now[1] - median) > max(high - low, now[2] - now[0]) / 5
     if (signal.aspect == "place" or moved) and median != now[1]:
-        return f"median {label} {was} to {to}".replace("  ", " ")
+        return facts.moved(f"median {label}", median, now[1])
     if signal.aspect == "beyond":
-        first, last = numbers([least, most])
-        return f"{label} far outside the reference's range ({first} to {last}) in {share} of rows".strip()
+        return facts.beyond(label, least, most, share)
     if signal.aspect == "place" or median in (low, high) or (low, high) == (now[0], now[2]):
         with np.errstate(over="ignore", invalid="ignore"):
-            was, to = numbers([scale.mean, np.average(values, weights=weights)])
-        return f"mean {label} {was} to {to}".replace("  ", " ")
+            return facts.moved(f"mean {label}", scale.mean, float(np.average(values, weights=weights)))
     ends = numbers([low, high, now[0], now[2]])
-    return f"the middle 80% of {label or 'values'} was {ends[0]} to {ends[1]}, now {ends[2]} to {ends[3]}"
+    text = f"the middle 80% of {label or 'values'} was {ends[0]} to {ends[1]}, now {ends[2]} to {ends[3]}"
+    return Told(text, Facts("spread", figures=tuple(ends)))

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from robust_agent.drift.episodes.changes import Change
 
 _TOPICS = "topics"
-_FAULTS = ("missing in", "of the wrong type in", "infinite in")
+_FAULTS = ("missing", "wrong type", "infinite")
 _FROM_THE_START = 200
 _EXPLAINED = 2
 """New topics explain a shift of up to so many times their own strength."""
@@ -39,7 +39,7 @@ def one_per_cause(changes: Sequence["Change"]) -> list["Change"]:
 def _share_a_cause(topics: "Change", shift: "Change") -> bool:
     if (shift.kind, shift.signal, shift.segment) != (topics.kind, topics.signal, topics.segment):
         return False
-    if is_of_topics(shift) or shift.description.removeprefix(f"{shift.signal}: ").startswith(_FAULTS):
+    if is_of_topics(shift) or shift.facts.aspect in _FAULTS:
         return False
     if shift.onset > (topics.ended or inf) or topics.onset > (shift.ended or inf):
         return False
@@ -54,4 +54,10 @@ def _joined(same: list["Change"]) -> "Change":
     first, strongest = min(same, key=lambda it: it.detected), max(same, key=lambda it: it.strength)
     ends = [change.ended for change in same if change.ended is not None]
     ended = max(ends) if len(ends) == len(same) else None
-    return replace(first, ended=ended, description=strongest.description, strength=strongest.strength)
+    return replace(
+        first,
+        ended=ended,
+        description=strongest.description,
+        stated=strongest.stated,
+        strength=strongest.strength,
+    )

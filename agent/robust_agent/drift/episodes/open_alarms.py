@@ -10,6 +10,7 @@ from robust_agent.core.arrays import Flags, Floats, Ints
 from robust_agent.core.times import DAY
 from robust_agent.drift.episodes.changes import Change
 from robust_agent.drift.episodes.describe import describe, strength
+from robust_agent.drift.episodes.facts import Told
 from robust_agent.drift.reference.readings import FAULTS
 from robust_agent.drift.reference.rolling import FIRST_ROWS
 from robust_agent.drift.reference.sample import Sample
@@ -56,7 +57,7 @@ class Lead(NamedTuple):
     """0 for a rise, 1 for a fall."""
     level: float
     rows: int
-    words: str = ""
+    words: Told | None = None
     """The description, from a detector that knows more than the sample shows."""
     was: float | None = None
     """The median to name in place of the reference's."""
@@ -199,12 +200,10 @@ class OpenAlarms:
         stats, rows = self.stats, self._state.rows
         held.signal, held.side, held.level = lead.signal, lead.side, lead.level
         held.reword_row = rows + max(_FIRST_REWORDING, rows - held.detected_row)
-        held.change = msgspec.structs.replace(
-            held.change,
-            description=lead.words
-            or describe(stats, lead.signal, lead.level, *sample.between(held.onset_row, rows), held.was),
-            strength=round(strength(stats, lead.signal, lead.level), 3),
+        told = lead.words or describe(
+            stats, lead.signal, lead.level, *sample.between(held.onset_row, rows), held.was
         )
+        held.change = held.change.saying(told, strength(stats, lead.signal, lead.level))
         margin = self._state.learned.margin[lead.side, lead.signal]
         shift = abs(lead.level) - margin
         shift = max(self.settings.min_shift, min(shift, 1), shift / 4)

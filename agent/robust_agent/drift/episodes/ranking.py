@@ -1,9 +1,5 @@
-"""How well each row shows a change.
+"""How well each row shows a change."""
 
-What moved, and which way, is read from the change's sentence: that is all that every stored change has.
-"""
-
-import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -12,7 +8,7 @@ import numpy as np
 from robust_agent.core.arrays import Categories, Flags, Floats, Inputs, Observations, Rows
 from robust_agent.drift.calendar.rules import Rule, following
 from robust_agent.drift.episodes.changes import Change
-from robust_agent.drift.episodes.describe import FAULT_WORDS
+from robust_agent.drift.episodes.facts import Facts
 from robust_agent.drift.reference.cells import Vocabulary, fit_scale, place_scores, tally
 from robust_agent.drift.reference.readings import (
     FAULTS,
@@ -27,13 +23,13 @@ from robust_agent.features import FEATURE_TYPES, ROLES
 from robust_agent.features.neighbours import Neighbours
 from robust_agent.tasks import Task
 
-_NUMBER = r"(-?(?:inf|[0-9.]+(?:e[-+]?[0-9]+)?))%?"
+_FAULTS = {"vanished": 1} | {fault: code for code, fault in enumerate(FAULTS, 1)}
 _ROUNDING = 0.006
 """A sentence has at least three digits."""
 
 
 class Norms(NamedTuple):
-    """What is usual for one input, where a sentence cannot say it."""
+    """What is usual for one input, where a change cannot say it."""
 
     profiles: Profiles = {}  # noqa: RUF012
     vocabulary: Vocabulary | None = None
@@ -43,8 +39,8 @@ class Norms(NamedTuple):
 
 def inputs_named(change: Change) -> list[str]:
     """Those that `rank` reads."""
-    if partner := change.kind == "dependence" and re.search(r"correlation with (.+) \S+ to ", _words(change)):
-        return [change.signal, partner[1]]
+    if change.kind == "dependence" and change.facts.names:
+        return [change.signal, *change.facts.names]
     return [change.signal] if change.kind in ("input", "field") else []
 
 
@@ -54,21 +50,21 @@ def is_of_calendar(change: Change) -> bool:
 
 def rank(change: Change, task: Task, observations: Observations, norms: Callable[[], Norms]) -> Floats:
     """Higher for a row that shows it better, and NaN for one that does not. `norms` may be costly."""
-    words, inputs = _words(change), observations.inputs
+    facts, inputs = change.facts, observations.inputs
     with np.errstate(over="ignore", invalid="ignore"):
         if change.kind == "loss":
             return by_error(task, observations.rows)
         if change.kind == "field":
             logged = inputs.unlisted.get(change.signal, np.zeros(len(observations), bool))
-            return _where(logged != ("no longer" in words))
+            return _where(logged != facts.fell)
         if change.kind == "dependence":
             pair = [inputs.numeric[name] for name in inputs_named(change) if name in inputs.numeric]
-            return _by_dependence(pair[0], pair[1], words) if len(pair) == 2 else np.zeros(len(observations))
-        if change.kind == "output" and words.startswith("mean confidence"):
-            return _by_number(sureness(task, observations.rows), words)
+            return _by_dependence(pair[0], pair[1], facts) if len(pair) == 2 else np.zeros(len(observations))
+        if facts.aspect == "confidence":
+            return _by_number(sureness(task, observations.rows), facts)
         if is_of_calendar(change) and (rule := norms().rule):
             return _by_rule(change.signal, rule, observations)
-        if change.signal in inputs.vector and change.kind == "input" and not _fault(words):
+        if change.signal in inputs.vector and change.kind == "input" and facts.aspect not in _FAULTS:
             return _of_vector(change, task, observations, norms())
         return _of_lines(change, task, observations, {}, norms)
 
@@ -91,31 +87,8 @@ def sureness(task: Task, rows: Rows) -> Floats:
     return np.where(rows.predicted == task.positive, rows.scores, (not task.logits) - rows.scores)
 
 
-def _words(change: Change) -> str:
-    """Without the names of the signal and the segment, which may hold any words."""
-    words = change.description.removeprefix(f"{change.signal}: ")
-    for name in change.segment or ():
-        words = words.partition(f", where {name} is ")[0]
-    return words
-
-
-def _figures(pattern: str, words: str) -> list[float]:
-    """Each # stands for a number. The last match counts, since names come before figures."""
-    found = list(re.finditer(pattern.replace("#", _NUMBER), words))
-    try:
-        return [float(text) for text in found[-1].groups()] if found else []
-    except ValueError:
-        return []
-
-
 def _where(flags: Flags) -> Floats:
     return np.where(flags, 0.0, np.nan)
-
-
-def _fault(words: str) -> str | None:
-    if words.startswith("its values changed, and then went missing"):
-        return "missing"
-    return next((fault for fault, text in FAULT_WORDS.items() if words.startswith(f"{text} in ")), None)
 
 
 def _by_rule(name: str, rule: Rule, observations: Observations) -> Floats:
@@ -129,14 +102,14 @@ def _by_rule(name: str, rule: Rule, observations: Observations) -> Floats:
 
 
 def _of_vector(change: Change, task: Task, observations: Observations, norms: Norms) -> Floats:
-    words, vectors = _words(change), observations.inputs.vector[change.signal]
-    if "centre" in words or "stuck" in words:
+    facts, vectors = change.facts, observations.inputs.vector[change.signal]
+    if ROLES["distance"].label in facts.line or facts.aspect == "stuck":
         return _of_lines(change, task, observations, norms.profiles, lambda: norms)
     if norms.neighbours is None:
         return np.full(len(vectors), np.nan)
     novelty = norms.neighbours.novelty(vectors)
-    if np.isnan(novelty).all() or "moved" not in words:
-        return -novelty if "less widely" in words else novelty
+    if np.isnan(novelty).all() or facts.aspect != "place":
+        return -novelty if facts.fell else novelty
     # Known topics in another mix are near their neighbours, and show only in where the vectors lie.
     return _standard(novelty) + _standard(norms.neighbours.along_shift(vectors))
 
@@ -148,7 +121,7 @@ def _standard(values: Floats) -> Floats:
 def _of_lines(
     change: Change, task: Task, observations: Observations, profiles: Profiles, norms: Callable[[], Norms]
 ) -> Floats:
-    words, nothing = _words(change), np.full(len(observations), np.nan)
+    facts, nothing = change.facts, np.full(len(observations), np.nan)
     if change.kind == "outcome":
         lines, readings = read_labelled(task, observations)
     else:
@@ -159,24 +132,19 @@ def _of_lines(
     def own(found: list[Line]) -> Iterator[int]:
         return (i for i, line in enumerate(found) if (line.kind, line.signal) == (change.kind, change.signal))
 
-    if fault := _fault(words):
-        now, before = _figures(r"# of rows \(was #", words) or (1, 0)
-        has = (readings.faults[i] == FAULTS.index(fault) + 1 for i in own(lines.faults))
-        return next((_where(flags != (now < before)) for flags in has), nothing)
+    if facts.aspect in _FAULTS:
+        has = (readings.faults[i] == _FAULTS[facts.aspect] for i in own(lines.faults))
+        return next((_where(flags != facts.fell) for flags in has), nothing)
     found: list[tuple[Line, Floats | Categories]] = [
         *((lines.numbers[i], readings.numbers[i]) for i in own(lines.numbers)),
         *((lines.categories[i], readings.category(i)) for i in own(lines.categories)),
     ]
     if not found:
         return nothing
-    _, values = max(found, key=lambda pair: len(label) if (label := _label(pair[0])) in words else -1)
+    _, values = max(found, key=lambda pair: len(label) if (label := pair[0].caption) in facts.line else -1)
     if isinstance(values, Categories):
-        return _by_category(values, words, norms if change.kind == "input" else Norms)
-    return _by_number(np.where(np.isfinite(values), values, np.nan), words)
-
-
-def _label(line: Line) -> str:
-    return line.label or (ROLES[line.role].label if line.role in ROLES else "")
+        return _by_category(values, facts, norms if change.kind == "input" else Norms)
+    return _by_number(np.where(np.isfinite(values), values, np.nan), facts)
 
 
 def _only(inputs: Inputs, name: str | None) -> Inputs:
@@ -186,15 +154,11 @@ def _only(inputs: Inputs, name: str | None) -> Inputs:
     return alone
 
 
-def _by_category(column: Categories, words: str, norms: Callable[[], Norms]) -> Floats:
+def _by_category(column: Categories, facts: Facts, norms: Callable[[], Norms]) -> Floats:
     """The category that is named; of several, the commonest first."""
-    counts = tally(column)
-    named = np.array([_names(words, value) for value in column.values], bool)
-    unseen = re.match(r"(.*: )?unseen categor", words) is not None
-    if (
-        words.startswith("share of rare values")
-        or (unseen and (" and others in " in words or not named.any()))
-    ) and len(counts):
+    counts, unseen = tally(column), facts.aspect == "unseen"
+    named = np.array([quoted(value) in facts.names for value in column.values], bool)
+    if (facts.aspect == "rare" or (unseen and (facts.more or not named.any()))) and len(counts):
         each = Categories(np.arange(len(counts), dtype=np.int32), column.values)
         if known := norms().vocabulary:
             named |= known.slots(each) == (known.unseen_slot if unseen else known.rare_slot)
@@ -204,32 +168,24 @@ def _by_category(column: Categories, words: str, norms: Callable[[], Norms]) -> 
     return ranks
 
 
-def _names(words: str, value: str) -> bool:
-    return f" {quoted(value)} " in f" {words} " or f" {quoted(value)}, " in f" {words}"
-
-
-def _by_number(values: Floats, words: str) -> Floats:
-    if np.isnan(values).all():
+def _by_number(values: Floats, facts: Facts) -> Floats:
+    known, figures = ~np.isnan(values), list(map(float, facts.figures))
+    if not known.any():
         return values
-    if "stuck at" in words or "repeats itself" in words:
-        value = _figures("stuck at #", words)
-        near = values[np.isclose(values, value[0], _ROUNDING, 0) if value else ~np.isnan(values)]
+    if facts.aspect == "stuck":
+        near = values[np.isclose(values, figures[0], _ROUNDING, 0) if figures else known]
         distinct, counts = np.unique(near, return_counts=True)
         return _where(np.isin(values, distinct[counts == counts.max(initial=0)]))
-    if ends := _figures(r"range \(# to #\)", words) or 2 * _figures("was always #, ", words):
-        past = np.maximum(ends[0] - values, values - ends[1])
-        surely = past > _ROUNDING * np.abs(ends).max()
+    if facts.aspect == "beyond":
+        past = np.maximum(figures[0] - values, values - figures[-1])
+        surely = past > _ROUNDING * np.abs(figures).max()
         return np.where(surely if surely.any() else past > 0, past, np.nan)
-    if ends := _figures("was # to #, now # to #", words):
-        return _by_spread(values, *ends)
-    if times := _figures("varies about # times", words):
-        return np.abs(values - np.nanmedian(values)) * (1 if times[0] > 1 else -1)
-    if not (ends := _figures("# to #", words)):
-        return _where(~np.isnan(values))
-    rising = ends[1] >= ends[0]
-    if np.isin(values[~np.isnan(values)], (0, 1)).all():
-        return _where(values == rising)
-    return values if rising else -values
+    sign = -1 if facts.fell else 1
+    if facts.aspect == "spread":
+        return _by_spread(values, *figures) if figures else sign * np.abs(values - np.nanmedian(values))
+    if facts.aspect not in ("place", "confidence"):
+        return _where(known)
+    return _where(values == (not facts.fell)) if np.isin(values[known], (0, 1)).all() else sign * values
 
 
 def _by_spread(values: Floats, low: float, high: float, new_low: float, new_high: float) -> Floats:
@@ -242,8 +198,7 @@ def _by_spread(values: Floats, low: float, high: float, new_low: float, new_high
     return np.maximum(below, above)
 
 
-def _by_dependence(first: Floats, second: Floats, words: str) -> Floats:
+def _by_dependence(first: Floats, second: Floats, facts: Facts) -> Floats:
     """The rows that most go against the old correlation, or with a stronger one."""
-    before, after = _figures("# to #", words) or (0, 0)
     scores = [place_scores(fit_scale(values), values) for values in (first, second)]
-    return np.where(np.isfinite(first + second), np.sign(after - before) * scores[0] * scores[1], np.nan)
+    return np.where(np.isfinite(first + second), (-1 if facts.fell else 1) * scores[0] * scores[1], np.nan)

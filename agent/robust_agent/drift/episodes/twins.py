@@ -1,51 +1,35 @@
 """One change that several watchers have seen: before and after a new setting, or on time and late."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from robust_agent.core.times import DAY, END
 from robust_agent.drift.episodes.changes import Change
-from robust_agent.drift.episodes.describe import FAULT_WORDS
 from robust_agent.drift.episodes.one_cause import is_of_topics
 from robust_agent.drift.reference.readings import FAULTS
 
 Seen = tuple[str, Change]
 """With its watcher's name."""
 
-_FAULT_PHRASES = {f"{words} in ": fault for fault, words in FAULT_WORDS.items()} | {
-    "unseen categor": "unseen"
-}
-_STUCK = re.compile(r"stuck at |share of .* to 100%|was rare, is in 100%")
-_SHARES = re.compile(r"([\d.e-]+)% of rows \(was \D*([\d.e-]+)%")
-
 
 def aspect_of(change: Change) -> str:
-    """Its fault; else `stuck`, `dependence`, `topics` or `shape`. A stored change tells that in words."""
+    """Its fault; else `unseen`, `stuck`, `dependence`, `topics` or `shape`."""
     if is_of_topics(change):
         return "topics"
-    text = change.description.removeprefix(f"{change.signal}: ")
-    for phrase, aspect in _FAULT_PHRASES.items():
-        if text.startswith(phrase):
-            return aspect
-    return "dependence" if change.kind == "dependence" else "stuck" if _STUCK.search(text) else "shape"
-
-
-def _is_fall(change: Change) -> bool:
-    """A fault has become rarer than it was."""
-    shares = _SHARES.search(change.description)
-    return shares is not None and float(shares[1]) < float(shares[2])
+    facts = change.facts
+    return (
+        facts.aspect
+        if facts.aspect in (*FAULTS, "unseen", "stuck", "dependence")
+        else "stuck"
+        if facts.total
+        else "shape"
+    )
 
 
 def is_outright(change: Change) -> bool:
     """No reference makes it acceptable."""
-    return aspect_of(change) in (*FAULTS, "stuck") and not _is_fall(change)
-
-
-def is_of_some_rows(change: Change) -> bool:
-    """Single rows show it, such as those with a fault or a wild value."""
-    return "% of rows" in change.description
+    return aspect_of(change) in (*FAULTS, "stuck") and not change.facts.fell
 
 
 def subject(change: Change) -> tuple[object, ...]:
@@ -54,7 +38,7 @@ def subject(change: Change) -> tuple[object, ...]:
         change.kind,
         change.signal,
         aspect,
-        aspect == "missing" and _is_fall(change),
+        aspect == "missing" and change.facts.fell,
         tuple(sorted((change.segment or {}).items())),
     )
 

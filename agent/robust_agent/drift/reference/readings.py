@@ -20,7 +20,7 @@ from robust_agent.core.arrays import (
 from robust_agent.core.packing import pack, unpack
 from robust_agent.drift.reference.cells import compact, joined
 from robust_agent.drift.wording import quoted
-from robust_agent.features import FEATURE_TYPES
+from robust_agent.features import FEATURE_TYPES, ROLES
 from robust_agent.tasks import Task
 from robust_agent.tasks.base import Signal
 
@@ -36,6 +36,11 @@ class Line(msgspec.Struct, frozen=True, array_like=True):
     """Or category, rate, or one of an input's `ROLES`."""
     label: str = ""
     """Tells apart the lines of one signal."""
+
+    @property
+    def caption(self) -> str:
+        """What a sentence calls it."""
+        return self.label or (ROLES[self.role].label if self.role in ROLES else "")
 
 
 class Lines(msgspec.Struct, frozen=True):

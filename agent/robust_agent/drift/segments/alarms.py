@@ -62,8 +62,7 @@ def end(table: Table, held: Open, ended: int, report: Report) -> None:
 
 
 def _reword(round: Round, held: Open) -> None:
-    description, strength = word(round, held.slot, round.yardstick.columns[held.key], held.level)
-    held.change = replace(held.change, description=description, strength=float(f"{strength:.3f}"))
+    held.change = held.change.saying(*word(round, held.slot, round.yardstick.columns[held.key], held.level))
 
 
 def _is_settled(held: Open) -> bool:

@@ -43,6 +43,11 @@ def sampling_margin(long_run: Floats, skew: Floats, rows: int) -> Floats:
     return margin
 
 
+def cohens_h(before: float, after: float) -> float:
+    """The size of a change of a share, which does not explode for rare ones."""
+    return 2 * abs(math.asin(math.sqrt(after)) - math.asin(math.sqrt(before)))
+
+
 def chance_ratio(freedom: int, sigmas: float) -> float:
     """How far above its mean a chi-squared variable gets by chance, as a ratio."""
     from scipy.special import chdtri, ndtr  # not for a command that measures nothing

@@ -4,6 +4,7 @@ import msgspec
 
 from robust_agent.core.arrays import Flags, Ints
 from robust_agent.drift.episodes.changes import Change
+from robust_agent.drift.episodes.facts import Facts, Told
 
 WINDOW = 100
 _MOST_FIELDS = 1000
@@ -76,16 +77,24 @@ class Fields(msgspec.Struct):
             return ended
         if field.new and count >= WINDOW / 2:
             field.new = False
-            return self._report(name, field, field.first, now, "a new field is being logged")
+            return self._report(
+                name, field, field.first, now, Told("a new field is being logged", Facts("field"))
+            )
         if count == 0:
             field.optional = True
             if was_steady:
-                return self._report(name, field, field.last, now, "this field is no longer logged")
+                return self._report(
+                    name,
+                    field,
+                    field.last,
+                    now,
+                    Told("this field is no longer logged", Facts("field", fell=True)),
+                )
         return None
 
-    def _report(self, name: str, field: _Field, onset: int, now: int, text: str) -> Change:
+    def _report(self, name: str, field: _Field, onset: int, now: int, told: Told) -> Change:
         field.reported = self.rows
-        field.change = Change(
-            f"field {self.rows} {name}", name, "field", onset, now, None, f"{name}: {text}", 1.0
+        field.change = Change(f"field {self.rows} {name}", name, "field", onset, now, None, "", 0).saying(
+            told, 1
         )
         return field.change

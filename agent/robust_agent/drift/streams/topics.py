@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from robust_agent.core.arrays import Floats, Ints
 from robust_agent.drift.episodes.changes import Change
+from robust_agent.drift.episodes.facts import Facts, Told
 from robust_agent.drift.episodes.one_cause import topics_key
 from robust_agent.drift.reference.tail import CELLS, NEW_TOPICS, Tail, far_rise, far_share, tally
 from robust_agent.drift.settings import Settings
@@ -283,8 +284,7 @@ class _Test:
         among = "earlier rows" if its.stand_in else "the reference"
         before, after = percent(far_share(usual)), percent(far_share(counts))
         text = f"unlike anything in {among} in {after} of rows (was {before})"
-        size = abs(far_rise(usual, counts))
-        its.change = replace(change, description=f"{self._name}: {text}", strength=round(size, 3))
+        its.change = change.saying(Told(text, Facts(of_rows=True)), abs(far_rise(usual, counts)))
         its.reword_at = its.since_alarm + max(_FIRST_REWORDING, its.since_alarm)
         self._found.append(its.change)
 

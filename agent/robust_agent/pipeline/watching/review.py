@@ -12,7 +12,7 @@ from robust_agent.core.arrays import Ints
 from robust_agent.core.times import BEGINNING, DAY, END, MINUTE, SECOND
 from robust_agent.digests.layout import Layout
 from robust_agent.drift.episodes.changes import Change
-from robust_agent.drift.episodes.twins import end_of, is_of_some_rows, not_before, subject
+from robust_agent.drift.episodes.twins import end_of, not_before, subject
 from robust_agent.drift.streams.blocks import BLOCK_ROWS
 from robust_agent.pipeline import references
 from robust_agent.pipeline.context import JobContext
@@ -199,7 +199,7 @@ class _Reading:
                     and whole.since <= change.onset < end_of(change) < whole.until
                 ):
                     yield change
-            elif are_few and not (change.segment or is_of_some_rows(change)):
+            elif are_few and not (change.segment or change.facts.of_rows):
                 continue  # So few cannot have moved a mean.
             elif change.detected >= whole.since or self._review is not None:
                 if filled or change.onset < whole.until:
