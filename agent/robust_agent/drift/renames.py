@@ -19,7 +19,7 @@ from robust_agent.drift.episodes.changes import Change
 from robust_agent.drift.episodes.facts import Facts, Told
 from robust_agent.drift.reference.cells import tally
 from robust_agent.drift.reference.stats import ReferenceStats
-from robust_agent.drift.streams.evidence import cohens_h
+from robust_agent.drift.streams.evidence import RECOVERY_ROWS, cohens_h
 from robust_agent.drift.wording import quoted, renamed
 
 IN_A_ROW = 5
@@ -27,7 +27,7 @@ IN_A_ROW = 5
 MISSED = 12
 """Where the names are not alike: the old one's rows that should have come, were rows independent."""
 _OVERDUE = 20
-_LEARNING_ROWS, _RECOVERY_ROWS = 1000, 200
+_LEARNING_ROWS = 1000
 _MOST_KNOWN, _MOST_NEW, _MOST_SIGHTINGS = 1000, 100, 60
 
 
@@ -198,7 +198,7 @@ class _Input(msgspec.Struct):
         for new, pair in list(self.pairs.items()):
             if pair.old == old:
                 pair.back_since, pair.returns = pair.back_since if pair.returns else time, pair.returns + 1
-                if pair.returns >= MISSED and row - pair.last >= _RECOVERY_ROWS * 5**self.ends:
+                if pair.returns >= MISSED and row - pair.last >= RECOVERY_ROWS * 5**self.ends:
                     del self.pairs[new]
                     self.ends += not self.pairs
                     if self.change and not self.pairs:

@@ -24,7 +24,7 @@ from robust_agent.drift.calendar.units import UNITS, named_units
 from robust_agent.drift.episodes.changes import Change
 from robust_agent.drift.episodes.facts import Facts, Told
 from robust_agent.drift.settings import Settings
-from robust_agent.drift.streams.evidence import cohens_h
+from robust_agent.drift.streams.evidence import RECOVERY_ROWS, cohens_h
 from robust_agent.drift.wording import numbers, percent, quoted
 
 _FIRST_REVIEW, _REVIEW_ROWS = 24, 1000
@@ -34,7 +34,6 @@ _LEARNING_SPAN = 400 * DAY
 _REFUTING_ROWS = 10
 _USUAL, _BROKEN = 0.02, 0.05
 """Shares of rows that depart: as many as a rule is recognised with, and enough to matter."""
-_RECOVERY_ROWS = 200
 
 
 class _Break(msgspec.Struct):
@@ -259,7 +258,7 @@ def _judge(
         if sound:
             its.evidence, its.sound = max(0.0, its.evidence + loss), its.sound + 1
             its.sound_since = time if its.sound == 1 else its.sound_since
-            enough = its.sound >= max(_RECOVERY_ROWS, 10 * (its.rows - its.sound) / its.departed)
+            enough = its.sound >= max(RECOVERY_ROWS, 10 * (its.rows - its.sound) / its.departed)
             # A stuck value is right now and then.
             if its.change and enough and value != its.value and time - its.sound_since >= DAY * daily:
                 found.append(

@@ -14,27 +14,27 @@ from robust_agent.drift.episodes.facts import Told
 from robust_agent.drift.reference.readings import FAULTS
 from robust_agent.drift.reference.rolling import FIRST_ROWS
 from robust_agent.drift.reference.sample import Sample
-from robust_agent.drift.reference.signals import RATES, Signal
+from robust_agent.drift.reference.signals import RATES, SHAPE, Signal
 from robust_agent.drift.reference.stats import ReferenceStats
 from robust_agent.drift.settings import Settings
 from robust_agent.drift.state import Detection, OpenChange
 from robust_agent.drift.streams.allowance import restless_lines
 from robust_agent.drift.streams.blocks import BLOCK_ROWS
-from robust_agent.drift.streams.evidence import alarm_threshold, tilt
+from robust_agent.drift.streams.evidence import (
+    FIRST_REWORDING,
+    RECOVERY_ROWS,
+    RECOVERY_SHARE,
+    alarm_threshold,
+    recovery_test,
+)
 from robust_agent.drift.streams.pauses import LONGEST_USUAL
 from robust_agent.drift.streams.weighing import SAME_PACE, Weighed
 
 Report = Callable[[Change], None]
 
-_SHAPE = ("place", "spread", "share", "beyond", "stuck", "repeated")
 _RECURRING, _WITHIN = 3, 90 * DAY
 """With no reference, so many changes of a line, each this soon after the last, are its own ways."""
 _GROSS = 2
-_FIRST_REWORDING = 100
-_RECOVERY_SHARE = 0.75
-"""Of the evidence that opens a change, what ends one."""
-_RECOVERY_ROWS = 200
-"""No change ends on fewer ordinary rows, or a fault that comes and goes would alert at every return."""
 
 
 class Topic(NamedTuple):
@@ -46,7 +46,7 @@ class Topic(NamedTuple):
 
 
 def topic_of(signal: Signal) -> Topic:
-    return Topic(signal.line.kind, signal.line.signal, "shape" if signal.aspect in _SHAPE else signal.aspect)
+    return Topic(signal.line.kind, signal.line.signal, "shape" if signal.aspect in SHAPE else signal.aspect)
 
 
 class Lead(NamedTuple):
@@ -199,16 +199,13 @@ class OpenAlarms:
         """Called again each time that the rows since the alarm have doubled, as the picture sharpens."""
         stats, rows = self.stats, self._state.rows
         held.signal, held.side, held.level = lead.signal, lead.side, lead.level
-        held.reword_row = rows + max(_FIRST_REWORDING, rows - held.detected_row)
+        held.reword_row = rows + max(FIRST_REWORDING, rows - held.detected_row)
         told = lead.words or describe(
             stats, lead.signal, lead.level, *sample.between(held.onset_row, rows), held.was
         )
         held.change = held.change.saying(told, strength(stats, lead.signal, lead.level))
-        margin = self._state.learned.margin[lead.side, lead.signal]
-        shift = abs(lead.level) - margin
-        shift = max(self.settings.min_shift, min(shift, 1), shift / 4)
-        gain, slack = tilt(np.array(shift), stats.skew[lead.side, lead.signal])
-        held.gain, held.boundary = float(gain), float(slack + margin / 2)
+        margin, skew = (it[lead.side, lead.signal] for it in (self._state.learned.margin, stats.skew))
+        held.gain, held.boundary = recovery_test(abs(lead.level), self.settings.min_shift, margin, skew)
         self._set_calm(self.topics[lead.signal])
         self._report(held.change)
 
@@ -223,10 +220,10 @@ class OpenAlarms:
         residuals, worth, needed = (
             blocks.residuals[block],
             blocks.worth[block],
-            _RECOVERY_SHARE * self.threshold,
+            RECOVERY_SHARE * self.threshold,
         )
         present, lines = blocks.values.present[block], self.stats.encoder.line_numbers
-        most, over = needed * blocks.rows.item(block) / _RECOVERY_ROWS, []
+        most, over = needed * blocks.rows.item(block) / RECOVERY_ROWS, []
         for topic, held in self.open.items():
             if blocks.times[1][block] < held.change.onset:  # Labels of earlier days say nothing of an end.
                 continue

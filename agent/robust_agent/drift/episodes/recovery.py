@@ -11,16 +11,14 @@ from robust_agent.drift.episodes.describe import strength
 from robust_agent.drift.episodes.twins import aspect_of
 from robust_agent.drift.reference.cycles import fortnight_hours
 from robust_agent.drift.reference.readings import FAULTS, Readings
+from robust_agent.drift.reference.signals import SHAPE
 from robust_agent.drift.reference.stats import ReferenceStats
 from robust_agent.drift.settings import Settings
 from robust_agent.drift.streams.blocks import BLOCK_ROWS, split_runs, sum_blocks
-from robust_agent.drift.streams.evidence import alarm_threshold, tilt
+from robust_agent.drift.streams.evidence import RECOVERY_ROWS, RECOVERY_SHARE, alarm_threshold, recovery_test
 
-_SHAPE = ("place", "spread", "share", "beyond", "stuck", "repeated")
 _SLIGHT = 0.2
 """In deviations. It is no setting, so that none can end a change."""
-_FEWEST_ROWS = 200
-_SHARE_OF_THRESHOLD = 0.75
 
 
 class Departures(NamedTuple):
@@ -51,7 +49,7 @@ def departures(stats: ReferenceStats, readings: Readings, settings: Settings) ->
 
 def signals_of(stats: ReferenceStats, change: Change, aspect: str | None = None) -> list[int]:
     aspect, kind = aspect or aspect_of(change), "input" if change.kind == "dependence" else change.kind
-    aspects = _SHAPE if aspect in ("shape", "stuck") else (aspect,)
+    aspects = SHAPE if aspect in ("shape", "stuck") else (aspect,)
     return [
         index
         for index, signal in enumerate(stats.encoder.signals)
@@ -77,15 +75,13 @@ class Recovery:
         margin = float(stats.margin[self._side, signal])
         self.shows = size > margin + _SLIGHT or strength(stats, signal, levels[signal]) > change.strength / 2
         """The change's rows depart from this reference."""
-        margin = min(margin, size / 2)
-        shift = max(
-            min(_SLIGHT, max(change.strength, _SLIGHT / 4)), min(size - margin, 1), (size - margin) / 4
+        least = min(_SLIGHT, max(change.strength, _SLIGHT / 4))
+        gain, self._boundary = recovery_test(
+            size, least, min(margin, size / 2), stats.skew[self._side, signal]
         )
-        gain, slack = tilt(np.array(shift), stats.skew[self._side, signal])
         self._gain = float(gain / (stats.fast + stats.slow)[signal])
-        self._boundary = float(slack) + margin / 2
         threshold = alarm_threshold(settings, stats.watched, labels=stats.encoder.lines.of_labels)
-        self._needed, self._evidence = _SHARE_OF_THRESHOLD * threshold, 0.0
+        self._needed, self._evidence = RECOVERY_SHARE * threshold, 0.0
         self.since: int | None = None
         """Where the rows began that speak for an end."""
         self.last_value: int | None = None
@@ -95,7 +91,7 @@ class Recovery:
         patience = DAY * (self.signal in self._stats.cycles.signals)
         away = blocks.residuals[:, self.signal] * (-1 if self._side else 1)
         rows = blocks.rows * blocks.present[:, self.signal]
-        steps = rows * np.minimum(self._gain * (self._boundary - away), self._needed / _FEWEST_ROWS)
+        steps = rows * np.minimum(self._gain * (self._boundary - away), self._needed / RECOVERY_ROWS)
         for block in np.flatnonzero(rows).tolist():
             self._evidence = min(max(0.0, self._evidence + steps[block]), self._needed)
             self.last_value = int(blocks.last[block])

@@ -18,13 +18,9 @@ def aspect_of(change: Change) -> str:
     if is_of_topics(change):
         return "topics"
     facts = change.facts
-    return (
-        facts.aspect
-        if facts.aspect in (*FAULTS, "unseen", "stuck", "dependence")
-        else "stuck"
-        if facts.total
-        else "shape"
-    )
+    if facts.aspect in (*FAULTS, "unseen", "stuck", "dependence"):
+        return facts.aspect
+    return "stuck" if facts.total else "shape"
 
 
 def is_outright(change: Change) -> bool:

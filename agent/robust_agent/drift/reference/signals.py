@@ -25,6 +25,8 @@ FAR = 60
 """Rows this far apart share only what moves slowly. Encoding looks back no further."""
 RATES = ("beyond", "stuck", "unseen", "repeated", *FAULTS)
 """Signals that flag a row. The others are centred on the reference, and zero where a value is missing."""
+SHAPE = ("place", "spread", "share", "beyond", "stuck", "repeated")
+"""Those of one line make one change."""
 TEXTURES = 6
 PAIRS, NEAR_STEPS, FAR_PAIRS, FAR_STEPS, SUMS, SQUARES = range(TEXTURES)
 """A line's texture: how much it differs from the row before and from one `FAR` back, and its moments."""

@@ -9,6 +9,12 @@ from robust_agent.drift.settings import Settings
 
 SIDES = np.array([1.0, -1.0])[:, None]
 """Arrays with an axis of sides hold a rise first, then a fall."""
+RECOVERY_SHARE = 0.75
+"""Of the evidence that opens a change, what ends one."""
+RECOVERY_ROWS = 200
+"""No change ends on fewer ordinary rows, or a fault that comes and goes would alert at every return."""
+FIRST_REWORDING = 100
+"""Rows after its alarm."""
 
 
 def shift_sizes(settings: Settings) -> Floats:
@@ -34,6 +40,16 @@ def tilt(shift: Floats, skew: Floats) -> tuple[Floats, Floats]:
     skew = np.maximum(skew, 1e-3)
     gain = np.log1p(skew * shift) / skew
     return gain, (shift / gain - 1) / skew
+
+
+def recovery_test(size: float, least: float, margin: float, skew: float) -> tuple[float, float]:
+    """Gain and boundary, such that gain * (boundary - x) is a row's evidence that a change is over.
+
+    The change lies `size` deviations out. `least` is the smallest shift that the test is tuned to.
+    """
+    shift = size - margin
+    gain, slack = tilt(np.array(max(least, min(shift, 1), shift / 4)), np.array(skew))
+    return float(gain), float(slack + margin / 2)
 
 
 def sampling_margin(long_run: Floats, skew: Floats, rows: int) -> Floats:

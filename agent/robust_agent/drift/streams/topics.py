@@ -18,6 +18,7 @@ from robust_agent.drift.episodes.one_cause import topics_key
 from robust_agent.drift.reference.tail import CELLS, NEW_TOPICS, Tail, far_rise, far_share, tally
 from robust_agent.drift.settings import Settings
 from robust_agent.drift.streams.blocks import BLOCK_ROWS, Run, split_runs
+from robust_agent.drift.streams.evidence import FIRST_REWORDING, RECOVERY_ROWS, RECOVERY_SHARE
 from robust_agent.drift.wording import percent
 from robust_agent.features.neighbours import Neighbours, Vectors, as_points, long_run_variance, of_points
 
@@ -27,8 +28,6 @@ _NEW_NORMAL_ROWS = 1_000
 _SHARE_OF_BUDGET = 1 / 4
 _MOST_OF_A_BLOCK = 0.4
 """Of the evidence needed, so that one person's burst of odd questions raises no alarm."""
-_RECOVERY_SHARE, _RECOVERY_ROWS = 0.75, 200
-_FIRST_REWORDING = 100
 _MEMORY = 0.99
 _PRIOR_SQUARES, _CHANCE_DISPERSION = 30.0, 1.2
 
@@ -270,7 +269,7 @@ class _Test:
         )
         its.recovery.add(-evidence, its.first, counts)
         back = its.recovery
-        if back.evidence > _RECOVERY_SHARE * self._threshold and sum(back.counts) >= _RECOVERY_ROWS:
+        if back.evidence > RECOVERY_SHARE * self._threshold and sum(back.counts) >= RECOVERY_ROWS:
             self._end(change, back.since)
         elif its.stand_in and its.since_alarm >= _NEW_NORMAL_ROWS:
             its.start_again()
@@ -285,7 +284,7 @@ class _Test:
         before, after = percent(far_share(usual)), percent(far_share(counts))
         text = f"unlike anything in {among} in {after} of rows (was {before})"
         its.change = change.saying(Told(text, Facts(of_rows=True)), abs(far_rise(usual, counts)))
-        its.reword_at = its.since_alarm + max(_FIRST_REWORDING, its.since_alarm)
+        its.reword_at = its.since_alarm + max(FIRST_REWORDING, its.since_alarm)
         self._found.append(its.change)
 
     def _end(self, change: Change, ended: int) -> None:
