@@ -33,6 +33,19 @@ def test_a_value_is_named_as_text_until_it_is_forgotten(tmp_path, command):
         assert tables_holding(agent, "neil") == set()
 
 
+def test_a_forgotten_category_leaves_the_facts_of_its_change(tmp_path, command):
+    theirs = (pl.col("region") == "west") & during(1, 9)
+    log = traffic(0, 2).with_columns(
+        region=pl.when(theirs).then(pl.lit("o'neil")).otherwise("region"),
+        unit=pl.when(theirs).then(pl.lit("u1")).otherwise(pl.lit("u2")),
+    )
+    with open_agent(tmp_path, SQLITE, with_reference(tmp_path, 2000)) as agent:
+        agent.ingest("churn", log)
+        assert any("neil" in change.description for change in changes(agent))
+        command("forget", "--unit", "u1")
+        assert tables_holding(agent, "neil") == set()
+
+
 def test_late_outcomes_keep_their_segment(tmp_path):
     outcome, south = pl.col("outcome"), pl.col("region") == "south"
     log = traffic(0, 3).with_columns(pl.when(south & during(1, 9)).then(outcome.reverse()).otherwise(outcome))

@@ -101,7 +101,10 @@ def _erase_from_alarms(history: ModelHistory, theirs: Values) -> set[str]:
         text, values = nameless.description, theirs.get(change.signal, set())
         found = {value for value in values if redacted(text, [value]) != text}
         if found or nameless != change:
-            reworded = replace(nameless, description=redacted(text, found))
+            # The facts quote what the sentence does. Without them, it is read in their place.
+            reworded = replace(
+                nameless, description=redacted(text, found), stated=None if found else change.stated
+            )
             drift.save_changes(history.session, history.name, watcher, [reworded])
             quoted |= found
     return quoted

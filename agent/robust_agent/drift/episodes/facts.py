@@ -98,7 +98,7 @@ def in_own_words(text: str, aspect: str, level: float) -> Told:
 _NUMBER = r"(-?(?:inf|[0-9.]+(?:e[-+]?[0-9]+)?))%?"
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 _RELEASED = (
-    *((aspect, rf"^{words} in # of rows \(was #") for aspect, words in _FAULT_WORDS.items()),
+    *((aspect, rf"^{words} in (?:# of rows \(was #)?") for aspect, words in _FAULT_WORDS.items()),
     ("vanished", "^its values changed, and then went missing"),
     ("field", "logged$"),
     ("unseen", "^(?:'': )?unseen categor"),
@@ -113,7 +113,7 @@ _RELEASED = (
 
 
 def of_released(words: str, kind: str) -> Facts:
-    """The release stored only the sentence. These are its words after the signal's name."""
+    """From the words after the signal's name, which are all that the release stored, or `forget` leaves."""
     if kind == "dependence" and (pair := re.match(r"correlation with (.+) (\S+) to (-?[\d.]+)", words)):
         return Facts(kind, float(pair[3]) < float(pair[2]), names=(pair[1],))
     bare = _QUOTED.sub("''", words.replace("reference's", "reference")).partition("; ")[0]

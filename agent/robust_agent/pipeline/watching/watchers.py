@@ -185,9 +185,9 @@ class Watchers:
             drift.retire(context.session, context.name, self._names[number], seen, context.clock)
 
     def _by_reference(self, rows: pl.DataFrame) -> Iterator[tuple[int, pl.DataFrame]]:
-        owners = self._layout.reference_ids(rows)
-        for number in owners.unique().sort():
-            yield number, rows.filter(owners == number)
+        owners = self._layout.reference_ids(rows).to_numpy()
+        for number in (numbers := np.flatnonzero(np.bincount(owners)).tolist()):
+            yield number, rows if len(numbers) == 1 else rows.filter(owners == number)
 
     def _watcher(self, number: int) -> "AcceptingWatcher":
         from robust_agent.drift.accepted import AcceptingWatcher  # not for a report that has no new rows
