@@ -1,6 +1,7 @@
 """`mape` is one file, and goes wherever a metric goes."""
 
 from dataclasses import replace
+from datetime import timedelta
 
 import numpy as np
 import polars as pl
@@ -18,7 +19,7 @@ from robust_agent.metrics.time.outline import outline
 from tests.metrics.logs import REGRESSION, random_rows, rows_of
 from tests.sections.audits.support import audit, covers, unlabelled
 from tests.sections.trials.field import RANDOMISED, Field, served
-from tests.support.models import model_report
+from tests.support.models import START, model_report, open_agent
 
 MODEL = {
     "task": "regression",
@@ -84,6 +85,20 @@ def test_ten_labels_have_an_interval_once_other_days_are_known():
     assert found[0]["mape"].high and found[0]["pearson"].reason == "an interval needs 30 labels"
     assert last_day(days[:1])["mae"].reason == "an interval needs 30 labels"
     assert last_day([*days[:20], days[20][:9]])["mae"].reason == "an interval needs 10 labels"
+
+
+@pytest.mark.parametrize(("limit", "verdict"), [(5, "met"), (0.8, "undecided"), (0.01, "violated")])
+def test_a_goal_is_judged_on_a_day_of_twenty_labels(tmp_path, limit, verdict):
+    rows, hours = random_rows(REGRESSION, 400), np.arange(400) * timedelta(minutes=72)
+    log = pl.DataFrame(
+        {"timestamp": list(START + hours), "prediction": rows.predicted, "outcome": rows.outcome}
+    )
+    model = {"task": "regression", "goals": [{"name": "near", "metric": "mae", "max": limit, "window": "1d"}]}
+    with open_agent(tmp_path, "sqlite:///a.db", model) as agent:
+        agent.ingest("churn", log)
+        report = model_report(agent, *((START + timedelta(days=day)).isoformat() for day in (19, 20)))
+    (goal,) = report.goals
+    assert (goal.labelled, goal.verdict, goal.pages) == (20, verdict, verdict == "violated")
 
 
 def test_one_tiny_outcome_in_the_reference_does_not_let_anything_pass():

@@ -18,6 +18,7 @@ from robust_agent.metrics.catalogue import JUDGED_AS_OBSERVED, Direction, descri
 from robust_agent.metrics.classification import TOO_FEW_EVENTS
 from robust_agent.metrics.clustering import ENOUGH_UNITS
 from robust_agent.metrics.evidence import Evidence
+from robust_agent.metrics.means import FEWEST_WITH_OTHER_DAYS, needs
 from robust_agent.metrics.measure import change_between
 from robust_agent.metrics.outside import why_open
 from robust_agent.metrics.summary import Summary, folded, totals_of
@@ -187,8 +188,10 @@ def _undecided(requirement: Requirement, evidence: Evidence, contrast: _Contrast
         reason = f"the rows come from too few units (about {units}) to settle it"
         return Judgement("undecided", shown, reason)
     sampling = evidence.alone.estimate(requirement.metric, requirement.of_class, evidence.level(1))
-    growth = _growth_needed(contrast._replace(window=sampling))
-    if growth is None and sampling != contrast.window:
+    growth = None if sampling.low is None else _growth_needed(contrast._replace(window=sampling))
+    if sampling.low is None:
+        reason += "; more labels or a longer window may settle it"
+    elif growth is None and sampling != contrast.window:
         differ = "days differ too much for more labels to settle it, though a longer window may"
         reason += f"; {MORE_DAYS if evidence.timing.final else differ}"
     elif growth is None and requirement.max_drop is not None:
@@ -268,7 +271,8 @@ def _labels_for_events(task: Task, requirement: Requirement, summary: Summary, s
     if cells is None:
         source = described(task, requirement.metric, requirement.of_class).source
         too_few = shown.value is not None and source == "numbers"
-        return MIN_EVENTS - summary.labelled if too_few and summary.labelled < MIN_EVENTS else None
+        fewest = FEWEST_WITH_OTHER_DAYS if shown.reason == needs(FEWEST_WITH_OTHER_DAYS) else MIN_EVENTS
+        return fewest - summary.labelled if too_few and summary.labelled < fewest else None
     sides = (cells[:2] + cells[2:]).events  # the positives, then the negatives
     events = (
         sides if requirement.of_class is None else sides[:, task.classes.index(requirement.of_class)]

@@ -21,7 +21,7 @@ PerRow: TypeAlias = Callable[[Task, Rows], NDArray[Any]]
 LARGEST_NUMBER = 8e307
 """The difference of two such numbers is still finite."""
 TOO_LARGE = "it is too large to hold"
-_FEWEST_WITH_OTHER_DAYS = 10
+FEWEST_WITH_OTHER_DAYS = 10
 """Labels. Other days have shown how far such a mean strays."""
 _HEAVY_KURTOSIS = 5, 15
 _UNSEEN_TAIL = 6
@@ -69,15 +69,19 @@ class Means:
 
     def estimate(self, bounded: Bounded, undefined: str = TOO_LARGE, fewest: int = 0) -> Estimate:
         value, low, high = bounded
-        fewest = fewest or (MIN_EVENTS if self.moments.wander is None else _FEWEST_WITH_OTHER_DAYS)
+        fewest = fewest or (MIN_EVENTS if self.moments.wander is None else FEWEST_WITH_OTHER_DAYS)
         if self.moments.events < fewest:
-            return finite_estimate(value, np.nan, np.nan, undefined, f"an interval needs {fewest} labels")
+            return finite_estimate(value, np.nan, np.nan, undefined, needs(fewest))
         return finite_estimate(value, low, high, undefined, "a few rows or units dominate it")
+
+
+def needs(labels: int) -> str:
+    return f"an interval needs {labels} labels"
 
 
 def one_row_dominates(moments: Moments | None, variable: int = 0, power: int = 1) -> bool:
     """It is nine tenths of the sum of a variable that is never negative, or of the sum of its squares."""
-    if moments is None or moments.count < _FEWEST_WITH_OTHER_DAYS or moments.low[variable] < 0:
+    if moments is None or moments.count < FEWEST_WITH_OTHER_DAYS or moments.low[variable] < 0:
         return False
     largest = (moments.high[variable] / moments.scale[variable]) ** power
     whole, under_squares = (

@@ -133,7 +133,8 @@ def finding(goal: Goal, part: Part, interval: int, sample: Evidence | None = Non
     if evidence.alone is not evidence or judgement.collapse:
         alone = judge_whole(wanted, evidence.alone, part.comparisons)
     # The rows' noise is new at every look, and the days' only every few windows.
-    looks = ((evidence.alone, interval), (evidence, 3 * goal.window))
+    too_few_alone = alone.verdict == "undecided" and alone.estimate.low is None
+    looks = ((evidence if too_few_alone else evidence.alone, interval), (evidence, 3 * goal.window))
     pages = judgement.verdict == "violated" and all(
         is_violated(wanted, rows, part.comparisons * max(1, 365 * DAY // apart)) for rows, apart in looks
     )
