@@ -1,6 +1,6 @@
 """Episodes raised when nothing has changed, beside river's detectors on the raw values.
 
-python -m benchmarks.drift.false_alarms [MILLIONS_OF_ROWS] [FIRST_SEED] [SCENARIO...]
+python -m benchmarks.drift.false_alarms [MILLIONS_OF_ROWS] [FIRST_SEED] [plain|hard|WORD...]
 """
 
 import sys
@@ -35,6 +35,15 @@ PEER_ROWS = 20_000
 def steady(kind, seed, rows, haste=1, width=20, size=REFERENCE_ROWS):
     traffic = Traffic(kind, seed, width)
     return traffic.reference(size), traffic.production(rows, haste, at_once=1_000_000 // width)
+
+
+def unreferenced(kind, seed, rows):
+    return None, steady(kind, seed, rows)[1]
+
+
+def by_detector(name, seed, rows):
+    kind = ("independent", "ar1", "daily", "office", "awkward")[seed % 5]
+    return *steady(kind, seed, rows), Settings(detector=name)
 
 
 def disordered(how, kind, seed, rows):
@@ -115,6 +124,11 @@ SCENARIOS = {
     "thin reference, AR(1)": (partial(disordered, "thin", "ar1"), 50_000, 0.1),
     "sorted nightly batches": (nightly, 100_000, 0.1),
     "sorted nightly batches, no cadence set": (partial(nightly, cadence=None), 100_000, 0.1),
+    "no reference": (partial(unreferenced, "independent"), 50_000, 0.1),
+    "no reference, AR(1)": (partial(unreferenced, "ar1"), 50_000, 0.1),
+    "no reference, heavy tails and ties": (partial(unreferenced, "awkward"), 50_000, 0.1),
+    "adwin, five kinds in turn": (partial(by_detector, "adwin"), 100_000, 0.5),
+    "kswin, five kinds in turn": (partial(by_detector, "kswin"), 100_000, 0.33),
     "embeddings 768 wide, 2,000-row reference": (embedded, 20_000, 0.025),
 }
 """Each has its rows for one reference, and its share of the rows asked for."""
@@ -135,7 +149,8 @@ def main(millions="20", first_seed="10000", *wanted):
     print("| Traffic | References | Rows | False episodes | ADWIN, a million | PageHinkley, a million |")
     print("|---|---|---|---|---|---|")
     for name, (scenario, rows, share) in SCENARIOS.items():
-        if wanted and not any(word in name for word in wanted):
+        group = "plain" if share == 1 else "hard"
+        if wanted and not any(word in name or word == group for word in wanted):
             continue
         seeds = range(int(first_seed), int(first_seed) + max(1, round(float(millions) * 1e6 * share / rows)))
         false = 0

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from benchmarks.drift.daily import Model, changes
+from benchmarks.drift.further import second_change
 from benchmarks.drift.logs import load
 from benchmarks.drift.planted import guessing, more_errors, replay
 from benchmarks.drift.streams import MONDAY, SETTINGS, feed, watch
@@ -34,6 +35,13 @@ def loss_changes(model, reference, rows, matured=None):
 def spoiled(rows, where):
     outcome = np.where(where, 1 - rows.rows.predicted, rows.rows.outcome)
     return replace(rows, rows=replace(rows.rows, outcome=outcome))
+
+
+@pytest.mark.parametrize("reference", ["dated", "undated"])
+@pytest.mark.parametrize("errors", [(0.1, 0.2, 0.5), (0.02, 0.07, 0.3)])
+def test_a_collapse_during_a_decline_is_found_within_hours(reference, errors):
+    rows, lapsed = second_change(np.random.default_rng(1), "loss", reference, errors=errors)
+    assert (rows <= 250, lapsed) == (True, False)
 
 
 def test_labels_of_earlier_days_end_no_change():

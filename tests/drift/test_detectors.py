@@ -17,9 +17,9 @@ from robust_agent.drift.watcher import Watcher
 from tests.drift.traffic import row_of
 
 ROWS, ONSET = 3000, 1500
-pytestmark = pytest.mark.parametrize(
-    "name", [name for name in DETECTORS if name not in ("daily", "first rows")]
-)
+NARROW = ("daily", "collapse", "first rows")
+"""They read only labels and outputs, or only a stream's start."""
+pytestmark = pytest.mark.parametrize("name", [name for name in DETECTORS if name not in NARROW])
 
 
 @cache
