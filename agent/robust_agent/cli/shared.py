@@ -1,5 +1,6 @@
 """Options and output that several commands have in common."""
 
+import gc
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -34,8 +35,20 @@ ModelOption = Annotated[str | None, typer.Option("--model", help="May be left ou
 EveryModelOption = Annotated[str | None, typer.Option("--model", help="Default: every model.")]
 
 
+@contextmanager
+def importing() -> Iterator[None]:
+    """Modules live for good, so the garbage collector need never search them."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def open_agent(config: Path | None) -> "Agent":
-    from robust_agent.api import Agent
+    with importing():
+        from robust_agent.api import Agent
 
     return Agent.open(config)
 

@@ -22,6 +22,8 @@ UNVERSIONED = ""
 
 Past = Callable[[int], Mapping[int, Outline]]
 """The outlines of the days, or of the hours, up to a window's end."""
+Before = dict[tuple[int, Slicing | None], Evidence]
+"""The references' slices that have been looked at. Windows of one layout can share them."""
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,8 @@ class Measured:
     """The same rows by the start of their period, earliest first."""
     period: int = DAY
     past: Past = lambda period: {}
+    _references: Before = field(default_factory=dict)
     _evidence: dict[Slicing | None, Evidence] = field(default_factory=dict)
-    _references: dict[tuple[int, Slicing | None], Evidence] = field(default_factory=dict)
 
     @property
     def task(self) -> Task:

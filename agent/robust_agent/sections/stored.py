@@ -32,7 +32,7 @@ from robust_agent.sections.goals import (
     needs_labels,
     waiting,
 )
-from robust_agent.sections.performance import Measured
+from robust_agent.sections.performance import Before, Measured
 from robust_agent.sections.recording import record_findings
 from robust_agent.sections.registry import assess
 from robust_agent.sections.report import Effect, EpisodeReport, GoalResult, ModelReport
@@ -46,6 +46,8 @@ class Assessor:
         self.context = context
         self.interval = interval
         self._measured: dict[tuple[int, int], Measured] = {}
+        self._by_hour: dict[tuple[int, int], Window] = {}
+        self._before: Before = {}
         self.verdicts: dict[tuple[str, int, int], GoalResult] = {}
         self.effects: dict[tuple[int, int], Effect] = {}
         """These two are by period. The sidecar fills in what cannot have changed since its last run."""
@@ -66,7 +68,7 @@ class Assessor:
             window = Window(since, until, layout.merge([]), {})
         else:
             period = self._period(since, until, steps=not gauged)
-            window = read_window(context, since, until, period)
+            window = self._read(since, until, period)
             if (since, until) not in self._measured:
                 self._measured[since, until] = self._measure(window, period)
         return Assessment(
@@ -116,9 +118,16 @@ class Assessor:
     def measured(self, since: int, until: int) -> Measured:
         if (since, until) not in self._measured:
             period = self._period(since, until, steps=False)
-            window = read_window(self.context, since, until, period)
-            self._measured[since, until] = self._measure(window, period)
+            self._measured[since, until] = self._measure(self._read(since, until, period), period)
         return self._measured[since, until]
+
+    def _read(self, since: int, until: int, period: int) -> Window:
+        """A day's hours serve both its own window and those of its last hours."""
+        if period != HOUR:
+            return read_window(self.context, since, until, period)
+        if (since, until) not in self._by_hour:
+            self._by_hour[since, until] = read_window(self.context, since, until, period)
+        return self._by_hour[since, until]
 
     def _period(self, since: int, until: int, *, steps: bool) -> int:
         """With `steps`, that of a timeline, which may be finer than its figures need."""
@@ -133,7 +142,9 @@ class Assessor:
         # Rows that fill only a corner of the window would otherwise make a single period.
         if 0 < len(periods) <= 2 and finer < cluster and window.since >= self.context.progress.frozen_until:
             periods, cluster = read_window(self.context, window.since, window.until, finer).periods, finer
-        return Measured(self.layout, window.digest, periods, cluster, partial(self._past, window))
+        return Measured(
+            self.layout, window.digest, periods, cluster, partial(self._past, window), self._before
+        )
 
     def _past(self, window: Window, period: int) -> dict[int, Outline]:
         first, last, task = window.digest.first or 0, window.digest.last or 0, self.layout.task
@@ -143,11 +154,11 @@ class Assessor:
                 window.until, today + DAY
             )
             return self.outlines.before(today + is_whole, days_needed(task, last - first))
-        since, until = last // HOUR * HOUR - DAY, first // HOUR * HOUR
-        if period != HOUR or not self.context.progress.frozen_until <= since < until:
+        end, begun = min(window.until, last // HOUR * HOUR + 2 * HOUR), first // HOUR * HOUR
+        if period != HOUR or not self.context.progress.frozen_until <= end - DAY < begun:
             return {}
-        hours = read_window(self.context, since, until, HOUR).periods
-        return {start: digest.outline(task) for start, digest in hours.items()}
+        hours = self._read(end - DAY, end, HOUR).periods
+        return {start: digest.outline(task) for start, digest in hours.items() if start < begun}
 
     @cached_property
     def outlines(self) -> DayOutlines:

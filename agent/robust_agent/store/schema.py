@@ -13,7 +13,6 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
-    text,
 )
 
 metadata = MetaData()
@@ -57,13 +56,8 @@ predictions = Table(
     Column("scores_checksum", Double),
     Column("outcome", Text),  # one that came in this very record; a row in `outcomes` would double the cost
     required("batch", BigInteger),
-    Index(
-        "predictions_by_outcome_id",
-        "model",
-        "outcome_id",
-        sqlite_where=text("outcome_id IS NOT NULL"),
-        postgresql_where=text("outcome_id IS NOT NULL"),
-    ),
+    # The migration makes it partial. To say so here would have every command load PostgreSQL's dialect.
+    Index("predictions_by_outcome_id", "model", "outcome_id"),
     sqlite_with_rowid=False,
 )
 

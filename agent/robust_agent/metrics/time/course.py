@@ -241,12 +241,14 @@ class Timing(NamedTuple):
         largest: dict[str, Wander] = {}
         for course in courses:
             whole, own = course.wander(self.since, self.until, self.of, self.final)
+            if not (task.numeric or any(its.variance.any() for its in filter(None, (own, *whole.values())))):
+                continue
             relative = own
             if own is not None and own.variance and task.numeric:
                 own = Wander(own.variance * _steadiness(errors(task, [summary])[:, 0]), own.freedom)
             for name, shape in shapes.items():
                 wander = whole.get(name, Wander(np.zeros(shape), np.ones(shape)))
-                if name in means:
+                if name in means and wander.variance.any():
                     wander = Wander(wander.variance * _per_row(means[name]), wander.freedom)
                 if (least := relative if name == WAPE else own) is not None and name not in _TRAFFIC:
                     wander = wander.at_least(least)
@@ -279,9 +281,8 @@ def _with_wander(task: Task, totals: Totals, wander: dict[str, Floats]) -> dict[
 
 def _are_sizes(moments: Moments) -> Flags:
     """Never negative, and no flag."""
-    return np.asarray(
-        (moments.low >= 0) & ~np.isclose(moments.variance, moments.mean * (1 - moments.mean), atol=0)
-    )
+    of_flag = moments.mean * (1 - moments.mean)
+    return np.asarray((moments.low >= 0) & ~(np.abs(moments.variance - of_flag) <= 1e-5 * np.abs(of_flag)))
 
 
 def _per_row(moments: Moments) -> Floats:
