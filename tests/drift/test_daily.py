@@ -56,6 +56,43 @@ def test_labels_of_earlier_days_end_no_change():
     assert change.ended is None
 
 
+def test_labels_of_a_bad_spell_that_is_over_open_no_change():
+    model, rng = Model(500), np.random.default_rng(1)
+    reference, rows = model.days(-10, 0, rng), model.days(0, 12, rng)
+    bad, turn = abs(day(rows.timestamps) - 5) < 2, np.arange(len(rows))
+    rows, late = spoiled(rows, bad & (turn % 3 == 0)), bad & (turn % 2 == 0)
+    (change,) = (it for it in loss_changes(model, reference, [rows[~late], rows[late]]) if it.kind == "loss")
+    assert day(change.ended) == pytest.approx(7, abs=1)
+
+
+def test_a_loss_that_is_only_part_of_the_way_back_has_not_recovered():
+    rng = np.random.default_rng(1)
+    phases = [
+        Model(error=error).days(*days, rng) for error, *days in ((0.1, -9, 0), (0.6, 0, 4), (0.22, 4, 16))
+    ]
+    assert [it.ended for it in loss_changes(Model(), phases[0], phases[1:]) if it.kind == "loss"][-1:] == [
+        None
+    ]
+
+
+def test_a_collapse_among_the_first_labels_does_not_become_the_norm():
+    rng = np.random.default_rng(1)
+    rows = Model().days(0, 2, rng)
+    turn = np.arange(len(rows))
+    found = watch(None, [spoiled(rows, (turn > 300) & (turn % 2 == 0))], task=Model().task)
+    assert [(it.signal, it.ended) for it in found] == [("loss", None)]
+
+
+def test_a_rare_class_that_grows_again_is_found_within_two_days():
+    rng = np.random.default_rng(1)
+    earlier, *rows = (
+        Model(2000, rare=rare).days(*days, rng)
+        for rare, *days in ((0.01, -9, 0), (0.02, 0, 18), (0.08, 18, 21))
+    )
+    found = [it for it in watch(earlier, rows, task=Model().task) if it.signal == "prediction"]
+    assert [18 < day(it.detected) < 20.1 for it in found] == [False, True]
+
+
 def test_swings_are_those_that_were_drawn_whatever_step_lies_among_them():
     rng, size = np.random.default_rng(0), 2000
     levels = 0.05 * rng.normal(size=size) + rng.binomial(100, 0.3, size) / 100 + (np.arange(size) > 900)

@@ -56,6 +56,15 @@ def test_a_second_change_replaces_the_first_and_is_no_recovery(first, second):
     assert (earlier.ended, later.ended) == (later.onset, None)
 
 
+def test_a_partial_outage_that_undoes_a_shift_is_no_recovery():
+    def zeros(x):
+        x[4] = (x[4] + 1) * (np.random.default_rng(1).random(x.shape[1]) < 0.3)
+
+    earlier, later = phased(add(1), zeros, rows=2050)
+    assert (earlier.ended, later.ended) == (later.onset, None)
+    assert row_of(later.detected) < 2050 + 400
+
+
 @pytest.mark.parametrize("size", [0.6, 1.5, 6])
 def test_a_change_that_ends_is_one_change(size):
     (change,) = phased(None, add(size), None, rows=1525)
@@ -142,6 +151,17 @@ def test_a_further_step_in_a_batch_models_runs():
     runs = [traffic.rows(clock(0, 500, 100) + day * DAY, add(size)) for day, size in enumerate(sizes)]
     found = watch(traffic.reference(3000), runs, Settings(cadence=DAY))
     assert [change.detected for change in found] == [runs[1].timestamps[-1], runs[4].timestamps[-1]]
+
+
+def test_an_outage_of_a_batch_model_is_one_change():
+    traffic = Traffic("independent", 1, width=5)
+
+    def zero(x):
+        x[4] = 0
+
+    faults = [None, add(1), add(1), add(1), zero, zero, zero]
+    runs = [traffic.rows(clock(0, 500, 100) + day * DAY, fault) for day, fault in enumerate(faults)]
+    assert len(watch(traffic.reference(3000), runs, Settings(cadence=DAY))) == 2
 
 
 def test_without_a_reference_a_real_year_is_quiet_but_not_deaf(shared_data):

@@ -56,6 +56,19 @@ def test_restarts_and_batches_do_not_change_the_episodes(tmp_path, database, sql
     assert not at_once.drift.active
 
 
+def test_without_a_reference_an_outage_after_a_shift_is_a_change_of_its_own(tmp_path, sqlite):
+    log = aged(churn_log(12_000)).with_row_index()
+    outage = log.filter(pl.col("timestamp") >= FAULT)["index"][0] + 400
+    log = log.with_columns(pl.col("age") * (pl.col("index") < outage))
+    with open_agent(tmp_path, sqlite, BINARY) as agent:
+        agent.ingest("churn", log.drop("index"))
+        episodes = model_report(agent).drift.episodes
+    found = {
+        change.ended is None: change for it in episodes for change in it.changes if change.signal == "age"
+    }
+    assert found[False].detected < log["timestamp"][outage] < found[True].detected
+
+
 def test_an_episode_says_what_performance_did(tmp_path, sqlite):
     log = aged(churn_log(20_000))
     wrong = (
@@ -68,6 +81,16 @@ def test_an_episode_says_what_performance_did(tmp_path, sqlite):
         with open_agent(tmp_path, sqlite, with_reference(tmp_path), name=expected) as agent:
             agent.ingest(expected, rows)
             assert [episode.performance for episode in model_report(agent).drift.episodes] == [expected]
+
+
+def test_a_category_that_is_gone_is_shown_by_the_rows_in_its_place(tmp_path, sqlite):
+    log = churn_log(2000)
+    gone, other = log["region"].drop_nulls().unique().sort()[:2]
+    with open_agent(tmp_path, sqlite, with_reference(tmp_path)) as agent:
+        agent.ingest("churn", log.with_columns(pl.col("region").replace(gone, other)))
+        (episode,) = model_report(agent).drift.episodes
+    assert gone in episode.changes[0].description
+    assert len(episode.changes[0].examples) == 20
 
 
 def test_late_labels_reach_the_loss_detector(tmp_path, sqlite):

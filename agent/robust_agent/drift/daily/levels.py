@@ -138,8 +138,7 @@ class Levels:
 
     def by_rows(self, *, pinned: bool) -> list[Shift]:
         """What the rows would show if they were independent, the surest first."""
-        days = self.kept.tally.days.since(self.kept.since)
-        if not len(days):
+        if not len(days := self._judged_days()):
             return []
         starts, totals = self._starts(days), days.running()
         latest = totals[-1] - totals[starts]
@@ -169,7 +168,7 @@ class Levels:
 
     def _by_days(self, shift: Shift) -> Shift | None:
         """The run of latest days that bears it out."""
-        days, column = self.kept.tally.days.since(self.kept.since), shift.column
+        days, column = self._judged_days(), shift.column
         series, swings = Series.of(days, column), self._swings(column, shift.onset, shift.before)
         starts, side = self._starts(days), np.sign(shift.level - shift.before)
         lengths, ages = len(days) - starts, np.arange(len(days))[::-1]
@@ -266,6 +265,13 @@ class Levels:
         ratios = -step.gap * swings.departures(series, step.home + step.gap / 2) / swings.variances(series)
         by_days = ratios[::-1].cumsum() / swings.inflation(np.arange(1, len(days) + 1))
         return since if by_days.max() > _DAY_EVIDENCE else None
+
+    def _judged_days(self) -> Days:
+        """Outputs are looked at as a day begins, whose first few rows would hide what the last showed."""
+        days = self.kept.tally.days
+        if self.kept.arrived is None and len(days) and days.sums[-1, ROWS] < full(days.sums[:, ROWS]) / 4:
+            days = days[:-1]
+        return days.since(self.kept.since)
 
     def _starts(self, days: Days) -> Ints:
         lengths = self._lengths[: self._lengths.searchsorted(len(days)) + 1]

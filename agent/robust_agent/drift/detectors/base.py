@@ -33,7 +33,7 @@ class Detector:
         """The state with which to start on the next rolling reference, if any outlives this one."""
 
     def rival(self, topic: Topic) -> tuple[float, Lead] | None:
-        """Evidence that an open change has not ended but crossed to the far side of the reference."""
+        """Evidence that an open change has not ended, but crossed to the far side or turned into another."""
 
     def doubts(self, lead: Lead) -> bool:
         """Whether to dismiss an alarm, whichever detector raised it."""

@@ -13,6 +13,7 @@ from robust_agent.drift.streams.evidence import shift_sizes, tilt
 from robust_agent.drift.streams.weighing import Weighed
 
 EVIDENCE, ROWS, TOTAL = range(3)
+_LATELY = 500
 _GRID = 2.0**24
 
 
@@ -86,9 +87,17 @@ class Cusum(Detector):
 
     def rival(self, topic: Topic) -> tuple[float, Lead] | None:
         held = self.alarms.open[topic]
-        sums = self._all_sums()[..., 1 - held.side, held.signal]
-        evidence, rows, total = sums[:, sums[EVIDENCE].argmax()].tolist()
-        return (evidence, Lead(held.signal, 1 - held.side, total / rows, int(rows))) if evidence else None
+        members = self.alarms.members[topic]
+        sums, own = self._all_sums()[..., members], members.index(held.signal)
+        # The topic's other sums count only if they began after the alarm, about when it seemed to end.
+        counts = sums[ROWS] <= min(_LATELY, self.alarms.rows - held.detected_row)
+        counts &= sums[EVIDENCE] > self.alarms.threshold
+        counts[:, held.side, own], counts[:, 1 - held.side, own] = False, True
+        size, side, best = np.unravel_index((sums[EVIDENCE] * counts).argmax(), counts.shape)
+        evidence, rows, total = sums[:, size, side, best].tolist()
+        if not evidence or not counts[size, side, best]:
+            return None
+        return evidence, Lead(members[best], int(side), total / rows, int(rows))
 
     def _alarmed(self) -> Iterator[Lead]:
         passed = self._live[self._current()[EVIDENCE] > self._live_limits] % self._gain.shape[-1]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import msgspec
 import numpy as np
 
-from robust_agent.core.times import DAY
+from robust_agent.core.times import BEGINNING, DAY, END
 from robust_agent.drift.daily.levels import NEVER, Kept, Levels, Shift, is_rare
 from robust_agent.drift.daily.quantities import quantities
 from robust_agent.drift.daily.swings import full
@@ -38,6 +38,8 @@ class Daily(Detector):
         unseen: int = 0
         patience: float = 0.0
         """The rows since the last look, and how many call for another within a day."""
+        told: dict[str, tuple[int, int]] = {}
+        """By signal: the times between which its last change lay."""
 
     def __init__(self, alarms: OpenAlarms, state: State) -> None:
         super().__init__(alarms, state)
@@ -60,6 +62,8 @@ class Daily(Detector):
         """Of the noted rows."""
         self._found: dict[Topic, Shift] = {}
         self._over: dict[Topic, int] = {}
+        self._latest = 0
+        """The latest prediction of the block that is being read."""
 
     def note(self, readings: Readings) -> None:
         self._tally_all()
@@ -71,7 +75,9 @@ class Daily(Detector):
         ends = np.minimum(self._read - state.ahead + blocks.rows.cumsum(), len(self._arrival))
         days = self._arrival.take(ends - 1, mode="clip") if len(self._arrival) else ends
         state.ahead = 0
-        for rows, self._read, day in zip(blocks.rows.tolist(), ends.tolist(), days.tolist(), strict=True):
+        for rows, self._read, day, self._latest in zip(
+            blocks.rows.tolist(), ends.tolist(), days.tolist(), blocks.times[1], strict=True
+        ):
             state.unseen, today = state.unseen + rows, day if self._read > 0 else state.today
             # Late labels change earlier days, so rows call for a look as a new day does.
             if state.unseen >= fewest and (today > state.looked or state.unseen >= state.patience):
@@ -89,13 +95,17 @@ class Daily(Detector):
         """The recent past is what it was, whichever rows now stand in for a reference."""
         state = self.saved()
         kept = {name: msgspec.structs.replace(it, step=None) for name, it in state.kept.items()}
-        return msgspec.structs.replace(state, kept=kept)
+        return msgspec.structs.replace(state, kept=kept, told={})
 
     def doubts(self, lead: Lead) -> bool:
         topic = self.alarms.topics[lead.signal]
         held, is_score = self.alarms.open.get(topic), topic.signal == "score"
         if topic in self._found or topic not in self._levels or not (self._of_labels or (is_score and held)):
             return False
+        # Labels of earlier days are no news, if they lie before an open change or within one that was told.
+        since, until = (BEGINNING, held.change.onset) if held else self.state.told.get(topic.signal, (0, 0))
+        if since <= self._latest < until:
+            return True
         if not (levels := self._up_to_date(topic)):
             return self._weighted
         if self._weighted and not levels.by_rows(pinned=held is None):
@@ -120,6 +130,7 @@ class Daily(Detector):
         if not (levels := self._up_to_date(topic)):
             return
         held, today, own = self.alarms.open[topic], self.state.today, self._found.get(topic)
+        self.state.told[topic.signal] = held.change.onset, END
         onset = own.onset if own else _day_of(levels, held.detected_row - held.onset_row)
         if shift := own or _adopted(levels, held.signal, held.level, onset):
             levels.begin(shift, today)
@@ -131,7 +142,11 @@ class Daily(Detector):
 
     def forget(self, topic: Topic) -> None:
         """Only an end counts: a change that a further step replaces is still open."""
-        if topic not in self.alarms.open and (levels := self._up_to_date(topic)) and levels.kept.step:
+        if topic in self.alarms.open:
+            return
+        if topic in self._levels and (told := self.state.told.get(topic.signal)) and told[1] == END:
+            self.state.told[topic.signal] = told[0], self._latest
+        if (levels := self._up_to_date(topic)) and levels.kept.step:
             day, levels.kept.step = self._over.get(topic, self.state.today), None
             levels.mark(day - 1, day, since=day + 1)
 

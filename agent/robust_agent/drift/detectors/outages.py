@@ -198,7 +198,9 @@ class Outages(Detector):
             and self._is_at_rest(line, length, blocks, block)
         ):
             return None
-        rows = length // BLOCK_ROWS * int(blocks.rows[block]) if self.alarms.settings.cadence else length + 1
+        rows = length + 1
+        if self.alarms.settings.cadence:
+            rows = rows // BLOCK_ROWS * int(blocks.rows[block])
         topic, means = self._topics[line], blocks.means[block]
         # Rows of an unseen category count in no share.
         for unseen in self.alarms.members.get(topic._replace(aspect="unseen"), ()):

@@ -365,7 +365,12 @@ class Steps(Detector):
         lead = Lead(signal, int(levels[signal] < 0), float(levels[signal]), step.rows)
         if aspect == "share" or not self.alarms.floating:
             lead = self.alarms.strongest(topic, levels, step.rows) or lead
-        if restless and aspect == "place" and self._series.watched[0, self._series.medians][signal]:
+        was_constant = topic in self._open and np.isinf(self.alarms.stats.deviation[signal])
+        if (
+            (restless or was_constant)
+            and aspect == "place"
+            and self._series.watched[0, self._series.medians][signal]
+        ):
             return lead._replace(was=self._series.median(step.before, signal))
         return lead
 

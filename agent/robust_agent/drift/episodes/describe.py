@@ -110,10 +110,12 @@ def _number(signal: Signal, scale: Scale, values: Floats, weights: Floats, share
         return facts.rate(label, scale.mean, float(np.average(values, weights=weights)))
     least, low, median, high, most = scale.quantiles
     now = np.quantile(values, [0.1, 0.5, 0.9], weights=weights, method="inverted_cdf").tolist()
-    if least == most:
+    if least == most == median:
         constant, first, last = numbers([least, values.min(), values.max()])
-        text = f"{label} was always {constant}, now {first if first == last else f'{first} to {last}'}"
-        return Told(text, Facts("beyond", figures=(constant,)))
+        since = f"{first} to {last}" if first != last else first
+        # The sample of a long change may have none of its few odd rows.
+        since = f"differs in {percent(share)} of rows" if (values == least).all() else since
+        return Told(f"{label} was always {constant}, now {since}", Facts("beyond", figures=(constant,)))
     is_stuck = signal.aspect == "stuck" or (len(values) >= _STUCK_ROWS and values.min() == values.max())
     if is_stuck and (stuck := Counter(values[1:][values[1:] == values[:-1]].tolist()).most_common(1)):
         if words := ROLES.get(line.role, Role()).stuck:

@@ -205,7 +205,10 @@ class OpenAlarms:
         )
         held.change = held.change.saying(told, strength(stats, lead.signal, lead.level))
         margin, skew = (it[lead.side, lead.signal] for it in (self._state.learned.margin, stats.skew))
-        held.gain, held.boundary = recovery_test(abs(lead.level), self.settings.min_shift, margin, skew)
+        size, least = abs(lead.level), self.settings.min_shift
+        if held.change.kind == "loss":  # What is left of a collapse would take days to be found anew.
+            size = min(size, margin + 2 * least)
+        held.gain, held.boundary = recovery_test(size, least, margin, skew)
         self._set_calm(self.topics[lead.signal])
         self._report(held.change)
 

@@ -164,6 +164,8 @@ def _by_category(column: Categories, facts: Facts, norms: Callable[[], Norms]) -
             named |= known.slots(each) == (known.unseen_slot if unseen else known.rare_slot)
         elif not unseen:
             named = counts <= np.median(counts)
+    if facts.aspect == "share" and not counts[named].any():  # It is gone, and others came in its place.
+        named = ~named
     ranks: Floats = np.append(np.where(named, counts, np.nan), np.nan)[column.codes]
     return ranks
 

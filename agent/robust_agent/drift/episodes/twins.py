@@ -100,6 +100,13 @@ def _continues(group: list[Seen], watcher: str, change: Change) -> bool:
     lasting_watcher, lasting = max(group, key=lambda its: (end_of(its[1]), its[0] == watcher))
     if lasting_watcher == watcher:
         return False
+    # An outage that put an end to a mere shift is news, though it may since have passed to another watcher.
+    if (
+        is_outright(change)
+        and not is_outright(lasting)
+        and lasting.detected < end_of(lasting) <= change.detected
+    ):
+        return False
     # A further step is a change of its own, unless another watcher sees the first go on.
     if any(name == watcher and abs(end_of(its) - change.onset) <= blur(change) for name, its in group):
         return end_of(lasting) > change.detected + blur(change)

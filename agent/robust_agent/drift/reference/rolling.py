@@ -18,6 +18,8 @@ ROLLING_ROWS = 500
 FIRST_ROWS = 50
 """These stand in, for gross faults only, until there are enough."""
 _FEWEST_LOSSES = 100
+_COLLAPSE = 7
+"""Standard errors: among 500 labels, a step of about 0.7 deviations."""
 _BLURRED = 4
 """Times the long-run variance of the rows that follow."""
 _REACH = 2
@@ -39,8 +41,22 @@ def fit_rolling(
         rows = sample.evenly(latest)
         stats = fit_stats(lines, rows[np.random.RandomState(0).permutation(len(rows))], settings, dated=False)
     else:
-        stats = fit_stats(lines, sample.readings[-latest : -spare or None], settings, dated=True)
+        rows = sample.readings[-latest : -spare or None]
+        if lines.of_labels:
+            rows = rows[: _before_a_collapse(rows.numbers[-1])]
+        stats = fit_stats(lines, rows, settings, dated=True)
     return RollingReference(stats, sample.end - latest)
+
+
+def _before_a_collapse(losses: Floats) -> int:
+    """How many of the first labels come before a gross rise of the loss, which must not become the norm."""
+    ordered, counts = np.sort(losses), np.arange(_FEWEST_LOSSES, len(losses) - FIRST_ROWS)
+    ranks = ordered.searchsorted(losses) + ordered.searchsorted(losses, "right")
+    if not len(counts) or not ranks.std():
+        return len(losses)
+    shortfall = -((ranks - ranks.mean()) / ranks.std()).cumsum()[counts - 1]
+    scores = shortfall / np.sqrt(counts * (1 - counts / len(losses)))
+    return int(counts[scores.argmax()]) if scores.max() > _COLLAPSE else len(losses)
 
 
 def widened(stats: ReferenceStats, sample: Sample, restless: Flags) -> ReferenceStats | None:
