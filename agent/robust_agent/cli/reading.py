@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from robust_agent.cli.guessing import guess_for_comparison
+from robust_agent.cli.notify import notify_after_report
 from robust_agent.cli.shared import (
     ConfigOption,
     EveryModelOption,
@@ -61,7 +62,8 @@ def report(
     """Say whether the goals hold, how sure that is, and what has changed."""
     with open_agent(config) as agent:
         found = agent.report(since, until, model)
-    write_report(found, form=form, output=output, everything=everything)
+        write_report(found, form=form, output=output, everything=everything)
+        notify_after_report(agent, list(found.models))
     _exit([found], check)
 
 

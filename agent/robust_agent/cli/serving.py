@@ -7,11 +7,14 @@ import platform
 import signal
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from robust_agent.cli.shared import ConfigOption, open_agent, warn
+from robust_agent.cli.shared import ConfigOption, warn
+
+if TYPE_CHECKING:
+    from robust_agent.config.schema import Config
 
 commands = typer.Typer()
 
@@ -54,19 +57,26 @@ def run(
     """Run the sidecar: take in records over HTTP, run the jobs, serve /metrics. SIGHUP reloads."""
     stop, hung_up = _flag_for("SIGTERM", "SIGINT"), _flag_for("SIGHUP")
     _leave_the_machine_to_the_model()
+    from robust_agent.api import Agent
     from robust_agent.config.load import find_config, load_config
+    from robust_agent.sections.notify import sending
     from robust_agent.server.sidecar import Sidecar
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     log = logging.getLogger("robust_agent")
     log.setLevel(logging.INFO)
     token = os.environ.get("ROBUST_AGENT_TOKEN", "").strip() or None
-    with open_agent(config) as agent, Sidecar(agent, token, run_jobs=not intake_only) as sidecar:
+
+    def read() -> "Config":
+        found = load_config(find_config(config))
+        return found if intake_only else sending.check(found)
+
+    with Agent(read()) as agent, Sidecar(agent, token, run_jobs=not intake_only) as sidecar:
         log.info("listening on %s, storing in %s", sidecar.url, agent.database.name)
         while sidecar.answering and not stop:
             if hung_up:
                 hung_up.clear()
-                sidecar.reload(lambda: load_config(find_config(config)))
+                sidecar.reload(read)
             time.sleep(_SIGNAL_POLL_SECONDS)
     if not stop:
         log.error("the HTTP server has failed")

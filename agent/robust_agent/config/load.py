@@ -11,12 +11,15 @@ from msgspec.structs import replace
 from robust_agent.config.addresses import POSTGRESQL, masked, passwords_in, postgresql_address
 from robust_agent.config.document import Place, check_distinct, read_document, read_span
 from robust_agent.config.models import checked_model
+from robust_agent.config.receivers import FORMS, check_receivers, checked_public_url
 from robust_agent.config.rules import check_positive
 from robust_agent.config.schema import Config
 from robust_agent.config.source import MAX_BYTES, error_at, quoted
 from robust_agent.core.errors import ConfigError
 
 FILE_NAME = "robust-agent.yaml"
+_OWN_ADDRESS = re.compile(r"\b(?:database|listen|public_url|reference)\s*:|(?:postgres|sqlite)\S*://")
+_MAY_BE_A_RECEIVER = f"is wrong, but not shown, as it may hold a secret address; under `notify`, {FORMS}"
 
 
 def config_path(explicit: Path | None) -> Path:
@@ -50,13 +53,21 @@ def _without_password(error: ConfigError, path: Path) -> ConfigError:
     for number, line in enumerate(_lines(path), 1):
         if blamed and int(blamed[1]) != number:
             continue
-        pieces = re.findall(r"[^\s,:?#@'\"\\{}\[\]]+", " ".join(passwords_in(line)))
-        # A long piece may be quoted in part, and a short one is in many words.
-        signs = [re.escape(it[:12]) if len(it) > 3 else rf"(?<!\w){re.escape(it)}(?!\w)" for it in pieces]
-        if signs and re.search("|".join([*signs, r"\*\*\*"]), message):
+        if blamed and not _OWN_ADDRESS.search(line) and _quotes(message, re.findall(r"://(\S+)", line)):
+            return error_at(path, number, (), _MAY_BE_A_RECEIVER)
+        if _quotes(message, passwords_in(line)):
             advice = "check its key, and put the whole address in quotes"
             return error_at(path, number, (), f"is wrong, but not shown, as it may hold a password; {advice}")
+    if blamed and re.match(r": notify\b.*(?:://|unknown key; (?!did)|, not ['\"])", message[blamed.end() :]):
+        return error_at(path, int(blamed[1]), (), _MAY_BE_A_RECEIVER)
     return error
+
+
+def _quotes(message: str, secrets: list[str]) -> bool:
+    pieces = re.findall(r"[^\s,:?#@'\"\\{}\[\]]+", " ".join(secrets))
+    # A long piece may be quoted in part, and a short one is in many words.
+    signs = [re.escape(it[:12]) if len(it) > 3 else rf"(?<!\w){re.escape(it)}(?!\w)" for it in pieces]
+    return bool(signs and re.search("|".join([*signs, r"\*\*\*"]), message))
 
 
 def _lines(path: Path) -> list[str]:
@@ -90,8 +101,10 @@ def _load(path: Path) -> Config:
     for name, model in config.models.items():
         if pull := model.outcomes.pull:
             _check_uncut(pull.database, place / "models" / name / "outcomes" / "pull" / "database")
+    check_receivers(config.notify, config.models, place / "notify")
     return replace(
         config,
+        public_url=_setting("public_url", config.public_url or "", place, _public_url) or None,
         database=_setting("database", config.database, place, _database),
         listen=_setting("listen", config.listen, place, _listen),
         models={
@@ -120,6 +133,10 @@ def _database(url: str, folder: Path) -> str:
     if file in (url, "", ":memory:") or "://" in file:
         raise ConfigError("must be sqlite:///FILE or postgresql://USER@HOST/DATABASE")
     return f"sqlite:///{folder / Path(file).expanduser()}"
+
+
+def _public_url(url: str, _folder: Path) -> str:
+    return url and checked_public_url(url)
 
 
 def _listen(address: str, _folder: Path) -> str:

@@ -1,5 +1,6 @@
 """The shape of `robust-agent.yaml`."""
 
+import socket
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import UNSET, UnsetType, defstruct, field, structs
@@ -7,6 +8,7 @@ from msgspec import UNSET, UnsetType, defstruct, field, structs
 from robust_agent.config.document import Section as Section
 from robust_agent.config.document import Span as Span
 from robust_agent.config.features import Features as Features
+from robust_agent.config.receivers import Receiver
 from robust_agent.core.errors import UserError
 from robust_agent.core.times import DAY, SECOND
 from robust_agent.metrics.judge import Requirement
@@ -147,6 +149,14 @@ class Config(Section, frozen=True, kw_only=True):
     windows: tuple[str, ...] = ("1h", "24h", "7d")
     """As written, because they become Prometheus labels."""
     retention: Retention = field(default_factory=Retention)
+    notify: tuple[Receiver, ...] = ()
+    public_url: str | None = None
+    """Where people reach the sidecar's pages."""
+
+    @property
+    def own_url(self) -> str:
+        host, _, port = self.listen.rpartition(":")
+        return f"http://{socket.gethostname() if host in ('0.0.0.0', '[::]') else host}:{port}"
 
     def model(self, name: str) -> Model:
         if name not in self.models:

@@ -1,18 +1,19 @@
 """Watching signals whose level was accepted: each is told of by a watcher that is held to that level."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import inf
 
 import numpy as np
 from msgspec.structs import replace
 
 from robust_agent.core.arrays import Ints, Observations
-from robust_agent.core.times import DAY
 from robust_agent.drift.episodes.accepted import Acceptance, Signal, cut_short
 from robust_agent.drift.episodes.changes import Change
-from robust_agent.drift.episodes.twins import aspect_of, blur, end_of, not_before
+from robust_agent.drift.episodes.twins import aspect_of, end_of
 from robust_agent.drift.reference.baseline import Baseline
-from robust_agent.drift.reference.readings import FAULTS
+from robust_agent.drift.reference.readings import FAULTS, Line
+from robust_agent.drift.reference.stats import ReferenceStats
 from robust_agent.drift.settings import Settings
 from robust_agent.drift.state import Accepted, State
 from robust_agent.drift.streams.allowance import restless_lines
@@ -22,7 +23,11 @@ from robust_agent.tasks import Task
 
 _OF_LABELS = ("loss", "outcome")
 _PAUSES = ("traffic", "labels")
-_MOVES_KEPT = 8
+_SHARES = 0.1, 0.5, 0.9
+_SWING = 0.75
+"""Of the range that holds the middle 80% of the reference: about two standard deviations."""
+_OTHER_UNITS = 10
+"""A level whose range is so much narrower than the reference's is in other units."""
 _COMMON = 0.02
 
 
@@ -36,48 +41,42 @@ class Norm:
 
 
 class _Level:
-    """A few days at a new level do not show how a restless signal swings. So its move from there counts only
-    once the reference's watcher, which knows the swings, has seen it step or return.
+    """A few days at a new level do not show how a restless number swings, but the reference does. So its move
+    from there counts only if it is large by the reference's range.
     """
 
     def __init__(
-        self, norm: Norm, watcher: Watcher, signals: set[Signal], restless: set[Signal], saved: Accepted
+        self, norm: Norm, watcher: Watcher, signals: set[Signal], baseline: Baseline | None, saved: Accepted
     ) -> None:
         self.acceptance, self.watcher, self.signals = norm.acceptance, watcher, signals
-        self._restless, self.saved = restless, saved
+        self._saved, self._stats = saved, norm.baseline and norm.baseline.served
+        self._swings = _swings(baseline, norm.baseline) if baseline and norm.baseline else {}
 
-    def note_rows(self, first: int) -> None:
-        self.saved = replace(self.saved, first=self.saved.first or first)
-
-    def sifted(self, of_reference: Sequence[Change]) -> tuple[list[Change], Accepted]:
-        """What there is to tell, and what to remember. Its `state` is left to the caller."""
-        saved, moves = self.saved, self._moves(of_reference)
+    def sifted(self) -> tuple[list[Change], Accepted]:
+        """What there is to tell, and what to remember."""
+        saved, state = self._saved, self.watcher.state
         found = {it.key: it for it in (*saved.held, *self.watcher.updates()) if _about(it) in self.signals}
-        told, held, keys = [], [], set(saved.told)
-        for change in found.values():
-            seen = (at for at in moves.get(_name(change), ()) if change.onset - DAY <= at < end_of(change))
-            if change.key in keys or not self._needs_a_move(change):
-                told.append(change)
-            elif moved := next(seen, None):
-                told.append(not_before(change, moved, moved))
-            elif change.ended is None:
-                held.append(change)
-        keys = (keys | {it.key for it in told}) - {it.key for it in told if it.ended}
-        named = [replace(it, key=f"{it.key} after {self.acceptance.episode}") for it in told]
-        return named, replace(saved, moves=moves, held=held, told=sorted(keys))
+        told = {key: it for key, it in found.items() if key in saved.told or not self._is_a_swing(it, state)}
+        held = [it for key, it in found.items() if key not in told and it.ended is None]
+        keys = {*saved.told, *told} - {key for key, it in told.items() if it.ended}
+        named = [replace(it, key=f"{key} after {self.acceptance.episode}") for key, it in told.items()]
+        return named, Accepted(saved.key, state, held, sorted(keys))
 
-    def _needs_a_move(self, change: Change) -> bool:
-        return _about(change) in self._restless and aspect_of(change) not in FAULTS
-
-    def _moves(self, of_reference: Sequence[Change]) -> dict[str, list[int]]:
-        moves, first = dict(self.saved.moves), self.saved.first or self.acceptance.at
-        for change in of_reference:
-            # A watcher that starts at the accepted level finds that at once, which is no move.
-            began = change.onset if change.onset > first + blur(change) else 0
-            if _about(change) in self._restless:
-                times = {at for at in (began, change.ended or 0) if at > self.acceptance.at}
-                moves[_name(change)] = sorted(times.union(moves.get(_name(change), ())))[-_MOVES_KEPT:]
-        return moves
+    def _is_a_swing(self, change: Change, state: State) -> bool:
+        stats, sample = self._stats, state.served.sample
+        if not (stats and sample) or change.segment or aspect_of(change) not in ("shape", "stuck"):
+            return False
+        readings, weights = sample.between(0, sample.end)
+        during = (change.onset <= readings.times) & (readings.times <= end_of(change))
+        lines = [it for it in enumerate(stats.encoder.lines.numbers) if _about(it[1]) == _about(change)]
+        for number, line in lines:
+            chosen = during & np.isfinite(values := readings.numbers[number])
+            if line not in self._swings or not chosen.any() or np.ptp(values[chosen]) == 0:
+                return False
+            now = np.quantile(values[chosen], _SHARES, weights=weights[chosen], method="inverted_cdf")
+            if np.abs(now - stats.encoder.scales[number].quantiles[1:4]).max() > self._swings[line]:
+                return False
+        return bool(lines)
 
 
 class AcceptingWatcher(Watcher):
@@ -99,21 +98,17 @@ class AcceptingWatcher(Watcher):
             signals = {its for its in signals if its[0] in _OF_LABELS or not floats}
             saved = (state.accepted.get(norm.key) if state else None) or Accepted(norm.key)
             watcher = Watcher(task, settings, _with_recoveries(norm.baseline), saved.state, norm.neighbours)
-            is_short = not (baseline and norm.baseline and 0 < _span(baseline) <= _span(norm.baseline))
-            restless = {*_restless(baseline), *_restless(norm.baseline)} & signals if is_short else set()
-            self._levels.append(_Level(norm, watcher, signals, restless, saved))
+            self._levels.append(_Level(norm, watcher, signals, baseline, saved))
 
     @property
     def state(self) -> State:
-        found = super().updates()
-        saved = (replace(level.sifted(found)[1], state=level.watcher.state) for level in self._levels)
+        saved = (level.sifted()[1] for level in self._levels)
         return replace(super().state, accepted={its.key: its for its in saved})
 
     def updates(self) -> list[Change]:
-        own = super().updates()
-        told = [change for change in own if self._judge_of(change) is None]
+        told = [change for change in super().updates() if self._judge_of(change) is None]
         for level in self._levels:
-            told += [change for change in level.sifted(own)[0] if self._judge_of(change) is level]
+            told += [change for change in level.sifted()[0] if self._judge_of(change) is level]
         ended = (cut_short(change, self._acceptances) for change in told)
         return sorted(ended, key=lambda change: (change.detected, change.key))
 
@@ -122,7 +117,6 @@ class AcceptingWatcher(Watcher):
         for level in self._levels:
             start = int(np.searchsorted(times, level.acceptance.at))
             if start < len(times) and self._is_needed(level, int(times[0]), of_labels=False):
-                level.note_rows(int(times[start]))
                 level.watcher.observe(read(level.acceptance, start))
 
     def observe_labels(self, matured: Ints, observations: Observations) -> None:
@@ -132,7 +126,6 @@ class AcceptingWatcher(Watcher):
         for level in self._levels:
             later = times >= level.acceptance.at
             if later.any() and self._is_needed(level, int(times.min()), of_labels=True):
-                level.note_rows(int(times[later].min()))
                 level.watcher.observe_labels(matured[later], observations[later])
 
     def settle(self) -> None:
@@ -158,24 +151,33 @@ class AcceptingWatcher(Watcher):
         return any(self._level_at(its, max(moment, level.acceptance.at + 1)) is level for its in signals)
 
 
-def _about(change: Change) -> Signal:
-    return change.kind, change.signal
+def _about(found: Change | Line) -> Signal:
+    return found.kind, found.signal
 
 
-def _name(change: Change) -> str:
-    return f"{change.kind} {change.signal}"
+def restless_in(stats: ReferenceStats) -> set[Line]:
+    restless = restless_lines(stats, stats.fast)[stats.encoder.sources]
+    return {stats.encoder.signals[index].line for index in np.flatnonzero(restless)}
 
 
-def _span(baseline: Baseline) -> int:
-    return baseline.pauses.history
+def _swings(reference: Baseline, norm: Baseline) -> dict[Line, float]:
+    """How far each restless number may move by itself, where the norm is too short to show it."""
+    if not (reference.served and norm.served) or 0 < reference.pauses.history <= norm.pauses.history:
+        return {}
+    before, after = _quantiles(reference.served), _quantiles(norm.served)
+    restless = restless_in(reference.served) | (set() if reference.served.dated else restless_in(norm.served))
+    swings = {}
+    for line in restless & before.keys() & after.keys():
+        (low, was, high), (new_low, now, new_high) = before[line], after[line]
+        span = min(high - low, _OTHER_UNITS * (new_high - new_low) or inf)
+        # A return to the old level must count, however small the step was.
+        swings[line] = _SWING * min(span, max(abs(now - was), span / 2))
+    return swings
 
 
-def _restless(baseline: Baseline | None) -> Iterator[Signal]:
-    for stats in filter(None, (baseline.served, baseline.labelled) if baseline else ()):
-        restless = restless_lines(stats, stats.fast)[stats.encoder.sources]
-        for line in (stats.encoder.signals[index].line for index in np.flatnonzero(restless)):
-            yield line.kind, line.signal
-            yield "dependence", line.signal
+def _quantiles(stats: ReferenceStats) -> dict[Line, tuple[float, ...]]:
+    scales = zip(stats.encoder.lines.numbers, stats.encoder.scales, strict=True)
+    return {line: scale.quantiles[1:4] for line, scale in scales}
 
 
 def _with_recoveries(baseline: Baseline | None) -> Baseline | None:

@@ -85,12 +85,8 @@ class Accepted(msgspec.Struct):
 
     key: str
     state: "State | None" = None
-    first: int | None = None
-    """The time of its first row."""
-    moves: dict[str, list[int]] = {}
-    """By signal, when it last stepped or returned, as the reference's watcher saw it."""
     held: list[Change] = []
-    """Open changes that wait for such a move."""
+    """Open changes that are too small to tell of, so far."""
     told: list[str] = []
     """The keys of the other open ones."""
 

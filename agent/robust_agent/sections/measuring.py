@@ -1,7 +1,7 @@
 """A model's gauges at each run, from the report's own sections. What cannot have changed is kept."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import get_args
 
@@ -30,7 +30,11 @@ _KEPT_AT_MOST = times.HOUR
 
 
 def compute_results(
-    context: JobContext, windows: Sequence[str], interval: int, last: Latest | None
+    context: JobContext,
+    windows: Sequence[str],
+    interval: int,
+    last: Latest | None,
+    on_report: Callable[[ModelReport], None] = lambda _: None,
 ) -> Results:
     stored, now = Assessor(context, interval), context.clock
     spans = {window: times.parse_span(window) for window in sorted(windows, key=times.parse_span)}
@@ -48,6 +52,7 @@ def compute_results(
         (found.watched for found in gauges.values() if found.whole.predictions), False
     )
     stored.record(report.goals, None)
+    on_report(report)
     series = Series.start(model=context.name)
     _add_sections(series, report, asked)
     _add_totals(series, context)

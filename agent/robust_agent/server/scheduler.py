@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 import zlib
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 
@@ -15,13 +16,16 @@ from robust_agent.config.schema import Config
 from robust_agent.core import times
 from robust_agent.core.errors import StoreError, describe_failure
 from robust_agent.core.packing import pack, unpack
-from robust_agent.pipeline.catch_up import model_lock
+from robust_agent.pipeline.catch_up import attempt, model_lock
 from robust_agent.pipeline.context import JobContext, Stopped
 from robust_agent.sections.measuring import compute_results
+from robust_agent.sections.notify.noticing import notice
+from robust_agent.sections.report import ModelReport
 from robust_agent.sections.results import Latest, Results, Run, Status
 from robust_agent.sections.upkeep import bring_up_to_date
 from robust_agent.server.claims import Claims
 from robust_agent.server.health import Health
+from robust_agent.server.notifier import Notifier
 from robust_agent.store import batches, state
 from robust_agent.store.database import Database, Session, is_lost_connection
 
@@ -65,6 +69,7 @@ class Scheduler:
         self._publishing = threading.Lock()
         """Never held across a query, so a reload does not wait for the database."""
         self._thread = threading.Thread(target=self._loop, name="scheduler", daemon=True)
+        self._notifier = Notifier(database)
         self.status = Status(config.interval, dict.fromkeys(config.models))
         self.health = Health(self.status)
         self.claims = Claims(self.status)
@@ -84,6 +89,7 @@ class Scheduler:
     def stop(self) -> None:
         """A job gives up at its next commit."""
         self._stopping = True
+        self._notifier.stop()
         self._plan.stop.set()
         self._wake.set()
 
@@ -91,6 +97,7 @@ class Scheduler:
         self._thread.join()
         self._lanes.shutdown(cancel_futures=True)
         self._workers.shutdown(cancel_futures=True)
+        self._notifier.join()
 
     def _loop(self) -> None:
         while not self._stopping:
@@ -110,6 +117,8 @@ class Scheduler:
                 self.status.backlog = batches.backlog(session)
                 self._adopt(session, *plan.config.models)
                 self.health.check(session)
+                if self._run_jobs:
+                    self._notifier.tick(session, plan.config, self._all_have_run)
         except Exception as error:
             self.status.backlog = None
             self.health.failed(error)
@@ -120,6 +129,11 @@ class Scheduler:
             if self._run_jobs and name not in self._under_way and self._is_due(plan, name):
                 self._under_way.add(name)
                 self._lanes.submit(self._in_a_lane, name)
+
+    def _all_have_run(self, moment: int) -> bool:
+        """In its interval or later."""
+        since = max(moment - moment % self._plan.config.interval, min(moment, self._plan.since))
+        return all(its and its.run.finished >= since for its in self.status.models.values())
 
     def _adopt(self, session: Session, *names: str) -> None:
         """Take the stored runs of these models, whichever agent made them."""
@@ -172,8 +186,10 @@ def _run(plan: _Plan, session: Session, name: str, last: Latest | None) -> None:
     context = JobContext(session, name, plan.config.models[name], clock, plan.stop)
     context.check_stop()
     # At a start nothing is kept: an earlier release may have measured otherwise.
-    results = _results(plan.config, context, None if first else last)
+    reports: list[ModelReport] = []
+    results = _results(plan.config, context, None if first else last, reports.append)
     context.check_stop()
+    attempt(context, "notify", lambda it: notice(it, plan.config, reports[0] if results else None))
     results_from = None if results is None else clock
     if last and results and results == last.results:
         results_from = last.run.results_from
@@ -185,10 +201,12 @@ def _run(plan: _Plan, session: Session, name: str, last: Latest | None) -> None:
         state.save(session, name, "run", run)
 
 
-def _results(config: Config, context: JobContext, last: Latest | None) -> Results | None:
+def _results(
+    config: Config, context: JobContext, last: Latest | None, on_report: Callable[[ModelReport], None]
+) -> Results | None:
     try:
         bring_up_to_date(context, config.retention)
-        return compute_results(context, config.windows, config.interval, last)
+        return compute_results(context, config.windows, config.interval, last, on_report)
     except Stopped:
         raise
     except (Exception, PanicException) as error:

@@ -32,6 +32,12 @@ def names(session: Session, model: str, prefix: str) -> list[str]:
     return list(session.execute(query).scalars())
 
 
+def owners(session: Session, prefix: str) -> list[tuple[str, str]]:
+    """The model and the name of every such document."""
+    query = sa.select(*model_state.c["model", "name"]).where(model_state.c.name.startswith(prefix))
+    return list(session.execute(query))
+
+
 def delete(session: Session, model: str, name: str) -> None:
     session.execute(sa.delete(model_state).filter_by(model=model, name=name))
 

@@ -12,6 +12,7 @@ from robust_agent.pipeline.context import JobContext, ModelHistory
 from robust_agent.pipeline.kserve import pair_halves
 from robust_agent.sections import incidents
 from robust_agent.sections.audits import hooks as audits
+from robust_agent.sections.notify import outbox
 from robust_agent.sections.trials import hooks as trials
 from robust_agent.sections.trials import store as trial_store
 from robust_agent.store import gate, ledger, removal
@@ -64,6 +65,7 @@ def _erase(context: JobContext, subjects: Subjects) -> dict[str, int]:
         quoted = traces.erase(context, values)
         trials.forget(context, [*ids, *subjects.cases], units, segments)
         audits.forget(context, ids, units, values)
+        outbox.forget(session, context.name, [*ids, *units, *quoted, *segments])
         entries = ledger.erase(session, context.name, [*ids, *subjects.cases, *units, *quoted], segments)
     shelves.erase_labels(context.session, context.name, subjects)
     return {
@@ -78,7 +80,7 @@ def _erase(context: JobContext, subjects: Subjects) -> dict[str, int]:
 def _out_of_reach(history: ModelHistory) -> list[str]:
     places = [
         "backups; after restoring one, forget again",
-        "exports, evidence packs, saved reports and reviewers' files",
+        "exports, evidence packs, saved reports, notifications that were sent, and reviewers' files",
         "collectors' spools and the files that you ingested; what they send again is refused",
         "the numbers that drift alarms and the detectors hold",
     ]

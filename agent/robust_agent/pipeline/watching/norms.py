@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from copy import copy
 
+import numpy as np
 import polars as pl
 from msgspec.structs import replace
 
 from robust_agent.config.schema import Features
+from robust_agent.core.arrays import Floats
 from robust_agent.core.errors import UserError
 from robust_agent.core.times import DAY
 from robust_agent.digests.layout import Monitored, Reference
@@ -22,7 +24,8 @@ from robust_agent.store import references as stored_references
 from robust_agent.store.blocks import pack_blocks
 from robust_agent.store.references import Record
 
-_ENOUGH_ROWS, _MOST_ROWS = 2000, 50_000
+_ENOUGH_ROWS, _MOST_ROWS = 200, 50_000
+_FEWEST_SETTLED = 100
 _LONGEST = 28 * DAY
 _OUTPUTS = {("output", "prediction"), ("output", "score")}
 
@@ -45,7 +48,31 @@ def level_rows(history: ModelHistory, episode: Episode) -> pl.DataFrame:
     # The first labels to come are seldom like the rest.
     mature = pl.col("timestamp") < (past.end if history.wait is None else history.progress.mature_until)
     rows = concat(frames).drop("key", "reported").sort("timestamp", "id")
-    return rows.with_columns(pl.when(mature).then("outcome"), dated=True)
+    return _settled(history, episode, rows).with_columns(pl.when(mature).then("outcome"), dated=True)
+
+
+def _settled(history: ModelHistory, episode: Episode, rows: pl.DataFrame) -> pl.DataFrame:
+    """Without the way there, where a number that is calm in the reference has crept to its level."""
+    from robust_agent.drift.accepted import restless_in
+
+    reference = history.layout.references.get(None)
+    if not (reference and reference.baseline and (stats := reference.baseline.served) and stats.dated):
+        return rows
+    calm = {it.signal for it in episode.changes} - {line.signal for line in restless_in(stats)}
+    numbers, start = reference.monitored.observe(rows, history.model).inputs.numeric, 0
+    while rows.height - start >= 2 * _FEWEST_SETTLED and any(
+        _halves_differ(numbers[name][start:]) for name in calm & numbers.keys()
+    ):
+        start += (rows.height - start) // 2
+    return rows[start:]
+
+
+def _halves_differ(values: Floats) -> bool:
+    values = values[np.isfinite(values)]
+    if (half := len(values) // 2) < 2:
+        return False
+    above = values > np.median(values)
+    return bool(abs(above[:half].mean() - above[half:].mean()) > max(0.05, 2 * (0.5 / half) ** 0.5))
 
 
 def accept_level(
@@ -67,7 +94,7 @@ def accept_level(
         onset=episode.onset,
         last_alarm=last_alarm,
         at=max(context.progress.watched_until, last_alarm),
-        signals=_signals(episode, others),
+        signals=_signals(context, episode, others),
         norm=stored_references.insert(session, name, record),
         references=tuple(_in_force(context)),
         lineage=references.Lineage(session, name).chosen,
@@ -78,15 +105,24 @@ def accept_level(
         drift.save_changes(session, name, watcher, [cut_short(change, [acceptance])])
 
 
-def _signals(episode: Episode, others: Sequence[Episode]) -> frozenset[Signal]:
-    """With what an input's new level brings about, though no alarm has told of it yet. Never a loss."""
+def _signals(history: ModelHistory, episode: Episode, others: Sequence[Episode]) -> frozenset[Signal]:
+    """With what an input's new level brings about, though no alarm has told of it yet. Never a loss.
+
+    A restless output is better held to the reference, which knows its swings.
+    """
+    from robust_agent.drift.accepted import restless_in
+
+    baselines = (its.baseline for its in history.layout.references.values())
+    restless = {
+        (it.kind, it.signal) for its in baselines if its and its.served for it in restless_in(its.served)
+    }
 
     def lasting(*found: Episode) -> set[Signal]:
         return {(it.kind, it.signal) for one in found for it in one.changes if it.ended is None}
 
     own = lasting(episode)
     following = {("dependence", name) for kind, name in own if kind == "input"}
-    return frozenset(own | (following and (following | _OUTPUTS) - lasting(*others)))
+    return frozenset(own | (following and (following | _OUTPUTS - restless) - lasting(*others)))
 
 
 def _in_force(history: ModelHistory) -> list[int]:

@@ -1,0 +1,1 @@
+"""Telling people: what is noticed under a model's lock waits in the database until a receiver has it."""
