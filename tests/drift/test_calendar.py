@@ -116,3 +116,8 @@ def test_a_new_category_beside_the_old_and_a_few_slips_are_no_rename():
     values[rng.random(4000) < 0.03], values[::500] = "PL", "de"
     found = watch(reference, [table(None, {"country": values})])
     assert found and not any("rename" in change.description for change in found)
+
+
+def test_a_rare_flag_that_starts_at_a_weekends_end_is_no_calendar():
+    flags = np.append(np.zeros(50), np.random.default_rng(1).random(6000) < 0.05)
+    assert watch(None, [table({"flag": flags})]) == []

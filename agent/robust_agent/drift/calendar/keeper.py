@@ -57,6 +57,7 @@ class _Kept(msgspec.Struct):
     broken: _Break = msgspec.field(default_factory=_Break)
     tail: tuple[list[int], list[float]] = ([], [])
     """A counter's latest times and values."""
+    was_constant: bool = True
 
     @classmethod
     def of(cls, rule: Rule) -> "_Kept":
@@ -136,9 +137,14 @@ class Keeper(msgspec.Struct):
             rule, fits = kept.rule, _fits(kept, times[start:], values[start:])
             follows = np.asarray(fits.any(0))
             misses = np.cumsum(~fits & (follows | (not rule.sure)), 1) + np.array(kept.misses)[:, None]
+            # Around a day's turn either value of a flag fits, but a calendar does not turn back.
+            constant = np.append(kept.was_constant, fits[-1])
+            if rule.constant in (0, 1):
+                misses[:-1] += 3 * np.cumsum(constant[1:] > constant[:-1])
             refuted = (misses >= _REFUTING_ROWS).any(0)
             taken = int(refuted.argmax()) + 1 if refuted.any() else len(follows)
             rows = slice(start, start + taken)
+            kept.was_constant = bool(constant[taken])
             held = fits[-1, :taken] & self._is_held(name, rule)
             hidden[rows] = follows[:taken] & ~held | (rule.sure and name not in self.alarmed)
             if rule.sure:
