@@ -10,7 +10,7 @@ from robust_agent.metrics.labels.sample import Strata
 from robust_agent.metrics.measure import measure
 from robust_agent.metrics.summary import merge, summarise
 from robust_agent.metrics.unlabelled.estimation import Calibration, History, calibrate, estimate
-from robust_agent.metrics.unlabelled.scored import scored
+from robust_agent.metrics.unlabelled.scored import scored, stretches
 from tests.metrics.logs import BINARY, MULTICLASS, MULTILABEL, REGRESSION, random_rows, real_log, table
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -126,6 +126,18 @@ def test_days_that_got_labels_of_one_outcome_are_no_part_of_its_record(calibrati
     days += [summarise(BINARY, replace(its, labelled=its.outcome == 1)) for its in rows[10:]]
     found = after(BINARY, calibration, days, unlabelled(BINARY, overconfident(BINARY, 500, 60)))
     assert (found.withdrawn, found.record.periods, found.record.labels) == (None, 10, 5000)
+
+
+@pytest.mark.parametrize("task", [BINARY, MULTICLASS, MULTILABEL])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_stretch_of_rows_gives_what_their_summary_does(task, weighted):
+    rows = random_rows(task, 250, weight=np.random.default_rng(0).uniform(1, 5, 250) if weighted else None)
+    found = stretches(task, rows, 100)
+    assert [its.labels for its in found] == [100, 100, 50]
+    expected = scored(task, summarise(task, rows[100:200]))
+    assert found[1].bins.tolist() == expected.bins.tolist()
+    assert found[1].sums == pytest.approx(expected.sums, rel=1e-5)
+    assert stretches(task, replace(rows, labelled=~rows.labelled), 100) == []
 
 
 def test_selective_labels_do_not_count_against_it(calibration):

@@ -25,7 +25,7 @@ from robust_agent.metrics.time.course import FEWEST_PERIODS, cluster_for, days_n
 from robust_agent.metrics.time.hours import by_hour
 from robust_agent.metrics.time.outline import Errors, Outline, outline
 from robust_agent.metrics.time.sums import errors_by
-from robust_agent.metrics.unlabelled.scored import scored
+from robust_agent.metrics.unlabelled.scored import Scored, scored, stretches
 from robust_agent.records.meanings import as_reference_tells
 from robust_agent.records.observe import to_rows
 from robust_agent.records.observe_inputs import segment_categories, segment_values
@@ -74,6 +74,9 @@ class Digester:
 
     def summary(self, part: slice) -> Summary:
         return summarise(self._layout.task, self._rows[part])
+
+    def stretches(self, size: int) -> list[Scored]:
+        return stretches(self._layout.task, self._rows, size)
 
     def outline(self, part: slice, *, scores: bool) -> Outline:
         """Without the cost of a digest."""
@@ -223,13 +226,11 @@ class _Dating:
         self._stretch = 0
         # Rows that are sorted by class are not in time order.
         if not (self._dated or task.numeric) and rows["outcome"].rle().len() > 2 * task.columns + 2:
-            self._stretch = max(-(-rows.height // days_needed(task, 7 * DAY)), _SHORTEST_STRETCH)
+            self._stretch = max(-(-rows["outcome"].count() // days_needed(task, 7 * DAY)), _SHORTEST_STRETCH)
 
     def add(self, digester: Digester) -> None:
         if self._stretch:
-            starts = range(0, digester.frame.height, self._stretch)
-            found = (scored(self._task, digester.summary(slice(at, at + self._stretch))) for at in starts)
-            self.found.stretches.extend(filter(None, found))
+            self.found.stretches.extend(digester.stretches(self._stretch))
         if not self._dated:
             return
         for span, since in self._since.items():

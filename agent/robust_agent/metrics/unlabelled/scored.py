@@ -3,12 +3,15 @@
 import numpy as np
 from msgspec import Struct
 
-from robust_agent.core.arrays import Floats
+from robust_agent.core.arrays import Floats, Rows
 from robust_agent.core.intervals import ALPHA, z_score
-from robust_agent.metrics.accumulators.totals import Totals
+from robust_agent.metrics.accumulators.loose import has_scores
+from robust_agent.metrics.accumulators.score_table import Probabilities, ScoreTable, score_table
+from robust_agent.metrics.accumulators.totals import Batch, Totals, class_flags
 from robust_agent.metrics.classification import Classified
 from robust_agent.metrics.labels.bias import MATERIAL_RATIO, one_class
 from robust_agent.metrics.labels.sample import UNDIVIDED, Labels, Strata
+from robust_agent.metrics.losses import probabilities, true_classes
 from robust_agent.metrics.outside import unscored_errors
 from robust_agent.metrics.summary import Summary, folded, totals_of
 from robust_agent.metrics.unlabelled.calibration import bins_of, log_odds_of
@@ -50,11 +53,32 @@ def scored(task: Task, summary: Summary, strata: Strata = UNDIVIDED) -> Scored |
     if partial and not one_class(task, totals) and Labels(task, summary, strata).bias:
         return Scored(answers)
     units = Classified(task, totals, z_score(ALPHA)).error_effect if totals.group_cells else 1
+    return Scored(answers, *_in_bins(table, units), partial, unscored_errors(totals))
+
+
+@np.errstate(all="ignore")
+def stretches(task: Task, rows: Rows, size: int) -> list[Scored]:
+    """Of so many labelled rows each, without the cost of their summaries. They lack `called`."""
+    if rows.scores is None:
+        return []
+    rows = rows[has_scores(rows) & rows.labelled & (rows.weight is None or rows.weight > 0)]
+    scores = probabilities(task, np.asarray(rows.scores, float).reshape(len(rows), task.columns))
+    predicted, positive = class_flags(task, rows.predicted), true_classes(task, rows, scores)
+    weights, found = Batch(task, rows, rows.labelled).weights, []
+    for part in (slice(at, at + size) for at in range(0, len(rows), size)):
+        some = Probabilities(scores.yes[:, part], scores.no[:, part])
+        by = None if weights is None else weights[:, part]
+        table = score_table(some, predicted[:, part], positive[:, part], weights=by)
+        found.append(Scored(np.empty(0), *_in_bins(table, 1)))
+    return found
+
+
+def _in_bins(table: ScoreTable, units: float) -> tuple[int, np.ndarray, Floats]:
     counts, log_odds, positive = table.entries.by_key, log_odds_of(table), table.positive
     weight, square = counts.weights, counts.squares * units
     terms = weight, square, weight * positive, square * positive, weight * log_odds, weight * log_odds**2
     places = bins_of(table)
-    sums = np.array([np.bincount(places, its) for its in terms])
+    sums = np.array([np.bincount(places, its) for its in terms], float)
     bins = np.flatnonzero(sums[0])
     labels = round(int(table.entries.rows.sum()) / table.columns)
-    return Scored(answers, labels, bins.astype(np.uint32), sums[:, bins], partial, unscored_errors(totals))
+    return labels, bins.astype(np.uint32), sums[:, bins]
