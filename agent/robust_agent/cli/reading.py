@@ -18,6 +18,7 @@ from robust_agent.cli.shared import (
     TextOrJsonOption,
     chosen_model,
     exit_by_verdict,
+    importing,
     open_agent,
     print_json,
     say,
@@ -87,8 +88,9 @@ def compare(
     config: ConfigOption = None,
 ) -> None:
     """The same report straight from files. It needs no database and no configuration."""
-    from robust_agent.compare import Comparison
-    from robust_agent.readers.files.reader import sources
+    with importing():
+        from robust_agent.compare import Comparison
+        from robust_agent.readers.files.reader import sources
 
     before, *later = (sources([path]) for path in (reference, *current))
     comparison = Comparison(*_configured_or_guessed(config, model, before, later[0]), reference, before)
