@@ -22,7 +22,9 @@ from robust_agent.metrics.means import FEWEST_WITH_OTHER_DAYS, needs
 from robust_agent.metrics.measure import change_between
 from robust_agent.metrics.outside import why_open
 from robust_agent.metrics.summary import Summary, folded, totals_of
-from robust_agent.metrics.time.course import TIMELESS
+from robust_agent.metrics.time.allan import SUM, WEIGHT
+from robust_agent.metrics.time.course import LATEST, TIMELESS
+from robust_agent.metrics.time.sums import errors
 from robust_agent.tasks import Task
 
 BOTH_SIDES = "the interval lies on both sides of the limit"
@@ -114,7 +116,7 @@ def judge_on(requirement: Requirement, evidence: Evidence, chances: int = 1) -> 
 
 
 def _collapse(requirement: Requirement, evidence: Evidence, chances: int) -> Collapse | None:
-    if requirement.metric in JUDGED_AS_OBSERVED:
+    if requirement.metric in JUDGED_AS_OBSERVED or _holds_lately(requirement, evidence):
         return None
     for since, rows in evidence.latest(described(evidence.task, requirement.metric, requirement.of_class)):
         # The first test is the quicker, and nearly always enough.
@@ -124,6 +126,18 @@ def _collapse(requirement: Requirement, evidence: Evidence, chances: int) -> Col
         if contrast.verdict == "violated" and (shown := contrast.shown).value is not None:
             return Collapse(to_datetime(since), shown.value, shown.low, shown.high)
     return None
+
+
+def _holds_lately(requirement: Requirement, evidence: Evidence) -> bool:
+    """A short cut for the many slices of a goal on the rows' mean error, which needs no summaries merged."""
+    task, periods = evidence.task, list(evidence.strata.periods.values())
+    plain = requirement == Requirement(task.row_metric, requirement.min, requirement.max)
+    if not (plain and evidence.strata.whole and evidence.labels.merely_lag):
+        return False
+    latest = [its for its in periods if its.labelled][: -LATEST[-1] - 1 : -1]
+    sums = errors(task, latest).cumsum(1)
+    means = (total / weight for weight, total in sums[[WEIGHT, SUM]].T if weight)
+    return all(requirement.allows(its if task.numeric else 1 - its) for its in means)
 
 
 def is_violated(requirement: Requirement, evidence: Evidence, chances: float) -> bool:
