@@ -130,8 +130,9 @@ class _Path:
 
     def __init__(self, start: Floats, steps: Floats, rows: Ints, totals: Floats, signals: Ints) -> None:
         self._start, self._rows, self._totals, self._signals = start, rows, totals, signals
-        sums = steps.cumsum(axis=0) + start[EVIDENCE]
-        self.evidence = sums - np.minimum.accumulate(np.minimum(sums, 0))
+        sums = steps.cumsum(axis=0)
+        least = np.minimum.accumulate(sums)
+        self.evidence = np.subtract(sums, np.minimum(least, -start[EVIDENCE], out=least), out=sums)
         self.read = 0
         self._known = 0, start
 

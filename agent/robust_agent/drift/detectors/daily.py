@@ -11,7 +11,7 @@ from robust_agent.drift.daily.quantities import quantities
 from robust_agent.drift.daily.swings import full
 from robust_agent.drift.daily.tallies import ROWS, Entries, Tally
 from robust_agent.drift.detectors.base import Detector, register
-from robust_agent.drift.episodes.open_alarms import Lead, OpenAlarms, Topic
+from robust_agent.drift.episodes.open_alarms import Lead, OpenAlarms, Topic, topic_of
 from robust_agent.drift.reference.readings import Readings
 from robust_agent.drift.streams.weighing import Weighed
 
@@ -55,7 +55,7 @@ class Daily(Detector):
                 )
             levels = Levels(quantity, alarms.stats.days.get(quantity.name), kept, alarms.settings)
             if levels.has_work or self._of_labels:
-                self._levels[alarms.topics[quantity.columns[0].signal]] = levels
+                self._levels[topic_of(alarms.stats.encoder.signals[quantity.columns[0].signal])] = levels
         self._entries: list[Entries] = []
         self._arrival = np.zeros(0, np.int64)
         self._tallied = self._read = 0

@@ -5,6 +5,7 @@ needs no such wait: it follows neither the weather nor the clock.
 """
 
 from collections.abc import Iterable, Iterator
+from itertools import repeat
 
 import numpy as np
 
@@ -40,6 +41,9 @@ class FirstRows(Detector):
     def read(self, blocks: Weighed) -> Iterator[Iterable[Lead]]:
         alarms, sample = self.alarms, blocks.values.sample
         is_undated = not (alarms.floating or alarms.stats.dated or alarms.stats.encoder.lines.of_labels)
+        if not (alarms.floating or is_undated):
+            yield from repeat((), len(blocks.rows))
+            return
         for _ in blocks.rows:
             end = alarms.rows + BLOCK_ROWS
             if alarms.settings.cadence or end < 2 * _AFTER + BLOCK_ROWS:

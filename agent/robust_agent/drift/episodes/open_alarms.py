@@ -1,6 +1,7 @@
 """The changes that are open on one stream: their wording, and the evidence that they are over."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import msgspec
@@ -71,10 +72,6 @@ class OpenAlarms:
         self._state, self._report = state, report
         self.threshold = alarm_threshold(settings, stats.watched, labels=stats.encoder.lines.of_labels)
         """The log-likelihood ratio at which a side of a signal spends its share of the false alarms."""
-        self.topics = [topic_of(signal) for signal in stats.encoder.signals]
-        self.members: dict[Topic, list[int]] = {}
-        for index, topic in enumerate(self.topics):
-            self.members.setdefault(topic, []).append(index)
         self.open = {self.topics[held.signal]: held for held in state.open}
         self.calm = np.ones(stats.encoder.line_count)
         """By line: 0 while it has changed, and so must not teach what is usual."""
@@ -88,6 +85,17 @@ class OpenAlarms:
         """The rolling reference is the stream's very first rows, and good only for gross faults."""
         if state.learned.restless is None:
             self.review()
+
+    @cached_property
+    def topics(self) -> list[Topic]:
+        return [topic_of(signal) for signal in self.stats.encoder.signals]
+
+    @cached_property
+    def members(self) -> dict[Topic, list[int]]:
+        members: dict[Topic, list[int]] = {}
+        for index, topic in enumerate(self.topics):
+            members.setdefault(topic, []).append(index)
+        return members
 
     @property
     def restless(self) -> Flags:

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from robust_agent.core.packing import copied, pack, unpack
-from robust_agent.drift.detectors import DETECTORS
+from robust_agent.drift.detectors import DETECTORS, Detector
 from robust_agent.drift.episodes.open_alarms import Lead, OpenAlarms, Report, Topic
 from robust_agent.drift.recent.values import Values
 from robust_agent.drift.reference.readings import Readings
@@ -35,18 +35,27 @@ class Bank:
         self, stats: ReferenceStats, settings: Settings, state: Detection, report: Report, *, floating: bool
     ) -> None:
         self._lines, self._cadence = stats.encoder.line_numbers, settings.cadence
-        self._stats, saved = stats, state.detectors
-        self.state = state = copied(msgspec.structs.replace(state, detectors={}))
-        self.alarms = OpenAlarms(stats, settings, state, report, floating)
-        self._weigher = Weigher(
-            stats, settings.cadence, floating=floating, provisional=self.alarms.provisional
-        )
-        self._detectors = [
-            kind(
-                self.alarms, unpack(saved[name], kind.State, writable=True) if name in saved else kind.State()
-            )
-            for name, kind in DETECTORS.items()
-        ]
+        self._stats, self._saved = stats, state.detectors
+        self.state = copied(msgspec.structs.replace(state, detectors={}))
+        self.alarms = OpenAlarms(stats, settings, self.state, report, floating)
+        self._woken: dict[str, Detector] = {}
+
+    def _wake(self, kind: type[Detector]) -> Detector:
+        """Only when it is needed: most runs of a quiet model complete no block."""
+        if kind.name not in self._woken:
+            saved = self._saved.get(kind.name)
+            state = kind.State() if saved is None else unpack(saved, kind.State, writable=True)
+            self._woken[kind.name] = kind(self.alarms, state)
+        return self._woken[kind.name]
+
+    @cached_property
+    def _detectors(self) -> list[Detector]:
+        return list(map(self._wake, DETECTORS.values()))
+
+    @cached_property
+    def _weigher(self) -> Weigher:
+        alarms = self.alarms
+        return Weigher(self._stats, self._cadence, floating=alarms.floating, provisional=alarms.provisional)
 
     @cached_property
     def _allowance(self) -> Allowance:
@@ -57,7 +66,7 @@ class Bank:
         return not self.state.learned.done and not self._cadence
 
     def saved(self) -> Detection:
-        states = {detector.name: pack(detector.saved()) for detector in self._detectors}
+        states = self._saved | {name: pack(detector.saved()) for name, detector in self._woken.items()}
         return msgspec.structs.replace(copied(self.state), detectors=states)
 
     def followed_by(self, stats: ReferenceStats, rows: int, *, trusted: bool) -> Detection:
@@ -77,8 +86,9 @@ class Bank:
         )
 
     def note(self, readings: Readings) -> None:
-        for detector in self._detectors:
-            detector.note(readings)
+        for kind in DETECTORS.values():
+            if kind.note is not Detector.note:
+                self._wake(kind).note(readings)
 
     def read(self, blocks: Blocks, sample: Sample) -> None:
         """`sample` reaches at least to the end of these blocks."""
@@ -96,7 +106,7 @@ class Bank:
             start = stop
 
     def _read_between_reviews(self, blocks: Blocks, sample: Sample) -> None:
-        state = self.state
+        state, detectors = self.state, self._detectors  # They wake before anything moves on.
         values = Values(sample, state.rows, blocks.rows, runs=bool(self._cadence))
         weigh = partial(self._weigher.weigh, blocks, values, state.learned)
         weighed = weigh()
@@ -109,7 +119,7 @@ class Bank:
             weighed = weigh()
         sizes, (firsts, lasts) = blocks.rows.tolist(), weighed.times
         calm, plain = np.empty((2, len(blocks), len(self.alarms.calm)))
-        for block, found in enumerate(zip(*(it.read(weighed) for it in self._detectors), strict=True)):
+        for block, found in enumerate(zip(*(it.read(weighed) for it in detectors), strict=True)):
             state.blocks, state.rows = state.blocks + 1, state.rows + sizes[block]
             self._advance(lasts[block])
             # A further step replaces an open change before it can end, and an end clears the other alarms.
