@@ -31,7 +31,7 @@ COUNTS = {
         f"{VERDICTS} == bool 1",
         "yellow",
     ),
-    "Drifting": ("Models with an open drift episode.", f"{DRIFTS} > bool 0", "orange"),
+    "Drifting": ("Models with an open episode that nobody has acknowledged.", f"{DRIFTS} > bool 1", "orange"),
     "Silent": ("Models whose traffic or labels have stopped.", f"{SILENCES} > bool 0", "orange"),
     "Not watched": (
         "Models without current results, or whose drift is not being judged. The report says why.",

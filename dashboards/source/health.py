@@ -72,6 +72,9 @@ def _now() -> list[Panel]:
             "model",
             {
                 "Results": Column(one("results_current", MODELS), CURRENT),
+                "Unsent messages": Column(
+                    f"sum by (model) ({one('notify_waiting', MODELS, 'model, receiver')})", COUNT
+                ),
                 "Since last run": Column(age("run", MODELS), AGE),
                 "Since last prediction": Column(age("last_prediction", MODELS), AGE),
                 "Since last outcome": Column(age("last_outcome", MODELS), AGE),

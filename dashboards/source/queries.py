@@ -44,6 +44,7 @@ DRIFT = States(
     "performance",
     {
         "none": State("no drift", "green"),
+        "acknowledged": State("drift, acknowledged", "blue"),
         "held": State("drift, performance held", "yellow"),
         "unknown": State("drift, effect unknown", "orange"),
         "fell": State("drift, performance fell", "red"),
@@ -72,18 +73,23 @@ def age(moment: str, where: str, by: str = "model") -> str:
     return f"time() - {one(f'{moment}_timestamp_seconds', where, by)}"
 
 
-def _calm_needs_rows(states: States, name: str, where: str) -> str:
+def _calm_needs_rows(code: str, where: str) -> str:
     """A model with no rows in any window raises no alarm, which is no sign that all is well."""
-    code = states.code(name, where, "model")
     return f"({code} > 0 or {code} and {one('window_predictions', where)} > 0)"
 
 
 def drift(where: str) -> str:
-    return _calm_needs_rows(DRIFT, "drift_performance", where)
+    """An open episode counts as 1, or by its effect while it is not acknowledged."""
+    effects = list(enumerate(DRIFT.values))[2:]
+    graded = " or ".join(
+        f'robust_drift_performance{{{where}, performance="{it}"}} * {n}' for n, it in effects
+    )
+    alerting = f"({graded}) unless robust_drift_unacknowledged == 0"
+    return _calm_needs_rows(f"max by (model) ({alerting} or robust_drift_performance{{{where}}})", where)
 
 
 def silence(where: str) -> str:
-    return _calm_needs_rows(SILENCE, "silent", where)
+    return _calm_needs_rows(SILENCE.code("silent", where, "model"), where)
 
 
 def not_watched(where: str) -> str:

@@ -105,6 +105,54 @@ tests:
               summary: "The data of churn has changed, and its performance fell; device d17"
               runbook: docs/runbook.md#robustdriftwithharm
 
+  - name: an acknowledged episode is quiet, hides no other, and alerts again once it is worse
+    interval: 1m
+    input_series:
+      - series: robust_drift_active{instance="a", model="churn"}
+        values: 1x40
+      - series: robust_drift_performance{instance="a", model="churn", performance="fell"}
+        values: 1x40
+      - series: robust_drift_unacknowledged{instance="a", model="churn", performance="fell"}
+        values: 0x29 1x10
+      - series: robust_drift_unacknowledged{instance="a", model="churn", performance="held"}
+        values: 0x14 1x25
+    alert_rule_test:
+      - {eval_time: 12m, alertname: RobustDrift, exp_alerts: []}
+      - {eval_time: 12m, alertname: RobustDriftWithHarm, exp_alerts: []}
+      - eval_time: 25m
+        alertname: RobustDrift
+        exp_alerts:
+          - exp_labels: {severity: warning, model: churn}
+            exp_annotations:
+              summary: "The data of churn has changed, with no harm measured"
+              runbook: docs/runbook.md#robustdrift
+      - {eval_time: 25m, alertname: RobustDriftWithHarm, exp_alerts: []}
+      - {eval_time: 38m, alertname: RobustDrift, exp_alerts: []}
+      - eval_time: 38m
+        alertname: RobustDriftWithHarm
+        exp_alerts:
+          - exp_labels: {severity: warning, model: churn}
+            exp_annotations:
+              summary: "The data of churn has changed, and its performance fell"
+              runbook: docs/runbook.md#robustdriftwithharm
+
+  - name: a receiver fails briefly, and then for good, which is one alert for all models
+    interval: 1m
+    input_series:
+      - series: robust_notify_failing{instance="a", model="churn", receiver="1 (slack)"}
+        values: 1x4 0x4 1x20
+      - series: robust_notify_failing{instance="b", model="fraud", receiver="1 (slack)"}
+        values: 0x9 1x20
+    alert_rule_test:
+      - {eval_time: 12m, alertname: RobustNotifyFailing, exp_alerts: []}
+      - eval_time: 25m
+        alertname: RobustNotifyFailing
+        exp_alerts:
+          - exp_labels: {severity: warning, receiver: 1 (slack)}
+            exp_annotations:
+              summary: "Notifications do not reach receiver 1 (slack)"
+              runbook: docs/runbook.md#robustnotifyfailing
+
   - name: labels stop, and then traffic does
     interval: 1m
     input_series:

@@ -37,7 +37,9 @@ groups:
           runbook: docs/runbook.md#robusttrialinvalid
 
       - alert: RobustDriftWithHarm
-        expr: max without (instance, pod, performance) (robust_drift_performance{performance="fell"}) == 1
+        expr: |
+          max without (instance, pod, performance) (robust_drift_performance{performance="fell"}) == 1
+          unless max without (instance, pod, performance) (robust_drift_unacknowledged{performance="fell"}) == 0
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -49,7 +51,11 @@ groups:
       - alert: RobustDrift
         expr: |
           max without (instance, pod) (robust_drift_active) == 1
-          unless max without (instance, pod, performance) (robust_drift_performance{performance="fell"}) == 1
+          unless max without (instance, pod, performance) (robust_drift_unacknowledged) == 0
+          unless (
+            max without (instance, pod, performance) (robust_drift_performance{performance="fell"}) == 1
+            unless max without (instance, pod, performance) (robust_drift_unacknowledged{performance="fell"}) == 0
+          )
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -153,6 +159,14 @@ groups:
         annotations:
           summary: "The {{ $labels.job_name }} job of {{ $labels.model }} keeps failing"
           runbook: docs/runbook.md#robustjobfailing
+
+      - alert: RobustNotifyFailing
+        expr: max without (instance, pod, model) (robust_notify_failing) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Notifications do not reach receiver {{ $labels.receiver }}"
+          runbook: docs/runbook.md#robustnotifyfailing
 
       - alert: RobustBacklog
         expr: |

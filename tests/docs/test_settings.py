@@ -31,7 +31,7 @@ def completed(text, required):
 def configuration(text):
     """An example may show a whole file, the agent's keys alone, or some keys of a model."""
     given = yaml.safe_load(text)
-    if "retention" in given:
+    if given.keys() & {"retention", "notify"}:
         return completed(text, {"models": {"churn": BINARY}})
     if "models" not in given:
         return "models:\n  churn:\n" + textwrap.indent(completed(text, BINARY), "    ")

@@ -10,7 +10,9 @@ import yaml
 from tests.docs.manual import arguments, blocks, inline
 from tests.docs.reference import commands, example
 from tests.docs.running import DATABASE, counts, sidecar
-from tests.support.models import BINARY, settings
+from tests.support.alarms import broken, traffic
+from tests.support.models import BINARY, open_agent, settings, with_reference
+from tests.support.receivers import Webhook
 
 pytestmark = pytest.mark.usefixtures("address")
 
@@ -85,6 +87,18 @@ def tour_the_evidence(tour):
     assert "Intact" in tour("evidence verify", HASH=head)
 
 
+def tour_an_episode(tour, monkeypatch):
+    with monkeypatch.context() as patch, Webhook() as hook:
+        (folder := Path.cwd() / "drifting").mkdir()
+        patch.chdir(folder)
+        with open_agent(folder, DATABASE, with_reference(folder, 500), notify=[{"url": hook.url}]) as agent:
+            agent.ingest("churn", broken(traffic(0, 1), 0))
+        id = tour("episode list").split("; id ")[1].split()[0]
+        assert "Acknowledged" in tour("episode ack", k7m2qx4=id)
+        assert "the level of age is the new normal" in tour("episode accept", k7m2qx4=id)
+        assert "sent" in tour("notify test") and len(hook.messages) == 1
+
+
 def test_the_example_of_each_command(command, monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
     tour = Tour(command)
@@ -92,6 +106,7 @@ def test_the_example_of_each_command(command, monkeypatch):
     tour_the_field(tour)
     tour_an_audit(tour)
     tour_the_evidence(tour)
+    tour_an_episode(tour, monkeypatch)
     assert "200 rows" in tour("export")
     assert "predictions, with their outcomes: 1" in tour("forget")
     tour("backup")
