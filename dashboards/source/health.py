@@ -16,6 +16,8 @@ JOB_FAILING = one("job_failing", MODELS, BY_JOB)
 # The latest run stays exported when the jobs have stopped, and its success is then no news.
 JOB_STATES = f"({JOB_FAILING} == 1 or {JOB_FAILING} and on (model) {one('results_current', MODELS)} == 1)"
 BACKLOG_AGE = f"({age('backlog_oldest', MODELS)}) or 0 * {one('backlog_batches', MODELS)}"
+WAITING = one("notify_waiting", MODELS, "model, receiver")
+UNSENT = f"sum by (model) ({WAITING}) or 0 * {one('results_current', MODELS)}"
 WRITES = 'route=~"/v1/models/.+"'
 
 
@@ -72,9 +74,7 @@ def _now() -> list[Panel]:
             "model",
             {
                 "Results": Column(one("results_current", MODELS), CURRENT),
-                "Unsent messages": Column(
-                    f"sum by (model) ({one('notify_waiting', MODELS, 'model, receiver')})", COUNT
-                ),
+                "Unsent messages": Column(UNSENT, COUNT),
                 "Since last run": Column(age("run", MODELS), AGE),
                 "Since last prediction": Column(age("last_prediction", MODELS), AGE),
                 "Since last outcome": Column(age("last_outcome", MODELS), AGE),

@@ -161,7 +161,7 @@ def test_promtool_finds_no_fault_in_a_scrape(live):
 def test_the_rules_use_real_series_and_see_the_demos_fault(live):
     names = set(live.prometheus.http.get("/api/v1/label/__name__/values").json()["data"])
     used = {name for rule in RULES.values() for name in re.findall(r"robust_\w+", rule["expr"])}
-    assert used - names <= {"robust_backlog_oldest_timestamp_seconds"}
+    assert used - names <= {"robust_backlog_oldest_timestamp_seconds", "robust_notify_failing"}
     true_now = {
         (name, series["metric"].get("model"))
         for name, rule in RULES.items()

@@ -17,6 +17,7 @@ from robust_agent.core import times
 from robust_agent.core.errors import ConfigError
 from robust_agent.pipeline.catch_up import job_context
 from robust_agent.sections.notify import outbox, sending
+from robust_agent.sections.notify.delivery import deliver_now
 from robust_agent.sections.notify.noticing import notice
 from robust_agent.sections.notify.outbox import Message
 from robust_agent.sections.registry import WholeReport
@@ -83,7 +84,7 @@ def test_a_report_notifies_and_shows_and_retries_a_dead_receiver(tmp_path, comma
         notify = [{"url": hook.url}, {"url_env": "MAIL_URL"}, {"url": elsewhere.url, "events": ["trial"]}]
         with open_agent(tmp_path, SQLITE, with_reference(tmp_path, 2000), notify=notify) as agent:
             history = broken(broken(traffic(0, 6), 1, 2), 3, 4)
-            agent.ingest("churn", pl.concat([history, lately(3, 0).with_columns(region=pl.lit(HOSTILE))]))
+            agent.ingest("churn", pl.concat([history, lately(3, 1).with_columns(region=pl.lit(HOSTILE))]))
         first = command("report")
         assert "Receiver 1 (json) was not notified" in first.err and "status 503" in first.err
         hook.status = 200
@@ -93,7 +94,15 @@ def test_a_report_notifies_and_shows_and_retries_a_dead_receiver(tmp_path, comma
         (mail,), (post,) = mailbox.messages, hook.messages
         assert "has opened, led by region" in post["title"] and mail["subject"] == post["title"]
         assert "everyone" in (body := mail.get_body().get_content()) and "<b>" not in body
-        assert not elsewhere.messages
+        id = post["title"].split()[3]
+        command("episode", "ack", id, "--note", HOSTILE)
+        with Agent.open() as agent:
+            agent.ingest("churn", lately(1, 0, 30).with_columns(region=pl.lit(HOSTILE)))
+        command("report")
+        command("episode", "accept", id)
+        command("report")
+        worse, accepted = hook.titles[1:]
+        assert f"{id} has got worse" in worse and "was accepted" in accepted and not elsewhere.messages
         hook.status = 404
         tested = command("notify", "test", status=1)
         assert tested.out.splitlines()[:2] == [
@@ -138,6 +147,20 @@ def test_a_goal_notifies_when_its_alert_pages_and_does_not_flap(look):
     assert look(16, "undecided") == []
     assert look(18, "undecided") == ["goal good no longer pages, and is undecided", "metrics job works again"]
     assert look(19, "violated") == look(30, "violated") == []
+
+
+def test_many_messages_go_as_one_and_forget_reaches_those_that_wait(tmp_path):
+    with Webhook() as hook, open_agent(tmp_path, SQLITE, BINARY, notify=[{"url": hook.url}]) as agent:
+        with agent.database.session() as session, session.transaction():
+            for number in range(40):
+                place = outbox.Waiting(number, 0, "churn", agent.config.notify[0].key)
+                outbox.put(session, place, Message("warning", f"device d-{number}", [], None, str(number)))
+            outbox.forget(session, "churn", ["d-1"])
+        assert deliver_now(agent.database, agent.config) == deliver_now(agent.database, agent.config) == {}
+    (message,) = hook.messages
+    lines = message["message"].splitlines()
+    assert (message["title"], lines[-1]) == ("40 notifications at once", "And 25 more.")
+    assert lines[:3] == ["device d-0", "device ［forgotten］", "device d-2"]
 
 
 @pytest.mark.parametrize(

@@ -165,12 +165,13 @@ class _Look:
             known = noticed.subjects.setdefault(subject, Subject(self._now))
             if is_old and progress.last_prediction != noticed.rows_until:
                 known.since = self._now
-            if known.acknowledged and not episode.acknowledged and known.told:
+            if episode.worse and episode.acknowledgement and known.lapsed != episode.acknowledgement.at:
+                known.lapsed = episode.acknowledgement.at
                 self._tell(known.told, subject, self._opened(episode))
-            known.acknowledged = episode.acknowledged
             yield _Open(subject, partial(self._opened, episode), is_old, episode.acknowledged)
         for its in recent.values() if noticed.rows_until else ():
-            if its.ended and not its.accepted and set(its.ids).isdisjoint(noticed.episodes):
+            is_a_pause = all(it.kind in ("traffic", "labels") and not it.segment for it in its.changes)
+            if its.ended and not (its.accepted or is_a_pause) and set(its.ids).isdisjoint(noticed.episodes):
                 self._came_and_went(its.id)
         noticed.episodes, noticed.rows_until = list(recent), progress.last_prediction
 

@@ -1,6 +1,7 @@
 """What is stored of notifications. Each message is a document, so no job ever waits for a sender."""
 
 from collections.abc import Collection
+from datetime import datetime
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -54,7 +55,8 @@ class Subject(msgspec.Struct):
     """The keys of the receivers that have been sent its opening."""
     quiet_since: int | None = None
     last_paged: int | None = None
-    acknowledged: bool = False
+    lapsed: datetime | None = None
+    """When the acknowledgement was made whose lapse has been told."""
 
 
 class Noticed(msgspec.Struct):
