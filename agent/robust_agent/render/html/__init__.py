@@ -18,6 +18,7 @@ from robust_agent.render.html import briefing
 from robust_agent.render.terminal import printable
 from robust_agent.sections.base import SECTIONS, Section
 from robust_agent.sections.display import wording
+from robust_agent.sections.display.charts import Scale
 from robust_agent.sections.display.parts import TONES
 from robust_agent.sections.registry import gather
 from robust_agent.sections.report import ModelReport, Report
@@ -120,7 +121,7 @@ def templates() -> Environment:
         lstrip_blocks=True,
     )
     found.globals |= {"wording": wording, "briefing": briefing, "TONES": TONES, "TASKS": TASKS, "links": None}
-    found.globals |= {"times": times}
+    found.globals |= {"times": times, "Scale": Scale}
     found.filters["thousands"] = "{:,}".format
     found.policies["json.dumps_function"] = lambda value, **_: msgspec.json.encode(value).decode()
     return found

@@ -1,4 +1,6 @@
-"""An episode's page."""
+"""An episode's page, its explanation, and what people decide about it."""
+
+from collections.abc import Callable
 
 from msgspec.structs import replace
 from starlette.exceptions import HTTPException
@@ -8,9 +10,13 @@ from robust_agent.core.errors import UserError
 from robust_agent.core.times import HOUR
 from robust_agent.drift.episodes.changes import Episode
 from robust_agent.render import html
-from robust_agent.sections.contents.episodes import axis
+from robust_agent.sections.contents.episodes import axis, handling
+from robust_agent.sections.episodes import decisions
 from robust_agent.sections.episodes.ids import find_episode
-from robust_agent.sections.report import Drift
+from robust_agent.sections.explaining.stored import kept_explanations
+from robust_agent.sections.report import Drift, EpisodeReport
+from robust_agent.sections.results import detectors_ran
+from robust_agent.sections.stored import Assessor
 from robust_agent.server.pages.models import as_report
 from robust_agent.server.pages.onlooker import Onlooker
 from robust_agent.server.pages.visit import Visit
@@ -21,23 +27,45 @@ _DURING = ("inputs", "outputs")
 def show(visit: Visit) -> Response:
     with visit.reading() as stored:
         found = named(stored, visit.request.path_params["id"])
-        period = found.onset, found.ended or max(stored.context.clock, found.onset + 1)
-        during = stored.part(*period, "episodes", *_DURING)
+        episode = decisions.as_it_stands(stored, found.id)
+        (explained,) = kept_explanations(stored, [found], stored.context.clock, most_new=0)
+        during = stored.part(found.onset, found.ended or max(stored.context.clock, found.onset + 1), *_DURING)
         since, until = visit.window if "since" in visit.query else _around(stored, found)
         around = stored.part(since, until, "goals", "timeline", "performance")
-    episode = next((its for its in during.drift.episodes if its.id == found.id), None)
-    if episode is None:
-        raise RuntimeError(during.failures)
     around = replace(around, drift=Drift(episodes=[episode]))
     report = as_report(visit, around, since, until)
     return visit.page(
         "episode.html",
         episode=episode,
+        explained=explained,
+        handled=handling(episode, around.timezone),
+        longest_note=decisions.LONGEST_NOTE,
         model=around,
         axis=axis(around, report.until),
         timeline=html.sections(html.Entry(visit.name, report, around), ["timeline"]),
         sections=html.sections(html.Entry(visit.name, report, during), _DURING),
     )
+
+
+def explain(visit: Visit) -> Response:
+    """Apart from the episode's page, since a new explanation can take seconds."""
+    with visit.reading() as stored:
+        found = named(stored, visit.request.path_params["id"])
+        (explained,) = kept_explanations(stored, [found], stored.context.clock)
+    return visit.page("explained.html", id=found.id, explained=explained)
+
+
+def decide(decision: Callable[[Assessor, str, str, str | None], EpisodeReport], visit: Visit) -> Response:
+    by = visit.form.get("by", "").strip() or "someone on the page"
+    with visit.reading() as stored:
+        id = named(stored, visit.request.path_params["id"]).id
+        if not detectors_ran(stored.context.failures):
+            raise HTTPException(
+                409, "nothing was decided: the drift job fails, so the episode may be out of date"
+            )
+        decision(stored, id, by, visit.form.get("note"))
+    visit.site.run_soon(visit.name)
+    return visit.redirect(visit.links.episode(id))
 
 
 def named(stored: Onlooker, id: str) -> Episode:

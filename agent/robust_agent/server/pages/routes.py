@@ -12,6 +12,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from robust_agent.core.errors import LimitError
+from robust_agent.sections.episodes import decisions
 from robust_agent.server.access import SIGN_IN
 from robust_agent.server.pages import downloads, episodes, fleet, models, rows, segments, sessions
 from robust_agent.server.pages.links import Links
@@ -20,6 +21,7 @@ from robust_agent.server.readers import Lane, Readers
 
 View = Callable[[Visit], Response]
 _MODEL = "/models/{model}"
+_EPISODE = "/models/{model}/episodes/{id}"
 _VIEWS: list[tuple[str, str, View, Lane | None]] = [
     ("GET", SIGN_IN, sessions.form, None),
     ("POST", SIGN_IN, sessions.sign_in, None),
@@ -28,7 +30,10 @@ _VIEWS: list[tuple[str, str, View, Lane | None]] = [
     ("GET", _MODEL, models.overview, "pages"),
     *(("GET", f"{_MODEL}/{tab}", partial(models.tab, tab), "pages") for tab in models.TABS),
     ("GET", f"{_MODEL}/segment", segments.show, "pages"),
-    ("GET", f"{_MODEL}/episodes/{{id}}", episodes.show, "pages"),
+    ("GET", _EPISODE, episodes.show, "pages"),
+    ("GET", f"{_EPISODE}/explanation", episodes.explain, "reports"),
+    ("POST", f"{_EPISODE}/ack", partial(episodes.decide, decisions.acknowledge), "forms"),
+    ("POST", f"{_EPISODE}/accept", partial(episodes.decide, decisions.accept), "forms"),
     ("GET", f"{_MODEL}/rows", rows.show, "pages"),
     ("GET", f"{_MODEL}/search", partial(rows.show, thorough=True), "reports"),
     ("GET", f"{_MODEL}/rows.csv", rows.download, "reports"),

@@ -1,6 +1,6 @@
 """What a view is given: the request, the model as the jobs have left it, and the layout to answer in."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -39,6 +39,8 @@ class Site:
     status: Status
     claims: Claims
     token: Token | None
+    run_soon: Callable[[str], None]
+    """Has a model's jobs run, so that its alerts and its marks follow what a form has changed."""
 
 
 @dataclass

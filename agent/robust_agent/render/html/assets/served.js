@@ -23,6 +23,16 @@
   // Only the browser knows the address by which it came.
   all("[data-address]").forEach((text) => (text.textContent = new URL(text.dataset.address, location)));
 
+  all("[data-remember]").forEach((field) => {
+    const key = `robust-agent ${field.name}`;
+    try {
+      field.value ||= localStorage.getItem(key) ?? "";
+      field.addEventListener("change", () => localStorage.setItem(key, field.value));
+    } catch {
+      // The browser keeps no site data.
+    }
+  });
+
   // A slow part comes after its page. Its link leads to a page that has it.
   all("a[data-part]").forEach(async (link) => {
     const words = link.textContent;
