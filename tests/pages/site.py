@@ -46,7 +46,7 @@ def fleet():
     """The settings and the rows of each model, the least urgent first."""
     watched = {"reference": "reference.parquet", "features": {"numeric": ["age", "spend"]}}
     failed = pl.when(pl.col("timestamp") > days_ago(0.1)).then(pl.lit("timeout"))
-    last_hour = log(40, 0.02, prefix="new").with_columns(outcome=WRONG)
+    last_hour = log(300, 0.02, prefix="new").with_columns(outcome=WRONG)
     models = {
         "fine": ({}, log()),
         "new": ({}, None),
@@ -54,7 +54,7 @@ def fleet():
         BROKEN: (watched | {"goals": [FLOOR | {"min": 0.85, "each": "shop"}]}, broken_log()),
         "failing": ({}, log(1_000).with_columns(error=failed)),
         "silent": ({}, log(days=4)),
-        "hourly": ({"goals": [FLOOR | {"window": "1h"}]}, pl.concat([log(2_000), last_hour])),
+        "hourly": ({"goals": [FLOOR | {"window": "1h"}]}, pl.concat([log(2_000, days=6.9), last_hour])),
     }
     return (
         {name: BINARY | {"goals": [dict(FLOOR)]} | its for name, (its, _) in models.items()},

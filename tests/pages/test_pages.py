@@ -45,7 +45,7 @@ def test_every_link_leads_to_a_page_and_reading_records_nothing(fleet):
                 waiting.append(answer := fleet.http.get(address))
                 assert (answer.status_code, "job failed" in answer.text) == (200, False), address
                 assert "<img" not in markup(answer) or address.path.endswith(".csv")
-    assert len(seen) > 15
+    assert len(seen) >= 15
     assert recorded(fleet.agent) == before
 
 

@@ -48,7 +48,9 @@ class Sidecar:
         self._exporter = Exporter(self._scheduler.status)
         self._readers, claims = Readers(health), self._scheduler.claims
         routes = Routes(agent, self._writer, self._events, health, claims, self._readers, self._scrape)
-        site = Site(agent, self._scheduler.status, claims, Token(token) if token else None, self._scheduler.run_soon)
+        site = Site(
+            agent, self._scheduler.status, claims, Token(token) if token else None, self._scheduler.run_soon
+        )
         self._reload_failed = False
         self.lost_events = 0
         self.left_hanging = False

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined, Template
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from robust_agent.core import times
 from robust_agent.render.html import briefing
@@ -122,6 +122,7 @@ def templates() -> Environment:
     )
     found.globals |= {"wording": wording, "briefing": briefing, "TONES": TONES, "TASKS": TASKS, "links": None}
     found.globals |= {"times": times, "Scale": Scale}
+    found.filters["whole"] = lambda text: escape(printable(text))
     found.filters["thousands"] = "{:,}".format
     found.policies["json.dumps_function"] = lambda value, **_: msgspec.json.encode(value).decode()
     return found

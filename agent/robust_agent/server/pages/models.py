@@ -17,14 +17,14 @@ from robust_agent.sections.standing import Standing
 from robust_agent.server.pages.visit import Visit
 
 TABS = {
-    "drift": ("episodes", "inputs", "outputs"),
+    "drift": ("explanations", "episodes", "inputs", "outputs"),
     "metrics": ("performance", "curves", "confusion", "outside", "estimates", "classes"),
     "segments": ("segments", "weak_segments", "versions"),
     "evidence": ("trials", "incidents", "audits", "benchmarks", "references"),
 }
 """The overview has every other section, and those of `_ALSO_IN_OVERVIEW`."""
-_ALSO_IN_OVERVIEW = ("episodes", "segments")
-_COSTLY = {"curves", "estimates", "weak_segments", "versions"}
+_ALSO_IN_OVERVIEW = ("explanations", "episodes", "segments")
+_COSTLY = {"curves", "explanations", "estimates", "weak_segments", "versions"}
 """No other section needs them, so they are assessed only where they are shown."""
 
 

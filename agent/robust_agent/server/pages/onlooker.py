@@ -23,10 +23,10 @@ class Onlooker(Assessor):
         return replace(self._asked[since, until, gauged], without={"trials", *self._without})
 
     def part(self, since: int, until: int, *sections: str) -> ModelReport:
-        """A report with only these sections."""
+        """A report with only these sections. It shows the explanations that are kept, and makes none."""
         self._without = {section.name for section in SECTIONS}.difference(sections)
         try:
-            return self.report(since, until)
+            return self.report(since, until, search="explanations" not in sections)
         finally:
             self._without = ()
 
