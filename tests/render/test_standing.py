@@ -3,6 +3,7 @@
 import re
 from datetime import timedelta
 
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,11 +11,11 @@ from msgspec.structs import asdict, replace
 
 from robust_agent.drift.episodes.changes import Change, episodes
 from robust_agent.sections.conclusion import conclude
-from robust_agent.sections.report import ChangeReport, Counts, Drift, Finding, Matured, OwnWindow, Point
-from robust_agent.sections.standing import Standing
+from robust_agent.sections.report import ChangeReport, Counts, Drift, Finding, Matured, OwnWindow
 from tests.render import samples
-from tests.support.models import START
+from tests.support.models import BINARY, START, churn_log
 
+ROW = pl.int_range(pl.len())
 FORMS = pytest.mark.parametrize("form", ["text", "markdown", "html"])
 
 
@@ -31,11 +32,9 @@ def written(report, form, **models):
     return " ".join(re.sub(r"<(style|script)>.*?</\1>|<[^>]*>", " ", text, flags=re.DOTALL).split())
 
 
-def with_calls(model, *periods):
-    counts = (Counts(predictions=calls, failed=failed) for calls, failed in periods)
-    last = model.timeline[-1]
+def with_calls(model, *stretches):
     return replace(
-        model, timeline=[Point(start=last.start, counts=its, metrics=last.metrics) for its in counts]
+        model, latest_calls=[Counts(predictions=calls, failed=failed) for calls, failed in stretches]
     )
 
 
@@ -43,24 +42,29 @@ def with_calls(model, *periods):
 def test_silent_models_and_failing_calls_come_first_marked(report, fine, model, form):
     pause = Change("traffic", "traffic", "traffic", 0, 1, None, "traffic has stopped", 1)
     silent = replace(fine, drift=Drift(silences=[ChangeReport.of(pause)]))
-    text = written(report, form, m1=fine, m2=model, m3=with_calls(fine, (9_000, 0), (50, 30)), m4=silent)
+    text = written(report, form, m1=fine, m2=model, m3=with_calls(fine, (20, 12), (200, 12)), m4=silent)
     assert list(dict.fromkeys(re.findall(r"\bm\d\b", text))) == ["m4", "m3", "m2", "m1"]
     assert re.search(r"m4(: MET, but)? silent.*m3(: MET, but)? calls failing", text, re.IGNORECASE)
 
 
 @pytest.mark.parametrize(
-    ("periods", "allowed", "failing"),
+    ("fails", "allowed", "failing"),
     [
-        ([(5_000, 0), (10, 10), (10, 10)], None, True),
-        ([(500, 500), (500, 0)], None, False),
-        ([(500, 0), (1, 1)], None, False),
-        ([(1_000, 10)], None, False),
-        ([(1_000, 100)], 0.2, False),
+        (ROW >= 992, None, True),
+        (ROW % 10 == 0, None, True),
+        (ROW < 700, None, False),
+        (ROW == 999, None, False),
+        (ROW % 50 == 0, None, False),
+        (ROW % 10 == 0, 0.2, False),
     ],
 )
-def test_calls_are_failing_if_many_of_the_latest_fail(fine, periods, allowed, failing):
-    goals = [replace(fine.goals[0], metric="error_rate", min=None, max=allowed)]
-    assert (Standing.of(with_calls(replace(fine, goals=goals), *periods)).status != "met") == failing
+def test_calls_are_failing_if_many_of_the_latest_fail(tmp_path, fails, allowed, failing):
+    goals = [{"name": "answers", "metric": "error_rate", "max": allowed}] if allowed else []
+    rows = churn_log(1_000).select(
+        "id", "timestamp", "prediction", error=pl.when(fails).then(pl.lit("timeout"))
+    )
+    report = samples.measured(tmp_path, BINARY | {"goals": goals}, rows)
+    assert ("CALLS FAILING" in str(report)) == failing
 
 
 @FORMS

@@ -281,6 +281,8 @@ class ModelReport(Performance, kw_only=True):
     has_records: bool = True
     last_prediction: datetime | None = None
     """These two are about all time."""
+    latest_calls: list[Counts] = []
+    """If any call of the window failed: its last few calls, and then more of them."""
     goals: list[GoalResult] = []
     matured: Matured | None = None
     estimated: Metrics = {}

@@ -1,4 +1,4 @@
-"""What needs raw rows, on a bounded sample of them: weak segments, and versions that scored the same ids."""
+"""What needs raw rows, on a bounded sample of them: weak segments, paired versions and the latest calls."""
 
 import math
 from collections.abc import Sequence
@@ -11,10 +11,13 @@ from robust_agent.metrics.segments.weak import weak_segments
 from robust_agent.pipeline.context import ModelHistory
 from robust_agent.records.frames import concat
 from robust_agent.records.observe import to_rows
+from robust_agent.records.observe_inputs import field_column
 from robust_agent.sections.performance import Measured, version_label
-from robust_agent.sections.report import Pair
+from robust_agent.sections.report import Counts, Pair
 from robust_agent.store.blocks import Block
+from robust_agent.values.cells import present
 
+_LATEST_CALLS = (20, 200)
 _ROWS_SEARCHED = 20_000
 _BYTES_SEARCHED = 12 << 20
 _ROWS_PAIRED = 200_000
@@ -37,6 +40,20 @@ def find_weak_segments(
     rows = history.with_outcomes(_some(rows, _ROWS_SEARCHED * total.predictions // total.labelled))
     observations = monitored.observe(_some(rows.drop_nulls("outcome"), _ROWS_SEARCHED), history.model)
     return weak_segments(measured.task, observations.rows, observations.inputs, observations.timestamps)
+
+
+def latest_calls(history: ModelHistory, since: int, until: int) -> list[Counts]:
+    """Ever more of the period's last served rows, and how many of them failed."""
+    latest = pl.DataFrame(schema={"timestamp": pl.Int64, "failed": pl.Boolean})
+    for block in sorted(history.predictions.overlapping(since, until), key=lambda block: -block.last):
+        if latest.height == _LATEST_CALLS[-1] and latest["timestamp"][-1] >= block.last:
+            break
+        rows = history.predictions.read([block], inputs=())
+        rows = rows.filter(pl.col("timestamp").is_between(since, until, "left") & ~pl.col("shadow"))
+        found = rows.select("timestamp", failed=pl.Series(present(field_column(rows, "error"))))
+        latest = pl.concat([latest, found]).sort("timestamp", descending=True).head(_LATEST_CALLS[-1])
+    stretches = (latest["failed"].head(count) for count in _LATEST_CALLS if latest.height)
+    return [Counts(predictions=len(its), failed=int(its.sum())) for its in stretches]
 
 
 def pair_versions(history: ModelHistory, measured: Measured, since: int, until: int) -> list[Pair]:

@@ -33,8 +33,8 @@ Kind = Literal[
 _URGENCY: tuple[Kind, ...] = get_args(Kind)
 _OUTAGES: tuple[Kind, ...] = ("silent", "calls failing")
 
-_FAILING_SHARE = 0.05
-_FEWEST_FAILURES, _FEWEST_CALLS = 3, 20
+_ENOUGH_CALLS, _FEWEST_FAILURES = 100, 3
+_FAILING_SHARE, _FAILING_SHARE_OF_FEW = 0.05, 0.25
 
 
 class Mark(msgspec.Struct, frozen=True):
@@ -59,7 +59,7 @@ class Standing(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, report: ModelReport, latest: Iterable[Counts] | None = None) -> "Standing":
-        """`latest` are ever longer stretches up to the present; by default, from the report's timeline."""
+        """`latest` are ever longer stretches up to the present; by default, the report's own."""
         marks = [*_marks(report), *failing_calls(report, latest)]
         return cls(report.verdict, []).joined(marks)
 
@@ -114,24 +114,15 @@ def by_urgency(models: dict[str, ModelReport]) -> list[tuple[str, ModelReport]]:
 
 def failing_calls(report: ModelReport, latest: Iterable[Counts] | None = None) -> Iterator[Mark]:
     """Judged on the latest calls, which a week of good ones must not hide. A goal can allow for more."""
-    recent = Counts()
-    for recent in _growing(report) if latest is None else latest:
-        if recent.predictions >= _FEWEST_CALLS:
-            break
-    limits = (goal.max for goal in report.goals if goal.metric == "error_rate" and goal.max is not None)
-    if (
-        recent.failed >= _FEWEST_FAILURES
-        and recent.failed > max([_FAILING_SHARE, *limits]) * recent.predictions
-    ):
-        share = wording.share(recent.failed / recent.predictions)
-        yield Mark("calls failing", f"{share} of the latest {recent.predictions:,} calls failed.")
-
-
-def _growing(report: ModelReport) -> Iterator[Counts]:
-    calls = failed = 0
-    for counts in [point.counts for point in reversed(report.timeline)] or [report.counts]:
-        calls, failed = calls + counts.predictions, failed + counts.failed
-        yield Counts(predictions=calls, failed=failed)
+    allowed = [goal.max for goal in report.goals if goal.metric == "error_rate" and goal.max is not None]
+    for recent in (report.latest_calls or [report.counts]) if latest is None else latest:
+        calls, failed = recent.predictions, recent.failed
+        usual = _FAILING_SHARE if calls >= _ENOUGH_CALLS else _FAILING_SHARE_OF_FEW
+        if failed >= _FEWEST_FAILURES and failed > max([usual, *allowed]) * calls:
+            yield Mark("calls failing", f"{failed:,} of the latest {calls:,} calls failed.")
+            return
+        if calls >= _ENOUGH_CALLS:
+            return
 
 
 def _marks(report: ModelReport) -> Iterator[Mark]:

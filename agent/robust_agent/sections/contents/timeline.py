@@ -27,6 +27,10 @@ class Timeline(Section[ModelReport]):
 
     def assess(self, asked: Assessment, report: ModelReport) -> None:
         report.timeline, report.timeline_seconds = points(asked), asked.period // SECOND
+        if asked.stored and report.counts.failed:
+            from robust_agent.sections.samples import latest_calls
+
+            report.latest_calls = latest_calls(asked.stored.context, asked.since, asked.until)
 
 
 def points(asked: Assessment, of: Slicing | None = None) -> list[Point]:
