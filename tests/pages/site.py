@@ -66,7 +66,16 @@ def fleet():
 def serving(folder, models, rows, token=None):
     log(3_000, 30, 7, seed=9).write_parquet(folder / "reference.parquet")
     path = folder / "robust-agent.yaml"
-    path.write_text(settings("sqlite:///a.db", models, listen="127.0.0.1:0", interval="52w", windows=["24h"]))
+    path.write_text(
+        settings(
+            "sqlite:///a.db",
+            models,
+            listen="127.0.0.1:0",
+            interval="52w",
+            windows=["1h", "24h"],
+            public_url="http://public.example/robust",
+        )
+    )
     with Agent.open(path) as agent:
         for name in (name for name in rows if rows[name] is not None):
             agent.ingest(name, rows[name])
@@ -76,7 +85,7 @@ def serving(folder, models, rows, token=None):
             httpx.Client(base_url=sidecar.url, headers=headers, trust_env=False, timeout=60) as http,
         ):
             eventually(lambda: http.get("/metrics").text.count("\nrobust_model_info") == len(models))
-            yield SimpleNamespace(agent=agent, http=http, url=sidecar.url, rows=rows)
+            yield SimpleNamespace(agent=agent, sidecar=sidecar, http=http, url=sidecar.url, rows=rows)
 
 
 def recorded(agent):

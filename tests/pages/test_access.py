@@ -59,7 +59,7 @@ def test_another_site_can_send_no_form_even_with_the_token(fleet, headers):
 
 def test_without_fetch_metadata_a_form_is_known_by_its_origin(fleet):
     behind_a_proxy = {"origin": "http://tools.example:81", "x-forwarded-host": "tools.example:81"}
-    for headers in ({"origin": fleet.url}, behind_a_proxy):
+    for headers in ({"origin": fleet.url}, {"origin": "http://public.example"}, behind_a_proxy):
         assert fleet.http.post("/sign-out", headers=headers).status_code == 303
 
 

@@ -2,6 +2,8 @@
 
 import io
 import re
+import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import polars as pl
@@ -11,6 +13,7 @@ from robust_agent.evidence.pack import verify_pack
 from tests.pages import site
 from tests.pages.site import BROKEN, ODD, episode_of, links, markup, recorded, texts
 from tests.support.models import BINARY
+from tests.support.servers import eventually
 
 MODEL = f"/models/{BROKEN}"
 
@@ -139,3 +142,17 @@ def test_a_lone_model_is_the_front_page_and_its_first_steps_work(tmp_path):
         path, body = re.search(r"(/v1/\S+).* -d '(.*)'", curl).groups()
         assert lone.http.post(path, content=body).json()["accepted"] == 1
         assert "1 prediction," in lone.http.get("/").text
+
+
+def test_pages_that_follow_each_other_do_not_keep_the_jobs_out(tmp_path):
+    """A reader waits for the lock throughout. The jobs must queue for it too, and not try again later."""
+    with site.serving(tmp_path, {"churn": BINARY}, {}) as lone, ThreadPoolExecutor(1) as pool:
+        scheduler = lone.sidecar._scheduler
+        with lone.agent.caught_up("churn"):
+            page = pool.submit(lone.http.get, "/")
+            eventually(lambda: scheduler.status.readers)
+            scheduler.run_soon("churn")
+            time.sleep(0.3)
+            assert "churn" in scheduler._under_way
+        assert page.result().status_code == 200
+        eventually(lambda: 'robust_runs_total{model="churn"} 2' in lone.http.get("/metrics").text)

@@ -110,6 +110,8 @@ class Status:
     database_free: int | None = None
     backlog: dict[str, tuple[int, int]] | None = None
     """For each model with waiting work: how many batches, and when the oldest came. None if unknown."""
+    readers: int = 0
+    """The pages and reports that have been asked for, and are not answered yet."""
     listeners: list[Callable[[str, Latest], None]] = field(default_factory=list)
     """Called in the scheduler's threads, so that a scrape finds their work done."""
 

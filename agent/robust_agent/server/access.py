@@ -60,10 +60,15 @@ class Token:
 
 class Guard:
     def __init__(
-        self, app: ASGIApp, token: Token | None, refuse: Callable[[Request, Exception], Awaitable[Response]]
+        self,
+        app: ASGIApp,
+        token: Token | None,
+        public_url: Callable[[], str | None],
+        refuse: Callable[[Request, Exception], Awaitable[Response]],
     ) -> None:
         self._app = app
         self._token = token
+        self._public_url = public_url
         self._refuse = refuse
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -80,8 +85,8 @@ class Guard:
         if _comes_from_a_web_page(request.method, headers):
             if not is_page(path):
                 return HTTPException(403, "requests made by web pages are refused")
-            if not _comes_from_our_page(headers):
-                cure = "a proxy must pass on Host or X-Forwarded-Host"
+            if not _comes_from_our_page(headers, self._public_url() or ""):
+                cure = "behind a proxy, set `public_url`"
                 return HTTPException(403, f"requests made by other sites are refused; {cure}")
         if token is None:
             if _names_this_machine(headers.get("host", "localhost")):
@@ -105,13 +110,17 @@ def _comes_from_a_web_page(method: str, headers: Headers) -> bool:
     return headers.get("sec-fetch-site") in ("cross-site", "same-site") and not followed_link
 
 
-def _comes_from_our_page(headers: Headers) -> bool:
+def _comes_from_our_page(headers: Headers, public_url: str) -> bool:
     if site := headers.get("sec-fetch-site"):
         return site == "same-origin"
     # Browsers send that header only over TLS and to localhost.
-    hosts = f"{headers.get('host', '')},{headers.get('x-forwarded-host', '')}".lower().split(",")
+    ours = (
+        headers.get("host", ""),
+        *headers.get("x-forwarded-host", "").split(","),
+        urlsplit(public_url).netloc,
+    )
     origin = headers["origin"].lower().partition("://")[2]
-    return bool(origin) and origin in map(str.strip, hosts)
+    return bool(origin) and origin in (host.strip().lower() for host in ours)
 
 
 def _names_this_machine(host_header: str) -> bool:

@@ -154,7 +154,7 @@ def build_app(routes: Routes, pages: Pages) -> ASGIApp:
         return _json({"error": cause}, status, headers)
 
     handlers = dict.fromkeys([HTTPException, UserError, StoreError, ClientDisconnect, Exception], problem)
-    guard = Middleware(Guard, pages.site.token, problem)
+    guard = Middleware(Guard, pages.site.token, lambda: pages.site.agent.config.public_url, problem)
     return Counted(Starlette(routes=table, middleware=[guard], exception_handlers=handlers), routes.answers)
 
 

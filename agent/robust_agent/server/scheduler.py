@@ -65,6 +65,7 @@ class Scheduler:
         self._lanes = ThreadPoolExecutor(_LANES, "lanes")
         self._workers = ThreadPoolExecutor(_MOST_AT_ONCE, "jobs")
         self._under_way: set[str] = set()
+        self._wanted_soon: set[str] = set()
         self._adopting = threading.Lock()
         self._publishing = threading.Lock()
         """Never held across a query, so a reload does not wait for the database."""
@@ -84,6 +85,11 @@ class Scheduler:
             self.status.models = {name: self.status.models.get(name) for name in config.models}
             earlier, self._plan = self._plan, _Plan(config, times.now())
         earlier.stop.set()
+        self._wake.set()
+
+    def run_soon(self, name: str) -> None:
+        """Without waiting for the next interval."""
+        self._wanted_soon.add(name)
         self._wake.set()
 
     def stop(self) -> None:
@@ -147,6 +153,8 @@ class Scheduler:
 
     def _is_due(self, plan: _Plan, name: str) -> bool:
         interval, now, latest = plan.config.interval, times.now(), self.status.models.get(name)
+        if name in self._wanted_soon and name in plan.config.models:
+            return True
         if name not in plan.config.models or plan.ran.get(name) == now // interval:
             return False
         plan.since = min(plan.since, now)  # The clock may have been put back.
@@ -163,11 +171,13 @@ class Scheduler:
 
     def _refresh(self, name: str) -> None:
         """Run the model's jobs, unless another agent is running them or just has."""
-        plan = self._plan
+        # Pages take the lock too, and one after another they would keep the jobs out for good.
+        plan, queues = self._plan, self.status.readers > 0
         try:
-            with self._database.session() as session, session.lock(model_lock(name), wait=False) as held:
+            with self._database.session() as session, session.lock(model_lock(name), wait=queues) as held:
                 self._adopt(session, name)
                 if held and self._is_due(plan, name) and self.claims.take(session, plan.config, name):
+                    self._wanted_soon.discard(name)
                     _run(plan, session, name, self.status.models.get(name))
                     self._adopt(session, name)
         except StoreError as error:

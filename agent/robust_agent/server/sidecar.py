@@ -46,7 +46,7 @@ class Sidecar:
         self._writer = Writer(agent.database, health)
         self._events = Events(agent.database, health)
         self._exporter = Exporter(self._scheduler.status)
-        self._readers, claims = Readers(health), self._scheduler.claims
+        self._readers, claims = Readers(health, self._scheduler.status), self._scheduler.claims
         routes = Routes(agent, self._writer, self._events, health, claims, self._readers, self._scrape)
         site = Site(
             agent, self._scheduler.status, claims, Token(token) if token else None, self._scheduler.run_soon
