@@ -119,7 +119,8 @@ def time_intake(sidecar: Sidecar) -> None:
             stop.set()
         print(
             f"{readers:2} readers, {sum(its.result() for its in reading):3} pages: "
-            f"{ROWS_A_POST * len(waits[1:]) / sum(waits):7,.0f} rows a second, the slowest post {max(waits):.2f} s",
+            f"{ROWS_A_POST * len(waits[1:]) / sum(waits):7,.0f} rows a second, "
+            f"the slowest post {max(waits):.2f} s",
             flush=True,
         )
 

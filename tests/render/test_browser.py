@@ -90,7 +90,19 @@ def test_the_verdict_comes_first_and_names_stay_text(page):
 
 def test_each_section_is_there_once(page):
     assert [title.split()[0] for title in texts(page, "section > h2")] == [
-        *("Goals", "Over", "Why", "Drift", "Inputs", "Outputs", "Performance", "Curves", "Confusion", "By", "Weak"),
+        *(
+            "Goals",
+            "Over",
+            "Why",
+            "Drift",
+            "Inputs",
+            "Outputs",
+            "Performance",
+            "Curves",
+            "Confusion",
+            "By",
+            "Weak",
+        ),
         *("Trial", "Incidents", "Audit", "Benchmark"),
     ]
 
