@@ -16,7 +16,7 @@ from robust_agent.causes.usual import Usual
 from robust_agent.core.arrays import Floats, Ints
 from robust_agent.core.intervals import scatter
 
-_MOST_SUSPECTS, _MATTERS = 16, 0.004
+_MOST_SUSPECTS, _MATTERS = 16, 0.001
 _ROWS_CALIBRATED = 3000
 _ROWS_TRUSTED = 1000
 """Labels count as so many at most: with more, the surrogate's own flaws would outweigh the inputs' word."""

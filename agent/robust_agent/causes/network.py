@@ -11,7 +11,7 @@ from robust_agent.core.intervals import scatter
 
 Singles: TypeAlias = NDArray[np.floating[Any]]
 _HIDDEN, _BATCH = (64, 48), 192
-_RATE, _DECAY, _WARM_UP = 0.02, 0.03, 30
+_RATE, _DECAY, _LASSO, _WARM_UP = 0.02, 0.02, 0.5, 30
 
 
 class Network:
@@ -60,6 +60,9 @@ class Network:
             square += max(0.02, 1 / step) * (gradient * gradient - square)
             rate = _RATE * min(step / _WARM_UP, 1 - step / (steps + 1))
             self.parameters -= rate * (mean / (np.sqrt(square) + 1e-6) + _DECAY * self.parameters)
+            # A group lasso, so that an input which the model ignores ends with no weight at all.
+            first = self.layers[0][:-1]
+            first *= np.maximum(1 - rate * _LASSO / (np.sqrt(np.vecdot(first, first)) + 1e-9), 0)[:, None]
 
     def _views(self, flat: Singles) -> list[Singles]:
         ends = np.cumsum([a * b for a, b in self._shapes])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from difflib import SequenceMatcher
-from functools import partial
+from functools import cache, partial
 from itertools import combinations
 
 import numpy as np
@@ -19,7 +19,7 @@ UNUSUAL = 2.5
 """Nats of misfit. A fault must find as many, and mend as many."""
 _STANDS_OUT = 25
 _RARE, _MOST = 0.03, 0.9
-_SWAPS_TRIED = 4
+_ODD_INPUTS, _SWAPS_TRIED = 4, 8
 _STEPS = (0.4, 0.2, 0.1, 0.05)
 
 
@@ -72,7 +72,11 @@ def of_single_values(bench: Bench, scan: Scan, now: Sample, column: int) -> Iter
         if share > was + (0.15 if form == "stuck" and was > _RARE else 0.02):
             value_read = float(np.median(values[inside & marked])) if form == "wild" else value_read
             fault = faults.lost(form, column, scope, usual, is_it, (share, was, value_read))
-            alone = margin is not None and was < _RARE and share > 0.15 and (inside & marked).sum() > 60
+            alone = (
+                margin is not None
+                and (inside & marked).sum() > 60
+                and share > 0.1 + 1.5 * usual.most_repeated(column, scope)
+            )
             yield fault._replace(evident=form == "missing" or (form == "stuck" and alone))
 
 
@@ -84,6 +88,8 @@ def of_number(trial: Trial, column: int) -> Iterator[Tried]:
         return
     now, then = Margin(read), Margin(true)
     (level, spread), (was, spread_was) = now.level_and_spread, then.level_and_spread
+    if then.low == then.high:
+        return  # Nothing says what it should look like.
     # Where the other inputs have really moved, so should this one have.
     guesses = [usual.typical(column, its) for its in (trial.features, usual.features_then[earlier])]
     due = was + guesses[0].mean() - guesses[1].mean()
@@ -101,7 +107,7 @@ def of_number(trial: Trial, column: int) -> Iterator[Tried]:
     starts = list(np.log(np.abs(ratios)))
     step = spread_was / (spread_was + abs(was))
     yield _refined(trial, lambda by: moved("scale", factor=sign * np.exp(by), offset=0), starts, step)
-    if misfit[1::2].sum() > UNUSUAL:
+    if misfit[[1, 3, 4]].sum() > UNUSUAL:
         ratio = ratios[0]
         starts = [level - ratio * was, level - ratio * due]
         yield _refined(trial, lambda by: moved("unit", factor=ratio, offset=by), starts, spread)
@@ -146,22 +152,26 @@ def of_category(trial: Trial, column: int) -> Iterator[Tried]:
 def of_pairs(trial: Trial) -> Iterator[Tried]:
     """Two inputs have changed places. The model may ignore one of them."""
     bench, found = trial.bench, []
-    for kind in (bench.usual.margins, bench.usual.levels):
-        columns = sorted(kind, key=lambda its: its not in bench.suspects)[:30]
-        if not any(trial.misfit(its).sum() > UNUSUAL for its in columns if its in bench.suspects):
-            continue
-        odd = sorted(
-            (its for its in columns if trial.misfit(its).sum() > 1), key=lambda its: -trial.misfit(its).sum()
+
+    @cache
+    def alone(column: int, source: int) -> float:
+        return float(
+            bench.usual.misfit(column, trial.values[:, source], trial.features, trial.scope)[:2].sum()
         )
-        for pair in combinations(sorted(odd[:8], key=columns.index), 2):
-            crossed = zip(pair, pair[::-1], strict=True)
-            alone = sum(
-                bench.usual.misfit(a, trial.values[:, b], trial.features, trial.scope)[:2].sum()
-                for a, b in crossed
-            )
-            if pair[0] in bench.suspects:
-                found.append((alone - sum(trial.misfit(its)[:2].sum() for its in pair), pair))
-    for worse, pair in sorted(found)[: _SWAPS_TRIED * 2]:
+
+    for kind in (bench.usual.margins, bench.usual.levels):
+        varied = (its for its in kind if its in bench.usual.levels or np.ptp(bench.usual.margins[its].sorted))
+        columns = sorted(varied, key=lambda its: its not in bench.suspects)[:30]
+        oddest = sorted(columns, key=lambda its: -trial.misfit(its).sum())
+        odd = [its for its in oddest[:_ODD_INPUTS] if trial.misfit(its).sum() > UNUSUAL]
+        for pair in combinations(columns, 2) if set(odd) & set(bench.suspects) else ():
+            if (
+                pair[0] in bench.suspects
+                and set(pair) & set(odd)
+                and set(pair) <= set(oddest[: 3 * _ODD_INPUTS])
+            ):
+                found.append((sum(alone(a, b) - alone(a, a) for a, b in (pair, pair[::-1])), pair))
+    for worse, pair in sorted(found)[:_SWAPS_TRIED]:
         if worse < UNUSUAL:
             yield trial.tried(faults.swapped(*pair, trial.scope))
 

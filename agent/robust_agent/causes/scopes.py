@@ -64,7 +64,9 @@ class Scan:
         for column, levels, cells, rows in self._groupings:
             if column is not None and column == but:
                 continue
-            found = np.where(rows >= _FEWEST_ROWS, strength(self._stretches(signal, cells, levels), rows), 0)
+            found = np.where(
+                rows >= _FEWEST_ROWS, strength(self._stretches(signal, cells, levels), rows), -np.inf
+            )
             # What lasts to the end, or was there from the start, is the simpler story.
             found /= _NARROWER ** (
                 (self._first > 0) * 0.5 + (self._last < len(self._edges) - 1) + (column is not None)
@@ -82,9 +84,11 @@ class Scan:
         reach = len(signal) // _BINS + 1
         if start > 0:
             tried = np.arange(max(start - reach, 0), min(start + reach, stop))[::-1]
+            tried = tried[rows[stop] - rows[tried] >= _FEWEST_ROWS]
             start = tried[strength(totals[stop] - totals[tried], rows[stop] - rows[tried]).argmax()]
         if stop < len(signal):
             tried = np.arange(max(stop - reach, start) + 1, min(stop + reach, len(signal)) + 1)
+            tried = tried[rows[tried] - rows[start] >= _FEWEST_ROWS]
             stop = tried[strength(totals[tried] - totals[start], rows[tried] - rows[start]).argmax()]
         return scope._replace(start=int(start), stop=int(stop))
 

@@ -19,31 +19,33 @@ from robust_agent.core.intervals import scatter
 _ROWS_TRIED, _ROWS_CONFIRMED, _ROWS_RECALIBRATED = 1000, 5000, 1500
 _FINALISTS = 4
 _SURE, _STRETCHES = 3.0, 25
-_UNEXPECTED = 0.4
+_UNEXPECTED = 0.3
 """Of the errors that a repair removes, so many must be more than such rows always had."""
 _DRAWS = 300_000
 
 
 class Search:
-    def __init__(self, bench: Bench, difficulty: Difficulty) -> None:
+    def __init__(self, bench: Bench, difficulty: Difficulty, *, plain_only: bool) -> None:
+        self._unusual = 2 * UNUSUAL if plain_only else UNUSUAL
         self._bench, self._difficulty = bench, difficulty
         self.scan = Scan(bench.table, bench.table.now)
 
     def strongest(self, now: Sample, among: list[int]) -> Fault | None:
         trials = cache(lambda scope: Trial(self._bench, now, scope, _ROWS_TRIED))
-        plausible = [its for its in self._tried(now, among, trials) if _is_plausible(its)]
+        plausible = [its for its in self._tried(now, among, trials) if self._is_plausible(its)]
         finalists: dict[tuple[int, ...], Tried] = {}
         for tried in sorted(plausible, key=lambda its: -its.evidence):
             finalists.setdefault((*tried.fault.columns, tried.fault.lost), tried)
         for tried in list(finalists.values())[:_FINALISTS]:
-            fault = self._placed(now, tried).fault
-            if self._is_borne_out(now, fault):
-                return fault
+            if self._is_borne_out(now, placed := self._placed(now, tried)):
+                return placed.fault
         return None
 
     def mended(self, now: Sample, fault: Fault) -> Sample:
         """A lost value is drawn given the other inputs and the outcome, as in multiple imputation."""
         bench, rows = self._bench, np.flatnonzero(fault.rows(now.values))
+        if not len(rows):
+            return now
         values, count = now.values.copy(), int(np.clip(bench.affordable(_DRAWS) // len(rows), 12, 64))
         candidates, chosen = bench.candidates(fault, values[rows], count), np.zeros(len(rows), int)
         if fault.lost:
@@ -93,19 +95,33 @@ class Search:
         trial = Trial(bench, now, scope, _ROWS_TRIED)
         again = [trial.tried(fault._replace(scope=scope))]
         again += self._fitted(trial, fault.columns[0]) if len(fault.columns) == 1 else []
-        return max(filter(_is_plausible, again), key=lambda its: its.evidence, default=tried)
+        return max(filter(self._is_plausible, again), key=lambda its: its.evidence, default=tried)
 
-    def _is_borne_out(self, now: Sample, fault: Fault) -> bool:
-        bench, trial = self._bench, Trial(self._bench, now, fault.scope, _ROWS_CONFIRMED)
+    def _is_plausible(self, tried: Tried) -> bool:
+        if tried.fault.evident:
+            return True
+        return tried.by_labels > 0 and (
+            tried.fault.form == "version" or tried.by_inputs.sum() > self._unusual
+        )
+
+    def _is_borne_out(self, now: Sample, tried: Tried) -> bool:
+        bench, fault = self._bench, tried.fault
+        trial = Trial(bench, now, fault.scope, _ROWS_CONFIRMED)
         outputs, weights = trial.outputs(fault.columns, trial.candidates(fault)), trial.sample.weights
         sureness = _sureness(trial.gains(outputs) * weights)
-        if fault.evident or sureness < _SURE or fault.form == "version":
-            return sureness > (-1 if fault.evident else _SURE)
-        # Where the model was always wrong, a real shift can be "repaired" too.
-        mended = self.mended(trial.sample, fault._replace(scope=Scope(0, len(weights))))
-        before, after = (self._difficulty.errors(its) for its in (trial.sample, mended))
-        if weights @ self._difficulty.excess(trial.sample) < _UNEXPECTED * weights @ (before - after):
+        if fault.evident:
+            return sureness > -1
+        if fault.form == "version":
+            return sureness > (_SURE / 2 if bench.table.has_new_version else _SURE)
+        # The plainer the inputs' word, the less is asked of the labels.
+        if sureness < np.clip(_SURE + 1 - tried.by_inputs.sum() / 6, _SURE / 2, _SURE):
             return False
+        # Where the model was always wrong, a real shift can be "repaired" too.
+        if tried.by_inputs[4:].sum() < UNUSUAL:
+            mended = self.mended(trial.sample, fault._replace(scope=Scope(0, len(weights))))
+            removed = weights @ (self._difficulty.errors(trial.sample) - self._difficulty.errors(mended))
+            if weights @ self._difficulty.excess(trial.sample) < _UNEXPECTED * removed:
+                return False
         # And where outcomes have changed, anything helps that makes the model less sure or moves its level.
         rows = np.arange(len(weights))[:: -(-len(weights) // (_ROWS_RECALIBRATED // (1 + 2 * fault.lost)))]
         labels, fits = trial.sample.rows[rows], []
@@ -118,12 +134,6 @@ class Search:
 
 def _gains(trial: Trial, fault: Fault) -> Floats:
     return trial.gains(trial.outputs(fault.columns, trial.candidates(fault)))
-
-
-def _is_plausible(tried: Tried) -> bool:
-    if tried.fault.evident:
-        return True
-    return tried.by_labels > 0 and (tried.fault.form == "version" or tried.by_inputs.sum() > UNUSUAL)
 
 
 def _sureness(gains: Floats) -> float:

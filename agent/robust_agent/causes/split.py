@@ -45,21 +45,19 @@ class Part(NamedTuple):
 
 def split(bench: Bench, metric: Metric, change: float, noise: float) -> list[Part]:
     """Largest first. Every row of the bench's table is labelled. Chance can move the metric by `noise`."""
-    difficulty = Difficulty(bench)
-    search, table = Search(bench, difficulty), bench.table
-    was = metric(table.then.rows)
-    repairs = _Repairs(bench, search, metric, was)
-    while len(repairs.faults) < _MOST_FAULTS:
-        left = change - repairs.effect(repairs.faults)
-        if repairs.faults and left / change < max(_LEAST["input"], 0.7 * noise / abs(change)):
-            break
-        if not repairs.add_strongest():
-            break
-    repairs.refit()
-    parts = [its for its in repairs.parts() if its.effect / change >= _LEAST["input"]]
+    repairs = _Repairs(bench, metric, plain_only=False)
+    parts, search, difficulty, was = (
+        repairs.find(change, noise),
+        repairs.search,
+        repairs.difficulty,
+        repairs.was,
+    )
     now = repairs.mended(tuple(its.fault for its in parts if its.fault))
     mix = float(np.nan_to_num(metric(difficulty.like(now)) - was))
-    left, excess = change - mix - sum(its.effect for its in parts), difficulty.excess(now)
+    left, excess = change - sum(its.effect for its in parts), difficulty.excess(now)
+    # It is the less certain figure, so it takes no more than the faults leave.
+    mix = change * min(mix / change, max(left / change, 0))
+    left -= mix
     harder = (driver := difficulty.driver(now)) and Harder(*driver)
     if left / change > 0 and (novel := difficulty.novel(now)):
         beyond = left * _share_of(novel[1], excess, now.weights)
@@ -71,6 +69,12 @@ def split(bench: Bench, metric: Metric, change: float, noise: float) -> list[Par
     return sorted(
         parts or [max(others, key=lambda its: its.effect / change)], key=lambda its: -abs(its.effect)
     )
+
+
+def plain_faults(bench: Bench, metric: Metric, change: float) -> list[Part]:
+    """For a change that ordinary days could have made: only faults beyond doubt, which make most of it."""
+    parts = _Repairs(bench, metric, plain_only=True).find(change, 0)
+    return parts if sum(its.effect for its in parts) / change > 0.5 else []
 
 
 def _counts(part: Part, change: float, noise: float) -> bool:
@@ -87,18 +91,34 @@ def _share_of(novel: Flags, excess: Floats, weights: Floats) -> float:
 
 
 class _Repairs:
-    def __init__(self, bench: Bench, search: Search, metric: Metric, was: float) -> None:
-        self._bench, self._search, self._metric = bench, search, metric
+    def __init__(self, bench: Bench, metric: Metric, *, plain_only: bool) -> None:
+        self._bench, self._metric, self.was = bench, metric, metric(bench.table.then.rows)
+        self.difficulty = Difficulty(bench)
+        self.search = Search(bench, self.difficulty, plain_only=plain_only)
         self.faults: tuple[Fault, ...] = ()
         self.mended = cache(self._mended)
         self._as_logged = metric(bench.table.now.rows)
         # The surrogate is not quite the model, which is no cause's doing.
-        self._handicap = metric(bench.outputs.answered(bench.table.then.rows, bench.output_then)) - was
+        self._handicap = metric(bench.outputs.answered(bench.table.then.rows, bench.output_then)) - self.was
+
+    def find(self, change: float, noise: float) -> list[Part]:
+        """Those that matter, largest first."""
+        while len(self.faults) < _MOST_FAULTS:
+            left = 1 - self.effect(self.faults) / change
+            if (
+                self.faults and left < max(_LEAST["input"], 0.7 * noise / abs(change))
+            ) or not self.add_strongest():
+                break
+        self.refit()
+        return sorted(
+            (its for its in self.parts() if its.effect / change >= _LEAST["input"]),
+            key=lambda its: -abs(its.effect),
+        )
 
     def add_strongest(self) -> bool:
         done = {column for fault in self.faults for column in fault.columns if fault.lost}
         among = [its for its in self._bench.suspects if its not in done]
-        found = self._search.strongest(self.mended(self.faults), among)
+        found = self.search.strongest(self.mended(self.faults), among)
         self.faults += (found,) if found else ()
         return found is not None
 
@@ -107,7 +127,7 @@ class _Repairs:
         if len(self.faults) > 1 and not (first := self.faults[0]).lost and len(first.columns) == 1:
             rest = self.faults[1:]
             among = [its for its in first.columns if its in self._bench.suspects]
-            again = self._search.strongest(self.mended(rest), among)
+            again = self.search.strongest(self.mended(rest), among)
             self.faults = (again if again and again.columns == first.columns else first, *rest)
 
     def effect(self, faults: Sequence[Fault]) -> float:
@@ -138,7 +158,7 @@ class _Repairs:
             return self._bench.table.now
         # Lost values are drawn last, when the labels are no longer misled by anything else.
         *earlier, last = sorted(faults, key=lambda its: its.lost)
-        return self._search.mended(self.mended(tuple(earlier)), last)
+        return self.search.mended(self.mended(tuple(earlier)), last)
 
     def _effect_of(self, logged: Floats, values: Floats) -> float:
         bench, now = self._bench, self._bench.table.now

@@ -15,7 +15,7 @@ _ROWS, _STEPS, _HELD_OUT = 8000, 600, 6
 _LEVELS, _ALL_LEVELS = 200, 600
 _SQUASH = 2
 _CLOSE, _HOPELESS = 0.97, 0.05
-_ROWS_SHUFFLED = 400
+_ROWS_SHUFFLED, _IGNORED = 400, 0.01
 _ROWS_AT_ONCE = 2048
 """More would not fit the processor's cache."""
 
@@ -58,6 +58,7 @@ class Surrogate:
     def __init__(self, table: Table, outputs: Outputs) -> None:
         self.outputs = outputs
         then, now = table.then.thinned(_ROWS), table.now.thinned(_ROWS)
+        self._earlier, self._is_new = len(then), table.has_new_version
         self._values = values = np.vstack([then.values, now.values])
         most = min(_LEVELS, max(8, _ALL_LEVELS // sum(not column.is_numeric for column in table.columns)))
         self._coders = [
@@ -67,7 +68,7 @@ class Surrogate:
         self._edges = np.cumsum([0, *(coder.width for coder in self._coders)])
         targets = np.vstack([outputs.targets(then.rows), outputs.targets(now.rows)]).astype(np.float32)
         self._network = Network(int(self._edges[-1]), targets.shape[1])
-        self.fit, self.tells_versions = self._learn(self._features(values), targets, len(then))
+        self.fit, self.tells_versions = self._learn(self._features(values), targets)
         """The share of the answers' variance that it explains in rows that it has not seen; and whether it
         needs the version for that."""
 
@@ -97,8 +98,11 @@ class Surrogate:
 
     @cached_property
     def importance(self) -> Floats:
-        """For each column, about the share of the answers' variance that hangs on it."""
-        values, others = self._values[scatter().integers(len(self._values), size=(2, _ROWS_SHUFFLED))]
+        """For each column, about the share of the answers' variance that hangs on it, then or now."""
+        return np.maximum(self._shuffled(self._values), self._shuffled(self._values[: self._earlier]))
+
+    def _shuffled(self, among: Floats) -> Floats:
+        values, others = among[scatter().integers(len(among), size=(2, _ROWS_SHUFFLED))]
         sums, link, found = self.sums(values), self.outputs.link, []
         plain = link(self._network.rest(sums))
         for column, coder in enumerate(self._coders):
@@ -107,16 +111,30 @@ class Surrogate:
             found.append(np.mean((link(self._network.rest(shuffled)) - plain) ** 2))
         return np.asarray(np.array(found) / (2 * plain.var(0).mean() + 1e-12), float)
 
+    def _proxies(self) -> list[int]:
+        """Inputs that the model ignores, and that only tell the surrogate which rows are of now."""
+        then, found = self._values[: self._earlier], []
+        across, within = self._shuffled(self._values), self._shuffled(then)
+        for column in np.flatnonzero((across > 0.02) & (within < _IGNORED)):
+            spreads = self._values[:, column].var(), then[:, column].var()
+            # A faint input that has moved very far can matter in earnest.
+            if (
+                len(np.unique(then[:, column])) > len(then) / 10
+                and (3 if self._is_new else 10) * spreads[0] * within[column] < spreads[1] * across[column]
+            ):
+                found.append(int(column))
+        return found
+
     def _place(self, column: int) -> slice:
         return slice(self._edges[column], self._edges[column + 1])
 
     def _features(self, values: Floats) -> Singles:
         return np.hstack([coder.features(its) for coder, its in zip(self._coders, values.T, strict=True)])
 
-    def _learn(self, features: Singles, targets: Singles, earlier: int) -> tuple[float, bool]:
+    def _learn(self, features: Singles, targets: Singles) -> tuple[float, bool]:
         network, link, version = self._network, self.outputs.link, self._place(len(self._coders) - 1)
         held = scatter().integers(_HELD_OUT, size=len(targets)) == 0
-        is_now = np.arange(len(targets)) >= earlier
+        is_now = np.arange(len(targets)) >= self._earlier
         sides = [(features[side], targets[side]) for side in (held & ~is_now, held & is_now)]
         variances = np.maximum.accumulate([targets[side].var(0).sum() + 1e-12 for side in (~is_now, is_now)])
 
@@ -124,17 +142,21 @@ class Surrogate:
             errors = [((link(network.rest(network.first(x))) - y) ** 2).sum(1).mean() for x, y in sides]
             return np.asarray(1 - np.array(errors) / variances)
 
-        def train(seen: Singles, steps: int) -> float:
+        def train(without: list[slice], steps: int) -> float:
+            seen = features[~held]
+            for place in without:
+                seen[:, place] = network.layers[0][place] = 0
             network.train(seen, targets[~held], link, steps, lambda: fits().max() < _HOPELESS)
             return max(float(fits().min()), 0)
 
         # Given the version at once, it could put a broken input down to that.
-        blind = features[~held]
-        blind[:, version] = network.layers[0][version] = 0
-        if (fit := train(blind, _STEPS)) >= _CLOSE:
+        fit, proxies = train([version], _STEPS), self._proxies()
+        if fit >= _CLOSE and not (proxies or self._is_new):
             return fit, False
         parameters = network.parameters.copy()
-        if 1 - (better := train(features[~held], _STEPS // 2)) < (1 - fit) / 2:
+        better = train([self._place(column) for column in proxies], _STEPS * 2 // 3)
+        if better > fit - 0.01 and self._shuffled(self._values)[-1] > max((1 - better) / 3, 0.001):
             return better, True
-        network.parameters[:] = parameters
-        return fit, False
+        if better < fit:
+            network.parameters[:] = parameters
+        return max(fit, better), False

@@ -73,6 +73,13 @@ class Table:
     def having(self, *roles: Role) -> list[int]:
         return [place for place, column in enumerate(self.columns) if column.role in roles]
 
+    @property
+    def has_new_version(self) -> bool:
+        then, now = (
+            {self.word(code) for code in np.unique(its.values[:, -1])} for its in (self.then, self.now)
+        )
+        return not now <= then
+
     def word(self, code: float) -> str:
         return self.words[int(code)].removeprefix(EARLIER)
 

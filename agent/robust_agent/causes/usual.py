@@ -36,6 +36,7 @@ class Margin:
     def level_and_spread(self) -> tuple[float, float]:
         """Mean and standard deviation, which a few wild values do not move."""
         tamed = self.sorted.clip(*self.at(np.array([0.02, 0.98])))
+        tamed = tamed if tamed.std() else self.sorted
         return float(tamed.mean()), float(tamed.std())
 
     def at(self, shares: Floats) -> Floats:
@@ -44,6 +45,9 @@ class Margin:
     def scores(self, values: Floats) -> Floats:
         beyond = (values - values.clip(self.low, self.high)) / self.spread
         return np.asarray(np.interp(values, self._knots, self._scores) + np.arcsinh(beyond))
+
+    def beyond(self, values: Floats) -> float:
+        return float(np.mean((values < self.low) | (values > self.high)))
 
     def values(self, scores: Floats) -> Floats:
         return np.asarray(np.interp(scores, self._scores, self._knots))
@@ -95,7 +99,7 @@ class Usual:
         """How unlikely these values are for a stretch of that length, by aspect, as a log density.
 
         The tails are Cauchy's, because real shifts happen. For a number the aspects are its level and its
-        spread, by themselves and then beside the other inputs.
+        spread, by themselves and then beside the other inputs; and last, its share beyond the earlier range.
         """
         centre, swing = self._norm(column, scope)
         if column in self.levels:
@@ -103,9 +107,17 @@ class Usual:
             chance = np.sqrt(centre / len(values)).sum()
             return np.asarray(2 * np.log1p(distance**2 / (swing**2 + chance**2)))
         scores = self.margins[column].scores(values)
-        found = _aspects(scores, scores - self.expected(column, features))
-        chance = np.array([1, 1, np.exp(2 * centre[3]), 1]) / max(np.count_nonzero(~np.isnan(values)), 1)
+        found = np.append(
+            _aspects(scores, scores - self.expected(column, features)), self.margins[column].beyond(values)
+        )
+        chance = np.array([1, 1, np.exp(2 * centre[3]), 1, 1]) / max(np.count_nonzero(~np.isnan(values)), 1)
         return np.asarray(np.log1p((found - centre) ** 2 / (swing**2 + chance)))
+
+    def most_repeated(self, column: int, scope: Scope) -> float:
+        """The largest share that one value had in a stretch of about that length."""
+        values = self.then.values[self.like(scope), column]
+        parts = np.array_split(values, max(min(self._pieces(scope), len(values) // _FEWEST_ROWS), 1))
+        return max(np.unique(its, return_counts=True, equal_nan=False)[1].max() / len(its) for its in parts)
 
     def like(self, scope: Scope) -> Ints:
         """The places of the earlier rows that these are held to."""
@@ -161,6 +173,8 @@ class Usual:
             else:
                 scores, residuals = self.margins[column].scores(values), self.residuals(column)
                 centre, *each = (_aspects(scores[part], residuals[part]) for part in parts)
+                each = list(np.column_stack([each, _records(values, parts[1:])]))
+                centre = np.append(centre, 0)
                 swing = np.sqrt(np.mean((each - centre) ** 2, 0))
             self._norms[key] = centre, swing
         return self._norms[key]
@@ -175,6 +189,15 @@ class Usual:
         before, after = (self._coded(column, its.values) for its in (self.then, now))
         moves = np.abs([after.mean(0) - before.mean(0), after.std(0) - before.std(0)])
         return bool(moves.max(initial=0) > 0.15)
+
+
+def _records(values: Floats, parts: list[Ints]) -> list[float]:
+    """The share of each part that lies beyond the range of all the others."""
+    lows, highs = (
+        np.array([its.reduce(values[part], initial=np.nan) for part in parts]) for its in (np.fmin, np.fmax)
+    )
+    low, high = np.sort(lows)[1], -np.sort(-highs)[1]
+    return [float(np.mean((values[part] < low) | (values[part] > high))) for part in parts]
 
 
 def _aspects(scores: Floats, residuals: Floats) -> Floats:

@@ -12,7 +12,7 @@ from msgspec import structs
 from robust_agent.causes.bench import Bench
 from robust_agent.causes.movement import movers, what_moved
 from robust_agent.causes.outputs import outputs_for
-from robust_agent.causes.split import split
+from robust_agent.causes.split import plain_faults, split
 from robust_agent.causes.surrogate import Surrogate
 from robust_agent.causes.table import Table
 from robust_agent.config.schema import Model
@@ -99,13 +99,20 @@ def by_labels(case: Case, metric: str | None) -> Explanation:
     changes = [_Change(case.now, case.before, name, alpha) for name, alpha in _metrics(case, metric)]
     change = next((its for its in changes if its.is_worse), changes[0])
     found = case.finding(change.metric, change.estimate, change.words)
-    if not change.is_worse:
+    if not (change.is_worse or change.was_worse_here):
         return _without_cause(found, change.reason)
     table = _table(case, labelled=True).labelled()
     if isinstance(bench := _bench(case, table, found), str):
-        return _without_cause(found, bench)
+        return _without_cause(found, bench if change.is_worse else change.reason)
     size = change.estimate.value or 0
-    parts = split(bench, change.of_rows, size, change.noise)
+    # Ordinary days bring harder cases and other outcomes, but they break no input.
+    parts = (
+        split(bench, change.of_rows, size, change.noise)
+        if change.is_worse
+        else plain_faults(bench, change.of_rows, size)
+    )
+    if not parts:
+        return _without_cause(found, change.reason)
     telling = Telling(table, size, change.in_points, True, case.layout.model.timezone, case.onset)
     found.causes = [telling.cause(part) for part in parts]
     return _with_causes(found)
@@ -156,9 +163,19 @@ class _Change:
 
     @property
     def is_worse(self) -> bool:
+        return self._is_adverse and self.is_real
+
+    @property
+    def was_worse_here(self) -> bool:
+        """In these very rows, whatever other days do."""
+        alone = (its.alone.estimate(self.metric, None, ALPHA / 5) for its in self._sides)
+        return self._is_adverse and _is_real(change_between(*alone))
+
+    @property
+    def _is_adverse(self) -> bool:
         now, was = self._now.value or 0, self._was.value or 0
         worse = {"higher": now < was, "lower": now > was, "zero": abs(now) > abs(was), "neither": True}
-        return worse[self._described.direction] and self.is_real
+        return worse[self._described.direction]
 
     @property
     def noise(self) -> float:
