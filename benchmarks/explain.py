@@ -1,18 +1,25 @@
 """Does `explain` name the cause of a planted fall, and none where nothing changed?
 
-python -m benchmarks.explain simulated|real|unchanged|logs|speed [--seed N] [--count N] [--verbose]
+python -m benchmarks.explain simulated|real|unchanged|speed [--seed N] [--count N] [--verbose] [--unlabelled]
 """
 
 import argparse
+import os
+import subprocess
+import tempfile
 import time
 from collections import Counter, defaultdict
+from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+import yaml
+from scipy.special import expit
 from scipy.stats import ks_2samp
 
 from benchmarks import planted_falls as falls
+from robust_agent import Agent
 from robust_agent.core.times import DAY
 from robust_agent.digests.digester import Digester, profile_reference
 from robust_agent.digests.layout import Layout
@@ -116,16 +123,87 @@ def run_planted(kind, seeds, verbose, labelled=True):
     print(f"The median error of a right cause's size is {np.median(errors):.1%}.")
 
 
+def unchanged(kind, seed):
+    """`dealt` deals a stretch of a real log out by whole days, so that nothing but chance differs."""
+    rng = np.random.default_rng(seed)
+    world = world_of(kind, seed, rng)
+    if kind == "dealt":
+        world = falls.dealt(world, rng)
+    reference, rows = world.answered(world.reference), world.answered(world.window)
+    return world, *falls.with_harmless(world, rng, reference, rows)
+
+
+def run_unchanged(seeds, verbose, labelled=True):
+    """In time order a real log's mix and concept do change, but none of its inputs is known to break."""
+    print("| Windows | Count | Any cause | A broken input |")
+    for kind in ("simulated", "dealt", "real"):
+        named = broken = 0
+        for seed in seeds:
+            world, reference, rows = unchanged(kind, seed)
+            found = explained(world.model, reference, rows if labelled else rows.drop("outcome"), labelled)
+            is_broken = any(its.kind == "input" for its in found.causes)
+            named, broken = named + bool(found.causes), broken + is_broken
+            if verbose > (not (is_broken if kind == "real" else found.causes)):
+                print(f"{seed} {world.name} fit {found.fit}\n    {found}")
+        print(f"| {kind} | {len(seeds)} | {named} | {broken} |")
+
+
+def run_speed(rows=1_000_000):
+    """The whole command, on a week that is already summarised, in which one of 20 inputs breaks."""
+    rng, names = np.random.default_rng(0), [f"x{place}" for place in range(18)]
+    slopes = rng.normal(size=len(names))
+
+    def week(count, start, offset):
+        x, noise = rng.normal(size=(count, len(names))), rng.logistic(size=count)
+        outcome = np.where(x @ slopes + noise > 0, "yes", "no")
+        x[count // 2 :, np.abs(slopes).argmax()] += offset
+        score = expit(x @ slopes)
+        return pl.DataFrame(x, names).with_columns(
+            id=pl.int_range(count).cast(pl.String).str.zfill(8),
+            timestamp=pl.Series(np.arange(count) * 7 * 86400e6 / count).cast(pl.Duration("us")) + start,
+            score=score,
+            prediction=np.where(score > 0.5, "yes", "no"),
+            outcome=outcome,
+            **{name: rng.choice(its, count) for name, its in falls.CATEGORIES.items()},
+        )
+
+    with tempfile.TemporaryDirectory() as folder:
+        week(50_000, falls.START - timedelta(days=7), 0).write_parquet(Path(folder, "reference.parquet"))
+        model = {"task": "binary", "classes": ["no", "yes"], "positive": "yes"}
+        models = {"m": model | {"reference": "reference.parquet"}}
+        config = Path(folder, "robust-agent.yaml")
+        config.write_text(yaml.safe_dump({"database": f"sqlite:///{folder}/db", "models": models}))
+        with Agent.open(config) as agent:
+            agent.ingest("m", week(rows, falls.START, 2))
+            agent.report(falls.START)
+        window = [
+            "--since",
+            falls.START.isoformat(),
+            "--until",
+            (falls.START + timedelta(days=7)).isoformat(),
+        ]
+        for _ in range(3):
+            started, spent = time.perf_counter(), sum(os.times()[2:4])
+            said = subprocess.check_output(["robust-agent", "explain", *window], cwd=folder, text=True)
+            print(f"{time.perf_counter() - started:.2f} s, {sum(os.times()[2:4]) - spent:.2f} s of CPU")
+        print(said)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what")
+    parser.add_argument("what", choices=["simulated", "real", "unchanged", "speed"])
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--count", type=int, default=112)
     parser.add_argument("--verbose", action="count", default=0, help="Print the misses; twice, everything.")
     parser.add_argument("--unlabelled", action="store_true")
     options = parser.parse_args()
     seeds = range(options.seed, options.seed + options.count)
-    run_planted(options.what, seeds, options.verbose, not options.unlabelled)
+    if options.what == "speed":
+        run_speed()
+    elif options.what == "unchanged":
+        run_unchanged(seeds, options.verbose, not options.unlabelled)
+    else:
+        run_planted(options.what, seeds, options.verbose, not options.unlabelled)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Models with known inputs and outcomes, and falls of known cause and size, for `benchmarks.explain`."""
 
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
@@ -224,6 +224,14 @@ def real_world(folder, rng, trees, rows=1500):
     return World(
         name, log.model, predictor, reference.select(kept), log.served[start : start + rows].select(kept)
     )
+
+
+def dealt(world, rng):
+    """The same rows, with each day given to the reference or to the window by lot."""
+    rows = pl.concat([world.reference, world.window]).sort("timestamp")
+    days = rows["timestamp"].dt.date().rank("dense").to_numpy() - 1
+    is_now = pl.Series(rng.permutation(days.max() + 1)[days] <= days.max() // 4)
+    return replace(world, reference=rows.filter(~is_now), window=rows.filter(is_now))
 
 
 @dataclass
