@@ -214,9 +214,7 @@ def main():
             for its in (row, *["all falls"] * (row == case != "none")):
                 table[its].update(windows=1, right=int(right), close=int(close))
             if options.verbose > (right if options.unlabelled else close):
-                print(
-                    f"{case} {seed}: {lender}, fit {found.fit}, truly {[(*its[:2], round(float(its[2]), 3)) for its in causes]}\n    {found}"
-                )
+                print(f"{case} {seed}: {lender}, fit {found.fit}, truly {kind} {size:.3g}\n    {found}")
     print("| Case | Windows | Right | And within 20% |")
     for case, counts in table.items():
         print(f"| {case} | {counts['windows']} | {counts['right']} | {counts['close']} |")

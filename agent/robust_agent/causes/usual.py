@@ -117,7 +117,9 @@ class Usual:
         """The largest share that one value had in a stretch of about that length."""
         values = self.then.values[self.like(scope), column]
         parts = np.array_split(values, max(min(self._pieces(scope), len(values) // _FEWEST_ROWS), 1))
-        return max(np.unique(its, return_counts=True, equal_nan=False)[1].max() / len(its) for its in parts)
+        return max(
+            int(np.unique(its, return_counts=True, equal_nan=False)[1].max()) / len(its) for its in parts
+        )
 
     def like(self, scope: Scope) -> Ints:
         """The places of the earlier rows that these are held to."""
