@@ -113,6 +113,12 @@ def episode_of(fleet, model):
     return next(address.path for address in links(answer) if "/episodes/" in address.path)
 
 
+def drawn(running, model, size, **form):
+    """The path of a new audit."""
+    answer = running.http.post(f"/models/{model}/audits", data={"size": size, **form})
+    return answer.url.join(answer.headers["location"]).path
+
+
 @contextmanager
 def proxy(upstream):
     """As a plain `proxy_pass` does, it strips the prefix and sends a Host of its own."""

@@ -92,6 +92,29 @@ def test_an_episode_is_explained_acknowledged_and_accepted(page, fleet):
     assert {"acknowledgement", "acceptance"} <= set(site.recorded(fleet.agent))
 
 
+def test_an_audit_is_drawn_and_labelled_by_keyboard_and_a_reload_loses_nothing(page):
+    def press(key):
+        with page.expect_navigation():
+            page.keyboard.press(key)
+
+    page.goto("models/decided/audits")
+    page.get_by_label("Rows").fill("3")
+    press("Enter")
+    follow(page, "Label rows")
+    page.keyboard.type("a reviewer")
+    press("Enter")
+    press("1")
+    page.reload()
+    expect(page.get_by_role("status")).to_have_text("Saved: stay")
+    press("ArrowLeft")
+    expect(page.locator("button[aria-current]")).to_have_text("1 stay")
+    press("2")
+    press("?")
+    page.keyboard.type("tLEAVE")
+    press("Enter")
+    assert page.locator(".places a").all_inner_texts() == ["Row 2", "1 leave", "3 leave"]
+
+
 def test_no_page_scrolls_sideways_on_a_phone(page, fleet):
     page.set_viewport_size({"width": 360, "height": 700})
     segment = f"{MODEL}/segment?by=shop&value={quote(ODD, safe='')}"

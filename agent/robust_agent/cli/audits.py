@@ -38,7 +38,9 @@ commands.add_typer(
     epilog="Example: robust-agent audit draw --model churn --since 7d --size 200 --output audit.csv"
 )
 def draw(
-    output: Annotated[Path, typer.Option(help="A new .csv or .xlsx file for the reviewers.")],
+    output: Annotated[
+        Path | None, typer.Option(help="A new .csv or .xlsx file, for reviewers who do not use the page.")
+    ] = None,
     model: ModelOption = None,
     since: Annotated[str, typer.Option(help="A span back from now, or ISO 8601.")] = "7d",
     until: Annotated[str, typer.Option(help="Likewise.")] = "now",
@@ -48,15 +50,17 @@ def draw(
     ] = None,
     goal: Annotated[str | None, typer.Option("--for", help="Aim the draw at this goal.")] = None,
     show_answers: Annotated[
-        bool, typer.Option("--show-answers", help="Let reviewers see the model's answers.")
+        bool, typer.Option("--show-answers", help="Put the model's answers in the file.")
     ] = False,
     config: ConfigOption = None,
 ) -> None:
-    """Pick the predictions most worth a person's time, and write them to a file for a spreadsheet."""
+    """Pick the predictions most worth a person's time, to be labelled on the page or in a spreadsheet."""
     from robust_agent.core.times import parse_window
     from robust_agent.sections.audits import draw as drawing
     from robust_agent.sections.contents.audits import after_draw
 
+    if show_answers and not output:
+        raise UserError("--show-answers needs --output: the page never shows reviewers the model's answers")
     with open_agent(config) as agent, agent.caught_up(chosen_model(agent.config, model)) as context:
         begin, end = parse_window(since, until, context.clock)
         with progress_bar("Drawing") as progress:
@@ -129,6 +133,9 @@ def status(
 
     with open_agent(config) as agent, agent.database.session() as session:
         models = [chosen_model(agent.config, model)] if model else list(agent.config.models)
+        for one in (one for one in models if audits.unreported(session, one)):
+            with agent.caught_up(one):  # Takes in the latest answers from the page.
+                pass
         reports = [
             report for one in models for report in audits.reports(session, one, BEGINNING, END, AuditReport)
         ]

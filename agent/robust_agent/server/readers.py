@@ -12,8 +12,8 @@ from robust_agent.server.health import Health
 from robust_agent.server.uploads import overloaded
 
 T = TypeVar("T")
-Lane = Literal["list", "pages", "reports", "forms"]
-"""Each has one thread: the list waits for no model, a page for no download, and a form for no page."""
+Lane = Literal["list", "pages", "reports", "forms", "reviews"]
+"""One thread each: the list waits for no model, a page for no download, a form or reviewer for no page."""
 MAX_WAITING = 64
 """In each lane."""
 _CROWD = 4

@@ -29,6 +29,7 @@ from robust_agent.sections.audits.store import LABELLED, PLACE, PROBABILITY, SOU
 from robust_agent.store.blocks import BLOCK_ROWS, Block, in_steps
 from robust_agent.store.evidence import audits
 from robust_agent.store.evidence.answers import locate
+from robust_agent.tasks import Task
 
 USUAL_SIZE = 200
 MAX_SIZE = 50_000
@@ -45,7 +46,7 @@ def draw(
     history: ModelHistory,
     since: int,
     until: int,
-    output: Path,
+    output: Path | None,
     *,
     size: int | None = None,
     goal: str | None = None,
@@ -53,10 +54,11 @@ def draw(
     seed: int | None = None,
     on_progress: Callable[[float], None] = lambda _: None,
 ) -> Drawn:
-    """Write the reviewers' file. Without a `size`, it has as many rows as the goal needs, within reason."""
+    """`output` is the reviewers' file. With no `size`, as many rows as the goal needs, within reason."""
     if size is not None and not 1 <= size <= MAX_SIZE:
         raise LimitError(f"an audit has from 1 to {MAX_SIZE:,} rows, not {size:,}")
-    sheet.check_free(output)
+    if output:
+        sheet.check_free(output)
     since = max(since, history.progress.frozen_until)
     window = _Window(history, since, until, _goal(history, goal), np.random.default_rng(seed))
     plan, need = window.plan(blind)
@@ -74,9 +76,14 @@ def draw(
         audit = store.Audit(number, history.name, since, until, plan, Review())
         store.write_sample(session, audit, rows.with_columns(pl.col(SOURCE).fill_null(audit.id)))
         report = results.describe(session, history.layout, audit)
-        sheet.write(output, history.model, audit, rows)
+        if output:
+            sheet.write(output, history.model, audit, rows)
         results.save(session, [(audit, report)], history.clock)
     return Drawn(report, need)
+
+
+def needs_labels(goal: Goal, task: Task) -> bool:
+    return goal.of_class is not None or goal.metric in labelled_metrics(task)
 
 
 def _goal(history: ModelHistory, name: str | None) -> Goal | None:
@@ -85,7 +92,7 @@ def _goal(history: ModelHistory, name: str | None) -> Goal | None:
         return None
     if name not in goals:
         raise UserError(f"{history.name} has no goal named {name!r}; it has: {', '.join(goals) or 'none'}")
-    if goals[name].of_class is None and goals[name].metric not in labelled_metrics(history.layout.task):
+    if not needs_labels(goals[name], history.layout.task):
         raise UserError(f"the goal {name} is on {goals[name].metric}, which needs no labels and so no audit")
     return goals[name]
 
@@ -185,7 +192,7 @@ class _Window:
             if sample.height:
                 return sample, to_rows(sample, self.history.model)
         raise UserError(
-            f"{self.history.name} has no stored predictions in this window; try an earlier --since"
+            f"{self.history.name} has no stored predictions in this window; try one that starts earlier"
         )
 
     def _eligible(self, steps: list[list[Block]]) -> Iterator[tuple[pl.DataFrame, Rows]]:

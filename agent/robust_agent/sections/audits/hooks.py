@@ -1,4 +1,4 @@
-"""What the report and erasure need of audits."""
+"""What the jobs, the report and erasure need of audits."""
 
 from collections.abc import Collection, Mapping
 
@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from robust_agent.core.times import BEGINNING, END
 from robust_agent.pipeline.context import ModelHistory
 from robust_agent.sections.audits import store
+from robust_agent.sections.audits.record import report_anew
 from robust_agent.sections.audits.report import AuditReport
 from robust_agent.sections.audits.results import describe, save
 from robust_agent.store.evidence import audits
@@ -18,8 +19,22 @@ _DISAGREEMENTS_SHOWN = 10
 def audit_reports(history: ModelHistory, since: int, until: int) -> list[AuditReport]:
     return [
         replace(report, disagreements=report.disagreements[:_DISAGREEMENTS_SHOWN])
-        for report in audits.reports(history.session, history.name, since, until, AuditReport)
+        for report in full_reports(history, since, until)
     ]
+
+
+def full_reports(history: ModelHistory, since: int, until: int) -> list[AuditReport]:
+    """Earliest drawn first, with every answer so far."""
+    session, name = history.session, history.name
+    found = audits.reports(session, name, since, until, AuditReport)
+    found += (describe(session, history.layout, it) for it in store.unreported(session, name, since, until))
+    return sorted(found, key=lambda report: int(report.name.removeprefix("audit-")))
+
+
+def report_answers(history: ModelHistory) -> None:
+    """The page stores each answer at once. The ledger takes all that came since the last run as one entry."""
+    for audit in store.unreported(history.session, history.name, BEGINNING, END):
+        report_anew(history.session, history.layout, audit, history.clock)
 
 
 def forget(

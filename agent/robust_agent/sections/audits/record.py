@@ -20,7 +20,8 @@ from robust_agent.sections.audits.review import Review, Ruling
 from robust_agent.sections.audits.store import PLACE, Audit
 from robust_agent.store.database import Session
 from robust_agent.store.evidence import audits
-from robust_agent.values.cells import shortened
+from robust_agent.tasks import Task
+from robust_agent.values.cells import only, shortened
 from robust_agent.values.columns import STILL_COUNTS
 from robust_agent.values.problems import Problems, shown
 from robust_agent.values.spelling import storable
@@ -53,13 +54,13 @@ def read_filled(source: Source, reviewer: str | None = None) -> Filled:
     """A line that names nobody goes to `reviewer`, or to the file's only one, or to the file's name."""
     filled = Filled(source.name, f"{source.digest()} {reviewer}")
     entries = [
-        entry._replace(reviewer=_tidied(entry.reviewer)) for entry in read_entries(source, filled.problems)
+        entry._replace(reviewer=tidied(entry.reviewer)) for entry in read_entries(source, filled.problems)
     ]
     named = {entry.audit.lower() for entry in entries} - {""}
     names = {entry.reviewer.casefold(): entry.reviewer for entry in entries if entry.reviewer}
-    default = _tidied(reviewer or "") or (next(iter(names.values())) if len(names) == 1 else "")
+    default = tidied(reviewer or "") or (next(iter(names.values())) if len(names) == 1 else "")
     if not names and not default:
-        default, filled.named_after_file = _tidied(PurePath(source.name).stem), True
+        default, filled.named_after_file = tidied(PurePath(source.name).stem), True
     for entry in entries:
         audit = entry.audit.lower() or (next(iter(named)) if len(named) == 1 else "")
         answers = filled.by_audit.setdefault(audit, []) if audit else []
@@ -83,13 +84,22 @@ def record(
 ) -> AuditReport:
     """Record what the files hold for one audit. An adjudicator's answer stands whatever the others are."""
     audit = store.named(session, name)
-    if not audit.plan.fits(layout.task):
-        raise UserError(f"the task or the classes of {audit.model} have changed since {name} was drawn")
+    check_fits(audit, layout.task)
     rows = store.read_sample(session, audit, ())
     ids = Ids(dict(rows[PLACE, "id"].drop_nulls().iter_rows()) if rows.height else {})
     for filled in files:
         if entries := filled.by_audit.get(name):
             _take(audit.review, filled, _answers(layout.model, audit, ids, entries, filled), adjudicate)
+    return report_anew(session, layout, audit, clock)
+
+
+def check_fits(audit: Audit, task: Task) -> None:
+    if not audit.plan.fits(task):
+        raise UserError(f"the task or the classes of {audit.model} have changed since {audit.name} was drawn")
+
+
+def report_anew(session: Session, layout: Layout, audit: Audit, clock: int) -> AuditReport:
+    """Store its answers, and enter what follows from them in the ledger."""
     report, later = results.describe(session, layout, audit), _resting_on(session, audit)
     with session.transaction():
         audits.save(session, audit.id, audit.plan, audit.review, report)  # the later ones read its answers
@@ -98,7 +108,7 @@ def record(
     return report
 
 
-def _tidied(name: str) -> str:
+def tidied(name: str) -> str:
     """Two spellings of one name would count as two reviewers who agree."""
     return shortened(storable(unicodedata.normalize("NFKC", " ".join(name.split()))))
 
@@ -110,18 +120,23 @@ def _resting_on(session: Session, audit: Audit) -> list[Audit]:
     return [other for other, rows in later if rows.height and audit.id in rows[store.SOURCE]]
 
 
-def _answers(model: Model, audit: Audit, ids: Ids, entries: list[Entry], filled: Filled) -> list[_Answer]:
-    problems, task = Problems(len(entries)), model.as_task()
-    cells = pl.Series("outcome", [task.reviewed(entry.outcome) for entry in entries], pl.String)
-    outcomes = task.read_outcomes(cells, model.outcomes.out_of_scope, problems).to_list()
+def read_outcomes(model: Model, written: Sequence[str]) -> tuple[list[str | None], Problems]:
+    """What reviewers wrote, as it is stored; None where it cannot be used."""
+    problems, task = Problems(len(written)), model.as_task()
+    cells = pl.Series("outcome", [task.reviewed(cell) for cell in written], pl.String)
+    outcomes = task.read_outcomes(cells, model.outcomes.out_of_scope, problems)
     # Left out, an answer that is no class would flatter the model. One that is no number cannot be judged.
-    usable = problems.good | bool(task.classes)
-    ending = STILL_COUNTS if task.classes else ""
+    return only(problems.good | bool(task.classes), outcomes).to_list(), problems
+
+
+def _answers(model: Model, audit: Audit, ids: Ids, entries: list[Entry], filled: Filled) -> list[_Answer]:
+    outcomes, problems = read_outcomes(model, [entry.outcome for entry in entries])
+    ending = STILL_COUNTS if model.classes else ""
     filled.problems += [(entries[reject.row].line, reject.reason + ending) for reject in problems.rejects()]
-    spellings = {name.casefold(): name for names in audit.review.answers.values() for name in names}
+    spellings = audit.review.spellings()
     found: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)
-    for entry, outcome, good in zip(entries, outcomes, usable, strict=True):
-        if not good or outcome is None:
+    for entry, outcome in zip(entries, outcomes, strict=True):
+        if outcome is None:
             continue
         if (id := ids.find(entry)) is None:
             problem = f"the id {shown(entry.id)} matches no single row of {audit.name}"

@@ -30,6 +30,21 @@ class Review(msgspec.Struct):
     rulings: dict[str, Ruling] = {}
     files: list[str] = []
     """Marks the files that were recorded, so that an old one undoes no correction."""
+    edits: int = 0
+    """How many times an answer was given, corrected or withdrawn on the page."""
+    skipped: dict[str, list[str]] = {}
+    """By id, the reviewers who were unsure on the page."""
+    reached: dict[str, int] = {}
+    """By reviewer, the place of the row that the page has set before them."""
+
+    @property
+    def revision(self) -> int:
+        return len(self.files) + self.edits
+
+    def spellings(self) -> dict[str, str]:
+        """Each reviewer's name, by its folded case."""
+        groups = (*self.answers.values(), *self.skipped.values(), self.reached)
+        return {name.casefold(): name for names in groups for name in names}
 
     def standing(self, task: Task, id: str) -> Standing:
         if id in self.rulings:
@@ -47,6 +62,7 @@ class Review(msgspec.Struct):
         for id in ids:
             self.answers.pop(id, None)
             self.rulings.pop(id, None)
+            self.skipped.pop(id, None)
 
 
 def agreement(model: Model, review: Review) -> Agreement | None:

@@ -12,6 +12,7 @@ from robust_agent.core.errors import UserError
 from robust_agent.core.packing import unpack
 from robust_agent.digests.layout import Layout
 from robust_agent.metrics.sampling.weighted import is_selective
+from robust_agent.records.frames import concat
 from robust_agent.records.observe import to_rows
 from robust_agent.sections.audits.plan import Plan
 from robust_agent.sections.audits.review import Review
@@ -60,10 +61,20 @@ def overlapping(session: Session, model: str, since: int, until: int) -> list[Au
     return _decoded(audits.overlapping(session, model, since, until))
 
 
+def unreported(session: Session, model: str, since: int, until: int) -> list[Audit]:
+    """Those with answers from the page that are in no report yet."""
+    return _decoded(audits.unreported(session, model, since, until))
+
+
 def read_sample(session: Session, audit: Audit, inputs: Sequence[str] | None = None) -> pl.DataFrame:
     """It has no columns if every row was forgotten."""
     shelf = BlockStore(session, audit.model, audit.name)
     return shelf.read(shelf.find(), inputs)
+
+
+def read_around(session: Session, audit: Audit, timestamps: pl.Series) -> pl.DataFrame:
+    """At least the rows with these timestamps, in full."""
+    return concat(list(BlockStore(session, audit.model, audit.name).at(timestamps)))
 
 
 def write_sample(session: Session, audit: Audit, rows: pl.DataFrame) -> None:

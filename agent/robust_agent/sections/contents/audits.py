@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from urllib.parse import quote
 
 from robust_agent.config.schema import Model
 from robust_agent.core.times import from_datetime
@@ -65,16 +66,20 @@ def audit_block(audit: AuditReport, model: Model, *, every_dispute: bool = False
     return _block(audit, model, audit.disputed if every_dispute else _DISPUTES_SHOWN)
 
 
-def after_draw(audit: AuditReport, model: Model, output: Path, need: str | None) -> str:
+def after_draw(audit: AuditReport, model: Model, output: Path | None, need: str | None) -> str:
     asked = model.as_task().asked_for
     asked += f"; or else {', '.join(beyond[:12])}" if (beyond := model.outcomes.out_of_scope) else ""
-    lines = [
-        f"Wrote {audit.name} to {output}: {audit.size:,} of {plural(audit.predictions, 'prediction')}, "
-        f"drawn {audit.method}.",
-        need,
-        f"Reviewers work from the top down, and fill in `reviewer` and `outcome`: {asked}.",
-        f"Then: robust-agent audit record {output}",
-    ]
+    drawn = f"{audit.size:,} of {plural(audit.predictions, 'prediction')}, drawn {audit.method}."
+    if output:
+        lines = [
+            f"Wrote {audit.name} to {output}: {drawn}",
+            need,
+            f"Reviewers work from the top down, and fill in `reviewer` and `outcome`: {asked}.",
+            f"Then: robust-agent audit record {output}",
+        ]
+    else:
+        page = f"/models/{quote(audit.model, safe='')}/audits/{audit.name}/review"
+        lines = [f"{audit.name}: {drawn}", need, f"Reviewers label it on the sidecar's page, at {page}"]
     return "\n".join(line for line in lines if line)
 
 
@@ -135,4 +140,4 @@ def _reviewers(audit: AuditReport, disputes: int) -> Iterator[Part]:
         yield Table(["Id", "Answers", "Stands"], rows)
     if audit.tied:
         command = f"robust-agent audit status {audit.name} --ties ties.csv"
-        yield Line(f"Ties wait for an adjudicator: {command}", "doubt")
+        yield Line(f"Ties wait for another reviewer, or for an adjudicator: {command}", "doubt")

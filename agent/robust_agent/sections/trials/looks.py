@@ -87,7 +87,7 @@ def reopen_if_overruled(context: JobContext, trial: Trial) -> None:
 
 
 def _files(drawn: Iterable[audits.Audit]) -> dict[int, int]:
-    return {audit.id: len(audit.review.files) for audit in drawn}
+    return {audit.id: audit.review.revision for audit in drawn}
 
 
 def _withdraw(context: JobContext, trial: Trial, why: str) -> None:

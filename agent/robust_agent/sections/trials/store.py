@@ -41,7 +41,7 @@ class Trial(msgspec.Struct, kw_only=True):
     decided: int | None = None
     looked: Mark | None = None
     rests_on: dict[int, int] = {}
-    """For a decision on audits: each one's number, and how many files it had. Another may overturn it."""
+    """For a decision on audits: each one's number, and its revision. Another may overturn it."""
 
 
 def of_model(session: Session, model: str) -> list[Trial]:

@@ -14,7 +14,17 @@ from starlette.routing import Route
 from robust_agent.core.errors import LimitError
 from robust_agent.sections.episodes import decisions
 from robust_agent.server.access import SIGN_IN
-from robust_agent.server.pages import downloads, episodes, fleet, models, rows, segments, sessions
+from robust_agent.server.pages import (
+    audits,
+    downloads,
+    episodes,
+    fleet,
+    models,
+    reviews,
+    rows,
+    segments,
+    sessions,
+)
 from robust_agent.server.pages.links import Links
 from robust_agent.server.pages.visit import Site, Visit
 from robust_agent.server.readers import Lane, Readers
@@ -22,6 +32,7 @@ from robust_agent.server.readers import Lane, Readers
 View = Callable[[Visit], Response]
 _MODEL = "/models/{model}"
 _EPISODE = "/models/{model}/episodes/{id}"
+_AUDIT = "/models/{model}/audits/{id}"
 _VIEWS: list[tuple[str, str, View, Lane | None]] = [
     ("GET", SIGN_IN, sessions.form, None),
     ("POST", SIGN_IN, sessions.sign_in, None),
@@ -37,6 +48,11 @@ _VIEWS: list[tuple[str, str, View, Lane | None]] = [
     ("GET", f"{_MODEL}/rows", rows.show, "pages"),
     ("GET", f"{_MODEL}/search", partial(rows.show, thorough=True), "reports"),
     ("GET", f"{_MODEL}/rows.csv", rows.download, "reports"),
+    ("GET", f"{_MODEL}/audits", audits.listing, "pages"),
+    ("POST", f"{_MODEL}/audits", audits.draw, "reports"),
+    ("GET", _AUDIT, audits.show, "pages"),
+    ("GET", f"{_AUDIT}/review", reviews.show, "reviews"),
+    ("POST", f"{_AUDIT}/review", reviews.answer, "forms"),
     ("GET", f"{_MODEL}/report.html", downloads.report, "reports"),
     ("POST", f"{_MODEL}/pack", downloads.pack, "reports"),
 ]

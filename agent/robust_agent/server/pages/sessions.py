@@ -10,8 +10,8 @@ def form(visit: Visit, status: int = 200) -> Response:
     links, request = visit.links, visit.request
     if not visit.site.token:
         return visit.redirect(links.top())
-    # A form that was refused is not sent again, so that leads to the front page.
-    wanted = request.method == "GET" and request.scope["path"] != SIGN_IN
+    # A form that was refused is not sent again, so that leads to the front page; a reviewer's, to its row.
+    wanted = visit.is_reviewing or (request.method == "GET" and request.scope["path"] != SIGN_IN)
     back = links.here().removeprefix(links.root) if wanted else visit.form.get("back", "")
     return visit.page("sign_in.html", status, back=back, wrong="token" in visit.form)
 

@@ -1,5 +1,6 @@
 """What a view is given: the request, the model as the jobs have left it, and the layout to answer in."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -30,6 +31,7 @@ HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
+_REVIEW = re.compile("models/[^/]+/audits/[^/]+/review")
 _EARLIEST, _LATEST = (times.from_datetime(datetime(year, 1, 1, tzinfo=UTC)) for year in (1000, 9000))
 
 
@@ -58,6 +60,11 @@ class Visit:
     @property
     def query(self) -> Mapping[str, str]:
         return self.links.query
+
+    @property
+    def is_reviewing(self) -> bool:
+        """Then no link leads to a page that shows the model's answers, even from an error."""
+        return bool(_REVIEW.fullmatch(self.links.path))
 
     @cached_property
     def model(self) -> Model:

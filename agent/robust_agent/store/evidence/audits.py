@@ -6,6 +6,7 @@ from typing import TypeVar
 import sqlalchemy as sa
 
 from robust_agent.core.packing import pack, unpack
+from robust_agent.core.times import BEGINNING, END
 from robust_agent.store import batches
 from robust_agent.store.database import Session
 from robust_agent.store.schema import KEY, metadata, required, serial_id
@@ -44,6 +45,16 @@ def save(session: Session, number: int, plan: object, review: object, report: ob
     session.execute(sa.update(audits).filter_by(id=number).values(changes))
 
 
+def save_review(session: Session, number: int, review: object, *, outdates: bool) -> None:
+    """An audit whose report is outdated has none until the next `save`."""
+    changes = {"review": pack(review)} | ({"report": None} if outdates else {})
+    session.execute(sa.update(audits).filter_by(id=number).values(changes))
+
+
+def unreported(session: Session, model: str, since: int = BEGINNING, until: int = END) -> list[StoredAudit]:
+    return list(session.execute(_DRAWS.where(_overlap(model, since, until), audits.c.report.is_(None))))
+
+
 def numbered(session: Session, numbers: Collection[int]) -> list[StoredAudit]:
     return list(session.execute(_DRAWS.where(audits.c.id.in_(numbers))))
 
@@ -55,7 +66,7 @@ def overlapping(session: Session, model: str, since: int, until: int) -> list[St
 
 def reports(session: Session, model: str, since: int, until: int, kind: type[T]) -> list[T]:
     query = sa.select(audits.c.report).where(_overlap(model, since, until)).order_by(audits.c.id)
-    return [unpack(report, kind) for report in session.execute(query).scalars()]
+    return [unpack(report, kind) for report in session.execute(query).scalars() if report]
 
 
 def _overlap(model: str, since: int, until: int) -> sa.ColumnElement[bool]:

@@ -45,6 +45,30 @@
     link.ariaBusy = "false";
   });
 
+  // A key presses the control that names it. In a field, a key types, but for a few while the field is empty.
+  addEventListener("keydown", (event) => {
+    const { key, target } = event;
+    const typing = target.matches("input:not([type=checkbox], [type=radio]), textarea, select");
+    if (typing && key === "Escape") target.blur();
+    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    if (typing && (target.value || !["?", "ArrowLeft", "ArrowRight"].includes(key))) return;
+    if (key === "Enter" && target.matches("a, button, summary")) return;
+    const control = [...all("[data-key]")].find((one) => one.dataset.key.toLowerCase() === key.toLowerCase());
+    if (!control) return;
+    event.preventDefault();
+    if (event.repeat) return; // A key that is held down must not answer rows unseen.
+    control.matches("[type=text]") ? control.focus() : control.click();
+  });
+
+  // A second press, meant for the next row, would overwrite the answer that is on its way.
+  all("form[data-once]").forEach((form) => {
+    form.addEventListener("submit", (event) => {
+      if (form.ariaBusy === "true") event.preventDefault();
+      form.ariaBusy = "true";
+    });
+    addEventListener("pageshow", () => (form.ariaBusy = "false"));
+  });
+
   // It waits while someone is at work on the page, and while the sidecar is away.
   const seconds = document.querySelector("meta[name=reload]")?.content;
   const idle = () => !document.hidden && document.activeElement === document.body && getSelection().isCollapsed;

@@ -1,0 +1,89 @@
+"""How a reviewer is shown an input (with `shown_inputs.html`) and asked an answer (`answer_form.html`)."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import polars as pl
+
+from robust_agent.config.schema import Model
+from robust_agent.render.terminal import printable
+from robust_agent.sections.audits.record import read_outcomes
+from robust_agent.values.answers import split_labels
+from robust_agent.values.cells import as_text
+
+KEYS = "1234567890"
+_MOST_BUTTONS, _MOST_BOXES = 20, 60
+_LONGEST_INPUT = 100_000
+_LABEL = "label-"
+
+
+class Shown(NamedTuple):
+    name: str
+    kind: Literal["text", "missing"]
+    text: str = ""
+
+
+def shown_input(name: str, cell: pl.Series) -> Shown:
+    if (text := as_text(cell)[0]) is None:
+        return Shown(name, "missing")
+    lines = "\n".join(map(printable, text[:_LONGEST_INPUT].expandtabs(4).splitlines()))
+    cut = len(text) - _LONGEST_INPUT
+    return Shown(name, "text", lines + (f"… and {cut:,} more characters" if cut > 0 else ""))
+
+
+class Given(NamedTuple):
+    outcome: str | None
+    """As it is stored. None if it cannot be."""
+    problem: str = ""
+    """With an outcome: it is none of the model's classes, and may be a slip of the finger."""
+
+
+@dataclass(frozen=True)
+class Question:
+    model: Model
+
+    @property
+    def kind(self) -> Literal["class", "labels", "value"]:
+        task = self.model.as_task()
+        return "class" if task.exclusive else "labels" if task.classes else "value"
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (*self.model.classes, *self.model.outcomes.out_of_scope) if self.model.classes else ()
+
+    @property
+    def choices(self) -> tuple[str, ...]:
+        """Too many are quicker typed than looked for."""
+        return (
+            self.names if len(self.names) <= (_MOST_BOXES if self.kind == "labels" else _MOST_BUTTONS) else ()
+        )
+
+    def parts(self, outcome: str | None) -> list[str]:
+        return [] if outcome is None else split_labels(outcome) if self.kind == "labels" else [outcome]
+
+    def in_words(self, outcome: str) -> str:
+        return "; ".join(self.parts(outcome)) or "none"
+
+    def typed(self, outcome: str | None) -> str:
+        """The part of an answer that no choice stands for."""
+        return "; ".join(part for part in self.parts(outcome) if part not in self.choices)
+
+    def read(self, form: Mapping[str, str]) -> Given:
+        cell = form.get("choice") or form.get("typed", "").strip()
+        if self.kind == "labels" and "none" in form:
+            cell = "[]"
+        elif self.kind == "labels":
+            labels = [value for name, value in form.items() if name.startswith(_LABEL)]
+            labels += filter(None, map(str.strip, cell.split(";")))
+            cell = json.dumps(labels) if labels else ""
+        if not cell:
+            return Given(None, "Give an answer, or skip the row.")
+        (outcome,), problems = read_outcomes(self.model, [cell])
+        for reject in problems.rejects():
+            # Its advice on the configuration is not for reviewers.
+            return Given(outcome, reject.reason.partition(": ")[2].partition("; if it is true")[0])
+        return Given(
+            outcome, "" if outcome is not None else "That stands for no answer. Skip the row instead."
+        )
