@@ -1,23 +1,28 @@
 """A pack's first page, for a reader who has only a browser: the evidence by clause, and by the six steps."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.resources import files
+from typing import NamedTuple
 
 import jinja2
 
 from robust_agent.config.schema import Config, Model
 from robust_agent.config.wording import in_words
 from robust_agent.core.times import format_span
+from robust_agent.metrics.catalogue import metrics_for
 from robust_agent.sections.base import SECTIONS, SUPPORTED, Clause, Evidence, Step
 from robust_agent.sections.display import wording
 from robust_agent.sections.display.ledger import Ledger
-from robust_agent.sections.display.parts import TONES, Block, Line, Part
+from robust_agent.sections.display.parts import Block, Line, Part
 from robust_agent.sections.registry import gather
 from robust_agent.sections.report import ModelReport, Report
 from robust_agent.store.chain import ERASURE, Entry
 
 _UNCOVERED = [Clause("6", "Formal methods", "", "Proofs are made with other tools, and go beside this pack.")]
 """These stand unless a section speaks to the clause."""
+_CONCERNS = {"bad": 0, "doubt": 1}
+"""The tones that lead a summary, and their order."""
 
 
 def index_page(report: Report, config: Config, entries: Mapping[str, Sequence[Entry]]) -> str:
@@ -26,10 +31,36 @@ def index_page(report: Report, config: Config, entries: Mapping[str, Sequence[En
     )
     template = environment.from_string((files(__package__) / "index.html.j2").read_text("utf-8"))
     models = [
-        (name, found, clauses(found), _steps(found, config.model(name), Ledger(entries[name])))
+        _account(name, found, config.model(name), Ledger(entries[name], report.since))
         for name, found in report.models.items()
     ]
     return template.render(report=report, models=models, moment=wording.moment)
+
+
+class _Account(NamedTuple):
+    name: str
+    report: ModelReport
+    summary: list[Part]
+    clauses: list[Clause]
+    steps: dict[Step, dict[str, list[Part]]]
+    terms: dict[str, str]
+    """What each metric that it names means."""
+
+    @property
+    def concerns(self) -> int:
+        return sum(isinstance(line, Line) and line.tone in _CONCERNS for line in self.summary)
+
+
+def _account(name: str, report: ModelReport, model: Model, ledger: Ledger) -> _Account:
+    steps: dict[Step, dict[str, list[Part]]] = {step: {} for step in Step}
+    for step, block in _evidence(report, model, ledger):
+        if block.parts:
+            steps[step].setdefault(block.title, []).extend(block.parts)
+    summary = steps[Step.DECIDE][SUPPORTED]
+    summary.sort(key=lambda line: _CONCERNS.get(getattr(line, "tone", ""), len(_CONCERNS)))
+    words = set(re.findall(r"\w+", str(steps)))
+    terms = {name: its.explanation for name, its in metrics_for(report.task).items() if name in words}
+    return _Account(name, report, summary, clauses(report), steps, terms)
 
 
 def clauses(report: ModelReport) -> list[Clause]:
@@ -38,25 +69,20 @@ def clauses(report: ModelReport) -> list[Clause]:
     return sorted({clause.number: clause for clause in found}.values())
 
 
-def _steps(report: ModelReport, model: Model, ledger: Ledger) -> dict[Step, dict[str, list[Part]]]:
-    steps: dict[Step, dict[str, list[Part]]] = {step: {} for step in Step}
-    for step, block in _evidence(report, model, ledger):
-        if block.parts:
-            steps[step].setdefault(block.title, []).extend(block.parts)
-    return steps
-
-
 def _evidence(report: ModelReport, model: Model, ledger: Ledger) -> Evidence:
     of_sections = gather(report, lambda section: section.evidence(report, ledger))
-    doubts = [Line(doubt, "doubt") for doubt in (*wording.problems(report), *report.notes)]
-    verdict = Line(f"Goals in production: {report.verdict}. {report.conclusion}", TONES[report.verdict])
+    problems = [Line(problem, "doubt") for problem in wording.problems(report)]
+    notes = [Line(note, "doubt") for note in report.notes]
+    if not report.goals:
+        problems.append(Line("No goal is stated, so nothing is judged.", "doubt"))
+    if not report.counts.predictions:
+        problems.append(Line("No prediction was logged in the period.", "bad"))
+    problems += [Line(f"{silence.description}.", "bad") for silence in report.drift.silences]
     yield Step.PLAN, Block("The model and its setting", map(Line, _setting(report, model)))
-    yield Step.CONDUCT, Block("Production", [Line(f"{wording.counts(report.counts)}."), *doubts])
-    yield Step.DECIDE, Block(SUPPORTED, [verdict])
+    yield Step.CONDUCT, Block("Production", [Line(f"{wording.counts(report.counts)}."), *notes])
     yield from of_sections
     yield Step.CONDUCT, Block("Erasures", ledger.history(ERASURE))
-    closing = "Whether that is enough for its use is for the owner and assessor to decide."
-    yield Step.DECIDE, Block(SUPPORTED, [Line(closing)])
+    yield Step.DECIDE, Block(SUPPORTED, problems)
 
 
 def _setting(report: ModelReport, model: Model) -> Iterator[str]:

@@ -24,7 +24,7 @@ class Step(StrEnum):
 
 Evidence = Iterator[tuple[Step, Block]]
 SUPPORTED = "What the evidence supports"
-"""The last step's title. In a pack, blocks of one title are joined."""
+"""Blocks of this title are joined into the summary that leads a pack, so nothing adverse may stay out."""
 
 
 class Clause(NamedTuple):

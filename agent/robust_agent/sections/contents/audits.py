@@ -9,7 +9,7 @@ from robust_agent.core.times import from_datetime
 from robust_agent.metrics.catalogue import headline, metrics_for
 from robust_agent.sections.assessment import MOST_EVIDENCE, Assessment
 from robust_agent.sections.audits.report import AuditReport
-from robust_agent.sections.base import Clause, Evidence, Section, Step, register
+from robust_agent.sections.base import SUPPORTED, Clause, Evidence, Section, Step, register
 from robust_agent.sections.display.ledger import Ledger
 from robust_agent.sections.display.parts import Block, Line, Part, Table
 from robust_agent.sections.display.series import Series
@@ -54,6 +54,11 @@ class Audits(Section[ModelReport]):
         for audit in report.audits:
             yield Step.PLAN, Block("How audits were drawn", [Line(f"{audit.name}: {audit.method}")])
             yield Step.ANALYSE, _block(audit, report, _DISPUTES_SHOWN)
+            words = f"Audit {audit.name}: {audit.labelled:,} of {plural(audit.size, 'row')} reviewed"
+            words += "" if audit.blind else ", with the model's answers in view"
+            if (found := audit.metrics.get(name := headline(report.task)[0])) and found.value is not None:
+                words += f"; {name} {with_interval(found)}"
+            yield Step.DECIDE, Block(SUPPORTED, [Line(f"{words}.")])
 
     def clauses(self, report: ModelReport) -> Iterator[Clause]:
         audited = some(sum(audit.labelled for audit in report.audits), "prediction", "reviewed in audits")

@@ -6,12 +6,12 @@ from robust_agent.core.times import from_datetime
 from robust_agent.metrics.judge import overall
 from robust_agent.sections.assessment import MOST_EVIDENCE, Assessment
 from robust_agent.sections.base import SUPPORTED, Clause, Evidence, Section, Step, register
-from robust_agent.sections.benchmarks.report import BenchmarkReport, Result, Sweep
+from robust_agent.sections.benchmarks.report import BenchmarkReport, Result, Sweep, VersionResult
 from robust_agent.sections.display.charts import Chart, banded, y_range
 from robust_agent.sections.display.ledger import Ledger
 from robust_agent.sections.display.parts import TONES, Block, Line, Part, Table
 from robust_agent.sections.display.series import Series
-from robust_agent.sections.display.wording import moment, number, plural, share, some, with_interval
+from robust_agent.sections.display.wording import listed, moment, number, plural, share, some, with_interval
 from robust_agent.sections.report import ModelReport
 
 _SWEEPS_SHOWN = 12
@@ -41,9 +41,7 @@ class Benchmarks(Section[ModelReport]):
                 words = f"{run.name}: {data.source}, {plural(data.rows, 'row')}, SHA-256 {data.sha256}"
                 yield Step.PLAN, Block("Data of benchmarks", [Line(words)])
             yield Step.ANALYSE, summary(run, report.timezone)
-            for name, version in run.versions.items() if run.goals else ():
-                words = f"Benchmark {run.name}, version {name}: {version.verdict}."
-                yield Step.DECIDE, Block(SUPPORTED, [Line(words, TONES[version.verdict])])
+            yield Step.DECIDE, Block(SUPPORTED, _summed_up(run, ledger))
 
     def clauses(self, report: ModelReport) -> Iterator[Clause]:
         yield Clause("7.4", "Benchmarks", some(len(report.benchmarks), "benchmark"), "Run a benchmark.")
@@ -78,11 +76,44 @@ def _goals(report: BenchmarkReport) -> Iterator[Line]:
     yield from (Line(f"Goal {name}: {words}") for name, words in report.goals.items())
     for name, version in report.versions.items():
         if report.goals:
-            yield Line(f"{name}: {version.verdict.upper()}", TONES[version.verdict])
+            yield _standing(version, f"{name}: {version.verdict.upper()}")
         if contrast := version.against_first:
             first, drop = next(iter(report.versions)), with_interval(contrast.drop, signed=True)
             changed = share(contrast.changed.value)
             yield Line(f"{name} against {first}: {report.metric} drop {drop}, {changed} of answers differ")
+
+
+def _standing(version: VersionResult, verdict: str) -> Line:
+    """The verdict leaves out the severities that need not be withstood, so it is never shown alone."""
+    broken = [
+        f"{name} at {min(severities):g}"
+        for name, sweep in version.perturbations.items()
+        if (severities := [severity for severity in sweep.breaks_at.values() if severity])
+    ]
+    if not broken:
+        return Line(verdict, TONES[version.verdict])
+    if version.verdict == "violated":
+        return Line(f"{verdict}; a goal breaks under {listed(broken)}", "bad")
+    return Line(f"{verdict} on what it must withstand, but a goal breaks under {listed(broken)}", "doubt")
+
+
+def _summed_up(run: BenchmarkReport, ledger: Ledger) -> Iterator[Line]:
+    for name, version in run.versions.items():
+        start = f"Benchmark {run.name}, version {name}"
+        if run.goals:
+            line = _standing(version, f"{start}: {version.verdict}")
+            yield Line(f"{line.text}.", line.tone)
+            continue
+        worst = [
+            (step.drop.value, f"; at worst {number(step.estimate.value)}, under {key} at {step.severity:g}")
+            for key, sweep in version.perturbations.items()
+            for step in sweep.steps
+            if step.drop and step.drop.value is not None
+        ]
+        clean = f"{run.metric} {number(version.clean.estimate.value)} on clean data"
+        yield Line(f"{start} has no goal: {clean}{max(worst, default=(0, ''))[1]}.")
+    if earlier := [str(it.number) for it in ledger.of("benchmark") if it.subject == run.name][:-1]:
+        yield Line(f"Benchmark {run.name} had other results before: entries {listed(earlier[::-1])}.", "quiet")
 
 
 def _side_by_side(report: BenchmarkReport) -> Table:

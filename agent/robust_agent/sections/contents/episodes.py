@@ -11,7 +11,7 @@ from robust_agent.drift.state import silences
 from robust_agent.metrics.judge import Requirement, judge_on
 from robust_agent.metrics.time.outline import VERSION
 from robust_agent.sections.assessment import Assessment
-from robust_agent.sections.base import Evidence, Section, Step, register
+from robust_agent.sections.base import SUPPORTED, Evidence, Section, Step, register
 from robust_agent.sections.display import wording
 from robust_agent.sections.display.charts import Scale
 from robust_agent.sections.display.ledger import Ledger
@@ -78,6 +78,19 @@ class Episodes(Section[ModelReport]):
         yield Step.ANALYSE, Block("Changes as they were recorded", ledger.history("episode"))
         yield Step.DECIDE, Block("Episodes acknowledged", ledger.history("acknowledgement"))
         yield Step.DECIDE, Block("Levels accepted as the new normal", ledger.history("acceptance"))
+        yield Step.DECIDE, Block(SUPPORTED, _summed_up(report))
+
+
+def _summed_up(report: ModelReport) -> Iterator[Line]:
+    ranked = [it for it in report.drift.worst_first() if not it.ended or it.performance == "fell" or it.accepted]
+    for episode in ranked[:_CHANGES_SHOWN]:
+        state = "was accepted as the new normal" if episode.accepted else "is over" if episode.ended else "is open"
+        when = wording.lifetime(episode, report.timezone)
+        words = f"Drift episode {episode.id}, {when}, {state}: {episode.changes[0].description}."
+        harmful = episode.performance == "fell" and (episode.accepted or not episode.ended)
+        yield Line(f"{words} {wording.effect(episode)}", "bad" if harmful else "doubt")
+    if rest := len(report.drift.episodes) - len(ranked[:_CHANGES_SHOWN]):
+        yield Line(f"Other drift episodes of the period, under step 4: {rest:,}.")
 
 
 def listed(stored: "Assessor", since: int) -> list[EpisodeReport]:

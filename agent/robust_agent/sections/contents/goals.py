@@ -9,10 +9,10 @@ from robust_agent.core.times import format_span
 from robust_agent.metrics.catalogue import Metric, described
 from robust_agent.metrics.judge import limits_of_drop, overall
 from robust_agent.sections.assessment import CAPS, Assessment
-from robust_agent.sections.base import Clause, Evidence, Section, Step, register
+from robust_agent.sections.base import SUPPORTED, Clause, Evidence, Section, Step, register
 from robust_agent.sections.display import wording
 from robust_agent.sections.display.charts import Gauge, Limits, gauge
-from robust_agent.sections.display.ledger import Ledger
+from robust_agent.sections.display.ledger import Ledger, Recorded, goal_in_words
 from robust_agent.sections.display.parts import TONES, Block, Line, Part, Table, more
 from robust_agent.sections.display.series import Series
 from robust_agent.sections.display.wording import number, share, some
@@ -53,6 +53,7 @@ class Goals(Section[ModelReport]):
         parts = parts if rows else [Line("There is no goal to judge.")]
         yield Step.INTERPRET, Block("Verdicts on the period", parts)
         yield Step.INTERPRET, Block("Verdicts as they changed", ledger.history("verdict"))
+        yield Step.DECIDE, Block(SUPPORTED, [*map(_summed_up, worst_first(report.goals)), *_past(report, ledger)])
 
     def clauses(self, report: ModelReport) -> Iterator[Clause]:
         yield Clause(
@@ -134,8 +135,36 @@ def _findings(goal: GoalResult) -> Iterator[tuple[str, Finding]]:
 
 def _row(name: str, goal: GoalResult, found: Finding) -> list[str | Line]:
     verdict, labels = Line(found.verdict, TONES[found.verdict]), f"{found.labelled:,} from {found.judged_on}"
-    why = " ".join(filter(None, (wording.explanation(found), alone(goal) if found is goal else "")))
+    why = ". ".join(filter(None, (wording.explanation(found).rstrip("."), alone(goal) if found is goal else "")))
     return [name, verdict, wording.measurement(goal, found), labels, why]
+
+
+def _summed_up(goal: GoalResult) -> Line:
+    measured = f" Measured {words}." if (words := wording.measurement(goal, goal)) else ""
+    unmet = [value for value, found in unmet_segments(goal) if found.verdict == "violated"]
+    where = f" It is violated in {wording.listed(unmet)}." if unmet else ""
+    words = f"Goal {goal.name} ({wording.requirement(goal)}): {verdict_in_words(goal)}.{measured}{where}"
+    return Line(words, TONES[goal.worst_verdict])
+
+
+def _past(report: ModelReport, ledger: Ledger) -> Iterator[Line]:
+    """A long period's mean can hide a bad week, and a goal can be eased until it is met."""
+    now = {goal.name for goal in report.goals if goal.worst_verdict == "violated"}
+    violated: dict[str, Recorded] = {}
+    for entry in ledger.of("verdict"):
+        if entry.in_period and entry.contents["verdict"] == "violated":
+            violated[entry.contents["goal"]["name"]] = entry
+    for name, entry in violated.items():
+        if name not in now:
+            when = f"{wording.moment(entry.at)} UTC (entry {entry.number})"
+            yield Line(f"Goal {name} was found violated on {when}; window: {entry.contents['window']}.", "doubt")
+    stated: dict[str, Recorded] = {}
+    for entry in ledger.of("goal"):
+        if entry.in_period and (before := stated.get(entry.subject)):
+            was, became = goal_in_words(before.contents), goal_in_words(entry.contents)
+            when = f"{wording.moment(entry.at)} UTC (entry {entry.number})"
+            yield Line(f"Goal {entry.subject} was changed on {when}. Before: {was}. After: {became}.", "doubt")
+        stated[entry.subject] = entry
 
 
 def worst_first(goals: list[GoalResult]) -> list[GoalResult]:

@@ -16,6 +16,16 @@ from robust_agent.sections.goals import leading_metrics, limits_of
 from robust_agent.sections.performance import contrast
 from robust_agent.sections.report import Matured, ModelReport, Performance
 
+_SPELT_OUT = {
+    "f1": "F1 score",
+    "mae": "mean absolute error",
+    "mape": "mean absolute percentage error",
+    "mcc": "Matthews correlation",
+    "r2": "share of variance explained",
+    "rmse": "root mean squared error",
+    "roc_auc": "area under the ROC curve",
+    "wape": "weighted absolute percentage error",
+}
 _CLAUSES = {"5.2.2": "Metrics of quantities", "5.2.3": "Metrics of classification", "5.2.4": "Other metrics"}
 
 
@@ -151,7 +161,7 @@ def _for_an_assessor(report: ModelReport) -> Iterator[Part]:
         yield Line(f"Of the rows that are old enough to have their outcomes: {edges}.")
     rows: list[list[str | Line]] = [
         [
-            name,
+            f"{words} ({name})" if (words := _SPELT_OUT.get(name)) else name.replace("_", " "),
             catalogue[name].clause,
             f"n/a: {estimate.reason}" if estimate.value is None else with_interval(estimate),
             with_interval(found.change.get(name, Estimate(None)), signed=True),

@@ -12,7 +12,8 @@ from robust_agent.metrics.summary import Summary
 from robust_agent.metrics.time.course import Slicing
 from robust_agent.metrics.time.outline import VERSION
 from robust_agent.sections.assessment import Assessment, Subject
-from robust_agent.sections.base import Section, register
+from robust_agent.sections.base import Evidence, Section, Step, register
+from robust_agent.sections.display.ledger import Ledger
 from robust_agent.sections.conclusion import direction_of_change
 from robust_agent.sections.display.charts import Gauge, Limits, gauge
 from robust_agent.sections.display.parts import TONES, Block, Line, Part, Table, more
@@ -50,6 +51,9 @@ class Segments(Section[ModelReport]):
             for value in now | judged:
                 its = series.of(segment=name, value=value)
                 _add_slice(its, "segment", report.task, now.get(value), judged.get(value))
+
+    def evidence(self, report: ModelReport, ledger: Ledger) -> Evidence:
+        yield from ((Step.ANALYSE, block) for block in self.blocks(report, None))
 
 
 @register

@@ -56,7 +56,8 @@ class Trials(Section[ModelReport]):
         for trial in report.trials:
             yield Step.ANALYSE, trial_block(trial, report.timezone)
             name = trial.name + " (retrospective)" * trial.retrospective
-            yield Step.DECIDE, Block(SUPPORTED, [Line(f"Trial {name}: {trial.decision}; {trial.reason}")])
+            words = f"Trial {name}: {trial.decision}{', harmful' * trial.harmful}; {trial.reason}."
+            yield Step.DECIDE, Block(SUPPORTED, [Line(words, _DECISION_TONES[trial.decision])])
 
     def clauses(self, report: ModelReport) -> Iterator[Clause]:
         late = sum(trial.retrospective for trial in report.trials)
@@ -95,6 +96,7 @@ class Incidents(Section[ModelReport]):
     def evidence(self, report: ModelReport, ledger: Ledger) -> Evidence:
         lines = incident_block("", report.incidents, report.timezone).parts
         yield Step.CONDUCT, Block("Incidents", lines or [Line("None is recorded for the period.")])
+        yield Step.DECIDE, Block(SUPPORTED, _summed_up(report.incidents, report.timezone))
 
 
 def trial_block(trial: TrialReport, zone: str) -> Block:
@@ -109,6 +111,16 @@ def difference_gauge(trial: TrialReport) -> Gauge:
 
 def incident_block(title: str, incidents: Sequence[IncidentReport], zone: str) -> Block:
     return Block(title, [line for incident in incidents for line in _incident(incident, zone)])
+
+
+def _summed_up(incidents: Sequence[IncidentReport], zone: str) -> Iterator[Line]:
+    for incident in incidents:
+        if incident.closed is None:
+            words = f"Incident {incident.number}, {incident.severity}, is open since {moment(incident.occurred, zone)} {zone}"
+            yield Line(f"{words}: {incident.summary}", "doubt" if incident.severity == "minor" else "bad")
+    if closed := Counter(incident.severity for incident in incidents if incident.closed):
+        counts = ", ".join(f"{count} {severity}" for severity, count in closed.items())
+        yield Line(f"Incidents closed in the period: {counts}.")
 
 
 def _conclusion(trial: TrialReport) -> Iterator[Line]:

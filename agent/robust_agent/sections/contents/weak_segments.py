@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from robust_agent.core.estimates import WeakSegment
 from robust_agent.sections.assessment import Assessment
-from robust_agent.sections.base import Section, register
+from robust_agent.sections.base import Evidence, Section, Step, register
+from robust_agent.sections.display.ledger import Ledger
 from robust_agent.sections.display.parts import Block, Line
 from robust_agent.sections.display.wording import number, share, with_interval
 from robust_agent.sections.report import ModelReport
@@ -22,6 +23,9 @@ class WeakSegments(Section[ModelReport]):
 
     def blocks(self, report: ModelReport, most: int | None) -> Iterator[Block]:
         yield Block("Weak segments", map(_line, report.weak_segments))
+
+    def evidence(self, report: ModelReport, ledger: Ledger) -> Evidence:
+        yield from ((Step.ANALYSE, block) for block in self.blocks(report, None))
 
 
 def _line(weak: WeakSegment) -> Line:

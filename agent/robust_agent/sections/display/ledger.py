@@ -1,20 +1,60 @@
 """A model's entries in the ledger, in words."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import msgspec
 
+from robust_agent.config.schema import Bounds
 from robust_agent.core.estimates import Estimate
 from robust_agent.sections.display.parts import TONES, Block, Line, Part, Table
-from robust_agent.sections.display.wording import moment, plural, with_interval
-from robust_agent.store.chain import Entry
+from robust_agent.sections.display.wording import moment, plural, required, with_interval
+from robust_agent.store.chain import ERASURE, Entry
 
 _MOST = 200
+_MOMENT = re.compile(r"\d{4}-[01]\d-[0-3]\dT[\d:.]+(?:Z|\+00:00)")
+_FIELDS = {
+    "alpha": "Accepted risk of a wrong decision",
+    "arms": "Versions compared",
+    "each": "in each",
+    "fixed_goals": "Goal",
+    "guardrails": "Guardrail",
+    "labels": "Truth comes from",
+    "max": "at most",
+    "min": "at least",
+    "outcome_wait": "Time allowed for an outcome",
+    "planned_units": "Planned size, in units",
+    "primary": "Main measure",
+    "protocol": "",
+    "protocol_hash": "SHA-256 of the protocol",
+    "retrospective": "Written after its data",
+}
+"""Where a key with spaces for its underscores would not be plain."""
+_ORIGINS = {"file": "The file", "command": "Set by command, from", "period": "Production from"}
+
+
+class Recorded(NamedTuple):
+    number: int
+    at: datetime
+    in_period: bool
+    subject: str
+    contents: dict[str, Any]
 
 
 class Ledger(NamedTuple):
     entries: Sequence[Entry]
+    since: datetime | None = None
+    """Where the pack's period begins."""
+
+    def of(self, kind: str) -> Iterator[Recorded]:
+        """Oldest first, without the erased."""
+        for entry in self.entries:
+            if entry.link.kind == kind and (body := entry.body):
+                recent = self.since is None or entry.recorded >= self.since
+                contents = msgspec.json.decode(body.contents)
+                yield Recorded(entry.link.number, entry.recorded, recent, body.subject, contents)
 
     def history(self, kind: str) -> Iterator[Part]:
         """Oldest first."""
@@ -22,26 +62,45 @@ class Ledger(NamedTuple):
         if len(chosen) > _MOST:
             yield Line(f"The {len(chosen) - _MOST:,} earlier ones are in entries.jsonl.", "quiet")
         if chosen:
-            yield Table(["entry", "recorded (UTC)", "subject", "what"], list(map(_row, chosen[-_MOST:])))
+            yield Table(["entry", "recorded", "subject", "what"], list(map(_row, chosen[-_MOST:])))
 
     def protocols(self, trials: Collection[str]) -> Iterator[Block]:
         """Each of these trials' protocols in full, as first frozen and after each amendment."""
-        for entry in self.entries:
-            if entry.link.kind == "protocol" and (body := entry.body) and body.subject in trials:
-                fields = _flat(msgspec.json.decode(body.contents))
-                rows = [[name.removeprefix("protocol."), value] for name, value in fields]
-                when = f"entry {entry.link.number}, {moment(entry.recorded)} UTC"
-                yield Block(f"Protocol of {body.subject}, {when}", [Table(["field", "value"], rows)])
+        for entry in self.of("protocol"):
+            if entry.subject in trials:
+                rows = [[name, value] for name, value in _flat(entry.contents)]
+                when = f"entry {entry.number}, {moment(entry.at)} UTC"
+                yield Block(f"Protocol of {entry.subject}, {when}", [Table(["item", "as frozen"], rows)])
+
+
+def goal_in_words(goal: dict[str, Any]) -> str:
+    if goal.get("withdrawn"):
+        return "withdrawn"
+    limits = Bounds(goal.get("min"), goal.get("max"))
+    asked = required(goal["metric"], goal.get("class"), limits, goal.get("max_drop"), goal.get("each"))
+    return f"{asked}, over {goal['window']}"
 
 
 def _row(entry: Entry) -> list[str | Line]:
-    start, body = [str(entry.link.number), moment(entry.recorded)], entry.body
+    start, body = [str(entry.link.number), f"{moment(entry.recorded)} UTC"], entry.body
     if body is None:
         return [*start, entry.link.kind, Line("Erased on request.", "quiet")]
-    return [*start, body.subject, _in_words(entry.link.kind, msgspec.json.decode(body.contents))]
+    kind, contents = entry.link.kind, msgspec.json.decode(body.contents)
+    subject = {"reference": f"Reference {body.subject}", "episode": contents.get("id")}.get(kind, body.subject)
+    return [*start, subject or f"Detected {_plain(body.subject)}", _in_words(kind, contents)]
 
 
 def _in_words(kind: str, contents: dict[str, Any]) -> Line:
+    if kind == "goal":
+        return Line(goal_in_words(contents))
+    if kind == "reference" and contents["origin"] in _ORIGINS:
+        source = " to ".join(map(_plain, contents["source"].split(" to ")))
+        rows = f"{plural(contents['rows'], 'row')}, {contents['labelled']:,} of them labelled"
+        rows += f"; {contents['rejected']:,} more were unreadable" if contents["rejected"] else ""
+        version = f" For version {contents['version']} only." if contents["version"] else ""
+        return Line(f"{_ORIGINS[contents['origin']]} {source}: {rows}.{version} Fingerprint {contents['fingerprint']}.")
+    if kind == ERASURE:
+        return Line(f"The contents of these entries were erased on request: {_plain(contents['entries'])}.")
     if kind == "verdict":
         figure = with_interval(Estimate(contents["value"], contents["low"], contents["high"]))
         words = [
@@ -64,11 +123,25 @@ def _in_words(kind: str, contents: dict[str, Any]) -> Line:
     return Line("; ".join(f"{name}: {value}" for name, value in _flat(contents)))
 
 
-def _flat(value: object, path: str = "") -> Iterator[tuple[str, str]]:
+def _flat(value: object, path: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
     if isinstance(value, dict):
+        # Under these, the keys are the user's own names.
+        own = path[-1:] in (("arms",), ("population",), ("limits_by_value",))
         for name, item in value.items():
-            yield from _flat(item, f"{path}.{name}" if path else name)
+            yield from _flat(item, (*path, f"“{name}”" if own else str(name)))
     elif isinstance(value, list) and any(isinstance(item, dict) for item in value):
         yield from _flat(dict(enumerate(value, 1)), path)
-    elif value not in (None, []):
-        yield path, ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+    elif value not in (None, []) and path[-1] != "start_as_written":
+        words = (key if key[0] == "“" else _FIELDS.get(key, key.replace("_", " ")) for key in path)
+        label = re.sub(r", (?=\d+,)", " ", ", ".join(filter(None, words)))
+        yield label[0].upper() + label[1:], _plain(value)
+
+
+def _plain(value: object) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_plain, value))
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, str) and _MOMENT.fullmatch(value):
+        return f"{moment(datetime.fromisoformat(value))} UTC"
+    return str(value)

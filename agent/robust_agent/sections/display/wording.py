@@ -83,10 +83,12 @@ def listed(names: Sequence[str]) -> str:
 
 
 def requirement(goal: GoalResult) -> str:
-    limits = (
-        in_words(Bounds(goal.min, goal.max)) or f"no more than {goal.max_drop:g} worse than the reference"
-    )
-    return f"{subject(goal.metric, goal.of_class)} {limits}" + (f", in each {goal.each}" if goal.each else "")
+    return required(goal.metric, goal.of_class, Bounds(goal.min, goal.max), goal.max_drop, goal.each)
+
+
+def required(metric: str, of_class: str | None, limits: Bounds, drop: float | None, each: str | None) -> str:
+    asked = in_words(limits) or f"no more than {drop:g} worse than the reference"
+    return f"{subject(metric, of_class)} {asked}" + (f", in each {each}" if each else "")
 
 
 def measurement(goal: GoalResult, finding: Finding) -> str:
