@@ -57,7 +57,7 @@ def rows(
         )
         zone = agent.config.model(name).timezone
     if found.expired_until is not None:
-        warn(f"Retention has expired the rows before {wording.moment(to_datetime(found.expired_until))} UTC.")
+        warn(f"Retention has expired the rows before {wording.moment(to_datetime(found.expired_until))}.")
     if form == Format.json:
         print_json(found.records())
     elif form == Format.csv:

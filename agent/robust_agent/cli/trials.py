@@ -42,7 +42,7 @@ def start(
     """Freeze a protocol, and say how many units it will probably need."""
     from robust_agent.config.document import read_document
     from robust_agent.sections.contents.trials import RETROSPECTIVE
-    from robust_agent.sections.display.wording import moment
+    from robust_agent.sections.display.wording import period
     from robust_agent.sections.trials import lifecycle
     from robust_agent.sections.trials.protocol import Protocol
 
@@ -50,8 +50,8 @@ def start(
     with open_agent(config) as agent, agent.caught_up(document.value.model) as context:
         started, size = lifecycle.start(context, document, retrospective=retrospective)
     protocol, zone = started.protocol, context.model.timezone
-    since, until = (moment(times.to_datetime(when), zone) for when in (protocol.since, protocol.until))
-    say(f"Started {protocol.name}, a {protocol.design} trial of {protocol.model}: {since} to {until} {zone}.")
+    when = period(times.to_datetime(protocol.since), times.to_datetime(protocol.until), zone)
+    say(f"Started {protocol.name}, a {protocol.design} trial of {protocol.model}: {when}.")
     say(f"The protocol is frozen, with SHA-256 {started.protocol_hash}.")
     if retrospective:
         say(RETROSPECTIVE)

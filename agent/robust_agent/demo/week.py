@@ -35,7 +35,7 @@ def simulated_week(
     traffic, start = Traffic(), times.now() - 7 * DAY + 5 * times.MINUTE
     fault = moment(times.to_datetime(start + FAULT_AFTER))
     tell("Simulated: the week's clock, three cameras, late labels, two reviewers, and a sensor fault:")
-    tell(f"      from {fault} UTC, day five, {FAULTY_INPUT} reads {FAULT_GAIN:.0%} of its true value.\n")
+    tell(f"      from {fault}, day five, {FAULTY_INPUT} reads {FAULT_GAIN:.0%} of its true value.\n")
     reference = traffic.week(start - 7 * DAY, _REFERENCE_ROWS, faulty=False)
     reference.drop("known").write_parquet(folder / "reference.parquet")
     config = configure(folder)

@@ -34,7 +34,7 @@ def index_page(report: Report, config: Config, entries: Mapping[str, Sequence[En
         _account(name, found, config.model(name), Ledger(entries[name], report.since))
         for name, found in report.models.items()
     ]
-    return template.render(report=report, models=models, moment=wording.moment)
+    return template.render(report=report, models=models, period=wording.period)
 
 
 class _Account(NamedTuple):
@@ -45,6 +45,11 @@ class _Account(NamedTuple):
     steps: dict[Step, dict[str, list[Part]]]
     terms: dict[str, str]
     """What each metric that it names means."""
+
+    @property
+    def verdict(self) -> str:
+        is_violated = any(goal.worst_verdict == "violated" for goal in self.report.goals)
+        return "violated" if is_violated else self.report.verdict
 
     @property
     def concerns(self) -> int:

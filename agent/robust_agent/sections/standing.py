@@ -129,9 +129,7 @@ def _marks(report: ModelReport) -> Iterator[Mark]:
     for silence in report.drift.silences:
         kind: Kind = "silent" if silence.kind == "traffic" else "labels stopped"
         what = "prediction" if silence.kind == "traffic" else "label"
-        yield Mark(
-            kind, f"No {what} since {wording.moment(silence.onset, report.timezone)} {report.timezone}."
-        )
+        yield Mark(kind, f"No {what} since {wording.moment(silence.onset, report.timezone)}.")
     yield from (Mark("violated", words) for goal in report.goals if (words := violation(goal)))
     for trial in report.trials:
         if trial.harmful:

@@ -13,7 +13,15 @@ from robust_agent.sections.base import SUPPORTED, Clause, Evidence, Section, Ste
 from robust_agent.sections.display.ledger import Ledger
 from robust_agent.sections.display.parts import Block, Line, Part, Table
 from robust_agent.sections.display.series import Series
-from robust_agent.sections.display.wording import also, interval, moment, number, plural, some, with_interval
+from robust_agent.sections.display.wording import (
+    also,
+    interval,
+    number,
+    period,
+    plural,
+    some,
+    with_interval,
+)
 from robust_agent.sections.report import ModelReport
 
 _AUDITS_SHOWN, _DISPUTES_SHOWN, _SEGMENTS_SHOWN = 3, 5, 20
@@ -90,12 +98,12 @@ def after_draw(audit: AuditReport, model: Model, output: Path | None, need: str 
 
 def _block(audit: AuditReport, model: Model | ModelReport, disputes: int) -> Block:
     zone, aim = model.timezone, f" for {audit.goal}" if audit.goal else ""
-    period = f"from {moment(audit.since, zone)} to {moment(audit.until, zone)} {zone}"
+    when = f"from {period(audit.since, audit.until, zone)}"
     progress = f"{audit.labelled:,} of {plural(audit.size, 'row')} labelled"
     progress += also(tied=audit.tied, unreviewed=audit.unreviewed)
     metrics = dict.fromkeys([*(goal.metric for goal in model.goals), *headline(model.task)])
     parts = [
-        Line(f"{plural(audit.predictions, 'prediction')} {period}; drawn{aim} {audit.method}.", "quiet"),
+        Line(f"{plural(audit.predictions, 'prediction')} {when}; drawn{aim} {audit.method}.", "quiet"),
         Line(f"{progress}.", "plain" if audit.labelled == audit.size else "doubt"),
         *(_metrics(audit, [name for name in metrics if name in audit.metrics]) if audit.labelled else ()),
         *_reviewers(audit, disputes),

@@ -51,9 +51,7 @@ class Benchmarks(Section[ModelReport]):
 
 
 def summary(report: BenchmarkReport, zone: str = "UTC") -> Block:
-    scope = (
-        f"{plural(report.data.rows, 'row')} of {report.data.source}, run {moment(report.ran, zone)} {zone}"
-    )
+    scope = f"{plural(report.data.rows, 'row')} of {report.data.source}, run {moment(report.ran, zone)}"
     parts: list[Part] = [Line(scope, "quiet"), *_goals(report), _side_by_side(report)]
     if any(version.perturbations for version in report.versions.values()):
         parts += _limits(report) if report.goals else [_at_worst(report)]
@@ -113,7 +111,9 @@ def _summed_up(run: BenchmarkReport, ledger: Ledger) -> Iterator[Line]:
         clean = f"{run.metric} {number(version.clean.estimate.value)} on clean data"
         yield Line(f"{start} has no goal: {clean}{max(worst, default=(0, ''))[1]}.")
     if earlier := [str(it.number) for it in ledger.of("benchmark") if it.subject == run.name][:-1]:
-        yield Line(f"Benchmark {run.name} had other results before: entries {listed(earlier[::-1])}.", "quiet")
+        yield Line(
+            f"Benchmark {run.name} had other results before: entries {listed(earlier[::-1])}.", "quiet"
+        )
 
 
 def _side_by_side(report: BenchmarkReport) -> Table:

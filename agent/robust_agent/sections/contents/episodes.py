@@ -82,9 +82,17 @@ class Episodes(Section[ModelReport]):
 
 
 def _summed_up(report: ModelReport) -> Iterator[Line]:
-    ranked = [it for it in report.drift.worst_first() if not it.ended or it.performance == "fell" or it.accepted]
+    ranked = [
+        it for it in report.drift.worst_first() if not it.ended or it.performance == "fell" or it.accepted
+    ]
     for episode in ranked[:_CHANGES_SHOWN]:
-        state = "was accepted as the new normal" if episode.accepted else "is over" if episode.ended else "is open"
+        state = (
+            "was accepted as the new normal"
+            if episode.accepted
+            else "is over"
+            if episode.ended
+            else "is open"
+        )
         when = wording.lifetime(episode, report.timezone)
         words = f"Drift episode {episode.id}, {when}, {state}: {episode.changes[0].description}."
         harmful = episode.performance == "fell" and (episode.accepted or not episode.ended)

@@ -53,7 +53,10 @@ class Goals(Section[ModelReport]):
         parts = parts if rows else [Line("There is no goal to judge.")]
         yield Step.INTERPRET, Block("Verdicts on the period", parts)
         yield Step.INTERPRET, Block("Verdicts as they changed", ledger.history("verdict"))
-        yield Step.DECIDE, Block(SUPPORTED, [*map(_summed_up, worst_first(report.goals)), *_past(report, ledger)])
+        yield (
+            Step.DECIDE,
+            Block(SUPPORTED, [*map(_summed_up, worst_first(report.goals)), *_past(report, ledger)]),
+        )
 
     def clauses(self, report: ModelReport) -> Iterator[Clause]:
         yield Clause(
@@ -135,7 +138,9 @@ def _findings(goal: GoalResult) -> Iterator[tuple[str, Finding]]:
 
 def _row(name: str, goal: GoalResult, found: Finding) -> list[str | Line]:
     verdict, labels = Line(found.verdict, TONES[found.verdict]), f"{found.labelled:,} from {found.judged_on}"
-    why = ". ".join(filter(None, (wording.explanation(found).rstrip("."), alone(goal) if found is goal else "")))
+    why = ". ".join(
+        filter(None, (wording.explanation(found).rstrip("."), alone(goal) if found is goal else ""))
+    )
     return [name, verdict, wording.measurement(goal, found), labels, why]
 
 
@@ -156,14 +161,18 @@ def _past(report: ModelReport, ledger: Ledger) -> Iterator[Line]:
             violated[entry.contents["goal"]["name"]] = entry
     for name, entry in violated.items():
         if name not in now:
-            when = f"{wording.moment(entry.at)} UTC (entry {entry.number})"
-            yield Line(f"Goal {name} was found violated on {when}; window: {entry.contents['window']}.", "doubt")
+            when = f"{wording.moment(entry.at)} (entry {entry.number})"
+            yield Line(
+                f"Goal {name} was found violated on {when}; window: {entry.contents['window']}.", "doubt"
+            )
     stated: dict[str, Recorded] = {}
     for entry in ledger.of("goal"):
         if entry.in_period and (before := stated.get(entry.subject)):
             was, became = goal_in_words(before.contents), goal_in_words(entry.contents)
-            when = f"{wording.moment(entry.at)} UTC (entry {entry.number})"
-            yield Line(f"Goal {entry.subject} was changed on {when}. Before: {was}. After: {became}.", "doubt")
+            when = f"{wording.moment(entry.at)} (entry {entry.number})"
+            yield Line(
+                f"Goal {entry.subject} was changed on {when}. Before: {was}. After: {became}.", "doubt"
+            )
         stated[entry.subject] = entry
 
 

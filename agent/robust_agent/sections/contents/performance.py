@@ -11,7 +11,7 @@ from robust_agent.sections.display import wording
 from robust_agent.sections.display.ledger import Ledger
 from robust_agent.sections.display.parts import TONES, Block, Line, Part, Table
 from robust_agent.sections.display.series import Series
-from robust_agent.sections.display.wording import moment, number, some, with_interval
+from robust_agent.sections.display.wording import number, period, some, with_interval
 from robust_agent.sections.goals import leading_metrics, limits_of
 from robust_agent.sections.performance import contrast
 from robust_agent.sections.report import Matured, ModelReport, Performance
@@ -105,7 +105,7 @@ def _leading(report: ModelReport) -> list[str]:
 
 
 def _edges(matured: Matured, zone: str) -> str:
-    return f"{moment(matured.since, zone)} to {moment(matured.until, zone)}"
+    return period(matured.since, matured.until, zone)
 
 
 def _metrics(report: ModelReport, found: Performance, names: list[str], explained: bool) -> Iterator[Part]:

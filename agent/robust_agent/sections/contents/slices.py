@@ -13,9 +13,9 @@ from robust_agent.metrics.time.course import Slicing
 from robust_agent.metrics.time.outline import VERSION
 from robust_agent.sections.assessment import Assessment, Subject
 from robust_agent.sections.base import Evidence, Section, Step, register
-from robust_agent.sections.display.ledger import Ledger
 from robust_agent.sections.conclusion import direction_of_change
 from robust_agent.sections.display.charts import Gauge, Limits, gauge
+from robust_agent.sections.display.ledger import Ledger
 from robust_agent.sections.display.parts import TONES, Block, Line, Part, Table, more
 from robust_agent.sections.display.series import Series
 from robust_agent.sections.display.wording import number, share, with_interval

@@ -12,7 +12,7 @@ from robust_agent.sections.display.charts import Gauge, Limits, gauge
 from robust_agent.sections.display.ledger import Ledger
 from robust_agent.sections.display.parts import TONES, Block, Line, Part, Table, Tone
 from robust_agent.sections.display.series import Series
-from robust_agent.sections.display.wording import moment, plural, some, with_interval
+from robust_agent.sections.display.wording import moment, period, plural, some, with_interval
 from robust_agent.sections.report import ModelReport
 from robust_agent.sections.trials.report import Decision, IncidentReport, Severity, TrialReport
 
@@ -116,7 +116,7 @@ def incident_block(title: str, incidents: Sequence[IncidentReport], zone: str) -
 def _summed_up(incidents: Sequence[IncidentReport], zone: str) -> Iterator[Line]:
     for incident in incidents:
         if incident.closed is None:
-            words = f"Incident {incident.number}, {incident.severity}, is open since {moment(incident.occurred, zone)} {zone}"
+            words = f"Incident {incident.number}, {incident.severity}, is open since {moment(incident.occurred, zone)}"
             yield Line(f"{words}: {incident.summary}", "doubt" if incident.severity == "minor" else "bad")
     if closed := Counter(incident.severity for incident in incidents if incident.closed):
         counts = ", ".join(f"{count} {severity}" for severity, count in closed.items())
@@ -161,10 +161,10 @@ def _figures(trial: TrialReport) -> Iterator[Part]:
 def _record(trial: TrialReport, zone: str) -> Iterator[Line]:
     if trial.population:
         yield Line("Population: " + "; ".join(f"{name} {v}" for name, v in trial.population.items()), "quiet")
-    period = f"From {moment(trial.start, zone)} to {moment(trial.end, zone)} {zone}"
+    when = f"From {period(trial.start, trial.end, zone)}"
     rows = f"; rows read up to {moment(trial.data_until, zone)}" if trial.data_until else ""
     decided = f"; decision recorded {moment(trial.decided, zone)}" if trial.decided else ""
-    yield Line(f"{period}{rows}{decided}.", "quiet")
+    yield Line(f"{when}{rows}{decided}.", "quiet")
     yield Line(f"Protocol {trial.protocol_hash[:16]}, registered {moment(trial.registered, zone)}.", "quiet")
     for amendment in trial.amendments:
         yield Line(f"Amended {moment(amendment.at, zone)}: {amendment.reason}", "quiet")

@@ -69,7 +69,7 @@ class Ledger(NamedTuple):
         for entry in self.of("protocol"):
             if entry.subject in trials:
                 rows = [[name, value] for name, value in _flat(entry.contents)]
-                when = f"entry {entry.number}, {moment(entry.at)} UTC"
+                when = f"entry {entry.number}, {moment(entry.at)}"
                 yield Block(f"Protocol of {entry.subject}, {when}", [Table(["item", "as frozen"], rows)])
 
 
@@ -82,11 +82,13 @@ def goal_in_words(goal: dict[str, Any]) -> str:
 
 
 def _row(entry: Entry) -> list[str | Line]:
-    start, body = [str(entry.link.number), f"{moment(entry.recorded)} UTC"], entry.body
+    start, body = [str(entry.link.number), moment(entry.recorded)], entry.body
     if body is None:
         return [*start, entry.link.kind, Line("Erased on request.", "quiet")]
     kind, contents = entry.link.kind, msgspec.json.decode(body.contents)
-    subject = {"reference": f"Reference {body.subject}", "episode": contents.get("id")}.get(kind, body.subject)
+    subject = {"reference": f"Reference {body.subject}", "episode": contents.get("id")}.get(
+        kind, body.subject
+    )
     return [*start, subject or f"Detected {_plain(body.subject)}", _in_words(kind, contents)]
 
 
@@ -98,7 +100,9 @@ def _in_words(kind: str, contents: dict[str, Any]) -> Line:
         rows = f"{plural(contents['rows'], 'row')}, {contents['labelled']:,} of them labelled"
         rows += f"; {contents['rejected']:,} more were unreadable" if contents["rejected"] else ""
         version = f" For version {contents['version']} only." if contents["version"] else ""
-        return Line(f"{_ORIGINS[contents['origin']]} {source}: {rows}.{version} Fingerprint {contents['fingerprint']}.")
+        return Line(
+            f"{_ORIGINS[contents['origin']]} {source}: {rows}.{version} Fingerprint {contents['fingerprint']}."
+        )
     if kind == ERASURE:
         return Line(f"The contents of these entries were erased on request: {_plain(contents['entries'])}.")
     if kind == "verdict":
@@ -143,5 +147,5 @@ def _plain(value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, str) and _MOMENT.fullmatch(value):
-        return f"{moment(datetime.fromisoformat(value))} UTC"
+        return moment(datetime.fromisoformat(value))
     return str(value)

@@ -60,8 +60,27 @@ def with_interval(estimate: Estimate | Finding, *, signed: bool = False) -> str:
 
 
 def moment(when: datetime, zone: str = "UTC") -> str:
-    when = min(max(when, _EARLIEST), _LATEST)
-    return when.astimezone(ZoneInfo(zone)).strftime("%a %Y-%m-%d %H:%M")
+    return f"{local(when, zone)} {_clock(when, zone)}"
+
+
+def period(since: datetime, until: datetime, zone: str = "UTC") -> str:
+    same_clock = _clock(since, zone) == _clock(until, zone)
+    return f"{(local if same_clock else moment)(since, zone)} to {moment(until, zone)}"
+
+
+def local(when: datetime, zone: str) -> str:
+    """For a table or an axis that names its zone once."""
+    return f"{_in_zone(when, zone):%a %Y-%m-%d %H:%M}"
+
+
+def _clock(when: datetime, zone: str) -> str:
+    """Such as CEST, which tells apart the hour that comes twice. Some zones have only an offset."""
+    name = f"{_in_zone(when, zone):%Z}"
+    return name if name.isalpha() else f"UTC{name}"
+
+
+def _in_zone(when: datetime, zone: str) -> datetime:
+    return min(max(when, _EARLIEST), _LATEST).astimezone(ZoneInfo(zone))
 
 
 def amount(count: float) -> str:
@@ -157,7 +176,7 @@ def problems(report: ModelReport) -> list[str]:
 def lifetime(found: EpisodeReport | ChangeReport, zone: str) -> str:
     if found.ended is None:
         return f"since {moment(found.onset, zone)}"
-    return f"from {moment(found.onset, zone)} to {moment(found.ended, zone)}"
+    return f"from {period(found.onset, found.ended, zone)}"
 
 
 def effect(episode: EpisodeReport) -> str:
@@ -174,7 +193,7 @@ def scope(report: Report, model: ModelReport) -> str:
     zone = model.timezone
     where = [report.source] if report.source else []
     if report.since and report.until:
-        where.append(f"{moment(report.since, zone)} to {moment(report.until, zone)} {zone}")
+        where.append(period(report.since, report.until, zone))
     return f"{', '.join(where)}: {counts(model.counts)}"
 
 
@@ -184,7 +203,7 @@ def judged(model: ModelReport) -> str:
         return ""
     zone = model.timezone
     return (
-        f"Judged on {moment(matured.since, zone)} to {moment(matured.until, zone)} {zone}, where labels are "
+        f"Judged on {period(matured.since, matured.until, zone)}, where labels are "
         f"needed, since later ones are still coming: {counts(matured.counts)}"
     )
 

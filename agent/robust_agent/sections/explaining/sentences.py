@@ -10,7 +10,7 @@ from robust_agent.causes.split import Harder, Part
 from robust_agent.causes.table import Table, commonest
 from robust_agent.core.times import to_datetime
 from robust_agent.drift.wording import numbers, percent, quoted, where
-from robust_agent.sections.display.wording import moment
+from robust_agent.sections.display.wording import moment, period
 from robust_agent.sections.explaining.report import Cause
 
 _NEARLY_ALL = 0.97
@@ -76,7 +76,7 @@ def _size(value: float) -> str:
 
 def _when(since: datetime | None, until: datetime | None, zone: str) -> str:
     if since and until:
-        return f" from {moment(since, zone)} to {moment(until, zone)}"
+        return f" from {period(since, until, zone)}"
     return f" since {moment(since, zone)}" if since else f" until {moment(until, zone)}" if until else ""
 
 

@@ -11,11 +11,7 @@ from robust_agent.sections.explaining.report import Explanation
 def lines(found: Explanation, zone: str) -> Iterator[Line]:
     yield Line(found.description, "bad" if found.causes else "plain")
     if found.change.value is not None:
-        period = (
-            found.since
-            and found.until
-            and f", {wording.moment(found.since, zone)} to {wording.moment(found.until, zone)} {zone}"
-        )
+        period = found.since and found.until and f", {wording.period(found.since, found.until, zone)}"
         change = wording.with_interval(found.change, signed=True)
         yield Line(f"{found.metric} {change} against the {found.against}{period or ''}", "quiet")
     for cause in found.causes:

@@ -53,7 +53,7 @@ def episode_over(id: str, episode: EpisodeReport | None, zone: str, *, unseen: b
 
 
 def story(episode: EpisodeReport, zone: str) -> list[str]:
-    changes = [f"{it.description}, {wording.lifetime(it, zone)} {zone}" for it in episode.changes]
+    changes = [f"{it.description}, {wording.lifetime(it, zone)}" for it in episode.changes]
     cause = episode.explanation.description if episode.explanation and episode.explanation.causes else ""
     return list(filter(None, [cause, *_some(changes), wording.effect(episode), handling(episode, zone)]))
 
@@ -63,7 +63,7 @@ def _lead(episode: EpisodeReport) -> str:
 
 
 def silent(silence: ChangeReport, zone: str) -> Message:
-    line = f"{silence.description}, {wording.lifetime(silence, zone)} {zone}"
+    line = f"{silence.description}, {wording.lifetime(silence, zone)}"
     return Message("warning", f"{_STREAMS[silence.kind]} have stopped coming", [line])
 
 

@@ -32,6 +32,6 @@ def as_table(found: Found, zone: str, width: int | None = None) -> tuple[Table, 
 
 def _cell(value: object, zone: str, *, whole: bool) -> str:
     if isinstance(value, datetime):
-        return wording.moment(value, zone)
+        return wording.local(value, zone)
     text = f"{value:.6g}" if isinstance(value, float) and value % 1 else value_text(value) or ""
     return text if whole or len(text) <= _LONGEST else f"{text[: _LONGEST - 1]}…"
