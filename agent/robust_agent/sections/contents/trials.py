@@ -116,7 +116,8 @@ def incident_block(title: str, incidents: Sequence[IncidentReport], zone: str) -
 def _summed_up(incidents: Sequence[IncidentReport], zone: str) -> Iterator[Line]:
     for incident in incidents:
         if incident.closed is None:
-            words = f"Incident {incident.number}, {incident.severity}, is open since {moment(incident.occurred, zone)}"
+            since = moment(incident.occurred, zone)
+            words = f"Incident {incident.number}, {incident.severity}, is open since {since}"
             yield Line(f"{words}: {incident.summary}", "doubt" if incident.severity == "minor" else "bad")
     if closed := Counter(incident.severity for incident in incidents if incident.closed):
         counts = ", ".join(f"{count} {severity}" for severity, count in closed.items())

@@ -101,7 +101,8 @@ def _in_words(kind: str, contents: dict[str, Any]) -> Line:
         rows += f"; {contents['rejected']:,} more were unreadable" if contents["rejected"] else ""
         version = f" For version {contents['version']} only." if contents["version"] else ""
         return Line(
-            f"{_ORIGINS[contents['origin']]} {source}: {rows}.{version} Fingerprint {contents['fingerprint']}."
+            f"{_ORIGINS[contents['origin']]} {source}: {rows}.{version} "
+            f"Fingerprint {contents['fingerprint']}."
         )
     if kind == ERASURE:
         return Line(f"The contents of these entries were erased on request: {_plain(contents['entries'])}.")
