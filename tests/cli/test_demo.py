@@ -74,6 +74,27 @@ def test_it_names_the_faulty_input(demo):
     assert abs(datetime.fromisoformat(episode["onset"]) - fault) < timedelta(hours=2)
 
 
+def test_it_shows_what_the_person_on_call_is_told(demo):
+    assert re.search(r"^  > foliage: .*led by saturation", demo.said, re.M)
+
+
+def test_its_pack_leads_with_all_that_is_adverse(demo, command, monkeypatch, tmp_path):
+    monkeypatch.chdir(demo.to_try[0][1])
+    command("evidence", "export", "--output", tmp_path / "pack")
+    page = (tmp_path / "pack/index.html").read_text()
+    summary = re.findall(r'<li class="(\w*)">(.*)', page.partition("<nav")[0])
+    concerns = " ".join(text for tone, text in summary[:5] if tone in ("bad", "doubt"))
+    for words in ("recall-floor", "Incident 1, major, is open", "breaks under noise", "Drift episode"):
+        assert words in concerns
+    for name in ("index.html", "report.html"):
+        prose = re.sub(
+            r"(?s)<script.*?</script>|<p class=.ends.*?</p>", "", (tmp_path / "pack" / name).read_text()
+        )
+        assert not re.findall(r"\d{4}-\d\d-\d\d \d\d:\d\d(?! UTC| to \w{3} \d{4}).{30}", prose)
+    assert not re.findall(r"outcome_wait|planned_units|protocol_hash|max_drop", page)
+    assert set(re.findall(r'href="#([^"]+)', page)) <= set(re.findall(r' id="([^"]+)', page))
+
+
 def test_it_keeps_clear_of_the_users_files_and_settings(demo):
     found = [path.relative_to(demo.home) for path in demo.home.rglob("*") if path.is_file()]
     others = [path for path in found if path.parts[0] != "robust-agent-demo-2"]
@@ -93,14 +114,17 @@ def test_a_name_that_anything_has_is_passed_over(tmp_path):
 def test_every_command_works_in_its_folder(demo, command, monkeypatch):
     monkeypatch.chdir(demo.to_try[0][1])
     shown = [words[1:] for words in demo.to_try if words[0] == "robust-agent"]
-    expected = ["VIOLATED", "saturation", "ADOPT", "of 300 rows labelled", "breaks at", "Wrote pack.zip"]
+    episode = demo.report["models"]["foliage"]["drift"]["episodes"][0]["id"]
+    expected = ["VIOLATED", "saturation reads 0.4", "foliage", episode, "saturation", "ADOPT"]
+    expected += ["of 300 rows labelled", "breaks at", "Wrote pack.zip"]
     Path("longer.yaml").write_text(Path("next-trial.yaml").read_text().replace("14d", "28d"))
-    lines = dict(zip(map(" ".join, shown), expected, strict=True)) | AND_THEN
+    lines = dict(zip(map(" ".join, shown), expected, strict=True))
+    lines |= {f"episode ack {episode}": "cknowledged", f"episode accept {episode}": "new normal"} | AND_THEN
     for line, words in lines.items():
         result = command(*line.split())
         assert words in result.out + result.err, line
-    untried = [name for name, _ in commands() if not any(line.startswith(name) for line in lines)]
-    assert untried == ["demo", "run"]
+    untried = sorted(name for name, _ in commands() if not any(line.startswith(name) for line in lines))
+    assert untried == ["demo", "notify test", "run"]
     assert command("report", "--format", "json").model()["failures"] == {}
 
 

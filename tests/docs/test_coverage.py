@@ -83,6 +83,7 @@ RUN_BY = {
     },
     "docs/records.md": {"text": [MESSAGES]},
     "docs/report.md": {"sh": [EXAMPLES + "reports"] * 2, "python": [EXAMPLES + "reports"]},
+    "docs/rows.md": {"sh": [EXAMPLES + "rows"]},
     "docs/sidecar.md": {
         "sh": [EXAMPLES + "the_sidecar"] * 3,
         "json": [EXAMPLES + "the_sidecar"],

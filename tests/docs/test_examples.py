@@ -6,7 +6,7 @@ import re
 import sqlite3
 import subprocess
 from contextlib import closing
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import accumulate
 from pathlib import Path
 
@@ -53,6 +53,17 @@ def test_reports(command):
     week, january, compared, reference = (command(*arguments(x)).out for x in shell_lines("docs/report.md"))
     assert "accuracy" in week and "accuracy" in compared and "version v4" in reference
     assert not january and "churn" in Path("january.html").read_text()
+
+
+def test_rows(command):
+    Path("robust-agent.yaml").write_text(settings(DATABASE, {"churn": BINARY}))
+    log = churn_log(2000, start=days_ago(3), span=timedelta(days=2))
+    log.with_columns(age=pl.Series([900, *log["age"][1:]])).write_parquet("log.parquet")
+    command("ingest", "log.parquet")
+    wrong, unusual = (command(*arguments(line)).out for line in shell_lines("docs/rows.md"))
+    sure_and_wrong = log.filter(pl.col("score") > 0.9, pl.col("prediction") != pl.col("outcome"))
+    assert str(sure_and_wrong.sort("score")["id"][-1]) in wrong
+    assert pl.read_csv(unusual.encode())["age"][0] == 900
 
 
 def test_the_sidecar(command, address, monkeypatch):

@@ -56,7 +56,7 @@ def edit_lines(path, change):
 
 def test_the_first_page_follows_the_six_steps_and_owns_up_to_gaps(original):
     page = (original[0] / "first/index.html").read_text()
-    steps = re.findall(r"<h3>(\d)\. (\w+)", page)
+    steps = re.findall(r"<h3[^>]*>(\d)\. (\w+)", page)
     assert steps == list(
         zip("123456", ["State", "Plan", "Conduct", "Analyse", "Interpret", "Decide"], strict=True)
     )

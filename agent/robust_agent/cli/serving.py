@@ -20,6 +20,7 @@ commands = typer.Typer()
 
 _M_ARENA_MAX = -8
 _SIGNAL_POLL_SECONDS = 0.1
+_MESSAGE_SECONDS = 10.0
 
 
 @commands.command(epilog="Example: robust-agent demo --no-serve")
@@ -32,19 +33,26 @@ def demo(
     """
     from robust_agent.cli.reading import write_report
     from robust_agent.demo.folder import new_folder, what_to_try
+    from robust_agent.demo.on_call import listening
     from robust_agent.demo.week import simulated_week
 
     stop = _flag_for("SIGTERM", "SIGINT")
     folder = new_folder(Path.cwd())
-    with simulated_week(folder, warn, usual_port=serve) as (report, url):
+    with (
+        listening() as on_call,
+        simulated_week(folder, warn, usual_port=serve, webhook=on_call.url) as (report, url),
+    ):
         write_report(report)
+        for message in on_call.unread(_MESSAGE_SECONDS):
+            warn(message)
         warn(f"\nThe week is kept in {folder}, until you delete it. Every command works there; try:")
         warn("\n".join(f"  {line}" for line in what_to_try(folder)))
         if serve:
-            warn(f"\nThe sidecar is up until Ctrl-C.\n  report   {url}/\n  as JSON  {url}/v1/report?since=7d")
-            warn(f"  gauges   {url}/metrics")
+            warn("\nThe sidecar is up until Ctrl-C. On its page, open the episode, or label an audit.")
+            warn(f"  page     {url}/\n  as JSON  {url}/v1/report?since=7d\n  gauges   {url}/metrics")
             while not stop:
-                time.sleep(_SIGNAL_POLL_SECONDS)
+                for message in on_call.unread(_SIGNAL_POLL_SECONDS):
+                    warn(message)
 
 
 @commands.command(epilog="Example: robust-agent run --config /etc/robust-agent.yaml")

@@ -15,6 +15,7 @@ _NAME = "robust-agent-demo"
 _CONFIGURATION = f"""\
 database: sqlite:///demo.db
 interval: 5s
+# notify: [{{url_env: CHAT_URL}}]    # any Apprise URL; then try `robust-agent notify test`
 models:
   {MODEL}:
     task: binary
@@ -28,6 +29,9 @@ models:
 """
 _TO_TRY = """\
 robust-agent report --since 2d
+robust-agent explain --since 2d
+robust-agent rows --since 2d --wrong --limit 5
+robust-agent episode list
 robust-agent compare reference.parquet last-week.parquet
 robust-agent trial status without-saturation
 robust-agent audit status audit-1

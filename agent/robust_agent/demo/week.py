@@ -10,6 +10,7 @@ import polars as pl
 from msgspec.structs import replace
 
 from robust_agent.api import Agent
+from robust_agent.config.receivers import Receiver
 from robust_agent.core import times
 from robust_agent.core.errors import StoreError
 from robust_agent.core.times import DAY
@@ -27,7 +28,7 @@ _PRODUCTION_ROWS = 20_000
 
 @contextmanager
 def simulated_week(
-    folder: Path, tell: Callable[[str], None], *, usual_port: bool
+    folder: Path, tell: Callable[[str], None], *, usual_port: bool, webhook: str
 ) -> Iterator[tuple[Document, str]]:
     """Gives the week's report and the address of the sidecar, which stays up inside the block."""
     tell("Real: a small neural network, trained now on the UCI image segments that river ships;")
@@ -38,7 +39,7 @@ def simulated_week(
     tell(f"      from {fault}, day five, {FAULTY_INPUT} reads {FAULT_GAIN:.0%} of its true value.\n")
     reference = traffic.week(start - 7 * DAY, _REFERENCE_ROWS, faulty=False)
     reference.drop("known").write_parquet(folder / "reference.parquet")
-    config = configure(folder)
+    config = replace(configure(folder), notify=(Receiver(url=webhook),))
     if not (usual_port and _is_free(config.listen)):
         config = replace(config, listen="127.0.0.1:0")
     with Agent(config) as agent, Sidecar(agent) as sidecar:
