@@ -69,6 +69,7 @@ RUN_BY = {
         "yaml": [SOURCES + "the_loggers_address_takes_calls_under_the_manuals_settings"] * 3,
         "sh": [SOURCES + "sagemaker"],
     },
+    "docs/notify.md": {"yaml": [LOADS]},
     "docs/operations.md": {
         "yaml": [LOADS],
         "sh": [EXAMPLES + "export_and_forget"] * 2

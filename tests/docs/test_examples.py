@@ -58,7 +58,7 @@ def test_reports(command):
 def test_rows(command):
     Path("robust-agent.yaml").write_text(settings(DATABASE, {"churn": BINARY}))
     log = churn_log(2000, start=days_ago(3), span=timedelta(days=2))
-    log.with_columns(age=pl.Series([900, *log["age"][1:]])).write_parquet("log.parquet")
+    log.with_columns(age=pl.Series([900.0, *log["age"][1:]])).write_parquet("log.parquet")
     command("ingest", "log.parquet")
     wrong, unusual = (command(*arguments(line)).out for line in shell_lines("docs/rows.md"))
     sure_and_wrong = log.filter(pl.col("score") > 0.9, pl.col("prediction") != pl.col("outcome"))

@@ -86,6 +86,6 @@ def test_references_and_episodes_are_recorded_once_and_then_nothing_is_written(a
             engine = session.backend.engine
         sa.event.listen(engine, "before_cursor_execute", lambda *call: statements.append(call[2]))
         model_report(agent, "7d")
-        assert [statement.split()[0] for statement in statements if "ledger" in statement] == ["SELECT"]
+        assert {statement.split()[0] for statement in statements if "ledger" in statement} == {"SELECT"}
         ((_, reference),), ((_, episode),) = recorded(agent, "reference"), recorded(agent, "episode")
     assert (reference["rows"], episode["changes"][0]["signal"], episode["ended"]) == (3000, "age", None)

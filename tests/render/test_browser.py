@@ -118,7 +118,7 @@ def test_pointing_at_a_chart_gives_the_figures(page, model):
     chart = page.locator("figure").first
     chart.locator(".u-over").hover(position={"x": 2, "y": 40})
     recall = model.timeline[0].metrics["recall"]
-    expected = f"Mon 2026-03-02 00:00: {recall.value:.3f} ({recall.low:.3f} to {recall.high:.3f})"
+    expected = f"Mon 2026-03-02 00:00 UTC: {recall.value:.3f} ({recall.low:.3f} to {recall.high:.3f})"
     assert chart.locator(".tip").inner_text() == expected
 
 
