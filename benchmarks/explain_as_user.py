@@ -137,7 +137,9 @@ class Lender:
             if case == "with concept":
                 x2, y2, other = x, np.where(rng.random(len(y)) < 0.25, rng.permutation(y), y), ("concept", "")
             one, two, both = (self.value(*its) - clean for its in ((first(x), y), (x2, y2), (first(x2), y2)))
-            causes = [("input", "heat", (one + both - two) / 2), (*other, (two + both - one) / 2)]
+            # An input's effect is what mending it returns; two inputs share what they cost together.
+            own = (one + both - two) / 2 if case == "two" else both - two
+            causes = [("input", "heat", own), (*other, both - own)]
             return first(x2), y2, sorted(causes, key=lambda its: -abs(its[2]))
         if case == "mix":
             x["channel"] = rng.choice(["web", "shop", "phone"], len(x), p=[0.2, 0.15, 0.65])

@@ -20,7 +20,7 @@ _MOST_SUSPECTS, _MATTERS = 16, 0.001
 _ROWS_CALIBRATED = 3000
 _ROWS_TRUSTED = 1000
 """Labels count as so many at most: with more, the surrogate's own flaws would outweigh the inputs' word."""
-_CANDIDATES = 12
+_CANDIDATES, _STRETCHES = 12, 25
 _CELLS = 40_000
 """Rows by outputs, of a trial."""
 _PRICES = {"unit": 3, "reshaped": 6, "scale": 0.5, "scrambled": 3, "wild": 3}
@@ -135,3 +135,9 @@ class Trial:
 
     def _likelihood(self, outputs: Singles) -> Floats:
         return self.bench.outputs.likelihood(outputs, self.sample.rows, self.bench.calibration)
+
+
+def sureness(gains: Floats) -> float:
+    """Their sum in standard errors. Neighbouring rows are alike, so it goes by stretches."""
+    sums = np.array([part.sum() for part in np.array_split(gains, min(_STRETCHES, len(gains)))])
+    return float(sums.sum() / (sums.std() * np.sqrt(len(sums)) + 1e-9))

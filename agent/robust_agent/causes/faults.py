@@ -11,9 +11,10 @@ from robust_agent.causes.usual import Margin, Usual
 from robust_agent.core.arrays import Flags, Floats
 
 Form = Literal[
-    "offset", "scale", "unit", "reshaped", "noise", "scrambled", "missing", "stuck", "wild",
+    "offset", "creep", "scale", "unit", "reshaped", "noise", "scrambled", "missing", "stuck", "wild",
     "swapped", "recoded", "version",
 ]  # fmt: skip
+TEMPERATURES = {(1.8, 32.0): "Fahrenheit for Celsius", (1 / 1.8, -32 / 1.8): "Celsius for Fahrenheit"}
 _GRID = (np.arange(32) + 0.5) / 32
 
 
@@ -39,6 +40,15 @@ class Fault(NamedTuple):
 def rescaled(form: Form, column: int, scope: Scope, factor: float, offset: float) -> Fault:
     """It reads `factor` times the true value, plus `offset`."""
     return _mapped(form, column, scope, (factor, offset), lambda read: (read - offset) / factor)
+
+
+def creeping(column: int, clock: int, scope: Scope, onset: float, last: float) -> Fault:
+    """An offset that grows evenly from nothing at the `onset` to `last`, as that of an ageing sensor does."""
+
+    def mend(values: Floats, _: Floats) -> Floats:
+        return (values[:, column] - last * (values[:, clock] - onset).clip(0) / (1 - onset))[None, :, None]
+
+    return Fault("creep", (column,), scope, (last,), mend, lambda values: ~np.isnan(values[:, column]))
 
 
 def reshaped(column: int, scope: Scope, now: Margin, then: Margin) -> Fault:
@@ -76,6 +86,10 @@ def lost(
         return np.where(shares < genuine, values[:, column], drawn)[..., None]
 
     return Fault(form, (column,), scope, facts, mend, lambda values: is_it(values[:, column]), lost=True)
+
+
+def scrambled(column: int, scope: Scope, usual: Usual) -> Fault:
+    return lost("scrambled", column, scope, usual, lambda its: ~np.isnan(its), (1, 0))
 
 
 def noisy(column: int, scope: Scope, usual: Usual, size: float) -> Fault:

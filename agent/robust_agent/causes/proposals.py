@@ -20,7 +20,11 @@ UNUSUAL = 2.5
 _STANDS_OUT = 25
 _RARE, _MOST = 0.03, 0.9
 _ODD_INPUTS, _SWAPS_TRIED = 4, 8
-_STEPS = (0.4, 0.2, 0.1, 0.05)
+_STEPS, _STRIDES = (0.4, 0.2, 0.1, 0.05), (1, 1, 1, 2, 2, 4)
+_FACTORS = np.array([*10.0 ** np.arange(1, 10), 60, 3600])
+_NEAR, _AS_GOOD = 0.2, 3
+"""A well-known factor is taken if its logarithm is so near to the fitted one's, and it loses so few nats."""
+_ONSETS = np.arange(16) / 18
 
 
 def scope_of(bench: Bench, scan: Scan, now: Sample, features: Floats, column: int) -> Scope:
@@ -65,9 +69,8 @@ def of_single_values(bench: Bench, scan: Scan, now: Sample, column: int) -> Iter
         if marked.mean() < was + 0.005 or was > _MOST:
             continue
         scope, strength = scan.best((marked - was) / np.sqrt(was * (1 - was) + 0.01), rising, but=column)
-        if strength < _STANDS_OUT:
+        if strength < _STANDS_OUT or not (inside := scope.of(now.values)).any():
             continue
-        inside = scope.of(now.values)
         share, was = float(marked[inside].mean()), float(is_it(then[usual.like(scope)]).mean())
         if share > was + (0.15 if form == "stuck" and was > _RARE else 0.02):
             value_read = float(np.median(values[inside & marked])) if form == "wild" else value_read
@@ -106,17 +109,40 @@ def of_number(trial: Trial, column: int) -> Iterator[Tried]:
     sign = float(np.sign(ratios[-1]))
     starts = list(np.log(np.abs(ratios)))
     step = spread_was / (spread_was + abs(was))
-    yield _refined(trial, lambda by: moved("scale", factor=sign * np.exp(by), offset=0), starts, step)
+    scaled = _refined(trial, lambda by: moved("scale", factor=sign * np.exp(by), offset=0), starts, step)
+    yield _rounded(trial, scaled, [(its, 0) for its in (-1, *_FACTORS, *1 / _FACTORS)])
     if misfit[[1, 3, 4]].sum() > UNUSUAL:
         ratio = ratios[0]
         starts = [level - ratio * was, level - ratio * due]
-        yield _refined(trial, lambda by: moved("unit", factor=ratio, offset=by), starts, spread)
+        converted = _refined(trial, lambda by: moved("unit", factor=ratio, offset=by), starts, spread)
+        yield _rounded(trial, converted, faults.TEMPERATURES)
         yield trial.tried(faults.reshaped(column, scope, now, then))
         excess = np.nanvar(read - guesses[0]) - np.nanvar(true - guesses[1])
         if excess > 0.05 * spread_was**2:
             yield trial.tried(faults.noisy(column, scope, usual, float(np.sqrt(excess))))
     if misfit[3] > UNUSUAL > misfit[:2].sum():
-        yield trial.tried(faults.lost("scrambled", column, scope, usual, lambda its: ~np.isnan(its), (1, 0)))
+        yield trial.tried(faults.scrambled(column, scope, usual))
+
+
+def of_creep(
+    bench: Bench, now: Sample, features: Floats, column: int, trials: Callable[[Scope], Trial]
+) -> Iterator[Tried]:
+    """An offset that grows with time, where that describes the input better than any step."""
+    usual, (clock,) = bench.usual, bench.table.having("clock")
+    known = np.flatnonzero(~np.isnan(now.values[:, column]))
+    if column not in usual.margins or len(known) < 100 or not np.ptp(times := now.values[known, clock]):
+        return
+    astray = now.values[known, column] - usual.typical(column, features[known])
+    ramps = (times - _ONSETS[:, None]).clip(0)
+    slopes = ramps @ astray / (np.vecdot(ramps, ramps) + 1e-9)
+    explained = slopes * (ramps @ astray)
+    steps = standing_out(astray[::-1].cumsum(), np.arange(1.0, len(known) + 1))
+    if explained.max() < steps.max() + _STANDS_OUT * (astray @ astray - explained.max()) / len(known):
+        return
+    onset, slope = _ONSETS[explained.argmax()], slopes[explained.argmax()]
+    trial = trials(Scope(int(np.searchsorted(now.values[:, clock], onset)), len(now)))
+    creeping = partial(faults.creeping, column, clock, trial.scope, onset)
+    yield _refined(trial, creeping, [slope * (1 - onset)], usual.margins[column].spread)
 
 
 def of_category(trial: Trial, column: int) -> Iterator[Tried]:
@@ -160,8 +186,7 @@ def of_pairs(trial: Trial) -> Iterator[Tried]:
         )
 
     for kind in (bench.usual.margins, bench.usual.levels):
-        varied = (its for its in kind if its in bench.usual.levels or np.ptp(bench.usual.margins[its].sorted))
-        columns = sorted(varied, key=lambda its: its not in bench.suspects)[:30]
+        columns = sorted(kind, key=lambda its: its not in bench.suspects)[:30]
         oddest = sorted(columns, key=lambda its: -trial.misfit(its).sum())
         odd = [its for its in oddest[:_ODD_INPUTS] if trial.misfit(its).sum() > UNUSUAL]
         for pair in combinations(columns, 2) if set(odd) & set(bench.suspects) else ():
@@ -198,11 +223,25 @@ def _refined(trial: Trial, fault: Callable[[float], Fault], starts: Iterable[flo
             break
         for sign in (1, -1):
             before = best
-            while (found := tried(best[1] + sign * step * unit))[0].evidence > best[0].evidence + 0.05:
+            for stride in _STRIDES:
+                found = tried(best[1] + sign * stride * step * unit)
+                if not found[0].evidence > best[0].evidence + 0.05:
+                    break
                 best = found
             if best is not before:
                 break
     return best[0]
+
+
+def _rounded(trial: Trial, fitted: Tried, known: Iterable[tuple[float, float]]) -> Tried:
+    """A factor of 98 is most likely one of 100, and that tells where to look."""
+    form, (column,), scope, (factor, _) = fitted.fault[:4]
+    for its in known:
+        if abs(factor / its[0] - 1) < _NEAR:
+            tried = trial.tried(faults.rescaled(form, column, scope, *its))
+            if tried.evidence > fitted.evidence - _AS_GOOD - 0.01 * abs(fitted.evidence):
+                return fitted._replace(fault=tried.fault)
+    return fitted
 
 
 def _likeness(first: str, second: str) -> float:

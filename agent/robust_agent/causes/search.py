@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from robust_agent.causes import proposals
-from robust_agent.causes.bench import Bench, Trial, Tried
+from robust_agent.causes.bench import Bench, Trial, Tried, sureness
 from robust_agent.causes.faults import Fault
 from robust_agent.causes.mix import Difficulty
 from robust_agent.causes.proposals import UNUSUAL
@@ -18,7 +18,7 @@ from robust_agent.core.intervals import scatter
 
 _ROWS_TRIED, _ROWS_CONFIRMED, _ROWS_RECALIBRATED = 1000, 5000, 1500
 _FINALISTS = 4
-_SURE, _STRETCHES = 3.0, 25
+_SURE = 3.0
 _UNEXPECTED = 0.3
 """Of the errors that a repair removes, so many must be more than such rows always had."""
 _DRAWS = 300_000
@@ -68,6 +68,7 @@ class Search:
         for column in among:
             for fault in proposals.of_single_values(bench, scan, now, column):
                 yield trials(fault.scope).tried(fault)
+            yield from proposals.of_creep(bench, now, features, column, trials)
             for scope in sorted(scopes | {own[column]}, key=str):
                 if scope.column != column:
                     yield from self._fitted(trials(scope), column)
@@ -84,7 +85,7 @@ class Search:
     def _placed(self, now: Sample, tried: Tried) -> Tried:
         """In the rows where undoing it helps, if those are others than it was fitted on."""
         bench, fault = self._bench, tried.fault
-        if fault.form in ("missing", "stuck", "wild", "version"):
+        if fault.form in ("missing", "stuck", "wild", "creep", "version"):
             return tried
         everywhere = Trial(bench, now, self.scan.whole, _ROWS_CONFIRMED)
         gains = np.zeros(len(now))
@@ -108,13 +109,13 @@ class Search:
         bench, fault = self._bench, tried.fault
         trial = Trial(bench, now, fault.scope, _ROWS_CONFIRMED)
         outputs, weights = trial.outputs(fault.columns, trial.candidates(fault)), trial.sample.weights
-        sureness = _sureness(trial.gains(outputs) * weights)
+        sure = sureness(trial.gains(outputs) * weights)
         if fault.evident:
-            return sureness > -1
+            return sure > -1
         if fault.form == "version":
-            return sureness > (_SURE / 2 if bench.table.has_new_version else _SURE)
+            return sure > (_SURE / 2 if bench.table.has_new_version else _SURE)
         # The plainer the inputs' word, the less is asked of the labels.
-        if sureness < np.clip(_SURE + 1 - tried.by_inputs.sum() / 6, _SURE / 2, _SURE):
+        if sure < np.clip(_SURE + 1 - tried.by_inputs.sum() / 6, _SURE / 2, _SURE):
             return False
         # Where the model was always wrong, a real shift can be "repaired" too.
         if tried.by_inputs[4:].sum() < UNUSUAL:
@@ -129,14 +130,8 @@ class Search:
             calibration = bench.outputs.calibrated(its, labels, weights[rows], bench.calibration)
             fits.append(bench.outputs.likelihood(its, labels, calibration) * weights[rows])
         gained = trial.gains(outputs)[rows] @ weights[rows]
-        return _sureness(fits[0] - fits[1]) > -1.5 or (fits[0] - fits[1]).sum() > -0.05 * gained
+        return sureness(fits[0] - fits[1]) > -1.5 or (fits[0] - fits[1]).sum() > -0.05 * gained
 
 
 def _gains(trial: Trial, fault: Fault) -> Floats:
     return trial.gains(trial.outputs(fault.columns, trial.candidates(fault)))
-
-
-def _sureness(gains: Floats) -> float:
-    """Their sum in standard errors. Neighbouring rows are alike, so it goes by stretches."""
-    sums = np.array([part.sum() for part in np.array_split(gains, min(_STRETCHES, len(gains)))])
-    return float(sums.sum() / (sums.std() * np.sqrt(len(sums)) + 1e-9))

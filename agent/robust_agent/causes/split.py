@@ -8,10 +8,11 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from robust_agent.causes import concept
 from robust_agent.causes.bench import Bench
 from robust_agent.causes.faults import Fault
 from robust_agent.causes.mix import Difficulty
-from robust_agent.causes.scopes import Scope, rising
+from robust_agent.causes.scopes import Scope
 from robust_agent.causes.search import Search
 from robust_agent.causes.table import Sample
 from robust_agent.core.arrays import Flags, Floats, Rows
@@ -41,6 +42,7 @@ class Part(NamedTuple):
     scope: Scope
     fault: Fault | None = None
     harder: Harder | None = None
+    bearing: concept.Bearing | None = None
 
 
 def split(bench: Bench, metric: Metric, change: float, noise: float) -> list[Part]:
@@ -63,12 +65,16 @@ def split(bench: Bench, metric: Metric, change: float, noise: float) -> list[Par
         beyond = left * _share_of(novel[1], excess, now.weights)
         harder = Harder(novel[0], None, novel[1]) if beyond / change > mix / change else harder
         mix, left = mix + beyond, left - beyond
-    scope = search.scan.best(excess / (excess.std() or 1), rising)[0]
+    scope = concept.scope_of(search.scan, now, excess)
     others = [Part("mix", mix, search.scan.whole, harder=harder), Part("concept", left, scope)]
-    parts += [its for its in others if _counts(its, change, noise)]
-    return sorted(
-        parts or [max(others, key=lambda its: its.effect / change)], key=lambda its: -abs(its.effect)
-    )
+    named = [its for its in others if _counts(its, change, noise)]
+    if not (parts or named):
+        named = [max(others, key=lambda its: its.effect / change)]
+    parts += [
+        its._replace(bearing=concept.bearing(bench, now, scope)) if its.kind == "concept" else its
+        for its in named
+    ]
+    return sorted(parts, key=lambda its: -abs(its.effect))
 
 
 def plain_faults(bench: Bench, metric: Metric, change: float) -> list[Part]:
@@ -116,7 +122,10 @@ class _Repairs:
         )
 
     def add_strongest(self) -> bool:
-        done = {column for fault in self.faults for column in fault.columns if fault.lost}
+        # A second repair of the same values would only correct the first, which `refit` does.
+        values = self._bench.table.now.values
+        settled = (its for its in self.faults if its.lost or its.scope.of(values).mean() > 0.9)
+        done = {column for fault in settled for column in fault.columns}
         among = [its for its in self._bench.suspects if its not in done]
         found = self.search.strongest(self.mended(self.faults), among)
         self.faults += (found,) if found else ()

@@ -57,12 +57,18 @@ class Surrogate:
 
     def __init__(self, table: Table, outputs: Outputs) -> None:
         self.outputs = outputs
+        self.is_unscored = not outputs.task.numeric and not any(
+            its.rows.scores is not None and np.isfinite(its.rows.scores).any()
+            for its in (table.then, table.now)
+        )
         then, now = table.then.thinned(_ROWS), table.now.thinned(_ROWS)
         self._earlier, self._is_new = len(then), table.has_new_version
         self._values = values = np.vstack([then.values, now.values])
         most = min(_LEVELS, max(8, _ALL_LEVELS // sum(not column.is_numeric for column in table.columns)))
         self._coders = [
-            _Number(before, pooled) if column.is_numeric else _Category(pooled, most)
+            _Number(before, pooled)
+            if column.is_numeric
+            else _Category(pooled, 0 if column.role == "clock" else most)
             for column, before, pooled in zip(table.columns, then.values.T, values.T, strict=True)
         ]
         self._edges = np.cumsum([0, *(coder.width for coder in self._coders)])
@@ -139,8 +145,15 @@ class Surrogate:
         variances = np.maximum.accumulate([targets[side].var(0).sum() + 1e-12 for side in (~is_now, is_now)])
 
         def fits() -> Floats:
-            errors = [((link(network.rest(network.first(x))) - y) ** 2).sum(1).mean() for x, y in sides]
-            return np.asarray(1 - np.array(errors) / variances)
+            answers = [link(network.rest(network.first(x))) for x, _ in sides]
+            errors = np.array(
+                [((its - y) ** 2).sum(1).mean() for its, (_, y) in zip(answers, sides, strict=True)]
+            )
+            if self.is_unscored:
+                # More cases on the border are more that it cannot call, which is no flaw of its own.
+                doubts = [(its * (1 - its)).sum(1).mean() for its in answers]
+                errors[1] /= max(doubts[1] / (doubts[0] + 1e-3), 1)
+            return np.asarray(1 - errors / variances)
 
         def train(without: list[slice], steps: int) -> float:
             seen = features[~held]

@@ -8,8 +8,9 @@ import numpy as np
 
 from robust_agent.core.arrays import Categories, Flags, Floats, Ints, Observations, Rows, Selection
 
-Role = Literal["number", "category", "component", "segment", "version"]
-"""A `component` is one direction of a vector. A `segment` slices rows, and is not an input."""
+Role = Literal["number", "category", "component", "segment", "clock", "version"]
+"""A `component` is one direction of a vector. A `segment` slices rows, and is not an input.
+The `clock` runs from 0 to 1 through the rows of now, if they are dated."""
 _COMPONENTS, _VECTORS_FITTED = 24, 1000
 _LARGEST = 1e30
 VERSION = "version"
@@ -128,7 +129,14 @@ def _columns(
     for name, found in then.segments.items():
         if name != VERSION and name not in then.inputs.categorical:
             yield Column(name, "segment"), coded(found), coded(now.segments[name])
+    yield Column("", "clock"), np.zeros(len(then.rows)), _elapsed(now)
     yield Column(VERSION, "version"), coded(then.segments[VERSION], EARLIER), coded(now.segments[VERSION])
+
+
+def _elapsed(found: Observations) -> Floats:
+    if (times := found.timestamps) is None or not len(times):
+        return np.zeros(len(found.rows))
+    return np.asarray((times - times[0]) / max(times[-1] - times[0], 1), float)
 
 
 def _components(then: Floats, now: Floats) -> Iterator[tuple[Floats, Floats]]:

@@ -34,7 +34,8 @@ from robust_agent.sections.explaining.sentences import Telling
 from robust_agent.values.columns import by_time
 
 FEWEST_ROWS = 30
-LEAST_FIT = 0.7
+_LEAST_FIT, _LEAST_FIT_UNSCORED = 0.7, 0.55
+"""Without scores, one answer in ten that the surrogate gets wrong already takes its fit down to 0.7."""
 ROWS_WANTED = 20_000
 _CELLS_WANTED = 2_000_000
 _SUBJECTS = {"mean_prediction": "the mean prediction", "prediction_spread": "the predictions' spread"}
@@ -98,7 +99,7 @@ def by_labels(case: Case, metric: str | None) -> Explanation:
     assert case.before
     changes = [_Change(case.now, case.before, name, alpha) for name, alpha in _metrics(case, metric)]
     change = next((its for its in changes if its.is_worse), changes[0])
-    found = case.finding(change.metric, change.estimate, change.words)
+    found = case.finding(change.metric, change.estimate, change.words(change.is_real))
     if not (change.is_worse or change.was_worse_here):
         return _without_cause(found, change.reason)
     table = _table(case, labelled=True).labelled()
@@ -113,6 +114,7 @@ def by_labels(case: Case, metric: str | None) -> Explanation:
     )
     if not parts:
         return _without_cause(found, change.reason)
+    found = structs.replace(case.finding(change.metric, change.estimate, change.words(True)), fit=found.fit)
     telling = Telling(table, size, change.in_points, True, case.layout.model.timezone, case.onset)
     found.causes = [telling.cause(part) for part in parts]
     return _with_causes(found)
@@ -186,11 +188,10 @@ class _Change:
     def in_points(self) -> bool:
         return self._described.source != "numbers" and not any(word in self.metric for word in _NOT_SHARES)
 
-    @property
-    def words(self) -> str:
+    def words(self, really: bool) -> str:
         if self._now.value is None or self._was.value is None:
             return f"{self.metric} cannot be compared"
-        return _went(self.metric, self._was.value, self._now.value, self.is_real)
+        return _went(self.metric, self._was.value, self._now.value, really)
 
     @property
     def reason(self) -> str:
@@ -260,7 +261,7 @@ def _bench(case: Case, table: Table, found: Explanation) -> Bench | str:
         return "a surrogate can only learn classes and numbers"
     surrogate = Surrogate(table, outputs)
     found.fit = round(surrogate.fit, 3)
-    if surrogate.fit < LEAST_FIT:
+    if surrogate.fit < (_LEAST_FIT_UNSCORED if surrogate.is_unscored else _LEAST_FIT):
         return f"the logged inputs explain only {percent(found.fit)} of the model's answers"
     return Bench(table, surrogate)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robust_agent.causes.faults import Fault
+from robust_agent.causes.faults import TEMPERATURES, Fault
 from robust_agent.causes.split import Harder, Part
 from robust_agent.causes.table import Table, commonest
 from robust_agent.core.times import to_datetime
@@ -13,7 +13,7 @@ from robust_agent.drift.wording import numbers, percent, quoted, where
 from robust_agent.sections.display.wording import moment, period
 from robust_agent.sections.explaining.report import Cause
 
-_NEARLY_ALL = 0.97
+_NEARLY_ALL, _ABOUT_ALL = 0.97, 1.25
 _NAMES_SHOWN = 3
 
 
@@ -36,11 +36,12 @@ class Telling(NamedTuple):
         is_version = fault is not None and fault.form == "version"
         column = fault.columns[0] if fault else part.harder.column if part.harder else None
         when = "" if part.kind == "mix" and not fault else _when(since or None, until, self.zone)
+        what = self._what(part) + ("" if is_version else where(segment))
         return Cause(
             kind=part.kind,
             input=None if column is None or is_version else table.columns[column].name,
             effect=part.effect,
-            description=f"{self._what(part)}{'' if is_version else where(segment)}{when}, {self._cost(part)}",
+            description=f"{what}{when}{self._how(part)}, {self._cost(part)}",
             fault=fault.form if fault and part.kind != "mix" else None,
             since=(since or None) if when else None,
             until=until,
@@ -58,15 +59,24 @@ class Telling(NamedTuple):
             return "the same inputs now have other outcomes"
         return _harder(self.table, part.harder) if part.harder else "more of the cases are hard ones"
 
+    def _how(self, part: Part) -> str:
+        if part.bearing:
+            name = self.table.columns[part.bearing.column].name
+            return f" ({name} {'now counts the other way' if part.bearing.reversed else 'no longer counts'})"
+        if part.kind == "input" and part.fault and part.fault.form == "unit":
+            return f" ({dict[object, str](TEMPERATURES).get(part.fault.facts, 'as in another unit')})"
+        return ""
+
     def _cost(self, part: Part) -> str:
         own, whole = (_size(abs(its) * (100 if self.in_points else 1)) for its in (part.effect, self.change))
         unit, verb = " points" * self.in_points, "costs" if self.labelled else "accounts for"
         joint = "and" if part.fault else "which"
-        if own == whole or 1 < part.effect / self.change < 1.1:
-            return f"{joint} {verb} all of the {whole}{unit}"
+        total = f"{whole}{unit}" if unit else f"{'rise' if self.change > 0 else 'fall'} of {whole}"
+        if own == whole or 1 < part.effect / self.change < _ABOUT_ALL:
+            return f"{joint} {verb} all of the {total}"
         if abs(part.effect) > abs(self.change):
             return f"{joint} {verb} {own}{unit}, more than the whole change of {whole}"
-        return f"{joint} {verb} {own} of the {whole}{unit}"
+        return f"{joint} {verb} {own} of the {total}"
 
 
 def _size(value: float) -> str:
@@ -86,11 +96,15 @@ def _fault(table: Table, fault: Fault) -> str:
     match fault.form:
         case "offset":
             return f"{name} reads {_size(abs(facts[1]))} too {'high' if facts[1] > 0 else 'low'}"
+        case "creep":
+            return f"{name} has crept to {_size(abs(facts[0]))} too {'high' if facts[0] > 0 else 'low'}"
+        case "scale" if facts[0] == -1:
+            return f"{name} has the wrong sign"
         case "scale":
             return f"{name} reads {_factor(facts[0])} times its true value"
         case "unit":
             plus = f"{'plus' if facts[1] > 0 else 'minus'} {_size(abs(facts[1]))}"
-            return f"{name} reads {_factor(facts[0])} times its true value {plus}, as in another unit"
+            return f"{name} reads {_factor(facts[0])} times its true value {plus}"
         case "reshaped":
             return "{} is on another scale (its median is {}, and was {})".format(name, *numbers(facts))
         case "noise":
