@@ -1,6 +1,6 @@
 """Does `explain` name the cause of a planted fall, and none where nothing changed?
 
-python -m benchmarks.explain simulated|real|unchanged|speed [--seed N] [--count N] [--verbose] [--unlabelled]
+python -m benchmarks.explain simulated|inputs|real|unchanged|speed [--seed N] [--count N] [--verbose] [--unlabelled]
 """
 
 import argparse
@@ -73,7 +73,8 @@ def logs():
 def world_of(kind, seed, rng):
     if kind == "simulated":
         return falls.simulation(seed // 1000 * 12 + int(rng.integers(12))).world(rng)
-    return falls.real_world(rng.choice(logs()), rng, trees=rng.random() < 0.3)
+    world = falls.real_world(rng.choice(logs()), rng, trees=rng.random() < 0.3)
+    return {"inputs": falls.redrawn, "dealt": falls.dealt}.get(kind, lambda its, _: its)(world, rng)
 
 
 def planted(kind, seed):
@@ -127,8 +128,6 @@ def unchanged(kind, seed):
     """`dealt` deals a stretch of a real log out by whole days, so that nothing but chance differs."""
     rng = np.random.default_rng(seed)
     world = world_of(kind, seed, rng)
-    if kind == "dealt":
-        world = falls.dealt(world, rng)
     reference, rows = world.answered(world.reference), world.answered(world.window)
     return world, *falls.with_harmless(world, rng, reference, rows)
 
@@ -136,14 +135,14 @@ def unchanged(kind, seed):
 def run_unchanged(seeds, verbose, labelled=True):
     """In time order a real log's mix and concept do change, but none of its inputs is known to break."""
     print("| Windows | Count | Any cause | A broken input |")
-    for kind in ("simulated", "dealt", "real"):
+    for kind in ("simulated", "dealt", "inputs", "real"):
         named = broken = 0
         for seed in seeds:
             world, reference, rows = unchanged(kind, seed)
             found = explained(world.model, reference, rows if labelled else rows.drop("outcome"), labelled)
             is_broken = any(its.kind == "input" for its in found.causes)
             named, broken = named + bool(found.causes), broken + is_broken
-            if verbose > (not (is_broken if kind == "real" else found.causes)):
+            if verbose > (not (is_broken if kind in ("inputs", "real") else found.causes)):
                 print(f"{seed} {world.name} fit {found.fit}\n    {found}")
         print(f"| {kind} | {len(seeds)} | {named} | {broken} |")
 
@@ -191,7 +190,7 @@ def run_speed(rows=1_000_000):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["simulated", "real", "unchanged", "speed"])
+    parser.add_argument("what", choices=["simulated", "inputs", "real", "unchanged", "speed"])
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--count", type=int, default=112)
     parser.add_argument("--verbose", action="count", default=0, help="Print the misses; twice, everything.")

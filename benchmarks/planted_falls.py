@@ -226,6 +226,23 @@ def real_world(folder, rng, trees, rows=1500):
     )
 
 
+def redrawn(world, rng):
+    """The same inputs, with outcomes drawn around the model's answers: its concept never changes."""
+    task = world.model.task
+    spread = world.predictor(world.reference).std()
+
+    def drawn(rows):
+        output = world.predictor(rows)
+        noise = {
+            "regression": rng.normal(0, spread / 3, output.shape),
+            "multiclass": rng.gumbel(size=output.shape),
+        }
+        truth = world.answered(rows, output + noise.get(task, rng.logistic(size=output.shape)))
+        return rows.with_columns(outcome=truth["prediction"])
+
+    return replace(world, reference=drawn(world.reference), window=drawn(world.window))
+
+
 def dealt(world, rng):
     """The same rows, with each day given to the reference or to the window by lot."""
     rows = pl.concat([world.reference, world.window]).sort("timestamp")

@@ -121,6 +121,12 @@ class Trial:
             )
         return self._misfits[column]
 
+    def misfit_alone(self, column: int, source: int) -> float:
+        """Of the values of `source`, taken for this column's, without regard to the other inputs."""
+        return float(
+            self.bench.usual.misfit(column, self.values[:, source], self.features, self.scope)[:2].sum()
+        )
+
     @cached_property
     def features(self) -> Floats:
         return self.bench.usual.features(self.values)

@@ -14,7 +14,6 @@ from robust_agent.core.arrays import Flags, Floats, Ints, Rows
 _EDGES = np.array([0.005, 0.02, 0.05, 0.12, 0.22, 0.35, 0.5, 0.65, 0.78, 0.88, 0.95, 0.98, 0.995])
 _FEWEST_ROWS, _LEVELS, _MOST_INPUTS = 25, 60, 60
 _STEPS, _SURE, _SHRINKAGE = 8, 4.0, 8
-_MATTERS = 0.01
 
 Binning = Callable[[Floats], Ints]
 
@@ -96,9 +95,7 @@ class Difficulty:
     def novel(self, now: Sample) -> tuple[int, Flags] | None:
         """The rows that no earlier ones are like, in inputs that matter; and the chief of those inputs."""
         bench, by_column = self._bench, {}
-        # A loose surrogate leans a little on every input, even one that the model ignores.
-        least = max(_MATTERS, (1 - bench.surrogate.fit) / 2)
-        for column in np.flatnonzero(bench.surrogate.importance[:-1] > least):
+        for column in np.flatnonzero(bench.surrogate.surely_matters[:-1]):
             then, values = bench.table.then.values[:, column], now.values[:, column]
             if not bench.table.columns[column].is_numeric:
                 by_column[int(column)] = ~np.isin(values, then) & ~np.isnan(values)

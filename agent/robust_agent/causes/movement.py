@@ -1,6 +1,7 @@
 """Before labels come: how the predictions have moved, and which inputs moved them."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ from robust_agent.tasks import TASKS, Task
 _MOST_CLASSES = 8
 _ROWS_TRIED, _ROWS_MENDED = 2000, 8000
 _LEAST = 0.2
-_TOLD_BY_OTHERS, _BROKEN = 0.8, 0.75
+_TOLD_BY_OTHERS, _BROKEN, _LEAP = 0.8, 0.75, 1.0
 
 
 class Quantity(NamedTuple):
@@ -53,13 +54,13 @@ def what_moved(task: Task, table: Table) -> tuple[Quantity, Estimate]:
 
 
 def movers(bench: Bench, quantity: Quantity, change: float) -> list[Part]:
-    """Largest first. Only what no real shift would do is taken for a fault."""
+    """Largest first. Only what a real shift would hardly do is taken for a fault."""
     now = bench.table.now
     scan, features, parts = Scan(bench.table, now), bench.usual.features(now.values), []
-    found = [_likeliest(bench, scan, features, column) for column in bench.suspects]
-    swaps = (
-        its for its in proposals.of_pairs(_trial(bench, scan.whole)) if its.by_inputs.sum() > 4 * UNUSUAL
-    )
+    matter = (its for its in bench.suspects if bench.surrogate.surely_matters[its])
+    found = [its for column in matter if (its := _likeliest(bench, scan, features, column))]
+    whole = _trial(bench, scan.whole)
+    swaps = (its for its in proposals.of_pairs(whole) if _mends_both(whole, its))
     if swap := max(swaps, key=lambda its: its.evidence, default=None):
         found = [(swap.fault, True), *(its for its in found if its[0].columns[0] not in swap.fault.columns)]
     for fault, is_fault in (*found, *((its, False) for its in proposals.of_versions(bench, now))):
@@ -85,8 +86,16 @@ def _trial(bench: Bench, scope: Scope) -> Trial:
     return Trial(bench, bench.table.now, scope, _ROWS_TRIED, labelled=False)
 
 
-def _likeliest(bench: Bench, scan: Scan, features: Floats, column: int) -> tuple[Fault, bool]:
-    """What has become of an input, and whether that is surely a fault."""
+def _mends_both(trial: Trial, swap: Tried) -> bool:
+    first, second = swap.fault.columns
+    return swap.by_inputs.sum() > 4 * UNUSUAL and all(
+        trial.misfit_alone(own, other) < trial.misfit_alone(own, own) / 2 + UNUSUAL
+        for own, other in ((first, second), (second, first))
+    )
+
+
+def _likeliest(bench: Bench, scan: Scan, features: Floats, column: int) -> tuple[Fault, bool] | None:
+    """What has become of an input, if anything, and whether that is a fault."""
     now, usual = bench.table.now, bench.usual
     for fault in proposals.of_single_values(bench, scan, now, column):
         if fault.evident or (fault.form == "wild" and fault.facts[0] < 0.5):
@@ -95,15 +104,18 @@ def _likeliest(bench: Bench, scan: Scan, features: Floats, column: int) -> tuple
     drawn = faults.lost("scrambled", column, trial.scope, usual, lambda its: np.ones(len(its), bool), (1, 0))
     if column in usual.levels:
         renamed = [its.fault for its in proposals.of_category(trial, column) if its.fault.evident]
-        return (renamed[0], True) if renamed else (drawn, False)
-    tried = [its for its in proposals.of_number(trial, column) if not its.fault.lost]
-    if not (best := max(tried, key=lambda its: its.evidence, default=None)):
-        return faults.rescaled("offset", column, trial.scope, 1, 0), False
-    return best.fault, _is_surely_wrong(trial, best)
+        if renamed:
+            return renamed[0], True
+        return (drawn, False) if trial.misfit(column).sum() > UNUSUAL else None
+    for crept in proposals.of_creep(bench, now, features, column, partial(_trial, bench)):
+        return crept.fault, _is_wrong(_trial(bench, crept.fault.scope), crept)
+    tried = (its for its in proposals.of_number(trial, column) if not its.fault.lost)
+    best = max(tried, key=lambda its: its.evidence, default=None)
+    return best and (best.fault, _is_wrong(trial, best))
 
 
-def _is_surely_wrong(trial: Trial, tried: Tried) -> bool:
-    """It is far beyond all that it ever was, or has left behind the inputs that it always went with."""
+def _is_wrong(trial: Trial, tried: Tried) -> bool:
+    """It is far beyond all that it ever was, or has moved where the other inputs say that it should not."""
     usual, (column,) = trial.bench.usual, tried.fault.columns
     margin, values = usual.margins[column], trial.values[:, column]
     middle = np.nanmedian(values)
@@ -112,7 +124,9 @@ def _is_surely_wrong(trial: Trial, tried: Tried) -> bool:
     scores = margin.scores(values)
     astray = np.nanmean(scores - usual.expected(column, trial.features)) / np.nanmean(scores)
     is_told = np.nanstd(usual.residuals(column)) < _TOLD_BY_OTHERS
-    return bool(is_told and astray > _BROKEN and min(tried.by_inputs[0], tried.by_inputs[2]) > UNUSUAL)
+    unusual = min(tried.by_inputs[0], tried.by_inputs[2])
+    is_leap = abs(np.nanmean(scores)) > _LEAP and unusual > 2 * UNUSUAL
+    return bool(astray > _BROKEN and (is_leap or (is_told and unusual > UNUSUAL)))
 
 
 def _quantities(task: Task, table: Table) -> Iterator[Quantity]:

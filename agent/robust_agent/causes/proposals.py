@@ -149,12 +149,13 @@ def of_category(trial: Trial, column: int) -> Iterator[Tried]:
     """Some values stand for others. Names, shares and labels all say which."""
     bench, values = trial.bench, trial.values[:, column]
     levels, read = bench.usual.levels[column], commonest(values, MOST_CATEGORIES)
-    if trial.misfit(column).sum() < UNUSUAL or not (len(levels) and len(read)):
-        return
     then = bench.usual.then.values[bench.usual.like(trial.scope), column]
+    new = ~np.isin(read, then)
+    is_odd = trial.misfit(column).sum() >= UNUSUAL or np.isin(values, read[new]).mean() > _RARE
+    if not (is_odd and len(levels) and len(read)):
+        return
     rows, was = values == read[:, None], (then == levels[:, None]).mean(1) + 1e-3
     gone = (values == levels[:, None]).mean(1) < was / 4
-    new = ~np.isin(read, then)
     scores = -3 * np.abs(np.log((rows.mean(1)[:, None] + 1e-3) / was))
     if trial.labelled:
         outputs = trial.outputs(
@@ -170,21 +171,15 @@ def of_category(trial: Trial, column: int) -> Iterator[Tried]:
     while scores.max() > 0:
         row, level = np.unravel_index(scores.argmax(), scores.shape)
         true_of[float(read[row])], scores[row], scores[:, level] = float(levels[level]), -np.inf, -np.inf
-    if true_of:
-        renamed = not np.isin(list(true_of), then).any()
-        yield trial.tried(faults.recoded(column, trial.scope, true_of)._replace(evident=renamed))
+    if renamed := {code: true for code, true in true_of.items() if code in read[new]}:
+        yield trial.tried(faults.recoded(column, trial.scope, renamed)._replace(evident=True))
+    if true_of != renamed:
+        yield trial.tried(faults.recoded(column, trial.scope, true_of))
 
 
 def of_pairs(trial: Trial) -> Iterator[Tried]:
     """Two inputs have changed places. The model may ignore one of them."""
-    bench, found = trial.bench, []
-
-    @cache
-    def alone(column: int, source: int) -> float:
-        return float(
-            bench.usual.misfit(column, trial.values[:, source], trial.features, trial.scope)[:2].sum()
-        )
-
+    bench, found, alone = trial.bench, [], cache(trial.misfit_alone)
     for kind in (bench.usual.margins, bench.usual.levels):
         columns = sorted(kind, key=lambda its: its not in bench.suspects)[:30]
         oddest = sorted(columns, key=lambda its: -trial.misfit(its).sum())
@@ -225,7 +220,9 @@ def _refined(trial: Trial, fault: Callable[[float], Fault], starts: Iterable[flo
             before = best
             for stride in _STRIDES:
                 found = tried(best[1] + sign * stride * step * unit)
-                if not found[0].evidence > best[0].evidence + 0.05:
+                # Labels alone can ask for a size at which the input looks no better than before.
+                is_astray = found[0].by_inputs.sum() < 2 * UNUSUAL < best[0].by_inputs.sum()
+                if is_astray or not found[0].evidence > best[0].evidence + 0.05:
                     break
                 best = found
             if best is not before:

@@ -8,7 +8,7 @@ import numpy as np
 from robust_agent.causes.network import Network, Singles
 from robust_agent.causes.outputs import Outputs
 from robust_agent.causes.table import Table, commonest, places_in
-from robust_agent.core.arrays import Floats
+from robust_agent.core.arrays import Flags, Floats
 from robust_agent.core.intervals import scatter
 
 _ROWS, _STEPS, _HELD_OUT = 8000, 600, 6
@@ -106,6 +106,11 @@ class Surrogate:
     def importance(self) -> Floats:
         """For each column, about the share of the answers' variance that hangs on it, then or now."""
         return np.maximum(self._shuffled(self._values), self._shuffled(self._values[: self._earlier]))
+
+    @property
+    def surely_matters(self) -> Flags:
+        """A loose surrogate leans a little on every column, even one that the model ignores."""
+        return self.importance > max(_IGNORED, (1 - self.fit) / 2)
 
     def _shuffled(self, among: Floats) -> Floats:
         values, others = among[scatter().integers(len(among), size=(2, _ROWS_SHUFFLED))]

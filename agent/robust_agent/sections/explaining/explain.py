@@ -100,7 +100,7 @@ def by_labels(case: Case, metric: str | None) -> Explanation:
     changes = [_Change(case.now, case.before, name, alpha) for name, alpha in _metrics(case, metric)]
     change = next((its for its in changes if its.is_worse), changes[0])
     found = case.finding(change.metric, change.estimate, change.words(change.is_real))
-    if not (change.is_worse or change.was_worse_here):
+    if not (change.is_worse or change.may_be_worse):
         return _without_cause(found, change.reason)
     table = _table(case, labelled=True).labelled()
     if isinstance(bench := _bench(case, table, found), str):
@@ -142,7 +142,7 @@ def by_predictions(case: Case) -> Explanation:
     if not found.causes:
         return _without_cause(found, "no one input accounts for much of it")
     _with_causes(found)
-    if found.causes[0].kind == "mix":
+    if found.causes[0].kind == "mix" or found.causes[0].fault in ("offset", "creep"):
         found.description += " Labels will tell whether that is real or a fault."
     return found
 
@@ -168,10 +168,9 @@ class _Change:
         return self._is_adverse and self.is_real
 
     @property
-    def was_worse_here(self) -> bool:
-        """In these very rows, whatever other days do."""
-        alone = (its.alone.estimate(self.metric, None, ALPHA / 5) for its in self._sides)
-        return self._is_adverse and _is_real(change_between(*alone))
+    def may_be_worse(self) -> bool:
+        """Enough to look for a broken input, whose repair is judged row by row, and so far more surely."""
+        return self._is_adverse and abs(self.estimate.value or 0) > self.noise / 3 > 0
 
     @property
     def _is_adverse(self) -> bool:

@@ -62,7 +62,10 @@ class Telling(NamedTuple):
     def _how(self, part: Part) -> str:
         if part.bearing:
             name = self.table.columns[part.bearing.column].name
-            return f" ({name} {'now counts the other way' if part.bearing.reversed else 'no longer counts'})"
+            reverse = part.bearing.reversed
+            return (
+                f" (they now follow {name} the other way)" if reverse else f" (they no longer follow {name})"
+            )
         if part.kind == "input" and part.fault and part.fault.form == "unit":
             return f" ({dict[object, str](TEMPERATURES).get(part.fault.facts, 'as in another unit')})"
         return ""
@@ -158,6 +161,8 @@ def _shift(table: Table, fault: Fault) -> str:
         return "{} is {} in {} of rows ({} before)".format(name, quoted(table.word(value)), *shares)
     if fault.form == "offset":
         return f"{name} reads {_size(abs(fault.facts[1]))} {'higher' if fault.facts[1] > 0 else 'lower'}"
+    if fault.form == "creep":
+        return f"{name} has crept {'up' if fault.facts[0] > 0 else 'down'} by {_size(abs(fault.facts[0]))}"
     ranges = numbers([edge for its in (now, then) for edge in np.nanquantile(its, [0.1, 0.9])])
     return "{} mostly reads {} to {} ({} to {} before)".format(name, *ranges)
 
