@@ -1,6 +1,6 @@
 """Does `explain` name the cause of a planted fall, and none where nothing changed?
 
-python -m benchmarks.explain simulated|inputs|real|unchanged|speed [--seed N] [--count N] [--verbose] [--unlabelled]
+python -m benchmarks.explain simulated|inputs|real|unchanged|speed [--seed N] [--count N] [--unlabelled]
 """
 
 import argparse

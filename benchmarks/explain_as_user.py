@@ -98,6 +98,7 @@ FAULTS = {
     "wrong sign": ("debt", lambda x: x.assign(debt=-x.debt)),
     "shuffled": ("debt", lambda x: x.assign(debt=x.debt.to_numpy()[::-1])),
     "noise": ("debt", lambda x: x.assign(debt=x.debt + np.random.default_rng(0).normal(0, 0.3, len(x)))),
+    "capped": ("heat", lambda x: x.assign(heat=x.heat.clip(upper=10))),
     "zero": ("debt", lambda x: x.assign(debt=0.0)),
     "missing": ("heat", lambda x: x.assign(heat=np.nan)),
     "swapped": ("age tenure", lambda x: x.assign(age=x.tenure, tenure=x.age)),

@@ -105,6 +105,56 @@ def test_an_episode_has_its_explanation_which_is_worked_out_once(broken, monkeyp
         assert "humidity reads 22 too high" in " ".join(report.render(form).split())
 
 
+def explained(folder, rows, reference=REFERENCE):
+    reference.write_parquet(folder / "reference.parquet")
+    with open_agent(folder, f"sqlite:///{folder}/db", BINARY | {"reference": "reference.parquet"}) as agent:
+        agent.ingest("churn", rows)
+        return agent.explain("churn", START, START + WEEK)
+
+
+ELAPSED = pl.int_range(pl.len()) / pl.len()
+
+
+@pytest.mark.parametrize(
+    ("wrong", "words"),
+    [
+        (pl.col("heat") * 1.8 + 32, "heat reads 1.8 times its true value plus 32 (Fahrenheit for Celsius)"),
+        (pl.col("heat") + 20 * ELAPSED, "heat has crept to 20 too high"),
+        (pl.col("humidity").clip(upper_bound=42), "humidity is cut off at 42"),
+    ],
+)
+def test_a_fault_is_told_for_what_it_is(tmp_path, wrong, words):
+    rows = answered(CLEAN.with_columns(wrong))
+    (cause,) = explained(tmp_path, rows).causes
+    assert cause.kind == "input" and cause.description.startswith(words)
+    assert cause.effect == pytest.approx(accuracy(rows) - accuracy(answered(CLEAN)), rel=0.2)
+
+
+def test_more_cases_on_the_border_are_a_mix(tmp_path):
+    rows = world(3, rows=3 * ROWS)
+    rows = answered(rows.filter(np.abs(logit(rows)) < 1.5))
+    (cause,) = explained(tmp_path, rows).causes
+    assert cause.kind == "mix"
+    assert cause.effect == pytest.approx(accuracy(rows) - accuracy(REFERENCE), rel=0.2)
+
+
+def test_a_changed_concept_names_the_input_that_outcomes_follow_the_other_way(tmp_path):
+    truth = logit(CLEAN.with_columns(heat=40 - pl.col("heat")))
+    leaves = truth + np.random.default_rng(0).logistic(size=ROWS) > 0
+    rows = answered(CLEAN).with_columns(outcome=np.where(leaves, "leave", "stay"))
+    (cause,) = explained(tmp_path, rows).causes
+    assert (cause.kind, cause.input, cause.since, cause.segment) == ("concept", None, None, None)
+    assert "follow heat the other way" in cause.description
+
+
+def test_before_labels_the_input_that_moved_the_predictions_is_named(tmp_path):
+    found = explained(tmp_path, BROKEN.drop("outcome"))
+    (cause,) = found.causes
+    moved = (BROKEN["prediction"] == "leave").mean() - (answered(CLEAN)["prediction"] == "leave").mean()
+    assert (found.basis, found.metric, cause.input) == ("predictions", "positive_rate", "humidity")
+    assert cause.effect == pytest.approx(moved, rel=0.1)
+
+
 def test_files_without_timestamps_or_scores_are_compared_and_explained(command):
     renamed = CLEAN.with_columns(pl.col("region").replace({"north": "N"}))
     REFERENCE.drop("timestamp", "score").write_csv("before.csv")

@@ -11,10 +11,13 @@ from robust_agent.causes.usual import Margin, Usual
 from robust_agent.core.arrays import Flags, Floats
 
 Form = Literal[
-    "offset", "creep", "scale", "unit", "reshaped", "noise", "scrambled", "missing", "stuck", "wild",
-    "swapped", "recoded", "version",
+    "offset", "creep", "scale", "unit", "reshaped", "noise", "scrambled", "missing", "stuck",
+    "capped", "wild", "swapped", "recoded", "version",
 ]  # fmt: skip
-TEMPERATURES = {(1.8, 32.0): "Fahrenheit for Celsius", (1 / 1.8, -32 / 1.8): "Celsius for Fahrenheit"}
+TEMPERATURES: dict[tuple[float, ...], str] = {
+    (1.8, 32.0): "Fahrenheit for Celsius",
+    (1 / 1.8, -32 / 1.8): "Celsius for Fahrenheit",
+}
 _GRID = (np.arange(32) + 0.5) / 32
 
 
@@ -46,7 +49,8 @@ def creeping(column: int, clock: int, scope: Scope, onset: float, last: float) -
     """An offset that grows evenly from nothing at the `onset` to `last`, as that of an ageing sensor does."""
 
     def mend(values: Floats, _: Floats) -> Floats:
-        return (values[:, column] - last * (values[:, clock] - onset).clip(0) / (1 - onset))[None, :, None]
+        grown = (values[:, clock] - onset).clip(0) / (1 - onset)
+        return np.asarray(values[:, column] - last * grown)[None, :, None]
 
     return Fault("creep", (column,), scope, (last,), mend, lambda values: ~np.isnan(values[:, column]))
 
@@ -93,16 +97,29 @@ def scrambled(column: int, scope: Scope, usual: Usual) -> Fault:
 
 
 def noisy(column: int, scope: Scope, usual: Usual, size: float) -> Fault:
+    mend = _drawing(column, usual, lambda true, read: ((true - read) / size) ** 2 / 2)
+    return Fault("noise", (column,), scope, (size,), mend, lambda its: ~np.isnan(its[:, column]), lost=True)
+
+
+def capped(stuck: Fault, usual: Usual, sign: int) -> Fault:
+    """The true values lie above the one that is read, or with a negative `sign` below it."""
+    mend = _drawing(stuck.columns[0], usual, lambda true, read: np.where(sign * (true - read) < 0, 50.0, 0))
+    return stuck._replace(form="capped", mend=mend)
+
+
+def _drawing(
+    column: int, usual: Usual, surprise: Callable[[Floats, Floats], Floats]
+) -> Callable[[Floats, Floats], Floats]:
+    """Among the usual values, by the negative log chance that each would be read as it was."""
+
     def mend(values: Floats, shares: Floats) -> Floats:
         grid = usual.draws(column, usual.features(values), _GRID[:, None])
-        distances = ((grid - values[:, column]) / size) ** 2
-        chances = np.exp((distances.min(0) - distances) / 2).cumsum(0)
+        surprises = surprise(grid, values[:, column])
+        chances = np.exp(surprises.min(0) - surprises).cumsum(0)
         places = np.array([(its * chances[-1] > chances).sum(0) for its in shares])
         return np.take_along_axis(grid, places, 0)[..., None]
 
-    return Fault(
-        "noise", (column,), scope, (size,), mend, lambda values: ~np.isnan(values[:, column]), lost=True
-    )
+    return mend
 
 
 def _mapped(

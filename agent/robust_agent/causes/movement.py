@@ -98,7 +98,7 @@ def _likeliest(bench: Bench, scan: Scan, features: Floats, column: int) -> tuple
     """What has become of an input, if anything, and whether that is a fault."""
     now, usual = bench.table.now, bench.usual
     for fault in proposals.of_single_values(bench, scan, now, column):
-        if fault.evident or (fault.form == "wild" and fault.facts[0] < 0.5):
+        if fault.evident or (fault.form == "wild" and _stand_apart(bench, fault)):
             return fault, True
     trial = _trial(bench, proposals.scope_of(bench, scan, now, features, column))
     drawn = faults.lost("scrambled", column, trial.scope, usual, lambda its: np.ones(len(its), bool), (1, 0))
@@ -112,6 +112,13 @@ def _likeliest(bench: Bench, scan: Scan, features: Floats, column: int) -> tuple
     tried = (its for its in proposals.of_number(trial, column) if not its.fault.lost)
     best = max(tried, key=lambda its: its.evidence, default=None)
     return best and (best.fault, _is_wrong(trial, best))
+
+
+def _stand_apart(bench: Bench, wild: Fault) -> bool:
+    """Or they are only the tail of values that have all moved."""
+    values, (column,) = bench.table.now.values, wild.columns
+    others = values[wild.scope.of(values) & ~wild.touches(values), column]
+    return wild.facts[0] < 0.5 and bench.usual.margins[column].beyond(others) < wild.facts[0] / 2
 
 
 def _is_wrong(trial: Trial, tried: Tried) -> bool:

@@ -11,7 +11,7 @@ from robust_agent.causes import faults
 from robust_agent.causes.bench import Bench, Trial, Tried
 from robust_agent.causes.faults import Fault, Form
 from robust_agent.causes.scopes import Scan, Scope, rising, standing_out
-from robust_agent.causes.table import Sample, commonest, places_in
+from robust_agent.causes.table import Sample, Table, commonest, places_in
 from robust_agent.causes.usual import MOST_CATEGORIES, Margin
 from robust_agent.core.arrays import Flags, Floats
 
@@ -80,7 +80,18 @@ def of_single_values(bench: Bench, scan: Scan, now: Sample, column: int) -> Iter
                 and (inside & marked).sum() > 60
                 and share > 0.1 + 1.5 * usual.most_repeated(column, scope)
             )
-            yield fault._replace(evident=form == "missing" or (form == "stuck" and alone))
+            fault = fault._replace(evident=form == "missing" or (form == "stuck" and alone))
+            sign = _capping(then, values[inside], value) if form == "stuck" and margin else 0
+            yield faults.capped(fault, usual, sign) if sign else fault
+
+
+def _capping(then: Floats, now: Floats, value: float) -> int:
+    """1 if all that used to be above the value now reads as it, -1 if all below, or else 0."""
+    for sign in (1, -1):
+        share, due = np.mean(now == value), np.mean(sign * then >= sign * value)
+        if np.nanmax(sign * now) == sign * value and share < _MOST and 2 / 3 < due / share < 3 / 2:
+            return sign
+    return 0
 
 
 def of_number(trial: Trial, column: int) -> Iterator[Tried]:
@@ -154,6 +165,8 @@ def of_category(trial: Trial, column: int) -> Iterator[Tried]:
     is_odd = trial.misfit(column).sum() >= UNUSUAL or np.isin(values, read[new]).mean() > _RARE
     if not (is_odd and len(levels) and len(read)):
         return
+    if new.any() and (in_order := _in_order(bench.table, read, levels)):
+        yield trial.tried(faults.recoded(column, trial.scope, in_order)._replace(evident=True))
     rows, was = values == read[:, None], (then == levels[:, None]).mean(1) + 1e-3
     gone = (values == levels[:, None]).mean(1) < was / 4
     scores = -3 * np.abs(np.log((rows.mean(1)[:, None] + 1e-3) / was))
@@ -230,7 +243,7 @@ def _refined(trial: Trial, fault: Callable[[float], Fault], starts: Iterable[flo
     return best[0]
 
 
-def _rounded(trial: Trial, fitted: Tried, known: Iterable[tuple[float, float]]) -> Tried:
+def _rounded(trial: Trial, fitted: Tried, known: Iterable[tuple[float, ...]]) -> Tried:
     """A factor of 98 is most likely one of 100, and that tells where to look."""
     form, (column,), scope, (factor, _) = fitted.fault[:4]
     for its in known:
@@ -239,6 +252,15 @@ def _rounded(trial: Trial, fitted: Tried, known: Iterable[tuple[float, float]]) 
             if tried.evidence > fitted.evidence - _AS_GOOD - 0.01 * abs(fitted.evidence):
                 return fitted._replace(fault=tried.fault)
     return fitted
+
+
+def _in_order(table: Table, read: Floats, levels: Floats) -> dict[float, float]:
+    """An input with few numbers is taken for a category, and can be shifted or scaled all the same."""
+    try:
+        now, then = (sorted(its, key=lambda code: float(table.word(code))) for its in (read, levels))
+        return {code: true for code, true in zip(now, then, strict=True) if code != true}
+    except ValueError:  # They are words, or not as many.
+        return {}
 
 
 def _likeness(first: str, second: str) -> float:

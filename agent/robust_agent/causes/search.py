@@ -85,7 +85,7 @@ class Search:
     def _placed(self, now: Sample, tried: Tried) -> Tried:
         """In the rows where undoing it helps, if those are others than it was fitted on."""
         bench, fault = self._bench, tried.fault
-        if fault.form in ("missing", "stuck", "wild", "creep", "version"):
+        if fault.form in ("missing", "stuck", "capped", "wild", "creep", "version"):
             return tried
         everywhere = Trial(bench, now, self.scan.whole, _ROWS_CONFIRMED)
         gains = np.zeros(len(now))

@@ -67,7 +67,7 @@ class Telling(NamedTuple):
                 f" (they now follow {name} the other way)" if reverse else f" (they no longer follow {name})"
             )
         if part.kind == "input" and part.fault and part.fault.form == "unit":
-            return f" ({dict[object, str](TEMPERATURES).get(part.fault.facts, 'as in another unit')})"
+            return f" ({TEMPERATURES.get(part.fault.facts, 'as in another unit')})"
         return ""
 
     def _cost(self, part: Part) -> str:
@@ -119,6 +119,8 @@ def _fault(table: Table, fault: Fault) -> str:
         case "stuck":
             value = numbers([facts[2]])[0] if column.is_numeric else quoted(table.word(facts[2]))
             return f"{name} is stuck at {value}{_in_rows(*facts[:2])}"
+        case "capped":
+            return f"{name} is cut off at {numbers([facts[2]])[0]}{_in_rows(*facts[:2])}"
         case "wild":
             return (
                 f"{name} has values far out of range (about {numbers([facts[2]])[0]}){_in_rows(*facts[:2])}"

@@ -7,6 +7,13 @@ from robust_agent.sections.display import wording
 from robust_agent.sections.display.parts import Line
 from robust_agent.sections.explaining.report import Explanation
 
+_ADVICE = {
+    "input": "mend its source, and do not train on these rows",
+    "mix": "nothing is broken; find out why these cases come, and train on more of them",
+    "concept": "check that the labels are made as before; if so, retrain on recent rows",
+    "version": "check what was deployed, and roll it back",
+}
+
 
 def lines(found: Explanation, zone: str) -> Iterator[Line]:
     yield Line(found.description, "bad" if found.causes else "plain")
@@ -16,6 +23,10 @@ def lines(found: Explanation, zone: str) -> Iterator[Line]:
         yield Line(f"{found.metric} {change} against the {found.against}{period or ''}", "quiet")
     for cause in found.causes:
         name = f" ({cause.input})" if cause.input else ""
-        yield Line(f"{wording.number(cause.effect, signed=True)} {cause.kind}{name}", "quiet", 1)
+        advice = _ADVICE["version" if cause.fault == "version" else cause.kind]
+        advice = advice if found.basis == "labels" or not cause.input else "check its source"
+        yield Line(f"{wording.number(cause.effect, signed=True)} {cause.kind}{name}: {advice}", "quiet", 1)
     if found.causes and found.fit is not None:
-        yield Line(f"The surrogate explains {percent(found.fit)} of the model's answers.", "quiet")
+        yield Line(
+            f"Estimated on a stand-in that explains {percent(found.fit)} of the model's answers.", "quiet"
+        )
