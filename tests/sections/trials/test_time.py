@@ -42,13 +42,13 @@ def test_good_first_days_do_not_decide_a_trial_whose_level_is_on_the_limit(open_
 
 @pytest.mark.parametrize(
     ("accuracy", "before", "on", "decision"),
-    [(0.85, 0, 1, "continue"), (0.85, 0, 5, "adopt"), (0.85, 14, 1, "adopt"), (0.5, 0, 0.5, "reject")],
+    [(0.85, 0, 1, "continue"), (0.85, 0, 6, "adopt"), (0.85, 14, 1, "adopt"), (0.5, 0, 0.5, "reject")],
     ids=["one day", "days that agree", "earlier days that agree", "a gross fault"],
 )
 def test_how_soon_steady_days_decide(open_field, accuracy, before, on, decision):
     field = open_field(FLOOR)
     field.start(SINGLE)
-    field.ingest(daily([accuracy] * (before + 5), -before))
+    field.ingest(daily([accuracy] * (before + 6), -before))
     assert field.status(on).decision == decision
 
 

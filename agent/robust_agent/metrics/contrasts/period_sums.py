@@ -16,7 +16,7 @@ from robust_agent.metrics.time.final import Final
 from robust_agent.metrics.time.periods import Span
 
 _HANDS = 256
-_ROW_OF_A_SHARE = (0.04, 0.25)
+_ROW_OF_A_SHARE = (0.12, 0.25)
 """A row's variance. Rows that have agreed so far need not go on so, and a rare class has no wilder days."""
 _FINE = 1e4
 """A period is handed to `Series` as at least so many rows, so that their spread is the unit."""
@@ -129,7 +129,9 @@ class Strays:
 
     def final_reach(self, final: Final, *, share: bool) -> float:
         """`share`: the metric is one, or ranges as one does."""
-        found, row = [0.0], float(np.clip(self._row, *_ROW_OF_A_SHARE)) if share else self._row
+        found, (least, most) = [0.0], _ROW_OF_A_SHARE if share else (0, math.inf)
+        row = min(self._row, most)
+        final = final._replace(first_day=final.first_day * math.sqrt(max(least / row, 1) if row else 1))
         for period, course in self._courses.items():
             if period == DAY or len(course.starts) > TOO_FEW:
                 wander = final.wander(

@@ -29,6 +29,8 @@ _STEP = 16
 """A squared difference of so many times the others' is a real step."""
 _DOUBTFUL, _SURE = 1.6, 3.0
 """In standard deviations of chance. Between them the excess is phased in, so independent rows stay sharp."""
+_GROSS = 0.1
+"""Half the square of a step that no spell explains: 16 points of an 85% accuracy."""
 _SECOND_LOOK = 0.3
 _LEAST_FREEDOM = 3
 _ENOUGH_WINDOWS = 5
@@ -53,7 +55,7 @@ class _Scale(NamedTuple):
     surprise: Floats
     chance: Floats
     stepped: Flags
-    """The level rose or fell for good, and that is left out."""
+    """The level rose or fell grossly and for good, and that is left out."""
 
 
 class Series:
@@ -168,7 +170,7 @@ class Series:
         # Blocks in which all rows agree weigh nothing, yet beside them one difference is a step.
         weight += 1e-12 * (spread == 0)
         kept = _without_steps(seen, rise > 0, chance + least, weight, block)
-        steps, weight = np.where(kept < weight, rise, 0), kept
+        steps, weight = np.where((kept < weight) & (seen > _GROSS), rise, 0), kept
         observed, expected, total = (weight * seen).sum(1), (weight * chance).sum(1), weight.sum(1)
         freedom = _freedom(weight, block)
         # Wilson and Hilferty's normal score of a chi-square.

@@ -23,7 +23,7 @@ _LEAST_FREEDOM = 4
 _SPELL = 28
 """Days that differ may do so in spells, and a trial that is shorter than this may lie inside one."""
 _HINT, _SIGN = 0.6, 1.6
-"""That days differ, in standard deviations of chance."""
+"""That days differ, in standard deviations of chance. Thin days need one less."""
 _KNOWN = 1e9
 """Degrees of freedom, where Student's t is allowed for already."""
 
@@ -48,17 +48,21 @@ class Final(NamedTuple):
         if daily and self.first_day:
             days = series.earlier + length
             slow, surprise = series.at_worst(length, np.minimum(days / _SPELL, 1))
-            slow = slow * ((surprise - _HINT) / (_SIGN - _HINT)).clip(0, 1) ** 2
-            variance, unseen = np.fmax(variance, slow), self._unseen(series.chance, slow, days, length, row)
+            thin = np.minimum(_THIN * series.chance / row, 1) ** 2
+            slow = slow * ((surprise + thin - _HINT) / (_SIGN - _HINT)).clip(0, 1) ** 2
+            variance, unseen = (
+                np.fmax(variance, slow),
+                self._unseen(series.chance / length, slow, days, thin, row),
+            )
         squared = np.fmax(variance * t_score(z, np.maximum(usual.freedom, _LEAST_FREEDOM)) ** 2, unseen)
         return Wander(squared / self.z**2, np.full(len(squared), _KNOWN))
 
-    def _unseen(self, chance: Floats, slow: Floats, days: Floats, length: int, row: float) -> Floats:
+    def _unseen(self, chance: Floats, slow: Floats, days: Floats, thin: Floats, row: float) -> Floats:
         """The squared reach of what few days cannot show: they may agree by luck."""
-        z, thin = z_score(self.alpha / _LOOKS), np.minimum(_THIN * chance / row, 1) ** 2
+        z = z_score(self.alpha / _LOOKS)
         few = t_score(z, (days - 1) * 2 / 3) ** 2
         # Days that differ much seldom agree as closely as chance, so this falls sooner than Student's t.
-        lucky = t_score(z_score(self.alpha / _LUCKY_LOOKS), (days - 1) ** 2 / 6) ** 2
-        hidden = np.maximum(lucky + thin * (few - lucky) - self.z**2, 0) * chance / length
+        lucky = t_score(z_score(self.alpha / _LUCKY_LOOKS), (days - 1) ** 2 / 8) ** 2
+        hidden = np.maximum(lucky + thin * (few - lucky) - self.z**2, 0) * chance
         one_day = (self.first_day * z / z_score(ALPHA / _LOOKS)) ** 2 * row * (1 + _THIN_DAY**2 * thin)
         return np.asarray(np.fmin(np.where(days > 1, hidden + few * slow, np.inf), one_day / days**0.5))
