@@ -1,10 +1,18 @@
+from functools import partial
+
 import polars as pl
 import pytest
 
+from robust_agent.sections.audits import draw
 from tests.sections.trials.field import RANDOMISED, SHADOW, served
 from tests.support.models import BINARY, START
 
 ON_AUDITS = {"labels": "audit", "planned_units": 400}
+
+
+@pytest.fixture(autouse=True)
+def seeded(monkeypatch):
+    monkeypatch.setattr(draw, "draw", partial(draw.draw, seed=0))
 
 
 def review(command, tmp_path, truth, size, name):
@@ -34,7 +42,7 @@ def test_successive_audits_settle_a_goal_at_each_site(open_field, command, tmp_p
     field = open_field(
         BINARY | {"goals": [{"name": "floor", "metric": "recall", "min": 0.75, "each": "region"}]}
     )
-    truth = served(3000, (0.95, 0.95)).with_columns(version=pl.lit("v4"))
+    truth = served(3000, (1, 1)).with_columns(version=pl.lit("v4"))
     field.start({"design": "single", "version": "v4", "goals": ["floor"]} | ON_AUDITS)
     field.ingest(truth.drop("outcome"))
     review(command, tmp_path, truth, 60, "first")

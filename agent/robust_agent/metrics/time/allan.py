@@ -54,8 +54,8 @@ class _Scale(NamedTuple):
     freedom: Floats
     surprise: Floats
     chance: Floats
-    stepped: Flags
-    """The level rose or fell grossly and for good, and that is left out."""
+    step: Floats
+    """Half the square of a lasting rise or fall that is left out."""
 
 
 class Series:
@@ -109,12 +109,15 @@ class Series:
         return Wander(variance, np.maximum(own.freedom, _LEAST_FREEDOM))
 
     @np.errstate(all="ignore")
-    def at_worst(self, length: float, trust: Numbers) -> tuple[Floats, Floats]:
-        """The most that any blocks suggest, and how far beyond chance. `trust` is in the decay, up to 1."""
+    def at_worst(self, length: float, trust: Numbers, row: float) -> tuple[Floats, Floats]:
+        """The most that any blocks suggest, and how far beyond chance.
+
+        `trust` is in the decay, up to 1. `row` is one row's variance.
+        """
         longest = min(4 * self._block(length), self.periods / 2)
         scales = {size: self._scale(size) for size in BLOCKS if size == 1 or size <= longest}
         # Few long blocks cannot tell a step from noise.
-        sound = {size: ~scales[1].stepped | (size == 1) for size in scales}
+        sound = {size: (scales[1].step <= _GROSS * row) | (size == 1) for size in scales}
         excess = [its.excess * min(size / length, 1) * sound[size] for size, its in scales.items()]
         surprise = [its.surprise * sound[size] - _SECOND_LOOK * (size > 1) for size, its in scales.items()]
         return np.max([self._scaled_up(length, trust), *excess], 0), np.max(surprise, 0)
@@ -140,7 +143,7 @@ class Series:
     def _measure(self, block: int) -> _Scale:
         if self.periods < 2 * block:
             nothing = np.zeros(self._sums.shape[1])
-            return _Scale(nothing, nothing + 1, nothing, nothing, nothing > 0)
+            return _Scale(nothing, nothing + 1, nothing, nothing, nothing)
         # Not by a running total, which one wild row would spoil for all that follow.
         blocks = sliding_window_view(self._sums, block, -1) @ np.ones(block) if block > 1 else self._sums
         before, after = blocks[..., :-block], blocks[..., block:]
@@ -170,15 +173,15 @@ class Series:
         # Blocks in which all rows agree weigh nothing, yet beside them one difference is a step.
         weight += 1e-12 * (spread == 0)
         kept = _without_steps(seen, rise > 0, chance + least, weight, block)
-        steps, weight = np.where((kept < weight) & (seen > _GROSS), rise, 0), kept
+        steps, weight = np.where(kept < weight, rise, 0), kept
         observed, expected, total = (weight * seen).sum(1), (weight * chance).sum(1), weight.sum(1)
         freedom = _freedom(weight, block)
         # Wilson and Hilferty's normal score of a chi-square.
         variance = 2 / (9 * _freedom(weight * chance, block))
         surprise = (np.cbrt(observed / expected) - 1 + variance) / np.sqrt(variance)
         excess = np.nan_to_num((observed - expected) / total).clip(0)
-        stepped = np.abs(steps.sum(1)) > np.abs(steps).sum(1) / 2
-        return _Scale(excess, freedom, np.nan_to_num(surprise), np.nan_to_num(expected / total), stepped)
+        step = (seen * (steps != 0)).max(1) * (np.abs(steps.sum(1)) > np.abs(steps).sum(1) / 2)
+        return _Scale(excess, freedom, np.nan_to_num(surprise), np.nan_to_num(expected / total), step)
 
 
 def _median(values: Floats, usable: Flags) -> Floats:

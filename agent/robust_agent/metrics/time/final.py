@@ -47,7 +47,7 @@ class Final(NamedTuple):
         variance, unseen = usual.variance, np.zeros_like(usual.variance)
         if daily and self.first_day:
             days = series.earlier + length
-            slow, surprise = series.at_worst(length, np.minimum(days / _SPELL, 1))
+            slow, surprise = series.at_worst(length, np.minimum(days / _SPELL, 1), row)
             thin = np.minimum(_THIN * series.chance / row, 1) ** 2
             slow = slow * ((surprise + thin - _HINT) / (_SIGN - _HINT)).clip(0, 1) ** 2
             variance, unseen = (
