@@ -261,6 +261,15 @@ def test_short_horizons_do_not_speak_for_a_forecast(runs, shares_outcome, growth
     assert ("horizon" in found.reason) == shares_outcome
 
 
+@pytest.mark.parametrize(("known", "named"), [(range(4), True), (range(8, 12), False)])
+def test_a_segment_whose_highest_numbers_lack_labels_may_be_the_horizon(known, named):
+    ahead = PLACE // 5 % 12
+    found = judged(evidence(REGRESSION, off_by(1), np.isin(ahead, known), ahead=ahead), "mae", max=4)
+    assert found.verdict == "undecided"
+    assert found.reason.startswith("no row where ahead is 4 or more has a label") == named
+    assert ("`outcomes.wait` to the longest horizon" in found.reason) == named
+
+
 def test_rows_that_share_outcomes_may_be_labelled_at_random():
     rows = replace(off_by(1), shares_outcome=np.ones(ROWS, bool))
     assert judged(evidence(REGRESSION, rows, CHANCE < 0.1), "mae", max=1).verdict == "met"

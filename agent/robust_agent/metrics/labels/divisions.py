@@ -41,6 +41,9 @@ WAIT = f"If labels take that long, set `outcomes.wait` to match; if they have st
 _FAR_AHEAD = ": the forecasts with the longest horizons have none yet"
 _HORIZON = "Set `outcomes.wait` to the longest horizon"
 LABEL_THEM = f"Log the outcomes of some of them, chosen at random, or {AUDIT}"
+_IF_HORIZONS = (
+    f"If those forecasts are not due yet, set `outcomes.wait` to the longest horizon; otherwise {AUDIT}"
+)
 
 Side = tuple[int, int]
 """0 for the rows predicted as a class, or 1 for the others; then that class."""
@@ -157,6 +160,8 @@ class Divider:
         division = Division(self.task, parts, found, self.holdout, subject)
         largest = [at for at in np.argsort(-spread.served, kind="stable") if found.lacking[at]]
         where = f"{words} {_listed([names[places[at]] or '(none)' for at in largest])}"
+        if self.task.numeric and (least := _all_from([names[at] for at in places], found.lacking)):
+            where, division.cure = f"{words} {least} or more", _IF_HORIZONS
         division.problem = _lack(found, where)
         return division
 
@@ -246,6 +251,16 @@ def _when(lacking: Flags, moment: Callable[[int], str]) -> str:
     if others[-1] - others[0] == len(others) - 1:
         return f"before {moment(others[0])} or since {moment(others[-1] + 1)}"
     return f"of {_listed([moment(at) for at in places])}"
+
+
+def _all_from(names: list[str], lacking: Flags) -> str | None:
+    """The least of the lacking values, if they are several and are the highest numbers, as horizons are."""
+    try:
+        order = np.argsort([float(name) for name in names])
+    except ValueError:
+        return None
+    highest = order[len(order) - lacking.sum() :]
+    return names[highest[0]] if 1 < len(highest) < len(order) and lacking[highest].all() else None
 
 
 def _listed(names: list[str]) -> str:
