@@ -8,7 +8,8 @@ import numpy as np
 
 from robust_agent.causes.bench import Bench
 from robust_agent.causes.network import Singles
-from robust_agent.causes.table import Sample, commonest, places_in
+from robust_agent.causes.table import Sample, Table, commonest, places_in
+from robust_agent.causes.usual import Margin
 from robust_agent.core.arrays import Flags, Floats, Ints, Rows
 
 _EDGES = np.array([0.005, 0.02, 0.05, 0.12, 0.22, 0.35, 0.5, 0.65, 0.78, 0.88, 0.95, 0.98, 0.995])
@@ -34,6 +35,7 @@ class Difficulty:
         inputs = sorted(
             table.having("number", "category", "component"), key=lambda its: -bench.surrogate.importance[its]
         )
+        inputs = [its for its in inputs if bench.surrogate.surely_matters[its] or not _has_left(table, its)]
         self._columns = [*inputs[:_MOST_INPUTS], *table.having("segment")]
         self._binnings = [
             _ranges(then.values[:, its]) if table.columns[its].is_numeric else _levels(then.values[:, its])
@@ -155,6 +157,15 @@ class Difficulty:
             self._steps.append(best[0])
             expected = expected + best[0].means[best[1]]
         return expected
+
+
+def _has_left(table: Table, column: int) -> bool:
+    """Its earlier range, so that a few extreme rows of then would speak for most of now."""
+    if not table.columns[column].is_numeric:
+        return False
+    low, high = Margin(table.then.values[:, column]).at(np.array([0.02, 0.98]))
+    now = table.now.values[:, column]
+    return bool(np.mean((now < low) | (now > high)) > 0.5)
 
 
 def _ranges(values: Floats) -> Binning:

@@ -107,7 +107,7 @@ class Surrogate:
         """For each column, about the share of the answers' variance that hangs on it, then or now."""
         return np.maximum(self._shuffled(self._values), self._shuffled(self._values[: self._earlier]))
 
-    @property
+    @cached_property
     def surely_matters(self) -> Flags:
         """A loose surrogate leans a little on every column, even one that the model ignores."""
         return self.importance > max(_IGNORED, (1 - self.fit) / 2)

@@ -159,8 +159,11 @@ class _Change:
         if not _is_real(self.estimate):
             # A worst case has no interval, and is judged as it was observed.
             return bool(self.estimate.value) and self.metric.endswith("max_error")
-        return _is_real(
-            change_between(*(its.estimate(self.metric, None, self._alpha) for its in self._sides))
+        # Whatever is left over is called the concept, so a fall by chance alone must be rare.
+        tests = (self._sides, self._alpha), ([its.alone for its in self._sides], ALPHA / 5)
+        return all(
+            _is_real(change_between(*(its.estimate(self.metric, None, alpha) for its in sides)))
+            for sides, alpha in tests
         )
 
     @property
