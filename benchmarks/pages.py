@@ -10,6 +10,7 @@ import statistics
 import tempfile
 import threading
 import time
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -34,6 +35,7 @@ MODEL = {
 }
 SIZES = {"busy": (1, 1_000_000), "fleet": (50, 2_000)}
 """The models, and the rows of each one's week."""
+AUDITED = 1_000
 READERS, SECONDS, ROWS_A_POST = 16, 6, 100
 
 
@@ -82,17 +84,28 @@ def addresses(sidecar: Sidecar) -> list[str]:
 
 
 def time_pages(sidecar: Sidecar, size: str) -> None:
-    def cost(address: str) -> tuple[float, float]:
+    def cost(address: str, **form: object) -> tuple[float, float]:
         cpu, started = process_usage(sidecar.process.pid)[0], time.perf_counter()
-        answer = sidecar.http.get(address).raise_for_status()
+        method = "POST" if form else "GET"
+        answer = sidecar.http.request(method, address, data=form, follow_redirects=True).raise_for_status()
         assert "job failed" not in answer.text, html.unescape(answer.text[-3000:])
         return time.perf_counter() - started, process_usage(sidecar.process.pid)[0] - cpu
 
-    for address in addresses(sidecar):
-        first, *later = (cost(address) for _ in range(4))
+    def show(title: str, costs: Iterable[tuple[float, float]]) -> None:
+        first, *later = costs
         again = map(statistics.median, zip(*later, strict=True))
         figures = "first {:5.2f} s {:5.2f} CPU s, then {:5.2f} s {:5.2f} CPU s".format(*first, *again)
-        print(f"{size:7}{address:50}{figures}", flush=True)
+        print(f"{size:7}{title:50}{figures}", flush=True)
+
+    for address in addresses(sidecar):
+        show(address, (cost(address) for _ in range(4)))
+    audits = "/models/m0/audits"
+    show("drawing an audit", (cost(audits, size=AUDITED) for _ in range(2)))
+    audit = f"{audits}/{re.findall(r'>(audit-[0-9]+)<', sidecar.http.get(audits).text)[0]}"
+    rows = (f"{audit}/review?reviewer=A&row={row}" for row in range(1, 101))
+    show("an answer, and the next row", (cost(row, choice="true") for row in rows))
+    for address in (audits, audit, "/models/m0"):
+        show(f"{address}, with new answers", (cost(address) for _ in range(4)))
     print(f"{size:7}{'the sidecar':50}{peak_megabytes(sidecar.process.pid):.0f} MB")
 
 

@@ -1,4 +1,4 @@
-"""Makes docs/report.png, the top of the demo's page: python -m benchmarks.report_picture"""
+"""Makes docs/report.png, the page of the demo's episode: python -m benchmarks.report_picture"""
 
 import io
 from pathlib import Path
@@ -16,12 +16,14 @@ WIDTH = 1100
 def main():
     with (
         TemporaryDirectory() as folder,
-        simulated_week(Path(folder), lambda _: None, usual_port=False) as (report, _),
+        simulated_week(Path(folder), lambda _: None, usual_port=False) as (_, url),
+        chromium() as browser,
     ):
-        html = report.render("html")
-    with chromium() as browser:
         page = browser.new_page(viewport={"width": WIDTH, "height": 1400}, device_scale_factor=1.5)
-        page.set_content(html)
+        page.goto(url)
+        page.get_by_role("link", name="Open the episode").click()
+        page.locator(".causes").wait_for()
+        page.wait_for_load_state("networkidle")
         chart = page.locator("figure").first.bounding_box()
         shot = page.screenshot(
             clip={"x": 0, "y": 0, "width": WIDTH, "height": chart["y"] + chart["height"] + 11}

@@ -2,10 +2,11 @@
 
 import base64
 import hashlib
+import re
 import sys
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 from typing import Any, NamedTuple
 
@@ -29,6 +30,7 @@ _MODELS_IN_FULL, _MODELS_LISTED = 5, 100
 _BYTES_FOR_MODELS = 1_400_000
 """With the assets and the list of models, the page stays under 2 MB."""
 _LONGEST_TEXT = 600
+_CODE = re.compile(r"`(robust-agent [^`]*|(?:outcomes|drift|features|retention)\.\w+)`")
 
 
 @dataclass(frozen=True)
@@ -123,6 +125,7 @@ def templates() -> Environment:
     found.globals |= {"wording": wording, "briefing": briefing, "TONES": TONES, "TASKS": TASKS, "links": None}
     found.globals |= {"times": times, "Scale": Scale}
     found.filters["whole"] = lambda text: escape(printable(text))
+    found.filters["around_code"] = partial(_CODE.split, maxsplit=3)
     found.filters["thousands"] = "{:,}".format
     found.policies["json.dumps_function"] = lambda value, **_: msgspec.json.encode(value).decode()
     return found

@@ -6,6 +6,7 @@ from robust_agent.drift.wording import where
 from robust_agent.sections.base import Alarm
 from robust_agent.sections.display import wording
 from robust_agent.sections.display.parts import TONES, Line
+from robust_agent.sections.explaining.report import Cause
 from robust_agent.sections.registry import gather
 from robust_agent.sections.report import EpisodeReport, GoalResult, ModelReport
 from robust_agent.sections.standing import Standing
@@ -31,6 +32,9 @@ def happened(model: ModelReport, standing: Standing) -> Iterator[Line]:
     yield from (Line(alarm.text, "bad") for alarm in alarms(model))
     yield from (Line(mark.text, "doubt") for mark in standing.marks if mark.kind == "labels stopped")
     if episode := leading_episode(model):
+        if episode.explanation and _lasting_causes(episode):
+            yield Line(episode.explanation.description, "bad")
+            return
         change = episode.changes[0]
         yield Line(f"{change.description}, {wording.lifetime(change, model.timezone)}.", "doubt")
         yield Line(wording.effect(episode), TONES[episode.performance])
@@ -53,6 +57,24 @@ def leading_episode(model: ModelReport) -> EpisodeReport | None:
     return None
 
 
+def _lasting_causes(episode: EpisodeReport) -> list[Cause]:
+    """The input that drifted first or furthest is often harmless, so these come before it."""
+    causes = episode.explanation.causes if episode.explanation else []
+    return [cause for cause in causes if cause.until is None or episode.ended]
+
+
+def _cure(cause: Cause) -> str:
+    if cause.fault == "version":
+        return (
+            "The model itself answers otherwise: check its latest rollout, or roll it back."
+        )
+    if cause.kind == "input":
+        return f"Mend the source of {cause.input or 'the inputs'}{where(cause.segment)}."
+    if cause.kind == "mix":
+        return "Find out why harder cases are coming. If they are here to stay, train on more of them."
+    return "Check that outcomes are still labelled as they were. If so, retrain on recent rows."
+
+
 def _for_alarms(model: ModelReport, standing: Standing) -> Iterator[str]:
     kinds = {mark.kind for mark in standing.marks}
     if model.failures:
@@ -70,7 +92,9 @@ def _for_drift(model: ModelReport) -> Iterator[str]:
     if not (episode := leading_episode(model)):
         return
     change = episode.changes[0]
-    if change.segment:
+    if causes := _lasting_causes(episode):
+        yield _cure(causes[0])
+    elif change.segment:
         when = wording.moment(change.onset, model.timezone)
         yield f"Find out what changed{where(change.segment)} around {when}, starting from {change.signal}."
     elif episode.performance == "held":

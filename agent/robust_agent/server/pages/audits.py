@@ -20,12 +20,13 @@ def listing(visit: Visit, problem: str = "") -> Response:
     with visit.reading() as stored:
         reports = full_reports(stored.context, BEGINNING, END)
     task = visit.model.as_task()
+    goals = [goal for goal in visit.model.goals if drawing.needs_labels(goal, task)]
     return visit.page(
         "audits_of_model.html",
         400 if problem else 200,
         reports=reports[::-1],
-        metric=task.headline[0],
-        goals=[goal.name for goal in visit.model.goals if drawing.needs_labels(goal, task)],
+        metric=next((goal.metric for goal in goals if goal.of_class is None), task.headline[0]),
+        goals=[goal.name for goal in goals],
         usual=drawing.USUAL_SIZE,
         most=drawing.MAX_SIZE,
         problem=problem,

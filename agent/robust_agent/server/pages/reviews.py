@@ -30,6 +30,7 @@ def show(visit: Visit) -> Response:
 
 def answer(visit: Visit) -> Response:
     """Stores an answer, or starts a reviewer off; then leads to their next row."""
+    _ = visit.model  # An unknown one gets no lock.
     with visit.site.agent.database.session() as session, session.lock(model_lock(visit.name)):
         desk = _desk(visit, session)
         if "row" not in visit.query:

@@ -25,7 +25,8 @@
     if (chart.zone) across.values = DATES;
     else if (chart.labels) {
       const values = (_, places) => places.map((place) => chart.labels[place]?.replace(/ (?=to )|(?<=^below|^above) /, "\n") ?? "");
-      Object.assign(across, { values, incrs: [1, 2, 3, 4, 5, 10, 20], space: 64 });
+      const widest = Math.max(...values(null, [...chart.labels.keys()]).flatMap((label) => label.split("\n")).map((line) => line.length));
+      Object.assign(across, { values, incrs: [1, 2, 3, 4, 5, 10, 20], space: Math.min(110, Math.max(64, 12 + 6.5 * widest)) });
     } else {
       const values = (_, places) => places.map(tick);
       Object.assign(across, { values, size: 20, space: 36, label: chart.x_title, labelFont: FONT, labelSize: 16 });

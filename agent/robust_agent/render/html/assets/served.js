@@ -45,13 +45,15 @@
     link.ariaBusy = "false";
   });
 
-  // A key presses the control that names it. In a field, a key types, but for a few while the field is empty.
+  // A key presses the control that names it. In a field, only a few do, and only if it is empty or all selected.
+  const blank = (field) => field.selectionEnd - field.selectionStart === field.value.length;
+  all("[data-replace][autofocus]").forEach((field) => field.select());
   addEventListener("keydown", (event) => {
     const { key, target } = event;
     const typing = target.matches("input:not([type=checkbox], [type=radio]), textarea, select");
     if (typing && key === "Escape") target.blur();
     if (event.ctrlKey || event.metaKey || event.altKey) return;
-    if (typing && (target.value || !["?", "ArrowLeft", "ArrowRight"].includes(key))) return;
+    if (typing && (!blank(target) || !["?", "ArrowLeft", "ArrowRight"].includes(key))) return;
     if (key === "Enter" && target.matches("a, button, summary")) return;
     const control = [...all("[data-key]")].find((one) => one.dataset.key.toLowerCase() === key.toLowerCase());
     if (!control) return;
