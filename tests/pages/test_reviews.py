@@ -116,7 +116,7 @@ def test_no_response_depends_on_the_models_answers_or_on_anyone_elses(office, tm
         pages = [office.http.get(f"{audit}/review"), reviewer.page, reviewer.send(typed="odd").page]
         pages += [reviewer.send(choice="stay").page, reviewer.open(1).page, reviewer.open(2).page]
         assert [page.status_code for page in pages] == [200, 200, 422, 200, 200, 404]
-        assert str(row["age"]) in pages[1].text and "colleague" not in "".join(map(markup, pages))
+        assert f"{row['age']:.8g}" in pages[1].text and "colleague" not in "".join(map(markup, pages))
         assert {address.path for page in pages for address in links(page)} == {f"{audit}/review"}
         seen.append([markup(page).replace(model, "").replace(name, "") for page in pages])
     assert seen[0] == seen[1]

@@ -12,6 +12,7 @@ from sklearn.metrics import confusion_matrix
 from robust_agent.core.estimates import Confusion, Estimate
 from robust_agent.render.html import as_html, briefing
 from robust_agent.sections.contents import classes, timeline
+from robust_agent.sections.explaining.report import Cause, Explanation
 from robust_agent.sections.report import Drift
 from robust_agent.sections.standing import Standing
 from tests.render import samples
@@ -48,6 +49,16 @@ def test_a_met_verdict_hides_neither_a_harmful_trial_nor_a_failed_job(calm):
 def test_the_briefing_names_the_worst_segment_and_the_input_that_moved(model):
     assert next(happened(model)).text.endswith(f"in {samples.CATEGORY}.")
     assert any(f"what changed in {INPUT}" in step for step in to_do(model))
+
+
+@pytest.mark.parametrize(("until", "named"), [(None, "spend"), (samples.END, "age")])
+def test_a_cause_that_lasts_comes_before_the_input_that_drifted(calm, until, named):
+    cause = Cause(kind="input", input="spend", effect=-0.3, description="", until=until)
+    found = Explanation(metric="f1", change=Estimate(-0.3), causes=[cause], description="spend is too high")
+    episode = replace(samples.episode(START, performance="fell"), explanation=found)
+    fallen = replace(calm, drift=Drift(episodes=[episode]))
+    assert next(happened(fallen)).text.startswith(named)
+    assert f" {named}" in to_do(fallen)[0]
 
 
 @pytest.mark.parametrize(("metric", "retrain"), [("accuracy", True), ("latency_p95", False)])

@@ -65,9 +65,7 @@ def _lasting_causes(episode: EpisodeReport) -> list[Cause]:
 
 def _cure(cause: Cause) -> str:
     if cause.fault == "version":
-        return (
-            "The model itself answers otherwise: check its latest rollout, or roll it back."
-        )
+        return "The model itself answers otherwise: check its latest rollout, or roll it back."
     if cause.kind == "input":
         return f"Mend the source of {cause.input or 'the inputs'}{where(cause.segment)}."
     if cause.kind == "mix":

@@ -28,6 +28,8 @@ class Shown(NamedTuple):
 def shown_input(name: str, cell: pl.Series) -> Shown:
     if (text := as_text(cell)[0]) is None:
         return Shown(name, "missing")
+    if cell.dtype == pl.Float64 and abs(cell[0]) < 1e6:  # Larger ones may be amounts or codes.
+        text = f"{cell[0]:.8g}"
     lines = "\n".join(map(printable, text[:_LONGEST_INPUT].expandtabs(4).splitlines()))
     cut = len(text) - _LONGEST_INPUT
     return Shown(name, "text", lines + (f"… and {cut:,} more characters" if cut > 0 else ""))

@@ -47,7 +47,7 @@
 
   // A key presses the control that names it. In a field, only a few do, and only if it is empty or all selected.
   const blank = (field) => field.selectionEnd - field.selectionStart === field.value.length;
-  all("[data-replace][autofocus]").forEach((field) => field.select());
+  all("[data-replace][autofocus]").forEach((field) => field.setSelectionRange(0, field.value.length));
   addEventListener("keydown", (event) => {
     const { key, target } = event;
     const typing = target.matches("input:not([type=checkbox], [type=radio]), textarea, select");
