@@ -68,7 +68,7 @@ def test_a_chart_gives_its_values_to_the_keyboard_and_a_drag_chooses_the_window(
     periods = rows.group_by(rows["timestamp"].dt.truncate("6h")).len().sort("timestamp").rows()
     for key, (start, count) in (("Home", periods[0]), ("ArrowRight", periods[1]), ("End", periods[-1])):
         chart.locator(".plot").press(key)
-        expect(chart.get_by_role("status")).to_contain_text(f"{start:%Y-%m-%d %H:%M}: {count} prediction")
+        expect(chart.get_by_role("status")).to_contain_text(f"{start:%Y-%m-%d %H:%M} UTC: {count} prediction")
     box = chart.locator(".u-over").bounding_box()
     page.mouse.move(box["x"] + box["width"] * 0.3, box["y"] + 20)
     page.mouse.down()

@@ -179,17 +179,18 @@ def test_reviewers_share_the_rows_and_a_tie_goes_to_a_third(office):
 
 
 def test_after_any_answers_corrections_and_skips_the_last_of_each_stands(office):
-    audit, chance, last = drawn(office, "churn", 3), random.Random(0), {}
+    audit, chance, last, edits = drawn(office, "churn", 3), random.Random(0), {}, 0
     reviewers = {name: Reviewer(office, audit, name, "every") for name in "AB"}
     for _ in range(15):
         name, answer = chance.choice("AB"), chance.choice(["stay", "leave", None])
         reviewer = reviewers[name].open(chance.randint(1, 3))
+        edits += last.get((reviewer.id, name)) != answer
         last[reviewer.id, name] = answer
         reviewer.send(**{"choice": answer} if answer else {"skip": "1"})
         review = stored(office, audit).review
         found = {(id, name): given for id, its in review.answers.items() for name, given in its.items()}
         assert found | {(id, name): None for id, names in review.skipped.items() for name in names} == last
-        assert all(review.answers.values())
+        assert all(review.answers.values()) and review.revision == edits
 
 
 def test_the_command_line_sees_answers_at_once_and_forget_reaches_them(office):

@@ -48,7 +48,8 @@ def test_a_met_verdict_hides_neither_a_harmful_trial_nor_a_failed_job(calm):
 
 def test_the_briefing_names_the_worst_segment_and_the_input_that_moved(model):
     assert next(happened(model)).text.endswith(f"in {samples.CATEGORY}.")
-    assert any(f"what changed in {INPUT}" in step for step in to_do(model))
+    unexplained = Drift(episodes=[replace(its, explanation=None) for its in model.drift.episodes])
+    assert any(f"what changed in {INPUT}" in step for step in to_do(replace(model, drift=unexplained)))
 
 
 @pytest.mark.parametrize(("until", "named"), [(None, "spend"), (samples.END, "age")])
