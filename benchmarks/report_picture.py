@@ -6,6 +6,7 @@ from tempfile import TemporaryDirectory
 
 from PIL import Image
 
+from robust_agent.demo.on_call import listening
 from robust_agent.demo.week import simulated_week
 from tests.render.browser import chromium
 
@@ -16,7 +17,8 @@ WIDTH = 1100
 def main():
     with (
         TemporaryDirectory() as folder,
-        simulated_week(Path(folder), lambda _: None, usual_port=False) as (_, url),
+        listening() as on_call,
+        simulated_week(Path(folder), lambda _: None, usual_port=False, webhook=on_call.url) as (_, url),
         chromium() as browser,
     ):
         page = browser.new_page(viewport={"width": WIDTH, "height": 1400}, device_scale_factor=1.5)
