@@ -78,7 +78,7 @@ def of_single_values(bench: Bench, scan: Scan, now: Sample, column: int) -> Iter
             alone = (
                 margin is not None
                 and (inside & marked).sum() > 60
-                and share > 0.1 + 1.5 * usual.most_repeated(column, scope)
+                and share > 0.1 + 1.5 * usual.most_repeated(column, scope, value)
             )
             fault = fault._replace(evident=form == "missing" or (form == "stuck" and alone))
             sign = _capping(then, values[inside], value) if form == "stuck" and margin else 0
@@ -265,4 +265,7 @@ def _in_order(table: Table, read: Floats, levels: Floats) -> dict[float, float]:
 
 def _likeness(first: str, second: str) -> float:
     """1 for the same word, and 0 for no more alike than any two."""
-    return max(2 * SequenceMatcher(None, first[:60].casefold(), second[:60].casefold()).ratio() - 1, 0)
+    first, second = sorted((first[:60].casefold(), second[:60].casefold()), key=len)
+    # A short word has too few letters to be found alike once it has gained a prefix or a suffix.
+    affixed = 0.6 if second.startswith(first) else 0.4 if second.endswith(first) else 0
+    return max(2 * SequenceMatcher(None, first, second).ratio() - 1, affixed)

@@ -65,14 +65,16 @@ class Search:
         excess = self._difficulty.excess(now)
         scopes = {scan.whole, scan.best(excess / (excess.std() or 1), rising)[0]}
         own = {column: proposals.scope_of(bench, scan, now, features, column) for column in among}
+        # The repair of a category can have emptied one of its values.
+        empty = {its for its in (*scopes, *own.values()) if not its.of(now.values).any()}
         for column in among:
             for fault in proposals.of_single_values(bench, scan, now, column):
                 yield trials(fault.scope).tried(fault)
             yield from proposals.of_creep(bench, now, features, column, trials)
-            for scope in sorted(scopes | {own[column]}, key=str):
+            for scope in sorted((scopes | {own[column]}) - empty, key=str):
                 if scope.column != column:
                     yield from self._fitted(trials(scope), column)
-        for scope in sorted(scopes, key=str):
+        for scope in sorted(scopes - empty, key=str):
             yield from proposals.of_pairs(trials(scope))
         for fault in proposals.of_versions(bench, now):
             yield trials(fault.scope).tried(fault)
@@ -91,7 +93,7 @@ class Search:
         gains = np.zeros(len(now))
         gains[everywhere.places] = _gains(everywhere, fault) * everywhere.weights / everywhere.weights.mean()
         scope, most = self.scan.best(gains, summing, but=fault.columns[0])
-        if most < 1.05 * gains[fault.scope.of(now.values)].sum() + 4:
+        if most < 1.05 * gains[fault.scope.of(now.values)].sum() + 4 or not scope.of(now.values).any():
             return tried
         trial = Trial(bench, now, scope, _ROWS_TRIED)
         again = [trial.tried(fault._replace(scope=scope))]

@@ -113,9 +113,14 @@ class Usual:
         chance = np.array([1, 1, np.exp(2 * centre[3]), 1, 1]) / max(np.count_nonzero(~np.isnan(values)), 1)
         return np.asarray(np.log1p((found - centre) ** 2 / (swing**2 + chance)))
 
-    def most_repeated(self, column: int, scope: Scope) -> float:
-        """The largest share that one value had in a stretch of about that length."""
+    def most_repeated(self, column: int, scope: Scope, value: float) -> float:
+        """The largest share that one value had in a stretch of about that length.
+
+        That an input rests at its commonest value, as light does at night, excuses no other `value`.
+        """
         values = self.then.values[self.like(scope), column]
+        resting = commonest(values, 1)
+        values = values if value in resting else np.where(np.isin(values, resting), np.nan, values)
         parts = np.array_split(values, max(min(self._pieces(scope), len(values) // _FEWEST_ROWS), 1))
         return max(
             int(np.unique(its, return_counts=True, equal_nan=False)[1].max()) / len(its) for its in parts
