@@ -228,7 +228,8 @@ def sharpness(logs, rng):
             for end in ends[:: max(len(ends) // 60, 1)]:
                 evidence, metric = days.window(end, length).evidence(), main_metric(log)
                 ours, alone = (its.figures([metric])[metric] for its in (evidence, evidence.alone))
-                ratios += [] if ours.low is None else [(ours.high - ours.low) / (alone.high - alone.low)]
+                if ours.low is not None and alone.low is not None:
+                    ratios.append((ours.high - ours.low) / (alone.high - alone.low))
             if ratios:
                 row(name, length, f"{np.mean(ratios):.2f}", f"{np.mean(np.array(ratios) > 1.25):.0%}")
 
