@@ -63,6 +63,8 @@ def _with_checked_task(model: Model, place: Place) -> Model:
     for key in misplaced_settings(model):
         raise (place / key).error(f"does not apply to a {model.task} task")
     check_distinct([canonical(name) or "" for name in model.classes], place / "classes")
+    if model.k is not None:
+        check_positive(model.k, place / "k")
     for key, fault in TASKS[model.task].faults(model):
         raise (place / key).error(fault)
     bounds = model.output_range

@@ -31,6 +31,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     scores: Scores | None = None
     """None: probabilities, unless the rows tell otherwise."""
     predictions: Literal["classes", "indices"] = "classes"
+    k: int | None = None
+    """How many of the first items, or of the likeliest classes, are judged."""
 
 
 S = TypeVar("S", bound=Settings)

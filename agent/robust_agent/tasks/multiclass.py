@@ -41,7 +41,7 @@ class Multiclass(OneClass, frozen=True, tag="multiclass"):
     headline = ("accuracy", "balanced_accuracy", "f1_macro", "roc_auc_macro", "log_loss")
     watched = ("accuracy",)
     example_goals = ("accuracy", "min: 0.8", "f1_macro")
-    settings = ("classes", "predictions")
+    settings = ("classes", "predictions", "k")
     guess_rank = 3
 
     @classmethod
