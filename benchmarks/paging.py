@@ -20,6 +20,7 @@ from robust_agent.metrics.catalogue import metrics_for
 from robust_agent.metrics.summary import summarise
 from robust_agent.sections.goals import judge_goal
 from robust_agent.sections.performance import Measured
+from robust_agent.tasks import TASKS
 
 INTERVAL = Config(models={}).interval
 YEAR = 365 * DAY
@@ -77,7 +78,7 @@ class Case:
 
     @property
     def higher(self):
-        return metrics_for(self.population.kind)[self.metric].direction == "higher"
+        return metrics_for(TASKS[self.population.kind]())[self.metric].direction == "higher"
 
     def ratio(self, rows):
         above, below = terms(self.metric, rows)

@@ -4,19 +4,19 @@ import subprocess
 import sys
 from pathlib import Path
 
-from robust_agent.metrics.catalogue import headline, metrics_for, per_class_metrics
+from robust_agent.metrics.catalogue import metrics_for, per_class_metrics
 from robust_agent.tasks import TASKS
 
 KINDS = list(TASKS)
 
 
 def metric_table():
-    metrics = {name: metric for kind in KINDS for name, metric in metrics_for(kind).items()}
+    metrics = {name: metric for kind in KINDS for name, metric in metrics_for(TASKS[kind]()).items()}
     lines = ["| Metric | Tasks | Better | Clause | Meaning |", "|---|---|---|---|---|"]
     for name, metric in sorted(metrics.items(), key=lambda item: item[1].source == "traffic"):
         if name.endswith(("_macro", "_micro")):
             continue
-        kinds = [kind for kind in KINDS if name in metrics_for(kind)]
+        kinds = [kind for kind in KINDS if name in metrics_for(TASKS[kind]())]
         tasks = "all" if len(kinds) == len(KINDS) else ", ".join(kinds)
         better = {"zero": "nearer 0", "neither": ""}.get(metric.direction, metric.direction)
         lines.append(f"| `{name}` | {tasks} | {better} | {metric.clause} | {metric.explanation} |")
@@ -29,8 +29,10 @@ def test_the_manual_lists_the_catalogue():
 
 def test_headlines_and_averages_are_in_the_catalogue():
     for kind in KINDS:
-        averages = {f"{name}_{how}" for name in per_class_metrics(kind) for how in ("macro", "micro")}
-        assert averages | set(headline(kind)) <= metrics_for(kind).keys()
+        averages = {
+            f"{name}_{how}" for name in per_class_metrics(TASKS[kind]()) for how in ("macro", "micro")
+        }
+        assert averages | set(TASKS[kind].headline) <= metrics_for(TASKS[kind]()).keys()
 
 
 def test_the_statistics_import_nothing_heavy():

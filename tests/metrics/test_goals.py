@@ -193,7 +193,7 @@ def test_every_metric_can_be_judged_on_any_window(task):
     rows = random_rows(task, 2000, latency=np.ones(2000))
     uneven = (rows.predicted.reshape(2000, -1)[:, 0] > 0.5) | (chance(2000) < 0.85)
     for summary in (Summary(), summarise(task, rows[:1]), partly(rows, uneven, task)):
-        for name in list(metrics_for(task.kind))[:: 1 if task in (BINARY, REGRESSION) else 3]:
+        for name in list(metrics_for(task))[:: 1 if task in (BINARY, REGRESSION) else 3]:
             judgement = judge(task, Requirement(name, max_drop=0), summary, summary)
             assert judgement.verdict != "violated" and (judgement.verdict == "met" or judgement.reason), name
 

@@ -117,7 +117,7 @@ def test_uneven_coverage_is_reweighted_as_sample_weights_would(task):
     by_hand = replace(rows, weight=rows.weight * stands_for)[labelled]
     found = measure(task, labels.summary)
     for name, expected in measure(task, summarise(task, by_hand)).items():
-        if metrics_for(task.kind)[name].source != "traffic":
+        if metrics_for(task)[name].source != "traffic":
             assert found[name].value == pytest.approx(expected.value), name
             assert found[name].low == (expected.low and pytest.approx(expected.low, rel=1e-3)), name
     oracle = mean_absolute_error if task.numeric else accuracy_score

@@ -12,7 +12,7 @@ from sklearn import metrics as sk
 
 from robust_agent import tasks
 from robust_agent.core.arrays import Rows
-from robust_agent.metrics.catalogue import headline, metrics_for
+from robust_agent.metrics.catalogue import metrics_for
 from robust_agent.metrics.counts import FORMULAS
 from robust_agent.metrics.measure import change_between, confusion, measure, per_class
 from robust_agent.metrics.summary import Summary, merge, summarise
@@ -232,8 +232,8 @@ def test_without_labels_every_metric_says_why_it_has_no_value(task):
     unlabelled = summarise(task, replace(random_rows(task, 20), labelled=np.zeros(20, bool)))
     assert all(e.value is None and e.reason for e in measure(task, Summary()).values())
     found = measure(task, unlabelled)
-    assert found.keys() == metrics_for(task.kind).keys()
-    assert {found[name].reason for name in headline(task.kind)} == {"no labels have arrived"}
+    assert found.keys() == metrics_for(task).keys()
+    assert {found[name].reason for name in task.headline} == {"no labels have arrived"}
 
 
 def test_a_class_never_predicted_leaves_only_its_own_metrics_undefined():

@@ -42,7 +42,7 @@ def test_every_metric_equals_its_oracle(task, weights):
         task, [summarise(task, rows[part]) for part in (slice(20), slice(20, 500), slice(500, None))]
     )
     found, expected = measure(task, summary), oracle(task, rows)
-    assert found.keys() == metrics_for(task.kind).keys() == expected.keys()
+    assert found.keys() == metrics_for(task).keys() == expected.keys()
     assert {name: its.value for name, its in found.items()} == pytest.approx(expected, rel=1e-7)
     for found, expected in zip(
         per_class(task, summary).values(), by_class(task, rows) if task.per_class else [], strict=True
@@ -102,7 +102,7 @@ def test_a_day_that_lacks_an_accumulator_makes_a_metric_null_or_leaves_it_as_it_
                 assert found.value == pytest.approx(expected[name].value) and found.low is not None
                 continue
             assert found == LACKING or (
-                found == expected[name] and its.name not in metrics_for(task.kind)[name].needs
+                found == expected[name] and its.name not in metrics_for(task)[name].needs
             )
             nulled |= {name} if found == LACKING else set()
         for label, metrics in per_class(task, window).items():

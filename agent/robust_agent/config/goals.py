@@ -33,8 +33,8 @@ def checked_goals(model: Model, place: Place) -> tuple[Goal, ...]:
 
 
 def find_metric(name: str, model: Model, place: Place, *, of_one_class: bool = False) -> Metric:
-    per_class = per_class_metrics(model.task)
-    metrics = per_class if of_one_class else metrics_for(model.task)
+    per_class = per_class_metrics(model.as_task())
+    metrics = per_class if of_one_class else metrics_for(model.as_task())
     if name in metrics:
         return metrics[name]
     meant = _OTHER_NAMES.get(name.lower(), name)
@@ -48,7 +48,7 @@ def find_metric(name: str, model: Model, place: Place, *, of_one_class: bool = F
 
 def _checked(goal: Goal, model: Model, place: Place) -> Goal:
     if goal.of_class is not None:
-        if not per_class_metrics(model.task):
+        if not per_class_metrics(model.as_task()):
             raise (place / "class").error(f"does not apply to a {model.task} task")
         goal = replace(goal, of_class=declared_class(goal.of_class, model.classes, place / "class"))
     metric = find_metric(goal.metric, model, place / "metric", of_one_class=goal.of_class is not None)
@@ -76,6 +76,8 @@ def _check_shape(goal: Goal, metric: Metric, place: Place) -> None:
 
 
 def _is_at_most_one(metric: Metric) -> bool:
+    if metric.own:
+        return False
     if metric.source == "numbers":
         return metric.name in ("pearson", "r2")
     return metric.name == "hamming_loss" or not set(metric.name.split("_")).intersection(_UNBOUNDED)

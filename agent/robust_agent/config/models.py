@@ -11,6 +11,7 @@ from robust_agent.config.document import Place, check_distinct, read_number
 from robust_agent.config.domain import check_vector_domain
 from robust_agent.config.features import check_features, check_sliceable
 from robust_agent.config.goals import checked_goals
+from robust_agent.config.metrics import checked_metrics
 from robust_agent.config.rules import check_allowed, check_positive, declared_class
 from robust_agent.config.schema import Model, Period, Pull, misplaced_settings
 from robust_agent.config.source import nearest, quoted
@@ -38,6 +39,7 @@ def checked_model(name: str, model: Model, folder: Path, place: Place) -> Model:
     except UserError as error:
         raise place.error(str(error)) from None
     model = _with_checked_task(model, place)
+    model = replace(model, metrics=checked_metrics(model, place / "metrics"))
     for check in (_check_times, _check_inputs, _check_domain, _check_columns):
         check(model, place)
     _check_out_of_scope(model, place / "outcomes" / "out_of_scope")

@@ -14,6 +14,7 @@ from robust_agent.core.times import DAY, SECOND
 from robust_agent.metrics.judge import Requirement
 from robust_agent.tasks import TASKS, Task
 from robust_agent.tasks.base import Settings
+from robust_agent.tasks.own import Column, OwnMetric
 from robust_agent.values.columns import RECORD_FIELDS
 
 _OWN_SETTINGS = {task: structs.fields(task)[len(Task.__struct_fields__) :] for task in TASKS.values()}
@@ -101,6 +102,7 @@ class Model(TaskSettings, frozen=True, kw_only=True):
     cadence: Span | None = None
     segments: tuple[str, ...] = ()
     domain: dict[str, Bounds | tuple[str, ...]] = field(default_factory=dict)
+    metrics: tuple[OwnMetric, ...] = ()
     goals: tuple[Goal, ...] = ()
     drift: Drift = field(default_factory=Drift)
     kserve: KServe = field(default_factory=KServe)
@@ -113,6 +115,15 @@ class Model(TaskSettings, frozen=True, kw_only=True):
         return tuple(dict.fromkeys((*monitored, *self.segments, *self.domain, *sliced)))
 
     @property
+    def own_columns(self) -> tuple[Column, ...]:
+        return tuple(dict.fromkeys(column for own in self.metrics for column in own.columns))
+
+    @property
+    def measurements(self) -> list[str]:
+        """Those that its metrics read."""
+        return [column.text for column in self.own_columns if column.measured]
+
+    @property
     def record_fields(self) -> tuple[str, ...]:
         return *RECORD_FIELDS, *self.as_task().score_fields(self)
 
@@ -123,6 +134,7 @@ class Model(TaskSettings, frozen=True, kw_only=True):
             1 if self.positive is None else self.classes.index(self.positive),
             self.scores == "logits",
             None if not bounds or bounds.min is None or bounds.max is None else (bounds.min, bounds.max),
+            self.metrics or UNSET,
             *[it.default if (its := getattr(self, it.name)) is None else its for it in _OWN_SETTINGS[task]],
         )
 

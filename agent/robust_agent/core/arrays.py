@@ -64,6 +64,8 @@ class Rows(_Columns):
     `outcome` holds the others. A row whose outcome is no number is not labelled."""
     confidence: Floats | None = None
     """The predicted class's score, where no other is logged."""
+    own: dict[str, Floats] = field(default_factory=dict)
+    """What the model's own metrics read, by `Column.tag`. NaN where a row has no value."""
 
     def __len__(self) -> int:
         return len(self.answered)

@@ -9,7 +9,7 @@ import msgspec
 
 from robust_agent.drift.reference.histograms import Bins, Histograms, merge_histograms
 from robust_agent.metrics.labels.sample import Strata
-from robust_agent.metrics.summary import Summary, accumulator_keys, folded, merge
+from robust_agent.metrics.summary import Summary, accumulator_keys, folded, merge, totals_of
 from robust_agent.metrics.time.hours import Hours, merge_hours
 from robust_agent.metrics.time.outline import VERSION, Errors, Outline, outline
 from robust_agent.metrics.time.sums import errors
@@ -42,7 +42,8 @@ class Digest(msgspec.Struct, omit_defaults=True):
 
     def lacks_an_accumulator(self, task: Task) -> bool:
         keys = set(accumulator_keys(task))
-        return any(its.totals is not None and not keys <= its.totals.keys() for its in self.served.values())
+        kept = (its for its in self.served.values() if its.totals is not None or task.own)
+        return any(not keys <= totals_of(task, its).states.keys() for its in kept)
 
     def outline(self, task: Task, *, scores: bool = False) -> Outline:
         slices = {VERSION: self.versions(task), **self.segments}

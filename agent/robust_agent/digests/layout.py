@@ -25,6 +25,7 @@ from robust_agent.metrics.unlabelled.scored import Scored
 from robust_agent.records.features import infer_features, vector_widths
 from robust_agent.records.observe import to_observations
 from robust_agent.records.observe_inputs import segment_categories
+from robust_agent.records.own_columns import own_inputs
 from robust_agent.records.spellings import Spellings
 from robust_agent.tasks import Task
 from robust_agent.values.cells import distinct
@@ -104,6 +105,11 @@ class Layout:
     @cached_property
     def segments(self) -> tuple[str, ...]:
         return segment_names(self.model)
+
+    @cached_property
+    def judged_with(self) -> tuple[str, ...]:
+        """The inputs that a label's row is read with."""
+        return tuple(dict.fromkeys([*self.segments, *own_inputs(self.model)]))
 
     @cached_property
     def bins(self) -> dict[int, Bins]:

@@ -64,7 +64,7 @@ def _account(name: str, report: ModelReport, model: Model, ledger: Ledger) -> _A
     summary = steps[Step.DECIDE][SUPPORTED]
     summary.sort(key=lambda line: _CONCERNS.get(getattr(line, "tone", ""), len(_CONCERNS)))
     words = set(re.findall(r"\w+", str(steps)))
-    terms = {name: its.explanation for name, its in metrics_for(report.task).items() if name in words}
+    terms = {name: its.explanation for name, its in metrics_for(report.as_task()).items() if name in words}
     return _Account(name, report, summary, clauses(report), steps, terms)
 
 

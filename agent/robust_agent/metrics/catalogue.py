@@ -1,12 +1,13 @@
-"""The metrics that each task has."""
+"""The metrics that each model has, by its task and that task's settings."""
 
-from functools import cache
+from functools import lru_cache
 
 from msgspec.structs import replace
 
+from robust_agent.metrics.accumulators.totals import NAMED_BY_TASK
 from robust_agent.metrics.metric import METRICS, Direction, Metric
-from robust_agent.tasks import TASKS, Task
-from robust_agent.tasks.base import TaskKind
+from robust_agent.metrics.own import own_metrics
+from robust_agent.tasks import Task
 
 __all__ = ["Direction", "Metric"]
 
@@ -15,26 +16,31 @@ _AVERAGES = {"macro": "Mean over the classes.", "micro": "With the classes poole
 JUDGED_AS_OBSERVED = frozenset({"max_error", "relative_max_error"})
 
 
-@cache
-def metrics_for(kind: TaskKind) -> dict[str, Metric]:
+@lru_cache(maxsize=1024)
+def metrics_for(task: Task) -> dict[str, Metric]:
     averaged = [
         replace(metric, name=f"{name}_{average}", explanation=f"{metric.explanation} {how}")
-        for name, metric in per_class_metrics(kind).items()
+        for name, metric in per_class_metrics(task).items()
         for average, how in _AVERAGES.items()
     ]
-    found = [*(metric for metric in METRICS if metric.applies(TASKS[kind]())), *averaged]
+    found = [*(metric for metric in METRICS if metric.applies(task)), *averaged]
+    found += own_metrics(task, {metric.name: metric for metric in found})
     return {metric.name: metric for metric in sorted(found, key=lambda its: its.source == "traffic")}
 
 
-@cache
-def per_class_metrics(kind: TaskKind) -> dict[str, Metric]:
+@lru_cache(maxsize=1024)
+def per_class_metrics(task: Task) -> dict[str, Metric]:
     """Each class is taken as the positive one, against the rest."""
-    return {metric.name: metric for metric in METRICS if metric.of_class and TASKS[kind].per_class}
+    return {metric.name: metric for metric in METRICS if metric.of_class and task.per_class}
 
 
 def described(task: Task, metric: str, of_class: str | None) -> Metric:
-    return (metrics_for if of_class is None else per_class_metrics)(task.kind)[metric]
+    return (metrics_for if of_class is None else per_class_metrics)(task)[metric]
 
 
-def headline(kind: TaskKind) -> tuple[str, ...]:
-    return TASKS[kind].headline
+@lru_cache(maxsize=1024)
+def _own_accumulators(task: Task) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for its in metrics_for(task).values() if its.own for name in its.needs))
+
+
+NAMED_BY_TASK.append(_own_accumulators)

@@ -132,7 +132,9 @@ def mean_metric(
             return batch.moments(found[None], ~np.isnan(found))
 
         def family(measuring: Measuring) -> dict[str, Estimate]:
-            found = _estimate(measuring.totals, name, left_out, measuring.z)
+            totals = measuring.totals
+            labelled = int(totals.coverage.rows[1]) if totals.coverage else 0
+            found = mean_estimate(getattr(totals, name), labelled, left_out, measuring.z)
             return {name: found} if found else {}
 
         def dominated(totals: Totals) -> bool:
@@ -148,11 +150,10 @@ def mean_metric(
     return registered
 
 
-def _estimate(totals: Totals, name: str, left_out: str, z: float) -> Estimate | None:
-    moments: Moments | None = getattr(totals, name)
-    labelled = int(totals.coverage.rows[1]) if totals.coverage else 0
+def mean_estimate(moments: Moments | None, rows: int, left_out: str, z: float) -> Estimate | None:
+    """Of one variable. `rows` could have had a value."""
     if moments is None:
-        return Estimate(None, reason=f"there are only rows {left_out}") if labelled else None
+        return Estimate(None, reason=f"there are only rows {left_out}") if rows else None
     means, mean = Means(moments, z), moments.mean[0]
     if {moments.low[0], moments.high[0]} <= {0, 1} and np.isclose(
         moments.variance[0], mean * (1 - mean), atol=0
@@ -161,7 +162,7 @@ def _estimate(totals: Totals, name: str, left_out: str, z: float) -> Estimate | 
         estimate = finite_estimate(value, low, high, TOO_LARGE)
     else:
         estimate = means.estimate(means.with_tail(0))
-    skipped = labelled - moments.count
+    skipped = max(rows - moments.count, 0)
     notes = [f"without {skipped:,} row{'s' * (skipped > 1)} {left_out}"] if skipped else []
     if estimate.high is not None and moments.surge > 10 * moments.total * mean * moments.scale[0] > 0:
         notes.append("its interval allows for another day as extreme as a recent one")

@@ -34,7 +34,7 @@ def measure(
     reference: Summary | None = None,
 ) -> dict[str, Estimate]:
     """Naming the metrics saves the work for the others. The reference only supplies the output's range."""
-    catalogue, totals = metrics_for(task.kind), totals_of(task, summary)
+    catalogue, totals = metrics_for(task), totals_of(task, summary)
     wanted = {name: catalogue[name] for name in (catalogue if names is None else names)}
     found = _lacking(task, totals, wanted)
     possible = {name: metric for name, metric in wanted.items() if name not in found}
@@ -53,7 +53,7 @@ def measure(
 
 
 def _lacking(task: Task, totals: Totals, metrics: dict[str, Metric]) -> dict[str, Estimate]:
-    if not totals.lacks(task, ACCUMULATORS):
+    if not task.own and not totals.lacks(task, ACCUMULATORS):
         return {}
     needs = {name: its.needs + (() if its.source == "traffic" else NEEDED) for name, its in metrics.items()}
     return {name: LACKING for name in metrics if totals.lacks(task, needs[name])}
@@ -64,7 +64,7 @@ def per_class(
     task: Task, summary: Summary, *, classes: Iterable[str] | None = None, alpha: float = ALPHA
 ) -> dict[str, dict[str, Estimate]]:
     """Class, then metric. Empty unless the task takes each class in turn."""
-    names = per_class_metrics(task.kind)
+    names = per_class_metrics(task)
     if not names:
         return {}
     totals = totals_of(task, summary)

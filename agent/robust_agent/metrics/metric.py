@@ -9,6 +9,7 @@ from robust_agent.core.arrays import Floats, Rows
 from robust_agent.core.estimates import Estimate
 from robust_agent.metrics.accumulators.totals import Totals
 from robust_agent.tasks import Task
+from robust_agent.tasks.own import OwnMetric
 
 Direction = Literal["higher", "lower", "zero", "neither"]
 Source = Literal["classes", "scores", "numbers", "traffic"]
@@ -38,6 +39,7 @@ class Metric(Struct, frozen=True):
     source: Source
     """What it is computed from. Only `traffic` needs no labels."""
     applies: Callable[[Task], bool]
+    """The task has the model's settings."""
     needs: tuple[str, ...]
     """The accumulators that it reads."""
     family: Family
@@ -48,6 +50,8 @@ class Metric(Struct, frozen=True):
     """Whether one row makes up nearly all of it."""
     of_class: bool = False
     """It tells one class from the rest. A task with several then has it for each, and its averages."""
+    own: OwnMetric | None = None
+    """Its definition, if the configuration has it."""
 
 
 METRICS: list[Metric] = []

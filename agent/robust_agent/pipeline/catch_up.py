@@ -91,7 +91,7 @@ def _lay_out(context: JobContext) -> None:
         (its.id, Monitored(its.monitored.features, its.monitored.widths)) for its in loaded.values()
     )
     key = fingerprint(
-        context.layout.task,
+        context.layout.task.lasting,
         context.layout.segments,
         model.domain,
         context.wait,

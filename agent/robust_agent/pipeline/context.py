@@ -13,10 +13,11 @@ from robust_agent.core.times import BEGINNING, END
 from robust_agent.digests.layout import Layout, Monitored
 from robust_agent.pipeline.watching.late import Lateness
 from robust_agent.records.observe import outcome_text
-from robust_agent.store import outcomes, state
+from robust_agent.store import measurements, outcomes, state
 from robust_agent.store.blocks import BlockStore
 from robust_agent.store.database import Session
 from robust_agent.store.predictions import OUTCOME_KEY
+from robust_agent.values.columns import MEASURED
 
 
 class Stopped(Exception):
@@ -141,7 +142,16 @@ class ModelHistory:
         """The rows with their `outcome`, and with `reported`: its timestamp, null if it was only implied."""
         known = standing.select("outcome", key="id", reported="timestamp")
         rows = rows.with_columns(key=OUTCOME_KEY).join(known, on="key", how="left", maintain_order="left")
-        return rows.with_columns(self.or_implied("outcome"))
+        return self.with_measurements(rows.with_columns(self.or_implied("outcome")))
+
+    def with_measurements(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Those that the model's own metrics read."""
+        for name in self.model.measurements:
+            found = measurements.standing(self.session, self.name, name, rows["id"])
+            rows = rows.drop(MEASURED + name, strict=False).join(
+                found.rename({"value": MEASURED + name}), on="id", how="left", maintain_order="left"
+            )
+        return rows
 
     def or_implied(self, outcome: str) -> pl.Expr:
         """The column, with the default outcome for the rows that are old enough and have none."""

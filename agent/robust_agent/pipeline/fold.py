@@ -33,7 +33,7 @@ def mature(context: JobContext) -> None:
         progress.mature_until = until
         growth = Growth(context)
         queued: list[PackedBlock] = []
-        for rows in context.rows(since, until, context.layout.segments):
+        for rows in context.rows(since, until, context.layout.judged_with):
             growth.add(
                 rows.filter(pl.col("reported").is_null() & pl.col("outcome").is_not_null()), labels_only=True
             )
@@ -128,13 +128,13 @@ class _Step:
             ~first_time.is_in(pl.concat([awaiting["key"], row_keys]).implode())
         )
         known = changed.select("outcome", "was", key="id", reported="timestamp")
-        for rows in context.predictions.at(awaiting["timestamp"], context.layout.segments):
+        for rows in context.predictions.at(awaiting["timestamp"], context.layout.judged_with):
             rows = rows.with_columns(key=OUTCOME_KEY).join(known, on="key")
             was = context.or_implied("was")
             # A report that only repeats the default still turns a presumed error into a known one.
             confirmed = pl.col("was").is_null() & (was != pl.col("prediction"))
             self.stale.append(rows.filter((was != pl.col("outcome")) | confirmed)["timestamp"])
-            fresh = rows.filter(was.is_null()).drop("was")
+            fresh = context.with_measurements(rows.filter(was.is_null()).drop("was"))
             self.growth.add(fresh, labels_only=True)
             self.queued += _for_the_loss_detector(context, fresh)
 

@@ -16,7 +16,7 @@ from robust_agent.store import summaries
 
 def era_of(layout: Layout, since: int) -> Era:
     bins = {number: hashlib.sha256(pack(its)).hexdigest()[:16] for number, its in layout.bins.items()}
-    return Era(since, fingerprint(layout.task), bins, layout.segments)
+    return Era(since, fingerprint(layout.task.lasting), bins, layout.segments)
 
 
 def extend(history: ModelHistory, day: int) -> None:

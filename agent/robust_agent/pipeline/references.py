@@ -106,7 +106,7 @@ def follow_configured_file(context: JobContext) -> None:
     chosen = fingerprint(digests)
     saved_again = lineage.overruled and lineage.is_new(chosen) and _has_the_rows_of(context, path, previous)
     lineage.note_choice(chosen, likely_stored=same_name, as_before=saved_again)
-    reading = model.as_task(), model.threshold, model.columns, model.timezone, model.time_format
+    reading = model.as_task().lasting, model.threshold, model.columns, model.timezone, model.time_format
     if not lineage.holds(digests, reading) and not lineage.overruled:
         set_from_file(context, path, sources([path]), fingerprint=fingerprint(digests, reading))
 
@@ -210,7 +210,7 @@ def period_metrics(history: ModelHistory, since: int, until: int) -> Digest | No
 
 
 def _metrics_name(history: ModelHistory, since: int, until: int) -> str:
-    return PERIOD_METRICS + fingerprint(since, until, history.layout.task, history.layout.segments)
+    return PERIOD_METRICS + fingerprint(since, until, history.layout.task.lasting, history.layout.segments)
 
 
 def period_bounds(period: Period, model: Model) -> tuple[int, int]:
@@ -226,7 +226,7 @@ def in_force(history: list[Record]) -> dict[str | None, Record]:
 
 def profile_key(model: Model) -> str:
     return fingerprint(
-        model.as_task(),
+        model.as_task().lasting,
         model.features,
         segment_names(model),
         model.domain,

@@ -10,7 +10,7 @@ from robust_agent.core.errors import UserError
 from robust_agent.features.numeric import Numeric
 from robust_agent.records.layout import claim_inputs
 from robust_agent.records.observe_inputs import field_column, input_columns
-from robust_agent.values.cells import as_text, is_empty
+from robust_agent.values.cells import as_text, is_empty, repeated
 from robust_agent.values.columns import CLASS_SCORE, INPUT, PREDICTION_COLUMNS, WEIGHT
 from robust_agent.values.expressions import Expression, Name
 from robust_agent.values.spelling import fold
@@ -45,7 +45,7 @@ def evaluate(expression: Expression, rows: pl.DataFrame, model: Model, numeric: 
     wanted, fields = inputs_read(expression, model), fields_of(model)
     inputs = claim_inputs(input_columns(rows, wanted), wanted)
     numbers = {*map(fold, numeric), *(("prediction", "outcome") if model.as_task().numeric else ())}
-    columns = {"row": rows["timestamp"]}
+    columns = {"row": repeated(None, pl.Null, rows.height)}
     for alias, name in expression.names.items():
         field, text = _field(name.text, fields), name.text.removeprefix(INPUT)
         column = field_column(rows, field) if field else inputs.get(text, field_column(rows, INPUT + text))

@@ -16,6 +16,7 @@ from robust_agent.records.observe_inputs import (
     read_domain,
     read_inputs,
 )
+from robust_agent.records.own_columns import own_columns
 from robust_agent.values.cells import distinct, is_empty, present, spread, value_text
 from robust_agent.values.columns import INPUT, WEIGHT
 from robust_agent.values.numbers import read_numbers
@@ -83,6 +84,7 @@ def _rows(
         weight=_weights(field_column(clean, WEIGHT)),
         shares_outcome=None if is_empty(shared := field_column(clean, "outcome_id")) else present(shared),
         outside=None if outside is None else outside * (answered & ~censored),
+        own={} if watched else own_columns(clean, model),
     )
     if model.outcomes.default is not None and "reported" in clean.columns:
         presumed = rows.labelled & ~present(clean["reported"]) & task.differ(predicted, outcome)

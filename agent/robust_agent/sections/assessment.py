@@ -77,7 +77,7 @@ class Assessment:
 
     def metrics(self, rows: Measured, gauged: Iterable[str] | None = None) -> list[str]:
         """Those to measure on one side. Gauges take traffic from the newest rows, the rest from mature."""
-        catalogue = metrics_for(self.task.kind)
+        catalogue = metrics_for(self.task)
         if not self.gauged:
             return list(catalogue)
         return [

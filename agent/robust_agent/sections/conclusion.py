@@ -4,7 +4,7 @@ from typing import Literal
 
 from robust_agent.core.estimates import Estimate
 from robust_agent.drift.wording import where
-from robust_agent.metrics.catalogue import Metric, headline, metrics_for
+from robust_agent.metrics.catalogue import Metric, metrics_for
 from robust_agent.sections.display.wording import listed
 from robust_agent.sections.report import OUTPUT_NAMES, GoalResult, ModelReport
 from robust_agent.sections.standing import failing_calls
@@ -76,8 +76,8 @@ def _contrast(report: ModelReport) -> str:
         return "No row is labelled yet."
     if judged.label_bias:
         return ""
-    catalogue = metrics_for(report.task)
-    changes = ((name, judged.change[name]) for name in headline(report.task) if name in judged.change)
+    catalogue = metrics_for(report.as_task())
+    changes = ((name, judged.change[name]) for name in report.as_task().leading if name in judged.change)
     worse = [name for name, moved in changes if direction_of_change(catalogue[name], moved) == "worse"]
     return f"Worse than the reference: {', '.join(worse)}." if worse else ""
 

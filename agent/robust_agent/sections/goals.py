@@ -15,7 +15,7 @@ from robust_agent.metrics.summary import totals_of
 from robust_agent.sections.display.wording import listed, moment
 from robust_agent.sections.performance import Measured
 from robust_agent.sections.report import Alone, Finding, GoalResult, ModelReport
-from robust_agent.tasks import TASKS, Task
+from robust_agent.tasks import Task
 
 _TOLERATED_REJECTS = 0.05
 
@@ -29,11 +29,11 @@ def needs_labels(task: Task, goal: Goal) -> bool:
 def leading_metrics(model: Model | ModelReport) -> list[str]:
     """The task's usual ones, and those that goals name."""
     named = (goal.metric for goal in model.goals if goal.of_class is None)
-    return list(dict.fromkeys([*TASKS[model.task].headline, *named]))
+    return list(dict.fromkeys([*model.as_task().leading, *named]))
 
 
 def limits_of(
-    goal: Goal | GoalResult, task: str, reference: float | None
+    goal: Goal | GoalResult, task: Task, reference: float | None
 ) -> tuple[float | None, float | None]:
     """The floor and the ceiling of a goal on all classes, in its metric's own units."""
     if goal.max_drop is None or reference is None:

@@ -35,7 +35,9 @@ WholeReport: Any = msgspec.defstruct(
 
 
 def assess(asked: Assessment) -> ModelReport:
-    report: ModelReport = WholeReport(task=asked.model.task, timezone=asked.model.timezone)
+    report: ModelReport = WholeReport(
+        task=asked.model.task, settings=asked.task, timezone=asked.model.timezone
+    )
     if asked.gauged != "model":
         if asked.judged != (asked.since, asked.until):
             report.matured = Matured(since=to_datetime(asked.judged[0]), until=to_datetime(asked.judged[1]))

@@ -22,6 +22,7 @@ from robust_agent.sections.audits.report import AuditReport
 from robust_agent.sections.benchmarks.report import BenchmarkReport
 from robust_agent.sections.explaining.report import Explanation
 from robust_agent.sections.trials.report import IncidentReport, TrialReport
+from robust_agent.tasks import TASKS, StoredTask, Task
 from robust_agent.tasks.base import TaskKind
 
 Metrics = dict[str, Estimate]
@@ -275,6 +276,8 @@ class ReferenceInfo(msgspec.Struct, kw_only=True):
 
 class ModelReport(Performance, kw_only=True):
     task: TaskKind
+    settings: StoredTask | None = None
+    """Those of the task, which say what metrics the model has."""
     timezone: str
     verdict: Verdict = "undecided"
     conclusion: str = ""
@@ -306,6 +309,9 @@ class ModelReport(Performance, kw_only=True):
     notes: list[str] = []
     failures: dict[str, str] = {}
     """Why each job or section that failed did; what it would have found is missing."""
+
+    def as_task(self) -> Task:
+        return self.settings or TASKS[self.task]()
 
 
 class Report(msgspec.Struct, kw_only=True):

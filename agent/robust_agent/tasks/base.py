@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Iterator
-from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias, TypeVar
 
 import msgspec
 import numpy as np
@@ -10,6 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from robust_agent.core.arrays import UNKNOWN, Categories, Flags, Floats, Outside, Rows
+from robust_agent.tasks.own import OwnMetric
 from robust_agent.tasks.sample import Sample
 from robust_agent.tasks.scores import Reading, Scores
 from robust_agent.values.cells import as_text, only, present
@@ -77,6 +78,8 @@ class Task(msgspec.Struct, frozen=True, tag_field="kind"):
     """Scores are logits rather than probabilities."""
     output_range: tuple[float, float] | None = None
     """The declared range of a numeric outcome."""
+    own: tuple[OwnMetric, ...] | msgspec.UnsetType = msgspec.UNSET
+    """The metrics that the configuration defines. Unset, they are no part of a fingerprint."""
 
     numeric: ClassVar[bool] = False
     """An answer is a number."""
@@ -108,6 +111,16 @@ class Task(msgspec.Struct, frozen=True, tag_field="kind"):
     def columns(self) -> int:
         """How many classes are taken in turn as the positive one."""
         return len(self.classes) if self.per_class else 1
+
+    @property
+    def lasting(self) -> Self:
+        """Without the settings that only add accumulators: frozen days and references outlast those."""
+        return msgspec.structs.replace(self, own=msgspec.UNSET)
+
+    @property
+    def leading(self) -> tuple[str, ...]:
+        """`headline`, and the metrics that the configuration asks for."""
+        return *self.headline, *(its.name for its in self.own or ())
 
     # Configuring
 

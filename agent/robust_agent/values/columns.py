@@ -28,6 +28,8 @@ STILL_COUNTS = " (the row still counts)"
 """Ends the reason of a record that is set aside for its outcome alone."""
 INPUT = "in:"
 """Starts an input's column name, so that an input called `id` or `score` clashes with nothing."""
+MEASURED = "measured:"
+"""Starts the Float64 column of a measurement, where rows are read with theirs."""
 CLASS_SCORE = "score:"
 """Starts the Float64 score column of a class, where each has one."""
 

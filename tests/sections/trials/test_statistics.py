@@ -78,8 +78,8 @@ def test_every_count_or_loss_has_the_reports_value_and_the_jackknifes_error(task
     rows, units = rows_of(task), np.arange(600) // 3
     summary = summarise(task, rows)
     reported = {(name, None): estimate for name, estimate in measure(task, summary).items()}
-    reported |= {(name, "b"): per_class(task, summary)["b"][name] for name in per_class_metrics(task.kind)}
-    assert len(reported) >= len(metrics_for(task.kind))
+    reported |= {(name, "b"): per_class(task, summary)["b"][name] for name in per_class_metrics(task)}
+    assert len(reported) >= len(metrics_for(task))
     for (name, of_class), estimate in reported.items():
         metric = additive(task, name, of_class)
         assert (metric is None) == (name.startswith(NOT_ADDITIVE) or "max_error" in name), name

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from robust_agent.core.arrays import Flags, Ints, Rows
 from robust_agent.metrics.accumulators.latency import as_kept
 from robust_agent.metrics.accumulators.moments import GROUPS
-from robust_agent.metrics.accumulators.totals import Batch, groups_of
+from robust_agent.metrics.accumulators.totals import UNRECORDED, Batch, groups_of
 from robust_agent.tasks import Task
 
 FURTHER_COLUMNS = {
@@ -21,6 +21,8 @@ FURTHER_COLUMNS = {
     "outside": 0.0,
 }
 """Fields of `Rows` that are kept by name beside the records, and the value of a row that was kept without."""
+_OWN = "own "
+"""Starts the name under which one of `Rows.own` is kept."""
 _NO_DOMAIN = -1
 
 
@@ -62,6 +64,7 @@ def encode(task: Task, rows: Rows, *, served: bool) -> tuple[bytes, bytes, dict[
         records["scored"] = scored = has_scores(rows)
         scores = np.asarray(rows.scores if scored.all() else rows.scores[scored], float).tobytes()
     further = {name: its for name in FURTHER_COLUMNS if (its := getattr(rows, name)) is not None}
+    further |= {_OWN + tag: its for tag, its in rows.own.items()}
     return records.tobytes(), scores, {name: its.astype(float).tobytes() for name, its in further.items()}
 
 
@@ -73,14 +76,14 @@ def answers(task: Task, kept: Sequence[tuple[bytes, dict[str, bytes]]]) -> tuple
         name: np.frombuffer(
             b"".join(column(its, name, len(rows)) for rows, (_, its) in zip(sets, kept, strict=True))
         )
-        for name in {name for _, its in kept for name in its}
+        for name in {name for _, its in kept for name in its if name in FURTHER_COLUMNS}
     }
-    own = (records[name] for name in ("predicted", "answered", "outcome", "labelled"))
-    return np.repeat(np.arange(len(sets)), list(map(len, sets))), Rows(*own, **further)
+    further |= {name: records[name] for name in ("predicted", "answered", "outcome", "labelled")}
+    return np.repeat(np.arange(len(sets)), list(map(len, sets))), Rows(**further)
 
 
 def column(further: dict[str, bytes], name: str, rows: int) -> bytes:
-    return further.get(name) or np.full(rows, FURTHER_COLUMNS[name]).tobytes()
+    return further.get(name) or np.full(rows, FURTHER_COLUMNS.get(name, UNRECORDED)).tobytes()
 
 
 def decode(
@@ -94,6 +97,7 @@ def decode(
             name: np.ascontiguousarray(block[name]) for name in block.dtype.fields or ()
         }
         columns |= {name: np.frombuffer(its)[start : start + step] for name, its in further.items()}
+        columns["own"] = {n.removeprefix(_OWN): columns.pop(n) for n in further if n.startswith(_OWN)}
         served, scored, group, domain = map(columns.pop, ("served", "scored", "group", "in_domain"))
         if (group < GROUPS).any():
             columns["unit"] = np.where(group == GROUPS, -1, group.astype(np.int64))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -22,6 +22,9 @@ AS_IF_RIGHT = "as if right"
 """Beside the states, where some outcomes are unknown: the states if each was its prediction, misspelt."""
 WANDER = "wander"
 """Beside the states, and not stored: as `Moments.wander`, for the shares of each column, then of all."""
+UNRECORDED = -np.inf
+"""In one of `Rows.own`: the row was kept before any metric read that column."""
+_BY, _OF = " by ", " of "
 
 T = TypeVar("T")
 Add = TypeVar("Add", bound=Callable[["Batch"], Any])
@@ -102,6 +105,8 @@ class Accumulator:
     """Raise it whenever the state changes in form or in meaning. Stored days then count as lacking it."""
     retroactive: bool = False
     """No row that was summarised before it was added can bear on it, so no day lacks it."""
+    columns: tuple[str, ...] = ()
+    """Those of `Rows.own` that it reads."""
 
     @cached_property
     def key(self) -> str:
@@ -109,6 +114,8 @@ class Accumulator:
 
 
 ACCUMULATORS: dict[str, Accumulator] = {}
+NAMED_BY_TASK: list[Callable[[Task], Iterable[str]]] = []
+"""Each gives further ones that a task's own metrics need, as `mean_of` and `weighed_by` name them."""
 
 
 def accumulator(
@@ -129,7 +136,60 @@ def accumulator(
 
 
 def accumulators_for(task: Task) -> list[Accumulator]:
-    return [its for its in ACCUMULATORS.values() if its.applies(task)]
+    own = [named(name) for names in NAMED_BY_TASK for name in names(task)] if task.own else []
+    return [its for its in (*ACCUMULATORS.values(), *own) if its.applies(task)]
+
+
+def mean_of(tag: str, *, labelled: bool) -> str:
+    """Names the moments of one of `Rows.own`."""
+    return f"{'' if labelled else 'served_'}mean{_OF}{tag}"
+
+
+def weighed_by(name: str, tag: str) -> str:
+    """Names an accumulator whose rows weigh so many times as much as one of `Rows.own` says."""
+    return f"{name}{_BY}{tag}"
+
+
+def unweighed(name: str) -> str:
+    return name.partition(_BY)[0]
+
+
+def named(name: str) -> Accumulator:
+    return ACCUMULATORS.get(name) or _derived(name)
+
+
+@lru_cache(maxsize=4096)
+def _derived(name: str) -> Accumulator:
+    plain, _, by = name.partition(_BY)
+    if by:
+        base, weigh = named(plain), _weighing(by)
+
+        def add(batch: Batch) -> Any:
+            return base.add(weighed) if len((weighed := batch.once(weigh)).rows) else None
+
+        return replace(base, name=name, add=add, retroactive=False, columns=(*base.columns, by))
+    if not (tag := name.partition(_OF)[2]):
+        raise AttributeError(name)
+    add_values = partial(_own_moments, tag, name.startswith("served_"))
+    return Accumulator(name, Moments, add_values, lambda task: True, 1, columns=(tag,))
+
+
+def _own_moments(tag: str, served: bool, batch: Batch) -> Moments | None:
+    values = batch.rows.own[tag]
+    return batch.moments(values[None], (batch.served if served else batch.rows.labelled) & ~np.isnan(values))
+
+
+@lru_cache(maxsize=1024)
+def _weighing(tag: str) -> Callable[[Batch], Batch]:
+    """One function for each tag, so that accumulators share its work."""
+
+    def weigh(batch: Batch) -> Batch:
+        batch = batch.where(batch.rows.own[tag] > 0)
+        rows, by = batch.rows, batch.rows.own[tag].clip(*_WEIGHT_RANGE)
+        rows = replace(rows, weight=by if rows.weight is None else by * rows.weight)
+        return Batch(batch.task, rows, batch.served, batch.design_effect)
+
+    return weigh
 
 
 class Totals:
@@ -163,9 +223,7 @@ class Totals:
         self.states = states
 
     def __getattr__(self, name: str) -> Any:
-        if name not in ACCUMULATORS:
-            raise AttributeError(name)
-        state = self.__dict__[name] = _read(ACCUMULATORS[name], self.states)
+        state = self.__dict__[name] = _read(named(name), self.states)
         return state
 
     @property
@@ -175,11 +233,16 @@ class Totals:
 
     def lacks(self, task: Task, names: Iterable[str]) -> bool:
         """Whether some of the rows were summarised without one of these accumulators."""
-        needed = (ACCUMULATORS[name] for name in names)
+        needed = map(named, names)
         return any(not _has(self.states, its) and its.applies(task) for its in needed)
 
     def replaced(self, **states: State) -> "Totals":
-        return Totals(self.states | {ACCUMULATORS[name].key: state for name, state in states.items()})
+        return Totals(self.states | {named(name).key: state for name, state in states.items()})
+
+    def weighed_by(self, tag: str) -> "Totals":
+        """The states that were kept under those weights, as if they were the plain ones."""
+        mark = weighed_by("", tag)
+        return Totals({key.replace(mark, ""): state for key, state in self.states.items() if mark in key})
 
 
 def _labelled_part(batch: Batch) -> Batch:
@@ -187,7 +250,10 @@ def _labelled_part(batch: Batch) -> Batch:
 
 
 def total(batch: Batch) -> dict[str, Any]:
-    states, rows = {its.key: its.add(batch) for its in accumulators_for(batch.task)}, batch.rows
+    rows = batch.rows
+    recorded = {tag for tag, values in rows.own.items() if not (values == UNRECORDED).any()}
+    possible = (its for its in accumulators_for(batch.task) if recorded.issuperset(its.columns))
+    states = {its.key: its.add(batch) for its in possible}
     if rows.outside is not None and (unknown := rows.labelled & (rows.outside == UNKNOWN)).any():
         outcome = np.where(unknown, rows.predicted.T, rows.outcome.T).T
         right = replace(rows, outcome=outcome, outside=rows.outside * ~unknown)

@@ -11,7 +11,7 @@ from robust_agent.core.intervals import Numbers
 from robust_agent.metrics.accumulators.moments import Moments
 from robust_agent.metrics.accumulators.score_table import ScoreTable
 from robust_agent.metrics.accumulators.tally import Counts, Tally
-from robust_agent.metrics.accumulators.totals import ACCUMULATORS, AS_IF_RIGHT, Totals, accumulators_for
+from robust_agent.metrics.accumulators.totals import AS_IF_RIGHT, Totals, accumulators_for, named, unweighed
 from robust_agent.metrics.metric import METRICS, Metric
 from robust_agent.metrics.summary import Summary, totals_of
 from robust_agent.tasks import Task
@@ -19,7 +19,7 @@ from robust_agent.tasks import Task
 
 def can_be_scaled(metric: Metric) -> bool:
     """An extension may keep a state of its own kind."""
-    return all(ACCUMULATORS[name].kind in (Counts, Tally, ScoreTable, Moments) for name in metric.needs)
+    return all(named(name).kind in (Counts, Tally, ScoreTable, Moments) for name in metric.needs)
 
 
 @cache
@@ -32,7 +32,7 @@ def scaled(task: Task, summary: Summary, factor: float) -> Summary:
 
 
 def _scaled(task: Task, totals: Totals, factor: float) -> Totals:
-    names = (its.name for its in accumulators_for(task) if not _of_served_rows(its.name))
+    names = (its.name for its in accumulators_for(task) if not _of_served_rows(unweighed(its.name)))
     states = {name: state for name in names if (state := getattr(totals, name)) is not None}
     states = {name: times(state, factor, factor**2) for name, state in states.items()}
     if totals.coverage is not None:

@@ -35,7 +35,7 @@ _EFFECT_STEP = 1.05
 
 
 def labelled_metrics(task: Task) -> list[str]:
-    return [name for name, metric in metrics_for(task.kind).items() if metric.source != "traffic"]
+    return [name for name, metric in metrics_for(task).items() if metric.source != "traffic"]
 
 
 class Weighted:

@@ -225,5 +225,5 @@ def _expected_metrics(
     metrics = _metrics(task, cells, effect, z, ranked)
     # Those intervals take a row's several labels to err together, which the record has measured.
     worth, together = float(np.mean(cells.sum().effective / effect)), 1 if task.exclusive else task.columns
-    metrics = {name: metrics[name] for name in metrics_for(task.kind) if name in metrics}
+    metrics = {name: metrics[name] for name in metrics_for(task) if name in metrics}
     return metrics, {name: worth / together ** (1 if name == "hamming_loss" else 0.5) for name in metrics}

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from robust_agent.config.schema import Model
 from robust_agent.core.times import from_datetime
-from robust_agent.metrics.catalogue import headline, metrics_for
+from robust_agent.metrics.catalogue import metrics_for
 from robust_agent.sections.assessment import MOST_EVIDENCE, Assessment
 from robust_agent.sections.audits.report import AuditReport
 from robust_agent.sections.base import SUPPORTED, Clause, Evidence, Section, Step, register
@@ -55,7 +55,7 @@ class Audits(Section[ModelReport]):
                 help = "Fleiss' kappa between the reviewers."
                 its.estimate("audit_reviewer_kappa", help, audit.agreement.fleiss_kappa)
             for name in filter(audit.metrics.__contains__, asked.featured):
-                help = f"From an audit. {metrics_for(report.task)[name].explanation}"
+                help = f"From an audit. {metrics_for(report.as_task())[name].explanation}"
                 its.estimate(f"audit_{name}", help, audit.metrics[name])
 
     def evidence(self, report: ModelReport, ledger: Ledger) -> Evidence:
@@ -64,7 +64,7 @@ class Audits(Section[ModelReport]):
             yield Step.ANALYSE, _block(audit, report, _DISPUTES_SHOWN)
             words = f"Audit {audit.name}: {audit.labelled:,} of {plural(audit.size, 'row')} reviewed"
             words += "" if audit.blind else ", with the model's answers in view"
-            if (found := audit.metrics.get(name := headline(report.task)[0])) and found.value is not None:
+            if (found := audit.metrics.get(name := report.as_task().leading[0])) and found.value is not None:
                 words += f"; {name} {with_interval(found)}"
             yield Step.DECIDE, Block(SUPPORTED, [Line(f"{words}.")])
 
@@ -101,7 +101,7 @@ def _block(audit: AuditReport, model: Model | ModelReport, disputes: int) -> Blo
     when = f"from {period(audit.since, audit.until, zone)}"
     progress = f"{audit.labelled:,} of {plural(audit.size, 'row')} labelled"
     progress += also(tied=audit.tied, unreviewed=audit.unreviewed)
-    metrics = dict.fromkeys([*(goal.metric for goal in model.goals), *headline(model.task)])
+    metrics = dict.fromkeys([*(goal.metric for goal in model.goals), *model.as_task().leading])
     parts = [
         Line(f"{plural(audit.predictions, 'prediction')} {when}; drawn{aim} {audit.method}.", "quiet"),
         Line(f"{progress}.", "plain" if audit.labelled == audit.size else "doubt"),

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from robust_agent.core.estimates import Estimated
 from robust_agent.core.times import DAY
 from robust_agent.digests.layout import Dates
-from robust_agent.metrics.catalogue import headline, metrics_for
+from robust_agent.metrics.catalogue import metrics_for
 from robust_agent.metrics.time.allan import WEIGHT
 from robust_agent.metrics.time.course import days_needed
 from robust_agent.metrics.time.outline import VERSION, Errors, Outline
@@ -54,7 +54,7 @@ class Estimates(Section[ModelReport]):
             series.add("estimate_withdrawn", help, found.withdrawn is not None)
         for name, estimated in report.estimated.items():
             if estimated.value is not None:
-                metric = metrics_for(report.task)[name]
+                metric = metrics_for(report.as_task())[name]
                 help = f"Estimated from scores, without labels. {metric.explanation}"
                 series.estimate(f"{name}_estimated", help, estimated)
                 add_metric_info(series, metric, asked.featured)
@@ -87,7 +87,7 @@ def _lines(report: ModelReport) -> Iterator[Line]:
     if estimation.withdrawn:
         yield Line(f"Withdrawn: {estimation.withdrawn}", "doubt")
         return
-    names = (name for name in headline(report.task)[:4] if name in report.estimated)
+    names = (name for name in report.as_task().leading[:4] if name in report.estimated)
     yield Line(", ".join(f"{name} {with_interval(report.estimated[name])}" for name in names))
     yield Line(f"From the scores of {estimation.rows:,} rows; it decides no goal.", "quiet")
     yield Line(" ".join(_grounds(estimation)), "quiet")

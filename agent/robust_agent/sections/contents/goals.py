@@ -19,7 +19,6 @@ from robust_agent.sections.display.wording import number, share, some
 from robust_agent.sections.goals import allowing_for_rejects, judge_goal
 from robust_agent.sections.report import WORST_FIRST, Finding, GoalResult, ModelReport, OwnWindow
 from robust_agent.sections.standing import unmet_segments
-from robust_agent.tasks import TASKS
 
 _RULE = (
     "A goal is met when its metric's whole 95% interval is on the good side of the limit, "
@@ -190,7 +189,7 @@ def goal_gauge(report: ModelReport, goal: GoalResult, findings: list[Finding]) -
 
 
 def metric_of(report: ModelReport, goal: GoalResult) -> Metric:
-    return described(TASKS[report.task](), goal.metric, goal.of_class)
+    return described(report.as_task(), goal.metric, goal.of_class)
 
 
 def _add_goal(series: Series, goal: GoalResult) -> None:

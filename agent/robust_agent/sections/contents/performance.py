@@ -48,12 +48,12 @@ class Figures(Section[ModelReport]):
         title = "Performance so far" if matured else "Performance"
         early = []
         if matured and report.label_bias:  # Young rows hold only the quick labels, such as chargebacks.
-            names = [name for name in names if metrics_for(report.task)[name].source == "traffic"]
+            names = [name for name in names if metrics_for(report.as_task())[name].source == "traffic"]
             early = [Line(f"Too early to tell: {report.label_bias.split('. ')[0]}.", "quiet")]
         yield Block(title, [*_metrics(report, report, names, explained=not most), *early])
 
     def gauges(self, series: Series, report: ModelReport, asked: Assessment) -> None:
-        judged, catalogue = report.matured or report, metrics_for(report.task)
+        judged, catalogue = report.matured or report, metrics_for(report.as_task())
         series.rows("window", report.counts.predictions, judged.counts.labelled)
         help = "Share of the judged predictions that are labelled."
         series.add("label_coverage_ratio", help, judged.counts.coverage)
@@ -68,7 +68,7 @@ class Figures(Section[ModelReport]):
             if estimate.value is not None or was is not None:
                 add_metric_info(series, metric, asked.featured)
         for goal in (goal for goal in asked.model.goals if goal.of_class is None):
-            lines = limits_of(goal, report.task, reference.get(goal.metric))
+            lines = limits_of(goal, asked.task, reference.get(goal.metric))
             for side, line in zip(("min", "max"), lines, strict=True):
                 its = series.of(goal=goal.name, metric=goal.metric, side=side)
                 its.add("goal_line", "Where the goal's limit lies, in the metric's own units.", line)
@@ -83,7 +83,7 @@ class Figures(Section[ModelReport]):
         way_out = "Declare a domain, and log the inputs."
         yield Clause("4.2", "Conditions lie in the declared domain", inside, way_out)
         for clause, subject in _CLAUSES.items():
-            if names := {name for name, its in metrics_for(report.task).items() if its.clause == clause}:
+            if names := {name for name, its in metrics_for(report.as_task()).items() if its.clause == clause}:
                 evidence = some(len(names & measured), "metric", "measured")
                 yield Clause(clause, subject, evidence, "Log outcomes, or record an audit.")
         changes = sum(found.value is not None for found in report.change.values())
@@ -99,7 +99,7 @@ def add_metric_info(series: Series, metric: Metric, featured: Collection[str]) -
 
 def _leading(report: ModelReport) -> list[str]:
     """With what was logged about the calls."""
-    traffic = (name for name, metric in metrics_for(report.task).items() if metric.source == "traffic")
+    traffic = (name for name, metric in metrics_for(report.as_task()).items() if metric.source == "traffic")
     logged = (name for name in traffic if report.metrics[name].value)
     return list(dict.fromkeys([*leading_metrics(report), *logged]))
 
@@ -111,7 +111,7 @@ def _edges(matured: Matured, zone: str) -> str:
 def _metrics(report: ModelReport, found: Performance, names: list[str], explained: bool) -> Iterator[Part]:
     if not found.counts.predictions or not names:
         return
-    catalogue = metrics_for(report.task)
+    catalogue = metrics_for(report.as_task())
     rows: list[list[str | Line]] = []
     for name in names:
         estimate, moved = found.metrics[name], found.change.get(name, Estimate(None))
@@ -155,7 +155,7 @@ def split(report: ModelReport, block: Block) -> tuple[Block, Block]:
 
 
 def _for_an_assessor(report: ModelReport) -> Iterator[Part]:
-    found, catalogue = report.matured or report, metrics_for(report.task)
+    found, catalogue = report.matured or report, metrics_for(report.as_task())
     if report.matured:
         edges = _edges(report.matured, report.timezone)
         yield Line(f"Of the rows that are old enough to have their outcomes: {edges}.")

@@ -7,7 +7,7 @@ from operator import neg, pos
 from msgspec.structs import asdict
 
 from robust_agent.core.estimates import Estimate
-from robust_agent.metrics.catalogue import headline, metrics_for
+from robust_agent.metrics.catalogue import metrics_for
 from robust_agent.metrics.summary import Summary
 from robust_agent.metrics.time.course import Slicing
 from robust_agent.metrics.time.outline import VERSION
@@ -21,7 +21,7 @@ from robust_agent.sections.display.series import Series
 from robust_agent.sections.display.wording import number, share, with_interval
 from robust_agent.sections.performance import UNVERSIONED, Measured, contrast, counts, version_label
 from robust_agent.sections.report import Metrics, ModelReport, Performance, Slice, Version
-from robust_agent.tasks import TASKS
+from robust_agent.tasks import TASKS, Task
 
 _BADNESS: dict[str, Callable[[float], float]] = {
     "higher": neg,
@@ -50,7 +50,7 @@ class Segments(Section[ModelReport]):
             judged = (report.matured or report).segments[name]
             for value in now | judged:
                 its = series.of(segment=name, value=value)
-                _add_slice(its, "segment", report.task, now.get(value), judged.get(value))
+                _add_slice(its, "segment", asked.task, now.get(value), judged.get(value))
 
     def evidence(self, report: ModelReport, ledger: Ledger) -> Evidence:
         yield from ((Step.ANALYSE, block) for block in self.blocks(report, None))
@@ -82,7 +82,7 @@ class Versions(Section[ModelReport]):
         judged = (report.matured or report).versions
         for name in report.versions | judged:
             its, sides = series.of(version=name), (report.versions.get(name), judged.get(name))
-            _add_slice(its, "version", report.task, *sides)
+            _add_slice(its, "version", asked.task, *sides)
             shadow = all(side.shadow for side in sides if side)
             its.add("version_shadow", "1 if none of the version's answers was served.", shadow)
 
@@ -104,7 +104,7 @@ def _slice(asked: Assessment, rows: Measured, of: Slicing) -> tuple[Slice, Metri
     return contrast(evidence, names)
 
 
-def _add_slice(series: Series, kind: str, task: str, now: Slice | None, judged: Slice | None) -> None:
+def _add_slice(series: Series, kind: str, task: Task, now: Slice | None, judged: Slice | None) -> None:
     series.rows(kind, now.counts.predictions if now else 0, judged.counts.labelled if judged else 0)
     for name, estimate in ((now.metrics if now else {}) | (judged.metrics if judged else {})).items():
         series.estimate(f"{kind}_{name}", f"For one {kind}. {metrics_for(task)[name].explanation}", estimate)
@@ -114,7 +114,7 @@ def metric_for(report: ModelReport, segment: str) -> str:
     """The one by which the segment's values are listed: a goal's, if one fits."""
     fitting = (goal for goal in report.goals if goal.of_class is None and goal.each in (segment, None))
     ranked = sorted(fitting, key=lambda goal: (goal.each is None, goal.verdict != "violated"))
-    return ranked[0].metric if ranked else headline(report.task)[0]
+    return ranked[0].metric if ranked else report.as_task().leading[0]
 
 
 def violating(report: ModelReport, segment: str) -> set[str]:
@@ -128,7 +128,7 @@ def worst_first(report: ModelReport, segment: str) -> list[tuple[str, Slice]]:
     Each group goes by the metric, so a value with three unlucky rows does not push out one that is broken.
     """
     judged, name = report.matured or report, metric_for(report, segment)
-    badness = _BADNESS[metrics_for(report.task)[name].direction]
+    badness = _BADNESS[metrics_for(report.as_task())[name].direction]
     whole = judged.metrics.get(name, Estimate(None)).value
     broken = violating(report, segment)
 
@@ -182,8 +182,8 @@ def _versions(report: ModelReport, most: int | None) -> Iterator[Part]:
             agreement = f"their predictions' correlation is {number(comparison.agreement.value)}"
         agreement = "" if comparison.agreement.value is None else f": {agreement}"
         yield Line(f"{pair.candidate} against {pair.control}, on {comparison.rows:,} shared ids{agreement}")
-        for name in headline(report.task):
+        for name in report.as_task().leading:
             if (difference := comparison.difference.get(name)) and difference.value is not None:
-                way = direction_of_change(metrics_for(report.task)[name], difference)
+                way = direction_of_change(metrics_for(report.as_task())[name], difference)
                 words = f"{name} {with_interval(difference, signed=True)} {way}".rstrip()
                 yield Line(words, TONES.get(way, "plain"), 1)

@@ -88,7 +88,7 @@ def _metric(model: ModelReport, name: str, periods: dict[float, Point | None]) -
         rules.append(Rule(f"reference {number(reference)}", "reference", reference))
     return Chart(
         title=name,
-        caption=metrics_for(model.task)[name].explanation,
+        caption=metrics_for(model.as_task())[name].explanation,
         x=list(periods),
         series=[series],
         tips=[
@@ -127,5 +127,5 @@ def levels(model: ModelReport, metric: str) -> list[float]:
     for goal in model.goals:
         if goal.metric == metric and goal.of_class is None:
             # With `each`, every segment has a reference of its own.
-            found |= set(Limits(*limits_of(goal, model.task, None if goal.each else reference)).stated())
+            found |= set(Limits(*limits_of(goal, model.as_task(), None if goal.each else reference)).stated())
     return sorted(found)

@@ -15,6 +15,7 @@ from robust_agent.sections.display.series import Series
 from robust_agent.sections.display.wording import moment, period, plural, some, with_interval
 from robust_agent.sections.report import ModelReport
 from robust_agent.sections.trials.report import Decision, IncidentReport, Severity, TrialReport
+from robust_agent.tasks import Task
 
 _DECISION_TONES: dict[Decision, Tone] = {
     "continue": "plain",
@@ -44,7 +45,7 @@ class Trials(Section[ModelReport]):
         """Those still running, then the latest decided."""
         ranked = sorted(report.trials, key=lambda t: (t.decided is None, t.decided or t.start), reverse=True)
         for trial in ranked[:MOST_EVIDENCE]:
-            _add_trial(series.of(trial=trial.name), trial, report.task)
+            _add_trial(series.of(trial=trial.name), trial, asked.task)
 
     def alarms(self, report: ModelReport) -> Iterator[Alarm]:
         harmful = [trial for trial in report.trials if trial.harmful]
@@ -186,7 +187,7 @@ def _incident(incident: IncidentReport, zone: str) -> Iterator[Line]:
         yield Line(f"Action: {incident.action}", depth=1)
 
 
-def _add_trial(series: Series, trial: TrialReport, task: str) -> None:
+def _add_trial(series: Series, trial: TrialReport, task: Task) -> None:
     its = series.of(design=trial.design, metric=trial.metric or "", retrospective=trial.retrospective)
     its.add("trial_info", "Always 1; labels describe the trial.", 1)
     help = "1 for the trial's decision, 0 for the others."
@@ -212,7 +213,7 @@ def _add_trial(series: Series, trial: TrialReport, task: str) -> None:
         series.of(check=check.name).add("trial_check_passed", "1 if a check of validity holds.", check.passed)
 
 
-def _line(trial: TrialReport, task: str) -> float | None:
+def _line(trial: TrialReport, task: Task) -> float | None:
     """None also where the report does not say which way is better, as for a measurement."""
     if not trial.margin:
         return trial.margin

@@ -79,7 +79,7 @@ class Case:
 
 
 def checked_metric(model: Model, metric: str | None) -> None:
-    known = metrics_for(model.task)
+    known = metrics_for(model.as_task())
     if metric is not None and metric not in known:
         usable = ", ".join(name for name, its in known.items() if its.source != "traffic")
         raise UserError(f"{metric!r} is not a metric of a {model.task} model; use one of {usable}")
@@ -150,7 +150,7 @@ def by_predictions(case: Case) -> Explanation:
 class _Change:
     def __init__(self, now: Evidence, before: Evidence, metric: str, alpha: float) -> None:
         self._sides, self.metric, self._alpha = (now, before), metric, alpha
-        self._described = metrics_for(now.task.kind)[metric]
+        self._described = metrics_for(now.task)[metric]
         self._now, self._was = (its.figures([metric])[metric] for its in self._sides)
         self.estimate = change_between(self._now, self._was)
 
@@ -208,7 +208,7 @@ class _Change:
 
 def _metrics(case: Case, metric: str | None) -> Iterator[tuple[str, float]]:
     """Each with its alpha. The later ones share a fifth of it, or one would often seem to have fallen."""
-    task, known = case.layout.task, metrics_for(case.layout.task.kind)
+    task, known = case.layout.task, metrics_for(case.layout.task)
     goals = (goal.metric for goal in case.layout.model.goals if goal.of_class is None)
     named = [
         name
