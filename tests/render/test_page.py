@@ -77,7 +77,9 @@ def test_retraining_is_advised_only_where_it_could_help(calm, metric, retrain):
 )
 def test_the_line_of_a_drop_lies_on_the_worse_side_of_the_reference(calm, metric, reference, expected):
     goal = replace(calm.goals[0], metric=metric, min=None, max_drop=0.25)
-    model = replace(calm, task="regression", goals=[goal], reference={metric: Estimate(reference)})
+    model = replace(
+        calm, task="regression", settings=None, goals=[goal], reference={metric: Estimate(reference)}
+    )
     assert timeline.levels(model, metric) == expected
 
 

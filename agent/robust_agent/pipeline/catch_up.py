@@ -14,7 +14,7 @@ from robust_agent.metrics.summary import accumulator_keys
 from robust_agent.pipeline import learning, references
 from robust_agent.pipeline.clock import follow_clock, latest_time
 from robust_agent.pipeline.context import JobContext, Stopped
-from robust_agent.pipeline.fold import fold, mature
+from robust_agent.pipeline.fold import fold, follow_measurements, mature
 from robust_agent.pipeline.intake.learning import with_learned_scores
 from robust_agent.pipeline.kserve import pair_halves
 from robust_agent.pipeline.pull import pull_outcomes
@@ -75,6 +75,7 @@ def attempt(context: JobContext, job: str, run: Callable[[JobContext], T]) -> T 
 
 def _summarise(context: JobContext) -> None:
     _lay_out(context)
+    follow_measurements(context)
     fold(context)
     mature(context)
     rebuild_stale(context)

@@ -9,7 +9,7 @@ from robust_agent.pipeline.tree import Growth
 from robust_agent.records.observe_inputs import segment_values
 from robust_agent.store import batches, outcomes, predictions, summaries
 from robust_agent.store.batches import Batch
-from robust_agent.store.blocks import LABELS, BlockStore, PackedBlock, in_steps, pack_blocks
+from robust_agent.store.blocks import LABELS, MEASURED_IDS, BlockStore, PackedBlock, in_steps, pack_blocks
 from robust_agent.store.predictions import OUTCOME_KEY
 from robust_agent.values.columns import INPUT
 
@@ -20,6 +20,21 @@ def fold(context: JobContext) -> None:
     while step := batches.next_step(context.session, context.name, newest):
         context.check_stop()
         _Step(context, step).run()
+
+
+def follow_measurements(context: JobContext) -> None:
+    """Have the buckets built again whose rows were folded before their latest measurement came."""
+    session, shelf = context.session, BlockStore(context.session, context.name, MEASURED_IDS)
+    for step in in_steps(shelf.find()):
+        context.check_stop()
+        folded = None
+        if context.model.measurements:
+            ids, waiting = shelf.read(step)["id"].unique(), batches.numbers_waiting(session, context.name)
+            folded = predictions.times_of(session, context.name, ids, other_than=waiting)
+        with session.transaction():
+            if folded is not None and len(folded):
+                summaries.mark_stale(session, context.name, folded)
+            shelf.remove(step)
 
 
 def mature(context: JobContext) -> None:

@@ -19,6 +19,8 @@ from robust_agent.values.columns import INPUT, PREDICTION_COLUMNS, by_time, byte
 PREDICTIONS = "predictions"
 LABELS = "labels"
 """Labelled rows that wait for the loss detector. Their `timestamp` is when the label matured."""
+MEASURED_IDS = "measured"
+"""The ids whose measurements have changed since the jobs last looked."""
 
 OPTIONAL_FIELDS = ("outcome_id", "unit", "error", "latency")
 """A stored block may lack these. One that is read has them all."""

@@ -4,6 +4,7 @@ import polars as pl
 import sqlalchemy as sa
 
 from robust_agent.store import state
+from robust_agent.store.blocks import MEASURED_IDS, BlockStore, pack_blocks
 from robust_agent.store.database import Session
 from robust_agent.store.schema import key, metadata, required
 
@@ -41,6 +42,8 @@ def add(session: Session, model: str, rows: pl.DataFrame, clock: int) -> int:
         # First, because its row lock makes writers take turns: two of them then cannot deadlock.
         state.save(session, model, _LAST_CHANGE, clock)
         session.upsert(measurements, fresh.with_columns(model=pl.lit(model)).to_dicts())
+        changed = fresh.select(pl.col("id").unique(), timestamp=pl.lit(clock, pl.Int64))
+        BlockStore(session, model, MEASURED_IDS).put(pack_blocks(changed))
     return fresh.height
 
 

@@ -85,6 +85,12 @@ def stored(session: Session, model: str, ids: pl.Series) -> pl.DataFrame:
     return session.lookup(predictions.c.id, ids, wanted, predictions.c.model == model)
 
 
+def times_of(session: Session, model: str, ids: pl.Series, other_than: Sequence[int]) -> pl.Series:
+    """The timestamps of the predictions with these ids, outside some batches."""
+    where = predictions.c.model == model, predictions.c.batch.not_in(other_than)
+    return session.lookup(predictions.c.id, ids, ["id", "timestamp"], *where)["timestamp"]
+
+
 def awaiting(session: Session, model: str, keys: pl.Series, other_than: Sequence[int]) -> pl.DataFrame:
     """The `key` and `timestamp` of the predictions that these outcome ids belong to, outside some batches."""
     where = predictions.c.model == model, predictions.c.batch.not_in(other_than)

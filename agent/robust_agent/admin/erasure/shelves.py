@@ -11,7 +11,15 @@ from robust_agent.admin.erasure.subjects import Subjects
 from robust_agent.pipeline.context import JobContext, ModelHistory
 from robust_agent.pipeline.references import in_force
 from robust_agent.store import drift, gate, references, removal, summaries
-from robust_agent.store.blocks import LABELS, Block, BlockStore, in_steps, pack_blocks, stores_of
+from robust_agent.store.blocks import (
+    LABELS,
+    MEASURED_IDS,
+    Block,
+    BlockStore,
+    in_steps,
+    pack_blocks,
+    stores_of,
+)
 from robust_agent.store.database import Session
 from robust_agent.store.predictions import OUTCOME_KEY
 
@@ -82,10 +90,10 @@ def erase_predictions(history: ModelHistory, subjects: Subjects) -> int:
 
 
 def erase_labels(session: Session, name: str, subjects: Subjects) -> None:
-    shelf = BlockStore(session, name, LABELS)
-    for cut in cuts(shelf, subjects.own_row):
-        with session.transaction():
-            removal.replace_block(shelf, cut.block, pack_blocks(cut.kept))
+    for shelf in (BlockStore(session, name, kind) for kind in (LABELS, MEASURED_IDS)):
+        for cut in cuts(shelf, subjects.own_row):
+            with session.transaction():
+                removal.replace_block(shelf, cut.block, pack_blocks(cut.kept))
 
 
 def erase_from_references(context: JobContext, subjects: Subjects) -> int:
