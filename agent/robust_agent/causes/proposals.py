@@ -176,7 +176,9 @@ def of_category(trial: Trial, column: int) -> Iterator[Tried]:
         )
         scores += (rows * trial.weights) @ np.array([trial.gains(its[None]) for its in outputs]).T
     for at, to in np.argwhere(new[:, None] & gone):
-        scores[at, to] += 4 + 20 * _likeness(bench.table.word(read[at]), bench.table.word(levels[to]))
+        likeness = _likeness(bench.table.word(read[at]), bench.table.word(levels[to]))
+        # Nearly the same name outweighs the labels, which another fault may mislead.
+        scores[at, to] += 4 + 20 * likeness + 2000 * likeness**4
     scores[new[:, None] & ~gone] = -np.inf
     same = read[:, None] == levels
     scores -= np.where(same.any(1), np.where(same, scores, 0).sum(1) + 2, 0)[:, None]

@@ -34,7 +34,7 @@ class Search:
         trials = cache(lambda scope: Trial(self._bench, now, scope, _ROWS_TRIED))
         plausible = [its for its in self._tried(now, among, trials) if self._is_plausible(its)]
         finalists: dict[tuple[int, ...], Tried] = {}
-        for tried in sorted(plausible, key=lambda its: -its.evidence):
+        for tried in sorted(plausible, key=lambda its: (not _is_a_rename(its), -its.evidence)):
             finalists.setdefault((*tried.fault.columns, tried.fault.lost), tried)
         for tried in list(finalists.values())[:_FINALISTS]:
             if self._is_borne_out(now, placed := self._placed(now, tried)):
@@ -133,6 +133,11 @@ class Search:
             fits.append(bench.outputs.likelihood(its, labels, calibration) * weights[rows])
         gained = trial.gains(outputs)[rows] @ weights[rows]
         return sureness(fits[0] - fits[1]) > -1.5 or (fits[0] - fits[1]).sum() > -0.05 * gained
+
+
+def _is_a_rename(tried: Tried) -> bool:
+    """It is undone first, or a number that differs by that category would be bent to stand in for it."""
+    return tried.fault.form == "recoded" and tried.fault.evident and tried.by_labels > 2 * UNUSUAL
 
 
 def _gains(trial: Trial, fault: Fault) -> Floats:
