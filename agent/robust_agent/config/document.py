@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Any, Generic, Literal, TypeVar, Union, get_args, get_origin
+from typing import Any, Generic, Literal, NewType, TypeVar, Union, get_args, get_origin
 
 import msgspec
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
@@ -14,6 +14,7 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 from robust_agent.config.source import MAX_DEPTH, Keys, error_at, nearest, quoted, read_tree
 from robust_agent.core.errors import ConfigError, UserError
 from robust_agent.core.times import parse_span
+from robust_agent.values.segments import CROSS
 from robust_agent.values.spelling import storable
 
 T = TypeVar("T", bound=msgspec.Struct)
@@ -28,6 +29,10 @@ _SHAPES = {
 
 class Span(int):
     """Microseconds, written like `30s` or `7d`."""
+
+
+Inputs = NewType("Inputs", str)
+"""One input's name, or a list of several, which is read as the name of their combination."""
 
 
 class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -69,6 +74,9 @@ def _convert(node: Node, kind: Any, place: Place) -> Any:
     options = get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
     if NoneType in options and _is_null(node):
         return None
+    if Inputs in options and isinstance(node, SequenceNode):
+        check_distinct(names := _convert(node, tuple[str, ...], place), place)
+        return CROSS.join(names)
     by_shape = {_shape(option): option for option in reversed(options) if option is not NoneType}
     if isinstance(node, ScalarNode) and ScalarNode not in by_shape and SequenceNode in by_shape:
         node = SequenceNode("", [node], node.start_mark)
@@ -145,7 +153,7 @@ def _scalar(text: str, kind: Any, place: Place) -> Any:
         return read_span(text, place)
     if kind in (int, float):
         return read_number(text, kind, place)
-    if kind is str:
+    if kind in (str, Inputs):
         return storable(text)
     choices = _FLAGS if kind is bool else {str(choice).lower(): choice for choice in get_args(kind)}
     if kind is not bool and get_origin(kind) is not Literal:

@@ -10,6 +10,7 @@ from robust_agent.config.document import Place, Section, check_distinct
 from robust_agent.config.source import nearest, quoted
 from robust_agent.features import FEATURE_TYPES, FeatureType
 from robust_agent.values.columns import RECORD_FIELDS
+from robust_agent.values.segments import inputs_of
 
 Names = tuple[str, ...]
 
@@ -61,7 +62,14 @@ def check_features(features: Features, place: Place) -> None:
                 raise (place / kind / index).error(f"{quoted(name)} is already {seen[name]}")
 
 
-def check_sliceable(name: str, features: Features | None, place: Place) -> None:
+def check_sliceable(segment: str, features: Features | None, place: Place) -> None:
+    if not segment.strip():
+        raise place.error("needs the name of an input")
+    for name in [segment] if features and segment in features.names else inputs_of(segment):
+        _check_one_input(name, features, place)
+
+
+def _check_one_input(name: str, features: Features | None, place: Place) -> None:
     """Any logged input can slice the rows, listed or not; but a near miss of a listed one is a slip."""
     if not features:
         return

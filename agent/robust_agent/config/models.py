@@ -2,6 +2,7 @@
 
 import re
 from datetime import datetime
+from itertools import pairwise
 from pathlib import Path
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -22,6 +23,7 @@ from robust_agent.values.spelling import canonical, classes_of
 
 NUMBER_FORMATS = ("epoch_seconds", "spreadsheet_days")
 """The values of `time_format` that say what a number counts."""
+_MOST_EDGES = 99
 
 
 def check_model_name(name: str) -> None:
@@ -117,11 +119,23 @@ def _holds_a_date(time_format: str) -> bool:
 
 
 def _check_inputs(model: Model, place: Place) -> None:
-    check_distinct(model.segments, place / "segments")
+    check_distinct(model.listed_segments, place / "segments")
     if model.features:
         check_features(model.features, place / "features")
-    for index, name in enumerate(model.segments):
+    for index, name in enumerate(model.listed_segments):
         check_sliceable(name, model.features, place / "segments" / index)
+        if name in model.bands:
+            _check_bands(name, model, place / "segments" / index / "bands")
+
+
+def _check_bands(name: str, model: Model, place: Place) -> None:
+    edges = model.bands[name]
+    if not 0 < len(edges) <= _MOST_EDGES:
+        raise place.error(f"takes 1 to {_MOST_EDGES} numbers, the edges between the bands, like [30, 60]")
+    if any(low >= high for low, high in pairwise(edges)):
+        raise place.error("each edge must be above the one before it")
+    if model.features and name in model.features.categorical:
+        raise place.error(f"{quoted(name)} is categorical, and only a number has bands")
 
 
 def _check_domain(model: Model, place: Place) -> None:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Literal
 
 from msgspec import UNSET, UnsetType, defstruct, field, structs
 
+from robust_agent.config.document import Inputs
 from robust_agent.config.document import Section as Section
 from robust_agent.config.document import Span as Span
 from robust_agent.config.features import Features as Features
@@ -16,6 +17,7 @@ from robust_agent.tasks import TASKS, Task
 from robust_agent.tasks.base import Settings
 from robust_agent.tasks.own import Column, OwnMetric
 from robust_agent.values.columns import RECORD_FIELDS
+from robust_agent.values.segments import Bands, inputs_of
 
 _OWN_SETTINGS = {task: structs.fields(task)[len(Task.__struct_fields__) :] for task in TASKS.values()}
 
@@ -74,11 +76,17 @@ class Goal(Section, frozen=True, kw_only=True, rename={"of_class": "class"}):
     max: float | None = None
     max_drop: float | None = None
     of_class: str | None = None
-    each: str | None = None
+    each: Inputs | None = None
     window: Span = Span(7 * DAY)
 
     def requirement(self) -> Requirement:
         return Requirement(self.metric, self.min, self.max, self.max_drop, self.of_class)
+
+
+class Banded(Section, frozen=True):
+    input: str
+    bands: tuple[float, ...]
+    """The edges between them."""
 
 
 class Drift(Section, frozen=True):
@@ -100,7 +108,7 @@ class Model(TaskSettings, frozen=True, kw_only=True):
     """A file (an absolute path once loaded), or a period of production."""
     outcomes: Outcomes = field(default_factory=Outcomes)
     cadence: Span | None = None
-    segments: tuple[str, ...] = ()
+    segments: tuple[Inputs | Banded, ...] = ()
     domain: dict[str, Bounds | tuple[str, ...]] = field(default_factory=dict)
     metrics: tuple[OwnMetric, ...] = ()
     goals: tuple[Goal, ...] = ()
@@ -111,8 +119,17 @@ class Model(TaskSettings, frozen=True, kw_only=True):
     def named_inputs(self) -> tuple[str, ...]:
         """Every input that the configuration mentions."""
         monitored = self.features.names if self.features else ()
-        sliced = (goal.each for goal in self.goals if goal.each)
-        return tuple(dict.fromkeys((*monitored, *self.segments, *self.domain, *sliced)))
+        listed = (name for segment in self.listed_segments for name in inputs_of(segment))
+        sliced = (name for goal in self.goals if goal.each for name in inputs_of(goal.each))
+        return tuple(dict.fromkeys((*monitored, *listed, *self.domain, *sliced)))
+
+    @property
+    def listed_segments(self) -> tuple[str, ...]:
+        return tuple(it if isinstance(it, str) else it.input for it in self.segments)
+
+    @property
+    def bands(self) -> Bands:
+        return {it.input: it.bands for it in self.segments if isinstance(it, Banded)}
 
     @property
     def own_columns(self) -> tuple[Column, ...]:

@@ -17,7 +17,6 @@ from robust_agent.metrics.unlabelled.scored import scored
 from robust_agent.tasks import Task
 
 OTHER = "(other)"
-MISSING = "(missing)"
 MAX_VERSIONS = 50
 """In one window. Past it, the smallest are pooled as `OTHER`."""
 

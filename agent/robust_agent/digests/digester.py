@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from robust_agent.config.schema import Model
 from robust_agent.core.arrays import Flags, Ints, Observations, Rows
 from robust_agent.core.times import DAY, HOUR
-from robust_agent.digests.digest import MAX_VERSIONS, MISSING, OTHER, Digest
+from robust_agent.digests.digest import MAX_VERSIONS, OTHER, Digest
 from robust_agent.digests.layout import Dates, Layout, Monitored, Reference, drift_settings, segment_names
 from robust_agent.digests.novelty import Novelty
 from robust_agent.drift.calendar.recognise import fit_calendar
@@ -28,9 +28,10 @@ from robust_agent.metrics.time.sums import errors_by
 from robust_agent.metrics.unlabelled.scored import Scored, scored, stretches
 from robust_agent.records.meanings import as_reference_tells
 from robust_agent.records.observe import to_rows
-from robust_agent.records.observe_inputs import segment_categories, segment_values
+from robust_agent.records.observe_inputs import segment_categories
 from robust_agent.records.spellings import Spellings
 from robust_agent.tasks import Task
+from robust_agent.values.segments import MISSING
 
 MAX_SEGMENT_VALUES = 200
 _SCORES_AT_ONCE = 4 << 20
@@ -98,7 +99,7 @@ class Digester:
 
     def _segment(self, name: str) -> Groups:
         admitted = self._layout.segment_values.setdefault(name, [])
-        values = segment_values(self.frame, name, self._layout.known_values(name))
+        values = self._layout.values_of(self.frame, name)
         return _admit(values.fill_null(MISSING), admitted, MAX_SEGMENT_VALUES)
 
     def _bin(self, served: Flags) -> Iterator[tuple[int, tuple[Binned, Flags | None]]]:
@@ -172,7 +173,7 @@ def profile_reference(
 
 
 def _baseline(model: Model, rows: pl.DataFrame, observations: Observations) -> Baseline:
-    segments = {name: segment_categories(rows, name) for name in segment_names(model)}
+    segments = {name: segment_categories(rows, name, bands=model.bands) for name in segment_names(model)}
     observations = Observations(observations.timestamps, observations.rows, observations.inputs, segments)
     return fit_baseline(model.as_task(), observations, drift_settings(model))
 

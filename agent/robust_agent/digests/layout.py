@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 
@@ -10,7 +10,7 @@ import msgspec
 import polars as pl
 
 from robust_agent.config.domain import vector_quantiles
-from robust_agent.config.schema import Features, Model
+from robust_agent.config.schema import Banded, Features, Model
 from robust_agent.core.arrays import Categories, Observations
 from robust_agent.core.times import DAY
 from robust_agent.digests.digest import Digest, merge_digests
@@ -24,11 +24,13 @@ from robust_agent.metrics.time.outline import Outline
 from robust_agent.metrics.unlabelled.scored import Scored
 from robust_agent.records.features import infer_features, vector_widths
 from robust_agent.records.observe import to_observations
-from robust_agent.records.observe_inputs import segment_categories
+from robust_agent.records.observe_inputs import segment_categories, segment_inputs, segment_values
 from robust_agent.records.own_columns import own_inputs
 from robust_agent.records.spellings import Spellings
 from robust_agent.tasks import Task
 from robust_agent.values.cells import distinct
+from robust_agent.values.columns import INPUT
+from robust_agent.values.segments import CROSS, Bands, bands_of, in_order
 
 _MOST_DIGESTS_HELD = 32
 """With a thousand classes, one takes megabytes."""
@@ -112,6 +114,24 @@ class Layout:
         return tuple(dict.fromkeys([*self.segments, *own_inputs(self.model)]))
 
     @cached_property
+    def bands(self) -> Bands:
+        return self.model.bands
+
+    def with_bands(self, bands: Bands) -> "Layout":
+        """As an audit or a trial cut its segments, when it began."""
+        if bands == self.bands:
+            return self
+        segments = (*(it for it in self.segments if it not in bands), *(Banded(*it) for it in bands.items()))
+        alike = {
+            name: values
+            for name, values in self.segment_values.items()
+            if bands_of(name, bands) == bands_of(name, self.bands)
+        }
+        return replace(
+            self, model=msgspec.structs.replace(self.model, segments=segments), segment_values=alike
+        )
+
+    @cached_property
     def bins(self) -> dict[int, Bins]:
         return {reference.id: reference.bins for reference in self.references.values()}
 
@@ -140,9 +160,24 @@ class Layout:
         references = (its.digest.segments.get(segment, ()) for its in self.references.values())
         return dict.fromkeys(chain(*references, self.segment_values.get(segment, ())))
 
+    def values_of(self, rows: pl.DataFrame, segment: str) -> pl.Series:
+        return segment_values(rows, segment, self.known_values(segment), self.bands)
+
+    def in_order(self, segment: str, values: Iterable[str]) -> list[str]:
+        return in_order(segment, values, self.bands)
+
+    def segment_columns(self, rows: pl.DataFrame) -> list[pl.Series]:
+        """All that `segments_of` needs of the rows' inputs, under any bands."""
+        cut = [name for name in self.segments if name in self.bands or CROSS in name]
+        plain = [self.values_of(rows, name).alias(INPUT + name) for name in self.segments if name not in cut]
+        return list({its.name: its for its in (*plain, *segment_inputs(rows, cut))}.values())
+
     def segments_of(self, rows: pl.DataFrame) -> dict[str, Categories]:
         """For `Observations.segments`."""
-        found = {name: segment_categories(rows, name, self.known_values(name)) for name in self.segments}
+        found = {
+            name: segment_categories(rows, name, self.known_values(name), self.bands)
+            for name in self.segments
+        }
         return {"version": distinct(rows["version"])} | found
 
     def merge(self, parts: Sequence[Digest]) -> Digest:
@@ -170,7 +205,7 @@ def _without_vector_domain(model: Model, vectors: Collection[str]) -> Model:
 
 
 def segment_names(model: Model) -> tuple[str, ...]:
-    return tuple(dict.fromkeys([*model.segments, *(goal.each for goal in model.goals if goal.each)]))
+    return tuple(dict.fromkeys([*model.listed_segments, *(goal.each for goal in model.goals if goal.each)]))
 
 
 def drift_settings(model: Model) -> Settings:

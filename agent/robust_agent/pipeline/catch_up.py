@@ -100,6 +100,7 @@ def _lay_out(context: JobContext) -> None:
         binned,
         accumulator_keys(context.layout.task),
         *meaning_key(model),
+        *model.bands.items(),
         *model.outcomes.out_of_scope,
         *sorted((its.id, name) for its in loaded.values() for name in its.neighbours or ()),
     )

@@ -18,6 +18,7 @@ from robust_agent.store.blocks import BlockStore
 from robust_agent.store.database import Session
 from robust_agent.store.predictions import OUTCOME_KEY
 from robust_agent.values.columns import MEASURED
+from robust_agent.values.segments import bands_of
 
 
 class Stopped(Exception):
@@ -32,6 +33,10 @@ class Era(msgspec.Struct, frozen=True):
     bins: dict[int, str]
     """A fingerprint for each reference."""
     segments: tuple[str, ...]
+    bands: dict[str, tuple[float, ...]] = {}
+
+    def cuts_alike(self, other: "Era", segment: str) -> bool:
+        return bands_of(segment, self.bands) == bands_of(segment, other.bands)
 
 
 class Clock(msgspec.Struct, frozen=True):

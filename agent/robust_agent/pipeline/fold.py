@@ -6,12 +6,10 @@ from robust_agent.core.times import HOUR
 from robust_agent.pipeline.clock import SKEW, latest_time
 from robust_agent.pipeline.context import JobContext, ModelHistory
 from robust_agent.pipeline.tree import Growth
-from robust_agent.records.observe_inputs import segment_values
 from robust_agent.store import batches, outcomes, predictions, summaries
 from robust_agent.store.batches import Batch
 from robust_agent.store.blocks import LABELS, MEASURED_IDS, BlockStore, PackedBlock, in_steps, pack_blocks
 from robust_agent.store.predictions import OUTCOME_KEY
-from robust_agent.values.columns import INPUT
 
 
 def fold(context: JobContext) -> None:
@@ -85,10 +83,9 @@ def _for_the_loss_detector(
         matured = pl.col("timestamp") + context.wait
     if again:
         usable &= pl.col("matured") > context.progress.labels_watched_until
-    layout = context.layout
     core = rows.select(
         pl.exclude("^(in|score):.*$", "key", "reported"),
-        *(segment_values(rows, it, layout.known_values(it)).alias(INPUT + it) for it in layout.segments),
+        *context.layout.segment_columns(rows),
         predicted_at="timestamp",
         matured=matured,
     )

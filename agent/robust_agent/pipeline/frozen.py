@@ -16,7 +16,7 @@ from robust_agent.store import summaries
 
 def era_of(layout: Layout, since: int) -> Era:
     bins = {number: hashlib.sha256(pack(its)).hexdigest()[:16] for number, its in layout.bins.items()}
-    return Era(since, fingerprint(layout.task.lasting), bins, layout.segments)
+    return Era(since, fingerprint(layout.task.lasting), bins, layout.segments, dict(layout.bands))
 
 
 def extend(history: ModelHistory, day: int) -> None:
@@ -38,7 +38,8 @@ def readable(history: ModelHistory, found: Iterable[tuple[int, bytes]]) -> Itera
         if era.task == today.task:
             digest = unpack(data, Digest)
             fitting = {n: its for n, its in digest.histograms.items() if era.bins.get(n) == today.bins.get(n)}
-            yield start, msgspec.structs.replace(digest, histograms=fitting)
+            segments = {name: its for name, its in digest.segments.items() if era.cuts_alike(today, name)}
+            yield start, msgspec.structs.replace(digest, histograms=fitting, segments=segments)
 
 
 def notes(history: ModelHistory, since: int, until: int) -> list[str]:
@@ -58,6 +59,11 @@ def notes(history: ModelHistory, since: int, until: int) -> list[str]:
         ],
         "are left out of the segments that were added since": [
             rows for era, rows in same_task if not set(today.segments) <= set(era.segments)
+        ],
+        "are left out of the segments whose bands have changed since": [
+            rows
+            for era, rows in same_task
+            if not all(era.cuts_alike(today, it) for it in era.segments if it in today.segments)
         ],
     }
     return [f"{sum(rows):,} expired rows {what}." for what, rows in lacking.items() if rows]

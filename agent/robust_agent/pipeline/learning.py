@@ -9,13 +9,14 @@ import polars as pl
 
 from robust_agent.config.schema import Features, Model
 from robust_agent.core.times import DAY, SECOND
-from robust_agent.digests.digest import MISSING, OTHER
+from robust_agent.digests.digest import OTHER
 from robust_agent.digests.digester import MAX_SEGMENT_VALUES
 from robust_agent.digests.layout import Monitored, segment_names
 from robust_agent.pipeline.context import JobContext, ModelHistory
-from robust_agent.records.observe_inputs import input_columns, segment_values
+from robust_agent.records.observe_inputs import input_columns
 from robust_agent.store import drift
 from robust_agent.store.blocks import Block, in_steps
+from robust_agent.values.segments import MISSING
 
 _SETTLED_ROWS = 500
 """Until it has read as many, a watcher has found nothing that a fresh start would lose."""
@@ -107,7 +108,7 @@ def readmitted_segments(history: ModelHistory) -> dict[str, list[str]] | None:
         _latest([*history.predictions.overlapping(new[0].first - DAY, new[0].first), *new]), full
     )
     renewed = {
-        name: _readmitted(segment_values(recent, name, admitted[name]).fill_null(MISSING), admitted[name])
+        name: _readmitted(history.layout.values_of(recent, name).fill_null(MISSING), admitted[name])
         for name in full
     }
     return None if all(renewed[name] is admitted[name] for name in full) else admitted | renewed

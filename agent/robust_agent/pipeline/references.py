@@ -210,7 +210,10 @@ def period_metrics(history: ModelHistory, since: int, until: int) -> Digest | No
 
 
 def _metrics_name(history: ModelHistory, since: int, until: int) -> str:
-    return PERIOD_METRICS + fingerprint(since, until, history.layout.task.lasting, history.layout.segments)
+    layout = history.layout
+    return PERIOD_METRICS + fingerprint(
+        since, until, layout.task.lasting, layout.segments, *layout.bands.items()
+    )
 
 
 def period_bounds(period: Period, model: Model) -> tuple[int, int]:
@@ -231,6 +234,7 @@ def profile_key(model: Model) -> str:
         segment_names(model),
         model.domain,
         drift_settings(model).lasting,
+        *model.bands.items(),
         *meaning_key(model),
         *model.outcomes.out_of_scope,
     )

@@ -22,19 +22,43 @@ from robust_agent.values.columns import INPUT, RECORD_FIELDS
 from robust_agent.values.equals import as_printed, spelled_like
 from robust_agent.values.numbers import read_numbers
 from robust_agent.values.precision import twins
+from robust_agent.values.segments import CROSS, Bands, banded, crossed, inputs_of
 from robust_agent.values.spelling import fold
 
+_NO_BANDS: Bands = {}
 
-def segment_values(clean: pl.DataFrame, name: str, known: Iterable[str] = ()) -> pl.Series:
+
+def segment_values(
+    clean: pl.DataFrame, name: str, known: Iterable[str] = (), bands: Bands = _NO_BANDS
+) -> pl.Series:
     """An input's canonical text, or that of the `known` value which it equals; null where it is missing."""
-    found = segment_categories(clean, name, known)
+    found = segment_categories(clean, name, known, bands)
     return texts(found, found.values).alias(name)
 
 
-def segment_categories(clean: pl.DataFrame, name: str, known: Iterable[str] = ()) -> Categories:
+def segment_categories(
+    clean: pl.DataFrame, name: str, known: Iterable[str] = (), bands: Bands = _NO_BANDS
+) -> Categories:
     column, known = _input(clean, name), dict.fromkeys(known)
+    if name in bands:
+        return banded(read_numbers(column).values, bands[name])
+    if CROSS in name and is_empty(column):  # An input's own name may look like a combination's.
+        parts = inputs_of(name)
+        split = [its for value in known if len(its := inputs_of(value)) == len(parts)]
+        return crossed(
+            [
+                segment_categories(clean, part, (its[at] for its in split), bands)
+                for at, part in enumerate(parts)
+            ]
+        )
     found = spelled_like(read_categories(column), known, numbers=column.dtype.is_numeric())
     return Categories(found.codes, [text if text in known else as_printed(text) for text in found.values])
+
+
+def segment_inputs(clean: pl.DataFrame, segments: Iterable[str]) -> list[pl.Series]:
+    """The columns that these segments are read from."""
+    names = dict.fromkeys(name for segment in segments for name in (segment, *inputs_of(segment)))
+    return [its.alias(INPUT + name) for name in names if not is_empty(its := _input(clean, name))]
 
 
 def value_names(clean: pl.DataFrame, name: str) -> set[str]:
@@ -51,6 +75,7 @@ def input_columns(clean: pl.DataFrame, entries: Sequence[str] = ()) -> dict[str,
 
 def stored_names(stored: Iterable[str], wanted: Sequence[str]) -> list[str]:
     """The stored columns that the wanted inputs are read from."""
+    wanted = [*wanted, *(part for name in wanted if CROSS in name for part in inputs_of(name))]
     keys = {*map(fold, wanted), *roots(wanted)}
     return [name for name in stored if fold(name.removeprefix(INPUT)) in keys]
 

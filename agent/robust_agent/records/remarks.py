@@ -12,6 +12,7 @@ from robust_agent.records.layout import lay_out, unnested
 from robust_agent.records.meanings import as_told, explanations, is_open, told
 from robust_agent.tasks.scores import turns
 from robust_agent.values.columns import INPUT
+from robust_agent.values.segments import inputs_of
 
 _LEFT_OUT: dict[Kind, str] = {
     "identifier": "identifiers",
@@ -49,7 +50,7 @@ def _unmatched(frame: pl.DataFrame, model: Model, as_reference: bool) -> list[st
     asked: dict[str, Sequence[str]] = {
         "columns": [name for name in model.columns if name in inputs or not as_reference],
         "features": model.features.names if model.features and "features" not in layout.fields else (),
-        "segments": model.segments,
+        "segments": list(dict.fromkeys(it for name in model.listed_segments for it in inputs_of(name))),
         "domain": list(model.domain),
     }
     headers = [column.name.removeprefix(INPUT) for column in unnested(frame)]

@@ -158,7 +158,7 @@ class _Picker:
         layout, version = self._history.layout, self._versions.get(self._owner(change))
         rows = concat([_with_inputs(self._read(block), _inputs_of(change)) for block in stretch.blocks])
         rows = rows.filter(_within(rows["timestamp"].to_numpy(), stretch) & ~rows["shadow"].to_numpy())
-        rows = in_segment(rows, change.segment)
+        rows = in_segment(rows, change.segment, layout.bands)
         if version is not None:
             return rows.filter(version=version)
         apart = rows["version"].is_in([name for name in layout.references if name is not None])

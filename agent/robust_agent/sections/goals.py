@@ -7,7 +7,7 @@ from msgspec.structs import asdict, replace
 
 from robust_agent.config.schema import Goal, Model
 from robust_agent.core.times import DAY, format_span, to_datetime
-from robust_agent.digests.digest import MISSING, OTHER
+from robust_agent.digests.digest import OTHER
 from robust_agent.metrics.catalogue import described, metrics_for
 from robust_agent.metrics.evidence import Evidence
 from robust_agent.metrics.judge import is_violated, judge_on, judge_whole, limits_of_drop, overall
@@ -16,6 +16,7 @@ from robust_agent.sections.display.wording import listed, moment
 from robust_agent.sections.performance import Measured
 from robust_agent.sections.report import Alone, Finding, GoalResult, ModelReport
 from robust_agent.tasks import Task
+from robust_agent.values.segments import MISSING
 
 _TOLERATED_REJECTS = 0.05
 
@@ -106,7 +107,7 @@ def across_parts(goal: Goal, measured: Measured, find: Callable[[Part], Finding]
     segments = {}
     if goal.each:
         values = measured.digest.segments.get(goal.each, {})
-        for value in sorted(values):
+        for value in measured.layout.in_order(goal.each, values):
             segments[value] = find(Part(value, measured.evidence((goal.each, value)), len(values)))
         if OTHER in segments:
             reason = "the input has too many values to keep apart, and one of these may fail; group them"

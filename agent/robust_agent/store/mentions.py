@@ -2,10 +2,13 @@
 
 import re
 from collections.abc import Collection, Iterator
+from typing import Any
 
 import msgspec
 
+from robust_agent.core.redaction import redacted
 from robust_agent.store.chain import ERASURE, Body, Entry
+from robust_agent.values.segments import inputs_of
 
 _WORD = re.compile(r"\w+(?:[-.@+]\w+)*")
 _ID_FIELD = re.compile(r"(?:.*_)?(?:id|unit)s?|summary|action|notes?|resolution")
@@ -36,12 +39,18 @@ class Mentions:
         except msgspec.DecodeError:  # A damaged entry must not stand in the way of an erasure.
             return self._in_text(entry.text, self._distinctive)
         contents = msgspec.json.decode(body.contents)
-        if self._segments and not self._segments.isdisjoint(_segments_named(contents)):
+        if self._segments and self._names_a_segment(kind, contents):
             return True
         return self._in_text(body.subject, self._distinctive) or any(
             self._in_text(text, self._all if of_ids else self._distinctive)
             for text, of_ids in _texts(contents, of_ids=False)
         )
+
+    def _names_a_segment(self, kind: str, contents: Any) -> bool:
+        if any(not self._segments.isdisjoint((it, *inputs_of(it))) for it in _segments_named(contents)):
+            return True
+        reason = (kind == "verdict" and "each" in contents["goal"] and contents["reason"]) or ""
+        return redacted(reason, self._segments) != reason
 
     def _in_text(self, text: str, wanted: set[str]) -> bool:
         if text in wanted or not wanted.isdisjoint(_WORD.findall(text)):

@@ -20,6 +20,7 @@ from robust_agent.store import drift, state, summaries
 from robust_agent.store.blocks import in_steps
 from robust_agent.store.removal import EXPLANATIONS
 from robust_agent.store.summaries import Part
+from robust_agent.values.segments import CROSS, holding, inputs_of
 
 Values = dict[str, set[str]]
 """By input."""
@@ -47,7 +48,8 @@ def theirs_alone(history: ModelHistory, subjects: Subjects) -> Values:
 
 def segments_ever(history: ModelHistory) -> set[str]:
     earlier = (name for era in history.progress.eras for name in era.segments)
-    return {*history.layout.segments, *history.progress.segment_values, *earlier}
+    segments = {*history.layout.segments, *history.progress.segment_values, *earlier}
+    return segments | {name for segment in segments for name in inputs_of(segment)}
 
 
 def erase(context: JobContext, theirs: Values) -> set[str]:
@@ -55,16 +57,22 @@ def erase(context: JobContext, theirs: Values) -> set[str]:
     session, every = context.session, {value for values in theirs.values() for value in values}
     for watcher, seen in drift.last_seen(session, context.name, reviews=True).items():
         remembered = drift.packed_state(session, context.name, watcher) or b""
-        if any(pack(value) in remembered for value in every):
+        if any(form in remembered for value in every for form in _stored_forms(value)):
             drift.retire(session, context.name, watcher, seen, context.clock)
     for name, values in context.progress.segment_values.items():
-        values[:] = [value for value in values if value not in theirs.get(name, ())]
+        gone = holding(name, values, theirs)
+        values[:] = [value for value in values if value not in gone]
     context.save_progress()
     _erase_from_frozen_days(context, theirs)
     # What scrapes read names segments too. The sidecar's next run stores it again.
     state.delete(session, context.name, "results")
     state.delete(session, context.name, EXPLANATIONS)  # They quote values. The next report makes them anew.
     return _erase_from_alarms(context, theirs)
+
+
+def _stored_forms(value: str) -> tuple[bytes, ...]:
+    """By itself, and in a combination."""
+    return pack(value), (value + CROSS).encode(), (CROSS + value).encode()
 
 
 def _erase_from_frozen_days(history: ModelHistory, theirs: Values) -> None:
@@ -88,7 +96,7 @@ def _drop_names(digest: Digest, theirs: Values) -> bool:
     ]
     for by_input in tables:
         for name, by_value in by_input.items():
-            for value in by_value.keys() & theirs.get(name, set()):
+            for value in holding(name, by_value, theirs):
                 del by_value[value]
                 dropped = True
     return dropped
@@ -112,7 +120,9 @@ def _erase_from_alarms(history: ModelHistory, theirs: Values) -> set[str]:
 
 def _without_segment(change: Change, theirs: Values, now: int) -> Change:
     """No row of that value is left to show the change's end, so it ends now."""
-    if not change.segment or not any(value in theirs.get(name, ()) for name, value in change.segment.items()):
+    if not change.segment or not any(
+        holding(name, [value], theirs) for name, value in change.segment.items()
+    ):
         return change
     segment = dict.fromkeys(change.segment, FORGOTTEN)
     description = change.description.replace(where(change.segment), where(segment))

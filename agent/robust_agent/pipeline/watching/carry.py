@@ -215,7 +215,11 @@ class _Follower:
         if whole and (segment or change.kind in ("input", "dependence")):
             shelf = stored_references.shelf(context.session, context.name, number)
             inputs = None if change.kind == "dependence" else [change.signal, *segment]
-            yield self._fitted(in_segment(shelf.read(shelf.find(), inputs), segment), change, whole)
+            yield self._fitted(
+                in_segment(shelf.read(shelf.find(), inputs), segment, self._context.layout.bands),
+                change,
+                whole,
+            )
         if before := list(past.between(past.back(change.onset, _NORM_ROWS, BEGINNING), change.onset)):
             rows = concat(before).with_columns(dated=True)
             yield self._fitted(

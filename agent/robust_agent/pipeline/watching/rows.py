@@ -7,13 +7,13 @@ import numpy as np
 import polars as pl
 
 from robust_agent.core.arrays import Ints
-from robust_agent.digests.digest import MISSING
 from robust_agent.drift.streams.blocks import split_runs
 from robust_agent.pipeline.context import ModelHistory
 from robust_agent.pipeline.order import in_watching_order
 from robust_agent.records.observe_inputs import segment_values
 from robust_agent.store.blocks import OPTIONAL_FIELDS, Block, BlockStore, in_steps
 from robust_agent.values.cells import is_empty
+from robust_agent.values.segments import MISSING, Bands
 
 _MOST_BYTES_HELD = 288 << 20
 _MOST_ROWS_SEARCHED = 500_000
@@ -43,9 +43,9 @@ def _without_empty_fields(rows: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame([it for it in rows if it.name not in OPTIONAL_FIELDS or not is_empty(it)])
 
 
-def in_segment(rows: pl.DataFrame, segment: dict[str, str] | None) -> pl.DataFrame:
+def in_segment(rows: pl.DataFrame, segment: dict[str, str] | None, bands: Bands) -> pl.DataFrame:
     for name, value in (segment or {}).items():
-        values = rows[name] if name == "version" else segment_values(rows, name, [value])
+        values = rows[name] if name == "version" else segment_values(rows, name, [value], bands)
         rows = rows.filter(values.fill_null(MISSING) == value)
     return rows
 
@@ -126,7 +126,7 @@ class Past:
         rows = rows.filter(pl.col("timestamp").is_between(since, until, "left"), ~pl.col("shadow"))
         if not rows.height:
             return rows
-        rows = in_segment(rows, self.segment)
+        rows = in_segment(rows, self.segment, history.layout.bands)
         if not self.labels:
             return rows
         if "outcome_id" not in rows.columns:

@@ -120,6 +120,7 @@ class _Window:
             method="",
             each=goal.each if goal else None,
             balance={value: 1 / float(drawable(task, summary)[1] or 1) for value, summary in sizes.items()},
+            bands=dict(history.layout.bands),
             first=max(digest.first, self.since),
             last=min(digest.last + 1, self.until),
             drawn=history.clock,

@@ -33,6 +33,7 @@ from robust_agent.sections.audits.store import BATCH, LABELLED, SOURCE, TIED, Sa
 from robust_agent.tasks import Task
 from robust_agent.values.cells import category_text
 from robust_agent.values.columns import WEIGHT
+from robust_agent.values.segments import Bands
 
 ENOUGH_COVER = 0.9
 """Audits settle nothing about a window unless they could have drawn this share of it."""
@@ -59,6 +60,9 @@ class Pool:
     def __init__(self, layout: Layout, samples: Sequence[Sample]) -> None:
         self.layout, self.samples = layout, samples
 
+    def with_bands(self, bands: Bands) -> "Pool":
+        return self if bands == self.layout.bands else Pool(self.layout.with_bands(bands), self.samples)
+
     def within(
         self,
         since: int,
@@ -72,15 +76,16 @@ class Pool:
         timezone: str = "UTC",
     ) -> Sampled:
         """Without a `version`, the answers that were served. Without `pasts`, time is not allowed for."""
-        censuses = [sample.audit.plan.census(segment) for sample in self.samples]
-        known = [census.controls for census in censuses if census]
+        plans = [sample.audit.plan for sample in self.samples]
+        counted = (plan for plan in plans if not segment or plan.has_counted(segment, self.layout))
+        known = [census.controls for plan in counted if (census := plan.census(segment))]
         task, readings = self.layout.task, []
         for reading in self._readings:
             if segment:
                 values = segment_of(self.layout, reading.frame, segment[0])
                 reading = reading.only((values == segment[1]).to_numpy())
             inside = _inside(reading.frame, since, until, version, population)
-            controls = reading.controls * (len(known) == len(censuses))
+            controls = reading.controls * (len(known) == len(plans))
             totals = sum(known, np.zeros(CONTROLS))
             times = reading.frame["timestamp"].to_numpy()
             readings.append(
@@ -106,7 +111,7 @@ class Pool:
     def cover(self, since: int, until: int, window: Digest, segment: Segment | None = None) -> float:
         """About what share of the period's predictions, or of a segment's, the audits could have drawn."""
         plans = [sample.audit.plan for sample in self.samples]
-        if segment and all(plan.census(segment) for plan in plans):
+        if segment and all(plan.has_counted(segment, self.layout) for plan in plans):
             parts = [window.segments[segment[0]][segment[1]]]
         else:
             segment, parts = None, list(window.served.values())

@@ -7,11 +7,12 @@ import numpy as np
 import polars as pl
 
 from robust_agent.core.arrays import Flags, Floats, Ints, Rows
-from robust_agent.digests.digest import MISSING, OTHER
+from robust_agent.digests.digest import OTHER
 from robust_agent.digests.layout import Layout
 from robust_agent.metrics.sampling.design import CONTROLS, Design
 from robust_agent.records.observe_inputs import segment_values
 from robust_agent.tasks import Task
+from robust_agent.values.segments import MISSING, bands_of, holding
 
 TIME_BINS = 128
 Segment = tuple[str, str]
@@ -45,6 +46,8 @@ class Plan(msgspec.Struct, kw_only=True):
     """The timelines reach from `first` to just before `last`."""
     whole: Census = msgspec.field(default_factory=Census.empty)
     segments: dict[str, dict[str, Census]] = {}
+    bands: dict[str, tuple[float, ...]] = {}
+    """As `balance` and `segments` were cut."""
     threshold: float = 0.0
     batch: int = 0
     unfolded: list[int] = []
@@ -57,7 +60,7 @@ class Plan(msgspec.Struct, kw_only=True):
         """Each row's weight in the draw, and its controls."""
         weights, controls = self.design.appraise(rows)
         if self.each:
-            values = segment_of(layout, frame, self.each)
+            values = segment_of(layout.with_bands(self.bands), frame, self.each)
             least = min(self.balance.values())
             weights *= values.replace_strict(self.balance, default=least, return_dtype=pl.Float64).to_numpy()
         return weights, controls
@@ -70,6 +73,11 @@ class Plan(msgspec.Struct, kw_only=True):
 
     def had_arrived(self, batches: pl.Series) -> Flags:
         return ((batches < self.batch) & ~batches.is_in(self.unfolded)).to_numpy()
+
+    def has_counted(self, segment: Segment, layout: Layout) -> bool:
+        """Whether its census is of the segment as it is cut now."""
+        name = segment[0]
+        return name in self.segments and bands_of(name, self.bands) == bands_of(name, layout.bands)
 
     def census(self, segment: Segment | None) -> Census | None:
         """None if the input was no segment at the time."""
@@ -87,16 +95,11 @@ class Plan(msgspec.Struct, kw_only=True):
 
     def drop_segments(self, values: Mapping[str, Collection[str]]) -> bool:
         """True if it had any of them."""
-        named = [
-            (name, value)
-            for name, its in self.segments.items()
-            for value in its
-            if value in values.get(name, ())
-        ]
+        named = [(name, value) for name, its in self.segments.items() for value in holding(name, its, values)]
         for name, value in named:
             del self.segments[name][value]
         # The least of these is the weight of a value that is not among them, so each stays.
-        gone = values.get(self.each or "", ())
+        gone = holding(self.each or "", self.balance, values)
         self.balance = {
             f"({n})" if v in gone else v: weight for n, (v, weight) in enumerate(self.balance.items())
         }
@@ -121,7 +124,7 @@ class Plan(msgspec.Struct, kw_only=True):
 def segment_of(layout: Layout, frame: pl.DataFrame, name: str) -> pl.Series:
     """Each row's value, as the report's segments name it."""
     known = layout.segment_values.get(name)
-    values = segment_values(frame, name, known or ()).fill_null(MISSING)
+    values = segment_values(frame, name, known or (), layout.bands).fill_null(MISSING)
     if known is None:
         return values
     return values.set(~values.is_in(known), OTHER)

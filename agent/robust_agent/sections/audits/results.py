@@ -78,13 +78,14 @@ def _add_metrics(report: AuditReport, sample: Sample) -> None:
     total = reference.digest.total(task) if reference else None
     report.metrics = shown(pool.within(audit.since, audit.until, reference=total).measure(names))
     wanted = {*task.headline, *(goal.metric for goal in layout.model.goals)}
+    pool = pool.with_bands(audit.plan.bands)
     for name, values in audit.plan.segments.items():
         report.segments[name] = {}
-        for value, census in sorted(values.items()):
+        for value in pool.layout.in_order(name, values):
             rows = pool.within(audit.since, audit.until, segment=(name, value), reference=total)
             metrics = shown(rows.measure([metric for metric in names if metric in wanted]))
             report.segments[name][value] = AuditSlice(
-                predictions=census.rows, labelled=rows.summary.labelled, metrics=metrics
+                predictions=values[value].rows, labelled=rows.summary.labelled, metrics=metrics
             )
 
 

@@ -39,7 +39,8 @@ class Segments(Section[ModelReport]):
         for name in asked.current.layout.segments:
             found = [rows.digest.segments.get(name, {}) for _, rows in asked.sides(report)]
             for part, rows, values in _kept(asked, report, "segment_value", found):
-                part.segments[name] = {value: _slice(asked, rows, (name, value))[0] for value in values}
+                ordered = rows.layout.in_order(name, values)
+                part.segments[name] = {value: _slice(asked, rows, (name, value))[0] for value in ordered}
 
     def blocks(self, report: ModelReport, most: int | None) -> Iterator[Block]:
         for name in (report.matured or report).segments:

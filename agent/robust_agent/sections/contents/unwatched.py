@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from robust_agent.config.schema import Period
 from robust_agent.core.times import DAY, END, MINUTE
-from robust_agent.digests.digest import MISSING, OTHER
+from robust_agent.digests.digest import OTHER
 from robust_agent.digests.novelty import unmeasured_vectors
 from robust_agent.drift.reference.histograms import valueless
 from robust_agent.drift.reference.rolling import ROLLING_ROWS
@@ -22,6 +22,7 @@ from robust_agent.sections.display.wording import listed
 from robust_agent.sections.performance import Measured, version_label
 from robust_agent.sections.report import GoalResult, ModelReport, Unwatched, UnwatchedKind
 from robust_agent.tasks import Task
+from robust_agent.values.segments import MISSING
 
 if TYPE_CHECKING:
     from robust_agent.sections.stored import Assessor

@@ -24,6 +24,7 @@ from robust_agent.store import references, state
 from robust_agent.store.blocks import BlockStore, in_steps
 from robust_agent.store.removal import EXPLANATIONS
 from robust_agent.values.columns import PREDICTION_COLUMNS
+from robust_agent.values.segments import Bands
 
 if TYPE_CHECKING:
     from robust_agent.sections.stored import Assessor
@@ -202,14 +203,16 @@ def _reference_rows(
     if record.origin == "period" and record.period[0] >= context.progress.frozen_until:
         return _served(stored, *record.period, rows, segment, labels)  # The copy may lack the latest labels.
     shelf = references.shelf(context.session, context.name, number)
-    found = _sampled(shelf, BEGINNING, END, segment, _share(stored, rows, labels))
+    found = _sampled(shelf, BEGINNING, END, segment, stored.layout.bands, _share(stored, rows, labels))
     return found.drop_nulls("outcome") if labels and found.height else found
 
 
 def _served(
     stored: "Assessor", since: int, until: int, rows: Evidence, segment: Segment, labels: bool
 ) -> pl.DataFrame:
-    found = _sampled(stored.context.predictions, since, until, segment, _share(stored, rows, labels))
+    found = _sampled(
+        stored.context.predictions, since, until, segment, stored.layout.bands, _share(stored, rows, labels)
+    )
     return stored.context.with_outcomes(found).drop_nulls("outcome") if labels else found
 
 
@@ -219,7 +222,9 @@ def _share(stored: "Assessor", rows: Evidence, labels: bool) -> float:
     return min(wanted, _MOST_LOOKED_UP / max(total.predictions, 1))
 
 
-def _sampled(blocks: BlockStore, since: int, until: int, segment: Segment, share: float) -> pl.DataFrame:
+def _sampled(
+    blocks: BlockStore, since: int, until: int, segment: Segment, bands: Bands, share: float
+) -> pl.DataFrame:
     """About that share of the served rows, chosen by a hash of the id."""
     listed = blocks.overlapping(since, until)
     excess = max(len(listed) / _MOST_BLOCKS, sum(block.size for block in listed) / _MOST_BYTES)
@@ -227,5 +232,5 @@ def _sampled(blocks: BlockStore, since: int, until: int, segment: Segment, share
     share *= sum(block.rows for block in listed) / max(sum(block.rows for block in chosen), 1)
     wanted = pl.col("timestamp").is_between(since, until, "left") & ~pl.col("shadow")
     wanted &= pl.col("id").hash(seed=0) % 2**20 < share * 2**20
-    frames = [in_segment(blocks.read(step).filter(wanted), segment) for step in in_steps(chosen)]
+    frames = [in_segment(blocks.read(step).filter(wanted), segment, bands) for step in in_steps(chosen)]
     return concat(frames) if frames else pl.DataFrame(schema=PREDICTION_COLUMNS)

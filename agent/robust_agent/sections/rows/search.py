@@ -163,14 +163,15 @@ class _Search:
         by_version = any("version" in its for its in (*self._segments, query.segment or {}))
         if not (by_version or (where and where.mentions("shadow", "version"))):
             rows = rows.filter(~pl.col("shadow"))
+        bands = history.layout.bands
         for name, value in (query.segment or {}).items():
             if value == OTHER and name != "version":
                 own = history.layout.segment_values.get(name, [])
-                rows = rows.filter(~segment_values(rows, name, own).is_in(own))
+                rows = rows.filter(~segment_values(rows, name, own, bands).is_in(own))
             else:
-                rows = in_segment(rows, {name: value})
+                rows = in_segment(rows, {name: value}, bands)
         if self._segments:
-            rows = concat([in_segment(rows, its) for its in self._segments]).unique(_KEY)
+            rows = concat([in_segment(rows, its, bands) for its in self._segments]).unique(_KEY)
         early = bool(where and where.mentions("outcome"))
         rows = history.with_outcomes(rows) if early else rows
         if where:

@@ -28,6 +28,7 @@ from robust_agent.sections.trials.sizing import Size, size_of
 from robust_agent.sections.trials.store import Trial, report_of
 from robust_agent.sections.trials.tallies import Tallies
 from robust_agent.values.cells import category_text
+from robust_agent.values.segments import bands_of
 from robust_agent.values.spelling import storable
 
 _UNITS_WHEN_UNKNOWN = 10_000
@@ -201,6 +202,8 @@ def _fixed_goal(history: ModelHistory, protocol: Protocol, goal: Goal, place: Pl
     required = () if isinstance(listed, Bounds) else tuple(category_text(value) or value for value in listed)
     stated = {key: getattr(goal, key) for key in ("name", "metric", "of_class", "min", "max", "each")}
     fixed = FixedGoal(**stated, required_values=required)
+    if bands := bands_of(goal.each or "", history.layout.bands):
+        fixed = replace(fixed, required_values=(), bands=dict(bands))  # Listed values are no bands.
     if goal.metric == "relative_max_error" and history.layout.task.output_range is None:
         raise place.error("in a trial, relative_max_error needs the model to declare its `output_range`")
     if goal.max_drop is None:

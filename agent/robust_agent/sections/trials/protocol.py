@@ -13,6 +13,7 @@ from robust_agent.metrics.catalogue import described
 from robust_agent.metrics.contrasts.additive import Additive, additive, mean_of
 from robust_agent.sections.trials.report import Design
 from robust_agent.tasks import Task
+from robust_agent.values.segments import Bands, inputs_of
 
 
 class Primary(Section, frozen=True, kw_only=True, rename={"of_class": "class"}):
@@ -72,6 +73,8 @@ class FixedGoal(Guardrail, frozen=True, kw_only=True):
     required_values: tuple[str, ...] = ()
     """Those of `each` that the population or the domain lists. The goal is not met until all are seen."""
     limits_by_value: dict[str, Bounds] = msgspec.field(default_factory=dict)
+    bands: dict[str, tuple[float, ...]] | msgspec.UnsetType = msgspec.UNSET
+    """Of the inputs in `each`. Unset, they are no part of the hash."""
 
 
 class Frozen(Protocol, frozen=True, kw_only=True):
@@ -83,6 +86,12 @@ class Frozen(Protocol, frozen=True, kw_only=True):
     start_as_written: str | None
     retrospective: bool
     fixed_goals: tuple[FixedGoal, ...] = ()
+
+    def bands_beside(self, configured: Bands) -> Bands:
+        """The goals' inputs are cut as at the start, and the others as configured."""
+        fixed = {name for goal in self.fixed_goals for name in inputs_of(goal.each or "")}
+        own = {name: edges for goal in self.fixed_goals for name, edges in (goal.bands or {}).items()}
+        return {name: edges for name, edges in configured.items() if name not in fixed} | own
 
     @property
     def text(self) -> str:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import polars as pl
 from msgspec.structs import replace
 
-from robust_agent.digests.digest import MISSING
 from robust_agent.digests.novelty import Novelty, vector_domain
 from robust_agent.pipeline.context import JobContext
 from robust_agent.records.frames import concat
@@ -16,6 +15,7 @@ from robust_agent.store import measurements
 from robust_agent.store.evidence.answers import locate
 from robust_agent.values.cells import distinct
 from robust_agent.values.columns import INPUT, WEIGHT
+from robust_agent.values.segments import MISSING
 
 _OF_THE_CALL = ("timestamp", "unit", "outcome_id", WEIGHT)
 
@@ -25,6 +25,7 @@ class Reader:
 
     def __init__(self, context: JobContext, tallies: Tallies) -> None:
         self._context, self._tallies, self._protocol = context, tallies, tallies.protocol
+        self._bands = self._protocol.bands_beside(context.layout.bands)
         self._segments: dict[str, list[str]] = {}
         for goal in self._protocol.fixed_goals:
             if goal.each:
@@ -128,7 +129,7 @@ class Reader:
             rows["timestamp"].to_numpy(),
             None if measured is None else measured.to_numpy(),
             {
-                name: distinct(segment_values(rows, name, known).fill_null(MISSING))
+                name: distinct(segment_values(rows, name, known, self._bands).fill_null(MISSING))
                 for name, known in self._segments.items()
             },
         )

@@ -123,7 +123,8 @@ class Audited:
     def __init__(self, history: ModelHistory, protocol: Frozen, setting: Setting) -> None:
         self._protocol, self._task, self._setting = protocol, history.layout.task, setting
         inputs = [*protocol.population, *(goal.each for goal in protocol.fixed_goals if goal.each)]
-        self._pool = pool(history, protocol.since, protocol.until, inputs)
+        audits = pool(history, protocol.since, protocol.until, inputs)
+        self._pool = audits and audits.with_bands(protocol.bands_beside(history.layout.bands))
         self._arms = [self._sample(version, None) for version in protocol.versions]
 
     def labelled(self) -> list[int]:
