@@ -36,6 +36,7 @@ from robust_collectors.wire import Kind
 if TYPE_CHECKING:
     from robust_agent.sections.benchmarks.plan import Functions
     from robust_agent.sections.rows.search import Found
+    from robust_agent.sections.thresholds.sweep import Sweep
     from robust_collectors import Collector
 
 Location = str | os.PathLike[str]
@@ -146,6 +147,17 @@ class Agent:
     ) -> list[dict[str, Any]]:
         """Stored rows with their outcomes, as records. The options are those of `find_rows`."""
         return self.find_rows(model, since, until, **options).records()
+
+    def thresholds(
+        self, model: str, since: Moment = "7d", until: Moment | None = None, *, at: Sequence[float] = ()
+    ) -> "Sweep":
+        """What other thresholds on the scores would have given: those `at`, or a spread of them."""
+        from robust_agent.sections.thresholds.sweep import sweep
+
+        self._flush()
+        begin, end = times.parse_window(since, until, times.now())
+        with self.caught_up(model) as context:
+            return sweep(Assessor(context, self.config.interval), begin, end, at)
 
     def find_rows(
         self,

@@ -23,6 +23,7 @@ from robust_agent.cli import (
     rejects,
     rows,
     serving,
+    thresholds,
     trials,
 )
 from robust_agent.cli.shared import warn
@@ -34,6 +35,7 @@ _GROUPS = (
     data,
     reading,
     rows,
+    thresholds,
     episodes,
     notify,
     trials,

@@ -11,6 +11,7 @@ from robust_agent.metrics.accumulators.tally import Counts, Tally
 from robust_agent.metrics.accumulators.totals import Batch, Totals, accumulator, only
 from robust_agent.metrics.clustering import mean_effects, share_of_flags, typical_weight
 from robust_agent.metrics.metric import Direction, Measuring, Metric, register
+from robust_agent.tasks import Task
 
 NO_PREDICTIONS = "there are no predictions"
 
@@ -24,6 +25,10 @@ _NEEDS = {
     "latency_p95": ("latencies", "log_latency"),
     "domain_coverage": ("in_domain",),
 }
+
+
+def _is_binary(task: Task) -> bool:
+    return task.exclusive and not task.per_class
 
 
 @accumulator("coverage", Counts)
@@ -43,6 +48,12 @@ def _failures(batch: Batch) -> Moments | None:
 @accumulator("in_domain", Moments)
 def _in_domain(batch: Batch) -> Moments | None:
     return None if batch.rows.in_domain is None else batch.moments(batch.rows.in_domain[None], batch.served)
+
+
+@accumulator("served_positives", Moments, _is_binary)
+def _positives(batch: Batch) -> Moments | None:
+    rows = batch.rows
+    return batch.moments((rows.predicted == batch.task.positive)[None], batch.served & rows.answered)
 
 
 def _latencies(batch: Batch) -> tuple[Tally | None, Moments | None]:
@@ -75,6 +86,10 @@ def _family(measuring: Measuring) -> dict[str, Estimate]:
     }
 
 
+def _positive_rate(measuring: Measuring) -> dict[str, Estimate]:
+    return {"positive_rate": _share(measuring.totals.served_positives, measuring.z, NO_PREDICTIONS)}
+
+
 def _share(flags: Moments | None, z: float, undefined: str) -> Estimate:
     if flags is None:
         return Estimate(None, reason=undefined)
@@ -101,3 +116,15 @@ def _latency_p95(totals: Totals, z: float) -> Estimate:
 
 for row in _METRICS:
     register(Metric(*row, "traffic", lambda task: True, _NEEDS[row[0]], _family))
+register(
+    Metric(
+        "positive_rate",
+        "7.2",
+        "neither",
+        "Share of predictions that are positive.",
+        "traffic",
+        _is_binary,
+        ("served_positives",),
+        _positive_rate,
+    )
+)

@@ -37,7 +37,7 @@ _WILD = 50
 
 LATEST = (1, 2, 4)
 """So many periods at the end are looked at by themselves."""
-_TRAFFIC = ("failures", "in_domain", "log_latency", "served_numbers")
+_TRAFFIC = ("failures", "in_domain", "log_latency", "served_numbers", "served_positives")
 
 
 def cluster_for(length: int) -> int:

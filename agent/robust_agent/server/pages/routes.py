@@ -24,6 +24,7 @@ from robust_agent.server.pages import (
     rows,
     segments,
     sessions,
+    thresholds,
 )
 from robust_agent.server.pages.links import Links
 from robust_agent.server.pages.visit import Site, Visit
@@ -48,6 +49,7 @@ _VIEWS: list[tuple[str, str, View, Lane | None]] = [
     ("GET", f"{_MODEL}/rows", rows.show, "pages"),
     ("GET", f"{_MODEL}/search", partial(rows.show, thorough=True), "reports"),
     ("GET", f"{_MODEL}/rows.csv", rows.download, "reports"),
+    ("GET", f"{_MODEL}/thresholds", thresholds.show, "reports"),
     ("GET", f"{_MODEL}/audits", audits.listing, "pages"),
     ("POST", f"{_MODEL}/audits", audits.draw, "reports"),
     ("GET", _AUDIT, audits.show, "pages"),

@@ -1,0 +1,1 @@
+"""What each threshold on the scores would have given."""
