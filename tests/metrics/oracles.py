@@ -15,6 +15,7 @@ def oracle(task, rows):
     if task.numeric:
         return found | of_numbers(rows.outcome, rows.predicted, w, np.ptp(task.output_range))
     if not task.per_class:
+        found["positive_rate"] = np.average(rows.predicted == task.positive, weights=w)
         return found | of_two_classes(rows.outcome, rows.predicted, rows.scores, w)
     each = by_class(task, rows)
     pooled = (*indicators(task, rows), rows.scores)

@@ -51,6 +51,8 @@ def additive(task: Task, name: str, of_class: str | None = None) -> Additive | N
         return _ratio_of(partial(terms, task))
     if name == "error_rate":
         return share_of(_all, lambda rows: ~_all(rows) if rows.failed is None else rows.failed)
+    if name == "positive_rate":
+        return share_of(lambda rows: rows.answered, lambda rows: rows.predicted == task.positive)
     if name == "domain_coverage":
         return share_of(_all, lambda rows: _all(rows) if rows.in_domain is None else rows.in_domain)
     if name == "rmse":

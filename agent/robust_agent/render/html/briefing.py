@@ -16,6 +16,7 @@ _SERVING = "Check the service that runs the model: its errors, its load and its 
 _REMEDIES = {
     "error_rate": _SERVING,
     "latency_p95": _SERVING,
+    "positive_rate": "See what other thresholds would flag: `robust-agent thresholds`.",
     "domain_coverage": "Find where the inputs outside the declared domain come from.",
 }
 _RETRAIN = "If the data is sound, retrain the model or go back to a version that met its goals."

@@ -100,7 +100,7 @@ def add_metric_info(series: Series, metric: Metric, featured: Collection[str]) -
 def _leading(report: ModelReport) -> list[str]:
     """With what was logged about the calls."""
     traffic = (name for name, metric in metrics_for(report.as_task()).items() if metric.source == "traffic")
-    logged = (name for name in traffic if report.metrics[name].value)
+    logged = (name for name in traffic if report.metrics[name].value and name != "positive_rate")
     return list(dict.fromkeys([*leading_metrics(report), *logged]))
 
 

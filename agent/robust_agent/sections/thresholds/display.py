@@ -27,19 +27,18 @@ def blocks(found: Sweep, model: Model) -> Iterator[Block]:
     flagged = "flagged" if model.as_task().exclusive else "labels given"
     header = [flagged, *["a day"] * (found.served.flagged_a_day is not None), *names[:_FIRST]]
     rows = [[_name(it), *_volume(it), *_figures(it, names[:_FIRST]), *_verdict(it)] for it in outcomes]
-    parts: list[Part] = [Table(["threshold", *header, *["goals"] * bool(found.served.goals)], rows)]
+    tables = [Table(["threshold", *header, *["goals"] * bool(found.served.goals)], rows)]
     for start in range(_FIRST, len(names), _SIDE_BY_SIDE):
         some = names[start : start + _SIDE_BY_SIDE]
-        parts += [
-            Line(""),
-            Table(["threshold", *some], [[_name(it), *_figures(it, some)] for it in outcomes]),
-        ]
+        tables.append(Table(["threshold", *some], [[_name(it), *_figures(it, some)] for it in outcomes]))
+    parts: list[Part] = [tables[0]]
     if not found.counts.labelled:
         parts.append(Line("No labels have arrived, so only what is flagged is known.", "doubt"))
     parts += [Line(note, "doubt") for note in found.notes]
     judged = f"Goals judged: {', '.join(found.served.goals)}. " * bool(found.served.goals)
     parts.append(Line(f"{judged}A score that reaches the threshold is flagged. {_CHOSEN}", "quiet"))
     yield Block("What each threshold would have given", parts)
+    yield from (Block("Further metrics", [table]) for table in tables[1:])
 
 
 def scope(found: Sweep, model: Model) -> str:

@@ -121,7 +121,8 @@ def _telling(task: Task, summary: Summary, configured: float | None) -> list[flo
     order = np.argsort(-table.log_odds)
     odds, shares = table.log_odds[order], table.entries.counts[order].cumsum() / table.entries.counts.sum()
     scores: Floats = odds if task.logits else 1 / (1 + np.exp(-odds))
-    by_rate = scores[np.searchsorted(shares, _RATES).clip(max=len(scores) - 1)].tolist()
+    rates = [rate for rate in _RATES if rate <= max(0.2, 4 * np.average(table.predicted, weights=table.entries.counts))]
+    by_rate = scores[np.searchsorted(shares, rates).clip(max=len(scores) - 1)].tolist()
     usual = [0.0, -1, 1, -2, 2, -3, 3] if task.logits else [0.5, 0.3, 0.7, 0.1, 0.9, 0.2, 0.8, 0.4, 0.6]
     kept: dict[float, float] = {}
     for threshold in [
