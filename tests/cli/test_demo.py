@@ -18,6 +18,7 @@ from tests.support.servers import COMMAND, eventually, free_port
 
 THEIRS = {"robust-agent.yaml": "not: [valid", "robust-agent-demo/notes.txt": "from the last demo"}
 AND_THEN = {
+    "thresholds": "as served",
     "ingest last-week.parquet": "0 stored",
     "init reference.parquet --model foliage --config new.yaml": "binary",
     "evidence verify pack.zip": "Intact",

@@ -76,6 +76,7 @@ RUN_BY = {
         + ["upkeep/test_outages.py::test_sqlite"] * 2
         + ["upkeep/test_outages.py::test_postgresql"] * 2,
     },
+    "docs/page.md": {"yaml": [LOADS]},
     "docs/pilot.md": {"yaml": [PILOT], "sh": [PILOT] * 2, "text": [PILOT] * 2},
     "docs/prometheus.md": {
         "yaml": [
@@ -90,6 +91,7 @@ RUN_BY = {
         "json": [EXAMPLES + "the_sidecar"],
         "yaml": [EXAMPLES + "the_sidecar"],
     },
+    "docs/thresholds.md": {"sh": [EXAMPLES + "thresholds"]},
     "docs/trials.md": {"yaml": [TRIAL], "sh": [TRIAL] * 2, "python": [EXAMPLES + "the_collector"]},
 }
 

@@ -66,6 +66,17 @@ def test_rows(command):
     assert pl.read_csv(unusual.encode())["age"][0] == 900
 
 
+def test_thresholds(command):
+    Path("robust-agent.yaml").write_text(settings(DATABASE, {"churn": BINARY}))
+    churn_log(500, start=days_ago(3), span=timedelta(days=2)).write_parquet("log.parquet")
+    command("ingest", "log.parquet")
+    spread, chosen = (command(*arguments(line)).out for line in shell_lines("docs/thresholds.md"))
+    assert "as served" in spread and [its["threshold"] for its in json.loads(chosen)["thresholds"]] == [
+        0.35,
+        0.4,
+    ]
+
+
 def test_the_sidecar(command, address, monkeypatch):
     run, post, *rejects = shell_lines("docs/sidecar.md")
     Path("robust-agent.yaml").write_text(*blocks("docs/sidecar.md", "yaml"))

@@ -48,7 +48,7 @@ def tour_the_data(tour, command):
     assert "version v4" in tour("reference set")
     assert "churn: MET" in tour("report") and "churn: MET" in tour("compare")
     assert "No cause is named" in tour("explain")
-    assert "north" in tour("rows")
+    assert "north" in tour("rows") and "as served" in tour("thresholds")
     assert "0 set aside" in tour("rejects")
     with sidecar(tour.left.pop("run").replace("/etc/", "./")):
         assert counts() == (200, 200, 0)

@@ -14,7 +14,7 @@ from robust_agent.config.features import check_features, check_sliceable
 from robust_agent.config.goals import checked_goals
 from robust_agent.config.metrics import checked_metrics
 from robust_agent.config.rules import check_allowed, check_positive, declared_class
-from robust_agent.config.schema import Model, Period, Pull, misplaced_settings
+from robust_agent.config.schema import Media, Model, Period, Pull, misplaced_settings
 from robust_agent.config.source import nearest, quoted
 from robust_agent.core.errors import UserError
 from robust_agent.core.times import parse_instant
@@ -60,6 +60,7 @@ def checked_model(name: str, model: Model, folder: Path, place: Place) -> Model:
             pull=_pull(model.outcomes.pull, folder),
         ),
         goals=checked_goals(model, place / "goals"),
+        media=_media(model.media, folder, place / "media"),
     )
 
 
@@ -162,6 +163,16 @@ def _check_columns(model: Model, place: Place) -> None:
             raise here.error("needs the name of a column")
         if fields.setdefault(column, field) != field:
             raise here.error(f"the column {quoted(column)} is already read as {fields[column]}")
+
+
+def _media(media: Media, folder: Path, place: Place) -> Media:
+    hosts = tuple(host.lower().rstrip("/") for host in media.hosts)
+    hosts = tuple(host if "://" in host else f"https://{host}" for host in hosts)
+    if not all(re.fullmatch(r"https?://[a-z0-9.-]+(:\d{1,5})?", host) for host in hosts):
+        raise (place / "hosts").error("write each like https://images.example.com, with no path or wildcard")
+    if media.folder == "":
+        raise (place / "folder").error("is empty")
+    return Media(media.folder and str(folder / Path(media.folder).expanduser()), hosts)
 
 
 def _reference(model: Model, folder: Path, place: Place) -> str | Period | None:

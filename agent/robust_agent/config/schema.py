@@ -69,6 +69,15 @@ class KServe(Section, frozen=True):
     """After this long, a request without a response is a failed call."""
 
 
+class Media(Section, frozen=True):
+    """Where the images and sounds are that inputs name, for reviewers."""
+
+    folder: str | None = None
+    """Absolute once loaded."""
+    hosts: tuple[str, ...] = ()
+    """The origins from which a reviewer's browser may load them."""
+
+
 class Goal(Section, frozen=True, kw_only=True, rename={"of_class": "class"}):
     name: str
     metric: str
@@ -114,6 +123,7 @@ class Model(TaskSettings, frozen=True, kw_only=True):
     goals: tuple[Goal, ...] = ()
     drift: Drift = field(default_factory=Drift)
     kserve: KServe = field(default_factory=KServe)
+    media: Media = field(default_factory=Media)
 
     @property
     def named_inputs(self) -> tuple[str, ...]:

@@ -36,7 +36,7 @@ from robust_agent.tasks.scores import (
 )
 from robust_agent.values.answers import class_places
 from robust_agent.values.numbers import read_numbers
-from robust_agent.values.precision import twins
+from robust_agent.values.precision import reaches
 
 _PAIRS = (("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), ("n", "y"), ("negative", "positive"))
 """Classes that come in pairs, the positive one second."""
@@ -124,7 +124,7 @@ class Binary(OneClass, frozen=True, tag="binary"):
         if model.scores == "confidence":
             return None  # it does not say whose it is
         score = 1 - scores[self.positive] if model.scores == "other_class" else scores[self.positive]
-        places = (score >= min(twins(model.threshold or 0))) == self.positive
+        places = reaches(score, model.threshold or 0) == self.positive
         return Categories(np.where(np.isnan(score), -1, places).astype(np.int32), list(self.classes))
 
     def evident_columns(self, width: int, model: Settings) -> list[str]:

@@ -26,7 +26,7 @@ from robust_agent.tasks.sample import Sample
 from robust_agent.tasks.scores import ENOUGH_ROWS
 from robust_agent.values.answers import flag_width, listed_items, split_labels
 from robust_agent.values.cells import decoded, distinct, spread
-from robust_agent.values.precision import twins
+from robust_agent.values.precision import reaches
 from robust_agent.values.problems import shown
 from robust_agent.values.spelling import classes_of
 
@@ -97,7 +97,7 @@ class Multilabel(Classifier, frozen=True, tag="multilabel"):
         if len(scores) < len(self.classes):
             return None
         matrix = np.array(list(scores.values())).T
-        flags = matrix >= min(twins(model.threshold or 0))
+        flags = reaches(matrix, model.threshold or 0)
         packed = np.ascontiguousarray(np.packbits(flags, axis=1))
         keys = packed.view(f"V{packed.shape[1]}").ravel()
         _, first, codes = np.unique(keys, return_index=True, return_inverse=True)

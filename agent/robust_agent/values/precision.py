@@ -1,6 +1,7 @@
 """What becomes of a number that is kept as a float32 or a float16."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 NARROW = (np.float32, np.float16)
 
@@ -16,6 +17,11 @@ def twins(value: float) -> list[float]:
     """The value, and those that only its rounding explains. 16777216 and 0.25 are numbers of their own."""
     forms = (narrowed(value, kind) for kind in NARROW)
     return [value, *(exact for exact, printed in forms if exact != printed and exact % 1)]
+
+
+def reaches(values: NDArray[np.float64], threshold: float) -> NDArray[np.bool_]:
+    """At least the threshold, or the threshold itself as a narrower number."""
+    return (values >= threshold) | np.isin(values, twins(threshold))
 
 
 def unwidened(value: float) -> float:

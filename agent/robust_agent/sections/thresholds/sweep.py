@@ -25,7 +25,7 @@ from robust_agent.sections.performance import Measured, counts
 from robust_agent.sections.report import Counts
 from robust_agent.sections.stored import Assessor
 from robust_agent.tasks import Task
-from robust_agent.values.precision import twins
+from robust_agent.values.precision import reaches
 
 MOST = 100
 _RATES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
@@ -121,7 +121,11 @@ def _telling(task: Task, summary: Summary, configured: float | None) -> list[flo
     order = np.argsort(-table.log_odds)
     odds, shares = table.log_odds[order], table.entries.counts[order].cumsum() / table.entries.counts.sum()
     scores: Floats = odds if task.logits else 1 / (1 + np.exp(-odds))
-    rates = [rate for rate in _RATES if rate <= max(0.2, 4 * np.average(table.predicted, weights=table.entries.counts))]
+    rates = [
+        rate
+        for rate in _RATES
+        if rate <= max(0.2, 4 * np.average(table.predicted, weights=table.entries.counts))
+    ]
     by_rate = scores[np.searchsorted(shares, rates).clip(max=len(scores) - 1)].tolist()
     usual = [0.0, -1, 1, -2, 2, -3, 3] if task.logits else [0.5, 0.3, 0.7, 0.1, 0.9, 0.2, 0.8, 0.4, 0.6]
     kept: dict[float, float] = {}
@@ -170,7 +174,7 @@ class _Answers:
             self._both = replace(to_rows(unscored, model), scores=None, latency=None)
 
     def at(self, threshold: float) -> Rows:
-        flags, rows = self._scores >= min(twins(threshold)), self.served
+        flags, rows = reaches(self._scores, threshold), self.served
         if self._task.exclusive:
             return self._both[np.arange(len(rows)) + len(rows) * flags[:, 0]]
         return replace(rows, predicted=np.where(self._scored[:, None], flags, rows.predicted))

@@ -7,9 +7,10 @@ from typing import Literal, NamedTuple
 
 import polars as pl
 
-from robust_agent.config.schema import Model
+from robust_agent.config.schema import Media, Model
 from robust_agent.render.terminal import printable
 from robust_agent.sections.audits.record import read_outcomes
+from robust_agent.server.pages.media import Medium, medium
 from robust_agent.values.answers import split_labels
 from robust_agent.values.cells import as_text
 
@@ -21,18 +22,22 @@ _LABEL = "label-"
 
 class Shown(NamedTuple):
     name: str
-    kind: Literal["text", "missing"]
+    kind: Literal["text", "missing", "image", "audio", "link"]
     text: str = ""
+    """Of a medium, its URL; empty for a file that the agent serves."""
+    note: str = ""
 
 
-def shown_input(name: str, cell: pl.Series) -> Shown:
+def shown_input(name: str, cell: pl.Series, media: Media) -> Shown:
     if (text := as_text(cell)[0]) is None:
         return Shown(name, "missing")
+    if isinstance(found := medium(text, media), Medium):
+        return Shown(name, found.kind, found.url or "")
     if cell.dtype == pl.Float64 and abs(cell[0]) < 1e6:  # Larger ones may be amounts or codes.
         text = f"{cell[0]:.8g}"
     lines = "\n".join(map(printable, text[:_LONGEST_INPUT].expandtabs(4).splitlines()))
     cut = len(text) - _LONGEST_INPUT
-    return Shown(name, "text", lines + (f"… and {cut:,} more characters" if cut > 0 else ""))
+    return Shown(name, "text", lines + (f"… and {cut:,} more characters" if cut > 0 else ""), found or "")
 
 
 class Given(NamedTuple):

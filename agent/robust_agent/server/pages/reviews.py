@@ -3,14 +3,16 @@
 from bisect import bisect_left, bisect_right
 
 from starlette.exceptions import HTTPException
-from starlette.responses import Response
+from starlette.responses import FileResponse, Response
 
 from robust_agent.pipeline.catch_up import model_lock
 from robust_agent.sections.audits.desk import Desk
 from robust_agent.server.pages import audits
 from robust_agent.server.pages.asking import KEYS, Given, Question, shown_input
-from robust_agent.server.pages.visit import Visit
+from robust_agent.server.pages.media import Medium, medium
+from robust_agent.server.pages.visit import HEADERS, Visit
 from robust_agent.store.database import Session
+from robust_agent.values.cells import as_text
 
 _MOST_LISTED = 500
 
@@ -49,6 +51,21 @@ def answer(visit: Visit) -> Response:
     return visit.redirect(visit.links.here(reviewer=desk.reviewer, rows=rows, row=row, after=after))
 
 
+def file(visit: Visit) -> Response:
+    """The address names a row and an input, never a path."""
+    with visit.site.agent.database.session() as session:
+        desk = Desk(session, visit.model, audits.named(visit, session), "anyone", every=True)
+        cell = desk.case(_place(visit, desk)).inputs.get(visit.query.get("input", ""))
+    found = None if cell is None else medium(as_text(cell)[0] or "", visit.model.media)
+    if not isinstance(found, Medium) or found.file is None:
+        raise HTTPException(404, "that input names no image or sound in the model's `media.folder`")
+    policy = {
+        "Content-Security-Policy": "default-src 'none'; sandbox",
+        "Cross-Origin-Resource-Policy": "same-origin",
+    }
+    return FileResponse(found.file, headers=HEADERS | policy, media_type=found.type)
+
+
 def _desk(visit: Visit, session: Session) -> Desk:
     name = visit.form.get("reviewer") or visit.query.get("reviewer", "")
     return Desk(session, visit.model, audits.named(visit, session), name, every=_wants_every_row(visit))
@@ -59,7 +76,7 @@ def _wants_every_row(visit: Visit) -> bool:
 
 
 def _place(visit: Visit, desk: Desk) -> int:
-    if (place := _number(visit.query["row"])) not in desk.ids:
+    if (place := _number(visit.query.get("row", ""))) not in desk.ids:
         raise HTTPException(404, "the audit has no such row; it may have been forgotten")
     return place
 
@@ -88,10 +105,11 @@ def _page(visit: Visit, desk: Desk, place: int | None, refused: Given | None = N
     return visit.page(
         "review.html",
         422 if refused else 200,
+        sources=visit.model.media.hosts,
         **values,
         place=place,
         id=case.id,
-        inputs=[shown_input(name, cell) for name, cell in case.inputs.items()],
+        inputs=[shown_input(name, cell, visit.model.media) for name, cell in case.inputs.items()],
         following=next(iter(places[bisect_right(places, place) :]), None),
         refused=refused,
         keys=KEYS,

@@ -54,6 +54,7 @@ _VIEWS: list[tuple[str, str, View, Lane | None]] = [
     ("POST", f"{_MODEL}/audits", audits.draw, "reports"),
     ("GET", _AUDIT, audits.show, "pages"),
     ("GET", f"{_AUDIT}/review", reviews.show, "reviews"),
+    ("GET", f"{_AUDIT}/file", reviews.file, "reviews"),
     ("POST", f"{_AUDIT}/review", reviews.answer, "forms"),
     ("GET", f"{_MODEL}/report.html", downloads.report, "reports"),
     ("POST", f"{_MODEL}/pack", downloads.pack, "reports"),

@@ -1,7 +1,7 @@
 """What a view is given: the request, the model as the jobs have left it, and the layout to answer in."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -31,7 +31,7 @@ HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-_REVIEW = re.compile("models/[^/]+/audits/[^/]+/review")
+_REVIEW = re.compile("models/[^/]+/audits/[^/]+/(review|file)")
 _EARLIEST, _LATEST = (times.from_datetime(datetime(year, 1, 1, tzinfo=UTC)) for year in (1000, 9000))
 
 
@@ -92,12 +92,20 @@ class Visit:
             catch_up(context)
             yield Onlooker(context, agent.config.interval)
 
-    def page(self, template: str, status: int = 200, **values: Any) -> Response:
-        """The template extends `layout.html`, or `model_layout.html`."""
+    def page(
+        self, template: str, status: int = 200, *, sources: Sequence[str] | None = None, **values: Any
+    ) -> Response:
+        """The template extends `layout.html`, or `model_layout.html`. With `sources`, it may show media.
+
+        Those come from the sidecar, and from these origins.
+        """
         shell = html.shell(served=True)
         text = _templates().get_template(template).render(visit=self, links=self.links, shell=shell, **values)
-        policy = {"Content-Security-Policy": f"{shell.policy}; frame-ancestors 'none'"}
-        return HTMLResponse(text, status, HEADERS | policy)
+        policy = f"{shell.policy}; frame-ancestors 'none'"
+        if sources is not None:
+            allowed = " ".join(["data:", "'self'", *sources])
+            policy = policy.replace("img-src data:", f"img-src {allowed}; media-src {allowed}")
+        return HTMLResponse(text, status, HEADERS | {"Content-Security-Policy": policy})
 
     def redirect(self, address: str) -> Response:
         """After a form, so that a reload does not send it again."""
