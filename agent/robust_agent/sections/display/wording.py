@@ -11,10 +11,10 @@ from robust_agent.config.wording import in_words, subject
 from robust_agent.core.estimates import Estimate
 from robust_agent.sections.report import (
     ChangeReport,
+    Counts,
     EpisodeReport,
     Finding,
     GoalResult,
-    ModelCounts,
     ModelReport,
     Report,
 )
@@ -126,7 +126,7 @@ def also(**counts: int) -> str:
     return "".join(f", {count:,} {what}" for what, count in counts.items() if count)
 
 
-def counts(found: ModelCounts) -> str:
+def counts(found: Counts) -> str:
     labelled = f", {found.labelled:,} labelled ({share(found.coverage)})" if found.predictions else ""
     others = also(censored=found.censored, failed=found.failed)
     return f"{plural(found.predictions, 'prediction')}{labelled}{others}"

@@ -100,12 +100,13 @@ class Visit:
         Those come from the sidecar, and from these origins.
         """
         shell = html.shell(served=True)
-        text = _templates().get_template(template).render(visit=self, links=self.links, shell=shell, **values)
-        policy = f"{shell.policy}; frame-ancestors 'none'"
         if sources is not None:
             allowed = " ".join(["data:", "'self'", *sources])
-            policy = policy.replace("img-src data:", f"img-src {allowed}; media-src {allowed}")
-        return HTMLResponse(text, status, HEADERS | {"Content-Security-Policy": policy})
+            media = f"img-src {allowed}; media-src {allowed}"
+            shell = shell._replace(policy=shell.policy.replace("img-src data:", media))
+        text = _templates().get_template(template).render(visit=self, links=self.links, shell=shell, **values)
+        policy = {"Content-Security-Policy": f"{shell.policy}; frame-ancestors 'none'"}
+        return HTMLResponse(text, status, HEADERS | policy)
 
     def redirect(self, address: str) -> Response:
         """After a form, so that a reload does not send it again."""
