@@ -8,15 +8,20 @@ from robust_agent.metrics.catalogue import metrics_for, per_class_metrics
 from robust_agent.tasks import TASKS
 
 KINDS = list(TASKS)
+SETTINGS = {"multiclass": {"k": 2}}
+
+
+def catalogue(kind):
+    return metrics_for(TASKS[kind](**SETTINGS.get(kind, {})))
 
 
 def metric_table():
-    metrics = {name: metric for kind in KINDS for name, metric in metrics_for(TASKS[kind]()).items()}
+    metrics = {name: metric for kind in KINDS for name, metric in catalogue(kind).items()}
     lines = ["| Metric | Tasks | Better | Clause | Meaning |", "|---|---|---|---|---|"]
     for name, metric in sorted(metrics.items(), key=lambda item: item[1].source == "traffic"):
         if name.endswith(("_macro", "_micro")):
             continue
-        kinds = [kind for kind in KINDS if name in metrics_for(TASKS[kind]())]
+        kinds = [kind for kind in KINDS if name in catalogue(kind)]
         tasks = "all" if len(kinds) == len(KINDS) else ", ".join(kinds)
         better = {"zero": "nearer 0", "neither": ""}.get(metric.direction, metric.direction)
         lines.append(f"| `{name}` | {tasks} | {better} | {metric.clause} | {metric.explanation} |")

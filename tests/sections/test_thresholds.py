@@ -95,3 +95,17 @@ def test_what_cannot_be_tried_is_said(tmp_path, command):
 def written(folder, rows):
     rows.write_parquet(folder / "log.parquet")
     return folder / "log.parquet"
+
+
+def test_the_users_own_metrics_follow_the_threshold(tmp_path):
+    cost = "CASE WHEN prediction = 'leave' THEN 2 WHEN outcome = 'leave' THEN age ELSE 0 END"
+    own = [
+        {"name": "cost", "mean": cost, "better": "lower"},
+        {"name": "caught", "metric": "recall", "weight_by": "age"},
+    ]
+    rows = LOG.with_columns(pl.col("age").abs())
+    age, truth = rows["age"].to_numpy(), (rows["outcome"] == "leave").to_numpy()
+    for its in swept(tmp_path, rows, [0.1, 0.8], BINARY | {"metrics": own}).thresholds:
+        flags = (rows["score"] >= its.threshold).to_numpy()
+        assert its.metrics["cost"].value == pytest.approx(np.where(flags, 2, age * truth).mean())
+        assert its.metrics["caught"].value == pytest.approx(sk.recall_score(truth, flags, sample_weight=age))

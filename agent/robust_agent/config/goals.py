@@ -1,5 +1,7 @@
 """What must hold for a goal to be judged."""
 
+import re
+
 from msgspec.structs import replace
 
 from robust_agent.config.document import Place, check_distinct
@@ -38,7 +40,9 @@ def find_metric(name: str, model: Model, place: Place, *, of_one_class: bool = F
     if name in metrics:
         return metrics[name]
     meant = _OTHER_NAMES.get(name.lower(), name)
-    if meant in per_class and meant not in metrics:
+    if re.fullmatch(r"top_?(k|\d+)_accuracy", meant.lower()) and model.task == "multiclass":
+        hint = "use top_k_accuracy, and give the model its `k`"
+    elif meant in per_class and meant not in metrics:
         hint = f"use {meant}_macro or {meant}_micro, or use {meant} with a `class`"
     else:
         hint = nearest(meant, metrics)

@@ -4,7 +4,7 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from robust_agent.metrics.accumulators.totals import NAMED_BY_TASK
+from robust_agent.metrics.accumulators.totals import NAMED_BY_TASK, named
 from robust_agent.metrics.metric import METRICS, Direction, Metric
 from robust_agent.metrics.own import own_metrics
 from robust_agent.tasks import Task
@@ -24,6 +24,7 @@ def metrics_for(task: Task) -> dict[str, Metric]:
         for average, how in _AVERAGES.items()
     ]
     found = [*(metric for metric in METRICS if metric.applies(task)), *averaged]
+    found = [replace(its, needs=tuple(named(name).under(task).name for name in its.needs)) for its in found]
     found += own_metrics(task, {metric.name: metric for metric in found})
     return {metric.name: metric for metric in sorted(found, key=lambda its: its.source == "traffic")}
 

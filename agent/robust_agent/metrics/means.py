@@ -12,7 +12,7 @@ from robust_agent.core.arrays import Floats, Rows
 from robust_agent.core.estimates import Estimate, finite_estimate
 from robust_agent.core.intervals import MIN_EVENTS, Bounded, around, positive_mean, t_score
 from robust_agent.metrics.accumulators.moments import Moments
-from robust_agent.metrics.accumulators.totals import Batch, Totals, accumulator
+from robust_agent.metrics.accumulators.totals import Batch, Totals, accumulator, named
 from robust_agent.metrics.clustering import effective_rows, share_of_flags, widening
 from robust_agent.metrics.metric import Direction, Measuring, Metric, register
 from robust_agent.tasks import Task
@@ -102,11 +102,12 @@ def mean_metric(
     weight_by: PerRow | None = None,
     left_out: str = "that it does not apply to",
     version: int = 1,
+    setting: Callable[[Task], object] | None = None,
 ) -> Callable[[PerRow], PerRow]:
     """Registers the mean of a function's values, or flags, for labelled rows. NaN leaves a row out.
 
     `weight_by` makes it a ratio, sum(weight * value) / sum(weight). `left_out` completes "3 rows ...".
-    Raise `version` whenever the values change.
+    Raise `version` whenever the values change, and give the task's `setting` if they depend on one.
     """
 
     def registered(values: PerRow) -> PerRow:
@@ -120,7 +121,7 @@ def mean_metric(
             found, by = per_row(task, rows)
             return found * by, by
 
-        @accumulator(name, Moments, applies, version)
+        @accumulator(name, Moments, applies, version, setting=setting)
         def add(batch: Batch) -> Moments | None:
             batch, rows = batch.labelled, batch.labelled.rows
             if not len(rows):
@@ -134,7 +135,8 @@ def mean_metric(
         def family(measuring: Measuring) -> dict[str, Estimate]:
             totals = measuring.totals
             labelled = int(totals.coverage.rows[1]) if totals.coverage else 0
-            found = mean_estimate(getattr(totals, name), labelled, left_out, measuring.z)
+            moments = getattr(totals, named(name).under(measuring.task).name)
+            found = mean_estimate(moments, labelled, left_out, measuring.z)
             return {name: found} if found else {}
 
         def dominated(totals: Totals) -> bool:

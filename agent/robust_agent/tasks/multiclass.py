@@ -1,9 +1,12 @@
 """One of several classes, with a score for each."""
 
+from collections.abc import Iterator
 from functools import reduce
+from typing import Self
 
 import numpy as np
 import polars as pl
+from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
 from robust_agent.core.arrays import Categories, Floats, Rows
@@ -38,11 +41,31 @@ _LONE = pl.selectors.by_name("score", INPUT + "score", require_all=False)
 
 @register
 class Multiclass(OneClass, frozen=True, tag="multiclass"):
+    k: int | UnsetType = UNSET
+    """Unset, it is no part of a fingerprint."""
+
     headline = ("accuracy", "balanced_accuracy", "f1_macro", "roc_auc_macro", "log_loss")
     watched = ("accuracy",)
     example_goals = ("accuracy", "min: 0.8", "f1_macro")
-    settings = ("classes", "predictions", "k")
+    settings = ("classes", "predictions")
     guess_rank = 3
+
+    @property
+    def lasting(self) -> Self:
+        return replace(super().lasting, k=UNSET)
+
+    @property
+    def leading(self) -> tuple[str, ...]:
+        return *super().leading, *["top_k_accuracy"] * bool(self.k)
+
+    @classmethod
+    def faults(cls, model: Settings) -> Iterator[tuple[str, str]]:
+        yield from super().faults(model)
+        if model.k is not None and not 1 <= model.k < len(model.classes):
+            yield (
+                "k",
+                f"must be from 1 to {len(model.classes) - 1}, one less than the classes",
+            )
 
     @classmethod
     def guess(cls, sample: Sample, model: S) -> S | None:

@@ -24,7 +24,7 @@ WANDER = "wander"
 """Beside the states, and not stored: as `Moments.wander`, for the shares of each column, then of all."""
 UNRECORDED = -np.inf
 """In one of `Rows.own`: the row was kept before any metric read that column."""
-_BY, _OF = " by ", " of "
+_AT, _BY, _OF = " at ", " by ", " of "
 
 T = TypeVar("T")
 Add = TypeVar("Add", bound=Callable[["Batch"], Any])
@@ -107,6 +107,11 @@ class Accumulator:
     """No row that was summarised before it was added can bear on it, so no day lacks it."""
     columns: tuple[str, ...] = ()
     """Those of `Rows.own` that it reads."""
+    setting: Callable[[Task], object] | None = None
+    """One that its state depends on. It is part of the name, so states under another are not mistaken."""
+
+    def under(self, task: Task) -> "Accumulator":
+        return named(f"{self.name}{_AT}{self.setting(task)}") if self.setting else self
 
     @cached_property
     def key(self) -> str:
@@ -125,11 +130,12 @@ def accumulator(
     version: int = 1,
     *,
     retroactive: bool = False,
+    setting: Callable[[Task], object] | None = None,
 ) -> Callable[[Add], Add]:
     def register(add: Add) -> Add:
         if name in ACCUMULATORS:
             raise ValueError(f"there are two accumulators named {name}")
-        ACCUMULATORS[name] = Accumulator(name, kind, add, applies, version, retroactive)
+        ACCUMULATORS[name] = Accumulator(name, kind, add, applies, version, retroactive, setting=setting)
         return add
 
     return register
@@ -137,7 +143,7 @@ def accumulator(
 
 def accumulators_for(task: Task) -> list[Accumulator]:
     own = [named(name) for names in NAMED_BY_TASK for name in names(task)] if task.own else []
-    return [its for its in (*ACCUMULATORS.values(), *own) if its.applies(task)]
+    return [its.under(task) for its in (*ACCUMULATORS.values(), *own) if its.applies(task)]
 
 
 def mean_of(tag: str, *, labelled: bool) -> str:
@@ -168,6 +174,8 @@ def _derived(name: str) -> Accumulator:
             return base.add(weighed) if len((weighed := batch.once(weigh)).rows) else None
 
         return replace(base, name=name, add=add, retroactive=False, columns=(*base.columns, by))
+    if _AT in name:
+        return replace(ACCUMULATORS[name.partition(_AT)[0]], name=name, setting=None)
     if not (tag := name.partition(_OF)[2]):
         raise AttributeError(name)
     add_values = partial(_own_moments, tag, name.startswith("served_"))
@@ -233,7 +241,7 @@ class Totals:
 
     def lacks(self, task: Task, names: Iterable[str]) -> bool:
         """Whether some of the rows were summarised without one of these accumulators."""
-        needed = map(named, names)
+        needed = (named(name).under(task) for name in names)
         return any(not _has(self.states, its) and its.applies(task) for its in needed)
 
     def replaced(self, **states: State) -> "Totals":

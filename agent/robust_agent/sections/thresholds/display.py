@@ -73,6 +73,7 @@ def _shown(found: Sweep, model: Model) -> list[str]:
     """The usual ones, the user's own and those of goals, where a threshold makes any difference."""
     wanted = [
         *_LEADING[model.as_task().exclusive],
+        *(own.name for own in model.metrics),
         *(goal.metric for goal in model.goals if not goal.of_class),
     ]
     outcomes = [found.served, *found.thresholds]

@@ -21,6 +21,7 @@ from robust_agent.metrics.judge import Requirement, judge_on
 from robust_agent.metrics.labels.strata import Strata
 from robust_agent.metrics.summary import Summary, folded, merge, summarise, totals_of
 from robust_agent.records.observe import to_rows
+from robust_agent.records.own_columns import own_inputs
 from robust_agent.sections.performance import Measured, counts
 from robust_agent.sections.report import Counts
 from robust_agent.sections.stored import Assessor
@@ -72,7 +73,7 @@ def sweep(stored: Assessor, since: int, until: int, at: Sequence[float] = ()) ->
     period = (((measured.digest.last or 0) - first) // (periods * measured.period) + 1) * measured.period
     found: dict[float, dict[int, Summary]] = defaultdict(dict)
     flagged, unscored = np.zeros(len(thresholds) + 1), 0
-    for frame in context.rows(since, until, inputs=()):
+    for frame in context.rows(since, until, sorted({*own_inputs(model)})):
         frame = frame.filter(~pl.col("shadow"))
         starts = first + (frame["timestamp"].to_numpy() - first) // period * period
         answers = _Answers(frame, model)
@@ -170,8 +171,7 @@ class _Answers:
                 frame.with_columns(prediction=answer.then(pl.lit(name)).otherwise("prediction"))
                 for name in negative_first
             ]
-            unscored = pl.concat(both).with_columns(score=pl.lit(None, pl.Float64))
-            self._both = replace(to_rows(unscored, model), scores=None, latency=None)
+            self._both = replace(to_rows(pl.concat(both), model), scores=None, latency=None)
 
     def at(self, threshold: float) -> Rows:
         flags, rows = reaches(self._scores, threshold), self.served
@@ -204,11 +204,11 @@ def _beside(whole: Evidence, periods: dict[int, Summary], period: int) -> Eviden
 class _Judged:
     def __init__(self, model: Model, measured: Measured, tried: int, days: float | None) -> None:
         self._tried, self._days, task = tried, days, measured.task
-        self._names = [name for name, its in metrics_for(task.kind).items() if _follows_answers(its)]
+        self._names = [name for name, its in metrics_for(task).items() if _follows_answers(task, its)]
         self._goals = {
             goal.name: Requirement(goal.metric, goal.min, goal.max, goal.max_drop, goal.of_class)
             for goal in model.goals
-            if not goal.each and _follows_answers(described(task, goal.metric, goal.of_class))
+            if not goal.each and _follows_answers(task, described(task, goal.metric, goal.of_class))
         }
 
     def outcome(self, threshold: float | None, evidence: Evidence, flagged: float) -> Outcome:
@@ -221,5 +221,9 @@ class _Judged:
         )
 
 
-def _follows_answers(metric: Metric) -> bool:
+def _follows_answers(task: Task, metric: Metric) -> bool:
+    if metric.own and metric.own.values:  # An expression is not worked out again for each set of labels.
+        return task.exclusive and any(
+            column.expression.mentions("prediction") for column in metric.own.columns
+        )
     return metric.source == "classes" or metric.name == "positive_rate"
