@@ -108,7 +108,8 @@ def coverage(logs, rng):
         "Log", "Days", "Windows", "Main metric", "Width", "Alone", "Lowest headline", "All: median, under 88%"
     )
     for name, (log, days) in logs.items():
-        names = [name for name, metric in metrics_for(log.task).items() if metric.source != "traffic"]
+        metrics = metrics_for(log.task)
+        names = [name for name in metrics if metrics[name].source != "traffic" or name == "positive_rate"]
         main = main_metric(log)
         for length in WINDOWS:
             # Five windows in a row are needed, so these steps share them.
