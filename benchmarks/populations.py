@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 
 from robust_agent.core.arrays import Rows
 from robust_agent.tasks import TASKS
+from robust_agent.values.items import grades_text, read_items
+from robust_agent.values.problems import Problems
 
 CLASSES = ("a", "b", "c", "d")
 
@@ -14,14 +17,17 @@ CLASSES = ("a", "b", "c", "d")
 class Population:
     kind: str
     rare: bool = False
-    """Classifiers: one class has 2% prevalence. Regression: errors and outcomes have heavy, skewed tails."""
+    """Classifiers: one class has 2% prevalence. Regression: errors and outcomes have heavy, skewed tails.
+    Ranking: one list in 20 has a relevant item."""
     unit_rows: int = 1
     likeness: float = 0.5
     """How much of the variance of their class, their difficulty and their latency a unit's rows share."""
 
     @property
     def task(self):
-        return TASKS[self.kind]({"binary": CLASSES[:2], "regression": ()}.get(self.kind, CLASSES))
+        return TASKS[self.kind](
+            {"binary": CLASSES[:2], "regression": (), "ranking": ()}.get(self.kind, CLASSES)
+        )
 
     def draw(self, rng, count):
         return self.draw_versions(rng, count, 1)[0]
@@ -70,7 +76,20 @@ class Population:
         outcome = 10 + 3 * normal()
         return outcome, outcome + normal() + 0.2
 
+    def _ranking(self, normal):
+        merit = (normal(14) + normal(1)) / np.sqrt(2)
+        grades = np.ceil(2 * (merit - (2.6 if self.rare else 0.8))).clip(0).astype(int)
+        # Each distinct row is read once: a million of them would take minutes.
+        kinds, places = np.unique(grades, axis=0, return_inverse=True)
+        stored = pl.Series(
+            [grades_text({str(item): its for item, its in enumerate(row)}) for row in kinds.tolist()]
+        )
+        return self.task.truth(stored, ()).answers[places.ravel()], merit + normal(14)
+
     def _answer(self, signal):
+        if self.kind == "ranking":
+            stored = read_items(pl.Series(np.argsort(-signal)), Problems(len(signal)), graded=False)
+            return self.task.to_array(stored)[0], None
         if self.kind == "regression":
             return signal, None
         if self.kind == "multiclass":

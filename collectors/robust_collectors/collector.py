@@ -234,7 +234,7 @@ class Collector:
             self.count_unreadable(left, failure)
 
     def measurement(self, id: Any, name: str, value: Any, timestamp: Any = None) -> None:
-        """Log a number about a prediction, such as its user's rating, for a trial to judge."""
+        """Log a number about a prediction, such as its user's rating, for a metric or a trial."""
         self._note("measurements", {"id": id, "name": name, "value": value}, timestamp)
 
     def flush(self, timeout: float = 2.0) -> bool:

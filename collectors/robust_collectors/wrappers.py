@@ -19,12 +19,15 @@ _CHAINED = ("fit", "partial_fit", "set_params", "set_output")
 
 
 def answer_fields(answer: Any) -> dict[str, Any]:
-    """An answer is the prediction itself, or a mapping in the shape of a record."""
+    """An answer is the prediction itself, or a mapping in the shape of a record.
+
+    A mapping with neither a prediction nor a score, such as a language model's, is the prediction itself.
+    """
     if not isinstance(answer, Mapping):
         return {"prediction": answer}
-    return {
-        name: value for name, value in answer.items() if name in _ANSWER or str(name).startswith("score_")
-    }
+    fields = {name: its for name, its in answer.items() if name in _ANSWER or str(name).startswith("score_")}
+    said = any(name.startswith(("prediction", "score")) for name in fields)
+    return fields if said or not answer else {**fields, "prediction": answer}
 
 
 def wrap(

@@ -224,9 +224,9 @@ def test_a_training_set_s_probability_is_an_input(compare):
         (lambda: RANDOM.choice(["O", "B-PER", "I-PER"], RANDOM.integers(3, 9)).tolist(), "tokens"),
     ],
 )
-def test_lists_that_are_no_labels_are_refused(compare, make, word):
-    said = " ".join(compare(pl.DataFrame({"prediction": [make() for _ in range(60)]}), status=2).split())
-    assert "not sets of labels" in said
+def test_lists_that_are_no_labels_are_rankings_or_freeform(compare, make, word):
+    _, said, report = compare(pl.DataFrame({"prediction": [make() for _ in range(60)]}))
+    assert report["task"] == ("ranking" if word == "ranking" else "freeform")
     assert word in said
 
 

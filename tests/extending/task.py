@@ -14,7 +14,7 @@ class Ordinal(Multiclass, frozen=True, tag="ordinal"):
     slack: int = 0
     """A setting of its own: how many grades off a prediction may be at no loss."""
 
-    guess_rank = 5  # last: a sample does not show that classes have an order
+    guess_rank = 9  # last: a sample does not show that classes have an order
 
     def loss_signal(self, rows: Rows) -> Signal:
         off = np.maximum(np.abs(rows.predicted - rows.outcome) - self.slack, 0)

@@ -9,12 +9,26 @@ from robust_agent import tasks
 from robust_agent.core.arrays import Rows
 from robust_agent.metrics.labels.sample import Labels
 from robust_agent.metrics.summary import summarise
+from robust_agent.values.items import read_items
+from robust_agent.values.problems import Problems
 
 BINARY = tasks.TASKS["binary"](("no", "yes"))
 MULTICLASS = tasks.TASKS["multiclass"](("a", "b", "c"))
 MULTILABEL = tasks.TASKS["multilabel"](("a", "b", "c"))
 REGRESSION = tasks.TASKS["regression"]()
+RANKING = tasks.TASKS["ranking"](k=3)
 TASKS = [BINARY, MULTICLASS, MULTILABEL, REGRESSION]
+
+
+def ranked_rows(task, shown, relevant, **optional):
+    """Of lists of items; and of those or dicts of grades."""
+    sides = (
+        read_items(
+            pl.Series(list(map(json.dumps, side)), dtype=pl.String), Problems(len(side)), graded=graded
+        )
+        for side, graded in ((shown, False), (relevant, True))
+    )
+    return rows_of(task.to_array(next(sides))[0], task.truth(next(sides), ()).answers, **optional)
 
 
 def rows_of(predicted, outcome, labelled=None, **optional):
@@ -39,6 +53,11 @@ def table(*cells):
 def random_rows(task, count, seed=0, sharpness=2.0, **optional):
     """A calibrated model."""
     rng = np.random.default_rng(seed)
+    if task.kind == "ranking":
+        merit = rng.normal(0, 1, (count, 8))
+        shown = np.argsort(-merit - rng.normal(0, 2 / sharpness, merit.shape))[:, :5].tolist()
+        grades = [dict(enumerate(row)) for row in np.rint(merit).clip(0).tolist()]
+        return ranked_rows(task, shown, grades, **optional)
     if task.kind == "regression":
         outcome = rng.normal(10, 3, count)
         return rows_of(outcome + rng.normal(0.2, 1, count), outcome, **optional)

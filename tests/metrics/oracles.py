@@ -1,6 +1,7 @@
 """Every metric from raw rows, by scikit-learn where it has one and otherwise by its definition."""
 
 import numpy as np
+import pytrec_eval
 from sklearn import metrics as sk
 
 
@@ -12,6 +13,12 @@ def oracle(task, rows):
         "domain_coverage": np.average(rows.in_domain, weights=w),
         "latency_p95": float(np.quantile(rows.latency, 0.95, weights=w, method="inverted_cdf")),
     }
+    if task.kind == "ranking":
+        shown, grades = (
+            [dict(np.frombuffer(its, "u8, f8").tolist()) for its in side["entries"]]
+            for side in (rows.predicted, rows.outcome)
+        )
+        return found | of_rankings(list(map(list, shown)), grades, task.k, w)
     if task.numeric:
         return found | of_numbers(rows.outcome, rows.predicted, w, np.ptp(task.output_range))
     if not task.per_class:
@@ -30,6 +37,32 @@ def oracle(task, rows):
         "brier": sk.brier_score_loss(rows.outcome, rows.scores, sample_weight=w),
         "hinge_loss": sk.hinge_loss(rows.outcome, np.log(rows.scores), sample_weight=w),
         "calibration_error": calibration_error(top_is_true, rows.scores.max(1), w),
+    }
+
+
+def of_rankings(shown, grades, k, w=None):
+    """By trec_eval, which has no repeated items: a repeat is made another item, that nobody wanted."""
+    run = {
+        str(row): {
+            f"again {at}" if item in its[:at] else str(item): float(-at) for at, item in enumerate(its[:k])
+        }
+        or {"nothing": 0.0}
+        for row, its in enumerate(shown)
+    }
+    qrels = {
+        str(row): {str(item): int(grade) for item, grade in its.items()} | {"unwanted": 0}
+        for row, its in enumerate(grades)
+    }
+    names = {
+        "ndcg": f"ndcg_cut_{k}",
+        "mrr": "recip_rank",
+        "hit_rate": f"success_{k}",
+        "precision": f"P_{k}",
+        "recall": f"recall_{k}",
+    }
+    found = pytrec_eval.RelevanceEvaluator(qrels, set(names.values())).evaluate(run)
+    return {
+        ours: np.average([found[row][theirs] for row in run], weights=w) for ours, theirs in names.items()
     }
 
 

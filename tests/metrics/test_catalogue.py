@@ -16,12 +16,14 @@ def catalogue(kind):
 
 
 def metric_table():
-    metrics = {name: metric for kind in KINDS for name, metric in catalogue(kind).items()}
+    tasks_of = {}
+    for kind in KINDS:
+        for name, metric in catalogue(kind).items():
+            tasks_of.setdefault((name, metric.explanation), (metric, []))[1].append(kind)
     lines = ["| Metric | Tasks | Better | Clause | Meaning |", "|---|---|---|---|---|"]
-    for name, metric in sorted(metrics.items(), key=lambda item: item[1].source == "traffic"):
-        if name.endswith(("_macro", "_micro")):
+    for metric, kinds in sorted(tasks_of.values(), key=lambda its: its[0].source == "traffic"):
+        if (name := metric.name).endswith(("_macro", "_micro")):
             continue
-        kinds = [kind for kind in KINDS if name in catalogue(kind)]
         tasks = "all" if len(kinds) == len(KINDS) else ", ".join(kinds)
         better = {"zero": "nearer 0", "neither": ""}.get(metric.direction, metric.direction)
         lines.append(f"| `{name}` | {tasks} | {better} | {metric.clause} | {metric.explanation} |")

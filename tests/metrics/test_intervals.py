@@ -13,7 +13,7 @@ from robust_agent.metrics.measure import change_between, measure
 from robust_agent.metrics.summary import merge, summarise, totals_of
 from robust_agent.metrics.time.course import Course, Timing
 from robust_agent.metrics.time.outline import outline
-from tests.metrics.logs import BINARY, MULTICLASS, REGRESSION, TASKS, random_rows, rows_of, table
+from tests.metrics.logs import BINARY, MULTICLASS, RANKING, REGRESSION, TASKS, random_rows, rows_of, table
 
 
 def bounds(estimate):
@@ -95,7 +95,7 @@ def test_the_bias_has_students_interval():
     )
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", [*TASKS, RANKING])
 def test_copies_within_a_unit_add_no_certainty_and_independent_rows_lose_none(task):
     def measured(rows, unit):
         rows = rows_of(rows.predicted, rows.outcome, scores=rows.scores, unit=unit)

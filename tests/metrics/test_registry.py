@@ -16,13 +16,13 @@ from robust_agent.metrics.curves import curves
 from robust_agent.metrics.measure import LACKING, confusion, measure, per_class
 from robust_agent.metrics.metric import METRICS
 from robust_agent.metrics.summary import Summary, accumulator_keys, merge, summarise, totals_of
-from tests.metrics.logs import TASKS, label_bias, random_rows
+from tests.metrics.logs import RANKING, TASKS, label_bias, random_rows
 from tests.metrics.oracles import by_class, oracle
 from tests.metrics.test_summary import assert_same, messy_rows
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:::sklearn", "error::RuntimeWarning:robust_agent"),
-    pytest.mark.parametrize("task", TASKS, ids=lambda task: task.kind),
+    pytest.mark.parametrize("task", [*TASKS, RANKING], ids=lambda task: task.kind),
 ]
 
 WEIGHTS = {

@@ -21,6 +21,7 @@ from robust_agent.render.prometheus import Exporter
 from robust_agent.server.scheduler import Scheduler
 from robust_agent.tasks import TASKS, StoredTask
 from robust_agent.values.problems import Problems
+from tests.metrics.oracles import of_rankings
 from tests.records.helpers import clean
 from tests.support.models import ALWAYS, settings
 
@@ -33,6 +34,9 @@ class Example(NamedTuple):
     """Some different ones."""
     oracle: Any = metrics.accuracy_score
     """The task's `row_metric`, from outcomes and predictions."""
+    evident: bool = True
+    """These answers tell `init` the task."""
+    exported: Any = lambda outcome: outcome
 
 
 EXAMPLES = {
@@ -42,6 +46,17 @@ EXAMPLES = {
         {"classes": ["a", "b"]},
         [["a"], ["a", "b"], ["b"], []],
         lambda *sides: metrics.accuracy_score(*(list(map(str, side)) for side in sides)),
+    ),
+    "ranking": Example(
+        {},
+        [["a"], ["b", "c"], ["d", "e", "f"]],
+        lambda relevant, shown: of_rankings(shown, [dict.fromkeys(its, 1) for its in relevant], 10)["ndcg"],
+        evident=False,
+        exported=lambda relevant: dict.fromkeys(relevant, 1),
+    ),
+    "freeform": Example(
+        {"metrics": [{"name": "helpful", "measurement": "rating"}]},
+        [f"It is {word} in the old town, as far as I know." for word in ("raining", "dry", "snowing")],
     ),
     "regression": Example({}, [0.5, 2.25, 7.5], metrics.mean_absolute_error),
 }
@@ -81,7 +96,7 @@ def test_from_a_file_to_every_output(kind, log, configure, command, tmp_path):
     assert report["metrics"][model.as_task().row_metric]["value"] == pytest.approx(expected)
     assert {*TASKS[kind].headline, *TASKS[kind].watched} <= report["metrics"].keys()
     for form in ("text", "markdown", "html"):
-        assert TASKS[kind].headline[0] in command("report", "--since", ALWAYS, "--format", form).out
+        assert model.as_task().leading[0] in command("report", "--since", ALWAYS, "--format", form).out
     with Agent.open() as agent:
         scheduler = Scheduler(replace(agent.config, windows=("9999d",)), agent.database)
         exporter = Exporter(scheduler.status)
@@ -91,13 +106,14 @@ def test_from_a_file_to_every_output(kind, log, configure, command, tmp_path):
     assert model.as_task().asked_for in drawn.out
     command("export", "--since", ALWAYS, "--output", "rows.parquet")
     answers = ["id", "prediction", "outcome"]
-    assert pl.read_parquet(tmp_path / "rows.parquet")[answers].rows() == log[answers].rows()
+    expected = [(id, said, EXAMPLES[kind].exported(true)) for id, said, true in log[answers].rows()]
+    assert pl.read_parquet(tmp_path / "rows.parquet")[answers].rows() == expected
 
 
 def test_init_writes_a_model_that_reads_the_sample(kind, log, command, tmp_path):
     command("init", "log.jsonl", "--model", "m")
     model = load_config(tmp_path / "robust-agent.yaml").models["m"]
-    assert issubclass(TASKS[kind], TASKS[model.task])
+    assert issubclass(TASKS[kind], TASKS[model.task]) == EXAMPLES[kind].evident
     assert clean(log.to_dict(), model).rejects == []
 
 
@@ -106,8 +122,8 @@ def test_stored_text_reads_as_itself_and_nonsense_is_blamed(kind, log, configure
     stored, problems = clean(log.to_dict(), model).rows["outcome"], Problems(ROWS)
     assert model.as_task().read_answers(stored, problems).to_list() == stored.to_list()
     assert model.as_task().to_array(pl.Series([stored[0], None]))[1].tolist() == [True, False]
-    (reject,) = clean([{"prediction": {"no such": "answer"}}], model).rejects
-    assert reject.reason.startswith("column 'prediction'")
+    rejects = clean([{"prediction": {"no such": "answer"}}], model).rejects
+    assert [its.reason[:19] for its in rejects] == ([] if kind == "freeform" else ["column 'prediction'"])
 
 
 def test_a_server_gives_what_a_log_would(kind, configure):
@@ -125,7 +141,7 @@ def test_errors_and_signals_follow_the_rows(kind, log, configure):
     assert task.differ(rows.predicted, rows.outcome).tolist()[1:] == unequal[1:]
     assert (task.errors(rows) > 0).tolist()[1:] == unequal[1:]
     if (wrong := task.wrong(rows.outcome)) is not None:
-        assert task.differ(wrong, rows.outcome).all()
+        assert task.differ(wrong, rows.outcome)[1:].all()
     for signal in (task.loss_signal(rows), *task.answer_signals(rows.outcome, rows.labelled)):
         values = signal.values
         missing = values.codes < 0 if isinstance(values, Categories) else np.isnan(values)

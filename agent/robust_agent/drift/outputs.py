@@ -19,6 +19,7 @@ from robust_agent.metrics.families.numbers import OUTCOME, PREDICTION
 from robust_agent.metrics.metric import classifies
 from robust_agent.metrics.summary import Summary, totals_of
 from robust_agent.tasks import Task
+from robust_agent.tasks.open_ended import OpenEnded
 
 _RATIO, _CHANCE = 1.5, 0.001
 """A class's share has shifted once it has grown or shrunk by this factor, however rare it is."""
@@ -27,7 +28,7 @@ _MOST_LINES, _ROWS_READ = 20, 20_000
 _TELLING = 0.3
 """Predictions that correlate with outcomes by so much would show labels that favour some outcomes."""
 _NEEDS = {
-    "prediction": ("served_classes", "coverage", "prediction_sketch"),
+    "prediction": ("served_classes", "coverage", "prediction_sketch", "size_sketch", "starts"),
     "score": ("served_scores", "confidence_sketch"),
     "outcome": ("class_cells", "coverage", "outcome_sketch"),
 }
@@ -53,7 +54,7 @@ def long_run_variances(task: Task, reference: Observations) -> dict[str, float]:
         return {}
     rows = reference.rows[:_ROWS_READ]
     lines = {
-        "prediction": task.answer_signals(rows.predicted, rows.answered),
+        "prediction": task.prediction_signals(rows),
         "score": task.score_signals(rows),
         "outcome": task.answer_signals(rows.outcome[rows.labelled], rows.labelled[rows.labelled]),
     }
@@ -107,8 +108,22 @@ def _predictions(task: Task, before: Side, after: Side, long_run: float) -> Iter
         yield from _of_sketches(before.totals.prediction_sketch, after.totals.prediction_sketch, long_run)
     elif classifies(task):
         yield from _of_classes(task, [_predicted(side.totals) for side in (before, after)], long_run)
+    elif isinstance(task, OpenEnded):
+        for drift in _of_sketches(before.totals.size_sketch, after.totals.size_sketch, long_run):
+            yield replace(drift, line=f"{task.size_label}: {drift.line}")
+        yield from _of_starts(task, [side.totals.starts for side in (before, after)], long_run)
     else:
         yield _unknown("its answers are neither classes nor numbers")
+
+
+def _of_starts(task: OpenEnded, sides: list[Counts], long_run: float) -> Iterator[FeatureDrift]:
+    if all(its.rows.any() for its in sides):
+        shares = np.array([its.weights / its.weights.sum() for its in sides])
+        counts = np.rint(shares * [[float(its.sum().effective)] for its in sides]).astype(np.int64)
+        drift = of_counts([f"lot {lot + 1}" for lot in range(shares.shape[1])], counts, long_run)
+        moved = percent(np.abs(shares[0] - shares[1]).sum() / 2)
+        words = f"at least {moved} of answers have another" if drift.shifted else "much as before"
+        yield replace(drift, line=f"{task.start_label}: {words}")
 
 
 def _outcomes(task: Task, before: Side, after: Side, long_run: float) -> Iterator[FeatureDrift]:

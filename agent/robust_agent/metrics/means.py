@@ -50,6 +50,15 @@ class Means:
         bounded = around(self.mean[variable], reach + max(-skew, 0), reach + max(skew, 0))
         return np.asarray(bounded * self.scale[variable])
 
+    def of_shares(self, variable: int) -> Bounded:
+        """For values from 0 to 1. Each bound allows for one more row at its own end of that range."""
+        scale, rows = self.scale[variable], self.rows[variable]
+        mean = np.clip(self.mean[variable] * scale, 0, 1)
+        variance = self.variance[variable] * scale**2 * self.widening[variable]
+        sides = np.array([mean, 1 - mean])
+        _, low, high = positive_mean(sides, variance, sides + (1 - sides) / 1.5, rows, self.z)
+        return np.array([mean, min(low[0], 1 - high[1]), max(high[0], 1 - low[1])]).clip(0, 1)
+
     def with_tail(self, variable: int) -> Bounded:
         """For values such as ratios. Much of a heavy tail's mean lies in rows that a sample lacks."""
         mean, variance, rows = self.mean[variable], self.variance[variable], self.rows[variable]

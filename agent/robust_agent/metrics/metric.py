@@ -52,6 +52,8 @@ class Metric(Struct, frozen=True):
     """It tells one class from the rest. A task with several then has it for each, and its averages."""
     own: OwnMetric | None = None
     """Its definition, if the configuration has it."""
+    is_share: bool = False
+    """It is the mean of values from 0 to 1, which limits what rows without a label can do to it."""
 
 
 METRICS: list[Metric] = []

@@ -41,8 +41,12 @@ class Columns:
 
     def convert(self, rows: pl.DataFrame, names: dict[str, str]) -> pl.DataFrame:
         rows = concat([self._extremes, rows])[self._extremes.height :]
-        answers = self._model.as_task().exported(pl.col("prediction", "outcome"))
-        rows = rows.with_columns(answers, pl.col("timestamp").cast(pl.Datetime("us", "UTC")))
+        task = self._model.as_task()
+        answers = (
+            task.exported(pl.col("prediction")),
+            task.exported_outcomes(pl.col("outcome")).alias("outcome"),
+        )
+        rows = rows.with_columns(*answers, pl.col("timestamp").cast(pl.Datetime("us", "UTC")))
         return pl.DataFrame({public: rows[stored] for stored, public in names.items()})
 
     def _input_names(self, stored: list[str]) -> dict[str, str]:

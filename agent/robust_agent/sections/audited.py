@@ -12,9 +12,10 @@ from robust_agent.metrics.time.course import days_needed
 from robust_agent.metrics.time.outline import Outline
 from robust_agent.pipeline.context import ModelHistory
 from robust_agent.pipeline.window import read_window
+from robust_agent.sections.audits.draw import needs_labels
 from robust_agent.sections.audits.estimates import ENOUGH_COVER, Pool, pool
 from robust_agent.sections.earlier import days_before
-from robust_agent.sections.goals import Part, across_parts, finding, needs_labels
+from robust_agent.sections.goals import Part, across_parts, finding
 from robust_agent.sections.performance import Measured
 from robust_agent.sections.report import Finding, GoalResult
 
@@ -31,7 +32,7 @@ def with_audits(
     interval: int,
 ) -> GoalResult:
     """`result` is what logged outcomes gave. `measured` is the window asked for, however young its rows."""
-    if not needs_labels(measured.task, goal):
+    if not needs_labels(goal, measured.task):
         return result
     audits, past = pool(history, since, until), measured.past
     early = max(0, until - history.progress.mature_until) if history.wait else 0

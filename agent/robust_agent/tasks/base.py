@@ -65,6 +65,14 @@ class Standing(NamedTuple):
     """The answers that a ruling must choose from, if there is no outcome."""
 
 
+class Doubt(NamedTuple):
+    """What reviewers' answers leave open about a metric."""
+
+    words: str
+    fatal: bool = False
+    """It has no interval, and so decides no goal."""
+
+
 class Task(msgspec.Struct, frozen=True, tag_field="kind"):
     """Frozen days and audits store a task by its fields, so behaviour goes in class variables and methods.
 
@@ -186,6 +194,9 @@ class Task(msgspec.Struct, frozen=True, tag_field="kind"):
     def exported(self, stored: pl.Expr) -> pl.Expr:
         return stored
 
+    def exported_outcomes(self, stored: pl.Expr) -> pl.Expr:
+        return self.exported(stored)
+
     def scores(self, stored: pl.DataFrame, rows: Rows, model: Settings, *, watched: bool) -> Floats | None:
         """As in `Rows`; or only the one that is `watched` for drift."""
         return None
@@ -219,6 +230,9 @@ class Task(msgspec.Struct, frozen=True, tag_field="kind"):
     def answer_signals(self, answers: Answers, known: Flags) -> list[Signal]:
         return []
 
+    def prediction_signals(self, rows: Rows) -> list[Signal]:
+        return self.answer_signals(rows.predicted, rows.answered)
+
     def score_signals(self, rows: Rows) -> list[Signal]:
         return []
 
@@ -229,9 +243,43 @@ class Task(msgspec.Struct, frozen=True, tag_field="kind"):
         """What reviewers write as the outcome."""
         return "the true value"
 
+    def put_to_reviewers(self, predictions: pl.Series) -> pl.Series | None:
+        """What even a blind audit must show of the stored predictions, under its heading."""
+        return None
+
+    def choices(self, prediction: str) -> list[str]:
+        """The parts of a prediction that reviewers grade one by one."""
+        return []
+
+    def traits(self, answers: Answers) -> Answers:
+        """Numbers by which reviewers may be seen to pick the rows that they answer."""
+        return answers
+
+    def audit_doubts(self, rows: Rows) -> dict[str, Doubt]:
+        """By metric, for rows whose outcomes are the reviewers'."""
+        return {}
+
     def reviewed(self, cell: str) -> str:
         """A reviewer's cell, as a record would have it."""
         return cell
+
+    def read_reviews(self, cells: pl.Series, out_of_scope: tuple[str, ...], problems: Problems) -> pl.Series:
+        """The text to store for reviewers' cells."""
+        outcomes = pl.Series(cells.name, [self.reviewed(cell) for cell in cells], pl.String)
+        return self.read_outcomes(outcomes, out_of_scope, problems)
+
+    def as_reviewed(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Stored rows whose `outcome` is what `read_reviews` gave, as they would have been logged."""
+        return rows
+
+    @property
+    def reviewers_give(self) -> tuple[str, ...]:
+        """The names of the parts of a reviewer's answer."""
+        return ("outcome",)
+
+    def is_audited(self, own: OwnMetric | None, needs_labels: bool) -> bool:
+        """Whether reviewers' answers bear on a metric."""
+        return needs_labels
 
     def among_reviewers(self) -> "Task":
         """They can answer what the model cannot, which is then one more class."""

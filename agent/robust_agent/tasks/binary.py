@@ -51,7 +51,7 @@ class Binary(OneClass, frozen=True, tag="binary"):
     settings = ("classes", "positive", "threshold", "predictions")
     score_meanings = (*OneClass.score_meanings, "other_class")
     score_label = ""
-    guess_rank = 4
+    guess_rank = 5
 
     @classmethod
     def faults(cls, model: Settings) -> Iterator[tuple[str, str]]:

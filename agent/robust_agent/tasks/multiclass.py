@@ -48,7 +48,7 @@ class Multiclass(OneClass, frozen=True, tag="multiclass"):
     watched = ("accuracy",)
     example_goals = ("accuracy", "min: 0.8", "f1_macro")
     settings = ("classes", "predictions")
-    guess_rank = 3
+    guess_rank = 4
 
     @property
     def lasting(self) -> Self:

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
-from itertools import combinations
 from typing import Any
 
 import msgspec
@@ -12,7 +11,6 @@ import polars as pl
 from msgspec.structs import replace
 
 from robust_agent.core.arrays import Categories, Flags, Floats, Rows
-from robust_agent.core.errors import UserError
 from robust_agent.tasks.base import Answers, Columns, S, Settings, Signal, Standing, register, surely_judged
 from robust_agent.tasks.class_guess import (
     answerable,
@@ -23,8 +21,7 @@ from robust_agent.tasks.class_guess import (
 )
 from robust_agent.tasks.classifier import Classifier, Lookup, Unreadable
 from robust_agent.tasks.sample import Sample
-from robust_agent.tasks.scores import ENOUGH_ROWS
-from robust_agent.values.answers import flag_width, listed_items, split_labels
+from robust_agent.values.answers import split_labels
 from robust_agent.values.cells import decoded, distinct, spread
 from robust_agent.values.precision import reaches
 from robust_agent.values.problems import shown
@@ -39,23 +36,12 @@ class Multilabel(Classifier, frozen=True, tag="multilabel"):
     watched = ("f1_micro",)
     example_goals = ("f1_micro", "min: 0.8", "f1_macro")
     settings = ("classes", "threshold")
-    guess_rank = 1
+    guess_rank = 2
 
     @classmethod
     def guess(cls, sample: Sample, model: S) -> S | None:
-        if not (lists := sample.lists):
+        if not sample.lists:
             return None
-        outcome = sample.fields.get("outcome")
-        beside_one_class = outcome is not None and lists[-1] is not outcome
-        for column in lists:
-            if not flag_width(column) and (
-                cause := _other_than_labels(listed_items(column), beside_one_class)
-            ):
-                raise UserError(
-                    f"column {column.name!r} holds lists that are not sets of labels: {cause}. "
-                    "Only classes, sets of labels and single numbers can be judged. "
-                    "If they are labels, configure `task: multilabel`"
-                )
         classes, scores = guess_classes(sample, sets=True)
         model = replace(model, classes=answerable(sample, classes, scores, sets=True))
         take_class_scores(sample, model, scores)
@@ -155,27 +141,3 @@ class Multilabel(Classifier, frozen=True, tag="multilabel"):
 
 def labels_text(labels: Iterable[str]) -> str:
     return msgspec.json.encode(sorted(set(labels))).decode()
-
-
-def _other_than_labels(rows: list[list[str]], beside_one_class: bool) -> str | None:
-    items = pl.Series([item for row in rows for item in row], dtype=pl.String)
-    if items.str.contains(r"^\s*[\[{(]").any():
-        return "their items are lists or objects, as boxes and spans are"
-    numbers = items.cast(pl.Float64, strict=False)
-    if not numbers.null_count() and (numbers % 1 != 0).any():
-        return (
-            "their items are measurements, as in a box or a forecast (name a list of class scores `scores`)"
-        )
-    if sum(len(set(row)) < len(row) for row in rows) > max(1, 0.05 * len(rows)):
-        return "items repeat within a row, as tokens and their tags do"
-    if len(rows) < ENOUGH_ROWS:
-        return None
-    if beside_one_class and min(map(len, rows)) > 1:
-        return "each has several items for an outcome that is one, as a ranking has"
-    if len(set(map(len, rows))) == 1 and len(rows[0]) > 1:
-        pairs = {pair for row in rows for pair in combinations(row[:20], 2)}
-        if any((second, first) in pairs for first, second in pairs) or items.n_unique() > len(items) / 4:
-            return f"each has {len(rows[0]):,} items in an order of its own, as a ranking or a box has"
-    if items.n_unique() > max(100, len(items) / 2):
-        return "few items ever recur, as with tokens or recommended items"
-    return None

@@ -26,7 +26,7 @@ class Regression(Task, frozen=True, tag="regression"):
     row_metric = "mae"
     example_goals = ("mae", "max: 10", "r2")
     settings = ("output_range",)
-    guess_rank = 2
+    guess_rank = 3
 
     @classmethod
     def guess(cls, sample: Sample, model: S) -> S | None:

@@ -34,6 +34,8 @@ class Sample:
     notes: list[str] = field(default_factory=list)
     spare: list[str] = field(default_factory=list)
     """Columns that are outputs of the model, though no field needs them."""
+    others: list[pl.Series] = field(default_factory=list)
+    """The columns that are no field."""
 
     @property
     def answers(self) -> list[pl.Series]:
@@ -42,7 +44,7 @@ class Sample:
     @property
     def lists(self) -> list[pl.Series]:
         """The answers that are lists. None, if no list has several items."""
-        lists = list(filter(self._holds_lists, self.answers))
+        lists = list(filter(self.holds_lists, self.answers))
         return [] if all(map(holds_single_values, lists)) else lists
 
     @property
@@ -73,7 +75,7 @@ class Sample:
                 return seen, scores | _unseen_classes(scores, others, sets)
         return seen, {}
 
-    def _holds_lists(self, column: pl.Series) -> bool:
+    def holds_lists(self, column: pl.Series) -> bool:
         values = [text.strip() for text in distinct(column).values[:1000]]
         if is_list(column) or (values and all(text[:1] + text[-1:] in ("[]", "{}", "") for text in values)):
             return True

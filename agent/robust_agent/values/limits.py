@@ -18,5 +18,7 @@ MAX_SPARSITY = 16
 
 # Longer text is shortened, and its row is kept.
 MAX_ERROR_CHARS = 1_000
+MAX_ANSWER_CHARS = 32_000
+"""Of a free-form answer. A spreadsheet's cell holds little more."""
 MAX_CATEGORY_CHARS = 256
 """Also a column's name."""

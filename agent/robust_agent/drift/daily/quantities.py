@@ -109,8 +109,10 @@ class Quantity(msgspec.Struct, frozen=True, dict=True):
 
 def quantities(encoder: Encoder) -> list[Quantity]:
     lines: dict[str, list[int]] = {}
+    roles: dict[str, str] = {}  # A quantity's columns are of one kind: that of its first line.
     for number, line in enumerate([*encoder.lines.numbers, *encoder.lines.categories]):
-        if line.kind != "input" and (line.signal, line.role) != ("prediction", "number"):
+        tallied = line.kind != "input" and (line.signal, line.role) != ("prediction", "number")
+        if tallied and roles.setdefault(line.signal, line.role) == line.role:
             lines.setdefault(line.signal, []).append(number)
     return [it for name, its in lines.items() if (it := Quantity(encoder, name, its)).columns]
 

@@ -193,6 +193,6 @@ def _faults(inputs: Inputs, name: str, values: Floats | Categories) -> NDArray[n
 
 
 def _outputs(task: Task, rows: Rows) -> Columns:
-    yield from _lines("output", "prediction", task.answer_signals(rows.predicted, rows.answered))
+    yield from _lines("output", "prediction", task.prediction_signals(rows))
     yield Line("output", "prediction"), (~rows.answered).astype(np.uint8)
     yield from _lines("output", "score", task.score_signals(rows))

@@ -215,6 +215,7 @@ class Totals:
     served_numbers: Moments | None
     numbers: Moments | None
     squares: Moments | None
+    ranks: Moments | None
     served_classes: Counts | None
     confusion: Tally | None
     class_cells: Counts | None

@@ -14,12 +14,13 @@ from robust_agent.metrics.contrasts.jackknife import Jackknife, change
 from robust_agent.metrics.contrasts.unit_sums import UnitSums, side, strays
 from robust_agent.metrics.measure import measure
 from robust_agent.metrics.summary import Summary, folded, summarise
-from robust_agent.tasks import Task
+from robust_agent.tasks import TASKS, Task
 
 # Two versions share their outliers, and on 200 heavy-tailed rows the interval covers only 88%.
 _FEWEST_FOR_A_CORRELATION = 5_000
 _GROUPS = 4096
 """Of units: enough to tell what chance gives."""
+_SAME_OR_NOT = TASKS["binary"](("other", "same"))
 NO_KAPPA = Estimate(None, reason="kappa is for classes, not numbers")
 
 
@@ -38,6 +39,9 @@ def compare_paired(task: Task, control: Rows, candidate: Rows, times: Ints | Non
     if times is not None:
         dated = labelled if control.weight is None else labelled & (control.weight > 0)
         differences = _over_time(task, differences, control[dated], candidate[dated], times[both][dated])
+    if not (task.numeric or task.classes):
+        same = ~task.differ(control.predicted, candidate.predicted)
+        task, as_truth = _SAME_OR_NOT, replace(as_truth, predicted=same * 1, outcome=np.ones(len(same), int))
     agreeing = folded(task, summarise(task, as_truth))
     return Pairing(len(control), int(labelled.sum()), *_agreement(task, agreeing), differences)
 
@@ -96,7 +100,7 @@ def _agreement(task: Task, agreeing: Summary) -> tuple[Estimate, Estimate]:
             correlation = Estimate(correlation.value, reason="too few shared rows for an interval")
         agreement = structs.replace(correlation, note="the correlation of the two versions' predictions")
         return agreement, NO_KAPPA
-    if not task.classes:
+    if task is _SAME_OR_NOT:
         return measure(task, agreeing, names=["accuracy"])["accuracy"], NO_KAPPA
     names = ["accuracy", "cohen_kappa" if task.exclusive else "cohen_kappa_macro"]
     agreement, kappa = measure(task, agreeing, names=names).values()

@@ -11,7 +11,7 @@ from robust_agent.tasks import Task
     "5.2.3",
     "higher",
     "Share of predictions that are right.",
-    applies=lambda task: not (task.numeric or classifies(task)),
+    applies=lambda task: task.row_metric == "accuracy" and not classifies(task),
 )
 def accuracy(task: Task, rows: Rows) -> Flags:
     return ~task.differ(rows.predicted, rows.outcome)

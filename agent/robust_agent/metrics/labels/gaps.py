@@ -82,7 +82,8 @@ class Widening:
         share = float(gap[0] / whole[0])
         if share < 1e-9:
             return estimate
-        if self.name in ("accuracy", "hamming_loss") and not (self.task.per_class and self.by_column):
+        of_rows = self.name in ("accuracy", "hamming_loss") and not (self.task.per_class and self.by_column)
+        if of_rows or self.about.is_share:
             return mixed(estimate, share, 0, 1)
         if self.counted and not brief:
             assert self.totals.cells is not None

@@ -36,7 +36,8 @@ def among_all(task: Task, row: Ints, answers: NDArray[Any]) -> tuple[Estimate, E
     `row` numbers each answer's row from 0. Rows may have different numbers of answers, from two up.
     """
     raters = np.bincount(row)
-    kinds = np.unique(answers, axis=0, return_inverse=True)[1].ravel()
+    # numpy cannot compare rows that hold objects.
+    kinds = np.unique(answers, axis=None if answers.ndim == 1 else 0, return_inverse=True)[1].ravel()
     pairs, counts = np.unique(np.column_stack([row, kinds]), axis=0, return_counts=True)
     agreeing = np.bincount(pairs[:, 0], counts * (counts - 1)) / (raters * (raters - 1))
     agreement = _share(agreeing.mean(), len(raters))

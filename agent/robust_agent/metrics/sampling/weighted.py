@@ -35,7 +35,10 @@ _EFFECT_STEP = 1.05
 
 
 def labelled_metrics(task: Task) -> list[str]:
-    return [name for name, metric in metrics_for(task).items() if metric.source != "traffic"]
+    """Those that an audit estimates."""
+    return [
+        name for name, its in metrics_for(task).items() if task.is_audited(its.own, its.source != "traffic")
+    ]
 
 
 class Weighted:
@@ -156,6 +159,9 @@ class Sampled(Evidence):
             elif own.low is not None:
                 bounds = [end for way in ways for end in (way[name].low, way[name].high) if end is not None]
                 found[name] = replace(own, low=min(bounds), high=max(bounds))
+        for name, (words, fatal) in self.task.audit_doubts(self.readings[0].rows).items():
+            if name in found and (value := found[name].value) is not None:
+                found[name] = Estimate(value, reason=words) if fatal else replace(found[name], note=words)
         return found
 
 

@@ -22,6 +22,7 @@ from robust_agent.metrics.time.hours import Hours, come_in_spells
 from robust_agent.metrics.time.outline import CELLS, WAPE, Outline, means_in
 from robust_agent.metrics.time.sums import errors, share_sums
 from robust_agent.tasks import Task
+from robust_agent.tasks.lists import NDCG
 
 Slicing = tuple[str, str]
 """A segment's name, or VERSION, and a value."""
@@ -210,6 +211,8 @@ class Course:
             return float(
                 share_effects(totals.class_cells, totals.group_cells, z)[SHARE_PLACE["accuracy"]].max()
             )
+        if totals.ranks is not None:
+            return float(mean_effects(totals.ranks, z)[NDCG])
         return 1 if totals.numbers is None else float(mean_effects(totals.numbers, z)[ABSOLUTE_ERROR])
 
 

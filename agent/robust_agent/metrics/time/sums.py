@@ -13,6 +13,7 @@ from robust_agent.metrics.accumulators.totals import Totals
 from robust_agent.metrics.families.numbers import ABSOLUTE_ERROR
 from robust_agent.metrics.summary import Summary
 from robust_agent.tasks import Task
+from robust_agent.tasks.lists import NDCG
 
 
 def share_sums(events: Floats, trials: Floats) -> Floats:
@@ -45,6 +46,10 @@ def errors_by(task: Task, rows: Rows, owners: Ints, size: int) -> Floats:
 def _error_sums(task: Task, totals: Totals) -> Floats:
     if task.numeric and totals.numbers is not None:
         return mean_sums(totals.numbers)[:, ABSOLUTE_ERROR]
+    if totals.ranks is not None:
+        weight, gain, squared_weight, squared_gain, squares = mean_sums(totals.ranks)[:, NDCG]
+        lost = squared_weight - squared_gain
+        return np.array([weight, weight - gain, squared_weight, lost, lost - squared_gain + squares])
     if totals.row_cells is not None:
         weight, right, squared_weight, squared_right, _ = mean_sums(totals.row_cells)[:, -1]
         trials = np.array([weight, squared_weight])

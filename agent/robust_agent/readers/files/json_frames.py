@@ -89,7 +89,8 @@ def _spread(frame: pl.DataFrame) -> list[pl.Series]:
 
 
 def _is_plain(kind: pl.DataType) -> bool:
-    return (kind.inner if isinstance(kind, pl.List) else kind) in _SCALARS
+    """Where the first lists are all empty, polars would read every later item as null."""
+    return kind != pl.List(pl.Null) and (kind.inner if isinstance(kind, pl.List) else kind) in _SCALARS
 
 
 def _may_be_rounded(column: pl.Series) -> bool:

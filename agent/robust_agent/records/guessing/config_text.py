@@ -10,6 +10,7 @@ from robust_agent.config.models import check_model_name
 from robust_agent.config.schema import Features, Model
 from robust_agent.records.guessing.guess import Guess
 from robust_agent.tasks import TASKS
+from robust_agent.tasks.freeform import Freeform
 
 _WIDTH = 100
 _COMMENT_COLUMN = 42
@@ -73,6 +74,14 @@ def _task(model: Model) -> list[str]:
         lines.append(_line(f"positive: {_scalar(model.positive)}", "the class that the score stands for"))
     if model.threshold is not None:
         lines.append(_line(f"threshold: {model.threshold}", "a score this high predicts its class"))
+    if model.k is not None:
+        lines.append(_line(f"k: {model.k}", "how many of the first items are judged"))
+    if model.metrics:
+        lines.append("metrics:")
+        lines += [
+            f"  - {{name: {its.name}, measurement: {_scalar(its.measurement or '')}}}"
+            for its in model.metrics
+        ]
     if model.scores is not None:
         lines.append(f"scores: {model.scores}")
     if model.predictions == "indices":
@@ -119,6 +128,10 @@ def _examples(model: Model) -> list[str]:
         domain = f"# domain: {{{_scalar(features.numeric[0])}: {{min: 0, max: 100}}}}"
         lines.append(_line(domain, "where the model was validated"))
     bounded, bound, compared = TASKS[model.task].example_goals
+    if model.metrics:
+        bounded, bound, compared = model.metrics[0].name, "min: 0.8", model.metrics[0].name
+    elif isinstance(model.as_task(), Freeform):
+        lines.append(_line("# metrics: [{name: helpful, measurement: rating}]", "what judges the answers"))
     return [
         *lines,
         _line("# goals:", "what you said the model would do"),

@@ -63,7 +63,8 @@ def guess_model(
         sample.notes.append("The column `error` holds residuals, so it does not mark failed calls.")
     taken = {c.name for group in (sample.fields, *sample.groups) for c in group.values()}
     taken.update(sample.spare)
-    doubtful = find_by_content(sample, [c for c in columns if c.name not in taken], outcome=outcome is None)
+    sample.others = [c for c in columns if c.name not in taken]
+    doubtful = find_by_content(sample, sample.others, outcome=outcome is None)
     if not (logged := sample.has_outputs()):
         _take_for_training_set(sample, may_be_training_set)
     model = _guess_task(sample)

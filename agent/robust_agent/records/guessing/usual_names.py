@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 
 from robust_agent.records.objects import holds_objects
-from robust_agent.values.cells import is_empty, is_list
+from robust_agent.tasks.shapes import is_prose
+from robust_agent.values.cells import as_text, is_empty, is_list, sample
 from robust_agent.values.columns import CLASS_SCORE, INPUT, RECORD_FIELDS
 from robust_agent.values.numbers import read_numbers
 from robust_agent.values.spelling import fold
@@ -26,6 +27,12 @@ _USUAL = {
     "unit": "user_id customer_id patient_id device_id account_id",
     "latency": "latency_seconds latency_s",
 }
+_OPEN_ENDED = {
+    "prediction": "ranking ranked ranked_items recommendations recommended recommended_items retrieved "
+    "results shown completion generated_text generation response answer reply detections boxes",
+    "outcome": "relevant relevant_items relevance qrels grades clicked clicked_items clicks purchased",
+}
+"""Only beside lists or prose: a classifier's log may have a `response` or `clicks` of another meaning."""
 _ANSWERS = "output outputs prediction predictions response result pred answer model_output"
 _WITHIN_ANSWERS = {
     "prediction": "prediction label class predicted_label predicted_class class_name category labels value",
@@ -50,9 +57,24 @@ def find_columns(columns: Sequence[pl.Series]) -> dict[str, pl.Series]:
         usual = (by_name[name] for name in names.split() if name in by_name and _suits(field, by_name[name]))
         if field not in found and (column := next(usual, None)) is not None:
             found[field] = column
+    if not {"prediction", "score", "scores"} & found.keys():
+        _find_open_ended(by_name, found, "prediction")
+    if "outcome" not in found and "prediction" in found and _are_lists(found["prediction"]):
+        _find_open_ended(by_name, found, "outcome")
     if "scores" in found and holds_objects(found["scores"]):
         del found["scores"]  # its entries are a group
     return {field: column for field, column in found.items() if not is_empty(column)}
+
+
+def _find_open_ended(by_name: dict[str, pl.Series], found: dict[str, pl.Series], field: str) -> None:
+    for column in (by_name[name] for name in _OPEN_ENDED[field].split() if name in by_name):
+        if field == "outcome" or _are_lists(column) or is_prose(column):
+            found[field] = column
+            return
+
+
+def _are_lists(column: pl.Series) -> bool:
+    return not is_empty(column) and as_text(sample(column, 100)).str.contains(r"^\[|^[^ ]*[;|]").any()
 
 
 def _suits(field: str, column: pl.Series) -> bool:

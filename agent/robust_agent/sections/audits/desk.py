@@ -6,9 +6,9 @@ import polars as pl
 
 from robust_agent.config.schema import Model
 from robust_agent.core.errors import UserError
-from robust_agent.records.observe_inputs import input_columns
 from robust_agent.sections.audits import store
 from robust_agent.sections.audits.record import check_fits, tidied
+from robust_agent.sections.audits.sheet import shown_inputs
 from robust_agent.sections.audits.store import PLACE, Audit
 from robust_agent.store.database import Session
 from robust_agent.store.evidence import audits
@@ -20,7 +20,9 @@ class Case(NamedTuple):
     place: int
     id: str
     inputs: dict[str, pl.Series]
-    """Each of one row."""
+    """Each of one row. A free-form answer is among them."""
+    items: list[str]
+    """Those to grade one by one."""
 
 
 class Desk:
@@ -62,7 +64,10 @@ class Desk:
     def case(self, place: int) -> Case:
         timestamps = self._asked.filter(pl.col(PLACE) == place)["timestamp"]
         row = store.read_around(self._session, self._audit, timestamps).filter(pl.col(PLACE) == place)
-        return Case(place, self.ids[place], input_columns(row))
+        inputs, items = shown_inputs(self._task, row), self._task.choices(row["prediction"][0])
+        if not items and (judged := self._task.put_to_reviewers(row["prediction"])) is not None:
+            inputs[f"The model's {judged.name}"] = judged
+        return Case(place, self.ids[place], inputs, items)
 
     def answer(self, place: int, outcome: str | None) -> int | None:
         """None skips the row, and withdraws an earlier answer. Gives the next row, as `begin` does."""

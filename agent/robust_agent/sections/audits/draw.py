@@ -57,6 +57,11 @@ def draw(
     """`output` is the reviewers' file. With no `size`, as many rows as the goal needs, within reason."""
     if size is not None and not 1 <= size <= MAX_SIZE:
         raise LimitError(f"an audit has from 1 to {MAX_SIZE:,} rows, not {size:,}")
+    if not labelled_metrics(history.layout.task):
+        raise UserError(
+            f"{history.name} has no metric that reviewers could give; "
+            "add one such as `metrics: [{name: helpful, measurement: rating}]`"
+        )
     if output:
         sheet.check_free(output)
     since = max(since, history.progress.frozen_until)

@@ -132,18 +132,26 @@ class Pool:
         frame = frame.join(answers["id", "outcome", "tied", SOURCE], on="id", maintain_order="left")
         readings = [self._read(frame.filter(LABELLED), LABELLED)]
         if frame.filter(TIED).height:
-            tied, answer = pl.col("tied"), pl.col("prediction")
-            favourable = pl.when(tied.list.contains(answer)).then(answer).otherwise(tied.list.first())
-            adverse = pl.when(tied.list.first() == answer).then(tied.list.last()).otherwise(tied.list.first())
             readings += [
                 self._read(frame.with_columns(pl.col("outcome").fill_null(choice)), LABELLED | TIED)
-                for choice in (favourable, adverse)
+                for choice in self._best_and_worst(frame)
             ]
         return readings
 
+    def _best_and_worst(self, frame: pl.DataFrame) -> list[pl.Series]:
+        """Of each row's tied answers, the one that makes the model's error least, and that makes it most."""
+        ways = frame.select("prediction", outcome="tied").with_row_index().explode("outcome")
+        ways = ways.with_columns(error=self.layout.task.errors(to_rows(ways, self.layout.model)))
+        return [
+            ways.sort("index", "error", descending=[False, worst], maintain_order=True)
+            .unique("index", keep="first", maintain_order=True)
+            .get_column("outcome")
+            for worst in (False, True)
+        ]
+
     def _read(self, frame: pl.DataFrame, answered: pl.Expr) -> _Reading:
         # A reviewer may know what the log never will.
-        rows = to_rows(frame.drop("censored", strict=False), self.layout.model)
+        rows = to_rows(self.layout.task.as_reviewed(frame).drop("censored", strict=False), self.layout.model)
         timestamps, served = frame["timestamp"].to_numpy(), rows.answered & ~frame["shadow"].to_numpy()
         answered_before = ~frame[SOURCE].is_in([sample.audit.id for sample in self.samples]).to_numpy()
         missed, controls = np.ones(len(rows)), np.zeros((len(rows), CONTROLS))

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import math
 import re
 from collections import defaultdict
@@ -12,7 +13,16 @@ import polars as pl
 
 from robust_agent.core.errors import LimitError, UserError
 from robust_agent.readers.files.reader import Chunk, Source
-from robust_agent.sections.audits.sheet import AUDIT, ID, OUTCOME, REVIEWER, ROW, as_plain_text, heading
+from robust_agent.sections.audits.sheet import (
+    AUDIT,
+    ID,
+    OUTCOME,
+    REVIEWER,
+    ROW,
+    as_plain_text,
+    heading,
+    part_of,
+)
 from robust_agent.values.cells import as_text
 
 MAX_ROWS = 1_000_000
@@ -43,7 +53,8 @@ def read_entries(source: Source, problems: list[tuple[int, str]]) -> list[Entry]
 
 
 def _entries(source: Source, chunk: Chunk, problems: list[tuple[int, str]]) -> Iterator[Entry]:
-    names = [heading(name) for name in chunk.frame.columns]
+    frame = _with_parts_joined(chunk.frame)
+    names = [heading(name) for name in frame.columns]
     for name in (AUDIT, ID, OUTCOME):
         if names.count(name) != 1:
             raise UserError(
@@ -51,7 +62,7 @@ def _entries(source: Source, chunk: Chunk, problems: list[tuple[int, str]]) -> I
             )
     places = [names.index(name) if name in names else None for name in (AUDIT, ID, ROW, OUTCOME, REVIEWER)]
     blank = pl.repeat("", chunk.frame.height, eager=True)
-    columns = [blank if place is None else as_text(chunk.frame[:, place]).fill_null("") for place in places]
+    columns = [blank if place is None else as_text(frame[:, place]).fill_null("") for place in places]
     for line, *cells in zip(chunk.lines, *(column.str.strip_chars() for column in columns), strict=True):
         yield Entry(line, *cells)
     for broken in chunk.broken:
@@ -61,6 +72,17 @@ def _entries(source: Source, chunk: Chunk, problems: list[tuple[int, str]]) -> I
             yield Entry(broken.line, *("" if place is None else cells[place].strip() for place in places))
         else:
             problems.append((broken.line, broken.reason))
+
+
+def _with_parts_joined(frame: pl.DataFrame) -> pl.DataFrame:
+    parts = {name: as_text(column) for column in frame if (name := part_of(column.name))}
+    if not parts or OUTCOME in map(heading, frame.columns):
+        return frame
+    rows = pl.DataFrame(parts).iter_rows(named=True)
+    given = ({name: cell for name, cell in row.items() if cell and cell.strip()} for row in rows)
+    return frame.with_columns(
+        pl.Series(OUTCOME, [json.dumps(its) if its else "" for its in given], pl.String)
+    )
 
 
 class Ids:

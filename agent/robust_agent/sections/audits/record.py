@@ -123,8 +123,9 @@ def _resting_on(session: Session, audit: Audit) -> list[Audit]:
 def read_outcomes(model: Model, written: Sequence[str]) -> tuple[list[str | None], Problems]:
     """What reviewers wrote, as it is stored; None where it cannot be used."""
     problems, task = Problems(len(written)), model.as_task()
-    cells = pl.Series("outcome", [task.reviewed(cell) for cell in written], pl.String)
-    outcomes = task.read_outcomes(cells, model.outcomes.out_of_scope, problems)
+    outcomes = task.read_reviews(
+        pl.Series("outcome", written, pl.String), model.outcomes.out_of_scope, problems
+    )
     # Left out, an answer that is no class would flatter the model. One that is no number cannot be judged.
     return only(problems.good | bool(task.classes), outcomes).to_list(), problems
 

@@ -77,7 +77,7 @@ def _add_metrics(report: AuditReport, sample: Sample) -> None:
     names, reference = labelled_metrics(task), layout.references.get(None)
     total = reference.digest.total(task) if reference else None
     report.metrics = shown(pool.within(audit.since, audit.until, reference=total).measure(names))
-    wanted = {*task.headline, *(goal.metric for goal in layout.model.goals)}
+    wanted = {*task.leading, *(goal.metric for goal in layout.model.goals)}
     pool = pool.with_bands(audit.plan.bands)
     for name, values in audit.plan.segments.items():
         report.segments[name] = {}

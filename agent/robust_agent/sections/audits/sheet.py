@@ -14,6 +14,7 @@ from robust_agent.sections.audits import store
 from robust_agent.sections.audits.report import AuditReport
 from robust_agent.sections.audits.store import PLACE, Audit
 from robust_agent.store.database import Session
+from robust_agent.tasks import Task
 from robust_agent.values.cells import as_text, shortened
 from robust_agent.values.columns import CLASS_SCORE
 
@@ -38,7 +39,7 @@ def check_free(path: Path) -> None:
 
 def write(path: Path, model: Model, audit: Audit, rows: pl.DataFrame) -> None:
     """Those of a sample's rows that have a place in the file."""
-    grid = _grid(audit, rows.filter(pl.col(PLACE).is_not_null()).sort(PLACE))
+    grid = _grid(model, audit, rows.filter(pl.col(PLACE).is_not_null()).sort(PLACE))
     data = _workbook(grid, model) if path.suffix.lower() == ".xlsx" else _delimited(grid)
     check_free(path)
     try:
@@ -59,21 +60,42 @@ def as_plain_text(cell: str) -> str:
     return cell if _NUMBER.fullmatch(cell) else _FORMULA.sub("'", cell)
 
 
-def _grid(audit: Audit, rows: pl.DataFrame) -> Grid:
+def _grid(model: Model, audit: Audit, rows: pl.DataFrame) -> Grid:
     blank = pl.repeat("", rows.height, eager=True)
     first = {AUDIT: blank + audit.name, ID: rows["id"]}
-    last = {OUTCOME: blank, REVIEWER: blank, ROW: rows[PLACE]}
+    last = dict.fromkeys([*answer_columns(model), REVIEWER], blank) | {ROW: rows[PLACE]}
+    if (judged := model.as_task().put_to_reviewers(rows["prediction"])) is not None:
+        last = {judged.name: judged} | last
     if not audit.plan.blind:
         answers = (c for c in rows if c.name in ("prediction", "score") or c.name.startswith(CLASS_SCORE))
         last = {c.name.replace(CLASS_SCORE, "score_", 1): c for c in answers if c.count()} | last
     columns = dict(first)
-    for name, column in input_columns(rows).items():
-        while heading(name) in first | last or name in columns or not name.strip():
+    for name, column in shown_inputs(model.as_task(), rows).items():
+        while (
+            heading(name) in {*first, *last, OUTCOME} or part_of(name) or name in columns or not name.strip()
+        ):
             name = f"input_{name}"
         columns[name.strip()] = column
     columns |= last
     cells = zip(*(as_text(column).fill_null("").to_list() for column in columns.values()), strict=True)
     return [list(columns), *([shortened(cell, _CELL_CHARACTERS) for cell in row] for row in cells)]
+
+
+def shown_inputs(task: Task, rows: pl.DataFrame) -> dict[str, pl.Series]:
+    """Without a logged rating that the reviewers are to give for themselves."""
+    asked = set(map(heading, task.reviewers_give)) - {OUTCOME}
+    return {name: column for name, column in input_columns(rows).items() if heading(name) not in asked}
+
+
+def answer_columns(model: Model) -> list[str]:
+    names = model.as_task().reviewers_give
+    return [f"{OUTCOME}: {name}" for name in names] if len(names) > 1 else [OUTCOME]
+
+
+def part_of(column: str) -> str:
+    """What a column such as `outcome: rating` is for. Empty for any other."""
+    start, _, name = column.partition(":")
+    return name.strip() if heading(start) == OUTCOME else ""
 
 
 def heading(name: str) -> str:

@@ -62,9 +62,7 @@ class Sizing(NamedTuple):
         if goal.max_drop is not None and self._reference(None) is None:
             return Need(None, f"An audit cannot settle {goal.name}: `max_drop` needs a reference.")
         if error is None:
-            return Need(
-                None, f"Without any label, nothing tells how many rows {goal.name} needs; a first audit will."
-            )
+            return Need(None, f"Nothing tells yet how many rows {goal.name} needs; a first audit will.")
         weights, controls = plan.appraise(self.history.layout, frame, rows)
         rehearsal = Rehearsal(
             plan.design, goal.requirement(), rows, weights, controls, self._parts(frame), error

@@ -110,7 +110,8 @@ class Sample:
             return False
         rows = to_rows(self.asked, self.layout.model)
         _, controls = self.audit.plan.design.appraise(rows)
-        return is_selective(answered, np.column_stack([controls, rows.predicted]).astype(float))
+        traits = self.layout.task.traits(rows.predicted)
+        return is_selective(answered, np.column_stack([controls, traits]).astype(float))
 
 
 def load_samples(

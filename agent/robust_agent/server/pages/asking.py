@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import polars as pl
 
@@ -11,13 +11,16 @@ from robust_agent.config.schema import Media, Model
 from robust_agent.render.terminal import printable
 from robust_agent.sections.audits.record import read_outcomes
 from robust_agent.server.pages.media import Medium, medium
+from robust_agent.tasks.open_ended import OpenEnded
+from robust_agent.tasks.ranking import Ranking
 from robust_agent.values.answers import split_labels
 from robust_agent.values.cells import as_text
+from robust_agent.values.items import grades_in
 
 KEYS = "1234567890"
 _MOST_BUTTONS, _MOST_BOXES = 20, 60
 _LONGEST_INPUT = 100_000
-_LABEL = "label-"
+_LABEL, _NAME, _VALUE = "label-", "name-", "value-"
 
 
 class Shown(NamedTuple):
@@ -52,8 +55,10 @@ class Question:
     model: Model
 
     @property
-    def kind(self) -> Literal["class", "labels", "value"]:
+    def kind(self) -> Literal["class", "labels", "value", "items", "measurements"]:
         task = self.model.as_task()
+        if isinstance(task, OpenEnded):
+            return "items" if isinstance(task, Ranking) else "measurements"
         return "class" if task.exclusive else "labels" if task.classes else "value"
 
     @property
@@ -70,7 +75,13 @@ class Question:
     def parts(self, outcome: str | None) -> list[str]:
         return [] if outcome is None else split_labels(outcome) if self.kind == "labels" else [outcome]
 
+    def entries(self, outcome: str | None) -> dict[str, Any]:
+        """The grade of each item, or the value of each measurement."""
+        return grades_in(outcome) if outcome else {}
+
     def in_words(self, outcome: str) -> str:
+        if self.kind in ("items", "measurements"):
+            return "; ".join(f"{name}={its}" for name, its in self.entries(outcome).items()) or "none"
         return "; ".join(self.parts(outcome)) or "none"
 
     def typed(self, outcome: str | None) -> str:
@@ -79,8 +90,18 @@ class Question:
 
     def read(self, form: Mapping[str, str]) -> Given:
         cell = form.get("choice") or form.get("typed", "").strip()
-        if self.kind == "labels" and "none" in form:
+        if self.kind in ("labels", "items") and "none" in form:
             cell = "[]"
+        elif self.kind in ("items", "measurements"):
+            names = {key.removeprefix(_NAME): name for key, name in form.items() if key.startswith(_NAME)}
+            given = {name: its for at, name in names.items() if (its := form.get(_VALUE + at, "").strip())}
+            (more,), _ = read_outcomes(self.model, [cell]) if cell else ([None], None)
+            if cell and more is None:
+                return Given(None, "The other items cannot be read. Write them like a=2; b.")
+            given = self.entries(more) | {
+                name: its for name, its in given.items() if its != "0" or self.kind != "items"
+            }
+            cell = json.dumps(given) if given else ""
         elif self.kind == "labels":
             labels = [value for name, value in form.items() if name.startswith(_LABEL)]
             labels += filter(None, map(str.strip, cell.split(";")))

@@ -25,7 +25,7 @@ def listing(visit: Visit, problem: str = "") -> Response:
         "audits_of_model.html",
         400 if problem else 200,
         reports=reports[::-1],
-        metric=next((goal.metric for goal in goals if goal.of_class is None), task.headline[0]),
+        metric=next((goal.metric for goal in goals if goal.of_class is None), task.leading[0]),
         goals=[goal.name for goal in goals],
         usual=drawing.USUAL_SIZE,
         most=drawing.MAX_SIZE,

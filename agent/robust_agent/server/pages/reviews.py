@@ -108,6 +108,7 @@ def _page(visit: Visit, desk: Desk, place: int | None, refused: Given | None = N
         sources=visit.model.media.hosts,
         **values,
         place=place,
+        items=case.items,
         id=case.id,
         inputs=[shown_input(name, cell, visit.model.media) for name, cell in case.inputs.items()],
         following=next(iter(places[bisect_right(places, place) :]), None),
