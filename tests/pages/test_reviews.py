@@ -37,7 +37,9 @@ def office(tmp_path_factory):
     rows = {
         "churn": LOG,
         "mirror": LOG.with_columns(prediction=site.WRONG, score=1 - pl.col("score"), outcome="prediction"),
-        "animal": PLAIN.with_columns(prediction=pl.lit("cat")),
+        "animal": pl.concat([site.log(1, 9, prefix="old").select(PLAIN.columns), PLAIN]).with_columns(
+            prediction=pl.lit("cat")
+        ),
         "tags": PLAIN.with_columns(prediction=pl.lit(["cat"])),
         "price": PLAIN.with_columns(prediction=10.0),
     }
@@ -156,7 +158,7 @@ def test_an_unusable_answer_is_refused_and_stays_in_its_field(office, model, typ
 
 
 def test_an_answer_outside_the_classes_is_asked_twice_and_counts_as_an_error(office):
-    audit = drawn(office, "animal", 1, since=LOG["timestamp"][-1].isoformat())
+    audit = drawn(office, "animal", 1, since="30d", until="8d")
     reviewer = Reviewer(office, audit, "A").send(typed="catt")
     assert "did you mean 'cat'?" in unescape(reviewer.page.text)
     assert stored(office, audit).review.answers == {}

@@ -28,7 +28,7 @@ _PRODUCTION_ROWS = 20_000
 
 @contextmanager
 def simulated_week(
-    folder: Path, tell: Callable[[str], None], *, usual_port: bool, webhook: str
+    folder: Path, tell: Callable[[str], None], *, usual_port: bool, webhook: str | None = None
 ) -> Iterator[tuple[Document, str]]:
     """Gives the week's report and the address of the sidecar, which stays up inside the block."""
     tell("Real: a small neural network, trained now on the UCI image segments that river ships;")
@@ -39,7 +39,7 @@ def simulated_week(
     tell(f"      from {fault}, day five, {FAULTY_INPUT} reads {FAULT_GAIN:.0%} of its true value.\n")
     reference = traffic.week(start - 7 * DAY, _REFERENCE_ROWS, faulty=False)
     reference.drop("known").write_parquet(folder / "reference.parquet")
-    config = replace(configure(folder), notify=(Receiver(url=webhook),))
+    config = replace(configure(folder), notify=(Receiver(url=webhook),) if webhook else ())
     if not (usual_port and _is_free(config.listen)):
         config = replace(config, listen="127.0.0.1:0")
     with Agent(config) as agent, Sidecar(agent) as sidecar:
