@@ -58,7 +58,7 @@ def _checked(goal: Goal, model: Model, place: Place) -> Goal:
     metric = find_metric(goal.metric, model, place / "metric", of_one_class=goal.of_class is not None)
     if metric.name == "domain_coverage" and not may_have_a_domain(model):
         raise (place / "metric").error("needs the model to declare a `domain`, or to have a vector input")
-    _check_shape(goal, metric, place)
+    _check_shape(goal, find_metric(metric.plain_name, model, place) if metric.own else metric, place)
     check_positive(goal.window, place / "window")
     if goal.each is not None:
         check_sliceable(goal.each, model.features, place / "each")
@@ -81,7 +81,7 @@ def _check_shape(goal: Goal, metric: Metric, place: Place) -> None:
 
 def _is_at_most_one(metric: Metric) -> bool:
     if metric.own:
-        return False
+        return bool(metric.own.values and metric.own.values.span == (0, 1))
     if metric.source == "numbers":
         return metric.name in ("pearson", "r2")
     return metric.name == "hamming_loss" or not set(metric.name.split("_")).intersection(_UNBOUNDED)

@@ -62,9 +62,8 @@ class Means:
     def with_tail(self, variable: int) -> Bounded:
         """For values such as ratios. Much of a heavy tail's mean lies in rows that a sample lacks."""
         mean, variance, rows = self.mean[variable], self.variance[variable], self.rows[variable]
-        kurtosis = np.nan_to_num(self.fourth[variable] / variance**2)
         reach = np.array([self.low[variable], self.high[variable]]) - mean
-        further = np.interp(kurtosis, _HEAVY_KURTOSIS, (1, _UNSEEN_TAIL))
+        further = self.further(variable)
         if self.low[variable] < 0:
             return np.asarray(
                 self.signed(variable) + np.append(0, 4 * (further - 1) * reach / rows) * self.scale[variable]
@@ -76,6 +75,11 @@ class Means:
         bounded[2] = max(bounded[2], bounded[0] + self.moments.surge / self.moments.total)
         return bounded
 
+    def further(self, variable: int) -> float:
+        """How many times as far out as the farthest row an unseen one may lie."""
+        kurtosis = np.nan_to_num(self.fourth[variable] / self.variance[variable] ** 2)
+        return float(np.interp(kurtosis, _HEAVY_KURTOSIS, (1, _UNSEEN_TAIL)))
+
     def estimate(self, bounded: Bounded, undefined: str = TOO_LARGE, fewest: int = 0) -> Estimate:
         value, low, high = bounded
         fewest = fewest or (MIN_EVENTS if self.moments.wander is None else FEWEST_WITH_OTHER_DAYS)
@@ -86,6 +90,12 @@ class Means:
 
 def needs(labels: int) -> str:
     return f"an interval needs {labels} labels"
+
+
+def are_flags(moments: Moments) -> bool:
+    """Of one variable. Only zeros and ones vary so much."""
+    mean, within = moments.mean[0], {moments.low[0], moments.high[0]} <= {0, 1}
+    return within and bool(np.isclose(moments.variance[0], mean * (1 - mean), atol=0))
 
 
 def one_row_dominates(moments: Moments | None, variable: int = 0, power: int = 1) -> bool:
@@ -166,10 +176,8 @@ def mean_estimate(moments: Moments | None, rows: int, left_out: str, z: float) -
     if moments is None:
         return Estimate(None, reason=f"there are only rows {left_out}") if rows else None
     means, mean = Means(moments, z), moments.mean[0]
-    if {moments.low[0], moments.high[0]} <= {0, 1} and np.isclose(
-        moments.variance[0], mean * (1 - mean), atol=0
-    ):
-        value, low, high = share_of_flags(moments, 0, z)  # Only zeros and ones vary so much.
+    if are_flags(moments):
+        value, low, high = share_of_flags(moments, 0, z)
         estimate = finite_estimate(value, low, high, TOO_LARGE)
     else:
         estimate = means.estimate(means.with_tail(0))

@@ -55,6 +55,20 @@ class Metric(Struct, frozen=True):
     is_share: bool = False
     """It is the mean of values from 0 to 1, which limits what rows without a label can do to it."""
 
+    @property
+    def plain_name(self) -> str:
+        """That of the built-in metric which it weighs otherwise, or else its own."""
+        return (self.own and self.own.metric) or self.name
+
+    @property
+    def is_own_mean(self) -> bool:
+        """Its values were worked out from the logged rows, and do not follow other answers or outcomes."""
+        return bool(self.own and self.own.values)
+
+    @property
+    def is_measured(self) -> bool:
+        return bool(self.own and self.own.measurement)
+
 
 METRICS: list[Metric] = []
 """Two may share a name if no task has both."""

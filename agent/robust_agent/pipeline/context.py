@@ -150,11 +150,12 @@ class ModelHistory:
         return self.with_measurements(rows.with_columns(self.or_implied("outcome")))
 
     def with_measurements(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Those that the model's own metrics read."""
+        """Those that the model's own metrics read. A shadow has its id's, but nobody saw its answer."""
         for name in self.model.measurements:
             found = measurements.standing(self.session, self.name, name, rows["id"])
-            rows = rows.drop(MEASURED + name, strict=False).join(
-                found.rename({"value": MEASURED + name}), on="id", how="left", maintain_order="left"
+            sent = rows.select("id", "shadow").join(found, on="id", how="left", maintain_order="left")
+            rows = rows.with_columns(
+                sent.select(pl.when(~pl.col("shadow")).then("value").alias(MEASURED + name))
             )
         return rows
 

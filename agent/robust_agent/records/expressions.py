@@ -1,12 +1,10 @@
 """An expression's value in each stored row."""
 
-import re
 from collections.abc import Collection
 
 import polars as pl
 
 from robust_agent.config.schema import Model
-from robust_agent.core.errors import UserError
 from robust_agent.features.numeric import Numeric
 from robust_agent.records.layout import claim_inputs
 from robust_agent.records.observe_inputs import field_column, input_columns
@@ -56,9 +54,11 @@ def evaluate(expression: Expression, rows: pl.DataFrame, model: Model, numeric: 
     try:
         return pl.DataFrame(columns).with_columns(value=expression.expr)["value"]
     except pl.exceptions.PolarsError as error:
-        # The further lines show the rows' values.
-        cause = re.sub(r"name_\d+", lambda it: expression.names[it[0]].text, str(error).partition("\n")[0])
-        raise UserError(cause) from None
+        raise expression.failure(error) from None
+
+
+def as_flags(column: pl.Series) -> pl.Series:
+    return as_text(column).str.to_lowercase().replace_strict(_FLAGS, default=None, return_dtype=pl.Boolean)
 
 
 def _field(name: str, fields: dict[str, str]) -> str | None:
@@ -70,8 +70,6 @@ def _as_used(column: pl.Series, name: Name, numbers: Collection[str]) -> pl.Seri
     if use == "number":
         return pl.Series(Numeric().read(column, 0)[0], nan_to_null=True)
     if use == "flag":
-        return (
-            as_text(column).str.to_lowercase().replace_strict(_FLAGS, default=None, return_dtype=pl.Boolean)
-        )
+        return as_flags(column)
     plain = column.dtype.is_numeric() or column.dtype == pl.Boolean or is_empty(column)
     return column if plain and use is None else as_text(column)

@@ -23,9 +23,10 @@ from robust_agent.values.numbers import read_numbers
 from robust_agent.values.problems import Problems
 
 
-def to_rows(clean: pl.DataFrame, model: Model) -> Rows:
-    """A prediction that is no longer a declared class counts as no answer."""
-    return _rows(clean, model, read_domain(clean, model), watched=False)
+def to_rows(clean: pl.DataFrame, model: Model, *, own: bool = True) -> Rows:
+    """A prediction that is no longer a declared class counts as no answer. `own`: with `Rows.own`."""
+    rows = _rows(clean, model, read_domain(clean, model), watched=False)
+    return replace(rows, own=own_columns(clean, model)) if own and model.metrics else rows
 
 
 def to_observations(
@@ -84,7 +85,6 @@ def _rows(
         weight=_weights(field_column(clean, WEIGHT)),
         shares_outcome=None if is_empty(shared := field_column(clean, "outcome_id")) else present(shared),
         outside=None if outside is None else outside * (answered & ~censored),
-        own={} if watched else own_columns(clean, model),
     )
     if model.outcomes.default is not None and "reported" in clean.columns:
         presumed = rows.labelled & ~present(clean["reported"]) & task.differ(predicted, outcome)

@@ -1,14 +1,24 @@
 """The numbers that a model's own metrics read from each row."""
 
+from contextlib import suppress
+
 import numpy as np
 import polars as pl
 
 from robust_agent.config.schema import Model
 from robust_agent.core.arrays import Floats
-from robust_agent.records.expressions import evaluate, inputs_read
+from robust_agent.core.errors import UserError
+from robust_agent.records.expressions import as_flags, evaluate, inputs_read
+from robust_agent.records.layout import claim_inputs
+from robust_agent.records.observe_inputs import input_columns
 from robust_agent.tasks.own import Column
+from robust_agent.values.cells import is_empty, present, repeated
 from robust_agent.values.columns import MEASURED
+from robust_agent.values.expressions import Expression
 from robust_agent.values.numbers import read_numbers
+
+_LARGEST = 1e100
+"""Sums of the squares of such numbers stay finite."""
 
 
 def own_columns(rows: pl.DataFrame, model: Model) -> dict[str, Floats]:
@@ -22,7 +32,31 @@ def own_inputs(model: Model) -> list[str]:
 
 
 def _numbers(column: Column, rows: pl.DataFrame, model: Model) -> Floats:
-    values = read_numbers(evaluate(column.expression, rows, model, ())).values
+    values = _as_numbers(_evaluated(column.expression, rows, model))
     if column.measured and (sent := rows.get_column(MEASURED + column.text, default=None)) is not None:
-        values = np.where(sent.is_null().to_numpy(), values, read_numbers(sent).values)
-    return np.where(np.isfinite(values), values, np.nan)
+        values = np.where(present(sent), read_numbers(sent).values, values)
+    return np.where(np.abs(values) <= _LARGEST, values, np.nan)
+
+
+def _evaluated(expression: Expression, rows: pl.DataFrame, model: Model) -> pl.Series:
+    """Rows that it cannot be worked out for have no value: they must not stop the model's jobs."""
+    wanted = inputs_read(expression, model)
+    inputs = claim_inputs(input_columns(rows, wanted), wanted)
+    # One stray word makes text of a whole block's amounts.
+    for numeric in ([name for name, its in inputs.items() if _are_mostly_numbers(its)], (), wanted):
+        with suppress(UserError):
+            return evaluate(expression, rows, model, numeric)
+    return repeated(None, pl.Null, rows.height)
+
+
+def _are_mostly_numbers(column: pl.Series) -> bool:
+    if column.dtype != pl.String:
+        return column.dtype.is_numeric()
+    return 2 * np.count_nonzero(~np.isnan(read_numbers(column).values)) >= column.count()
+
+
+def _as_numbers(column: pl.Series) -> Floats:
+    if column.dtype == pl.Boolean or column.dtype.is_numeric():
+        return column.cast(pl.Float64).to_numpy()
+    values = read_numbers(column).values
+    return values if is_empty(column) else np.where(np.isnan(values), _as_numbers(as_flags(column)), values)

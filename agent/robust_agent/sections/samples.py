@@ -12,10 +12,12 @@ from robust_agent.pipeline.context import ModelHistory
 from robust_agent.records.frames import concat
 from robust_agent.records.observe import to_rows
 from robust_agent.records.observe_inputs import field_column
+from robust_agent.records.own_columns import own_inputs
 from robust_agent.sections.performance import Measured, version_label
 from robust_agent.sections.report import Counts, Pair
 from robust_agent.store.blocks import Block
 from robust_agent.values.cells import present
+from robust_agent.values.columns import INPUT
 
 _LATEST_CALLS = (20, 200)
 _ROWS_SEARCHED = 20_000
@@ -76,6 +78,9 @@ def pair_versions(history: ModelHistory, measured: Measured, since: int, until: 
         theirs = rows.filter(version=candidate).join(control_rows, on="id", how="semi").sort("id")
         if theirs.height:
             ours = control_rows.join(theirs, on="id", how="semi").sort("id")
+            theirs = theirs.with_columns(
+                ours.select(pl.selectors.starts_with(INPUT))
+            )  # A shadow may log none.
             sides = (to_rows(history.with_outcomes(side), history.model) for side in (ours, theirs))
             comparison = compare_paired(measured.task, next(sides), next(sides), ours["timestamp"].to_numpy())
             pairs.append(
@@ -97,7 +102,9 @@ def _stretches(history: ModelHistory, since: int, until: int) -> pl.DataFrame | 
     )
     frames: list[pl.DataFrame] = []
     for begin, end in periods:
-        for rows in history.predictions.between(max(begin, since), min(end, until), inputs=()):
+        for rows in history.predictions.between(
+            max(begin, since), min(end, until), own_inputs(history.model)
+        ):
             frames.append(rows)
             since = end
             if sum(frame.height for frame in frames) > 2 * _ROWS_PAIRED:

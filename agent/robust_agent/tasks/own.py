@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -31,6 +31,15 @@ class Column(NamedTuple):
     def needs_outcome(self) -> bool:
         return self.expression.mentions("outcome")
 
+    @property
+    def names(self) -> list[str]:
+        return [self.text] if self.measured else [name.text for name in self.expression.names.values()]
+
+    @property
+    def span(self) -> tuple[float, float] | None:
+        """The least and the most that it can be, where the text tells."""
+        return None if self.measured else self.expression.span
+
 
 class OwnMetric(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
     name: str
@@ -55,6 +64,10 @@ class OwnMetric(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, o
         return Column(_quoted(self.weight_by) if is_a_name else self.weight_by)
 
     @property
+    def needs_outcome(self) -> bool:
+        return any(column.needs_outcome for column in self.columns)
+
+    @property
     def columns(self) -> tuple[Column, ...]:
         return tuple(filter(None, (self.values, self.weights)))
 
@@ -68,4 +81,4 @@ def _tag(column: Column) -> str:
     return hashlib.blake2b(f"{column.measured:d}{column.text}".encode(), digest_size=6).hexdigest()
 
 
-_parsed = lru_cache(maxsize=1024)(parse)
+_parsed = lru_cache(maxsize=1024)(partial(parse, lasting=True))

@@ -5,8 +5,10 @@ together again from known words, literals, and aliases for the names.
 """
 
 import re
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Literal, NamedTuple
 
@@ -21,6 +23,7 @@ MOST_CHARS, MOST_WORDS, MOST_DEPTH = 100_000, 500, 32
 _MOST_TERMS = 100_000
 
 Use = Literal["number", "text", "flag"]
+_DTYPES: dict[Use, pl.DataType] = {"number": pl.Float64(), "text": pl.String(), "flag": pl.Boolean()}
 
 _TOKEN = re.compile(
     r"""\s*(?:
@@ -48,7 +51,8 @@ FUNCTIONS = (
 _REPEATING = _words("DATE_PART EXTRACT LEFT NULLIF RIGHT STRPOS SUBSTR SUBSTRING")
 _TYPES = _words("BIGINT BOOL BOOLEAN DATE DOUBLE FLOAT INT INTEGER REAL TEXT VARCHAR")
 _ARITHMETIC, _ORDER = _words("+ - * / %"), _words("< > <= >= BETWEEN")
-_COMPARISONS = _ORDER | _words("= == != <> <=> IN IS DISTINCT FROM")
+_EQUALITIES = _words("= == != <> <=> IN IS DISTINCT FROM")
+_COMPARISONS = _ORDER | _EQUALITIES
 _MATCHES = _words("LIKE ILIKE ~ ~* !~ !~* ||")
 _BEFORE_A_CONDITION, _AFTER_A_CONDITION = _words("AND OR NOT WHEN"), _words("AND OR THEN")
 
@@ -72,12 +76,44 @@ class Expression:
     names: dict[str, Name]
     """By the column that `expr` reads it from."""
     expr: pl.Expr
+    texts: tuple[tuple[str, str], ...] = ()
+    """Each name that is tested for being equal to a text, and that text."""
+    results: tuple[float, ...] = ()
+    """Where it is one CASE that gives only literal numbers: those."""
+
+    def dtype(self, texts: Collection[str] = ()) -> pl.DataType:
+        """Of its values. A name whose use does not tell is a number, unless it is among `texts`."""
+        schema: dict[str, pl.DataType] = {
+            alias: pl.Datetime("us")
+            if fold(name.text) == "timestamp"
+            else _DTYPES[name.use or ("text" if fold(name.text) in texts else "number")]
+            for alias, name in self.names.items()
+        }
+        try:
+            return pl.DataFrame(schema=schema).with_columns(value=self.expr)["value"].dtype
+        except pl.exceptions.PolarsError as error:
+            raise self.failure(error) from None
+
+    def failure(self, error: Exception) -> UserError:
+        # The further lines show the rows' values.
+        return UserError(
+            re.sub(r"name_\d+", lambda it: self.names[it[0]].text, str(error).partition("\n")[0])
+        )
+
+    @cached_property
+    def span(self) -> tuple[float, float] | None:
+        if self.results:
+            return min(self.results), max(self.results)
+        with suppress(UserError):
+            return (0, 1) if self.dtype() == pl.Boolean else None
+        return None
 
     def mentions(self, *names: str) -> bool:
         return any(fold(name.text) in names for name in self.names.values())
 
 
-def parse(text: str, *, condition: bool = False) -> Expression:
+def parse(text: str, *, condition: bool = False, lasting: bool = False) -> Expression:
+    """A `lasting` one is for rows still to come: it cannot move with the clock, and a bad cast is null."""
     tokens, aliases, sql = _tokens(text), dict[Name, str](), []
     for place, token in enumerate(tokens):
         if token.kind == "name":
@@ -85,15 +121,34 @@ def parse(text: str, *, condition: bool = False) -> Expression:
             sql.append(aliases.setdefault(name, f"name_{len(aliases)}"))
         elif token.kind == "text" and _is_a_time(tokens, place):
             moment = times.to_datetime(times.parse_instant(token.text[1:-1], times.now()))
+            if lasting and times.parse_instant(token.text[1:-1], 0) != times.from_datetime(moment):
+                raise UserError(f"{token.text} moves with the clock; write a date")
             sql.append(f"CAST('{moment.replace(tzinfo=None).isoformat('T', 'microseconds')}' AS TIMESTAMP)")
         else:
-            sql.append(token.text)
+            sql.append("TRY_CAST" if lasting and token == ("word", "CAST") else token.text)
     names = {alias: name for name, alias in aliases.items()}
     with suppress(pl.exceptions.PolarsError):
         expr = pl.sql_expr(f"({' '.join(sql)})")
         if set(expr.meta.root_names()) <= set(names):  # A keyword out of place is read as a column.
-            return Expression(names, expr)
-    raise UserError("it is no SQL expression; write it like region = 'north' AND age >= 65")
+            return Expression(names, expr, tuple(_texts(tokens)), _results(tokens))
+    example = "CASE WHEN age >= 65 THEN amount ELSE 0 END" if lasting else "region = 'north' AND age >= 65"
+    raise UserError(f"it is no SQL expression; write it like {example}")
+
+
+def _texts(tokens: list[_Token]) -> Iterator[tuple[str, str]]:
+    for place, token in enumerate(tokens):
+        for step in (1, -1) if token.kind == "name" else ():
+            signs, other = _across(tokens, place, step)
+            if other.kind == "text" and signs and signs <= _EQUALITIES:
+                yield token.text, other.text[1:-1].replace("''", "'")
+
+
+def _results(tokens: list[_Token]) -> tuple[float, ...]:
+    words = " ".join("?" if it.kind in ("name", "text") else it.text for it in tokens).strip()
+    found = re.findall(r"(?:THEN|ELSE) ((?:- )?[\d.]\S*)(?= WHEN| ELSE| END)", words)
+    is_one_case = re.fullmatch("CASE .* END", words) and words.count("CASE") == 1
+    only_literals = is_one_case and len(found) == words.count("THEN") + words.count("ELSE")
+    return tuple(float(it.replace(" ", "")) for it in found) if only_literals else ()
 
 
 def _tokens(text: str) -> list[_Token]:

@@ -15,6 +15,7 @@ from robust_agent.metrics.counts import FORMULAS, OF_THE_POSITIVE
 from robust_agent.metrics.losses import LOSSES, class_losses, probabilities, row_losses, true_classes
 from robust_agent.metrics.matrix_metrics import Linearised, Matrix
 from robust_agent.tasks import Task
+from robust_agent.tasks.own import OwnMetric
 
 MAX_MATRIX_CLASSES = 100
 """A metric of the whole confusion matrix keeps a sum for each of its cells."""
@@ -44,6 +45,8 @@ class Additive:
 
 def additive(task: Task, name: str, of_class: str | None = None) -> Additive | None:
     """None for a metric that is not based on counts, is no mean of losses, and has no `terms`."""
+    if own := described(task, name, of_class).own:
+        return _of_own(task, own)
     base, _, average = name.rpartition("_") if name.endswith(("_macro", "_micro")) else (name, "", "")
     column = None if of_class is None else task.classes.index(of_class)
     whole = task.per_class and not average and column is None
@@ -70,6 +73,27 @@ def additive(task: Task, name: str, of_class: str | None = None) -> Additive | N
     width = 4 * (task.columns if column is None else 1)
     cells = partial(_cells, task, column, base in OF_THE_POSITIVE, average == "micro")
     return Additive(width, _labelled, cells, linearise, counts_rows=True)
+
+
+def _of_own(task: Task, own: OwnMetric) -> Additive | None:
+    if values := own.values:
+        tag, known = values.tag, _labelled if own.needs_outcome else _all
+        found = mean_of(lambda rows: known(rows) & ~np.isnan(rows.own[tag]), lambda rows: rows.own[tag])
+        if values.span == (0, 1) and not values.expression.results[2:]:
+            found = share_of(found.usable, lambda rows: rows.own[tag] > 0)
+        return _weighed(found, own.weights.tag) if own.weights else found
+    plain = additive(task, str(own.metric))
+    return plain and own.weights and _weighed(plain, own.weights.tag)
+
+
+def _weighed(plain: Additive, tag: str) -> Additive:
+    def terms(rows: Rows) -> Terms:
+        places, amounts = plain.terms(rows)
+        return Terms(places, amounts * rows.own[tag])
+
+    return Additive(
+        plain.width, lambda rows: plain.usable(rows) & (rows.own[tag] > 0), terms, plain.linearise
+    )
 
 
 def mean_of(usable: Callable[[Rows], Flags], values: Callable[[Rows], Floats]) -> Additive:

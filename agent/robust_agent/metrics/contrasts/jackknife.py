@@ -83,7 +83,8 @@ def _unseen(side: Jackknife, name: str) -> float:
     """
     found = side.estimates[name]
     assert found.value is not None and found.low is not None and found.high is not None
-    width = found.high - found.low if side.metrics[name].source in ("classes", "traffic") else 0
+    is_share = side.metrics[name].source in ("classes", "traffic") and not side.metrics[name].is_own_mean
+    width = found.high - found.low if is_share else 0
     return abs(found.high + found.low - 2 * found.value) + width * min(width, 1)
 
 

@@ -9,6 +9,7 @@ from msgspec import structs
 from robust_agent.core.arrays import Ints, Rows
 from robust_agent.core.estimates import Estimate, Pairing
 from robust_agent.core.intervals import ALPHA, z_score
+from robust_agent.metrics.catalogue import metrics_for
 from robust_agent.metrics.contrasts.additive import additive, mean_of
 from robust_agent.metrics.contrasts.jackknife import Jackknife, change
 from robust_agent.metrics.contrasts.unit_sums import UnitSums, side, strays
@@ -34,8 +35,10 @@ def compare_paired(task: Task, control: Rows, candidate: Rows, times: Ints | Non
     as_truth = replace(
         candidate, outcome=control.predicted, labelled=control.answered, scores=None, outside=None
     )
-    before, after = (Jackknife(task, rows[labelled], task.headline) for rows in (control, candidate))
-    differences = {name: change(before, after, name) for name in task.headline}
+    own = (name for name, its in metrics_for(task).items() if its.own and its.source != "traffic")
+    names = [*task.headline, *own]
+    before, after = (Jackknife(task, rows[labelled], names) for rows in (control, candidate))
+    differences = {name: change(before, after, name) for name in names}
     if times is not None:
         dated = labelled if control.weight is None else labelled & (control.weight > 0)
         differences = _over_time(task, differences, control[dated], candidate[dated], times[both][dated])

@@ -67,7 +67,9 @@ class Widening:
     """For one metric. An end that nothing limits becomes infinite."""
 
     def __init__(self, task: Task, totals: Totals, metric: str, of_class: str | None) -> None:
+        """For a metric under other weights, `totals` and all amounts are under those."""
         self.task, self.totals, self.about = task, totals, described(task, metric, of_class)
+        metric = "" if self.about.is_own_mean else self.about.plain_name
         if metric == "balanced_accuracy" and task.per_class and of_class is None:
             metric = "recall_macro"
         self.name, self.average = metric, ""
@@ -82,6 +84,8 @@ class Widening:
         share = float(gap[0] / whole[0])
         if share < 1e-9:
             return estimate
+        if (own := self.about.own) and own.values and (span := own.values.span):
+            return mixed(estimate, share, *span)
         of_rows = self.name in ("accuracy", "hamming_loss") and not (self.task.per_class and self.by_column)
         if of_rows or self.about.is_share:
             return mixed(estimate, share, 0, 1)

@@ -99,6 +99,8 @@ class _Findings:
     """Why there are weights."""
     unweighed_scores: float = 0.0
     """The distance that metrics of scores were not reweighted for."""
+    by_scores: float = 0.0
+    """The distance that only counts and scores were reweighted for."""
     divisions: list[Division] = field(default_factory=list)
     by_outcome: bool = False
     """The labelled rows' scores are as if the outcome had chosen them."""
@@ -178,14 +180,20 @@ class Labels:
         about = described(self.task, metric, of_class)
         if about.source == "traffic" or self.fair:
             return estimate
-        widening = Widening(self.task, self._measured, metric, of_class)
+        weights = about.own.weights if about.own and about.own.metric else None
+        measured = self._measured.weighed_by(weights.tag) if weights else self._measured
+        widening = Widening(self.task, measured, metric, of_class)
         if self._silence:
             estimate = widening.over_errors(estimate, self._silence.errors)
         if (found := self._found) is None:
             return estimate
         if found.lopsided and found.lopsided.one_class and self._known[0] < MATERIAL_RATIO * self._whole[0]:
             return unbounded(estimate)
-        if found.lopsided and (unknown := self._unknown_of_side(metric, of_class)) is not None:
+        if (
+            found.lopsided
+            and not about.own
+            and (unknown := self._unknown_of_side(metric, of_class)) is not None
+        ):
             return mixed(estimate, unknown, 0, 1)
         limits = (-math.inf, math.inf) if about.source == "numbers" else value_range(widening.name)
         for shift in filter(None, self._shifts(found, about, of_class)):
@@ -193,9 +201,29 @@ class Labels:
         brief, lasting = self._gaps
         unweighed = found.distance * (not can_be_scaled(about))
         unweighed += found.unweighed_scores * (about.source == "scores")
-        lasting = np.minimum(lasting + unweighed * self._whole, self._whole)
-        estimate = widening.over(estimate, lasting, self._whole, brief=False)
-        return widening.over(estimate, brief, self._whole, brief=True)
+        unweighed += self._recounted if about.own else 0
+        whole = self._whole
+        if weights:  # A gap holds its share of what the unlabelled rows weigh.
+            totals = self._totals.weighed_by(weights.tag)
+            known = labelled_amounts(self.task, totals)
+            whole = np.maximum(served_amounts(self.task, totals, None), known)
+            brief, lasting = np.nan_to_num(self._gaps / (self._whole - self._known)) * (whole - known)
+        lasting = np.minimum(lasting + unweighed * whole, whole)
+        estimate = widening.over(estimate, lasting, whole, brief=False)
+        return widening.over(estimate, brief, whole, brief=True)
+
+    @cached_property
+    def _recounted(self) -> float:
+        """The share of the labels that moves where only the counts of classes can be weighed anew."""
+        assert self._found is not None
+        moves = [self._found.by_scores]
+        for reading in (its for its in self._found.readings if its.counts_only):
+            before, after = (
+                totals_of(self.task, its.summary).cells for its in (reading.before, reading.after)
+            )
+            if before is not None and after is not None:
+                moves.append(float(np.abs(after / after.sum(0) - before / before.sum(0)).sum(0).max() / 2))
+        return max(moves)
 
     def doubt(self, metric: str, of_class: str | None) -> str | None:
         """Which rows lack labels, if that is much of this metric's uncertainty. They may merely lag."""
@@ -380,7 +408,7 @@ class Labels:
             found.readings += outer.shared_readings
             found.shared_readings, found.by_outcome = outer.shared_readings, outer.by_outcome
             found.unweighed_scores = max(found.unweighed_scores, outer.unweighed_scores)
-            found.uneven = outer.uneven
+            found.uneven, found.by_scores = outer.uneven, outer.by_scores
 
     def _reading(self, division: Division) -> _Reading:
         if division.subject not in self._readings:
@@ -425,7 +453,7 @@ class Labels:
         if bands.split.reweights:
             found.summary = holding(before, bands.reweighted(totals))
             found.uneven = found.uneven if found.distance > distance else f"{bands.problem}. {_REWEIGHTED}"
-            found.distance = max(found.distance, distance)
+            found.distance, found.by_scores = max(found.distance, distance), distance
         others = [_Values(task, holding(before, its)) for its in bands.by_outcome(totals)]
         now = _Values(task, found.summary)
         found.readings += [_Reading(now, other) for other in others]

@@ -35,9 +35,10 @@ def _scaled(task: Task, totals: Totals, factor: float) -> Totals:
     names = (its.name for its in accumulators_for(task) if not _of_served_rows(unweighed(its.name)))
     states = {name: state for name in names if (state := getattr(totals, name)) is not None}
     states = {name: times(state, factor, factor**2) for name, state in states.items()}
-    if totals.coverage is not None:
-        only_labelled = np.array([1, factor, 1])
-        states["coverage"] = times(totals.coverage, only_labelled, only_labelled**2)
+    only_labelled = np.array([1, factor, 1])
+    for name in (its.name for its in accumulators_for(task) if unweighed(its.name) == "coverage"):
+        if (coverage := getattr(totals, name)) is not None:
+            states[name] = times(coverage, only_labelled, only_labelled**2)
     found = totals.replaced(**states)
     if AS_IF_RIGHT in totals.states:
         found.states[AS_IF_RIGHT] = _scaled(task, Totals(totals.states[AS_IF_RIGHT]), factor).states

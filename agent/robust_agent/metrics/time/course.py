@@ -11,7 +11,7 @@ from robust_agent.core.arrays import Flags, Floats
 from robust_agent.core.intervals import ALPHA, MIN_EVENTS, Numbers, z_score
 from robust_agent.core.times import DAY, HOUR, MINUTE
 from robust_agent.metrics.accumulators.moments import Moments
-from robust_agent.metrics.accumulators.totals import AS_IF_RIGHT, WANDER, Totals
+from robust_agent.metrics.accumulators.totals import AS_IF_RIGHT, WANDER, Totals, named, unweighed
 from robust_agent.metrics.clustering import mean_effects
 from robust_agent.metrics.count_metrics import ABOVE, BELOW, SHARE_PLACE, pooled_effects, share_effects
 from robust_agent.metrics.families.numbers import ABSOLUTE_ERROR, wape_of
@@ -19,7 +19,7 @@ from robust_agent.metrics.summary import Summary, folded, totals_of
 from robust_agent.metrics.time.allan import SQUARED_WEIGHT, SQUARES, SUM, WEIGHT, Series, Wander
 from robust_agent.metrics.time.final import Final
 from robust_agent.metrics.time.hours import Hours, come_in_spells
-from robust_agent.metrics.time.outline import CELLS, WAPE, Outline, means_in
+from robust_agent.metrics.time.outline import CELLS, WAPE, Outline, means_in, weighings
 from robust_agent.metrics.time.sums import errors, share_sums
 from robust_agent.tasks import Task
 from robust_agent.tasks.lists import NDCG
@@ -38,7 +38,7 @@ _WILD = 50
 
 LATEST = (1, 2, 4)
 """So many periods at the end are looked at by themselves."""
-_TRAFFIC = ("failures", "in_domain", "log_latency", "served_numbers", "served_positives")
+_TRAFFIC = ("failures", "in_domain", "log_latency")
 
 
 def cluster_for(length: int) -> int:
@@ -157,11 +157,13 @@ class Course:
 
     def _stacked(self, name: str) -> Floats:
         """With one more axis, for the period."""
-        if name == WAPE:
+        if unweighed(name) == WAPE:
             nothing = np.zeros((5, 1))
         else:
             state = getattr(self._totals, name)
-            nothing = np.zeros((2, *state.weights.shape) if name == CELLS else (5, *state.mean.shape))
+            nothing = np.zeros(
+                (2, *state.weights.shape) if unweighed(name) == CELLS else (5, *state.mean.shape)
+            )
         return np.stack([its.whole.get(name, nothing) for its in self._outlines], -1)
 
     @cached_property
@@ -172,15 +174,16 @@ class Course:
             name: (self._stacked(name), mean_effects(its, z), _are_sizes(its))
             for name, its in means_in(self._task, totals).items()
         }
-        if totals.class_cells is not None:
-            cells = self._stacked(CELLS)
-            cells = np.concatenate([cells, cells.sum(2, keepdims=True)], 2)
-            units = share_effects(totals.class_cells, totals.group_cells, z)
-            pooled = np.prod(pooled_effects(totals.row_cells, z), 0) if totals.row_cells else units.max(1)
-            sides = (np.einsum("sc,wckp->wskp", side, cells) for side in (ABOVE, BELOW))
-            parts[CELLS] = share_sums(*sides), np.column_stack([units, pooled]), False
-        if self._task.numeric and totals.numbers is not None:
-            parts[WAPE] = self._stacked(WAPE), wape_of(totals.numbers, z).units, True
+        for mark, under in weighings(self._task, totals).items():
+            if under.class_cells is not None:
+                cells = self._stacked(CELLS + mark)
+                cells = np.concatenate([cells, cells.sum(2, keepdims=True)], 2)
+                units = share_effects(under.class_cells, under.group_cells, z)
+                pooled = np.prod(pooled_effects(under.row_cells, z), 0) if under.row_cells else units.max(1)
+                sides = (np.einsum("sc,wckp->wskp", side, cells) for side in (ABOVE, BELOW))
+                parts[CELLS + mark] = share_sums(*sides), np.column_stack([units, pooled]), False
+            if self._task.numeric and under.numbers is not None:
+                parts[WAPE + mark] = self._stacked(WAPE + mark), wape_of(under.numbers, z).units, True
         shapes = {name: sums.shape[1:-1] for name, (sums, _, _) in parts.items()}
         units, sizes = (
             np.concatenate([np.broadcast_to(its[at], shapes[name]).ravel() for name, its in parts.items()])
@@ -237,10 +240,11 @@ class Timing(NamedTuple):
         totals = totals_of(task, summary)
         means = means_in(task, totals)
         shapes = {name: its.mean.shape for name, its in means.items()}
-        if totals.class_cells is not None:
-            shapes[CELLS] = len(SHARE_PLACE), task.columns + 1
-        if task.numeric and totals.numbers is not None:
-            shapes[WAPE] = (1,)
+        for mark, under in weighings(task, totals).items():
+            if under.class_cells is not None:
+                shapes[CELLS + mark] = len(SHARE_PLACE), task.columns + 1
+            if task.numeric and under.numbers is not None:
+                shapes[WAPE + mark] = (1,)
         largest: dict[str, Wander] = {}
         for course in courses:
             whole, own = course.wander(self.since, self.until, self.of, self.final)
@@ -253,14 +257,15 @@ class Timing(NamedTuple):
                 wander = whole.get(name, Wander(np.zeros(shape), np.ones(shape)))
                 if name in means and wander.variance.any():
                     wander = Wander(wander.variance * _per_row(means[name]), wander.freedom)
-                if (least := relative if name == WAPE else own) is not None and name not in _TRAFFIC:
+                if (least := relative if unweighed(name) == WAPE else own) is not None and _of_labels(name):
                     wander = wander.at_least(least)
                 largest[name] = wander.at_least(largest.get(name, wander))
         # To know that days do not differ lets few labels have an interval too.
         few = [name for name, its in means.items() if task.numeric and its.events < MIN_EVENTS]
         known = few if few and courses[0].labelled >= _ENOUGH else ()
         found = {name: np.array(its) for name, its in largest.items() if its.variance.any() or name in known}
-        single = (name for name, its in means.items() if its.mean.shape == (1,) and name not in _TRAFFIC)
+        single = (name for name, its in means.items() if its.mean.shape == (1,) and _of_labels(name))
+        single = (name for name in single if not named(name).columns)
         ratios = single if task.numeric and self.of is None else ()
         surges = {name: courses[0].surge(name, few=name in known) for name in ratios}
         if not found and not any(surges.values()):
@@ -272,10 +277,15 @@ class Timing(NamedTuple):
 TIMELESS = Timing()
 
 
+def _of_labels(name: str) -> bool:
+    return unweighed(name) not in _TRAFFIC and not name.startswith("served_")
+
+
 def _with_wander(task: Task, totals: Totals, wander: dict[str, Floats]) -> dict[str, Any]:
     means = {name: replace(its, wander=wander.get(name)) for name, its in means_in(task, totals).items()}
     states: dict[str, Any] = totals.replaced(**means).states | {
-        WANDER: wander.get(WAPE if task.numeric else CELLS)
+        WANDER + mark: wander.get((WAPE if task.numeric else CELLS) + mark)
+        for mark in weighings(task, totals)
     }
     if AS_IF_RIGHT in states:
         states[AS_IF_RIGHT] = _with_wander(task, Totals(states[AS_IF_RIGHT]), wander)

@@ -5,7 +5,7 @@ from msgspec import Struct
 
 from robust_agent.core.arrays import Floats
 from robust_agent.metrics.accumulators.moments import Moments
-from robust_agent.metrics.accumulators.totals import Totals, accumulators_for
+from robust_agent.metrics.accumulators.totals import Totals, accumulators_for, unweighed, weighed_by
 from robust_agent.metrics.families.numbers import ABSOLUTE_ERROR, ABSOLUTE_OUTCOME
 from robust_agent.metrics.summary import Summary, totals_of
 from robust_agent.metrics.time.sums import mean_sums
@@ -37,15 +37,23 @@ class Outline(Struct, frozen=True, array_like=True):
 def outline(task: Task, whole: Summary, slices: dict[str, Errors], scored: Scored | None = None) -> Outline:
     totals = totals_of(task, whole)
     sums = {name: mean_sums(moments) for name, moments in means_in(task, totals).items()}
-    if (cells := totals.class_cells) is not None:
-        sums[CELLS] = np.array([cells.weights, cells.squares])
-    if task.numeric and totals.numbers is not None:
-        sums[WAPE] = _wape_sums(totals.numbers)
+    for mark, its in weighings(task, totals).items():
+        if (cells := its.class_cells) is not None:
+            sums[CELLS + mark] = np.array([cells.weights, cells.squares])
+        if task.numeric and its.numbers is not None:
+            sums[WAPE + mark] = _wape_sums(its.numbers)
     return Outline(sums, slices, scored)
 
 
+def weighings(task: Task, totals: Totals) -> dict[str, Totals]:
+    """The totals under each of the weights that metrics use, by what that adds to an accumulator's name."""
+    tags = (own.weights.tag for own in task.own or () if own.weights and own.metric)
+    return {"": totals} | {weighed_by("", tag): totals.weighed_by(tag) for tag in tags}
+
+
 def means_in(task: Task, totals: Totals) -> dict[str, Moments]:
-    names = (its.name for its in accumulators_for(task) if its.kind is Moments and its.name != "squares")
+    names = (its.name for its in accumulators_for(task) if its.kind is Moments)
+    names = (name for name in names if unweighed(name) != "squares")
     return {name: moments for name in names if (moments := getattr(totals, name)) is not None}
 
 

@@ -103,7 +103,10 @@ class Watchers:
         layout = self._layout
         for number, its in self._by_reference(rows):
             labelled = Observations(
-                its["predicted_at"].to_numpy(), to_rows(its, layout.model), Inputs(), layout.segments_of(its)
+                its["predicted_at"].to_numpy(),
+                to_rows(its, layout.model, own=False),
+                Inputs(),
+                layout.segments_of(its),
             )
             self._watcher(number).observe_labels(its["timestamp"].to_numpy(), labelled)
             self._last_seen.setdefault(self._names[number], its["predicted_at"][-1])

@@ -12,6 +12,7 @@ import polars as pl
 from robust_agent.config.schema import Goal
 from robust_agent.core.arrays import Rows
 from robust_agent.core.errors import LimitError, UserError
+from robust_agent.metrics.catalogue import described
 from robust_agent.metrics.sampling.design import aim, uniform_design
 from robust_agent.metrics.sampling.weighted import labelled_metrics
 from robust_agent.pipeline.context import ModelHistory
@@ -121,7 +122,13 @@ class _Window:
         sizes = digest.segments.get(goal.each, {}) if goal and goal.each else {}
         assert digest.first is not None and digest.last is not None
         plan = Plan(
-            design=aim(design, rows, metric, of_class, guidance.trust),
+            design=aim(
+                design,
+                rows,
+                described(task, metric, of_class).plain_name if goal else metric,
+                of_class,
+                guidance.trust,
+            ),
             method="",
             each=goal.each if goal else None,
             balance={value: 1 / float(drawable(task, summary)[1] or 1) for value, summary in sizes.items()},
@@ -206,7 +213,7 @@ class _Window:
         history = self.history
         served = pl.col("timestamp").is_between(self.since, self.until, "left") & ~pl.col("shadow")
         for step in steps:
-            frame = history.predictions.read(step, history.layout.segments).filter(served)
+            frame = history.predictions.read(step, history.layout.judged_with).filter(served)
             rows = to_rows(frame, history.model)
             eligible = rows.answered if rows.weight is None else rows.answered & (rows.weight > 0)
             if eligible.any():

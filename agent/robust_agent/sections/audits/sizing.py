@@ -8,7 +8,7 @@ import polars as pl
 from robust_agent.config.schema import Goal
 from robust_agent.core.arrays import Rows
 from robust_agent.digests.digest import Digest
-from robust_agent.metrics.catalogue import JUDGED_AS_OBSERVED
+from robust_agent.metrics.catalogue import JUDGED_AS_OBSERVED, described
 from robust_agent.metrics.judge import judge_on, overall
 from robust_agent.metrics.measure import measure
 from robust_agent.metrics.sampling.design import ASSUMED_ERROR
@@ -61,6 +61,8 @@ class Sizing(NamedTuple):
             return Need(None, f"An audit can show that {goal.name} is violated, but never that it is met.")
         if goal.max_drop is not None and self._reference(None) is None:
             return Need(None, f"An audit cannot settle {goal.name}: `max_drop` needs a reference.")
+        if described(self.history.layout.task, goal.metric, goal.of_class).is_own_mean:
+            return Need(None, f"Nothing tells yet how many rows {goal.name} needs; a first audit will.")
         if error is None:
             return Need(None, f"Nothing tells yet how many rows {goal.name} needs; a first audit will.")
         weights, controls = plan.appraise(self.history.layout, frame, rows)

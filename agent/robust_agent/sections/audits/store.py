@@ -119,7 +119,7 @@ def load_samples(
 ) -> list[Sample]:
     """With these inputs and the segments. An audit of other classes than today's is left out."""
     audits = [audit for audit in audits if audit.plan.fits(layout.task)]
-    inputs = list({*inputs, *layout.segments, *(a.plan.each for a in audits if a.plan.each)})
+    inputs = list({*inputs, *layout.judged_with, *(a.plan.each for a in audits if a.plan.each)})
     frames = [(a, rows) for a in audits if (rows := read_sample(session, a, inputs)).height]
     if not frames:
         return []

@@ -81,8 +81,13 @@ class Case:
 def checked_metric(model: Model, metric: str | None) -> None:
     known = metrics_for(model.as_task())
     if metric is not None and metric not in known:
-        usable = ", ".join(name for name, its in known.items() if its.source != "traffic")
+        usable = ", ".join(name for name, its in known.items() if its.source != "traffic" and not its.own)
         raise UserError(f"{metric!r} is not a metric of a {model.task} model; use one of {usable}")
+    if metric is not None and known[metric].own:
+        instead = model.as_task().watched[0] if known[metric].is_own_mean else known[metric].plain_name
+        raise UserError(
+            f"{metric} is one of the model's own metrics, which cannot be explained; try {instead}"
+        )
     if metric is not None and known[metric].source == "traffic":
         raise UserError(f"{metric} does not follow from the model's answers, so it cannot be explained")
 
@@ -213,7 +218,7 @@ def _metrics(case: Case, metric: str | None) -> Iterator[tuple[str, float]]:
     named = [
         name
         for name in (*task.watched, *goals)
-        if known[name].source != "traffic" and "max_error" not in name
+        if known[name].source != "traffic" and "max_error" not in name and not known[name].own
     ]
     first, *others = [metric] if metric else dict.fromkeys(named)
     yield first, ALPHA
