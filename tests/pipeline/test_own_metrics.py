@@ -1,11 +1,38 @@
 """The metrics that a configuration defines, from the stored rows to every output."""
 
+import dataclasses
+import json
+import re
+from datetime import timedelta
+from pathlib import Path
+from unittest.mock import ANY
+
+import msgspec
 import numpy as np
 import polars as pl
 import pytest
+from msgspec.structs import replace
 from sklearn import metrics as sk
+from statsmodels.stats.proportion import proportion_confint
 
-from tests.support.models import BINARY, churn_log, model_report, open_agent
+import robust_agent
+from benchmarks import own_intervals
+from robust_agent.config.load import load_config
+from robust_agent.config.metrics import OTHER_GAUGES
+from robust_agent.config.schema import Model
+from robust_agent.core.errors import ConfigError, UserError
+from robust_agent.core.estimates import Estimate
+from robust_agent.metrics.catalogue import metrics_for
+from robust_agent.metrics.measure import LACKING, measure
+from robust_agent.metrics.summary import merge, summarise
+from robust_agent.records.clean import clean_predictions
+from robust_agent.records.observe import to_rows
+from robust_agent.render.prometheus import Exporter
+from robust_agent.server.scheduler import Scheduler
+from robust_agent.tasks.own import OwnMetric
+from tests.metrics import logs
+from tests.sections.audits.support import audit, unlabelled
+from tests.support.models import BINARY, churn_log, days_ago, model_report, open_agent
 
 COST = "CASE WHEN outcome = 'leave' AND prediction = 'stay' THEN amount ELSE 0 END"
 OWN = [
@@ -90,3 +117,192 @@ def test_a_new_metric_is_computed_for_the_stored_rows_and_the_reference(tmp_path
         assert len(report.references) == 1
         for form in ("text", "markdown", "html"):
             assert all(own["name"] in agent.report("1990-01-01").render(form) for own in OWN)
+
+
+def test_expired_days_keep_the_metrics_that_they_had_and_say_which_they_lack(tmp_path, sqlite):
+    log = payments(300, start=days_ago(20), span=timedelta(days=19))
+    with open_agent(tmp_path, sqlite, BINARY | {"metrics": OWN[:2]}, retention={"rows": "7d"}) as agent:
+        agent.ingest("churn", log)
+        before = model_report(agent).metrics
+    renamed = [OWN[0] | {"name": "saved"}, OWN[1] | {"mean": f"2 * {COST}"}, OWN[2]]
+    with open_agent(tmp_path, sqlite, BINARY | {"metrics": renamed}, retention={"rows": "7d"}) as agent:
+        after = model_report(agent).metrics
+        assert after["accuracy"].value == before["accuracy"].value
+        assert after["saved"].value == pytest.approx(before["value_caught"].value)
+        assert (after["cost"], after["offers"]) == (LACKING, LACKING)
+        since = days_ago(5)
+        recent = expected(log.filter(pl.col("timestamp") >= since))
+        assert model_report(agent, since).metrics["cost"].value == pytest.approx(2 * recent["cost"])
+
+
+@pytest.mark.parametrize(
+    ("metric", "oracle"),
+    [
+        ("f1", lambda y, p, s, w: sk.f1_score(y, p, sample_weight=w)),
+        ("mcc", lambda y, p, s, w: sk.matthews_corrcoef(y, p, sample_weight=w)),
+        ("roc_auc", lambda y, p, s, w: sk.roc_auc_score(y, s, sample_weight=w)),
+        ("brier", lambda y, p, s, w: sk.brier_score_loss(y, s, sample_weight=w)),
+        ("positive_rate", lambda y, p, s, w: np.average(p, weights=w)),
+    ],
+)
+def test_weight_by_multiplies_the_sample_weight(metric, oracle):
+    log = payments(600).with_columns(sample_weight=pl.int_range(pl.len()) % 3)
+    found = measured(log, {"name": "mine", "metric": metric, "weight_by": "amount"})
+    sides = [(log[name] == "leave").to_numpy() for name in ("outcome", "prediction")]
+    weights = (log["amount"] * log["sample_weight"]).to_numpy()
+    assert found.value == pytest.approx(oracle(*sides, log["score"], weights), rel=1e-4)
+    assert found.low < found.value < found.high
+
+
+@pytest.mark.parametrize(
+    "task", [logs.MULTICLASS, logs.MULTILABEL, logs.REGRESSION], ids=lambda task: task.kind
+)
+def test_equal_weights_change_no_metric(task):
+    plain = [name for name in metrics_for(task) if "max_error" not in name]
+    task = replace(task, own=tuple(OwnMetric(name=f"w_{it}", metric=it, weight_by="w") for it in plain))
+    rows = logs.random_rows(task, 400)
+    rows = dataclasses.replace(rows, own={task.own[0].weights.tag: np.full(400, 7.0)})
+    found = measure(task, summarise(task, rows))
+    assert {it: found[f"w_{it}"].value for it in plain} == pytest.approx(
+        {it: found[it].value for it in plain}
+    )
+
+
+def measured(log, own):
+    model = msgspec.convert(BINARY | {"metrics": [own]}, Model)
+    task, rows = model.as_task(), to_rows(clean_predictions(log, model, now=0).rows, model)
+    parts = [summarise(task, rows[:20]), summarise(task, rows[20:])]
+    return measure(task, merge(task, parts))[own["name"]]
+
+
+@pytest.mark.parametrize(
+    ("mean", "value"),
+    [
+        ("GREATEST(x, 3)", (10 + 3 + 3 + 3) / 4),
+        ("CASE WHEN x > 0 THEN x ELSE 0 END * 2", 6),
+        ("CAST(x AS DOUBLE)", 4),
+        ("10 / x", 3),
+        ("paid", 0.5),
+        ("region = 'north'", 0.25),
+    ],
+)
+def test_a_row_without_a_number_is_left_out(mean, value):
+    columns = {"x": ["10", "2", "unknown", "0"], "paid": ["true", "false", "yes", "no"]}
+    log = pl.DataFrame(columns | {"region": ["north", "7", "8", "west"], "prediction": ["stay"] * 4})
+    assert measured(log, {"name": "mine", "mean": mean}).value == pytest.approx(value)
+
+
+def test_no_cost_so_far_is_no_proof_that_costs_are_small():
+    log = payments(200).with_columns(outcome="prediction")
+    assert measured(log, OWN[1]) == Estimate(0.0, reason=ANY)
+    fine = {"name": "fine", "mean": "CASE WHEN outcome = prediction THEN 0 ELSE 50 END"}
+    assert measured(log, fine).high == pytest.approx(50 * proportion_confint(0, 200, method="wilson")[1])
+
+
+@pytest.mark.parametrize("amounts", ["lognormal 2", "Pareto 1.5"])
+def test_intervals_hold_heavy_tails(amounts):
+    found = own_intervals.coverage(np.random.default_rng(5), own_intervals.AMOUNTS[amounts], 0.3, 500, 100)
+    assert all(share >= 0.9 and given > 90 for share, given in found.values()), found
+
+
+@pytest.mark.parametrize(
+    ("own", "complaint"),
+    [
+        ({"mean": "amount +"}, "no SQL expression"),
+        ({"mean": "SUM(amount)"}, "no function of one row"),
+        ({"mean": "(SELECT 1 FROM read_csv('a.csv'))"}, "only the row itself"),
+        ({"mean": "LOWER(region)"}, "must give a number"),
+        ({"mean": "prediction"}, "must give a number"),
+        ({"mean": "outcome = 'leav'"}, "did you mean .?leave"),
+        ({"mean": "timestamp > '7d'"}, "moves with the clock"),
+        ({"mean": "1"}, "names no field"),
+        ({"mean": "a", "measurement": "b"}, "takes one of"),
+        ({"metric": "recall"}, "needs `weight_by`"),
+        ({"metric": "recal", "weight_by": "amount"}, "not a metric"),
+        ({"metric": "recall", "weight_by": "amount *"}, "no SQL expression"),
+        ({"name": "recall", "mean": "a"}, "built-in"),
+        ({"name": "recall_low", "mean": "a"}, "another gauge"),
+        ({"name": "a b", "mean": "a"}, "names a gauge"),
+    ],
+)
+def test_a_bad_metric_is_refused_with_its_line(tmp_path, own, complaint):
+    path, text = tmp_path / "robust-agent.yaml", json.dumps({"name": "mine"} | own)
+    path.write_text(
+        f"models:\n  m:\n    task: binary\n    classes: [stay, leave]\n    metrics:\n    - {text}\n"
+    )
+    with pytest.raises(ConfigError, match=rf"\b6\b.*{complaint}"):
+        load_config(path)
+
+
+def test_no_metric_can_take_the_name_of_a_gauge():
+    table = (Path(__file__).parents[2] / "docs" / "prometheus.md").read_text()
+    names = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (`.*?) \|", table, re.MULTILINE)))
+    assert len(names) > 80
+    assert [name for name in names if not OTHER_GAUGES.fullmatch(name)] == []
+
+
+def test_goals_gauges_and_compare(tmp_path, sqlite):
+    log, model = payments(seed=2), MODEL | {"reference": "reference.parquet"}
+    payments(seed=1).with_columns(pl.col("rating") + 1).write_parquet(tmp_path / "reference.parquet")
+    model["goals"] = [
+        {"name": "cheap", "metric": "cost", "max": 20, "each": "region"},
+        {"name": "caught", "metric": "value_caught", "min": 0.95},
+        {"name": "liked", "metric": "helpful", "max_drop": 0.2},
+    ]
+    with open_agent(tmp_path, sqlite, model, windows=["9999d"]) as agent:
+        agent.ingest("churn", log)
+        assert [goal.verdict for goal in model_report(agent).goals] == ["met", "violated", "violated"]
+        scheduler = Scheduler(agent.config, agent.database)
+        scheduler._refresh("churn")
+        scrape = Exporter(scheduler.status).scrape().decode()
+    for name, value in expected(log).items():
+        assert float(re.search(rf"^robust_{name}{{.*}} (.*)", scrape, re.MULTILINE)[1]) == pytest.approx(
+            value
+        )
+        assert f"robust_segment_{name}_low{{" in scrape
+    compared = robust_agent.compare(
+        tmp_path / "reference.parquet", log, config=tmp_path / "robust-agent.yaml"
+    )
+    assert expected(log) == values(compared.models["churn"])
+    assert [goal.verdict for goal in compared.models["churn"].goals] == ["met", "violated", "violated"]
+
+
+def test_labels_that_follow_the_amount_cannot_show_the_money_caught(tmp_path, sqlite):
+    """A twentieth of the rows hold most of the money, and have no labels."""
+    large = pl.int_range(pl.len()) % 20 == 0
+    log = payments(6000).with_columns(
+        region=pl.when(large).then(pl.lit("firms")).otherwise("region"),
+        amount=pl.when(large).then(5000).otherwise("amount"),
+        outcome=pl.when(~large).then("outcome"),
+    )
+    goals = [{"name": name, "metric": name, "min": 0.6} for name in ("recall", "value_caught")]
+    with open_agent(tmp_path, sqlite, MODEL | {"goals": goals}) as agent:
+        agent.ingest("churn", log)
+        assert [goal.verdict for goal in model_report(agent).goals] == ["met", "undecided"]
+
+
+def test_an_audit_gives_them(tmp_path):
+    log, goals = payments(), [{"name": "cheap", "metric": "cost", "max": 30}]
+    with unlabelled(tmp_path, log, MODEL | {"goals": goals}) as agent:
+        audit(agent, tmp_path / "audit.csv", log, size=400, goal="cheap")
+        report = model_report(agent)
+    for name in ("cost", "value_caught"):
+        assert report.audits[0].metrics[name].low < expected(log)[name] < report.audits[0].metrics[name].high
+    assert (report.goals[0].verdict, report.goals[0].judged_on) == ("met", "audits")
+
+
+def test_a_shadow_has_no_share_in_a_rating(tmp_path, sqlite):
+    log = payments(300)
+    with open_agent(tmp_path, sqlite, MODEL) as agent:
+        agent.ingest("churn", log.drop("rating"), version="v1")
+        agent.ingest("churn", log.select("id", "timestamp", prediction="outcome"), version="v2", shadow=True)
+        rate(agent, log)
+        report = model_report(agent)
+    assert expected(log) == values(report.versions["v1"])
+    assert report.versions["v2"].metrics["helpful"].value is None
+    assert report.pairs[0].comparison.differences["cost"].value == pytest.approx(-expected(log)["cost"])
+
+
+def test_explain_says_that_it_cannot(tmp_path, sqlite):
+    with open_agent(tmp_path, sqlite, MODEL) as agent, pytest.raises(UserError, match="try recall"):
+        agent.explain("churn", metric="value_caught")

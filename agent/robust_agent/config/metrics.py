@@ -19,7 +19,7 @@ MOST_METRICS = 50
 _TEXT_FIELDS = ("id", "version", "outcome_id", "unit", "error")
 _FORMS = re.compile("(?:(?:segment|version|class|audit)_)?(.+?)(?:_reference|_estimated)?(?:_low|_high)?$")
 """Of the gauges of one metric."""
-_OTHER_GAUGES = re.compile(
+OTHER_GAUGES = re.compile(
     "(goal|trial|benchmark|drift|job|database|notify|backlog|kserve|proof)_.*|.*_(total|info|timestamp_seconds)"
     "|(window|segment|version)_(predictions|labelled|shadow)|(feature|output)_(distance|shifted|fault_ratio)"
     "|audit_(rows|reviewer_kappa)|(unmatched|outside)_outcomes|(interval|outcome_wait|run_duration)_seconds"
@@ -44,7 +44,7 @@ def _check_name(name: str, others: set[str], place: Place) -> None:
         raise place.error("is a letter and up to 63 letters, digits and `_`, since it names a gauge")
     if name in others:
         raise place.error(f"{quoted(name)} is a built-in metric; choose another name")
-    if _OTHER_GAUGES.fullmatch(name) or _FORMS.sub(r"\1", name, count=1) in others:
+    if OTHER_GAUGES.fullmatch(name) or _FORMS.sub(r"\1", name, count=1) in others:
         raise place.error(f"robust_{name} could be taken for another gauge; choose another name")
 
 

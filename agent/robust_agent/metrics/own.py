@@ -21,7 +21,7 @@ from robust_agent.tasks.own import Column, OwnMetric
 _CLAUSE = "5.2.4"
 _FEW_AMOUNTS = 4
 """A mean that rests on fewer rows' amounts says little of how large the next will be."""
-_UNSEEN_WEIGHT = 1.5
+_UNSEEN_WEIGHT = 2.5
 """A sample may lack a row so many times as heavy as the one that its typical unit of weight lies in."""
 _WHICH_ROWS = ("coverage", "served_classes", "served_numbers", "outside")
 """Accumulators that tell how much of the weight the labels speak for."""
@@ -105,7 +105,7 @@ def _with_tails(means: Means, span: tuple[float, float] | None) -> Bounded:
         further = means.further(0) * np.clip(_FEW_AMOUNTS * typical / means.rows[0], 1, _FEW_AMOUNTS)
         unseen = min(further * abs(farthest - mean), abs(limit - mean))
         size, variance = abs(mean - origin), means.variance[0] * means.widening[0]
-        return positive_mean(size, variance, size + unseen, means.rows[0], means.z) - size
+        return np.asarray(positive_mean(size, variance, size + unseen, means.rows[0], means.z) - size)
 
     _, below, above = loss(min(low, 0), low, high, ceiling)
     if low < 0 or means.third[0] < 0:

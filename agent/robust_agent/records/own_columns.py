@@ -52,7 +52,7 @@ def _evaluated(expression: Expression, rows: pl.DataFrame, model: Model) -> pl.S
 def _are_mostly_numbers(column: pl.Series) -> bool:
     if column.dtype != pl.String:
         return column.dtype.is_numeric()
-    return 2 * np.count_nonzero(~np.isnan(read_numbers(column).values)) >= column.count()
+    return 2 * int(np.count_nonzero(~np.isnan(read_numbers(column).values))) >= column.count()
 
 
 def _as_numbers(column: pl.Series) -> Floats:

@@ -36,3 +36,19 @@ def test_a_bad_weight_is_refused_with_its_row(benchmark, table, tmp_path):
     table.with_columns(sample_weight=1 - pl.int_range(pl.len())).write_parquet(tmp_path / "data.parquet")
     with pytest.raises(UserError, match=r"row 3: .*not a weight"):
         benchmark({"a": sound})
+
+
+def test_the_models_own_metrics_are_judged(benchmark, table):
+    own = [
+        {"name": "kept", "metric": "recall", "weight_by": "visits"},
+        {"name": "lost", "mean": "CASE WHEN outcome <> prediction THEN visits ELSE 0 END"},
+        {"name": "liked", "measurement": "rating"},
+    ]
+    limits = {"kept": {"min": 0.8}, "lost": {"max": 5}, "liked": {"min": 4}}
+    goals = [{"name": name, "metric": name} | limit for name, limit in limits.items()]
+    model = {"task": "binary", "classes": ["stay", "leave"], "metrics": own, "goals": goals}
+    report = benchmark({"v": lambda rows: np.where(rows["spend"] > 0, "leave", "stay")}, model, metric="lost")
+    clean, wrong = report.versions["v"].clean, (table["spend"] > 0) != (table["outcome"] == "leave")
+    assert clean.estimate.value == pytest.approx((wrong * table["visits"]).mean())
+    assert clean.goals == {"kept": "met", "lost": "violated"}
+    assert "judged in production only: liked" in report.notes[0]

@@ -111,7 +111,10 @@ class Accumulator:
     """One that its state depends on. It is part of the name, so states under another are not mistaken."""
 
     def under(self, task: Task) -> "Accumulator":
-        return named(f"{self.name}{_AT}{self.setting(task)}") if self.setting else self
+        if self.setting is None:
+            return self
+        plain, by, tag = self.name.partition(_BY)
+        return named(f"{plain}{_AT}{self.setting(task)}{by}{tag}")
 
     @cached_property
     def key(self) -> str:
@@ -174,7 +177,7 @@ def _derived(name: str) -> Accumulator:
             return base.add(weighed) if len((weighed := batch.once(weigh)).rows) else None
 
         return replace(base, name=name, add=add, retroactive=False, columns=(*base.columns, by))
-    if _AT in name:
+    if _AT in name and _BY not in name:
         return replace(ACCUMULATORS[name.partition(_AT)[0]], name=name, setting=None)
     if not (tag := name.partition(_OF)[2]):
         raise AttributeError(name)

@@ -19,6 +19,7 @@ from robust_agent.sections.benchmarks.perturbations import Perturbation, Planner
 from robust_agent.sections.benchmarks.scoring import Criteria
 from robust_agent.sections.benchmarks.spec import Spec
 from robust_agent.sections.benchmarks.versions import Version, of_function, open_version
+from robust_agent.values.spelling import fold
 
 Functions = Mapping[str, Callable[[Any], Any]]
 
@@ -84,24 +85,32 @@ def _model_name(spec: Spec, config: Config, place: Place) -> str:
 
 def _metric(spec: Spec, model: Model, place: Place) -> str:
     metric = find_metric(spec.metric or model.as_task().headline[0], model, place)
-    if metric.direction == "neither" or metric.name in _OF_PRODUCTION:
+    if metric.direction == "neither" or _is_of_production(metric.name, model):
         raise place.error(f"{metric.name} does not say how good the answers are")
     return metric.name
 
 
 def _goals(spec: Spec, model: Model, place: Place) -> tuple[Goal, ...]:
     if spec.goals is None:
-        return tuple(goal for goal in model.goals if _can_be_judged(goal))
+        return tuple(goal for goal in model.goals if _can_be_judged(goal, model))
     for index, goal in enumerate(spec.goals):
-        if not _can_be_judged(goal):
+        if not _can_be_judged(goal, model):
             raise (place / index).error(
-                f"a benchmark judges neither `each` nor {' or '.join(_OF_PRODUCTION)}"
+                f"a benchmark judges neither `each`, measurements, {' nor '.join(_OF_PRODUCTION)}"
             )
     return checked_goals(structs.replace(model, goals=spec.goals), place)
 
 
-def _can_be_judged(goal: Goal) -> bool:
-    return goal.each is None and goal.metric not in _OF_PRODUCTION
+def _can_be_judged(goal: Goal, model: Model) -> bool:
+    return goal.each is None and not _is_of_production(goal.metric, model)
+
+
+def _is_of_production(name: str, model: Model) -> bool:
+    own = next((its for its in model.metrics if its.name == name), None)
+    if own is None:
+        return name in _OF_PRODUCTION
+    read = {fold(name) for column in own.columns for name in column.names}
+    return bool(own.measurement or own.metric in _OF_PRODUCTION or read & {"latency", "timestamp"})
 
 
 def _versions(spec: Spec, place: Place, functions: Functions, stack: ExitStack) -> dict[str, Version]:
@@ -115,7 +124,9 @@ def _versions(spec: Spec, place: Place, functions: Functions, stack: ExitStack) 
 
 def _notes(spec: Spec, model: Model, criteria: Criteria) -> list[str]:
     notes = []
-    if spec.goals is None and (left := [goal.name for goal in model.goals if not _can_be_judged(goal)]):
+    if spec.goals is None and (
+        left := [goal.name for goal in model.goals if not _can_be_judged(goal, model)]
+    ):
         notes.append(f"These goals of the model are judged in production only: {', '.join(left)}.")
     if criteria.task.numeric:
         notes.append(f"An answer has changed if it moved by more than {criteria.tolerance:.3g}.")

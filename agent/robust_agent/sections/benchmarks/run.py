@@ -10,11 +10,10 @@ from msgspec import structs
 from robust_agent.config.schema import Bounds, Config, Goal
 from robust_agent.config.wording import in_words, subject
 from robust_agent.core import times
-from robust_agent.core.arrays import Rows
 from robust_agent.core.errors import UserError
 from robust_agent.metrics.judge import overall
 from robust_agent.sections.benchmarks import stored
-from robust_agent.sections.benchmarks.datasets.data import Block
+from robust_agent.sections.benchmarks.datasets.data import Block, Truth
 from robust_agent.sections.benchmarks.plan import Functions, Plan, open_plan
 from robust_agent.sections.benchmarks.report import BenchmarkReport, Result, Step, Sweep, VersionResult
 from robust_agent.sections.benchmarks.scoring import Baseline, sweep
@@ -105,7 +104,7 @@ class _Run:
         )
         return [result.clean, *result.sets.values(), *withstood]
 
-    def _ask(self, blocks: Iterable[Block], truth: Rows, *, must_answer: bool = False) -> dict[str, Answers]:
+    def _ask(self, blocks: Iterable[Block], truth: Truth, *, must_answer: bool = False) -> dict[str, Answers]:
         plan = self._plan
         replies: dict[str, list[Reply]] = {name: [] for name in plan.versions}
         for block in blocks:

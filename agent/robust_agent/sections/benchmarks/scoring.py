@@ -140,7 +140,8 @@ def _judged(goal: Goal, evidence: Evidence, answers: Answers) -> tuple[Verdict, 
 
 
 def _counts_failures(task: Task, metric: str, of_class: str | None) -> bool:
-    return described(task, metric, of_class).source in ("classes", "traffic")
+    about = described(task, metric, of_class)
+    return about.source in ("classes", "traffic") and not about.is_own_mean
 
 
 def _failed(rows: Rows) -> Flags:

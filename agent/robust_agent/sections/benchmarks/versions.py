@@ -17,7 +17,8 @@ from robust_agent.records.clean import clean_predictions
 from robust_agent.records.frames import concat
 from robust_agent.records.meanings import as_benchmarked
 from robust_agent.records.observe import to_rows
-from robust_agent.sections.benchmarks.datasets.data import Block
+from robust_agent.records.own_columns import own_columns
+from robust_agent.sections.benchmarks.datasets.data import Block, Truth
 from robust_agent.sections.benchmarks.functions import Importer, ModelFailure, Refusal, guarded
 from robust_agent.sections.benchmarks.outputs import as_records
 from robust_agent.sections.benchmarks.servers import Server
@@ -108,17 +109,20 @@ class Answers(NamedTuple):
     refusal: str | None
 
 
-def joined(replies: Sequence[Reply], truth: Rows, model: Model) -> Answers:
+def joined(replies: Sequence[Reply], truth: Truth, model: Model) -> Answers:
     """A classifier that fails has answered wrongly: leaving the row out would reward failing on hard ones."""
     frame = concat([reply.rows for reply in replies])
-    rows = to_rows(frame, as_benchmarked(model, frame))
+    rows = to_rows(frame, as_benchmarked(model, frame), own=False)
     failed, predicted, answered = ~rows.answered, rows.predicted.copy(), rows.answered
     if (wrong := model.as_task().wrong(truth.outcome[failed])) is not None:
         predicted[failed], answered = wrong, truth.answered
     failure, refusal = _first(r.failure for r in replies), _first(r.refusal for r in replies)
-    scored = replace(
-        truth, predicted=predicted, answered=answered, labelled=answered, scores=rows.scores, failed=failed
-    )
+    own = own_columns(pl.DataFrame(frame.to_dict() | truth.logged.to_dict()), model) if model.metrics else {}
+    for values in filter(None, (its.values for its in model.metrics)):
+        own[values.tag] = np.where(failed, np.nan, own[values.tag])
+    known = Rows(**{name: its for name, its in vars(truth).items() if name != "logged"})
+    scored = replace(known, predicted=predicted, answered=answered, labelled=answered, scores=rows.scores)
+    scored = replace(scored, failed=failed, own=own)
     return Answers(scored, failure, frame["refused"].to_numpy(), refusal)
 
 

@@ -231,9 +231,14 @@ def _of_goals(goals: Sequence[GoalResult], current: Measured, mature: Measured) 
     task, served, judged = current.task, current.total, mature.total
     timed, scored = totals_of(task, served).log_latency, totals_of(task, judged).class_losses
     for goal in goals:
-        source = described(task, goal.metric, goal.of_class).source
+        source = (metric := described(task, goal.metric, goal.of_class)).source
         if goal.metric == "latency_p95":
             field, has, rows = "latency", timed.count if timed else 0, _weighed(task, served)[0]
+        elif (own := metric.own) and own.measurement:
+            if served.predictions and getattr(totals_of(task, served), metric.needs[0]) is None:
+                words = f"The goal {goal.name} has no row with the measurement `{own.measurement}`; send it."
+                yield Unwatched("goal", [goal.name], words)
+            continue
         elif source == "traffic" or goal.judged_on == "audits":
             continue
         elif source == "scores" and judged.labelled:

@@ -85,9 +85,7 @@ def checked_metric(model: Model, metric: str | None) -> None:
         raise UserError(f"{metric!r} is not a metric of a {model.task} model; use one of {usable}")
     if metric is not None and known[metric].own:
         instead = model.as_task().watched[0] if known[metric].is_own_mean else known[metric].plain_name
-        raise UserError(
-            f"{metric} is one of the model's own metrics, which cannot be explained; try {instead}"
-        )
+        raise UserError(f"{metric} is the model's own metric, and those cannot be explained; try {instead}")
     if metric is not None and known[metric].source == "traffic":
         raise UserError(f"{metric} does not follow from the model's answers, so it cannot be explained")
 

@@ -21,7 +21,7 @@ from robust_agent.metrics.summary import Summary
 from robust_agent.pipeline.context import JobContext, ModelHistory
 from robust_agent.sections.trials import looks, store
 from robust_agent.sections.trials.decide import decide
-from robust_agent.sections.trials.protocol import FixedGoal, Frozen, Protocol
+from robust_agent.sections.trials.protocol import FixedGoal, Frozen, Protocol, as_frozen
 from robust_agent.sections.trials.report import Amendment, TrialReport
 from robust_agent.sections.trials.rules import checked
 from robust_agent.sections.trials.sizing import Size, size_of
@@ -112,14 +112,14 @@ def _freeze(
     place = document.place
     protocol = checked(document.value, history.model, place)
     start = _start(history, protocol, place / "start", retrospective=retrospective)
-    frozen = _frozen(history, protocol, place, start, retrospective=retrospective, earlier=())
+    frozen = _frozen(history, protocol, place, start, retrospective=retrospective, before=None)
     size = size_of(history, frozen)
     return replace(frozen, planned_units=protocol.planned_units or size.units or _UNITS_WHEN_UNKNOWN), size
 
 
 def _refreeze(history: ModelHistory, document: Document[Protocol], before: Frozen) -> Frozen:
     """What the file leaves open stays as it was frozen."""
-    place = document.place
+    history, place = as_frozen(history, before), document.place
     protocol = checked(document.value, history.model, place)
     begun = before.since <= history.clock
     for key in ("design", *(("arms", "version") if begun else ())):
@@ -132,9 +132,7 @@ def _refreeze(history: ModelHistory, document: Document[Protocol], before: Froze
             start = _start(history, protocol, place / "start", retrospective=False)
         elif _instant(history, protocol.start, place / "start") != start:
             raise (place / "start").error("cannot be amended once the trial has begun")
-    frozen = _frozen(
-        history, protocol, place, start, retrospective=before.retrospective, earlier=before.fixed_goals
-    )
+    frozen = _frozen(history, protocol, place, start, retrospective=before.retrospective, before=before)
     return replace(
         frozen,
         planned_units=protocol.planned_units or before.planned_units,
@@ -149,22 +147,25 @@ def _frozen(
     start: int,
     *,
     retrospective: bool,
-    earlier: tuple[FixedGoal, ...],
+    before: Frozen | None,
 ) -> Frozen:
     fixed, configured = (
-        {goal.name: goal for goal in earlier},
+        {goal.name: goal for goal in (before.fixed_goals if before else ())},
         {goal.name: goal for goal in history.model.goals},
     )
     goals = tuple(
         fixed.get(name) or _fixed_goal(history, protocol, configured[name], place / "goals" / index)
         for index, name in enumerate(protocol.goals)
     )
+    judged = {its.metric for its in (protocol.primary, *protocol.guardrails, *goals) if its}
+    metrics = tuple(own for own in history.model.metrics if own.name in judged)
     resolved: dict[str, Any] = {"start": to_datetime(start).isoformat(), "planned_units": _UNITS_WHEN_UNKNOWN}
     return Frozen(
         **asdict(protocol) | resolved,
         start_as_written=protocol.start,
         retrospective=retrospective,
         fixed_goals=goals,
+        metrics=metrics or msgspec.UNSET,
     )
 
 

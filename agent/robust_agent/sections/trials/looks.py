@@ -20,7 +20,7 @@ from robust_agent.sections.trials import store
 from robust_agent.sections.trials.calendar import Setting
 from robust_agent.sections.trials.checks import run_checks
 from robust_agent.sections.trials.decide import decide, overturns
-from robust_agent.sections.trials.protocol import Frozen
+from robust_agent.sections.trials.protocol import Frozen, as_frozen
 from robust_agent.sections.trials.reading import Reader
 from robust_agent.sections.trials.report import Finding
 from robust_agent.sections.trials.sources import Audited
@@ -119,7 +119,8 @@ def last_look(context: JobContext, trial: Trial, reason: str | None) -> None:
 
 
 def _mark(history: ModelHistory, protocol: Frozen) -> Mark:
-    measured = protocol.measurement and measurements.last_change(history.session, history.name)
+    measured = protocol.measurement or protocol.measured or None
+    changed = measured and measurements.last_change(history.session, history.name)
     answers = None
     if protocol.labels == "audit":
         drawn = audits.overlapping(history.session, history.name, protocol.since, protocol.until)
@@ -128,7 +129,7 @@ def _mark(history: ModelHistory, protocol: Frozen) -> Mark:
         clock=history.clock,
         rows=sum(block.rows for block in history.predictions.overlapping(protocol.since, protocol.until)),
         outcomes=history.progress.outcomes,
-        others=f"{history.progress.layout} {measured} {answers}",
+        others=f"{history.progress.layout} {changed} {answers}",
     )
 
 
@@ -154,6 +155,7 @@ def _is_over(history: ModelHistory, protocol: Frozen) -> bool:
 def _find(context: JobContext, protocol: Frozen, *, ended: bool) -> tuple[Finding, int]:
     """The finding, and the moment of the look that gave it."""
     setting = _setting(context, protocol)
+    context = as_frozen(context, protocol)
     tallies = Tallies(protocol, context.layout.task, setting)
     reader = Reader(context, tallies)
     for moment in _earlier_looks(context, protocol):

@@ -1,7 +1,9 @@
 """A trial's protocol: as its author writes it, and as it is frozen."""
 
+import dataclasses
 import hashlib
-from typing import Literal
+from copy import copy
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 import msgspec
 import numpy as np
@@ -13,7 +15,13 @@ from robust_agent.metrics.catalogue import described
 from robust_agent.metrics.contrasts.additive import Additive, additive, mean_of
 from robust_agent.sections.trials.report import Design
 from robust_agent.tasks import Task
+from robust_agent.tasks.own import Column, OwnMetric
 from robust_agent.values.segments import Bands, inputs_of
+
+if TYPE_CHECKING:
+    from robust_agent.pipeline.context import ModelHistory
+
+H = TypeVar("H", bound="ModelHistory")
 
 
 class Primary(Section, frozen=True, kw_only=True, rename={"of_class": "class"}):
@@ -86,6 +94,8 @@ class Frozen(Protocol, frozen=True, kw_only=True):
     start_as_written: str | None
     retrospective: bool
     fixed_goals: tuple[FixedGoal, ...] = ()
+    metrics: tuple[OwnMetric, ...] | msgspec.UnsetType = msgspec.UNSET
+    """The model's own that it is judged by. Unset, they are no part of the hash."""
 
     def bands_beside(self, configured: Bands) -> Bands:
         """The goals' inputs are cut as at the start, and the others as configured."""
@@ -128,6 +138,11 @@ class Frozen(Protocol, frozen=True, kw_only=True):
     def measurement(self) -> str | None:
         return self.primary.measurement if self.primary else None
 
+    @property
+    def measured(self) -> list[Column]:
+        """The measurements that its metrics read."""
+        return [column for own in self.metrics or () for column in own.columns if column.measured]
+
     def total(self, units: list[int]) -> int:
         """Of each arm's units. The arms of a shadow trial have the same ones."""
         return max(units) if self.design == "shadow" else sum(units)
@@ -135,4 +150,17 @@ class Frozen(Protocol, frozen=True, kw_only=True):
 
 def needs_outcomes(task: Task, judged: Primary | Guardrail) -> bool:
     """A measurement is awaited as an outcome is."""
-    return judged.metric is None or described(task, judged.metric, judged.of_class).source != "traffic"
+    metric = None if judged.metric is None else described(task, judged.metric, judged.of_class)
+    return metric is None or metric.source != "traffic" or metric.is_measured
+
+
+def as_frozen(history: H, protocol: Frozen) -> H:
+    """With the model's own metrics as the trial defined them, whatever has become of them since."""
+    fixed = {own.name: own for own in protocol.metrics or ()}
+    metrics = tuple(({own.name: own for own in history.model.metrics} | fixed).values())
+    if metrics == history.model.metrics:
+        return history
+    frozen = copy(history)
+    frozen.model = msgspec.structs.replace(history.model, metrics=metrics)
+    frozen.layout = dataclasses.replace(history.layout, model=frozen.model)
+    return frozen

@@ -10,6 +10,7 @@ from robust_agent.pipeline.context import JobContext
 from robust_agent.records.frames import concat
 from robust_agent.records.observe import to_rows
 from robust_agent.records.observe_inputs import segment_values
+from robust_agent.records.own_columns import own_inputs
 from robust_agent.sections.trials.tallies import Batch, Tallies
 from robust_agent.store import measurements
 from robust_agent.store.evidence.answers import locate
@@ -41,7 +42,9 @@ class Reader:
         }
         self._vectors = vector_domain(context.layout) if "domain_coverage" in judged else {}
         domain = *context.layout.without_vector_domain.domain, *self._vectors
-        self._inputs = list({*self._protocol.population, *self._segments, *domain})
+        self._inputs = list(
+            {*self._protocol.population, *self._segments, *domain, *own_inputs(context.model)}
+        )
         self._arrived_until = self._matured_until = self._protocol.since
 
     def advance(self, moment: int) -> None:

@@ -121,7 +121,7 @@ def _primary(protocol: Protocol, primary: Primary, model: Model, place: Place) -
     if primary.margin < 0:
         raise (place / "margin").error("cannot be negative: it is how much worse the candidate may be")
     if primary.metric is not None:
-        return _primary_metric(primary, primary.metric, model, place)
+        return _primary_metric(protocol, primary, primary.metric, model, place)
     if protocol.design == "shadow":
         raise (place / "measurement").error("needs a randomised trial: nobody sees a shadow's answer")
     if protocol.labels == "audit" or primary.of_class:
@@ -129,11 +129,15 @@ def _primary(protocol: Protocol, primary: Primary, model: Model, place: Place) -
     return replace(primary, better=primary.better or "higher")
 
 
-def _primary_metric(primary: Primary, name: str, model: Model, place: Place) -> Primary:
+def _primary_metric(protocol: Protocol, primary: Primary, name: str, model: Model, place: Place) -> Primary:
     try:
         metric = find_metric(name, model, place / "metric", of_one_class=primary.of_class is not None)
     except ConfigError as error:
         raise ConfigError(f"{error} (For a number that users report, write `measurement: NAME`.)") from None
+    if metric.is_measured and (protocol.design == "shadow" or protocol.labels == "audit"):
+        raise (place / "metric").error(
+            f"{name} is a measurement, which needs a randomised trial on logged rows"
+        )
     if primary.of_class is not None:
         primary = replace(primary, of_class=declared_class(primary.of_class, model.classes, place / "class"))
     if metric.direction not in ("higher", "lower"):
@@ -147,6 +151,10 @@ def _primary_metric(primary: Primary, name: str, model: Model, place: Place) -> 
         raise (place / "metric").error("needs the model to declare a `domain`, or to have a vector input")
     if primary.better not in (None, metric.direction):
         raise (place / "better").error(f"{name} is better {metric.direction}")
-    if primary.margin >= 1 and metric.source == "classes" and not name.endswith(("_ratio", "lift")):
+    if (
+        primary.margin >= 1
+        and metric.source == "classes"
+        and not metric.plain_name.endswith(("_ratio", "lift"))
+    ):
         raise (place / "margin").error(f"is in the metric's units; for one point of {name} write 0.01")
     return replace(primary, better=metric.direction)

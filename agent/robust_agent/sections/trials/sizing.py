@@ -11,6 +11,7 @@ from robust_agent.core.sequential import units_to_show
 from robust_agent.core.times import BEGINNING, DAY
 from robust_agent.metrics.catalogue import described
 from robust_agent.metrics.measure import estimate_of
+from robust_agent.metrics.summary import totals_of
 from robust_agent.pipeline.context import ModelHistory
 from robust_agent.pipeline.window import read_window
 from robust_agent.records.observe import to_rows
@@ -58,8 +59,8 @@ def _for_primary(history: ModelHistory, protocol: Frozen, primary: Primary) -> S
         spread = _of_metric(history, protocol, Guardrail(metric=primary.metric, of_class=primary.of_class))
         if spread is None:
             return _unknown(primary.name)
-        short_of_one = primary.better == "higher" and spread.value < 1
-        gain = _WORTH_FINDING * (1 - spread.value if short_of_one else spread.value)
+        short_of_one = primary.better == "higher" and 0 <= spread.value < 1
+        gain = _WORTH_FINDING * (1 - spread.value if short_of_one else abs(spread.value))
     shares = protocol.shares
     arms = sum(1 / share for share in shares) if shares else 2 * (1 - _SHADOW_CORRELATION)
     aim = "two equally good versions" if primary.margin else f"an improvement of {gain:.2g}"
@@ -103,6 +104,8 @@ def _of_metric(history: ModelHistory, protocol: Frozen, judged: Guardrail) -> _S
     for source, summary in summaries.items():
         estimate = estimate_of(task, summary, judged.metric, judged.of_class, ALPHA)
         rows = summary.labelled if needs_outcomes(task, judged) else summary.predictions
+        if (metric := described(task, judged.metric, judged.of_class)).is_measured:
+            rows = moments.count if (moments := getattr(totals_of(task, summary), metric.needs[0])) else 0
         if estimate.value is not None and estimate.low is not None and estimate.high is not None:
             error = (estimate.high - estimate.low) / (2 * z_score(ALPHA))
             units = rows if source == "the reference" else rows / _rows_a_unit(history, until)

@@ -11,6 +11,7 @@ from robust_agent.core.estimates import Collapse, Estimate
 from robust_agent.core.intervals import difference, z_score
 from robust_agent.core.sequential import level_of_one_look, multiplier
 from robust_agent.core.times import DAY, to_datetime
+from robust_agent.metrics.catalogue import described
 from robust_agent.metrics.contrasts.unit_sums import Side, contrast, level, strays
 from robust_agent.metrics.counts import FORMULAS, value_range
 from robust_agent.metrics.evidence import Evidence
@@ -84,7 +85,8 @@ class Logged:
         z = multiplier(max(units, 1) / protocol.planned_units, protocol.alpha)
         paired = protocol.design == "shadow"
         moved = strays(*sides, paired=paired)
-        lowest, highest = value_range(primary.metric) if primary.metric in FORMULAS else (-math.inf, math.inf)
+        name = primary.metric and described(self._task, primary.metric, primary.of_class).plain_name
+        lowest, highest = value_range(name) if name in FORMULAS else (-math.inf, math.inf)
         share, final = (
             math.isfinite(highest - lowest),
             for_good(protocol, z, ended, 1 if paired else _SHARED_DAYS),

@@ -153,7 +153,8 @@ class Tallies:
     def mature(self, batches: Sequence[Batch]) -> None:
         numbers = self._numbers(batches)
         for arm, batch, own in zip(self.matured, batches, numbers, strict=True):
-            arm.add(batch, own[_counting(batch.rows, batch.rows.labelled)])
+            measured = (~np.isnan(batch.rows.own[column.tag]) for column in self.protocol.measured)
+            arm.add(batch, own[_counting(batch.rows, np.logical_or.reduce([batch.rows.labelled, *measured]))])
         if self.primary_waits:
             rows = [_for_primary(batch) for batch in batches]
             self._add_primary(rows, numbers, batches)

@@ -11,7 +11,6 @@ import numpy as np
 import polars as pl
 
 from robust_agent.config.schema import Model
-from robust_agent.core.arrays import Rows
 from robust_agent.core.errors import LimitError, UserError
 from robust_agent.readers.files.reader import sources
 from robust_agent.readers.serving.labels import as_answer
@@ -20,6 +19,7 @@ from robust_agent.records.frames import from_records
 from robust_agent.sections.benchmarks.datasets.data import (
     Array,
     Data,
+    Truth,
     block_rows,
     joint_digest,
     read_truth,
@@ -91,7 +91,7 @@ def _check(inputs: Array, kind: Kind) -> None:
         raise UserError(f"the samples are {inputs.dtype}, but must be signed, with silence at 0")
 
 
-def _truth(outcomes: Array, rows: int, model: Model) -> Rows:
+def _truth(outcomes: Array, rows: int, model: Model) -> Truth:
     if outcomes.shape[:1] != (rows,):
         raise UserError(f"there are {rows:,} inputs, but the outcomes have shape {outcomes.shape}")
     values = from_rows((outcomes.astype(str) if outcomes.dtype.kind == "S" else outcomes).tolist())[0].rows

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,7 +15,7 @@ from robust_agent.core.errors import UserError
 from robust_agent.records.names import read_ids, read_weights
 from robust_agent.records.observe import to_rows
 from robust_agent.values.cells import present
-from robust_agent.values.columns import WEIGHT
+from robust_agent.values.columns import INPUT, WEIGHT
 from robust_agent.values.problems import Problems
 
 Array: TypeAlias = NDArray[Any]
@@ -27,12 +27,23 @@ _BLOCK_VALUES = 1 << 22
 
 
 @dataclass(frozen=True)
+class Truth(Rows):
+    """The outcomes, units and weights, as rows whose predictions are still to be filled in."""
+
+    logged: pl.DataFrame = field(default_factory=pl.DataFrame)
+    """Those and the unperturbed inputs, as stored rows have them: what a model's own metrics read."""
+
+    def with_inputs(self, inputs: Mapping[str, pl.Series]) -> "Truth":
+        named = {INPUT + name: column for name, column in inputs.items()}
+        return replace(self, logged=pl.DataFrame(named | self.logged.to_dict()))
+
+
+@dataclass(frozen=True)
 class Data:
     sha256: str
     rows: int
     blocks: Callable[[], Iterator[Block]]
-    truth: Rows | None
-    """The outcomes, units and weights, as rows whose predictions are still to be filled in."""
+    truth: Truth | None
     table: pl.DataFrame | None = None
     from_array: bool = False
     """A table that was stored as an array, and that models get as one."""
@@ -42,7 +53,8 @@ def block_rows(values_a_row: int) -> int:
     return int(np.clip(_BLOCK_VALUES // max(values_a_row, 1), 1, _BLOCK_ROWS))
 
 
-def table_data(sha256: str, table: pl.DataFrame, truth: Rows | None, *, from_array: bool = False) -> Data:
+def table_data(sha256: str, table: pl.DataFrame, truth: Truth | None, *, from_array: bool = False) -> Data:
+    truth = truth and truth.with_inputs(table.to_dict())
     return Data(
         sha256, table.height, lambda: table.iter_slices(block_rows(table.width)), truth, table, from_array
     )
@@ -58,7 +70,7 @@ def joint_digest(digests: Mapping[str, str]) -> str:
 
 def read_truth(
     outcomes: pl.Series, model: Model, units: pl.Series | None = None, weights: pl.Series | None = None
-) -> Rows:
+) -> Truth:
     """A row that cannot be read is an error: leaving it out would change the benchmark."""
     problems = Problems(len(outcomes))
     answers = model.as_task().read_outcomes(outcomes, model.outcomes.out_of_scope, problems)
@@ -69,9 +81,9 @@ def read_truth(
     if weights is not None:
         columns[WEIGHT] = read_weights(weights, problems)
     refuse_problems(problems)
-    rows, every = to_rows(pl.DataFrame(columns), model), np.ones(len(answers), bool)
+    rows, every = to_rows(logged := pl.DataFrame(columns), model, own=False), np.ones(len(answers), bool)
     outside = model.as_task().truth(answers, model.outcomes.out_of_scope).outside
-    return replace(rows, answered=every, labelled=every, outside=outside)
+    return Truth(**vars(replace(rows, answered=every, labelled=every, outside=outside)), logged=logged)
 
 
 def refuse_problems(problems: Problems) -> None:

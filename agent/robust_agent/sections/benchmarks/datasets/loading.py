@@ -8,10 +8,9 @@ from msgspec import structs
 
 from robust_agent.config.document import Place
 from robust_agent.config.schema import Model
-from robust_agent.core.arrays import Rows
 from robust_agent.core.errors import UserError
 from robust_agent.sections.benchmarks.datasets.arrays import load_arrays
-from robust_agent.sections.benchmarks.datasets.data import Data
+from robust_agent.sections.benchmarks.datasets.data import Data, Truth
 from robust_agent.sections.benchmarks.datasets.media import load_media
 from robust_agent.sections.benchmarks.datasets.tables import load_table
 from robust_agent.sections.benchmarks.report import DataSet, Kind
@@ -22,7 +21,7 @@ from robust_agent.sections.benchmarks.spec import DataSpec
 class Loaded:
     spec: DataSpec
     data: Data
-    truth: Rows
+    truth: Truth
 
     def described(self) -> DataSet:
         return DataSet(source=self.spec.path, sha256=self.data.sha256, rows=self.data.rows)
@@ -61,7 +60,7 @@ class Loader:
         return replace(load_table(path, alike, self.model), from_array=clean.data.from_array)
 
 
-def _truth(spec: DataSpec, data: Data, clean: Loaded | None) -> Rows:
+def _truth(spec: DataSpec, data: Data, clean: Loaded | None) -> Truth:
     if not data.rows:
         raise UserError("it has no rows")
     if clean and spec.same_rows:

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from robust_agent.config.schema import Model
 from robust_agent.config.source import nearest, quoted
-from robust_agent.core.arrays import Rows
 from robust_agent.core.errors import UserError
 from robust_agent.readers.files.reader import sources
 from robust_agent.records.frames import concat
@@ -15,6 +14,7 @@ from robust_agent.records.inputs import stored_inputs
 from robust_agent.records.layout import find_fields, lay_out
 from robust_agent.sections.benchmarks.datasets.data import (
     Data,
+    Truth,
     joint_digest,
     read_truth,
     refuse_problems,
@@ -32,7 +32,8 @@ def load_table(path: Path, spec: DataSpec, model: Model) -> Data:
     if not names:
         raise UserError("it has no inputs")
     table = pl.DataFrame({name: column_of(inputs, name) for name in names})
-    return table_data(joint_digest(digests), table, truth_of(frame, spec, model))
+    truth = truth_of(frame, spec, model)
+    return table_data(joint_digest(digests), table, truth and truth.with_inputs(inputs))
 
 
 def read_whole(path: Path) -> tuple[pl.DataFrame, dict[str, str]]:
@@ -49,7 +50,7 @@ def read_whole(path: Path) -> tuple[pl.DataFrame, dict[str, str]]:
     return concat(frames), digests
 
 
-def truth_of(frame: pl.DataFrame, spec: DataSpec, model: Model) -> Rows | None:
+def truth_of(frame: pl.DataFrame, spec: DataSpec, model: Model) -> Truth | None:
     if spec.outcomes:
         column_of(frame.to_dict(), spec.outcomes)
     fields = find_fields(frame, with_outcome_column(model, spec), ("outcome", "unit", WEIGHT))
