@@ -62,8 +62,9 @@ class Means:
     def with_tail(self, variable: int) -> Bounded:
         """For values such as ratios. Much of a heavy tail's mean lies in rows that a sample lacks."""
         mean, variance, rows = self.mean[variable], self.variance[variable], self.rows[variable]
+        kurtosis = np.nan_to_num(self.fourth[variable] / variance**2)
         reach = np.array([self.low[variable], self.high[variable]]) - mean
-        further = self.further(variable)
+        further = np.interp(kurtosis, _HEAVY_KURTOSIS, (1, _UNSEEN_TAIL))
         if self.low[variable] < 0:
             return np.asarray(
                 self.signed(variable) + np.append(0, 4 * (further - 1) * reach / rows) * self.scale[variable]
@@ -74,11 +75,6 @@ class Means:
         bounded *= self.scale[variable]
         bounded[2] = max(bounded[2], bounded[0] + self.moments.surge / self.moments.total)
         return bounded
-
-    def further(self, variable: int) -> float:
-        """How many times as far out as the farthest row an unseen one may lie."""
-        kurtosis = np.nan_to_num(self.fourth[variable] / self.variance[variable] ** 2)
-        return float(np.interp(kurtosis, _HEAVY_KURTOSIS, (1, _UNSEEN_TAIL)))
 
     def estimate(self, bounded: Bounded, undefined: str = TOO_LARGE, fewest: int = 0) -> Estimate:
         value, low, high = bounded

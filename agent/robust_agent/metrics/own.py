@@ -19,8 +19,9 @@ from robust_agent.tasks import Task
 from robust_agent.tasks.own import Column, OwnMetric
 
 _CLAUSE = "5.2.4"
-_FEW_AMOUNTS = 4
-"""A mean that rests on fewer rows' amounts says little of how large the next will be."""
+_UNSEEN_AMOUNT, _FEW_AMOUNTS = 1.7, 16
+"""A row that the sample lacks may lie so many times as far out as its farthest, and further still where the
+mean rests on fewer rows' amounts. Kurtosis would take rare small costs for a heavy tail."""
 _UNSEEN_WEIGHT = 2.5
 """A sample may lack a row so many times as heavy as the one that its typical unit of weight lies in."""
 _WHICH_ROWS = ("coverage", "served_classes", "served_numbers", "outside")
@@ -102,7 +103,7 @@ def _with_tails(means: Means, span: tuple[float, float] | None) -> Bounded:
 
     def loss(origin: float, nearest: float, farthest: float, limit: float) -> Bounded:
         typical = 1 + means.variance[0] / (mean - nearest) ** 2
-        further = means.further(0) * np.clip(_FEW_AMOUNTS * typical / means.rows[0], 1, _FEW_AMOUNTS)
+        further = _UNSEEN_AMOUNT * np.clip(_FEW_AMOUNTS * typical / means.rows[0], 1, _FEW_AMOUNTS)
         unseen = min(further * abs(farthest - mean), abs(limit - mean))
         size, variance = abs(mean - origin), means.variance[0] * means.widening[0]
         return np.asarray(positive_mean(size, variance, size + unseen, means.rows[0], means.z) - size)

@@ -28,7 +28,7 @@ def own_columns(rows: pl.DataFrame, model: Model) -> dict[str, Floats]:
 
 def own_inputs(model: Model) -> list[str]:
     """Those that the rows must be read with."""
-    return [name for column in model.own_columns for name in inputs_read(column.expression, model)]
+    return sorted({name for column in model.own_columns for name in inputs_read(column.expression, model)})
 
 
 def _numbers(column: Column, rows: pl.DataFrame, model: Model) -> Floats:

@@ -33,8 +33,8 @@ def test_the_money_caught_decides(open_field):
 def test_a_trial_keeps_the_definition_that_it_began_with(open_field):
     open_field(MODEL).start(RANDOMISED | {"primary": {"metric": "cost"}})
     field = open_field(BINARY | {"metrics": [{"name": "other", "mean": f"-{COST}"}]})
-    field.ingest(with_amounts(served(4000, (0.9, 0.6))))
-    report = field.status()
+    field.ingest(with_amounts(served(4000, (0.9, 0.6), days=(0, 20))))
+    report = field.status(21)
     assert (report.decision, report.difference.low > 0) == ("reject", True)
 
 
