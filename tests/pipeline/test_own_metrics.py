@@ -253,8 +253,9 @@ def test_goals_gauges_and_compare(tmp_path, sqlite):
         agent.ingest("churn", log)
         assert [goal.verdict for goal in model_report(agent).goals] == ["met", "violated", "violated"]
         scheduler = Scheduler(agent.config, agent.database)
+        exporter = Exporter(scheduler.status)
         scheduler._refresh("churn")
-        scrape = Exporter(scheduler.status).scrape().decode()
+        scrape = exporter.scrape().decode()
     for name, value in expected(log).items():
         assert float(re.search(rf"^robust_{name}{{.*}} (.*)", scrape, re.MULTILINE)[1]) == pytest.approx(
             value
@@ -300,7 +301,7 @@ def test_a_shadow_has_no_share_in_a_rating(tmp_path, sqlite):
         report = model_report(agent)
     assert expected(log) == values(report.versions["v1"])
     assert report.versions["v2"].metrics["helpful"].value is None
-    assert report.pairs[0].comparison.differences["cost"].value == pytest.approx(-expected(log)["cost"])
+    assert report.pairs[0].comparison.difference["cost"].value == pytest.approx(-expected(log)["cost"])
 
 
 def test_explain_says_that_it_cannot(tmp_path, sqlite):

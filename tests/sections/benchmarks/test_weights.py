@@ -46,7 +46,13 @@ def test_the_models_own_metrics_are_judged(benchmark, table):
     ]
     limits = {"kept": {"min": 0.8}, "lost": {"max": 5}, "liked": {"min": 4}}
     goals = [{"name": name, "metric": name} | limit for name, limit in limits.items()]
-    model = {"task": "binary", "classes": ["stay", "leave"], "positive": "leave", "metrics": own, "goals": goals}
+    model = {
+        "task": "binary",
+        "classes": ["stay", "leave"],
+        "positive": "leave",
+        "metrics": own,
+        "goals": goals,
+    }
     report = benchmark({"v": lambda rows: np.where(rows["spend"] > 0, "leave", "stay")}, model, metric="lost")
     clean, wrong = report.versions["v"].clean, (table["spend"] > 0) != (table["outcome"] == "leave")
     assert clean.estimate.value == pytest.approx((wrong * table["visits"]).mean())
