@@ -15,7 +15,6 @@ from msgspec.structs import replace
 from sklearn import metrics as sk
 from statsmodels.stats.proportion import proportion_confint
 
-import robust_agent
 from benchmarks import own_intervals
 from robust_agent.config.load import load_config
 from robust_agent.config.metrics import OTHER_GAUGES
@@ -241,7 +240,7 @@ def test_no_metric_can_take_the_name_of_a_gauge():
     assert [name for name in names if not OTHER_GAUGES.fullmatch(name)] == []
 
 
-def test_goals_gauges_and_compare(tmp_path, sqlite):
+def test_goals_gauges_and_compare(tmp_path, sqlite, command):
     log, model = payments(seed=2), MODEL | {"reference": "reference.parquet"}
     payments(seed=1).with_columns(pl.col("rating") + 1).write_parquet(tmp_path / "reference.parquet")
     model["goals"] = [
@@ -261,11 +260,13 @@ def test_goals_gauges_and_compare(tmp_path, sqlite):
             value
         )
         assert f"robust_segment_{name}_low{{" in scrape
-    compared = robust_agent.compare(
-        tmp_path / "reference.parquet", log, config=tmp_path / "robust-agent.yaml"
+    log.write_parquet(tmp_path / "now.parquet")
+    options = "--config", "robust-agent.yaml", "--format", "json"
+    compared = command("compare", "reference.parquet", "now.parquet", *options).model()
+    assert {name: compared["metrics"][name]["value"] for name in expected(log)} == pytest.approx(
+        expected(log)
     )
-    assert expected(log) == values(compared.models["churn"])
-    assert [goal.verdict for goal in compared.models["churn"].goals] == ["met", "violated", "violated"]
+    assert [goal["verdict"] for goal in compared["goals"]] == ["met", "violated", "violated"]
 
 
 def test_labels_that_follow_the_amount_cannot_show_the_money_caught(tmp_path, sqlite):
