@@ -226,9 +226,8 @@ def test_intervals_hold_heavy_tails(amounts):
 )
 def test_a_bad_metric_is_refused_with_its_line(tmp_path, own, complaint):
     path, text = tmp_path / "robust-agent.yaml", json.dumps({"name": "mine"} | own)
-    path.write_text(
-        f"models:\n  m:\n    task: binary\n    classes: [stay, leave]\n    positive: leave\n    metrics:\n    - {text}\n"
-    )
+    model = "task: binary", "classes: [stay, leave]", "positive: leave", "metrics:", f"- {text}"
+    path.write_text("\n    ".join(["models:\n  m:", *model]))
     with pytest.raises(ConfigError, match=rf"line 7: .*{complaint}"):
         load_config(path)
 
