@@ -245,7 +245,7 @@ def test_every_input_is_watched_or_named(init):
     odd = {"stray": ["true", *ages[1:]], "often": ["unknown"] * 200 + ages[200:], "never": [None] * 600}
     model, said = init(LOG.hstack(pl.DataFrame(texts | odd)))
     assert model["features"]["numeric"] == ["age", "spend", "stray", "often"]
-    assert f"free text: {', '.join(texts)}." in said
+    assert f"short texts: {', '.join(texts)}." in said
     assert "empty: never." in said
 
 

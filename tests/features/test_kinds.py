@@ -19,12 +19,14 @@ from robust_agent.features.faults import Whole
 from robust_agent.records.features import infer_features
 from robust_agent.values.columns import INPUT
 from tests.records.helpers import REGRESSION, clean
+from tests.support.messages import messages
 
 ROWS = 1000
 VALUES = {
     "numeric": lambda rng, changed: rng.normal(5 * changed, 1, ROWS).tolist(),
     "categorical": lambda rng, changed: rng.choice(list("abcxyz" if changed else "abcd"), ROWS).tolist(),
     "vector": lambda rng, changed: rng.normal(2 * changed, 1, (ROWS, 8)).tolist(),
+    "text": lambda rng, changed: messages(ROWS, rng, new=float(changed)),
 }
 ODD = [None, "", "word", 7, 1e300, True, [], [1, 2], ["a", "b"], {"a": [1]}, "[1, 2", "é" * 500]
 
@@ -99,7 +101,10 @@ def test_its_stored_form_reads_as_it_was_logged(kind):
     its, logged = FEATURE_TYPES[kind], pl.Series("x", [None, *values(kind, 0)])
     kept = pl.read_ipc_stream(stored(kind, logged.to_list()).write_ipc_stream(None).getvalue())[INPUT + "x"]
     width = its.width(logged) or 0
-    assert pack(its.read(kept, width)) == pack(its.read(logged, width))
+    (one, wrong), (other, also_wrong) = (its.read(column, width) for column in (kept, logged))
+    assert pack([wrong, *its.signals(one, None, own=False)]) == pack(
+        [also_wrong, *its.signals(other, None, own=False)]
+    )
 
 
 @each_kind

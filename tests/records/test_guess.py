@@ -139,7 +139,7 @@ def test_nested_records():
     assert (model.classes, model.columns, model.features.vector) == (("a", "b", "c"), {}, ("e",))
 
 
-def test_identifiers_text_and_times_are_not_monitored():
+def test_identifiers_and_times_are_not_monitored():
     model = guessed(
         prediction=SCORE,
         index=np.arange(ROWS),
@@ -151,7 +151,7 @@ def test_identifiers_text_and_times_are_not_monitored():
         time=SCORE,
         zip=["01234", "94103"] * (ROWS // 2),
     )
-    assert model.features == Features(("time",), ("store_id", "zip"))
+    assert model.features == Features(("time",), ("store_id", "zip"), text=("comment",))
 
 
 @pytest.mark.parametrize(

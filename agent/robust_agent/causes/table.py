@@ -7,10 +7,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from robust_agent.core.arrays import Categories, Flags, Floats, Ints, Observations, Rows, Selection
+from robust_agent.features.known_words import fit_known_words
+from robust_agent.features.words import bag_of
 
 Role = Literal["number", "category", "component", "segment", "clock", "version"]
-"""A `component` is one direction of a vector. A `segment` slices rows, and is not an input.
-The `clock` runs from 0 to 1 through the rows of now, if they are dated."""
+"""A `component` is one direction of a vector, or a count of a text. A `segment` slices rows, and is not
+an input. The `clock` runs from 0 to 1 through the rows of now, if they are dated."""
 _COMPONENTS, _VECTORS_FITTED = 24, 1000
 _LARGEST = 1e30
 VERSION = "version"
@@ -126,6 +128,9 @@ def _columns(
     for name, vectors in then.inputs.vector.items():
         for before, after in _components(vectors, now.inputs.vector[name]):
             yield Column(name, "component"), before, after
+    for name in then.inputs.text:
+        for before, after in _of_texts(then, now, name):
+            yield Column(name, "component"), before, after
     for name, found in then.segments.items():
         if name != VERSION and name not in then.inputs.categorical:
             yield Column(name, "segment"), coded(found), coded(now.segments[name])
@@ -137,6 +142,14 @@ def _elapsed(found: Observations) -> Floats:
     if (times := found.timestamps) is None or not len(times):
         return np.zeros(len(found.rows))
     return np.asarray((times - times[0]) / max(times[-1] - times[0], 1), float)
+
+
+def _of_texts(then: Observations, now: Observations, name: str) -> Iterator[tuple[Floats, Floats]]:
+    """What makes a text hard: its length, and words that are unknown or misspelt."""
+    before, after = then.inputs.text[name], now.inputs.text[name]
+    yield before.lengths(), after.lengths()
+    if known := fit_known_words(earlier := bag_of(before.column)):
+        yield from zip(known.strangers(earlier, own=True), known.strangers(bag_of(after.column)), strict=True)
 
 
 def _components(then: Floats, now: Floats) -> Iterator[tuple[Floats, Floats]]:

@@ -109,6 +109,10 @@ class Inputs(_Columns):
     def vector(self) -> dict[str, Any]:
         return self.of("vector")
 
+    @property
+    def text(self) -> dict[str, Any]:
+        return self.others.get("text", {})
+
 
 @dataclass(frozen=True)
 class Observations(_Columns):

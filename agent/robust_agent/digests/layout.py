@@ -183,6 +183,14 @@ class Layout:
     def merge(self, parts: Sequence[Digest]) -> Digest:
         return merge_digests(self.task, self.bins, parts)
 
+    def lasting(self, digest: Digest) -> Digest:
+        """As it may be kept once its rows have expired."""
+        for number, histograms in digest.histograms.items():
+            for name, lexicon in (self.bins[number].lexicons or {}).items() if number in self.bins else ():
+                if name in histograms.words:
+                    histograms.words[name] = lexicon.without_rare_words(histograms.words[name])
+        return digest
+
     def add_to(self, parts: list[Digest], digest: Digest, most: int) -> None:
         """The parts are merged whenever there are more than `most`."""
         parts.append(digest)

@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from robust_agent.core.arrays import Ints
 from robust_agent.core.packing import pack
 from robust_agent.drift.calendar.keeper import Keeper
 from robust_agent.drift.episodes.changes import Change
@@ -18,6 +19,7 @@ from robust_agent.drift.streams.blocks import BLOCK_ROWS, Blocks, Run
 from robust_agent.drift.streams.fields import Fields
 from robust_agent.drift.streams.pauses import Pauses
 from robust_agent.drift.streams.topics import Topics
+from robust_agent.drift.vocabulary.watch import Vocabularies
 
 _RELEASED = {"cusum": ["sums"], "steps": ["histories"]}
 
@@ -103,6 +105,12 @@ class State(msgspec.Struct):
     keeper: Keeper | None = None
     renames: Renames | None = None
     accepted: dict[str, Accepted] = {}
+    words: Vocabularies = msgspec.field(default_factory=Vocabularies)
+
+    def forget(self, times: Ints) -> bool:
+        """Drop the vectors and words that rows of these times may have left. True if there were any."""
+        levels = [its.state.forget(times) for its in self.accepted.values() if its.state]
+        return any([self.topics.forget(times), self.words.forget(times), *levels])
 
 
 def silences(state: State, settings: Settings, now: int) -> list[Change]:

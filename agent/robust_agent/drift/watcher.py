@@ -15,6 +15,7 @@ from robust_agent.drift.streams.fields import Fields
 from robust_agent.drift.streams.pauses import Pauses
 from robust_agent.drift.streams.stream import Stream
 from robust_agent.drift.streams.topics import TopicWatcher
+from robust_agent.drift.vocabulary.watch import WordWatcher
 from robust_agent.features.neighbours import Neighbours
 from robust_agent.tasks import Task
 from robust_agent.tasks.base import surely_judged
@@ -54,14 +55,16 @@ class Watcher:
         self._served = Stream(served, settings, state.served, self._found.append, served=True)
         self._labelled = Stream(labelled, settings, state.labelled, self._found.append, served=False)
         self._topics = TopicWatcher(neighbours or {}, settings, state.topics)
+        self._words = WordWatcher(baseline.lexicons if baseline else {}, settings, state.words)
 
     @property
     def state(self) -> State:
         traffic, labels, fields = copied(self._traffic), copied(self._labels), copied(self._fields)
         keeper, renames = copied(self._keeper), copied(self._renames)
         streams = self._served.state, self._labelled.state
+        topics, words = self._topics.state, self._words.state
         return State(
-            traffic, labels, fields, *streams, self._topics.state, self._sees_unknown, keeper, renames
+            traffic, labels, fields, *streams, topics, self._sees_unknown, keeper, renames, {}, words
         )
 
     def updates(self) -> list[Change]:
@@ -79,6 +82,7 @@ class Watcher:
         self._found.extend(self._traffic.observe(times, self._settings))
         self._found.extend(self._fields.observe(times, observations.inputs.unlisted))
         self._found.extend(self._topics.observe(times, observations.inputs.vector))
+        self._found.extend(self._words.observe(times, observations))
         observations, departures = self._keeper.observe(observations, self._settings)
         observations, renames = self._renames.observe(observations)
         self._found.extend([*departures, *renames])
@@ -99,7 +103,7 @@ class Watcher:
     def settle(self) -> None:
         """For a batch model: the rows passed so far end on the end of a run."""
         self._served.settle()
-        self._found.extend(self._topics.settle())
+        self._found.extend([*self._topics.settle(), *self._words.settle()])
 
     def settle_labels(self) -> None:
         """For a batch model: no more labels are about to come. Without this, a run's labels are judged when

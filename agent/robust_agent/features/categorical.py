@@ -37,7 +37,7 @@ class Categorical(FeatureType):
     }
 
     def recognise(self, name: str, column: pl.Series) -> str:
-        """Identifiers, free text and times are left out: their values are new in every row."""
+        """Identifiers, names and times are left out: their values are new in every row."""
         values = pl.Series(categories(column).values, dtype=pl.String)
         if not len(values):
             return "empty"

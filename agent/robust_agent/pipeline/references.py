@@ -197,7 +197,7 @@ def follow_configured_period(context: JobContext) -> bool:
 
 def keep_period_metrics(context: JobContext, since: int, until: int) -> None:
     """Before its rows expire: the copy may lack the labels that came after it was made."""
-    digest = read_window(context, since, until).digest
+    digest = context.layout.lasting(read_window(context, since, until).digest)
     with context.session.transaction():
         state.save(context.session, context.name, _metrics_name(context, since, until), digest)
 

@@ -80,7 +80,8 @@ def _freeze(context: JobContext, day: int, rows: int) -> bool:
     """False if rows that would be frozen have come since the catch-up. The next run folds them first."""
     context.check_stop()
     session, end = context.session, day + DAY
-    digest = pack(context.layout.merge([digest for _, digest in stored_digests(context, DAY, day, end)]))
+    parts = [digest for _, digest in stored_digests(context, DAY, day, end)]
+    digest = pack(context.layout.lasting(context.layout.merge(parts)))
     with gate.changing(session, context.name) as its:
         if any(block.first < end for block in context.predictions.waiting()):
             return False

@@ -8,9 +8,11 @@ import polars as pl
 from robust_agent.config.schema import Bounds, Features, Model
 from robust_agent.core.arrays import Categories, Flags, Inputs
 from robust_agent.features.categorical import read_categories
+from robust_agent.features.words import words_of
 from robust_agent.records.layout import claim_inputs, with_entries
 from robust_agent.records.objects import roots
 from robust_agent.values.cells import (
+    as_text,
     category_text,
     is_empty,
     present,
@@ -65,6 +67,10 @@ def value_names(clean: pl.DataFrame, name: str) -> set[str]:
     """What an input's values are called, as categories and as segments."""
     values = read_categories(_input(clean, name)).values
     return {*values, *map(as_printed, values)}
+
+
+def word_names(clean: pl.DataFrame, name: str) -> set[str]:
+    return set(words_of(as_text(_input(clean, name)))[1].unique())
 
 
 def input_columns(clean: pl.DataFrame, entries: Sequence[str] = ()) -> dict[str, pl.Series]:

@@ -16,7 +16,7 @@ from robust_agent.values.segments import inputs_of
 
 _LEFT_OUT: dict[Kind, str] = {
     "identifier": "identifiers",
-    "free text": "free text",
+    "free text": "names or other short texts",
     "time": "times",
     "nested": "lists that are no vectors",
     "map": "objects whose other keys are rare or too many",

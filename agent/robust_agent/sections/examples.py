@@ -15,9 +15,11 @@ from robust_agent.digests.digester import sampled_vectors
 from robust_agent.digests.layout import Monitored, Reference, fingerprint
 from robust_agent.drift.calendar.recognise import fit_calendar
 from robust_agent.drift.episodes.changes import Change
+from robust_agent.drift.episodes.one_cause import is_of_words
 from robust_agent.drift.episodes.ranking import Norms, inputs_named, is_of_calendar, rank
 from robust_agent.drift.reference.cells import fit_vocabulary
 from robust_agent.drift.reference.histograms import MOST_CATEGORIES
+from robust_agent.drift.vocabulary.lexicon import fit_lexicons
 from robust_agent.pipeline.context import ModelHistory
 from robust_agent.pipeline.watching.rows import in_segment
 from robust_agent.records.features import infer_features, vector_widths
@@ -176,10 +178,18 @@ class _Picker:
         name, model = change.signal, self._history.model
         profiles = reference.bins.profiles if reference else {}
         if reference:
-            words = next((it.vocabulary for it in reference.bins.columns if it.name == name), None)
+            words = next(
+                (it.vocabulary for it in reference.bins.columns if it.name == name and it.vocabulary), None
+            )
             rule = reference.calendar.rules.get(name) if reference.calendar else None
-            norms = Norms(profiles, words, (reference.neighbours or {}).get(name), rule)
-            if norms.neighbours or rule or (words and not is_of_calendar(change)):
+            lexicon = (reference.bins.lexicons or {}).get(name)
+            norms = Norms(profiles, words, (reference.neighbours or {}).get(name), rule, lexicon)
+            if (
+                norms.neighbours
+                or rule
+                or lexicon
+                or (words and not is_of_calendar(change) and not is_of_words(change))
+            ):
                 return norms
         earlier = self._own_rows(change, self._around(BEGINNING, change.onset, change.onset, _VECTORS))
         for rows in (earlier, own) if name in monitored.features.vector else (earlier,):
@@ -187,6 +197,8 @@ class _Picker:
                 seen = monitored.observe(rows.sort("timestamp", "id"), model)
                 if is_of_calendar(change):
                     return Norms(rule=fit_calendar(seen, model.timezone).rules.get(name))
+                if is_of_words(change):
+                    return Norms(lexicon=fit_lexicons(seen).get(name))
                 if name in seen.inputs.categorical:
                     return Norms(profiles, fit_vocabulary(seen.inputs.categorical[name], MOST_CATEGORIES))
                 if neighbours := sampled_vectors(seen).get(name):

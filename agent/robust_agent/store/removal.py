@@ -45,17 +45,17 @@ def drop_predictions(session: Session, model: str, rows: pl.DataFrame) -> pl.Ser
     gone = unawaited(session, model, keys)
     drop_outcomes(session, model, gone)
     state.delete(session, model, EXAMPLES)
-    _drop_first_vectors(session, model, rows["timestamp"].to_numpy())
+    _drop_from_watchers(session, model, rows["timestamp"].to_numpy())
     # An outcome that came in a dropped row's record may be another row's too.
     outcomes.insert(session, model, _LONG_FOLDED, inline.filter(~pl.col("id").is_in(gone.implode())))
     return gone
 
 
-def _drop_first_vectors(session: Session, model: str, times: Ints) -> None:
-    """Without a reference a watcher keeps some rows' vectors, from which their texts can be guessed."""
+def _drop_from_watchers(session: Session, model: str, times: Ints) -> None:
+    """A watcher keeps some rows' vectors and hashed words, from which their texts can be guessed."""
     for watcher, seen in drift.last_seen(session, model, reviews=True).items():
         with suppress(msgspec.DecodeError):  # The drift job drops a damaged state whole.
-            if (its := drift.load_state(session, model, watcher)) and its.topics.forget(times):
+            if (its := drift.load_state(session, model, watcher)) and its.forget(times):
                 drift.save_state(session, model, watcher, its, seen)
 
 

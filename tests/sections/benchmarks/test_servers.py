@@ -87,6 +87,28 @@ def test_each_protocol_gives_what_the_callable_gives(benchmark, table, server):
     ]
 
 
+def test_texts_reach_each_protocol_as_a_list(benchmark, table, server, tmp_path):
+    def lengths(texts):
+        return [len(text) % 2 for text in texts]
+
+    def runtime(path, body):
+        if path != V2:
+            return 200, {"predictions": lengths(body["instances"])}
+        (tensor,) = body["inputs"]
+        assert (tensor["datatype"], tensor["shape"]) == ("BYTES", [len(tensor["data"])])
+        return 200, {
+            "outputs": [tensor | {"datatype": "INT64", "data": lengths(tensor["data"]), "parameters": {}}]
+        }
+
+    table.select("outcome", text="où est " + table["plan"]).write_parquet(tmp_path / "data.parquet")
+    server.answer, versions = runtime, {path: server.url + path for path in (V1, V2, MLFLOW)}
+    report = benchmark(
+        {"local": lengths}, kind="text", versions=versions, perturbations={"typos": {"severities": [1]}}
+    )
+    for path in versions:
+        assert report.versions[path].perturbations == report.versions["local"].perturbations
+
+
 def test_kserves_own_runtimes_get_instances_that_make_frames(benchmark, table, server):
     def runtime(_, body):
         try:

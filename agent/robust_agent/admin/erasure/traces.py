@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import polars as pl
 from msgspec.structs import replace
 
@@ -12,10 +13,11 @@ from robust_agent.core.redaction import FORGOTTEN, redacted
 from robust_agent.core.times import BEGINNING, DAY
 from robust_agent.digests.digest import Digest
 from robust_agent.drift.episodes.changes import Change
+from robust_agent.drift.episodes.one_cause import is_of_words
 from robust_agent.drift.wording import where
 from robust_agent.pipeline.context import JobContext, ModelHistory
 from robust_agent.pipeline.references import PERIOD_METRICS
-from robust_agent.records.observe_inputs import input_columns, value_names
+from robust_agent.records.observe_inputs import input_columns, value_names, word_names
 from robust_agent.store import drift, state, summaries
 from robust_agent.store.blocks import in_steps
 from robust_agent.store.removal import EXPLANATIONS
@@ -32,18 +34,31 @@ def theirs_alone(history: ModelHistory, subjects: Subjects) -> Values:
     # A unit may have named a segment on days whose rows have expired.
     values: Values = {name: set(subjects.units) for name in segments_ever(history)}
     listed = (*values, *(history.model.features.categorical if history.model.features else ()))
+    worded = _texts_ever(history)
     for shelf, theirs in stored:
         for cut in shelves.cuts(shelf, theirs.own_row):
             texts = (name for name, column in input_columns(cut.gone).items() if column.dtype == pl.String)
             for name in {*listed, *texts}:
-                values.setdefault(name, set()).update(value_names(cut.gone, name))
+                values.setdefault(name, set()).update(_names(cut.gone, name, worded))
     for shelf, theirs in stored:
         for step in in_steps(shelf.find()):
             if not (values := {name: its for name, its in values.items() if its}):
                 return values
             others = shelf.read(step, list(values)).filter(~theirs.own_row)
-            values = {name: its - value_names(others, name) for name, its in values.items()}
+            values = {name: its - _names(others, name, worded) for name, its in values.items()}
     return values
+
+
+def _names(rows: pl.DataFrame, name: str, worded: set[str]) -> set[str]:
+    return value_names(rows, name) | (word_names(rows, name) if name in worded else set())
+
+
+def _texts_ever(history: ModelHistory) -> set[str]:
+    """The inputs whose words may have been named."""
+    layout, changes = history.layout, drift.by_watcher(history.session, history.name)
+    monitored = layout.monitored, *(reference.monitored for reference in layout.references.values())
+    texts = {name for its in monitored for name in its.features.by_kind["text"]}
+    return texts | {change.signal for _, change in changes if is_of_words(change)}
 
 
 def segments_ever(history: ModelHistory) -> set[str]:
@@ -99,6 +114,10 @@ def _drop_names(digest: Digest, theirs: Values) -> bool:
             for value in holding(name, by_value, theirs):
                 del by_value[value]
                 dropped = True
+    for histograms in digest.histograms.values():
+        for name, tally in histograms.words.items():
+            if keys := [key for key, word in tally.names.items() if word in theirs.get(name, ())]:
+                histograms.words[name], dropped = tally.only(~np.isin(tally.keys, keys)), True
     return dropped
 
 

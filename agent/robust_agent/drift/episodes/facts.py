@@ -21,7 +21,7 @@ class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
 
     aspect: str = ""
     """A fault; of a category unseen, share or rare; of a number place, spread, beyond, stuck, vanished or
-    confidence; dependence; or field."""
+    confidence; dependence; field; or words."""
     fell: bool = False
     """It went down, narrowed, grew rarer or is gone."""
     line: str = ""

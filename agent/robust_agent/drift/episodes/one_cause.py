@@ -9,7 +9,7 @@ from msgspec.structs import replace
 if TYPE_CHECKING:
     from robust_agent.drift.episodes.changes import Change
 
-_TOPICS = "topics"
+_TOPICS, _WORDS = "topics", "words"
 _FAULTS = ("missing", "wrong type", "infinite")
 _FROM_THE_START = 200
 _EXPLAINED = 2
@@ -22,6 +22,14 @@ def topics_key(onset_row: int, name: str) -> str:
 
 def is_of_topics(change: "Change") -> bool:
     return change.key.startswith(f"{_TOPICS} ")
+
+
+def words_key(onset_row: int, name: str) -> str:
+    return f"{_WORDS} {onset_row} {name}"
+
+
+def is_of_words(change: "Change") -> bool:
+    return change.key.startswith(f"{_WORDS} ")
 
 
 def one_per_cause(changes: Sequence["Change"]) -> list["Change"]:

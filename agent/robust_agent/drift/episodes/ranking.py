@@ -9,6 +9,7 @@ from robust_agent.core.arrays import Categories, Flags, Floats, Inputs, Observat
 from robust_agent.drift.calendar.rules import Rule, following
 from robust_agent.drift.episodes.changes import Change
 from robust_agent.drift.episodes.facts import Facts
+from robust_agent.drift.episodes.one_cause import is_of_words
 from robust_agent.drift.reference.cells import Vocabulary, fit_scale, place_scores, tally
 from robust_agent.drift.reference.readings import (
     FAULTS,
@@ -18,6 +19,8 @@ from robust_agent.drift.reference.readings import (
     read_served,
     weighed_labels,
 )
+from robust_agent.drift.vocabulary.lexicon import Lexicon, bag_in
+from robust_agent.drift.vocabulary.telling import showing
 from robust_agent.drift.wording import quoted
 from robust_agent.features import FEATURE_TYPES, ROLES
 from robust_agent.features.neighbours import Neighbours
@@ -35,6 +38,7 @@ class Norms(NamedTuple):
     vocabulary: Vocabulary | None = None
     neighbours: Neighbours | None = None
     rule: Rule | None = None
+    lexicon: Lexicon | None = None
 
 
 def inputs_named(change: Change) -> list[str]:
@@ -64,6 +68,10 @@ def rank(change: Change, task: Task, observations: Observations, norms: Callable
             return _by_number(sureness(task, observations.rows), facts)
         if is_of_calendar(change) and (rule := norms().rule):
             return _by_rule(change.signal, rule, observations)
+        if is_of_words(change):
+            lexicon = norms().lexicon if change.signal in inputs.text else None
+            nothing = np.full(len(observations), np.nan)
+            return showing(lexicon, bag_in(observations, change.signal)) if lexicon else nothing
         if change.signal in inputs.vector and change.kind == "input" and facts.aspect not in _FAULTS:
             return _of_vector(change, task, observations, norms())
         return _of_lines(change, task, observations, {}, norms)

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from robust_agent.core.times import DAY, END
 from robust_agent.drift.episodes.changes import Change
-from robust_agent.drift.episodes.one_cause import is_of_topics
+from robust_agent.drift.episodes.one_cause import is_of_topics, is_of_words
 from robust_agent.drift.reference.readings import FAULTS
 
 Seen = tuple[str, Change]
@@ -14,9 +14,11 @@ Seen = tuple[str, Change]
 
 
 def aspect_of(change: Change) -> str:
-    """Its fault; else `unseen`, `stuck`, `dependence`, `topics` or `shape`."""
+    """Its fault; else `unseen`, `stuck`, `dependence`, `topics`, `words` or `shape`."""
     if is_of_topics(change):
         return "topics"
+    if is_of_words(change):
+        return "words"
     facts = change.facts
     if facts.aspect in (*FAULTS, "unseen", "stuck", "dependence"):
         return facts.aspect

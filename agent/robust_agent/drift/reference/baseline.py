@@ -24,6 +24,7 @@ from robust_agent.drift.segments.state import Segments
 from robust_agent.drift.settings import Settings
 from robust_agent.drift.streams.blocks import BLOCK_ROWS, split_runs
 from robust_agent.drift.streams.pauses import Pauses, usual_pauses
+from robust_agent.drift.vocabulary.lexicon import Lexicon, fit_lexicons
 from robust_agent.drift.wording import duration
 from robust_agent.tasks import Task
 
@@ -45,6 +46,7 @@ class Baseline(msgspec.Struct, frozen=True):
     calendar: Calendar | None = None
     segments: tuple[Segments, Segments] = UNLEARNED
     """What the served and the labelled rows teach of the segments' values."""
+    lexicons: dict[str, Lexicon] = {}
 
 
 def fit_baseline(task: Task, reference: Observations, settings: Settings) -> Baseline:
@@ -75,8 +77,10 @@ def fit_baseline(task: Task, reference: Observations, settings: Settings) -> Bas
     if served is not None and not has_outputs:
         caveats.append("The reference has no predictions, so the model's outputs are not watched.")
     fields = sorted(name for name, present in reference.inputs.unlisted.items() if present.any())
-    segments = of_served, of_labelled
-    return Baseline(served, labelled, profiles, pauses, fields, caveats, has_outputs, calendar, segments)
+    segments, lexicons = (of_served, of_labelled), fit_lexicons(reference)
+    return Baseline(
+        served, labelled, profiles, pauses, fields, caveats, has_outputs, calendar, segments, lexicons
+    )
 
 
 def _likely_order(readings: Readings, settings: Settings, dated: bool) -> Ints:

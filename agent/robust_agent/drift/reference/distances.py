@@ -11,7 +11,7 @@ from robust_agent.core.arrays import Floats, Ints
 from robust_agent.drift.calendar.fitting import FOLLOWING
 from robust_agent.drift.calendar.rules import BREAK, Rule, Rules
 from robust_agent.drift.episodes.changes import Change
-from robust_agent.drift.episodes.one_cause import is_of_topics
+from robust_agent.drift.episodes.one_cause import is_of_topics, is_of_words
 from robust_agent.drift.reference import tail
 from robust_agent.drift.reference.histograms import (
     INFINITE,
@@ -27,11 +27,16 @@ from robust_agent.drift.reference.histograms import (
 )
 from robust_agent.drift.renames import IN_A_ROW, MISSED, is_as_common, plainly
 from robust_agent.drift.streams.evidence import chance_ratio
+from robust_agent.drift.vocabulary.shift import Usual, contrast_words
+from robust_agent.drift.vocabulary.tallies import Tally
+from robust_agent.drift.vocabulary.telling import ChangedWord, changed_words, sentence, subject
 from robust_agent.drift.wording import numbers
 
 _MATERIAL = 0.2**2 / 8
 """The Jensen-Shannon divergence, in nats, of a normal input that has moved 0.2 standard deviations."""
 _SIGMAS = 4.5
+_WORDS, _NAMED_WORDS = _SIGMAS**2 / 2, 3.0
+"""The evidence that a shift of words needs, and where a detector has found one."""
 _PSI_FLOOR = 1e-4
 _FAR_RISE = 0.1
 """As from 1% of rows to 2.25%."""
@@ -73,6 +78,9 @@ class FeatureDrift(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     departed: int = 0
     renamed: dict[str, str] = {}
     """Categories that an unseen one seems to have replaced, and their new names."""
+    vocabulary: str = ""
+    words: list[ChangedWord] = []
+    """Of a text whose words have shifted: how, in a sentence; and those that rose and fell most."""
 
 
 def contrast(
@@ -106,12 +114,19 @@ def contrast(
             continue
         if column.name in of_topics or _has_new_topics(*tails, long_run=column.long_run_variance):
             found[column.name].append(_of_novelty(found[column.name][0], np.stack(tails)))
+    of_words = {change.signal for change in changes if is_of_words(change)}
+    for name, lexicon in (bins.lexicons or {}).items():
+        if seen := window.words.get(name):
+            limit = _NAMED_WORDS if name in of_words else _WORDS
+            found[name] += _of_words(found[name][0], lexicon.usual, seen, limit * lexicon.usual.clumping)
     return {
         name: msgspec.structs.replace(
-            max(lines, key=lambda line: (line.line == _NOVELTY and _stands_out(lines), line.distance or 0)),
+            max(lines, key=lambda line: (_is_of_a_tail(line) and _stands_out(lines), line.distance or 0)),
             shifted=(name in named and not _keeps_step(lines[0], changes, name))
             or any(line.shifted for line in lines),
             outside=lines[0].outside,
+            vocabulary=lines[-1].vocabulary,
+            words=lines[-1].words,
         )
         for name, lines in found.items()
     }
@@ -137,6 +152,26 @@ def _of_novelty(first: FeatureDrift, counts: Ints) -> FeatureDrift:
         wasserstein=None,
         unseen_rows=int(counts[1, tail.FAR :].sum()),
     )
+
+
+def _of_words(first: FeatureDrift, usual: Usual, seen: Tally, limit: float) -> list[FeatureDrift]:
+    """The texts with and without the words that changed most, if any did."""
+    if not (shift := contrast_words(usual, seen, limit=limit)):
+        return []
+    words, what = changed_words(usual, seen, seen.names), subject(shift, usual, seen.names)
+    sides = np.array([first.histogram.reference, first.histogram.window])
+    missing = sides[:, np.array(first.histogram.labels) == _FAULTS[MISSING]]
+    texts = sides.sum(axis=1) - missing.sum(axis=1)
+    having = np.rint(texts * [shift.before, shift.after]).astype(np.int64)
+    labels = [f"with {what}", "without", *[_FAULTS[MISSING]] * missing.shape[1]]
+    drift = _measured(first, labels, np.column_stack([having, texts - having, missing]), 1.0)
+    told = sentence(shift, words, what).text
+    named = {"line": "vocabulary", "vocabulary": told, "words": words}
+    return [msgspec.structs.replace(drift, shifted=True, ks=None, wasserstein=None, **named)]
+
+
+def _is_of_a_tail(line: FeatureDrift) -> bool:
+    return line.line == _NOVELTY or bool(line.vocabulary)
 
 
 def _stands_out(lines: list[FeatureDrift]) -> bool:

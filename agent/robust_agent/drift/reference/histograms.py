@@ -15,6 +15,8 @@ from robust_agent.drift.calendar.rules import Calendar, following
 from robust_agent.drift.reference.cells import Cells, Vocabulary, cut, cut_points, fit_vocabulary
 from robust_agent.drift.reference.readings import Profiles, fit_profiles, read_input
 from robust_agent.drift.reference.tail import tally
+from robust_agent.drift.vocabulary.lexicon import Lexicon, bag_in, fit_lexicons
+from robust_agent.drift.vocabulary.tallies import Marked, Tally, merged
 from robust_agent.features import FEATURE_TYPES, RELEASED
 
 MISSING, WRONG_TYPE, INFINITE, OUTSIDE, VALUES = range(5)
@@ -68,6 +70,7 @@ class Bins(msgspec.Struct, frozen=True):
     profiles: Profiles = msgspec.field(name="projections")
     size: int
     """Cell 0 counts nothing."""
+    lexicons: dict[str, Lexicon] | msgspec.UnsetType = msgspec.UNSET
 
 
 class Histograms(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
@@ -81,6 +84,7 @@ class Histograms(msgspec.Struct, frozen=True, array_like=True, omit_defaults=Tru
     """Each vector's rows in the cells of its `Tail`. They are no part of the bins, which frozen days know."""
     calendar: dict[str, tuple[int, int]] = {}
     """For a calendar input or a counter: the rows that follow its rule, and those that depart from it."""
+    words: dict[str, Tally] = {}
 
     def dense(self, bins: Bins) -> Ints:
         counts = np.zeros(bins.size, np.int64)
@@ -97,6 +101,7 @@ class Binned:
     novelty: dict[str, Ints] = field(default_factory=dict)
     """Each row's cell in a vector's `Tail`."""
     calendar: dict[str, Cells] = field(default_factory=dict)
+    words: dict[str, Marked] = field(default_factory=dict)
 
     def __getitem__(self, selection: Selection) -> "Binned":
         return Binned(
@@ -104,6 +109,7 @@ class Binned:
             {name: new[selection] for name, new in self.unseen.items()},
             {name: cells[selection] for name, cells in self.novelty.items()},
             {name: marks[selection] for name, marks in self.calendar.items()},
+            {name: marked[selection] for name, marked in self.words.items()},
         )
 
 
@@ -123,7 +129,7 @@ def fit_bins(reference: Observations) -> Bins:
                 column = _fit_column(name, start, values, None if len(signals) == 1 else line)
                 columns.append(column if kind in RELEASED else replace(column, later=(kind, label)))
                 start += column.size
-    return Bins(columns, profiles, start)
+    return Bins(columns, profiles, start, fit_lexicons(reference) or msgspec.UNSET)
 
 
 def _fit_column(name: str, start: int, values: Floats | Categories, line: int | None) -> Column:
@@ -196,7 +202,8 @@ def assign(bins: Bins, observations: Observations, calendar: Calendar | None = N
     for row, column in zip(cells[len(bins.columns) :], bounded, strict=True):
         row[:] = inputs.outside[column.name] * (column.start + OUTSIDE)
     times = np.arange(len(observations)) if observations.timestamps is None else observations.timestamps
-    return Binned(cells, unseen, calendar=following(calendar.rules if calendar else {}, times, inputs))
+    words = {name: its.mark(bag_in(observations, name)) for name, its in (bins.lexicons or {}).items()}
+    return Binned(cells, unseen, {}, following(calendar.rules if calendar else {}, times, inputs), words)
 
 
 def _number_cells(values: Floats, ranges: Ranges) -> Cells:
@@ -224,7 +231,11 @@ def count(bins: Bins, binned: Binned) -> Histograms:
         name: (int(np.count_nonzero(marks == 1)), int(np.count_nonzero(marks == 2)))
         for name, marks in binned.calendar.items()
     }
-    return replace(_sparse(counts, unseen, novelty), calendar=calendar)
+    words = {
+        name: binned.words[name].tally(in_order=lexicon.usual.clumping > 1).bounded()
+        for name, lexicon in (bins.lexicons or {}).items()
+    }
+    return replace(_sparse(counts, unseen, novelty), calendar=calendar, words=words)
 
 
 def _most_frequent(column: Categories) -> dict[str, int]:
@@ -261,4 +272,6 @@ def merge_histograms(bins: Bins, parts: Sequence[Histograms]) -> Histograms:
         for name, named in part.unseen.items():
             unseen.setdefault(name, Counter()).update(named)
     named_most = {name: dict(named.most_common(MOST_NAMED)) for name, named in unseen.items()}
-    return replace(_sparse(counts, named_most, novelty), calendar=calendar)
+    texts = dict.fromkeys(name for part in parts for name in part.words)
+    words = {name: merged([it.words[name] for it in parts if name in it.words]).bounded() for name in texts}
+    return replace(_sparse(counts, named_most, novelty), calendar=calendar, words=words)

@@ -12,13 +12,16 @@ from robust_agent.core.times import BEGINNING, DAY, END
 from robust_agent.digests.digester import profile_reference
 from robust_agent.digests.layout import Reference, drift_settings, fingerprint
 from robust_agent.drift.episodes.changes import Change
-from robust_agent.drift.episodes.one_cause import is_of_topics
+from robust_agent.drift.episodes.one_cause import is_of_topics, is_of_words
 from robust_agent.drift.episodes.recovery import Departures, Recovery, departures, signals_of
 from robust_agent.drift.episodes.twins import Seen, aspect_of, end_of, is_outright, subject
 from robust_agent.drift.reference.baseline import FEWEST_ROWS
 from robust_agent.drift.reference.readings import read_labelled, read_served, weighed_labels
 from robust_agent.drift.reference.stats import ReferenceStats
 from robust_agent.drift.streams.topics import Topics, TopicWatcher
+from robust_agent.drift.vocabulary.lexicon import WINDOW_ROWS, bag_in
+from robust_agent.drift.vocabulary.shift import contrast_words
+from robust_agent.drift.vocabulary.tallies import merged
 from robust_agent.pipeline import references
 from robust_agent.pipeline.context import JobContext
 from robust_agent.pipeline.watching.norms import amending, load_norm
@@ -33,6 +36,8 @@ _OWN_ROWS = 1000
 _NORM_ROWS = 5000
 _ACCEPTED_AFTER = 500
 """Rows at a level that is now the normal one."""
+_HARDLY = 5.0
+"""Evidence of other words that chance gives one window in a hundred."""
 _GONE_AFTER = 7 * DAY
 _VERSION_GONE_AFTER = DAY
 _UNMONITORED = "; no longer monitored, but followed until it ends"
@@ -115,6 +120,8 @@ class _Follower:
         in_force = orphan.reference if orphan.reference in numbers else int(np.bincount(numbers).argmax())
         if is_of_topics(change):
             return *self._follow_topics(change, in_force, past, since, until), True
+        if is_of_words(change):
+            return *self._follow_words(change, in_force, past, since, until), True
         number = orphan.reference if is_outright(change) else in_force
         if (norm := self._norm(number, change, past)) is None or (stats := _stats(norm, past)) is None:
             return self._if_accepted(change, past, since, until, _NO_NORM), since, True
@@ -159,6 +166,24 @@ class _Follower:
                 return replace(change, ended=ends[0]), since
         its = test.state.inputs[name]
         return change, its.recovery.since if its.recovery.evidence else max(since, its.first)
+
+    def _follow_words(
+        self, change: Change, number: int, past: Past, since: int, until: int
+    ) -> tuple[Change, int]:
+        """It is over at the first window of texts that shows hardly anything."""
+        norm, name = self._reference(number), change.signal
+        if not (norm and (lexicon := (norm.bins.lexicons or {}).get(name))):
+            return self._if_accepted(change, past, since, until, _NO_NORM if norm else ""), since
+        held = []
+        for rows in (
+            some for its in past.between(since, until) for some in its.iter_slices(WINDOW_ROWS // 4)
+        ):
+            held.append(lexicon.mark(bag_in(norm.monitored.observe(rows, self._context.model), name)).tally())
+            if (seen := merged(held)).rows >= WINDOW_ROWS:
+                if not contrast_words(lexicon.usual, seen, self._settings.min_shift, _HARDLY):
+                    return replace(change, ended=max(since, change.detected)), since
+                held, since = [], rows["timestamp"][-1] + 1
+        return change, since
 
     def _if_accepted(
         self, change: Change, past: Past, since: int, until: int, reason: str = "", dated: int | None = None

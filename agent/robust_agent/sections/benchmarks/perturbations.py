@@ -14,6 +14,7 @@ from robust_agent.config.schema import Features, Model
 from robust_agent.config.source import nearest, quoted
 from robust_agent.features import FEATURE_TYPES
 from robust_agent.features.faults import Fault, Whole
+from robust_agent.features.text_faults import TEXT_FAULTS
 from robust_agent.records.features import infer_features
 from robust_agent.sections.benchmarks import signal_faults
 from robust_agent.sections.benchmarks.datasets.data import Array, Block, Data
@@ -23,6 +24,7 @@ from robust_agent.values.columns import INPUT
 
 FAULTS: dict[Kind, Mapping[str, Fault[Any]]] = {
     "table": {name: it for kind in FEATURE_TYPES.values() for name, it in kind.perturbations.items()},
+    "text": {name: it for name, it in TEXT_FAULTS.items() if name != "missing"},
     "image": signal_faults.IMAGE_FAULTS,
     "sound": signal_faults.SOUND_FAULTS,
 }
@@ -124,6 +126,8 @@ class Planner:
     @cached_property
     def _features(self) -> Features:
         table, declared = cast(pl.DataFrame, self._data.table), self._model.features
+        if self._spec.kind == "text":
+            return Features.of(dict.fromkeys(table.columns, "text"))
         if declared and not set(declared.names).isdisjoint(table.columns):
             return declared
         if self._data.from_array:

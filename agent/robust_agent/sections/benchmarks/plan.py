@@ -56,6 +56,8 @@ def open_plan(path: Path, config: Config, functions: Functions, stack: ExitStack
     sets = {key: loader.load(given, place / "sets" / key, clean) for key, given in spec.sets.items()}
     perturbations = Planner(spec, model, clean.data).perturbations(place / "perturbations")
     versions = _versions(spec, place / "versions", functions, stack)
+    if spec.kind == "text":
+        versions = {key: replace(version, as_list=True) for key, version in versions.items()}
     if clean.data.from_array:
         versions = {key: replace(version, as_array=True) for key, version in versions.items()}
     usual = _USUAL_TOLERANCE * float(clean.truth.outcome.std())

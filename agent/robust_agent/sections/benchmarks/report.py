@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from robust_agent.core.estimates import Estimate, Verdict
 
-Kind = Literal["table", "image", "sound"]
+Kind = Literal["table", "text", "image", "sound"]
 
 
 class DataSet(Struct, kw_only=True):

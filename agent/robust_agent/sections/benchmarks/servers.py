@@ -55,7 +55,9 @@ class Server:
         self._refused: set[Spelling] = set()
         self._widths: dict[str, int] = {}
 
-    def __call__(self, batch: Block) -> Payload:
+    def __call__(self, batch: Block | list[str]) -> Payload:
+        if isinstance(batch, list) and all(isinstance(text, str) for text in batch):
+            batch = np.array(batch, object)  # Else each would take the room of the longest.
         if not isinstance(batch, pl.DataFrame):
             return self._in_any_spelling(np.asarray(batch))  # as `prepare` left it
         batch = batch.with_columns(self._whole(column) for column in batch if column.dtype == pl.List)

@@ -43,6 +43,8 @@ class Version:
     ask: Callable[[Any], object]
     as_array: bool = False
     prepare: Callable[[Any], Any] | None = None
+    as_list: bool = False
+    """The table is one column of texts."""
 
     def reply(self, block: Block, model: Model, batch_size: int) -> Reply:
         batches = (block[start : start + batch_size] for start in range(0, len(block), batch_size))
@@ -72,11 +74,14 @@ class Version:
 
     def _prepared(self, batch: Block) -> Any:
         """Always a copy: a model that works in place must not alter what the next one gets."""
-        if isinstance(batch, pl.DataFrame):
-            batch = batch.to_numpy(order="c").copy() if self.as_array else batch.clone()
+        given: Any
+        if not isinstance(batch, pl.DataFrame):
+            given = batch.copy()
+        elif self.as_array:
+            given = batch.to_numpy(order="c").copy()
         else:
-            batch = batch.copy()
-        return guarded(self.prepare, batch) if self.prepare else batch
+            given = batch.to_series().to_list() if self.as_list else batch.clone()
+        return guarded(self.prepare, given) if self.prepare else given
 
 
 def of_function(function: Callable[[Any], Any], source: str) -> Version:

@@ -92,6 +92,7 @@ def _distances(report: ModelReport, most: int | None) -> Iterator[Part]:
         remarks = [f"{share(count / feature.rows)} {fault}" for fault, count in faults.items() if count]
         if feature.calendar and not feature.departed:
             remarks.append(f"taken for {feature.calendar}")
+        remarks += [feature.vocabulary] if feature.vocabulary else []
         if feature.renamed:
             remarks.append(renamed(feature.renamed))
         elif feature.unseen:

@@ -5,7 +5,10 @@ import numpy as np
 from robust_agent.core.arrays import Categories, Flags, Floats, Inputs
 from robust_agent.drift.reference.cells import tally
 from robust_agent.drift.wording import quoted
+from robust_agent.features.known_words import fit_known_words
 from robust_agent.features.neighbours import Neighbours
+from robust_agent.features.text import Texts
+from robust_agent.features.words import bag_of
 from robust_agent.sections.display.wording import number, share
 
 RARE = 0.01
@@ -83,6 +86,42 @@ class _Mix:
         return gaps
 
 
+class _Text:
+    ASPECTS = ("length", "script", "unknown", "misspelt")
+
+    def __init__(self, usual: Texts) -> None:
+        bag, scripts = bag_of(usual.column), usual.scripts()
+        self._known, counts = fit_known_words(bag), tally(scripts)
+        self._scripts = (counts + 0.5) / (counts.sum() + 1)
+        # On a log scale, so that a text can be far too short too.
+        self._tails = {"length": _Tails(np.log(usual.lengths()))}
+        if self._known:
+            own = zip(("unknown", "misspelt"), self._known.strangers(bag, own=True), strict=True)
+            self._tails |= {aspect: _Tails(counts) for aspect, counts in own}
+
+    def surprises(self, texts: Texts) -> dict[str, Floats]:
+        found = {"length": self._tails["length"](np.log(texts.lengths()))}
+        found["script"] = np.append(np.log(RARE / self._scripts).clip(0), 0)[texts.scripts().codes]
+        for aspect, counts in self._strange(texts).items():
+            found[aspect] = self._tails[aspect].above(counts).clip(max=_OUTSIDE)
+        return found
+
+    def reason(self, aspect: str, text: Texts) -> str:
+        if aspect == "script":
+            code = (scripts := text.scripts()).codes[0]
+            return f"has the script {quoted(scripts.values[code])}, which is rare"
+        usual = self._tails[aspect]
+        if aspect == "length":
+            low, high = np.exp([usual.low, usual.high])
+            return f"has {text.lengths()[0]:,.0f} characters (usually {low:,.0f} to {high:,.0f})"
+        count = self._strange(text)[aspect][0]
+        return f"has {count:.0f} {aspect} word{'' if count == 1 else 's'} (usually at most {usual.high:.0f})"
+
+    def _strange(self, texts: Texts) -> dict[str, Floats]:
+        counts = self._known.strangers(bag_of(texts.column)) if self._known else ()
+        return dict(zip(("unknown", "misspelt"), counts, strict=False))
+
+
 class Usual:
     """`moving`: calendar inputs and counters, whose values say nothing unless they are missing."""
 
@@ -97,6 +136,7 @@ class Usual:
             for name, it in inputs.categorical.items()
             if name not in moving
         }
+        self._texts = {name: _Text(it) for name, it in inputs.text.items()}
         varying = sum(it.low < it.high for it in self._tails.values())
         self._mix = _Mix(inputs.numeric, self._tails) if varying > 1 and rows >= _FEWEST_FOR_A_MIX else None
 
@@ -123,6 +163,8 @@ class Usual:
         for name, neighbours in self._neighbours.items():
             usual = _Tails(neighbours.usual.astype(np.float64))
             found["vector", name] = usual.above(neighbours.novelty(inputs.vector[name]))
+        for name, text in self._texts.items():
+            found |= {(aspect, name): its for aspect, its in text.surprises(inputs.text[name]).items()}
         for name, flags in _missing(inputs).items():
             if flags.any():
                 found["missing", name] = np.where(flags, _surprise(self._missing[name]), 0)
@@ -152,6 +194,8 @@ class Usual:
             value = (column := row.categorical[name]).values[column.codes[0]]
             count = self._counts[name].get(value, 0)
             return f"{name} is {quoted(value)} ({f'usually {share(count / self._rows)}' if count else 'new'})"
+        if kind in _Text.ASPECTS:
+            return f"{name} {self._texts[name].reason(kind, row.text[name])}"
         if kind == "mix":
             assert self._mix
             return self._mix.describe(row.numeric)
@@ -170,4 +214,5 @@ def _missing(inputs: Inputs) -> dict[str, Flags]:
         {name: np.isnan(values) for name, values in inputs.numeric.items()}
         | {name: column.codes < 0 for name, column in inputs.categorical.items()}
         | {name: np.isnan(vectors[:, :1]).all(axis=1) for name, vectors in inputs.vector.items()}
+        | {name: texts.column.is_null().to_numpy() for name, texts in inputs.text.items()}
     )

@@ -27,9 +27,11 @@ from robust_agent.sections.benchmarks.datasets.data import (
 )
 from robust_agent.sections.benchmarks.report import Kind
 from robust_agent.sections.benchmarks.spec import DataSpec
+from robust_agent.values.cells import as_text
 
 _SHAPES: dict[Kind, tuple[tuple[int, ...], str]] = {
-    "table": ((2,), "rows by inputs; for other data set `kind` to image or sound"),
+    "table": ((2,), "rows by inputs; for other data set `kind` to text, image or sound"),
+    "text": ((1,), "one text a row"),
     "image": ((3, 4), "images by height by width, with or without channels"),
     "sound": ((2, 3), "clips by samples, with or without channels"),
 }
@@ -47,6 +49,9 @@ def load_arrays(path: Path, spec: DataSpec, kind: Kind, model: Model, folder: Pa
             outcomes = _mapped(folder / spec.outcomes)
     _check(inputs, kind)
     truth = None if outcomes is None else _truth(outcomes, len(inputs), model)
+    if kind == "text":
+        texts = as_text(pl.Series("text", inputs.tolist()))
+        return table_data(joint_digest(digests), texts.to_frame(), truth)
     if kind == "table":
         return table_data(joint_digest(digests), _as_table(inputs, model), truth, from_array=True)
     return Data(joint_digest(digests), len(inputs), lambda: _blocks(inputs), truth)
@@ -85,8 +90,9 @@ def _check(inputs: Array, kind: Kind) -> None:
     dimensions, meaning = _SHAPES[kind]
     if inputs.ndim not in dimensions or not inputs.size:
         raise UserError(f"the inputs have shape {inputs.shape}, but must be {meaning}")
-    if inputs.dtype.kind not in "iuf":
-        raise UserError(f"the inputs are {inputs.dtype}, but must be numbers")
+    kinds, wanted = ("US", "texts") if kind == "text" else ("iuf", "numbers")
+    if inputs.dtype.kind not in kinds:
+        raise UserError(f"the inputs are {inputs.dtype}, but must be {wanted}")
     if kind == "sound" and inputs.dtype.kind == "u":
         raise UserError(f"the samples are {inputs.dtype}, but must be signed, with silence at 0")
 

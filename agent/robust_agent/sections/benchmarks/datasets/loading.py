@@ -12,7 +12,7 @@ from robust_agent.core.errors import UserError
 from robust_agent.sections.benchmarks.datasets.arrays import load_arrays
 from robust_agent.sections.benchmarks.datasets.data import Data, Truth
 from robust_agent.sections.benchmarks.datasets.media import load_media
-from robust_agent.sections.benchmarks.datasets.tables import load_table
+from robust_agent.sections.benchmarks.datasets.tables import load_table, load_texts
 from robust_agent.sections.benchmarks.report import DataSet, Kind
 from robust_agent.sections.benchmarks.spec import DataSpec
 
@@ -51,6 +51,9 @@ class Loader:
             raise UserError("no such file or folder")
         if path.suffix.lower() in (".npy", ".npz"):
             return load_arrays(path, spec, self.kind, self.model, folder, self.scratch)
+        if self.kind == "text":
+            named = spec.inputs or (clean.spec.inputs if clean else ())
+            return load_texts(path, structs.replace(spec, inputs=named), self.model)
         if self.kind != "table":
             return load_media(path, spec, self.kind, self.model)
         if clean is None or clean.data.table is None:

@@ -9,6 +9,7 @@ from robust_agent.config.schema import Model
 from robust_agent.config.source import nearest, quoted
 from robust_agent.core.errors import UserError
 from robust_agent.readers.files.reader import sources
+from robust_agent.records.features import infer_features
 from robust_agent.records.frames import concat
 from robust_agent.records.inputs import stored_inputs
 from robust_agent.records.layout import find_fields, lay_out
@@ -21,6 +22,7 @@ from robust_agent.sections.benchmarks.datasets.data import (
     table_data,
 )
 from robust_agent.sections.benchmarks.spec import DataSpec
+from robust_agent.values.cells import as_text
 from robust_agent.values.columns import INPUT, WEIGHT
 from robust_agent.values.problems import Problems
 
@@ -34,6 +36,27 @@ def load_table(path: Path, spec: DataSpec, model: Model) -> Data:
     table = pl.DataFrame({name: column_of(inputs, name) for name in names})
     truth = truth_of(frame, spec, model)
     return table_data(joint_digest(digests), table, truth and truth.with_inputs(inputs))
+
+
+def load_texts(path: Path, spec: DataSpec, model: Model) -> Data:
+    """One column: that which is named, or the model's text input, or else the only one that holds text."""
+    frame, digests = read_whole(path)
+    inputs = lay_out(frame, with_outcome_column(model, spec)).inputs
+    strings = {INPUT + name: column for name, column in inputs.items() if column.dtype == pl.String}
+    names = (
+        spec.inputs
+        or (model.features and model.features.by_kind["text"])
+        or infer_features(pl.DataFrame(strings)).by_kind["text"]
+        or tuple(name.removeprefix(INPUT) for name in strings)
+    )
+    if len(names) != 1:
+        found = f"it has {', '.join(map(quoted, names))}" if names else "it has none"
+        raise UserError(
+            f"`kind: text` takes one column of text, and {found}; "
+            "name one with `inputs`, or use `kind: table`"
+        )
+    table = as_text(column_of(inputs, names[0])).fill_null("").to_frame(names[0])
+    return table_data(joint_digest(digests), table, truth_of(frame, spec, model))
 
 
 def read_whole(path: Path) -> tuple[pl.DataFrame, dict[str, str]]:
