@@ -17,7 +17,7 @@ from robust_agent.metrics.summary import folded, summarise
 TARGET = 0.93
 TRUTH_ROWS = 1_000_000
 FEWEST_GIVEN = 100
-KINDS = ("binary", "multiclass", "multilabel", "regression", "ranking")
+KINDS = ("binary", "multiclass", "multilabel", "regression", "forecast", "ranking")
 SETTINGS = {"metrics": list(product((1, 20), (200, 5000))), "paired": [(1, 200), (20, 5000)]}
 """Rows a unit, and rows."""
 

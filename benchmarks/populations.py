@@ -7,6 +7,7 @@ import polars as pl
 
 from robust_agent.core.arrays import Rows
 from robust_agent.tasks import TASKS
+from robust_agent.tasks.own import Column
 from robust_agent.values.items import grades_text, read_items
 from robust_agent.values.problems import Problems
 
@@ -25,6 +26,8 @@ class Population:
 
     @property
     def task(self):
+        if self.kind == "forecast":
+            return TASKS["regression"](quantiles=(0.1, 0.9), baseline="last_week")
         return TASKS[self.kind](
             {"binary": CLASSES[:2], "regression": (), "ranking": ()}.get(self.kind, CLASSES)
         )
@@ -50,9 +53,15 @@ class Population:
             "latency": np.exp(normal() - 3),
             "unit": rng.integers(0, 2**32, unit[-1] + 1)[unit] if self.unit_rows > 1 else None,
         }
+        if self.kind == "forecast":
+            baseline = outcome * (1 + 0.5 * normal()) if self.rare else outcome + 1.5 * normal()
         everywhere, rows = np.ones(count, bool), []
         for version in range(versions):
             predicted, scores = self._answer(signal + 0.4 * version * rng.standard_normal(signal.shape))
+            if self.kind == "forecast":
+                reach = 0.4 * abs(predicted) if self.rare else 1.3
+                ends = {"quantile_0.1": predicted - reach, "quantile_0.9": predicted + reach}
+                shared["own"] = ends | {Column("last_week").tag: baseline}
             rows.append(Rows(predicted, everywhere, outcome, everywhere, scores, **shared))
         return rows
 
@@ -76,6 +85,8 @@ class Population:
         outcome = 10 + 3 * normal()
         return outcome, outcome + normal() + 0.2
 
+    _forecast = _regression
+
     def _ranking(self, normal):
         merit = (normal(14) + normal(1)) / np.sqrt(2)
         grades = np.ceil(2 * (merit - (2.6 if self.rare else 0.8))).clip(0).astype(int)
@@ -90,7 +101,7 @@ class Population:
         if self.kind == "ranking":
             stored = read_items(pl.Series(np.argsort(-signal)), Problems(len(signal)), graded=False)
             return self.task.to_array(stored)[0], None
-        if self.kind == "regression":
+        if self.task.numeric:
             return signal, None
         if self.kind == "multiclass":
             return signal.argmax(1), np.exp(signal) / np.exp(signal).sum(1, keepdims=True)

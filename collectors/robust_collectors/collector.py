@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from time import monotonic, time, time_ns
 from typing import TYPE_CHECKING, Any
 
@@ -156,7 +156,7 @@ class Collector:
         sample_weight: Any = None,
         **others: Any,
     ) -> Any:
-        """Log one prediction and return its id. Other keywords are `score_<class>`, or more inputs."""
+        """Log one prediction and return its id. Other keywords: `score_<class>`, `quantile_0_9`, inputs."""
         if not self._mark.byte[0]:
             self._here()
         if id is None:
@@ -180,8 +180,10 @@ class Collector:
                 sample_weight,
             )
             usual = self._verbatim and type(features) is dict and scores is None and error is None
-            if (usual and not others) or self._shaper.shape(record, others):
+            if usual and not others:
                 self._log("predictions", record)
+            elif shaped := self._shaper.shape(record, others):
+                self._log("predictions", shaped)
         except Exception as failure:
             self.count_unreadable(1, failure)
         return id
@@ -296,7 +298,7 @@ class Collector:
         else:
             delivery.put(kind, [encoded])
 
-    def _log_many(self, kind: Kind, records: list[Any]) -> None:
+    def _log_many(self, kind: Kind, records: Sequence[Any]) -> None:
         try:
             encoded = list(map(encode, records))
         except Exception:

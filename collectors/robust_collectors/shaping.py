@@ -1,6 +1,7 @@
 """Brings a record to the shape that is sent: named inputs and scores, sampled, with nothing private."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import repeat
 from typing import Any
 
@@ -14,6 +15,9 @@ from robust_collectors.values import instant, key_text, named
 from robust_collectors.wire import Prediction
 
 _FIELDS = Prediction.__struct_fields__
+QUANTILE = re.compile(r"quantile_0?[._][0-9]+")
+"""A field with a predicted quantile. `quantile_0_9` can be written as a keyword."""
+Record = Prediction | dict[str, Any]
 
 
 class Shaper(msgspec.Struct, kw_only=True):
@@ -31,15 +35,18 @@ class Shaper(msgspec.Struct, kw_only=True):
     def keeps(self, id: Any) -> bool:
         return self.sample == 1 or fraction("sample", id) < self.sample
 
-    def shape(self, record: Prediction, others: Mapping[str, Any]) -> bool:
-        """Change the record in place. False if it is not in the sample."""
+    def shape(self, record: Prediction, others: Mapping[str, Any]) -> Record | None:
+        """Change the record in place. None if it is not in the sample."""
         if not self.keeps(record.id if record.outcome_id is None else record.outcome_id):
-            return False
+            return None
         features = self._named(record.features, self.feature_names) if self.inputs else None
         scores = self._named(record.scores, self.classes)
+        quantiles = {}
         for name, value in others.items():
             if name.startswith("score_") and not self.privacy.covers(name):
                 scores = {**(scores or {}), name.removeprefix("score_"): value}
+            elif QUANTILE.fullmatch(name) and not self.privacy.covers(name):
+                quantiles[name] = value
             elif isinstance(features, list):
                 self.notices.add("mixed", f"{name} is left out, as the other inputs have no names")
             elif self.inputs:
@@ -52,7 +59,9 @@ class Shaper(msgspec.Struct, kw_only=True):
             record.prediction, record.outcome = map(self.privacy.screen, (record.prediction, record.outcome))
         if isinstance(record.error, BaseException):
             record.error = type(record.error).__name__  # its message may quote an input
-        return True
+        if not quantiles:
+            return record
+        return {name: its for name in _FIELDS if (its := getattr(record, name)) is not None} | quantiles
 
     def shape_note(self, note: dict[str, Any]) -> dict[str, Any]:
         """An outcome or a measurement."""
@@ -61,7 +70,7 @@ class Shaper(msgspec.Struct, kw_only=True):
             note["outcome"] = self.privacy.screen(note["outcome"])
         return note
 
-    def shape_many(self, fields: Mapping[str, Any], part: slice) -> list[Prediction]:
+    def shape_many(self, fields: Mapping[str, Any], part: slice) -> Sequence[Record]:
         """The records of one slice of a batch. `fields` has `id` as a list for this slice alone."""
         columns: dict[str, Iterable[Any]] = {"id": fields["id"]}
         for name, column in fields.items():
@@ -80,7 +89,7 @@ class Shaper(msgspec.Struct, kw_only=True):
         if self.verbatim and not columns and fields.get("scores") is None and fields.get("error") is None:
             return records
         others = tables.dicts(list(columns), zip(*columns.values(), strict=True)) if columns else repeat({})
-        return [record for record, more in zip(records, others, strict=False) if self.shape(record, more)]
+        return list(filter(None, map(self.shape, records, others)))
 
     def _named(self, values: Any, names: list[Any] | None) -> Any:
         try:

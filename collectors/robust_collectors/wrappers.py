@@ -9,6 +9,7 @@ from types import MethodType
 from typing import Any, Literal
 
 from robust_collectors.collector import Collector
+from robust_collectors.shaping import QUANTILE
 from robust_collectors.values import snapshot, to_list
 
 Fields = Mapping[str, Any]
@@ -25,9 +26,13 @@ def answer_fields(answer: Any) -> dict[str, Any]:
     """
     if not isinstance(answer, Mapping):
         return {"prediction": answer}
-    fields = {name: its for name, its in answer.items() if name in _ANSWER or str(name).startswith("score_")}
-    said = any(name.startswith(("prediction", "score")) for name in fields)
+    fields = {name: its for name, its in answer.items() if name in _ANSWER or _is_output(str(name))}
+    said = any(name.startswith(("prediction", "score", "quantile")) for name in fields)
     return fields if said or not answer else {**fields, "prediction": answer}
+
+
+def _is_output(name: str) -> bool:
+    return name.startswith("score_") or bool(QUANTILE.fullmatch(name))
 
 
 def wrap(

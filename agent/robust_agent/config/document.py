@@ -77,7 +77,9 @@ def _convert(node: Node, kind: Any, place: Place) -> Any:
     if Inputs in options and isinstance(node, SequenceNode):
         check_distinct(names := _convert(node, tuple[str, ...], place), place)
         return CROSS.join(names)
-    by_shape = {_shape(option): option for option in reversed(options) if option is not NoneType}
+    by_shape = {
+        _shape(option): option for option in reversed(options) if option not in (NoneType, msgspec.UnsetType)
+    }
     if isinstance(node, ScalarNode) and ScalarNode not in by_shape and SequenceNode in by_shape:
         node = SequenceNode("", [node], node.start_mark)
     if type(node) not in by_shape:

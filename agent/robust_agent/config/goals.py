@@ -26,6 +26,11 @@ _OTHER_NAMES = {
     "f1_score": "f1",
     "mse": "rmse",
 }
+_NEEDS_SETTING = {
+    "pinball_loss": "`quantiles`",
+    "interval_coverage": "two or more `quantiles`",
+    "relative_mae": "a `baseline`",
+}
 _UNBOUNDED = ("ratio", "lift", "loss", "entropy", "brier", "latency")
 
 
@@ -44,6 +49,8 @@ def find_metric(name: str, model: Model, place: Place, *, of_one_class: bool = F
         hint = "use top_k_accuracy, and give the model its `k`"
     elif meant in per_class and meant not in metrics:
         hint = f"use {meant}_macro or {meant}_micro, or use {meant} with a `class`"
+    elif meant in _NEEDS_SETTING and model.as_task().numeric:
+        hint = f"it needs {_NEEDS_SETTING[meant]}"
     else:
         hint = nearest(meant, metrics)
     subject = "one class" if of_one_class else f"a {model.task} task"
@@ -83,5 +90,5 @@ def _is_at_most_one(metric: Metric) -> bool:
     if metric.own:
         return bool(metric.own.values and metric.own.values.span == (0, 1))
     if metric.source == "numbers":
-        return metric.name in ("pearson", "r2")
+        return metric.is_share or metric.name in ("pearson", "r2")
     return metric.name == "hamming_loss" or not set(metric.name.split("_")).intersection(_UNBOUNDED)

@@ -19,7 +19,7 @@ from robust_agent.config.source import nearest, quoted
 from robust_agent.core.errors import UserError
 from robust_agent.core.times import parse_instant
 from robust_agent.tasks import TASKS
-from robust_agent.values.spelling import canonical, classes_of
+from robust_agent.values.spelling import canonical, classes_of, fold
 
 NUMBER_FORMATS = ("epoch_seconds", "spreadsheet_days")
 """The values of `time_format` that say what a number counts."""
@@ -42,7 +42,7 @@ def checked_model(name: str, model: Model, folder: Path, place: Place) -> Model:
         raise place.error(str(error)) from None
     model = _with_checked_task(model, place)
     model = replace(model, metrics=checked_metrics(model, place / "metrics"))
-    for check in (_check_times, _check_inputs, _check_domain, _check_columns):
+    for check in (_check_times, _check_inputs, _check_baseline, _check_domain, _check_columns):
         check(model, place)
     _check_out_of_scope(model, place / "outcomes" / "out_of_scope")
     check_positive(model.cadence, place / "cadence")
@@ -137,6 +137,11 @@ def _check_bands(name: str, model: Model, place: Place) -> None:
         raise place.error("each edge must be above the one before it")
     if model.features and name in model.features.categorical:
         raise place.error(f"{quoted(name)} is categorical, and only a number has bands")
+
+
+def _check_baseline(model: Model, place: Place) -> None:
+    if model.baseline is not None and fold(model.baseline) in ("", *model.record_fields):
+        raise (place / "baseline").error("must name the input that holds the forecast to beat")
 
 
 def _check_domain(model: Model, place: Place) -> None:

@@ -22,7 +22,11 @@ from robust_agent.values.segments import Bands, inputs_of
 _OWN_SETTINGS = {task: structs.fields(task)[len(Task.__struct_fields__) :] for task in TASKS.values()}
 
 if TYPE_CHECKING:
-    TaskSettings = Settings
+
+    class TaskSettings(Settings, frozen=True, kw_only=True):
+        quantiles: tuple[float, ...] | None = None
+        baseline: str | None = None
+
 else:
     _ADDED = {it.name: (it.name, it.type | None, None) for own in _OWN_SETTINGS.values() for it in own}
     TaskSettings = defstruct(
@@ -131,7 +135,8 @@ class Model(TaskSettings, frozen=True, kw_only=True):
         monitored = self.features.names if self.features else ()
         listed = (name for segment in self.listed_segments for name in inputs_of(segment))
         sliced = (name for goal in self.goals if goal.each for name in inputs_of(goal.each))
-        return tuple(dict.fromkeys((*monitored, *listed, *self.domain, *sliced)))
+        baseline = [self.baseline] if self.baseline else []
+        return tuple(dict.fromkeys((*monitored, *listed, *self.domain, *sliced, *baseline)))
 
     @property
     def listed_segments(self) -> tuple[str, ...]:
@@ -149,6 +154,10 @@ class Model(TaskSettings, frozen=True, kw_only=True):
     def measurements(self) -> list[str]:
         """Those that its metrics read."""
         return [column.text for column in self.own_columns if column.measured]
+
+    @property
+    def quantile_fields(self) -> tuple[str, ...]:
+        return self.as_task().score_fields(self) if self.quantiles else ()
 
     @property
     def record_fields(self) -> tuple[str, ...]:

@@ -19,6 +19,8 @@ class Estimate(Struct, frozen=True, omit_defaults=True):
     """What else a reader of the value should know."""
     signed: float | None = None
     """For `max_error`: that error as prediction minus outcome."""
+    nominal: float | None = None
+    """For `interval_coverage`: the share that the quantiles should cover."""
 
 
 def finite_estimate(

@@ -41,7 +41,7 @@ class Digest(msgspec.Struct, omit_defaults=True):
 
     def lacks_an_accumulator(self, task: Task) -> bool:
         keys = set(accumulator_keys(task))
-        kept = (its for its in self.served.values() if its.totals is not None or task.own)
+        kept = (its for its in self.served.values() if its.totals is not None or task.reads_own_columns)
         return any(not keys <= totals_of(task, its).states.keys() for its in kept)
 
     def outline(self, task: Task, *, scores: bool = False) -> Outline:

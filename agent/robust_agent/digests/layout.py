@@ -23,6 +23,7 @@ from robust_agent.metrics.summary import Summary
 from robust_agent.metrics.time.outline import Outline
 from robust_agent.metrics.unlabelled.scored import Scored
 from robust_agent.records.features import infer_features, vector_widths
+from robust_agent.records.forecasts import forecast_inputs, with_quantiles
 from robust_agent.records.observe import to_observations
 from robust_agent.records.observe_inputs import segment_categories, segment_inputs, segment_values
 from robust_agent.records.own_columns import own_inputs
@@ -46,7 +47,7 @@ class Monitored(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, model: Model, rows: pl.DataFrame) -> "Monitored":
-        features = model.features or infer_features(rows)
+        features = model.features or infer_features(with_quantiles(rows, model))
         return cls(features, vector_widths(rows, features))
 
     def observe(self, rows: pl.DataFrame, model: Model) -> Observations:
@@ -111,7 +112,7 @@ class Layout:
     @cached_property
     def judged_with(self) -> tuple[str, ...]:
         """The inputs that a label's row is read with."""
-        return tuple(dict.fromkeys([*self.segments, *own_inputs(self.model)]))
+        return tuple(dict.fromkeys([*self.segments, *own_inputs(self.model), *forecast_inputs(self.model)]))
 
     @cached_property
     def bands(self) -> Bands:

@@ -9,6 +9,10 @@ from robust_agent.core.intervals import Bounded, positive_mean
 from robust_agent.metrics.accumulators.moments import Moments
 from robust_agent.metrics.clustering import design_effect, squared_second, typical_weight
 
+RATIO = "ratio_"
+"""Starts the name of moments that are kept for their first mean over their second. Their `wander` is that
+of the ratio's logarithm."""
+
 
 class Term(NamedTuple):
     """A sum of the variables that is never negative, in their scales."""
@@ -56,3 +60,9 @@ class Ratio:
         _, low, high = positive_mean(np.ones(2), self._variance + wander * rows, 1 + unseen, rows, self._z)
         factors = [1, min(low[0], 1 / high[1]), high[0]] if self.value else np.ones(3)
         return np.asarray(self.value * np.array(factors))
+
+
+def ratio_of(moments: Moments, above: int, below: int, z: float) -> Ratio:
+    """Of two variables that are never negative, each in its own scale."""
+    each, largest = np.eye(len(moments.mean)), moments.high / moments.scale
+    return Ratio(moments, Term(each[above], largest[above]), Term(each[below], largest[below]), z)

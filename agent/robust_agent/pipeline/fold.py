@@ -6,6 +6,7 @@ from robust_agent.core.times import HOUR
 from robust_agent.pipeline.clock import SKEW, latest_time
 from robust_agent.pipeline.context import JobContext, ModelHistory
 from robust_agent.pipeline.tree import Growth
+from robust_agent.records.forecasts import with_quantiles
 from robust_agent.store import batches, outcomes, predictions, summaries
 from robust_agent.store.batches import Batch
 from robust_agent.store.blocks import LABELS, MEASURED_IDS, BlockStore, PackedBlock, in_steps, pack_blocks
@@ -83,7 +84,7 @@ def _for_the_loss_detector(
         matured = pl.col("timestamp") + context.wait
     if again:
         usable &= pl.col("matured") > context.progress.labels_watched_until
-    core = rows.select(
+    core = with_quantiles(rows, context.model).select(
         pl.exclude("^(in|score):.*$", "key", "reported"),
         *context.layout.segment_columns(rows),
         predicted_at="timestamp",

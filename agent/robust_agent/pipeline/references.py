@@ -237,6 +237,7 @@ def profile_key(model: Model) -> str:
         *model.bands.items(),
         *meaning_key(model),
         *model.outcomes.out_of_scope,
+        *model.quantile_fields,
     )
 
 

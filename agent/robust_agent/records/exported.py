@@ -3,10 +3,12 @@
 import polars as pl
 
 from robust_agent.config.schema import Model
+from robust_agent.records.forecasts import with_quantiles
 from robust_agent.records.frames import concat
 from robust_agent.records.layout import lay_out
 from robust_agent.values.cells import is_empty, present
 from robust_agent.values.columns import CLASS_SCORE, INPUT, PREDICTION_COLUMNS, WEIGHT
+from robust_agent.values.quantiles import QUANTILE
 from robust_agent.values.spelling import fold
 
 _ALWAYS = ("id", "timestamp", "prediction", "outcome")
@@ -22,6 +24,7 @@ class Columns:
         """Two rows that decide each column's common type just as all the rows would."""
 
     def see(self, rows: pl.DataFrame) -> None:
+        rows = with_quantiles(rows, self._model)
         self._extremes = _extremes(concat([self._extremes, _extremes(rows)]))
 
     def names(self) -> dict[str, str]:
@@ -29,6 +32,7 @@ class Columns:
         used = [column.name for column in self._extremes if column.name in _ALWAYS or _says_something(column)]
         fields = {name: name for name in (*PREDICTION_COLUMNS, WEIGHT, "outcome") if name in used}
         fields |= {n: n.replace(CLASS_SCORE, "score_", 1) for n in used if n.startswith(CLASS_SCORE)}
+        fields |= {name: name for name in used if name.startswith(QUANTILE)}
         configured = self._model.columns
         if any(column in fields.values() and column != name for name, column in configured.items()):
             # The configuration reads one field from a column with the name of another.
@@ -40,7 +44,7 @@ class Columns:
         return fields | self._input_names([name for name in used if name.startswith(INPUT)])
 
     def convert(self, rows: pl.DataFrame, names: dict[str, str]) -> pl.DataFrame:
-        rows = concat([self._extremes, rows])[self._extremes.height :]
+        rows = concat([self._extremes, with_quantiles(rows, self._model)])[self._extremes.height :]
         task = self._model.as_task()
         answers = (
             task.exported(pl.col("prediction")),

@@ -6,6 +6,7 @@ import polars as pl
 
 from robust_agent.config.schema import Model
 from robust_agent.features.numeric import Numeric
+from robust_agent.records.forecasts import with_quantiles
 from robust_agent.records.layout import claim_inputs
 from robust_agent.records.observe_inputs import field_column, input_columns
 from robust_agent.values.cells import as_text, is_empty, repeated
@@ -27,7 +28,7 @@ _FLAGS = {
 
 def fields_of(model: Model) -> dict[str, str]:
     """The stored column of each field, by its folded name."""
-    fields = {name: name for name in (*PREDICTION_COLUMNS, WEIGHT, "outcome")}
+    fields = {name: name for name in (*PREDICTION_COLUMNS, WEIGHT, "outcome", *model.quantile_fields)}
     task = model.as_task()
     return fields | {fold(f"score_{name}"): CLASS_SCORE + name for name in task.classes if task.per_class}
 
@@ -40,6 +41,7 @@ def inputs_read(expression: Expression, model: Model) -> list[str]:
 
 def evaluate(expression: Expression, rows: pl.DataFrame, model: Model, numeric: Collection[str]) -> pl.Series:
     """`numeric`: the inputs that are watched as numbers. An input that a row lacks is null."""
+    rows = with_quantiles(rows, model)
     wanted, fields = inputs_read(expression, model), fields_of(model)
     inputs = claim_inputs(input_columns(rows, wanted), wanted)
     numbers = {*map(fold, numeric), *(("prediction", "outcome") if model.as_task().numeric else ())}

@@ -13,6 +13,7 @@ from robust_agent.records.frames import NESTED, coalesce, from_records
 from robust_agent.records.objects import named_entries
 from robust_agent.values.cells import as_text, decoded, is_list, present, shortened
 from robust_agent.values.columns import CLASS_SCORE, INPUT, RECORD_FIELDS
+from robust_agent.values.quantiles import meant_field
 from robust_agent.values.spelling import fold, storable, unambiguous
 
 _INDEX_COLUMN = re.compile(r"|Unnamed: [0-9]+|__index_level_[0-9]+__|__UNNAMED__[0-9]+")
@@ -39,6 +40,8 @@ def lay_out(frame: pl.DataFrame, model: Model) -> Layout:
     if "features" in inputs:
         fields.remove("features")
     found = _claim(flat, fields, inputs, model.columns)
+    if model.quantiles:
+        found = merged([found, *(_claim_quantiles(its, model) for its in (flat, nested_inputs))])
     if "error" in found and holds_residuals(found):
         flat["error"] = found.pop("error")
     if not nested_inputs:
@@ -47,6 +50,15 @@ def lay_out(frame: pl.DataFrame, model: Model) -> Layout:
     renames = {name: column for name, column in model.columns.items() if name not in fields}
     named = [_named(columns, inputs, renames) for columns in (nested_inputs, flat)]
     return Layout(found, nested_scores, merged(named))
+
+
+def _claim_quantiles(columns: dict[str, pl.Series], model: Model) -> dict[str, pl.Series]:
+    """However their levels are spelt, and among `features` too. One that is a listed input stays there."""
+    fields, inputs = model.quantile_fields, model.named_inputs
+    meant = {name: field for name in columns if (field := meant_field(name)) in fields}
+    return merged(
+        {str(field): columns[name] if name in inputs else columns.pop(name)} for name, field in meant.items()
+    )
 
 
 def find_fields(frame: pl.DataFrame, model: Model, fields: Sequence[str]) -> dict[str, pl.Series]:

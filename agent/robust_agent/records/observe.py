@@ -9,6 +9,7 @@ import polars as pl
 from robust_agent.config.schema import Features, Model
 from robust_agent.core.arrays import Flags, Floats, Ints, Observations, Rows
 from robust_agent.core.errors import UserError
+from robust_agent.records.forecasts import forecast_columns, quantile_in, with_quantiles
 from robust_agent.records.frames import coalesce
 from robust_agent.records.meanings import read_scores
 from robust_agent.records.observe_inputs import (
@@ -26,7 +27,7 @@ from robust_agent.values.problems import Problems
 def to_rows(clean: pl.DataFrame, model: Model, *, own: bool = True) -> Rows:
     """A prediction that is no longer a declared class counts as no answer. `own`: with `Rows.own`."""
     rows = _rows(clean, model, read_domain(clean, model), watched=False)
-    return replace(rows, own=own_columns(clean, model)) if own and model.metrics else rows
+    return replace(rows, own=rows.own | own_columns(clean, model)) if own and model.metrics else rows
 
 
 def to_observations(
@@ -40,6 +41,8 @@ def to_observations(
         # An earlier release took the column for an input, and may have learned to watch it.
         logged = [field_column(clean, name) for name in (WEIGHT, INPUT + WEIGHT)]
         clean = clean.with_columns(coalesce(logged).alias(INPUT + WEIGHT))
+    if model.quantiles:
+        clean = _with_quantiles_apart(clean, model, features)
     domain = read_domain(clean, model)
     dated = clean.get_column("dated", default=None)
     undated = dated is not None and clean.height > 0 and not dated.to_numpy().any()
@@ -52,6 +55,12 @@ def to_observations(
         _rows(clean, model, domain, watched=True),
         inputs,
     )
+
+
+def _with_quantiles_apart(clean: pl.DataFrame, model: Model, features: Features) -> pl.DataFrame:
+    """They are inputs only where `features` lists them, or has learned to before the model had any."""
+    listed = (pl.col(field).alias(INPUT + n) for n in features.names if (field := quantile_in(n, model)))
+    return with_quantiles(clean, model).with_columns(listed)
 
 
 def outcome_text(model: Model, value: str | tuple[str, ...]) -> str:
@@ -85,6 +94,7 @@ def _rows(
         weight=_weights(field_column(clean, WEIGHT)),
         shares_outcome=None if is_empty(shared := field_column(clean, "outcome_id")) else present(shared),
         outside=None if outside is None else outside * (answered & ~censored),
+        own=forecast_columns(clean, model, watched=watched),
     )
     if model.outcomes.default is not None and "reported" in clean.columns:
         presumed = rows.labelled & ~present(clean["reported"]) & task.differ(predicted, outcome)

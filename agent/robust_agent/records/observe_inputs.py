@@ -24,6 +24,7 @@ from robust_agent.values.columns import INPUT, RECORD_FIELDS
 from robust_agent.values.equals import as_printed, spelled_like
 from robust_agent.values.numbers import read_numbers
 from robust_agent.values.precision import twins
+from robust_agent.values.quantiles import meant_field
 from robust_agent.values.segments import CROSS, Bands, banded, crossed, inputs_of
 from robust_agent.values.spelling import fold
 
@@ -82,8 +83,8 @@ def input_columns(clean: pl.DataFrame, entries: Sequence[str] = ()) -> dict[str,
 def stored_names(stored: Iterable[str], wanted: Sequence[str]) -> list[str]:
     """The stored columns that the wanted inputs are read from."""
     wanted = [*wanted, *(part for name in wanted if CROSS in name for part in inputs_of(name))]
-    keys = {*map(fold, wanted), *roots(wanted)}
-    return [name for name in stored if fold(name.removeprefix(INPUT)) in keys]
+    keys, plain = {*map(fold, wanted), *roots(wanted)}, {name: name.removeprefix(INPUT) for name in stored}
+    return [name for name, its in plain.items() if fold(its) in keys or meant_field(its) in keys]
 
 
 def field_column(clean: pl.DataFrame, name: str) -> pl.Series:

@@ -52,6 +52,8 @@ def _unmatched(frame: pl.DataFrame, model: Model, as_reference: bool) -> list[st
         "features": model.features.names if model.features and "features" not in layout.fields else (),
         "segments": list(dict.fromkeys(it for name in model.listed_segments for it in inputs_of(name))),
         "domain": list(model.domain),
+        "quantiles": [name for name in model.quantile_fields if name not in model.columns],
+        "baseline": [model.baseline] if model.baseline and "features" not in layout.fields else (),
     }
     headers = [column.name.removeprefix(INPUT) for column in unnested(frame)]
     notes = []

@@ -126,6 +126,11 @@ class Task(msgspec.Struct, frozen=True, tag_field="kind"):
         return msgspec.structs.replace(self, own=msgspec.UNSET)
 
     @property
+    def reads_own_columns(self) -> bool:
+        """Its settings add metrics that read `Rows.own`."""
+        return bool(self.own)
+
+    @property
     def leading(self) -> tuple[str, ...]:
         """`headline`, and the metrics that the configuration asks for."""
         return *self.headline, *(its.name for its in self.own or ())
@@ -226,6 +231,10 @@ class Task(msgspec.Struct, frozen=True, tag_field="kind"):
 
     def loss_signal(self, rows: Rows) -> Signal:
         return Signal(np.where(surely_judged(rows), self.errors(rows), np.nan), "rate", "error rate")
+
+    def further_losses(self, rows: Rows) -> dict[str, Signal]:
+        """By the name of the signal. A rise in any of them is a loss alarm too."""
+        return {}
 
     def answer_signals(self, answers: Answers, known: Flags) -> list[Signal]:
         return []

@@ -89,7 +89,7 @@ class Levels:
         fits = reference is not None and len(reference.total.T) == VALUES + len(quantity.columns)
         self._reference = reference if reference and fits else Tally.empty(len(quantity.columns))
         self._usual = Mean.of(self._reference.total[0]).level if len(self._reference.days) else None
-        self._is_loss = quantity.name == "loss"
+        self._is_loss = quantity.line.kind == "loss"
         self._lengths = (
             _LENGTHS[: _LENGTHS.searchsorted(_LONGEST_FOR_LOSS) + 1] if self._is_loss else _LENGTHS
         )

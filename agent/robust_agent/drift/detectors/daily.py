@@ -228,7 +228,7 @@ def _adopted(levels: Levels, signal: int, deviations: float, onset: int) -> Shif
     if len(columns) != 1 or (usual := levels.usual(columns[0])) is None:
         return None
     if (
-        quantity.name != "loss"
+        quantity.line.kind != "loss"
         and not levels.weighted
         and not (quantity.name == "prediction" and is_rare(usual))
     ):

@@ -57,7 +57,7 @@ def rank(change: Change, task: Task, observations: Observations, norms: Callable
     facts, inputs = change.facts, observations.inputs
     with np.errstate(over="ignore", invalid="ignore"):
         if change.kind == "loss":
-            return by_error(task, observations.rows)
+            return by_error(task, observations.rows, change.signal)
         if change.kind == "field":
             logged = inputs.unlisted.get(change.signal, np.zeros(len(observations), bool))
             return _where(logged != facts.fell)
@@ -77,9 +77,10 @@ def rank(change: Change, task: Task, observations: Observations, norms: Callable
         return _of_lines(change, task, observations, {}, norms)
 
 
-def by_error(task: Task, rows: Rows) -> Floats:
+def by_error(task: Task, rows: Rows, signal: str = "loss") -> Floats:
     """Wrong rows: the largest error first, and among equal errors the surest."""
-    errors, ranks = np.asarray(task.loss_signal(rows).values), np.full(len(rows), np.nan)
+    loss = task.further_losses(rows).get(signal) or task.loss_signal(rows)
+    errors, ranks = np.asarray(loss.values), np.full(len(rows), np.nan)
     wrong = weighed_labels(rows) & (errors > 0)
     keys = np.column_stack([errors, np.nan_to_num(sureness(task, rows), nan=-np.inf)])[wrong]
     ranks[wrong] = np.unique(keys, axis=0, return_inverse=True)[1].ravel()

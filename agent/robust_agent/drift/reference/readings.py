@@ -109,7 +109,10 @@ def weighed_labels(rows: Rows) -> Flags:
 def read_labelled(task: Task, observations: Observations) -> tuple[Lines, Readings]:
     rows = observations.rows
     outcomes = _lines("outcome", "outcome", task.answer_signals(rows.outcome, rows.labelled))
-    lines, readings = _gather(observations, outcomes, _lines("loss", "loss", [task.loss_signal(rows)]))
+    losses = {"loss": task.loss_signal(rows)} | task.further_losses(rows)
+    lines, readings = _gather(
+        observations, outcomes, *(_lines("loss", n, [its]) for n, its in losses.items())
+    )
     weights = None if rows.weight is None else rows.weight.clip(*_SQUARABLE)
     return lines, msgspec.structs.replace(readings, weights=weights)
 

@@ -109,6 +109,8 @@ class Accumulator:
     """Those of `Rows.own` that it reads."""
     setting: Callable[[Task], object] | None = None
     """One that its state depends on. It is part of the name, so states under another are not mistaken."""
+    reads_its_setting: bool = False
+    """The setting names its `columns`, with spaces between."""
 
     def under(self, task: Task) -> "Accumulator":
         if self.setting is None:
@@ -134,11 +136,18 @@ def accumulator(
     *,
     retroactive: bool = False,
     setting: Callable[[Task], object] | None = None,
+    reads: Callable[[Task], Sequence[str]] | None = None,
 ) -> Callable[[Add], Add]:
+    """`reads` is a setting that names columns of `Rows.own`."""
+    if reads:
+        setting = lambda task: " ".join(reads(task))  # noqa: E731
+
     def register(add: Add) -> Add:
         if name in ACCUMULATORS:
             raise ValueError(f"there are two accumulators named {name}")
-        ACCUMULATORS[name] = Accumulator(name, kind, add, applies, version, retroactive, setting=setting)
+        ACCUMULATORS[name] = Accumulator(
+            name, kind, add, applies, version, retroactive, (), setting, bool(reads)
+        )
         return add
 
     return register
@@ -178,7 +187,9 @@ def _derived(name: str) -> Accumulator:
 
         return replace(base, name=name, add=add, retroactive=False, columns=(*base.columns, by))
     if _AT in name and _BY not in name:
-        return replace(ACCUMULATORS[name.partition(_AT)[0]], name=name, setting=None)
+        plain, _, setting = name.partition(_AT)
+        columns = tuple(setting.split()) if ACCUMULATORS[plain].reads_its_setting else ()
+        return replace(ACCUMULATORS[plain], name=name, setting=None, columns=columns)
     if not (tag := name.partition(_OF)[2]):
         raise AttributeError(name)
     add_values = partial(_own_moments, tag, name.startswith("served_"))
@@ -245,8 +256,14 @@ class Totals:
 
     def lacks(self, task: Task, names: Iterable[str]) -> bool:
         """Whether some of the rows were summarised without one of these accumulators."""
-        needed = (named(name).under(task) for name in names)
-        return any(not _has(self.states, its) and its.applies(task) for its in needed)
+        return any(its.applies(task) and not _has(self.states, its.under(task)) for its in map(named, names))
+
+    def under_its_setting(self, name: str) -> Any:
+        """Merged totals hold the state for one setting only."""
+        found = (
+            key.rpartition("/")[0] for key in self.states if key.startswith(name + _AT) and _BY not in key
+        )
+        return next((getattr(self, its) for its in found), None)
 
     def replaced(self, **states: State) -> "Totals":
         return Totals(self.states | {named(name).key: state for name, state in states.items()})

@@ -12,7 +12,7 @@ from robust_agent.metrics.accumulators.totals import WANDER, Batch, Totals, accu
 from robust_agent.metrics.clustering import time_effect
 from robust_agent.metrics.means import LARGEST_NUMBER, TOO_LARGE, Means, one_row_dominates
 from robust_agent.metrics.metric import Direction, Measuring, Metric, register
-from robust_agent.metrics.ratios import Ratio, Term
+from robust_agent.metrics.ratios import Ratio, Term, ratio_of
 from robust_agent.tasks import Task
 
 PREDICTION, OUTCOME, ERROR, ABSOLUTE_ERROR, ABSOLUTE_OUTCOME = range(5)
@@ -101,11 +101,7 @@ class _Regression(Means):
 
 
 def wape_of(numbers: Moments, z: float) -> Ratio:
-    each, largest = np.eye(len(numbers.mean)), numbers.high / numbers.scale
-    above, below = (
-        Term(each[variable], largest[variable]) for variable in (ABSOLUTE_ERROR, ABSOLUTE_OUTCOME)
-    )
-    return Ratio(numbers, above, below, z)
+    return ratio_of(numbers, ABSOLUTE_ERROR, ABSOLUTE_OUTCOME, z)
 
 
 def _apart(above: Bounded, below: Bounded) -> Bounded:

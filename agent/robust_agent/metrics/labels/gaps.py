@@ -170,6 +170,8 @@ class Widening:
             reach = heavy * WORSE * usual if small else np.inf
             return _between(estimate, ends * (1 - heavy) + [-reach, reach])
         power = 2 if name in _SQUARED else 1
+        if name == "relative_mae":  # The baseline's errors in those rows are unknown too.
+            return _between(estimate, ends * (1 + WORSE * heavy if small else np.inf) ** np.array([-1.0, 1]))
         factors = [1 - (heavy if name == "wape" else share), 1 + (WORSE**power - 1) * heavy]
         low, high = ends * np.array(factors) ** (1 / power)
         if not small:

@@ -15,6 +15,7 @@ from robust_agent.metrics.accumulators.totals import AS_IF_RIGHT, WANDER, Totals
 from robust_agent.metrics.clustering import mean_effects
 from robust_agent.metrics.count_metrics import ABOVE, BELOW, SHARE_PLACE, pooled_effects, share_effects
 from robust_agent.metrics.families.numbers import ABSOLUTE_ERROR, wape_of
+from robust_agent.metrics.ratios import RATIO, ratio_of
 from robust_agent.metrics.summary import Summary, folded, totals_of
 from robust_agent.metrics.time.allan import SQUARED_WEIGHT, SQUARES, SUM, WEIGHT, Series, Wander
 from robust_agent.metrics.time.final import Final
@@ -171,7 +172,9 @@ class Course:
         """All the variables as one series, which is several times quicker, and the shape of each part."""
         z, totals = z_score(ALPHA), self._totals
         parts: dict[str, tuple[Floats, Numbers, Numbers]] = {
-            name: (self._stacked(name), mean_effects(its, z), _are_sizes(its))
+            name: (self._stacked(name), ratio_of(its, 0, 1, z).units, True)
+            if name.startswith(RATIO)
+            else (self._stacked(name), mean_effects(its, z), _are_sizes(its))
             for name, its in means_in(self._task, totals).items()
         }
         for mark, under in weighings(self._task, totals).items():
@@ -255,9 +258,10 @@ class Timing(NamedTuple):
                 own = Wander(own.variance * _steadiness(errors(task, [summary])[:, 0]), own.freedom)
             for name, shape in shapes.items():
                 wander = whole.get(name, Wander(np.zeros(shape), np.ones(shape)))
-                if name in means and wander.variance.any():
+                is_ratio = unweighed(name) == WAPE or name.startswith(RATIO)
+                if name in means and not is_ratio and wander.variance.any():
                     wander = Wander(wander.variance * _per_row(means[name]), wander.freedom)
-                if (least := relative if unweighed(name) == WAPE else own) is not None and _of_labels(name):
+                if (least := relative if is_ratio else own) is not None and _of_labels(name):
                     wander = wander.at_least(least)
                 largest[name] = wander.at_least(largest.get(name, wander))
         # To know that days do not differ lets few labels have an interval too.

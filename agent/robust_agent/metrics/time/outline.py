@@ -7,6 +7,7 @@ from robust_agent.core.arrays import Floats
 from robust_agent.metrics.accumulators.moments import Moments
 from robust_agent.metrics.accumulators.totals import Totals, accumulators_for, unweighed, weighed_by
 from robust_agent.metrics.families.numbers import ABSOLUTE_ERROR, ABSOLUTE_OUTCOME
+from robust_agent.metrics.ratios import RATIO
 from robust_agent.metrics.summary import Summary, totals_of
 from robust_agent.metrics.time.sums import mean_sums
 from robust_agent.metrics.unlabelled.scored import Scored
@@ -36,12 +37,15 @@ class Outline(Struct, frozen=True, array_like=True):
 @np.errstate(all="ignore")
 def outline(task: Task, whole: Summary, slices: dict[str, Errors], scored: Scored | None = None) -> Outline:
     totals = totals_of(task, whole)
-    sums = {name: mean_sums(moments) for name, moments in means_in(task, totals).items()}
+    sums = {
+        name: _ratio_sums(its, 0, 1).repeat(2, 1) if name.startswith(RATIO) else mean_sums(its)
+        for name, its in means_in(task, totals).items()
+    }
     for mark, its in weighings(task, totals).items():
         if (cells := its.class_cells) is not None:
             sums[CELLS + mark] = np.array([cells.weights, cells.squares])
         if task.numeric and its.numbers is not None:
-            sums[WAPE + mark] = _wape_sums(its.numbers)
+            sums[WAPE + mark] = _ratio_sums(its.numbers, ABSOLUTE_ERROR, ABSOLUTE_OUTCOME)
     return Outline(sums, slices, scored)
 
 
@@ -57,9 +61,9 @@ def means_in(task: Task, totals: Totals) -> dict[str, Moments]:
     return {name: moments for name in names if (moments := getattr(totals, name)) is not None}
 
 
-def _wape_sums(numbers: Moments) -> Floats:
-    """It is the mean of the relative errors, each weighing as much as its outcome."""
-    pair, squared = [ABSOLUTE_OUTCOME, ABSOLUTE_ERROR], numbers.squared or numbers
+def _ratio_sums(numbers: Moments, above: int, below: int) -> Floats:
+    """A ratio of means is the mean of the rows' ratios, each weighing as much as its lower term."""
+    pair, squared = [below, above], numbers.squared or numbers
     products = squared.second + squared.total * np.outer(squared.mean, squared.mean)
     products = (products * np.outer(numbers.scale, numbers.scale))[np.ix_(pair, pair)]
     return np.array([*(numbers.mean * numbers.scale * numbers.total)[pair], *products[0], products[1, 1]])[

@@ -86,6 +86,8 @@ def _task(model: Model) -> list[str]:
         lines.append(f"scores: {model.scores}")
     if model.predictions == "indices":
         lines.append(_line("predictions: indices", "0 is the first of the classes"))
+    if model.quantiles:
+        lines.append(_line(f"quantiles: {list(model.quantiles)}", "each is logged as quantile_<q>"))
     if model.time_format is not None:
         lines.append(f"time_format: {_scalar(model.time_format)}")
     return lines

@@ -12,6 +12,7 @@ from robust_agent.core.errors import UserError
 from robust_agent.records.clean import clean_predictions
 from robust_agent.records.features import Kind, input_kinds
 from robust_agent.records.guessing.own_names import find_by_content
+from robust_agent.records.guessing.quantiles import find_quantiles, surround
 from robust_agent.records.guessing.usual_names import find_columns, score_groups
 from robust_agent.records.layout import holds_residuals, lay_out, unnested
 from robust_agent.records.objects import named_entries, usual_entries
@@ -27,6 +28,7 @@ from robust_agent.values.cells import sample as some
 from robust_agent.values.columns import CLASS_SCORE, INPUT, WEIGHT
 from robust_agent.values.numbers import read_numbers
 from robust_agent.values.problems import Problems
+from robust_agent.values.quantiles import meant_field, quantile_field
 from robust_agent.values.spelling import FLAGS, fold
 
 _SAMPLE_CELLS = 5_000_000
@@ -62,20 +64,37 @@ def guess_model(
         sample.spare.append(sample.fields.pop("error").name)
         sample.notes.append("The column `error` holds residuals, so it does not mark failed calls.")
     taken = {c.name for group in (sample.fields, *sample.groups) for c in group.values()}
-    taken.update(sample.spare)
+    quantiles = find_quantiles([c for c in columns if c.name not in taken], sample.fields)
+    taken.update(sample.spare, (column.name for column in quantiles.values()))
+    if by_median := 0.5 in quantiles and not sample.has_outputs():
+        sample.fields["prediction"] = quantiles[0.5]
     sample.others = [c for c in columns if c.name not in taken]
     doubtful = find_by_content(sample, sample.others, outcome=outcome is None)
     if not (logged := sample.has_outputs()):
         _take_for_training_set(sample, may_be_training_set)
-    model = _guess_task(sample)
+    # Counts of a few units a day would pass for classes.
+    is_forecast = "prediction" in sample.fields and surround(quantiles, sample.fields["prediction"])
+    model = Model(task="regression") if is_forecast and "score" not in sample.fields else _guess_task(sample)
     if not model.as_task().score_fields(model):
         sample.fields = {name: c for name, c in sample.fields.items() if name not in ("score", "scores")}
+    if quantiles and model.as_task().numeric:
+        model = _with_quantiles(model, sample, quantiles, by_median)
     model = replace(model, columns=_renames(sample), time_format=_time_format(sample, model))
     if WEIGHT in sample.fields:
         sample.notes.append(f"Each row stands for as many rows as its `{WEIGHT}` says.")
     if logged:
         _note_missing_fields(sample)
     return Guess(replace(model, features=_features(frame, sample, model)), sample.notes, doubtful)
+
+
+def _with_quantiles(model: Model, sample: Sample, found: dict[float, pl.Series], by_median: bool) -> Model:
+    names = {column.name.removeprefix(INPUT): (level, column) for level, column in found.items()}
+    sample.fields |= {quantile_field(at): its for name, (at, its) in names.items() if not meant_field(name)}
+    sample.notes.append(f"Predicted quantiles: {_some(list(names))}.")
+    if by_median:
+        del sample.fields["prediction"]
+        sample.notes.append("The median stands for the prediction.")
+    return replace(model, quantiles=tuple(found))
 
 
 def _told_outcome(columns: list[pl.Series], name: str) -> dict[str, pl.Series]:

@@ -22,6 +22,7 @@ _SPELT_OUT = {
     "mape": "mean absolute percentage error",
     "mcc": "Matthews correlation",
     "r2": "share of variance explained",
+    "relative_mae": "mean absolute error over the baseline's",
     "rmse": "root mean squared error",
     "roc_auc": "area under the ROC curve",
     "wape": "weighted absolute percentage error",
@@ -65,6 +66,7 @@ class Figures(Section[ModelReport]):
             metric, was = catalogue[name], reference.get(name)
             series.estimate(name, metric.explanation, estimate)
             series.add(f"{name}_reference", f"In the reference. {metric.explanation}", was)
+            series.add(f"{name}_nominal", "The share that the quantiles should cover.", estimate.nominal)
             if estimate.value is not None or was is not None:
                 add_metric_info(series, metric, asked.featured)
         for goal in (goal for goal in asked.model.goals if goal.of_class is None):
@@ -116,9 +118,12 @@ def _metrics(report: ModelReport, found: Performance, names: list[str], explaine
     for name in names:
         estimate, moved = found.metrics[name], found.change.get(name, Estimate(None))
         signed = f" (as {number(estimate.signed, signed=True)})" if estimate.signed else ""
+        nominal = (
+            f" (nominal {estimate.nominal:g})" if estimate.nominal and estimate.value is not None else ""
+        )
         row: list[str | Line] = [
             name,
-            number(estimate.value) + signed,
+            number(estimate.value) + signed + nominal,
             Line(wording.interval(estimate), "quiet"),
         ]
         if found.reference:
