@@ -20,10 +20,13 @@ for night in range(NIGHTS):
         for horizon, error in ERROR_BY_HORIZON.items():
             sale = f"shop{shop}/{run + timedelta(days=horizon - 1):%F}"
             forecast = round(usual[shop] * random.normal(1, error))
-            forecasts.append((f"{sale}/{horizon}", sale, run, horizon, forecast))
+            ends = (round(forecast * (1 + side * 1.4 * error)) for side in (-1, 1))
+            last_week = demand[night + horizon - 8, shop] if night + horizon >= 8 else None
+            forecasts.append((f"{sale}/{horizon}", sale, run, horizon, forecast, *ends, last_week))
         if night < NIGHTS - 1:
             sales.append((f"shop{shop}/{run:%F}", run + timedelta(days=1), demand[night, shop]))
 
-columns = ["id", "outcome_id", "timestamp", "horizon", "prediction"]
-pl.DataFrame(forecasts, columns, orient="row").write_csv("forecasts.csv")
+columns = ["id", "outcome_id", "timestamp", "horizon", "prediction", "quantile_0.1", "quantile_0.9"]
+columns.append("same_day_last_week")
+pl.DataFrame(forecasts, columns, orient="row", infer_schema_length=None).write_csv("forecasts.csv")
 pl.DataFrame(sales, ["id", "timestamp", "outcome"], orient="row").write_csv("sales.csv")

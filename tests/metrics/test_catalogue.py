@@ -8,7 +8,7 @@ from robust_agent.metrics.catalogue import metrics_for, per_class_metrics
 from robust_agent.tasks import TASKS
 
 KINDS = list(TASKS)
-SETTINGS = {"multiclass": {"k": 2}}
+SETTINGS = {"multiclass": {"k": 2}, "regression": {"quantiles": (0.1, 0.9), "baseline": "last_week"}}
 
 
 def catalogue(kind):
