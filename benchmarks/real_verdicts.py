@@ -43,7 +43,7 @@ class Days:
 
     @cached_property
     def outlines(self):
-        return {day: digest.outline(self.layout.task) for day, digest in self.digests.items()}
+        return {day: self.layout.outline(digest) for day, digest in self.digests.items()}
 
     def hours(self, day):
         hours = self._digester.buckets(HOUR, self._parts[day])

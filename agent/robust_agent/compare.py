@@ -85,9 +85,7 @@ class _Scan:
         def past(span: int) -> dict[int, Outline]:
             days = list(finest)[-days_needed(layout.task, max(finest) - min(finest)) :]
             scores = span == DAY and any(its.labelled < its.answered for its in whole.served.values())
-            return {
-                day: finest[day].outline(layout.task, scores=scores) for day in days if span == self.period
-            }
+            return {day: layout.outline(finest[day], scores=scores) for day in days if span == self.period}
 
         return Measured(layout, whole, layout.merge_periods(finest.items(), period), period, past)
 

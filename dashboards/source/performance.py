@@ -25,11 +25,14 @@ def dashboard() -> Dashboard:
 
 
 def goals(where: str, by: str, *, width: int = 24, link: str | None = None) -> Panel:
-    limit = " or ".join(one("goal_limit", f'{where}, limit="{n}"', by) for n in ("min", "max", "max_drop"))
+    limit = " or ".join(
+        one("goal_limit", f'{where}, limit="{n}"', by) for n in ("min", "max", "max_drop", "max_gap")
+    )
     return rows(
         "Goals",
         "Each is judged on its own window, and is met or violated only when its whole interval is. "
-        "For a max_drop goal the value is the change from the reference, and the limit is the drop allowed.",
+        "For a max_drop goal the value is the change from the reference, and the limit is the drop allowed. "
+        "For a max_gap goal it is the gap between the best segment and the worst.",
         by,
         {
             "Verdict": Column(VERDICT.code("goal_verdict", where, by), VERDICT.shown),

@@ -8,9 +8,9 @@ from robust_agent.config.document import Place, check_distinct
 from robust_agent.config.domain import may_have_a_domain
 from robust_agent.config.features import check_sliceable
 from robust_agent.config.rules import check_order, check_positive, declared_class
-from robust_agent.config.schema import Goal, Model
+from robust_agent.config.schema import LIMITS, Goal, Model
 from robust_agent.config.source import nearest, quoted
-from robust_agent.metrics.catalogue import Metric, metrics_for, per_class_metrics
+from robust_agent.metrics.catalogue import JUDGED_AS_OBSERVED, Metric, metrics_for, per_class_metrics
 
 _OTHER_NAMES = {
     "auc": "roc_auc",
@@ -74,16 +74,27 @@ def _checked(goal: Goal, model: Model, place: Place) -> Goal:
 
 def _check_shape(goal: Goal, metric: Metric, place: Place) -> None:
     bounded = goal.min is not None or goal.max is not None
-    if bounded == (goal.max_drop is not None):
-        raise place.error("a goal takes `min`, `max`, both of them, or else `max_drop`")
+    if bounded + (goal.max_drop is not None) + (goal.max_gap is not None) != 1:
+        raise place.error("a goal takes `min`, `max`, both of them, or else `max_drop` or `max_gap`")
+    if goal.max_gap is not None:
+        _check_gap(goal.max_gap, goal, place / "max_gap")
     check_order(goal.min, goal.max, place)
     if goal.max_drop is not None and goal.max_drop < 0:
         raise (place / "max_drop").error("cannot be negative: it is how much worse the metric may get")
     if goal.max_drop is not None and metric.direction == "neither":
         raise (place / "max_drop").error(f"{metric.name} is neither better high nor low; use min or max")
-    for key, value in (("min", goal.min), ("max", goal.max), ("max_drop", goal.max_drop)):
+    for key, value in ((key, getattr(goal, key)) for key in LIMITS):
         if value is not None and value > 1 and _is_at_most_one(metric):
             raise (place / key).error(f"{metric.name} is at most 1; for {value:g}% write {value / 100:g}")
+
+
+def _check_gap(limit: float, goal: Goal, place: Place) -> None:
+    if goal.each is None:
+        raise place.error("needs `each`: the input, or the inputs, whose values are compared")
+    if limit <= 0:
+        raise place.error("must be above 0: no rows can show that two groups are exactly alike")
+    if goal.metric in JUDGED_AS_OBSERVED:
+        raise place.error(f"{goal.metric} grows with a group's size, so equal groups differ; use `max`")
 
 
 def _is_at_most_one(metric: Metric) -> bool:

@@ -1,7 +1,7 @@
 """The shape of `robust-agent.yaml`."""
 
 import socket
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import UNSET, UnsetType, defstruct, field, structs
 
@@ -82,15 +82,24 @@ class Media(Section, frozen=True):
     """The origins from which a reviewer's browser may load them."""
 
 
+LIMITS = ("min", "max", "max_drop", "max_gap")
+
+
 class Goal(Section, frozen=True, kw_only=True, rename={"of_class": "class"}):
     name: str
     metric: str
     min: float | None = None
     max: float | None = None
     max_drop: float | None = None
+    max_gap: float | None = None
     of_class: str | None = None
     each: Inputs | None = None
     window: Span = Span(7 * DAY)
+
+    @property
+    def stated(self) -> dict[str, Any]:
+        """All but its window."""
+        return {name: value for name, value in structs.asdict(self).items() if name != "window"}
 
     def requirement(self) -> Requirement:
         return Requirement(self.metric, self.min, self.max, self.max_drop, self.of_class)

@@ -3,20 +3,24 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import TypeVar
 
 import msgspec
 
+from robust_agent.core.packing import pack, unpack
+from robust_agent.digests.rest import Values, compacted, joined
 from robust_agent.drift.reference.histograms import Bins, Histograms, merge_histograms
 from robust_agent.metrics.labels.sample import Strata
 from robust_agent.metrics.summary import Summary, accumulator_keys, folded, merge, totals_of
+from robust_agent.metrics.time.contrast import MOST_GROUPS
 from robust_agent.metrics.time.hours import Hours, merge_hours
-from robust_agent.metrics.time.outline import VERSION, Errors, Outline, outline
+from robust_agent.metrics.time.outline import VERSION, Errors, Groups, Outline, outline
 from robust_agent.metrics.time.sums import errors
 from robust_agent.metrics.unlabelled.scored import scored
 from robust_agent.tasks import Task
+from robust_agent.values.segments import OTHER
 
-OTHER = "(other)"
 MAX_VERSIONS = 50
 """In one window. Past it, the smallest are pooled as `OTHER`."""
 
@@ -35,6 +39,8 @@ class Digest(msgspec.Struct, omit_defaults=True):
     last: int | None = None
     hours: Hours | None = None
     """Of the served rows. None where an earlier release summarised some."""
+    rest: dict[str, list[bytes]] = {}
+    """For the segments that goals go by: what `OTHER` pools, value by value. See `digests.rest`."""
 
     def total(self, task: Task) -> Summary:
         return _merged(task, list(self.served.values()))
@@ -44,13 +50,33 @@ class Digest(msgspec.Struct, omit_defaults=True):
         kept = (its for its in self.served.values() if its.totals is not None or task.reads_own_columns)
         return any(not keys <= totals_of(task, its).states.keys() for its in kept)
 
-    def outline(self, task: Task, *, scores: bool = False) -> Outline:
+    def outline(self, task: Task, *, scores: bool = False, gaps: Iterable[str] = ()) -> Outline:
+        """`gaps` are the segments whose values are set against each other."""
+        groups = group_sums(task, {name: self.segments.get(name, {}) for name in gaps})
         slices = {VERSION: self.versions(task), **self.segments}
         found = {name: Errors(list(its), errors(task, list(its.values()))) for name, its in slices.items()}
         if not scores:
-            return outline(task, self.total(task), found)
+            return outline(task, self.total(task), found, groups=groups)
         whole, strata = folded(task, self.total(task)), Strata(versions=self.served, segments=self.segments)
-        return outline(task, whole, found, scored(task, whole, strata))
+        return outline(task, whole, found, scored(task, whole, strata), groups)
+
+    def rest_of(self, segment: str) -> list[bytes]:
+        """Rows that were pooled before a goal went by the segment stay so."""
+        pooled = self.segments.get(segment, {}).get(OTHER)
+        return self.rest.get(segment) or ([pack({OTHER: pooled})] if pooled else [])
+
+    def every_value(self, task: Task, segment: str) -> Values:
+        followed = {value: its for value, its in self.segments.get(segment, {}).items() if value != OTHER}
+        return joined(task, chain([followed], (unpack(part, Values) for part in self.rest_of(segment))))
+
+    def of_value(self, task: Task, segment: str, value: str) -> Summary | None:
+        found = self.segments.get(segment, {}).get(value)
+        return found or (self.every_value(task, segment).get(value) if segment in self.rest else None)
+
+    def compacted(self, task: Task) -> "Digest":
+        """To be stored."""
+        rest = {name: compacted(task, parts) for name, parts in self.rest.items()}
+        return msgspec.structs.replace(self, rest=rest)
 
     def versions(self, task: Task) -> dict[str, Summary]:
         return _merged_by_key(task, [self.served, self.shadow])
@@ -82,7 +108,19 @@ def merge_digests(task: Task, bins: Mapping[int, Bins], parts: Sequence[Digest])
         first=min((part.first for part in parts if part.first is not None), default=None),
         last=max((part.last for part in parts if part.last is not None), default=None),
         hours=merge_hours(part.hours for part in parts if part.served),
+        rest={
+            name: [packed for part in parts for packed in part.rest_of(name)]
+            for name in _grouped(part.rest for part in parts)
+        },
     )
+
+
+def group_sums(task: Task, segments: Mapping[str, Mapping[str, Summary]]) -> Groups:
+    return {
+        name: {value: outline(task, its, {}).whole for value, its in values.items()}
+        for name, values in segments.items()
+        if 0 < len(values) <= MOST_GROUPS
+    }
 
 
 def _grouped(mappings: Iterable[Mapping[K, V]]) -> dict[K, list[V]]:

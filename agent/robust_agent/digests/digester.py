@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from robust_agent.config.schema import Model
 from robust_agent.core.arrays import Flags, Ints, Observations, Rows
+from robust_agent.core.packing import pack
 from robust_agent.core.times import DAY, HOUR
-from robust_agent.digests.digest import MAX_VERSIONS, OTHER, Digest
+from robust_agent.digests.digest import MAX_VERSIONS, Digest, group_sums
 from robust_agent.digests.layout import Dates, Layout, Monitored, Reference, drift_settings, segment_names
 from robust_agent.digests.novelty import Novelty
 from robust_agent.drift.calendar.recognise import fit_calendar
@@ -20,7 +21,7 @@ from robust_agent.drift.reference.baseline import Baseline, fit_baseline
 from robust_agent.drift.reference.histograms import Binned, Histograms, assign, count, fit_bins
 from robust_agent.drift.reference.tail import Tail
 from robust_agent.features.neighbours import Neighbours, fit_neighbours
-from robust_agent.metrics.summary import Summary, folded, merge, summarise
+from robust_agent.metrics.summary import Summary, folded, merge, summarise, summarise_each
 from robust_agent.metrics.time.course import FEWEST_PERIODS, cluster_for, days_needed
 from robust_agent.metrics.time.hours import by_hour
 from robust_agent.metrics.time.outline import Errors, Outline, outline
@@ -31,9 +32,8 @@ from robust_agent.records.observe import to_rows
 from robust_agent.records.observe_inputs import segment_categories
 from robust_agent.records.spellings import Spellings
 from robust_agent.tasks import Task
-from robust_agent.values.segments import MISSING
+from robust_agent.values.segments import MAX_SEGMENT_VALUES, MISSING, MOST_JUDGED, OTHER
 
-MAX_SEGMENT_VALUES = 200
 _SCORES_AT_ONCE = 4 << 20
 """A digester copies all the class scores that it is given."""
 _SHORTEST_STRETCH = 24
@@ -58,7 +58,8 @@ class Digester:
         versions = _admit(frame["version"], [], 20 * MAX_VERSIONS)
         self._served = _only(versions, served)
         self._shadow = None if served.all() else _only(versions, ~served)
-        self._segments = {name: _only(self._segment(name), served) for name in layout.segments}
+        self._rest: dict[str, Groups] = {}
+        self._segments = {name: _only(self._segment(name, served), served) for name in layout.segments}
         self._binned = {} if labels_only else dict(self._bin(served))
 
     def digest(self, part: slice = slice(None)) -> Digest:
@@ -71,6 +72,7 @@ class Digester:
             first=int(timestamps.min()),
             last=int(timestamps.max()),
             hours=by_hour(self._layout.task, rows, timestamps, served, labels_only=self.labels_only),
+            rest={name: [pack(found)] for name in self._rest if (found := self._apart(name, rows, part))},
         )
 
     def summary(self, part: slice) -> Summary:
@@ -87,7 +89,8 @@ class Digester:
             for name, (names, codes) in self._segments.items()
         }
         whole = folded(task, self.summary(part))
-        return outline(task, whole, slices, scored(task, whole) if scores else None)
+        groups = {name: self._summaries(rows, self._segments[name], part) for name in self._layout.gaps}
+        return outline(task, whole, slices, scored(task, whole) if scores else None, group_sums(task, groups))
 
     def buckets(self, span: int, part: slice = slice(None)) -> Iterator[tuple[int, slice]]:
         """The start and the rows of each time bucket in a part of a frame that is sorted by time."""
@@ -97,10 +100,26 @@ class Digester:
         for begin, end in pairwise(edges):
             yield int(starts[begin]), slice(offset + begin, offset + end)
 
-    def _segment(self, name: str) -> Groups:
+    def _segment(self, name: str, served: Flags) -> Groups:
         admitted = self._layout.segment_values.setdefault(name, [])
-        values = self._layout.values_of(self.frame, name)
-        return _admit(values.fill_null(MISSING), admitted, MAX_SEGMENT_VALUES)
+        values = self._layout.values_of(self.frame, name).fill_null(MISSING)
+        found = _admit(values, admitted, MAX_SEGMENT_VALUES)
+        if name in self._layout.judged_apart and (pooled := served & (found.codes == len(admitted))).any():
+            names, codes = _admit(values.filter(pooled), [], MOST_JUDGED)
+            self._rest[name] = Groups(names, np.full(len(pooled), -1))
+            self._rest[name].codes[pooled] = codes
+        return found
+
+    def _apart(self, name: str, rows: Rows, part: slice) -> dict[str, Summary]:
+        names, codes = self._rest[name].names, self._rest[name].codes[part]
+        order = np.argsort(codes.astype(np.int16), kind="stable")[np.count_nonzero(codes < 0) :]
+        if not len(order):
+            return {}
+        present, sizes = np.unique(codes[order], return_counts=True)
+        found = summarise_each(
+            self._layout.task, rows[order], sizes.cumsum().tolist(), labels_only=self.labels_only
+        )
+        return {names[code]: its for code, its in zip(present.tolist(), found, strict=True)}
 
     def _bin(self, served: Flags) -> Iterator[tuple[int, tuple[Binned, Flags | None]]]:
         owners = self._layout.reference_ids(self.frame).to_numpy()
@@ -209,11 +228,11 @@ def digested(reference: Reference, model: Model, rows: pl.DataFrame) -> Referenc
         digester = Digester(layout, part)
         parts.append(digester.digest())
         dates.add(digester)
-    digest = layout.merge(parts)
+    digest = layout.merge(parts).compacted(layout.task)
     for name, neighbours in (reference.neighbours or {}).items():
         # Rows that it repeats lie at no distance, which says nothing of how far a fresh row will.
         digest.histograms[reference.id].novelty[name] = Tail(neighbours).usual.tolist()
-    return replace(reference, digest=digest, dates=dates.found)
+    return replace(reference, digest=digest, dates=replace(dates.found, gaps=layout.gaps))
 
 
 class _Dating:

@@ -31,7 +31,7 @@ from robust_agent.records.spellings import Spellings
 from robust_agent.tasks import Task
 from robust_agent.values.cells import distinct
 from robust_agent.values.columns import INPUT
-from robust_agent.values.segments import CROSS, Bands, bands_of, in_order
+from robust_agent.values.segments import CROSS, OTHER, Bands, bands_of, in_order
 
 _MOST_DIGESTS_HELD = 32
 """With a thousand classes, one takes megabytes."""
@@ -67,6 +67,8 @@ class Dates(msgspec.Struct, frozen=True):
     period: int = DAY
     stretches: list[Scored] = []
     """Of consecutive rows, where they are undated. Most files are in time order all the same."""
+    gaps: tuple[str, ...] = ()
+    """The segments whose groups the outlines follow."""
 
 
 class Reference(msgspec.Struct, frozen=True):
@@ -85,6 +87,12 @@ class Reference(msgspec.Struct, frozen=True):
     """None only in a profile that is yet to be brought up to date."""
     long_run_variances: dict[str, float] = {}
     """Of its outputs and outcomes."""
+
+    def lacks_groups(self, layout: "Layout") -> bool:
+        """Those that goals have come to need since it was digested."""
+        digest = self.digest
+        pooled = (name for name in layout.judged_apart if OTHER in digest.segments.get(name, ()))
+        return not (set(pooled) <= set(digest.rest) and set(layout.gaps) <= set((self.dates or Dates()).gaps))
 
     @property
     def lacks_neighbours(self) -> bool:
@@ -113,6 +121,19 @@ class Layout:
     def judged_with(self) -> tuple[str, ...]:
         """The inputs that a label's row is read with."""
         return tuple(dict.fromkeys([*self.segments, *own_inputs(self.model), *forecast_inputs(self.model)]))
+
+    @cached_property
+    def judged_apart(self) -> tuple[str, ...]:
+        """The segments that goals go by."""
+        return tuple(dict.fromkeys(goal.each for goal in self.model.goals if goal.each))
+
+    @cached_property
+    def gaps(self) -> tuple[str, ...]:
+        """Those of `max_gap` goals."""
+        return tuple(sorted({goal.each for goal in self.model.goals if goal.each and goal.max_gap}))
+
+    def outline(self, digest: Digest, *, scores: bool = False) -> Outline:
+        return digest.outline(self.task, scores=scores, gaps=self.gaps)
 
     @cached_property
     def bands(self) -> Bands:

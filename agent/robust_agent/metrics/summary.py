@@ -5,7 +5,7 @@ totals. So a summary keeps records loose until they outgrow LOOSE_BYTES.
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -60,6 +60,29 @@ def summarise(task: Task, rows: Rows, *, labels_only: bool = False, design_effec
     blocks = [rows] if len(rows) <= step else (rows[at : at + step] for at in range(0, len(rows), step))
     batches = (Batch(task, block, np.full(len(block), not labels_only), design_effect) for block in blocks)
     return Summary(*counts, totals=_merge_in_turn(task, map(total, batches)))
+
+
+def summarise_each(task: Task, rows: Rows, ends: Sequence[int], *, labels_only: bool) -> Iterator[Summary]:
+    """As `summarise`, for the runs of rows that end at these places. Many short ones take far less time."""
+    edges, record = [0, *ends], loose.record_type(task)
+    if record is None or (rows.weight is not None and not rows.weight.all()):
+        yield from (summarise(task, rows[a:b], labels_only=labels_only) for a, b in pairwise(edges))
+        return
+    records, scores, columns = loose.encode(task, rows, served=not labels_only)
+    table = np.frombuffer(records, record)
+    fields = ("served", "answered", "labelled", "censored", "failed", "scored")
+    counts = np.add.reduceat(np.array([table[name] for name in fields], np.int64), edges[:-1], 1)
+    counts[[1, 3, 4]] *= not labels_only
+    score_edges = [0, *(counts[-1].cumsum() * (len(scores) // max(counts[-1].sum(), 1))).tolist()]
+    for (a, b), (c, d), its in zip(
+        pairwise(edges), pairwise(score_edges), counts[:-1].T.tolist(), strict=True
+    ):
+        further = {name: column[8 * a : 8 * b] for name, column in columns.items()}
+        kept = records[a * record.itemsize : b * record.itemsize], scores[c:d], further
+        if _fits(*kept):
+            yield Summary(its[0], its[1], its[2], its[3], its[4], *kept)
+        else:
+            yield summarise(task, rows[a:b], labels_only=labels_only)
 
 
 def merge(task: Task, summaries: Sequence[Summary]) -> Summary:

@@ -27,6 +27,7 @@ from robust_agent.store import batches, drift, summaries
 from robust_agent.store import references as stored_references
 from robust_agent.store.blocks import LABELS, BlockStore
 from robust_agent.store.database import Database, DatabaseFailure
+from robust_agent.values.segments import MAX_SEGMENT_VALUES
 
 T = TypeVar("T")
 
@@ -104,8 +105,15 @@ def _lay_out(context: JobContext) -> None:
         *model.outcomes.out_of_scope,
         *sorted((its.id, name) for its in loaded.values() for name in its.neighbours or ()),
     )
+    values, added = context.progress.segment_values, set(context.layout.judged_apart)
+    added, context.progress.judged_apart = (
+        added - set(context.progress.judged_apart),
+        context.layout.judged_apart,
+    )
     if key != context.progress.layout:
         _start_again(context, key, {})
+    elif any(len(values.get(name, ())) >= MAX_SEGMENT_VALUES for name in added):  # Some were only pooled.
+        _start_again(context, key, values)
     elif admitted := learning.readmitted_segments(context):
         context.progress.readmitted = context.clock
         _start_again(context, key, admitted)

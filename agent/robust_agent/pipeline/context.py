@@ -60,6 +60,8 @@ class Progress(msgspec.Struct):
     inputs_reviewed: tuple[int, int] = (0, BEGINNING)
     """After how many predictions, and when."""
     segment_values: dict[str, list[str]] = {}
+    judged_apart: tuple[str, ...] = ()
+    """The segments whose summaries have kept every value apart."""
     readmitted: int = BEGINNING
     """When large segments last took the places of others."""
     predictions: int = 0

@@ -39,7 +39,8 @@ def readable(history: ModelHistory, found: Iterable[tuple[int, bytes]]) -> Itera
             digest = unpack(data, Digest)
             fitting = {n: its for n, its in digest.histograms.items() if era.bins.get(n) == today.bins.get(n)}
             segments = {name: its for name, its in digest.segments.items() if era.cuts_alike(today, name)}
-            yield start, msgspec.structs.replace(digest, histograms=fitting, segments=segments)
+            rest = {name: its for name, its in digest.rest.items() if name in segments}
+            yield start, msgspec.structs.replace(digest, histograms=fitting, segments=segments, rest=rest)
 
 
 def notes(history: ModelHistory, since: int, until: int) -> list[str]:

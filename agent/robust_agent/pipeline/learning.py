@@ -9,14 +9,12 @@ import polars as pl
 
 from robust_agent.config.schema import Features, Model
 from robust_agent.core.times import DAY, SECOND
-from robust_agent.digests.digest import OTHER
-from robust_agent.digests.digester import MAX_SEGMENT_VALUES
 from robust_agent.digests.layout import Monitored, segment_names
 from robust_agent.pipeline.context import JobContext, ModelHistory
 from robust_agent.records.observe_inputs import input_columns
 from robust_agent.store import drift
 from robust_agent.store.blocks import Block, in_steps
-from robust_agent.values.segments import MISSING
+from robust_agent.values.segments import MAX_SEGMENT_VALUES, MISSING, OTHER
 
 _SETTLED_ROWS = 500
 """Until it has read as many, a watcher has found nothing that a fresh start would lose."""

@@ -24,7 +24,7 @@ class _Kept(msgspec.Struct, array_like=True):
 class DayOutlines:
     def __init__(self, context: JobContext) -> None:
         self._context, task = context, context.layout.task
-        self._key = fingerprint(task, accumulator_keys(task), Outline.__struct_fields__)
+        self._key = fingerprint(task, accumulator_keys(task), Outline.__struct_fields__, *context.layout.gaps)
         self._days = list(summaries.buckets(context.session, context.name, DAY, BEGINNING, END))
         self._known: dict[int, Outline | None] = {}
 
@@ -52,7 +52,6 @@ class DayOutlines:
             run = list(together)
             digests = stored_digests(context, DAY, run[0], run[-1] + 1) if is_wanted else ()
             for day, parts in groupby(digests, lambda part: part[0]):
-                self._known[day] = context.layout.merge([its for _, its in parts]).outline(
-                    context.layout.task, scores=True
-                )
+                merged = context.layout.merge([its for _, its in parts])
+                self._known[day] = context.layout.outline(merged, scores=True)
         return {day: pack(_Kept(self._key, self._known[day])) for day in days if day < context.clock - DAY}

@@ -14,7 +14,14 @@ from robust_agent.core.errors import UserError
 from robust_agent.core.packing import pack, unpack
 from robust_agent.digests.digest import Digest
 from robust_agent.digests.digester import digested, profile_reference, sampled_vectors, with_calendar
-from robust_agent.digests.layout import Monitored, Reference, drift_settings, fingerprint, segment_names
+from robust_agent.digests.layout import (
+    Layout,
+    Monitored,
+    Reference,
+    drift_settings,
+    fingerprint,
+    segment_names,
+)
 from robust_agent.digests.reference_file import read_reference
 from robust_agent.pipeline.context import JobContext, ModelHistory
 from robust_agent.pipeline.intake.naming import remember_inputs
@@ -197,7 +204,7 @@ def follow_configured_period(context: JobContext) -> bool:
 
 def keep_period_metrics(context: JobContext, since: int, until: int) -> None:
     """Before its rows expire: the copy may lack the labels that came after it was made."""
-    digest = context.layout.lasting(read_window(context, since, until).digest)
+    digest = context.layout.lasting(read_window(context, since, until).digest.compacted(context.layout.task))
     with context.session.transaction():
         state.save(context.session, context.name, _metrics_name(context, since, until), digest)
 
@@ -248,6 +255,7 @@ def load(history: ModelHistory, record: Record) -> Reference:
     outdated = reference and (
         reference.digest.lacks_an_accumulator(task)
         or reference.lacks_neighbours
+        or reference.lacks_groups(Layout(history.model, reference.monitored))
         or not (reference.dates and reference.calendar)
     )
     if reference and reference.monitored.spellings and not outdated:

@@ -81,7 +81,7 @@ def _freeze(context: JobContext, day: int, rows: int) -> bool:
     context.check_stop()
     session, end = context.session, day + DAY
     parts = [digest for _, digest in stored_digests(context, DAY, day, end)]
-    digest = pack(context.layout.lasting(context.layout.merge(parts)))
+    digest = pack(context.layout.lasting(context.layout.merge(parts).compacted(context.layout.task)))
     with gate.changing(session, context.name) as its:
         if any(block.first < end for block in context.predictions.waiting()):
             return False

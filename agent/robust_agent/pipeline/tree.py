@@ -84,7 +84,9 @@ def compact(history: ModelHistory, span: int, start: int) -> None:
     merged = history.layout.merge([digest for _, digest in stored_digests(history, span, start, start + 1)])
     with history.session.transaction():
         summaries.replace(
-            history.session, history.name, [Part(span, start, bucket.rows, bucket.split, pack(merged))]
+            history.session,
+            history.name,
+            [Part(span, start, bucket.rows, bucket.split, pack(merged.compacted(history.layout.task)))],
         )
 
 
@@ -121,5 +123,5 @@ def _rebuild(history: ModelHistory, span: int, start: int, seconds: list[int], p
             [Digester(history.layout, rows).digest() for rows in history.rows(start, start + span)]
         )
     rows = sum(summary.predictions for summary in (*digest.served.values(), *digest.shadow.values()))
-    parts.append(Part(span, start, rows, bucket.split, pack(digest)))
+    parts.append(Part(span, start, rows, bucket.split, pack(digest.compacted(history.layout.task))))
     return digest

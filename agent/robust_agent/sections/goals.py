@@ -1,5 +1,7 @@
 """The configured goals, judged in all and for each segment value."""
 
+import math
+from collections import Counter
 from collections.abc import Callable, Collection
 from typing import NamedTuple, TypeVar
 
@@ -7,16 +9,16 @@ from msgspec.structs import asdict, replace
 
 from robust_agent.config.schema import Goal, Model
 from robust_agent.core.times import DAY, format_span, to_datetime
-from robust_agent.digests.digest import OTHER
 from robust_agent.metrics.catalogue import described, metrics_for
 from robust_agent.metrics.evidence import Evidence
 from robust_agent.metrics.judge import is_violated, judge_on, judge_whole, limits_of_drop, overall
+from robust_agent.metrics.segments.gap import Gap
 from robust_agent.metrics.summary import totals_of
-from robust_agent.sections.display.wording import listed, moment
+from robust_agent.sections.display.wording import listed, moment, number
 from robust_agent.sections.performance import Measured
-from robust_agent.sections.report import Alone, Finding, GoalResult, ModelReport
+from robust_agent.sections.report import WORST_FIRST, Alone, Finding, GoalResult, ModelReport
 from robust_agent.tasks import Task
-from robust_agent.values.segments import MISSING
+from robust_agent.values.segments import MAX_SEGMENT_VALUES, MISSING, OTHER, why_pooled, why_valueless
 
 _TOLERATED_REJECTS = 0.05
 
@@ -52,6 +54,9 @@ class Part(NamedTuple):
 
 def judge_goal(goal: Goal, measured: Measured, interval: int) -> GoalResult:
     """`interval` is how often the sidecar looks, which sets how much evidence a page needs."""
+    if goal.max_gap and goal.each:
+        groups = measured.layout.in_order(goal.each, measured.values(goal.each))
+        return judge_gap(goal, measured.evidence(), groups, measured.side_by_side(goal.each, goal), interval)
     result = across_parts(goal, measured, lambda part: finding(goal, part, interval))
     if goal.metric == "domain_coverage" and goal.max_drop is not None and measured.reference_total:
         inside = totals_of(measured.task, measured.reference_total).in_domain
@@ -106,21 +111,44 @@ def across_parts(goal: Goal, measured: Measured, find: Callable[[Part], Finding]
     whole = find(Part(None, measured.evidence(), 1))
     segments = {}
     if goal.each:
-        values = measured.digest.segments.get(goal.each, {})
+        values = measured.values(goal.each)
         for value in measured.layout.in_order(goal.each, values):
-            segments[value] = find(Part(value, measured.evidence((goal.each, value)), len(values)))
+            evidence = measured.of_value((goal.each, value), goal)
+            segments[value] = find(Part(value, evidence, len(values)))
         if OTHER in segments:
-            reason = "the input has too many values to keep apart, and one of these may fail; group them"
-            segments[OTHER] = _withheld(segments[OTHER], reason)
-        if set(segments) == {MISSING}:
-            reason = "no row has this input; check its name"
+            segments[OTHER] = _withheld(segments[OTHER], why_pooled())
+        if reason := why_valueless(segments):
             segments[MISSING] = _withheld(segments[MISSING], reason)
     if segments:
         whole = _across(goal, whole, segments)
-    stated = {
-        name: getattr(goal, name) for name in ("name", "metric", "of_class", "min", "max", "max_drop", "each")
-    }
-    return GoalResult(**asdict(whole), **stated, segments=segments)
+    return GoalResult(**asdict(whole), **goal.stated, segments=segments, values=len(segments))
+
+
+def shortened(result: GoalResult) -> GoalResult:
+    """With the count of each verdict, and the findings of only the worst values."""
+    found = result.segments
+    if not found:
+        return result
+    counts = Counter(its.verdict for its in found.values())
+    if len(found) > MAX_SEGMENT_VALUES:
+        found = dict(worst_first(result, found)[:MAX_SEGMENT_VALUES])
+    return replace(result, segments=found, segment_counts={name: counts[name] for name in WORST_FIRST})
+
+
+def worst_first(goal: Goal | GoalResult, segments: dict[str, Finding]) -> list[tuple[str, Finding]]:
+    """By verdict, then by how far beyond the limit each lies."""
+
+    def rank(entry: tuple[str, Finding]) -> tuple[int, bool, float]:
+        found = entry[1]
+        beyond = [-math.inf]
+        if found.value is not None and goal.max_drop is not None:
+            beyond.append(abs(found.value) if found.verdict != "met" else 0)
+        elif found.value is not None:
+            beyond += [goal.min - found.value] if goal.min is not None else []
+            beyond += [found.value - goal.max] if goal.max is not None else []
+        return WORST_FIRST.index(found.verdict), not (found.pages or found.collapse), -max(beyond)
+
+    return sorted(segments.items(), key=rank)
 
 
 def finding(goal: Goal, part: Part, interval: int, sample: Evidence | None = None) -> Finding:
@@ -154,9 +182,55 @@ def finding(goal: Goal, part: Part, interval: int, sample: Evidence | None = Non
     )
 
 
+def judge_gap(
+    goal: Goal, whole: Evidence, groups: Collection[str], evidence: Callable[[str], Evidence], interval: int
+) -> GoalResult:
+    assert goal.max_gap is not None
+    gap = Gap(goal.metric, goal.of_class, goal.max_gap, whole, groups, evidence)
+    found, alone, ends = gap.judge(), gap.judge(alone=True), gap.ends
+    verdict, verdict_alone, reasons = found.verdict, alone.verdict, [why_valueless(groups) or found.reason]
+    if OTHER in groups and verdict == "met":
+        verdict, reasons = "undecided", [why_pooled()]
+    if OTHER in groups and verdict_alone == "met":
+        verdict_alone = "undecided"
+    if ends:
+        way = described(whole.task, goal.metric, goal.of_class).direction
+        words = ("best", "worst") if way in ("higher", "lower") else ("highest", "lowest")
+        ordered = ends if words[0] == "best" else sorted(ends, key=lambda its: -its.value)
+        named = (
+            f"{word} in {its.segment}, at {number(its.value)}"
+            for word, its in zip(words, ordered, strict=True)
+        )
+        reasons.insert(0, f"{goal.metric} is {', and '.join(named)}")
+    # The rows' noise is new at every look, and the days' only every few windows.
+    looks = ((alone.estimate.low is not None, interval), (False, 3 * goal.window))
+    summary = whole.summary
+    return GoalResult(
+        **goal.stated,
+        verdict=verdict,
+        value=found.estimate.value,
+        low=found.estimate.low,
+        high=found.estimate.high,
+        labelled=summary.labelled,
+        coverage=summary.labelled / summary.predictions if summary.predictions else None,
+        reason="; ".join(filter(None, reasons)),
+        labels_needed=None,
+        pages=verdict == "violated"
+        and all(gap.is_violated(max(1, 365 * DAY // apart), alone=its) for its, apart in looks),
+        window_alone=Alone(verdict_alone, alone.estimate.low, alone.estimate.high),
+        collapse=found.collapse,
+        segments={},
+        values=len(groups),
+        best=ends[0] if ends else None,
+        worst=ends[1] if ends else None,
+    )
+
+
 def _across(goal: Goal, whole: Finding, segments: dict[str, Finding]) -> Finding:
     verdict = overall([found.verdict for found in segments.values()])
     deciding = [value for value, found in segments.items() if found.verdict == verdict]
+    if len(segments) > MAX_SEGMENT_VALUES:
+        deciding = [value for value, _ in worst_first(goal, segments)[: len(deciding)]]
     reason: str | None = f"{verdict} where {goal.each} is {listed(deciding)}"
     audited = [found for found in segments.values() if found.judged_on == "audits"]
     if verdict == "met":

@@ -22,11 +22,14 @@ from robust_agent.sections.results import DAYS_KEPT, Latest, Results, WindowGaug
 from robust_agent.sections.standing import Standing
 from robust_agent.sections.stored import Assessor
 from robust_agent.store import measurements, outcomes, rejects, summaries
+from robust_agent.values.segments import MAX_SEGMENT_VALUES
 from robust_collectors.outbox import Reason
 
 EVIDENCE_SHOWN = 30 * times.DAY
 _KEPT_AT_MOST = times.HOUR
 """A little depends on the clock alone, such as the days that make an estimate's track record."""
+_REST_A_VALUE = times.SECOND * 60 // 1000
+"""Some thirty times what judging one costs."""
 
 
 def compute_results(
@@ -46,7 +49,14 @@ def compute_results(
     gauges = {name: kept.get(name) or _window(stored, name, span) for name, span in spans.items()}
     if len(context.failures) > failed:
         basis = ""  # Windows that lack a section are not kept.
+    settings = fingerprint(context.model, context.progress.layout)
+    judged: dict[str, tuple[str, int]] = {}
+    if last and last.results:
+        judged, lagging = _rest(stored, last.results, settings)
+        basis = "" if lagging else basis  # The next run must look again, even if no row has come.
     report = assess(asked := stored.ask(since, now, "model"))
+    many = (goal.name for goal in report.goals if goal.values > MAX_SEGMENT_VALUES)
+    judged = {name: judged.get(name, (settings, now)) for name in many}
     # No episode means no change only if the detectors have judged the shortest window that has rows.
     report.drift.watched = next(
         (found.watched for found in gauges.values() if found.whole.predictions), False
@@ -60,7 +70,23 @@ def compute_results(
     standing = Standing.of(report, (found.whole for found in gauges.values()))
     days = summaries.buckets(context.session, context.name, times.DAY, now - DAYS_KEPT * times.DAY, now)
     rows = {start: day.rows for start, day in days.items()}
-    return Results(basis, gauges, series.families, report.goals, effects, standing, rows, context.has_records)
+    return Results(
+        basis, gauges, series.families, report.goals, effects, standing, rows, context.has_records, judged
+    )
+
+
+def _rest(stored: Assessor, last: Results, settings: str) -> tuple[dict[str, tuple[str, int]], bool]:
+    """Goals over very many values keep their verdict a while. Gives those, and whether rows have changed."""
+    context, now, kept, lagging = stored.context, stored.context.clock, {}, False
+    for goal, result in zip(context.model.goals, last.goals, strict=False):
+        under, when = last.judged.get(goal.name, ("", 0))
+        if under != settings:
+            continue
+        if (key := (goal.name, now - goal.window, now)) in stored.verdicts:
+            kept[goal.name] = under, when
+        elif 0 <= now - when < result.values * _REST_A_VALUE and not context.failures:
+            kept[goal.name], stored.verdicts[key], lagging = (under, when), result, True
+    return kept, lagging
 
 
 def _window(stored: Assessor, name: str, span: int) -> WindowGauges:

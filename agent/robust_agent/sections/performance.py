@@ -1,16 +1,21 @@
 """A window's rows beside the reference's."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
+from robust_agent.config.schema import Goal
 from robust_agent.core.times import DAY, END, HOUR, MINUTE
 from robust_agent.digests.digest import Digest
 from robust_agent.digests.layout import Dates, Layout, Reference
+from robust_agent.digests.rest import Values, joined
+from robust_agent.metrics.catalogue import described
+from robust_agent.metrics.classification import COUNTED
 from robust_agent.metrics.evidence import Evidence
 from robust_agent.metrics.labels.sample import Strata
 from robust_agent.metrics.measure import change_between
-from robust_agent.metrics.summary import Summary, folded
+from robust_agent.metrics.summary import Summary, folded, without_scores
+from robust_agent.metrics.time.contrast import Contrasts
 from robust_agent.metrics.time.course import FEWEST_PERIODS, TIMELESS, Course, Slicing, Timing, days_needed
 from robust_agent.metrics.time.hours import Hours
 from robust_agent.metrics.time.outline import VERSION, Outline
@@ -38,6 +43,7 @@ class Measured:
     past: Past = lambda period: {}
     _references: Before = field(default_factory=dict)
     _evidence: dict[Slicing | None, Evidence] = field(default_factory=dict)
+    _apart: dict[tuple[str, int | str], Values] = field(default_factory=dict)
 
     @property
     def task(self) -> Task:
@@ -61,6 +67,8 @@ class Measured:
 
     def evidence(self, of: Slicing | None = None) -> Evidence:
         """All served rows, or one slice."""
+        if of and of[0] in self.digest.rest and of[1] not in self.digest.segments[of[0]]:
+            return self.of_value(of)
         if of not in self._evidence:
             reference = self.layout.reference_for(of[1]) if of and of[0] == VERSION else self.reference
             before = self._before(reference, of) if reference else None
@@ -85,12 +93,64 @@ class Measured:
             )
         return self._evidence[of]
 
+    def values(self, segment: str) -> Values:
+        """Each that a goal can judge. `OTHER` is among them only if some rows are not kept apart."""
+        if segment not in self.digest.rest:
+            return self.digest.segments.get(segment, {})
+        if (segment, "all") not in self._apart:
+            parts = (
+                self._kept_apart(its, segment, at) for at, its in (self.periods or {0: self.digest}).items()
+            )
+            self._apart[segment, "all"] = joined(self.task, parts)
+        return self._apart[segment, "all"]
+
+    def of_value(self, of: Slicing, goal: Goal | None = None) -> Evidence:
+        """One of `values`. There may be thousands, so it is not kept, and has only what a `goal` needs."""
+        segment, value = of
+        if segment not in self.digest.rest:
+            return self.evidence(of)
+        own, contrasted = self.values(segment).get(value, Summary()), not goal or goal.max_drop is not None
+        counted = goal and described(self.task, goal.metric, goal.of_class).needs == COUNTED
+        # Scores are most of the work. They only matter here for telling which rows lack labels.
+        if counted and self.evidence().labels.covers_alike(own):
+            own = without_scores(own)
+        before = self._before(self.reference, of if contrasted else None) if self.reference else None
+        found = ((at, self._kept_apart(its, segment, at).get(value)) for at, its in self.periods.items())
+        dated = {at: its for at, its in found if its}
+        return Evidence(
+            self.task,
+            folded(self.task, own),
+            before.summary if before else None,
+            strata=self._strata(self.digest, of, dated, self.period, self.evidence),
+            timing=self._timing._replace(of=of),
+            of_reference=before,
+        )
+
+    def side_by_side(self, segment: str, goal: Goal) -> Callable[[str], Evidence]:
+        """Each value's rows, allowing only for the good and bad days that the others do not share."""
+        contrasts = Contrasts(self._timing, segment, len(self.values(segment)))
+
+        def evidence(value: str) -> Evidence:
+            found = self.of_value((segment, value), goal)
+            return replace(found, timing=contrasts.of(value)) if contrasts.known else found
+
+        return evidence
+
+    def _kept_apart(self, digest: Digest, segment: str, key: int | str) -> Values:
+        if (segment, key) not in self._apart:
+            self._apart[segment, key] = digest.every_value(self.task, segment)
+        return self._apart[segment, key]
+
     def _before(self, reference: Reference, of: Slicing | None) -> Evidence:
         """A value that the reference lacks is held to the reference as a whole."""
-        of = of if of and of[1] in reference.digest.segments.get(of[0], {}) else None
+        values = reference.digest.segments.get(of[0], {}) if of else {}
+        followed = of is None or of[1] in values
+        if of and not followed and of[0] in reference.digest.rest:
+            values = self._kept_apart(reference.digest, of[0], f"reference {reference.id}")
+        of = of if of and of[1] in values else None
         if (reference.id, of) not in self._references:
             task, dates, digest = self.task, reference.dates or Dates(), reference.digest
-            own = folded(task, _slice_of(task, digest, of) or Summary())
+            own = folded(task, values[of[1]] if of else _slice_of(task, digest, None) or Summary())
             if of:
                 timing = self._before(reference, None).timing._replace(of=of)
             else:
@@ -98,7 +158,10 @@ class Measured:
                 timing = Timing(courses, digest.first or 0, (digest.last or 0) + 1)
             whole = partial(self._before, reference, None)
             strata = self._strata(digest, of, {} if of else dates.periods, dates.period, whole)
-            self._references[reference.id, of] = Evidence(task, own, own, strata=strata, timing=timing)
+            found = Evidence(task, own, own, strata=strata, timing=timing)
+            if of and not followed:
+                return found
+            self._references[reference.id, of] = found
         return self._references[reference.id, of]
 
     def _strata(
@@ -132,7 +195,7 @@ class Measured:
             if self.period <= period:
                 newer = (entry for entry in self.periods.items() if entry[0] >= known + period)
                 merged = self.layout.merge_periods(newer, period)
-                outlines |= {start: its.outline(self.task) for start, its in merged.items()}
+                outlines |= {start: self.layout.outline(its) for start, its in merged.items()}
             first = min(outlines, default=END)
             earlier = [
                 its for start, its in dates.outlines.get(period, {}).items() if not first <= start < until

@@ -13,6 +13,7 @@ from robust_agent.pipeline.context import JobContext, ModelHistory
 from robust_agent.sections.episodes.ids import remember_ids
 from robust_agent.sections.report import ChangeReport, GoalResult, moments
 from robust_agent.store import ledger, references
+from robust_agent.values.segments import MAX_SEGMENT_VALUES
 
 Contents = dict[str, Any]
 
@@ -71,7 +72,8 @@ def _is_news(fact: _Fact, last: bytes | None, clock: int) -> bool:
         and 0 <= clock - from_datetime(datetime.fromisoformat(before["judged"])) < _SETTLING
     ):
         return False
-    return any(before[name] != now[name] for name in ("verdict", "violated_in", "judged_on"))
+    named = ("violated",) if "violated" in now else ("violated_in",)
+    return any(before.get(name) != now[name] for name in ("verdict", *named, "judged_on"))
 
 
 def _course(episode: Contents) -> object:
@@ -88,7 +90,7 @@ def _goals(goals: Sequence[Goal], recorded: Sequence[str]) -> Iterator[_Fact]:
 
 
 def _stated(goal: Goal) -> Contents:
-    fields = {name: getattr(goal, name) for name in ("name", "metric", "min", "max", "max_drop", "each")}
+    fields = {name: value for name, value in goal.stated.items() if name != "of_class"}
     return {name: value for name, value in (fields | {"class": goal.of_class}).items() if value is not None}
 
 
@@ -125,9 +127,11 @@ def _verdicts(
             continue
         figures = ("verdict", "value", "low", "high", "labelled", "reason", "judged_on")
         contents = {"goal": _stated(goal), "window": name} | {key: getattr(result, key) for key in figures}
-        contents["violated_in"] = [
-            key for key, found in result.segments.items() if found.verdict == "violated"
-        ]
+        violated = [key for key, found in result.segments.items() if found.verdict == "violated"]
+        # The worst of very many change places at every look, which is no news.
+        contents["violated_in"] = sorted(violated) if len(result.segments) == MAX_SEGMENT_VALUES else violated
+        if result.segment_counts.get("violated", 0) > len(contents["violated_in"]):
+            contents["violated"] = result.segment_counts["violated"]
         contents |= {"since": _iso(since), "until": _iso(until), "judged": _iso(history.clock)}
         yield _Fact("verdict", f"{goal.name}, {name}", contents)
 

@@ -18,6 +18,7 @@ from robust_agent.core.estimates import (
 from robust_agent.core.times import to_datetime
 from robust_agent.drift.episodes.changes import Change, Episode
 from robust_agent.drift.reference.distances import FeatureDrift
+from robust_agent.metrics.segments.gap import Group
 from robust_agent.sections.audits.report import AuditReport
 from robust_agent.sections.benchmarks.report import BenchmarkReport
 from robust_agent.sections.explaining.report import Explanation
@@ -120,10 +121,14 @@ class OwnWindow(Finding, kw_only=True):
 
     window: str
     segments: dict[str, Finding]
+    segment_counts: dict[Verdict, int] = {}
 
 
 class GoalResult(Finding, kw_only=True, rename={"of_class": "class"}):
-    """With `each`, the verdict is the worst of the segments', and the figures are those of all rows."""
+    """With `each`, the verdict is the worst of the segments', and the figures are those of all rows.
+
+    With `max_gap`, the figures are of the gap, and `segments` is empty.
+    """
 
     name: str
     metric: str
@@ -131,8 +136,16 @@ class GoalResult(Finding, kw_only=True, rename={"of_class": "class"}):
     min: float | None
     max: float | None
     max_drop: float | None
+    max_gap: float | None = None
     each: str | None
     segments: dict[str, Finding]
+    """Of very many, the worst."""
+    segment_counts: dict[Verdict, int] = {}
+    """Of them all."""
+    values: int = 0
+    """How many values of `each` have rows."""
+    best: Group | None = None
+    worst: Group | None = None
     own_window: OwnWindow | None = None
     """None for a file."""
 

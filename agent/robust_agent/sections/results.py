@@ -44,6 +44,8 @@ class Results(msgspec.Struct):
     """The rows of each of the latest days."""
     has_records: bool = True
     """These three are for the list of models."""
+    judged: dict[str, tuple[str, int]] = {}
+    """For each goal over very many values: under which settings it was last judged, and when."""
 
 
 class JobRecord(msgspec.Struct, array_like=True):

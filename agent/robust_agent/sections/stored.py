@@ -30,6 +30,7 @@ from robust_agent.sections.goals import (
     allowing_for_rejects,
     judge_goal,
     needs_labels,
+    shortened,
     waiting,
 )
 from robust_agent.sections.performance import Before, Measured
@@ -99,7 +100,7 @@ class Assessor:
         result = allowing_for_failures(result, self.layout.task, goal, context.failures)
         if rejected := self.rejected(goal, since, until):
             result = allowing_for_rejects(result, rejected, extent(context, bounds[0], END)[1])
-        self.verdicts[goal.name, since, until] = result
+        self.verdicts[goal.name, since, until] = result = shortened(result)
         return result
 
     def rejected(self, goal: Goal, since: int, until: int) -> int:
@@ -158,7 +159,7 @@ class Assessor:
         if period != HOUR or not self.context.progress.frozen_until <= end - DAY < begun:
             return {}
         hours = self._read(end - DAY, end, HOUR).periods
-        return {start: digest.outline(task) for start, digest in hours.items() if start < begun}
+        return {start: self.layout.outline(digest) for start, digest in hours.items() if start < begun}
 
     @cached_property
     def outlines(self) -> DayOutlines:
@@ -194,7 +195,9 @@ class Assessor:
         stored, (since, until) = layout.references[None], record.period
         if (latest := period_metrics(self.context, since, until)) is None:
             return layout
-        digest = msgspec.structs.replace(stored.digest, served=latest.served, segments=latest.segments)
+        digest = msgspec.structs.replace(
+            stored.digest, served=latest.served, segments=latest.segments, rest=latest.rest
+        )
         dates, total = stored.dates or Dates(), latest.total(layout.task)
         lacks_labels = total.labelled < total.answered and since >= self.context.progress.frozen_until
         found = read_window(self.context, since, until, dates.period).periods if lacks_labels else {}

@@ -9,6 +9,12 @@ import numpy as np
 from robust_agent.core.arrays import Categories, Floats
 from robust_agent.values.precision import twins
 
+MAX_SEGMENT_VALUES = 200
+"""Of one segment, so many have figures and alarms of their own."""
+MOST_JUDGED = 10_000
+"""Goals judge so many in one window."""
+
+OTHER = "(other)"
 MISSING = "(missing)"
 CROSS = " × "
 """Between the inputs in a combination's name, and between their values in its own."""
@@ -19,6 +25,17 @@ Bands: TypeAlias = Mapping[str, tuple[float, ...]]
 
 def inputs_of(segment: str) -> list[str]:
     return segment.split(CROSS)
+
+
+def why_pooled() -> str:
+    return (
+        f"the input has too many values to keep apart (over {MOST_JUDGED:,}, or over {MAX_SEGMENT_VALUES} "
+        "on days that expired before the goal was set), and one of these may fail; group them"
+    )
+
+
+def why_valueless(values: Collection[str]) -> str | None:
+    return "no row has this input; check its name" if list(values) == [MISSING] else None
 
 
 def bands_of(segment: str, bands: Bands) -> Bands:

@@ -12,6 +12,7 @@ from robust_agent.core.packing import pack, unpack
 from robust_agent.core.redaction import FORGOTTEN, redacted
 from robust_agent.core.times import BEGINNING, DAY
 from robust_agent.digests.digest import Digest
+from robust_agent.digests.rest import Values as Summaries
 from robust_agent.drift.episodes.changes import Change
 from robust_agent.drift.episodes.one_cause import is_of_words
 from robust_agent.drift.wording import where
@@ -105,8 +106,10 @@ def _erase_from_frozen_days(history: ModelHistory, theirs: Values) -> None:
 def _drop_names(digest: Digest, theirs: Values) -> bool:
     """True if it had any."""
     dropped = False
+    rest = [(name, unpack(part, Summaries)) for name, parts in digest.rest.items() for part in parts]
     tables: list[dict[str, dict[str, Any]]] = [
         digest.segments,
+        *({name: its} for name, its in rest),
         *(its.unseen for its in digest.histograms.values()),
     ]
     for by_input in tables:
@@ -114,6 +117,7 @@ def _drop_names(digest: Digest, theirs: Values) -> bool:
             for value in holding(name, by_value, theirs):
                 del by_value[value]
                 dropped = True
+    digest.rest = {name: [pack(its) for of, its in rest if of == name] for name in digest.rest}
     for histograms in digest.histograms.values():
         for name, tally in histograms.words.items():
             if keys := [key for key, word in tally.names.items() if word in theirs.get(name, ())]:

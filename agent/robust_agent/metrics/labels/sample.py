@@ -162,6 +162,10 @@ class Labels:
             by_time and all(gap.brief for gap in found.gaps) and all(its.subject == "time" for its in weighed)
         )
 
+    def covers_alike(self, part: Summary) -> bool:
+        """These labels at most lag, and a part of the rows has its share of them."""
+        return self.merely_lag and _has_the_coverage(part, self._logged)
+
     def allow(self, estimate: Estimate, metric: str, of_class: str | None) -> Estimate:
         return self.allowed(estimate, metric, of_class).shown
 
@@ -364,14 +368,9 @@ class Labels:
         if (whole := self.strata.whole) is None or not whole.merely_lag:
             return False
         is_lag = whole._found is not None and self.strata.subject is None
-        return (is_lag or self._has_the_coverage_of(whole)) and all(
+        return (is_lag or _has_the_coverage(self._logged, whole._logged)) and all(
             its.is_harmless for its in divisions if its.split.reweights
         )
-
-    def _has_the_coverage_of(self, whole: "Labels") -> bool:
-        """A shadow version's rows are not among the whole's."""
-        own, outer = (its.labelled / max(its.answered, 1) for its in (self._logged, whole._logged))
-        return own >= MATERIAL_RATIO * outer > 0
 
     def _lopsided_like_the_whole(self, covered: Summary, thinning: float) -> Bias | None:
         """A slice may have too few rows to show it beyond chance."""
@@ -483,6 +482,12 @@ def _largest(gaps: list[Gap]) -> Gap:
     if largest.waits or late is None or largest.cure == by_prediction.CENSORED:
         return largest
     return late._replace(problem=f"{largest.problem}, and {late.problem}")
+
+
+def _has_the_coverage(part: Summary, whole: Summary) -> bool:
+    """A shadow version's rows are not among the whole's."""
+    own, outer = (its.labelled / max(its.answered, 1) for its in (part, whole))
+    return own >= MATERIAL_RATIO * outer > 0
 
 
 def _width(estimate: Estimate) -> float:

@@ -1,6 +1,7 @@
 """How a model's figures moved up to a window's end, and so what time adds to the window's intervals."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ from robust_agent.metrics.time.outline import CELLS, WAPE, Outline, means_in, we
 from robust_agent.metrics.time.sums import errors, share_sums
 from robust_agent.tasks import Task
 from robust_agent.tasks.lists import NDCG
+from robust_agent.values.segments import OTHER
 
 Slicing = tuple[str, str]
 """A segment's name, or VERSION, and a value."""
@@ -59,6 +61,15 @@ def worth(sizes: Floats) -> float:
     return float(sizes.sum() ** 2 / (sizes @ sizes))
 
 
+class Variables(NamedTuple):
+    """What a `Series` of all accumulators is made of, and the shape of each one's part."""
+
+    sums: Floats
+    units: Floats
+    sizes: Numbers
+    shapes: dict[str, tuple[int, ...]]
+
+
 class Course:
     """Periods of one length, by their start. Those without rows are skipped, as if they had not been."""
 
@@ -86,6 +97,14 @@ class Course:
     def labelled(self) -> int:
         return int(np.count_nonzero(self._sizes))
 
+    def through(self, sums: Callable[[Outline], dict[str, Floats]]) -> "Course":
+        """The same periods, with other sums."""
+        other = copy(self)
+        for cached in ("_sizes", "_series", "_variables"):
+            vars(other).pop(cached, None)
+        other._outlines, other._found = [Outline(sums(its), {}) for its in self._outlines], {}
+        return other
+
     def tells(self, final: Final | None) -> bool:
         return len(self) > TOO_FEW or (final is not None and self._period == DAY)
 
@@ -101,6 +120,13 @@ class Course:
             own = Wander(*(its[places[of[1]]] for its in self._at(of[0], series, length, final)))
         else:
             length = self._length(since, until, self._sizes)
+            if of and OTHER in self._slice(of[0])[0]:
+                # Outlines do not follow the values that they pool. Each is taken to swing as the others do.
+                places, _, series = self._slice(of[0])
+                followed = np.arange(len(places)) != places[OTHER]
+                found = self._at(of[0], series, length, final)
+                if followed.any():
+                    own = Wander(found.variance[followed].mean(), found.freedom[followed].sum())
         if not self._totals.failures:  # Every row is a shadow's, or weighs nothing.
             return {}, own
         series, shapes = self._series
@@ -170,6 +196,11 @@ class Course:
     @cached_property
     def _series(self) -> tuple[Series, dict[str, tuple[int, ...]]]:
         """All the variables as one series, which is several times quicker, and the shape of each part."""
+        sums, units, sizes, shapes = self._variables
+        return Series(sums, units, sizes, self._seam), shapes
+
+    @cached_property
+    def _variables(self) -> Variables:
         z, totals = z_score(ALPHA), self._totals
         parts: dict[str, tuple[Floats, Numbers, Numbers]] = {
             name: (self._stacked(name), ratio_of(its, 0, 1, z).units, True)
@@ -193,7 +224,7 @@ class Course:
             for at in (1, 2)
         )
         sums = np.concatenate([its[0].reshape(5, -1, len(self)) for its in parts.values()], 1)
-        return Series(sums, units, sizes, self._seam), shapes
+        return Variables(sums, units, sizes, shapes)
 
     def _slice(self, name: str) -> tuple[dict[str, int], Floats, Series]:
         if name not in self._slices:

@@ -1,5 +1,7 @@
 """The few sums of one period by which its figures are set beside those of other periods."""
 
+from typing import TypeAlias
+
 import numpy as np
 from msgspec import Struct
 
@@ -19,6 +21,10 @@ VERSION = ""
 """In place of a segment's name."""
 
 
+Groups: TypeAlias = dict[str, dict[str, dict[str, np.ndarray]]]
+"""By segment and value: what `Outline.whole` is for all rows."""
+
+
 class Errors(Struct, frozen=True, array_like=True):
     values: list[str]
     sums: np.ndarray
@@ -32,10 +38,18 @@ class Outline(Struct, frozen=True, array_like=True):
     """By segment, and under VERSION. There are too many slices to follow more than the errors of each."""
     scored: Scored | None = None
     """Only of a day that may come to check estimates without labels."""
+    groups: Groups = {}
+    """Only for the segments of `max_gap` goals."""
 
 
 @np.errstate(all="ignore")
-def outline(task: Task, whole: Summary, slices: dict[str, Errors], scored: Scored | None = None) -> Outline:
+def outline(
+    task: Task,
+    whole: Summary,
+    slices: dict[str, Errors],
+    scored: Scored | None = None,
+    groups: Groups | None = None,
+) -> Outline:
     totals = totals_of(task, whole)
     sums = {
         name: _ratio_sums(its, 0, 1).repeat(2, 1) if name.startswith(RATIO) else mean_sums(its)
@@ -46,7 +60,7 @@ def outline(task: Task, whole: Summary, slices: dict[str, Errors], scored: Score
             sums[CELLS + mark] = np.array([cells.weights, cells.squares])
         if task.numeric and its.numbers is not None:
             sums[WAPE + mark] = _ratio_sums(its.numbers, ABSOLUTE_ERROR, ABSOLUTE_OUTCOME)
-    return Outline(sums, slices, scored)
+    return Outline(sums, slices, scored, groups or {})
 
 
 def weighings(task: Task, totals: Totals) -> dict[str, Totals]:

@@ -7,12 +7,11 @@ import numpy as np
 import polars as pl
 
 from robust_agent.core.arrays import Flags, Floats, Ints, Rows
-from robust_agent.digests.digest import OTHER
 from robust_agent.digests.layout import Layout
 from robust_agent.metrics.sampling.design import CONTROLS, Design
 from robust_agent.records.observe_inputs import segment_values
 from robust_agent.tasks import Task
-from robust_agent.values.segments import MISSING, bands_of, holding
+from robust_agent.values.segments import MISSING, OTHER, bands_of, holding
 
 TIME_BINS = 128
 Segment = tuple[str, str]

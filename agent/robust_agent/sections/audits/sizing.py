@@ -38,7 +38,7 @@ class Sizing(NamedTuple):
     def from_answers(self, since: int, until: int) -> Need | None:
         """If earlier audits of this window show where the value lies."""
         audits = pool(self.history, since, until)
-        if not audits or audits.cover(since, until, self.window) < ENOUGH_COVER:
+        if not audits or self.goal.max_gap or audits.cover(since, until, self.window) < ENOUGH_COVER:
             return None
         each = self.goal.each
         segments = [(each, value) for value in self.window.segments.get(each, {})] if each else [None]
@@ -59,6 +59,10 @@ class Sizing(NamedTuple):
         goal, error = self.goal, self._error(guidance)
         if goal.metric in JUDGED_AS_OBSERVED:
             return Need(None, f"An audit can show that {goal.name} is violated, but never that it is met.")
+        if goal.max_gap:
+            return Need(
+                None, f"How many rows {goal.name} needs depends on the gap, which a first audit will show."
+            )
         if goal.max_drop is not None and self._reference(None) is None:
             return Need(None, f"An audit cannot settle {goal.name}: `max_drop` needs a reference.")
         if described(self.history.layout.task, goal.metric, goal.of_class).is_own_mean:

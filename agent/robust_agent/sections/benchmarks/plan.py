@@ -98,13 +98,13 @@ def _goals(spec: Spec, model: Model, place: Place) -> tuple[Goal, ...]:
     for index, goal in enumerate(spec.goals):
         if not _can_be_judged(goal, model):
             raise (place / index).error(
-                f"a benchmark judges neither `each`, measurements, {' nor '.join(_OF_PRODUCTION)}"
+                f"a benchmark judges neither `each`, `max_gap`, measurements, {' nor '.join(_OF_PRODUCTION)}"
             )
     return checked_goals(structs.replace(model, goals=spec.goals), place)
 
 
 def _can_be_judged(goal: Goal, model: Model) -> bool:
-    return goal.each is None and not _is_of_production(goal.metric, model)
+    return goal.each is None and goal.max_gap is None and not _is_of_production(goal.metric, model)
 
 
 def _is_of_production(name: str, model: Model) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from robust_agent.config.schema import Goal
+from robust_agent.config.schema import LIMITS, Goal
 from robust_agent.core.times import format_span
 from robust_agent.metrics.catalogue import Metric, described
 from robust_agent.metrics.judge import limits_of_drop, overall
@@ -16,7 +16,7 @@ from robust_agent.sections.display.ledger import Ledger, Recorded, goal_in_words
 from robust_agent.sections.display.parts import TONES, Block, Line, Part, Table, more
 from robust_agent.sections.display.series import Series
 from robust_agent.sections.display.wording import number, share, some
-from robust_agent.sections.goals import allowing_for_rejects, judge_goal
+from robust_agent.sections.goals import allowing_for_rejects, judge_goal, shortened
 from robust_agent.sections.report import WORST_FIRST, Finding, GoalResult, ModelReport, OwnWindow
 from robust_agent.sections.standing import unmet_segments
 
@@ -66,7 +66,7 @@ class Goals(Section[ModelReport]):
 def _judged(goal: Goal, asked: Assessment) -> GoalResult:
     if not (stored := asked.stored):
         result = judge_goal(goal, asked.current, asked.interval)
-        return allowing_for_rejects(result, asked.rejected, asked.current.total.predictions)
+        return shortened(allowing_for_rejects(result, asked.rejected, asked.current.total.predictions))
     if not asked.live:
         return stored.judge(goal, asked.since, asked.until)
     end = min(asked.until, stored.context.clock)
@@ -77,7 +77,9 @@ def _judged(goal: Goal, asked: Assessment) -> GoalResult:
 
 
 def with_own_window(result: GoalResult, own: GoalResult, goal: Goal) -> GoalResult:
-    figures = {name: getattr(own, name) for name in (*Finding.__struct_fields__, "segments")}
+    figures = {
+        name: getattr(own, name) for name in (*Finding.__struct_fields__, "segments", "segment_counts")
+    }
     return replace(result, own_window=OwnWindow(**figures, window=format_span(goal.window)))
 
 
@@ -119,6 +121,8 @@ def _lines(goal: GoalResult, most: int | None) -> Iterator[Line]:
         yield Line(why, "quiet", 1)
     if words := alone(goal):
         yield Line(words, "quiet", 1)
+    if words := wording.tally(goal):
+        yield Line(words, depth=1)
     unmet = unmet_segments(goal)
     for value, finding in unmet[:most]:
         details = (finding.verdict, wording.measurement(goal, finding), wording.explanation(finding))
@@ -126,6 +130,10 @@ def _lines(goal: GoalResult, most: int | None) -> Iterator[Line]:
     yield from more(len(unmet), most, 1)
     if goal.own_window and (words := on_own_window(goal)):
         yield Line(words, TONES[goal.own_window.verdict], 1)
+
+
+def count_unmet(goal: GoalResult) -> int:
+    return sum(count for verdict, count in goal.segment_counts.items() if verdict != "met")
 
 
 def _findings(goal: GoalResult) -> Iterator[tuple[str, Finding]]:
@@ -138,7 +146,13 @@ def _findings(goal: GoalResult) -> Iterator[tuple[str, Finding]]:
 def _row(name: str, goal: GoalResult, found: Finding) -> list[str | Line]:
     verdict, labels = Line(found.verdict, TONES[found.verdict]), f"{found.labelled:,} from {found.judged_on}"
     why = ". ".join(
-        filter(None, (wording.explanation(found).rstrip("."), alone(goal) if found is goal else ""))
+        filter(
+            None,
+            (
+                wording.explanation(found).rstrip("."),
+                *((wording.tally(goal), alone(goal)) if found is goal else ()),
+            ),
+        )
     )
     return [name, verdict, wording.measurement(goal, found), labels, why]
 
@@ -146,7 +160,7 @@ def _row(name: str, goal: GoalResult, found: Finding) -> list[str | Line]:
 def _summed_up(goal: GoalResult) -> Line:
     measured = f" Measured {words}." if (words := wording.measurement(goal, goal)) else ""
     unmet = [value for value, found in unmet_segments(goal) if found.verdict == "violated"]
-    where = f" It is violated in {wording.listed(unmet)}." if unmet else ""
+    where = f" It is violated in {wording.listed(unmet, goal.segment_counts['violated'])}." if unmet else ""
     words = f"Goal {goal.name} ({wording.requirement(goal)}): {verdict_in_words(goal)}.{measured}{where}"
     return Line(words, TONES[goal.worst_verdict])
 
@@ -181,6 +195,8 @@ def worst_first(goals: list[GoalResult]) -> list[GoalResult]:
 
 def goal_gauge(report: ModelReport, goal: GoalResult, findings: list[Finding]) -> Gauge | None:
     """None for a drop in bias: its limit applies to the size of the bias, not to the change reported."""
+    if goal.max_gap is not None:
+        return gauge(findings, Limits(None, goal.max_gap), 0)
     if goal.max_drop is None:
         return gauge(findings, Limits(goal.min, goal.max))
     if (direction := metric_of(report, goal).direction) == "zero":
@@ -203,11 +219,18 @@ def _add_goal(series: Series, goal: GoalResult) -> None:
     series.add(
         "goal_collapse", "1 if the window's latest days are surely beyond the limit.", bool(goal.collapse)
     )
-    series.estimate("goal_value", "The goal's metric; for max_drop, its change from the reference.", goal)
+    help = "The goal's metric; for max_drop, its change from the reference; for max_gap, the gap."
+    series.estimate("goal_value", help, goal)
     series.add("goal_labelled", "Labelled rows that the goal was judged on.", goal.labelled)
     series.add("goal_labels_needed", "About how many more labels would settle the goal.", goal.labels_needed)
-    for limit in ("min", "max", "max_drop"):
+    for limit in LIMITS:
         series.of(limit=limit).add("goal_limit", "The goal's limit, as configured.", getattr(goal, limit))
+    for verdict, count in goal.segment_counts.items():
+        series.of(verdict=verdict).add("goal_segments", "How many segment values have this verdict.", count)
+    for end, group in (("best", goal.best), ("worst", goal.worst)):
+        if group:
+            its = series.of(end=end, segment=goal.each or "", value=group.segment)
+            its.add("goal_gap_end", "The goal's metric in the best or the worst segment value.", group.value)
     ranked = sorted(goal.segments.items(), key=lambda s: (not s[1].pages, WORST_FIRST.index(s[1].verdict)))
     for value, finding in ranked[: CAPS["segment_value"]]:
         help = "1 for the goal's verdict on one segment value, 0 for the other two."

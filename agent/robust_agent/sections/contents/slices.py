@@ -11,7 +11,7 @@ from robust_agent.metrics.catalogue import metrics_for
 from robust_agent.metrics.summary import Summary
 from robust_agent.metrics.time.course import Slicing
 from robust_agent.metrics.time.outline import VERSION
-from robust_agent.sections.assessment import Assessment, Subject
+from robust_agent.sections.assessment import CAPS, Assessment, Subject
 from robust_agent.sections.base import Evidence, Section, Step, register
 from robust_agent.sections.conclusion import direction_of_change
 from robust_agent.sections.display.charts import Gauge, Limits, gauge
@@ -39,7 +39,8 @@ class Segments(Section[ModelReport]):
         for name in asked.current.layout.segments:
             found = [rows.digest.segments.get(name, {}) for _, rows in asked.sides(report)]
             for part, rows, values in _kept(asked, report, "segment_value", found):
-                ordered = rows.layout.in_order(name, values)
+                named = () if asked.gauged else _singled_out(report, name, rows)
+                ordered = rows.layout.in_order(name, {*values, *named})
                 part.segments[name] = {value: _slice(asked, rows, (name, value))[0] for value in ordered}
 
     def blocks(self, report: ModelReport, most: int | None) -> Iterator[Block]:
@@ -86,6 +87,16 @@ class Versions(Section[ModelReport]):
             _add_slice(its, "version", asked.task, *sides)
             shadow = all(side.shadow for side in sides if side)
             its.add("version_shadow", "1 if none of the version's answers was served.", shadow)
+
+
+def _singled_out(report: ModelReport, segment: str, rows: Measured) -> list[str]:
+    """The worst of those that goals have judged apart, though the segment pools them."""
+    if segment not in rows.digest.rest:
+        return []
+    goals = [goal for goal in report.goals if goal.each == segment]
+    named = [end.segment for goal in goals for end in (goal.best, goal.worst) if end]
+    named += [value for goal in goals for value, its in goal.segments.items() if its.verdict == "violated"]
+    return [value for value in named[: CAPS["segment_value"]] if value in rows.values(segment)]
 
 
 def _kept(

@@ -39,7 +39,7 @@ def points(asked: Assessment, of: Slicing | None = None) -> list[Point]:
     found = []
     for start, digest in asked.window.periods.items():
         whole = digest.total(task) if digest.served and not of else None
-        if summary := digest.segments.get(of[0], {}).get(of[1]) if of else whole:
+        if summary := digest.of_value(task, *of) if of else whole:
             total, begin = folded(task, summary), to_datetime(max(start, _YEAR_1))
             metrics = measure(task, total, names=names, reference=reference)
             found.append(Point(start=begin, counts=counts(total), metrics=metrics))

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 from robust_agent.config.schema import Period
 from robust_agent.core.times import DAY, END, MINUTE
-from robust_agent.digests.digest import OTHER
 from robust_agent.digests.novelty import unmeasured_vectors
 from robust_agent.drift.reference.histograms import valueless
 from robust_agent.drift.reference.rolling import ROLLING_ROWS
@@ -22,7 +21,7 @@ from robust_agent.sections.display.wording import listed
 from robust_agent.sections.performance import Measured, version_label
 from robust_agent.sections.report import GoalResult, ModelReport, Unwatched, UnwatchedKind
 from robust_agent.tasks import Task
-from robust_agent.values.segments import MISSING
+from robust_agent.values.segments import MAX_SEGMENT_VALUES, MISSING, MOST_JUDGED, OTHER
 
 if TYPE_CHECKING:
     from robust_agent.sections.stored import Assessor
@@ -183,7 +182,12 @@ def _segments(measured: Measured) -> Iterator[Unwatched]:
     )
     yield from _about(
         "segment",
-        (name for name in values if OTHER in values[name]),
+        (name for name in values if name in measured.digest.rest),
+        f"Goals judge up to {MOST_JUDGED:,} values, but only {MAX_SEGMENT_VALUES} have drift alarms: {{}}.",
+    )
+    yield from _about(
+        "segment",
+        (name for name in values if OTHER in values[name] and name not in measured.digest.rest),
         f"Too many values to keep apart, so the rest are pooled as {OTHER}: {{}}; log a coarser grouping.",
     )
     before = measured.reference.digest.segments if measured.reference else {}

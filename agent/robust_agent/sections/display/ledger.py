@@ -77,7 +77,9 @@ def goal_in_words(goal: dict[str, Any]) -> str:
     if goal.get("withdrawn"):
         return "withdrawn"
     limits = Bounds(goal.get("min"), goal.get("max"))
-    asked = required(goal["metric"], goal.get("class"), limits, goal.get("max_drop"), goal.get("each"))
+    asked = required(
+        goal["metric"], goal.get("class"), limits, goal.get("max_drop"), goal.get("each"), goal.get("max_gap")
+    )
     return f"{asked}, over {goal['window']}"
 
 

@@ -97,15 +97,27 @@ def some(count: int, noun: str, more: str = "") -> str:
     return f"{plural(count, noun)} {more}".strip() if count else ""
 
 
-def listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED:,} more" if names[_NAMED:] else "")
+def listed(names: Sequence[str], count: int = 0) -> str:
+    """`count` is of them all, where these are only the first."""
+    more = max(len(names), count) - _NAMED
+    return ", ".join(names[:_NAMED]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def requirement(goal: GoalResult) -> str:
-    return required(goal.metric, goal.of_class, Bounds(goal.min, goal.max), goal.max_drop, goal.each)
+    limits = Bounds(goal.min, goal.max)
+    return required(goal.metric, goal.of_class, limits, goal.max_drop, goal.each, goal.max_gap)
 
 
-def required(metric: str, of_class: str | None, limits: Bounds, drop: float | None, each: str | None) -> str:
+def required(
+    metric: str,
+    of_class: str | None,
+    limits: Bounds,
+    drop: float | None,
+    each: str | None,
+    gap: float | None = None,
+) -> str:
+    if gap is not None:
+        return f"{subject(metric, of_class)} to differ by at most {gap:g} between values of {each}"
     asked = in_words(limits) or f"no more than {drop:g} worse than the reference"
     return f"{subject(metric, of_class)} {asked}" + (f", in each {each}" if each else "")
 
@@ -114,7 +126,16 @@ def measurement(goal: GoalResult, finding: Finding) -> str:
     if finding.value is None:
         return ""
     is_change = goal.max_drop is not None
-    return ("change " if is_change else "") + with_interval(finding, signed=is_change)
+    kind = "change " if is_change else "a gap of " if goal.max_gap else ""
+    return kind + with_interval(finding, signed=is_change)
+
+
+def tally(goal: GoalResult) -> str:
+    """Empty unless the goal has too many values to list."""
+    if (total := sum(goal.segment_counts.values())) <= len(goal.segments):
+        return ""
+    counts = ", ".join(f"{count:,} {verdict}" for verdict, count in goal.segment_counts.items())
+    return f"Of {total:,} values of {goal.each}: {counts}. The report holds the worst {len(goal.segments)}."
 
 
 def explanation(finding: Finding) -> str:

@@ -13,7 +13,6 @@ from robust_agent.config.schema import Features
 from robust_agent.core.arrays import Floats
 from robust_agent.core.errors import UserError
 from robust_agent.core.times import BEGINNING
-from robust_agent.digests.digest import OTHER
 from robust_agent.digests.digester import sampled_vectors
 from robust_agent.digests.layout import Monitored
 from robust_agent.drift.calendar.recognise import fit_calendar
@@ -32,6 +31,7 @@ from robust_agent.sections.rows.unusual import Usual
 from robust_agent.store import references
 from robust_agent.store.blocks import Block, BlockStore, in_steps
 from robust_agent.values.expressions import parse
+from robust_agent.values.segments import OTHER
 from robust_agent.values.spelling import closest
 
 MOST_ROWS = 100_000

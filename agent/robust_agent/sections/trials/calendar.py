@@ -8,8 +8,7 @@ import numpy as np
 
 from robust_agent.core.arrays import Categories, Ints, Rows
 from robust_agent.core.times import DAY, HOUR
-from robust_agent.digests.digest import OTHER, Digest
-from robust_agent.digests.digester import MAX_SEGMENT_VALUES
+from robust_agent.digests.digest import Digest
 from robust_agent.metrics.evidence import Evidence
 from robust_agent.metrics.labels.strata import Strata
 from robust_agent.metrics.summary import Summary, folded, merge, summarise
@@ -17,6 +16,7 @@ from robust_agent.metrics.time.course import Slicing, Timing
 from robust_agent.metrics.time.outline import Outline
 from robust_agent.metrics.time.periods import Span, by_period, courses, grouped
 from robust_agent.tasks import Task
+from robust_agent.values.segments import MAX_SEGMENT_VALUES, OTHER
 
 _ALL = ""
 """In place of a version: an arm has only one."""

@@ -86,7 +86,12 @@ def _check_population(protocol: Protocol, model: Model, place: Place) -> None:
 def _check_goals(protocol: Protocol, model: Model, place: Place) -> None:
     check_distinct(protocol.goals, place)
     names = [goal.name for goal in model.goals]
+    gaps = {goal.name for goal in model.goals if goal.max_gap}
     for index, name in enumerate(protocol.goals):
+        if name in gaps:
+            raise (place / index).error(
+                f"{name} has a `max_gap`, which a trial does not judge; give it `min` or `max` for each value"
+            )
         if name not in names:
             hint = nearest(name, names) if names else "the configuration gives it none"
             raise (place / index).error(f"{quoted(name)} is not a goal of {protocol.model}; {hint}")

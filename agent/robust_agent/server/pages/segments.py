@@ -62,5 +62,9 @@ def _confined(whole: ModelReport, asked: Assessment, of: Slicing) -> ModelReport
 
 def _of_value(goal: GoalResult, value: str) -> GoalResult:
     own = goal.own_window
-    own = replace(own, **asdict(own.segments[value]), segments={}) if own and value in own.segments else None
-    return replace(goal, **asdict(goal.segments[value]), segments={}, own_window=own)
+    own = (
+        replace(own, **asdict(own.segments[value]), segments={}, segment_counts={})
+        if own and value in own.segments
+        else None
+    )
+    return replace(goal, **asdict(goal.segments[value]), segments={}, segment_counts={}, own_window=own)
