@@ -46,7 +46,9 @@ class Timeline:
         found = set()
         for cycle, order in ((0, np.arange(len(values))), *self._orders.items()):
             steps = np.diff(ranks[order[present[order]]])
-            if not len(steps) or np.mean(steps != 0) <= 0.6 * (1 - shares @ shares) + 1e-9:
+            if not len(steps):
+                break
+            if np.mean(steps != 0) <= 0.6 * (1 - shares @ shares) + 1e-9:
                 found.add(cycle)
             elif np.median(np.abs(steps)) <= max(2, len(distinct) / 12) and len(distinct) > 15:
                 # A smooth sensor turns back more often than a clock does.
