@@ -10,7 +10,7 @@ demo: .venv/.run
 
 test: .venv/.dev
 	$(BIN)/python -m compileall -q agent collectors
-	$(BIN)/pytest -q -n $(WORKERS) --dist loadfile $(ARGS)
+	$(BIN)/pytest -q -n $(WORKERS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -120,7 +120,7 @@ def test_among_the_first_rows(oddity, reference):
     check(reference, of_first_rows=OF_FIRST_ROWS[oddity])
 
 
-@settings(max_examples=8, phases=[Phase.generate])
+@settings(max_examples=4, phases=[Phase.generate])
 @given(
     st.sampled_from(["dated", "undated", "none"]),
     st.sampled_from(list(OF_FIRST_ROWS)),

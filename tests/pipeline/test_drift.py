@@ -47,7 +47,10 @@ def test_restarts_and_batches_do_not_change_the_episodes(tmp_path, database, sql
     for rows in log.iter_slices(1_777):
         with open_agent(tmp_path, database, model) as agent:
             agent.ingest("churn", rows)
-            in_parts = model_report(agent)
+            with agent.caught_up("churn"):
+                pass
+    with open_agent(tmp_path, database, model) as agent:
+        in_parts = model_report(agent)
     assert in_parts.drift.episodes == at_once.drift.episodes
     (episode,) = at_once.drift.episodes
     assert episode.changes[0].signal == "age"

@@ -16,6 +16,11 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 gc.set_threshold(100_000)
 
 
+def pytest_collection_modifyitems(items):
+    """Folders of short tests go last, so that no worker waits for another's long file."""
+    items.sort(key=lambda item: item.path.parent.name in ("config", "metrics", "readers", "records"))
+
+
 def pytest_collection_finish():
     gc.freeze()
 
