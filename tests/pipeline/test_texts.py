@@ -101,3 +101,16 @@ def test_init_and_compare_know_text_and_its_script(folder, command):
         yaml.safe_load((folder / "robust-agent.yaml").read_text())["models"]["support"]["features"]
         == ALONE["features"]
     )
+
+
+def test_a_change_outlives_its_watcher_and_ends_with_its_words(folder):
+    with open_agent(folder, SQLITE, MODEL) as agent:
+        agent.ingest("churn", log_of(messages(300, 1, new=0.3)))
+        (found,) = changes_of(model_report(agent))
+    with open_agent(folder, SQLITE, MODEL | {"drift": {"min_shift": 0.25}}) as agent:
+        agent.ingest("churn", log_of(messages(300, 2, new=0.3), 1))
+        (lasting,) = changes_of(model_report(agent))
+        agent.ingest("churn", log_of(messages(500, 3), 2))
+        (ended,) = changes_of(model_report(agent))
+    assert (lasting.onset, lasting.ended, ended.onset) == (found.onset, None, found.onset)
+    assert abs(ended.ended - (START + timedelta(days=2))) < timedelta(hours=5)

@@ -30,6 +30,8 @@ _PRIOR = 0.003
 _LEEWAY = 1.25
 """How far chance may leave the number of sources that their bits imply too low."""
 _CHANCE_DISPERSION = 1.25
+_TELLING = {"unknown": 1, "word": 2, "topic": 2, "misspelt": 3}
+"""Typos make new words too, and both are unknown."""
 _ONE = 1 + 2e-12
 _ALONE = 2.5
 """So many rare words in a row count in full."""
@@ -74,11 +76,10 @@ def contrast_words(usual: Usual, seen: Tally, min_shift: float = 0.2, limit: flo
     """Of the shifts with more evidence than `limit`, the one that says most."""
     limit = max(limit, 2 * usual.swing)
     found = [its for its in _shifts(usual, seen, min_shift, limit) if its.evidence > limit]
-    best = max(found, key=lambda its: its.evidence, default=None)
-    if best and best.aspect == "unknown":  # New topics and typos are unknown too, and say more.
-        plainer = (its for its in found if its.aspect == "topic" or its.evidence > best.evidence / 2)
-        return max(plainer, key=lambda its: (its.aspect == "misspelt", its.aspect == "topic", its.evidence))
-    return best
+    most = max((its.evidence for its in found), default=0)
+    return max(
+        found, key=lambda its: (its.evidence > most / 2 and _TELLING[its.aspect], its.evidence), default=None
+    )
 
 
 def _shifts(usual: Usual, seen: Tally, min_shift: float, limit: float) -> Iterator[Shift]:
@@ -86,6 +87,7 @@ def _shifts(usual: Usual, seen: Tally, min_shift: float, limit: float) -> Iterat
         return
     least = _LEAST_SHIFT * min_shift
     keys, evidence, before, after = by_word(usual, seen, _MISSPELT_BURST)
+    strangers = float(evidence[(keys == UNKNOWN) & (after > before)].sum())
     change = 2 * np.abs(np.arcsin(np.sqrt(after)) - np.arcsin(np.sqrt(before)))
     burst = np.where((keys >= MISSPELT) & (keys < WORDS), _MISSPELT_BURST, _BURST)
     evidence *= (change >= least) & (np.abs(after - before) * seen.rows >= burst)
@@ -103,7 +105,8 @@ def _shifts(usual: Usual, seen: Tally, min_shift: float, limit: float) -> Iterat
                 found = found / _SWAYED - _SEARCH
             yield Shift(aspect, float(found), keys[at : at + 1], float(before[at]), float(after[at]))
     if (topic := _topic(usual, seen)) and topic.after > topic.before and topic.strength >= least:
-        yield topic
+        # Most words of a new topic come only once, and say something only together.
+        yield topic._replace(evidence=topic.evidence + min(strangers / 2, topic.evidence))
 
 
 def by_word(usual: Usual, seen: Tally, fewest: int = 5) -> tuple[Keys, Floats, Floats, Floats]:

@@ -14,6 +14,7 @@ from robust_agent.drift.wording import percent, quoted
 from robust_agent.features.words import NUMBER, Bag
 
 _MOST_WORDS, _RISEN_TOLD, _FALLEN_TOLD = 10, 5, 3
+_TIMES = 1.75
 _NOTABLE = 6.0
 """Evidence that chance gives about one word in two thousand."""
 _STRANGE = {"misspelt": "misspelt words", "unknown": "unknown words"}
@@ -53,10 +54,13 @@ def subject(shift: Shift, usual: Usual, names: Mapping[int, str]) -> str:
 
 def sentence(shift: Shift, words: list[ChangedWord], subject: str) -> Told:
     clauses = []
-    if shift.aspect in _STRANGE or not words:
+    # Words such as "my" move a little with any change, and tell nothing of it.
+    marked = [it for it in words if max(it.window, it.reference) > _TIMES * min(it.window, it.reference)]
+    told = marked or (words if shift.aspect == "word" else [])
+    rose = [it for it in told if it.window > it.reference][:_RISEN_TOLD]
+    fell = [it for it in told if it.window < it.reference][:_FALLEN_TOLD]
+    if shift.aspect in _STRANGE or not told:
         clauses.append(f"{subject} in {percent(shift.after)} of rows (was {percent(shift.before)})")
-    rose = [it for it in words if it.window > it.reference][:_RISEN_TOLD]
-    fell = [it for it in words if it.window < it.reference][:_FALLEN_TOLD]
     for way, its in (("more", rose), ("less", fell)):
         if its:
             first = f"{_shown(its[0].word)} ({percent(its[0].reference)} to {percent(its[0].window)} of rows)"

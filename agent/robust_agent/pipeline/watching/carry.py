@@ -182,6 +182,7 @@ class _Follower:
             if (seen := merged(held)).rows >= WINDOW_ROWS:
                 if not contrast_words(lexicon.usual, seen, self._settings.min_shift, _HARDLY):
                     return replace(change, ended=max(since, change.detected)), since
+            if not 0 < seen.rows < WINDOW_ROWS:
                 held, since = [], rows["timestamp"][-1] + 1
         return change, since
 

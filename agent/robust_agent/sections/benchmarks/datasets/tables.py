@@ -45,7 +45,7 @@ def load_texts(path: Path, spec: DataSpec, model: Model) -> Data:
     strings = {INPUT + name: column for name, column in inputs.items() if column.dtype == pl.String}
     names = (
         spec.inputs
-        or (model.features and model.features.by_kind["text"])
+        or [name for name in (model.features.by_kind["text"] if model.features else ()) if name in inputs]
         or infer_features(pl.DataFrame(strings)).by_kind["text"]
         or tuple(name.removeprefix(INPUT) for name in strings)
     )
