@@ -18,6 +18,7 @@ EXTENDING = "docs/test_extending.py::test_the_page_quotes_every_example_exactly"
 LOADS = "docs/test_settings.py::test_the_example_loads"
 BENCHMARK = "sections/benchmarks/test_examples.py::test_"
 DIGITS = BENCHMARK + "an_image_network_is_benchmarked_as_the_manual_says"
+TEXT = "pipeline/test_texts.py::test_the_manuals_examples_work_as_written"
 PILOT = "sections/audits/test_how_to.py::test_the_hospital_pilot"
 TRIAL = "sections/trials/test_commands.py::test_the_manuals_commands_work_as_written"
 KUBERNETES = "deploy/test_kubernetes.py::test_"
@@ -92,6 +93,7 @@ RUN_BY = {
         "yaml": [EXAMPLES + "the_sidecar"],
     },
     "docs/thresholds.md": {"sh": [EXAMPLES + "thresholds"]},
+    "docs/text.md": {"yaml": [LOADS, TEXT], "sh": [TEXT, TEXT], "python": [TEXT]},
     "docs/trials.md": {"yaml": [TRIAL], "sh": [TRIAL] * 2, "python": [EXAMPLES + "the_collector"]},
 }
 

@@ -43,7 +43,7 @@ def configuration(text):
 @pytest.mark.parametrize(("page", "text"), EXAMPLES)
 def test_the_example_loads(page, text, tmp_path):
     file, given = tmp_path / "example.yaml", yaml.safe_load(text)
-    if page == "docs/benchmarks.md":
+    if page == "docs/benchmarks.md" or "versions" in given:
         file.write_text(completed(text, BENCHMARK))
         assert read_document(file, Spec).value.versions.keys() == (BENCHMARK | given)["versions"].keys()
     elif "design" in given:

@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import sys
 from contextlib import closing
 from datetime import timedelta
 
@@ -9,8 +10,9 @@ import polars as pl
 import pytest
 import yaml
 
+from tests.docs.manual import arguments, blocks, shell_lines
 from tests.support.messages import NEW, messages
-from tests.support.models import BINARY, START, churn_log, model_report, open_agent
+from tests.support.models import BINARY, START, churn_log, days_ago, model_report, open_agent
 
 SQLITE = "sqlite:///test.db"
 ALONE = BINARY | {"features": {"text": ["memo"]}}
@@ -114,3 +116,18 @@ def test_a_change_outlives_its_watcher_and_ends_with_its_words(folder):
         (ended,) = changes_of(model_report(agent))
     assert (lasting.onset, lasting.ended, ended.onset) == (found.onset, None, found.onset)
     assert abs(ended.ended - (START + timedelta(days=2))) < timedelta(hours=5)
+
+
+def test_the_manuals_examples_work_as_written(folder, command, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (config, plan), (model,) = blocks("docs/text.md", "yaml"), blocks("docs/text.md", "python")
+    for name, text in {"robust-agent.yaml": config, "wording.yaml": plan, "model.py": model}.items():
+        (folder / name).write_text(text)
+    (folder / "reference.parquet").rename(folder / "validation.parquet")
+    later = log_of(messages(300, 1, new=0.3))
+    later.with_columns(pl.col("timestamp") + (days_ago(3) - START)).write_parquet(
+        folder / "last-week.parquet"
+    )
+    compared, _, report, rows, swept = (command(*arguments(it)).out for it in shell_lines("docs/text.md"))
+    assert "'flight'" in compared and "'flight'" in report and "unknown word" in rows
+    assert "share of words with a typo" in swept

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import pairwise
 from typing import TypeAlias
 
 import msgspec
@@ -26,11 +27,11 @@ _LETTERS = 20
 """A longer run of letters is a key or a name of something, and no word."""
 _ALPHABETS_END = 0x0E00
 """Thai's first letter. Most scripts from there on spell no word letter by letter."""
-_ROWS_AT_ONCE = 8_192
+_CHARS_AT_ONCE, _LEAST_CHARS = 1 << 19, 32
 _BASE = 0x9E3779B97F4A7C15
 
-NUMBER = "0"
-"""Stands for anything with a digit in it."""
+NUMBER, LONG = "0", "_"
+"""They stand for anything with a digit in it, and for any run of letters that is too long."""
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
 _SIGN = rf"[[{UNSPACED}]&&\p{{L}}]\p{{M}}*"
 _WORD = r"[\p{L}\p{N}][\p{L}\p{M}\p{N}]*(?:'\p{L}+)?|\p{So}"
@@ -112,16 +113,28 @@ def is_ascii(texts: pl.Series) -> Flags:
     return (texts.str.len_bytes() == texts.str.len_chars()).fill_null(True).to_numpy()
 
 
+def batches(texts: pl.Series) -> list[slice]:
+    """Of rows whose words take little memory together."""
+    ends = np.cumsum(
+        texts.str.len_bytes().fill_null(0).to_numpy().clip(_LEAST_CHARS, READ_CHARS), dtype=np.int64
+    )
+    starts = np.flatnonzero(np.diff(ends // _CHARS_AT_ONCE)) + 1
+    return [slice(*its) for its in pairwise([0, *starts.tolist(), len(texts)])]
+
+
 def bag_of(texts: pl.Series, units: Ints | None = None) -> Bag:
-    starts = range(0, max(1, len(texts)), _ROWS_AT_ONCE)
-    parts = [slice(start, start + _ROWS_AT_ONCE) for start in starts]
-    return joined([_bag(texts[part], None if units is None else units[part]) for part in parts])
+    return joined([_bag(texts[part], None if units is None else units[part]) for part in batches(texts)])
 
 
 def _bag(texts: pl.Series, units: Ints | None) -> Bag:
     rows, found = words_of(texts)
     coded = found.cast(pl.Categorical(known := pl.Categories.random()))
-    spelled = known.to_series().str.replace(rf"^(?:.*\p{{N}}.*|.{{{_LETTERS + 1},}})$", NUMBER).to_list()
+    spelled = (
+        known.to_series()
+        .str.replace(r".*\p{N}.*", NUMBER)
+        .str.replace(f".{{{_LETTERS + 1},}}", LONG)
+        .to_list()
+    )
     hashes, variants = _hashed(spelled)
     keys, firsts, places = np.unique(hashes, return_index=True, return_inverse=True)
     pairs = np.sort(rows << 32 | places[coded.to_physical().to_numpy()])

@@ -19,7 +19,7 @@ from robust_agent.drift.reference.readings import (
     read_served,
     weighed_labels,
 )
-from robust_agent.drift.vocabulary.lexicon import Lexicon, bag_in
+from robust_agent.drift.vocabulary.lexicon import Lexicon
 from robust_agent.drift.vocabulary.telling import showing
 from robust_agent.drift.wording import quoted
 from robust_agent.features import FEATURE_TYPES, ROLES
@@ -71,7 +71,7 @@ def rank(change: Change, task: Task, observations: Observations, norms: Callable
         if is_of_words(change):
             lexicon = norms().lexicon if change.signal in inputs.text else None
             nothing = np.full(len(observations), np.nan)
-            return showing(lexicon, bag_in(observations, change.signal)) if lexicon else nothing
+            return showing(lexicon, lexicon.mark_input(observations, change.signal)) if lexicon else nothing
         if change.signal in inputs.vector and change.kind == "input" and facts.aspect not in _FAULTS:
             return _of_vector(change, task, observations, norms())
         return _of_lines(change, task, observations, {}, norms)

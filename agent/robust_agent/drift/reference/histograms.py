@@ -15,7 +15,7 @@ from robust_agent.drift.calendar.rules import Calendar, following
 from robust_agent.drift.reference.cells import Cells, Vocabulary, cut, cut_points, fit_vocabulary
 from robust_agent.drift.reference.readings import Profiles, fit_profiles, read_input
 from robust_agent.drift.reference.tail import tally
-from robust_agent.drift.vocabulary.lexicon import Lexicon, bag_in, fit_lexicons
+from robust_agent.drift.vocabulary.lexicon import Lexicon, fit_lexicons
 from robust_agent.drift.vocabulary.tallies import Marked, Tally, merged
 from robust_agent.features import FEATURE_TYPES, RELEASED
 
@@ -202,7 +202,7 @@ def assign(bins: Bins, observations: Observations, calendar: Calendar | None = N
     for row, column in zip(cells[len(bins.columns) :], bounded, strict=True):
         row[:] = inputs.outside[column.name] * (column.start + OUTSIDE)
     times = np.arange(len(observations)) if observations.timestamps is None else observations.timestamps
-    words = {name: its.mark(bag_in(observations, name)) for name, its in (bins.lexicons or {}).items()}
+    words = {name: its.mark_input(observations, name) for name, its in (bins.lexicons or {}).items()}
     return Binned(cells, unseen, {}, following(calendar.rules if calendar else {}, times, inputs), words)
 
 

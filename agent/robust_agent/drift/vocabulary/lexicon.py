@@ -19,7 +19,7 @@ from robust_agent.drift.vocabulary.shift import (
     contrast_words,
     dispersion,
 )
-from robust_agent.drift.vocabulary.tallies import WHOLE, Marked, Tally
+from robust_agent.drift.vocabulary.tallies import WHOLE, Marked, Tally, in_a_row
 from robust_agent.features.known_words import MOST_KNOWN, KnownWords, fit_known_words
 from robust_agent.features.text import Texts
 from robust_agent.features.words import (
@@ -28,6 +28,7 @@ from robust_agent.features.words import (
     Bag,
     Keys,
     bag_of,
+    batches,
     look_up,
     may_name,
     source_count,
@@ -71,6 +72,11 @@ class Lexicon(msgspec.Struct, frozen=True):
         names = {key: word for key, word in names.items() if key not in self.usual.tally.names}
         return Marked(bag.sources, starts, keys[order], parts[order].astype(np.uint8), names)
 
+    def mark_input(self, observations: Observations, name: str) -> Marked:
+        texts, units = observations.inputs.text[name].column, observations.rows.unit
+        bags = (bag_of(texts[part], None if units is None else units[part]) for part in batches(texts))
+        return in_a_row([self.mark(bag) for bag in bags])
+
     def without_rare_words(self, tally: Tally) -> Tally:
         """For a summary that outlives its rows: nobody could then tell whose a word's hash is."""
         usual = self.usual.tally
@@ -109,10 +115,6 @@ def _swings(usual: Usual, marked: Marked) -> Iterator[float]:
         rest = replace(whole, rows=whole.rows - stretch.rows, counts=counts)
         if shift := contrast_words(replace(usual, tally=rest), stretch):
             yield shift.evidence
-
-
-def bag_in(observations: Observations, name: str) -> Bag:
-    return bag_of(observations.inputs.text[name].column, observations.rows.unit)
 
 
 def fit_lexicons(reference: Observations) -> dict[str, Lexicon]:

@@ -113,14 +113,6 @@ class Marked(msgspec.Struct, frozen=True, array_like=True):
         """Each key's."""
         return np.repeat(np.arange(len(self.sources)), np.diff(self.starts))
 
-    def after(self, earlier: "Marked | None") -> "Marked":
-        """Without names, so that it can be stored."""
-        if earlier is None:
-            return msgspec.structs.replace(self, names={})
-        starts = np.append(earlier.starts, self.starts[1:] + earlier.starts[-1])
-        keys, parts = np.append(earlier.keys, self.keys), np.append(earlier.parts, self.parts)
-        return Marked(np.append(earlier.sources, self.sources), starts, keys, parts, {})
-
     def tally(self, *, named: bool = True, in_order: bool = False) -> Tally:
         """`in_order`: of time, so that neighbours may be one conversation."""
         order, starts = _runs(self.keys)
@@ -140,3 +132,13 @@ class Marked(msgspec.Struct, frozen=True, array_like=True):
             np.bitwise_or.reduceat(self.sources[rows], starts),
             {key: self.names[key] for key in shown},
         )
+
+
+def in_a_row(parts: Sequence[Marked]) -> Marked:
+    sizes = np.concatenate([[0], *(np.diff(it.starts) for it in parts)])
+    sources, keys, shares = (
+        np.concatenate(its) for its in zip(*((it.sources, it.keys, it.parts) for it in parts), strict=True)
+    )
+    return Marked(
+        sources, sizes.cumsum(), keys, shares, {key: word for it in parts for key, word in it.names.items()}
+    )

@@ -9,9 +9,9 @@ from robust_agent.core.arrays import Floats
 from robust_agent.drift.episodes.facts import Facts, Told
 from robust_agent.drift.vocabulary.lexicon import Lexicon
 from robust_agent.drift.vocabulary.shift import WORDS, Shift, Usual, by_word, contrast_words
-from robust_agent.drift.vocabulary.tallies import Tally
+from robust_agent.drift.vocabulary.tallies import Marked, Tally
 from robust_agent.drift.wording import percent, quoted
-from robust_agent.features.words import NUMBER, Bag
+from robust_agent.features.words import LONG, NUMBER
 
 _MOST_WORDS, _RISEN_TOLD, _FALLEN_TOLD = 10, 5, 3
 _TIMES = 1.75
@@ -70,12 +70,11 @@ def sentence(shift: Shift, words: list[ChangedWord], subject: str) -> Told:
 
 
 def _shown(word: str) -> str:
-    return "numbers" if word == NUMBER else quoted(word)
+    return {NUMBER: "numbers", LONG: "long runs of letters"}.get(word) or quoted(word)
 
 
-def showing(lexicon: Lexicon, bag: Bag) -> Floats:
+def showing(lexicon: Lexicon, marked: Marked) -> Floats:
     """For each row, how well it shows the way in which all of them differ. NaN if it does not."""
-    marked = lexicon.mark(bag)
     seen = marked.tally(named=False)
     keys, evidence, before, after = by_word(lexicon.usual, seen)
     worth = np.log((after + 1e-3) / (before + 1e-3)) * (evidence > _NOTABLE / 2)
@@ -84,7 +83,7 @@ def showing(lexicon: Lexicon, bag: Bag) -> Floats:
         worth[keys < WORDS] /= 4
     places = np.searchsorted(keys, marked.keys)
     known = np.append(keys, 0)[places] == marked.keys
-    ranks = np.bincount(marked.rows[known], worth[places[known]], len(bag))
+    ranks = np.bincount(marked.rows[known], worth[places[known]], len(marked.sources))
     if shift and shift.after < shift.before:  # A word has gone, and any text without it shows that.
-        ranks = np.where(bag.sources > 0, ranks + 1e-9, 0)
+        ranks = np.where(marked.sources > 0, ranks + 1e-9, 0)
     return np.where(ranks > 0, ranks, np.nan)

@@ -22,10 +22,10 @@ from robust_agent.drift.vocabulary.lexicon import (
     fit_lexicon,
 )
 from robust_agent.drift.vocabulary.shift import Shift, clumping, contrast_words, dispersion
-from robust_agent.drift.vocabulary.tallies import Marked, Tally, merged
+from robust_agent.drift.vocabulary.tallies import Marked, Tally, in_a_row, merged
 from robust_agent.drift.vocabulary.telling import changed_words, sentence, subject
 from robust_agent.features.known_words import MOST_KNOWN
-from robust_agent.features.words import Bag, Keys, bag_of, joined
+from robust_agent.features.words import Bag, Keys, bag_of, batches, joined
 
 FIRST_ROWS = 2_000
 """Without a reference, so many texts stand in for it."""
@@ -130,6 +130,7 @@ class WordWatcher:
                 test = self._test(name)
                 learned = len(its.stand_in.bag or ()) if its.stand_in else 0
                 some = rows[: _ROWS_AT_ONCE if test else FIRST_ROWS - learned]
+                some = some[batches(texts[some].column)[0]]
                 bag = bag_of(texts[some].column, None if units is None else units[some])
                 rows = rows[test.read(times[some], bag) if test else _learn(its, times[some], bag) :]
                 yield from test.found if test else ()
@@ -173,7 +174,8 @@ class _Test:
     def read(self, times: Ints, bag: Bag) -> int:
         """Gives the rows that it took: fewer than all if the rest are to be the new normal."""
         its, cadence, floating = self._its, self._settings.cadence, self._its.stand_in is not None
-        marked, spelled = self._lexicon.mark(bag), dict(zip(bag.keys.tolist(), bag.spelled, strict=True))
+        marked = replace(self._lexicon.mark(bag), names={})  # Those depend on how rows are batched.
+        spelled = dict(zip(bag.keys.tolist(), bag.spelled, strict=True))
         starts, run = split_runs(times, cadence, its.run) if cadence else (np.zeros(0, int), None)
         for number, (start, stop) in enumerate(pairwise([0, *starts.tolist(), len(times)])):
             if number:
@@ -194,7 +196,7 @@ class _Test:
             (min(first, int(times.min())), max(last, int(times.max()))),
             its.rows + len(times),
         )
-        its.waiting = rows.after(its.waiting)
+        its.waiting = in_a_row([its.waiting, rows]) if its.waiting else rows
         latest = its.waiting.tally(named=False, in_order=not self._settings.cadence)
         earlier = [its.of_run] if its.of_run else [block.tally for block in self._latest(WINDOW_ROWS)]
         window = merged([*earlier, latest])

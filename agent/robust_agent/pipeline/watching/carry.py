@@ -19,7 +19,7 @@ from robust_agent.drift.reference.baseline import FEWEST_ROWS
 from robust_agent.drift.reference.readings import read_labelled, read_served, weighed_labels
 from robust_agent.drift.reference.stats import ReferenceStats
 from robust_agent.drift.streams.topics import Topics, TopicWatcher
-from robust_agent.drift.vocabulary.lexicon import WINDOW_ROWS, bag_in
+from robust_agent.drift.vocabulary.lexicon import WINDOW_ROWS
 from robust_agent.drift.vocabulary.shift import contrast_words
 from robust_agent.drift.vocabulary.tallies import merged
 from robust_agent.pipeline import references
@@ -175,14 +175,15 @@ class _Follower:
         if not (norm and (lexicon := (norm.bins.lexicons or {}).get(name))):
             return self._if_accepted(change, past, since, until, _NO_NORM if norm else ""), since
         held = []
-        for rows in (
-            some for its in past.between(since, until) for some in its.iter_slices(WINDOW_ROWS // 4)
-        ):
-            held.append(lexicon.mark(bag_in(norm.monitored.observe(rows, self._context.model), name)).tally())
-            if (seen := merged(held)).rows >= WINDOW_ROWS:
-                if not contrast_words(lexicon.usual, seen, self._settings.min_shift, _HARDLY):
+        for frame in past.between(since, until):
+            for rows in frame.iter_slices(WINDOW_ROWS // 4):
+                held.append(
+                    lexicon.mark_input(norm.monitored.observe(rows, self._context.model), name).tally()
+                )
+                if 0 < (seen := merged(held)).rows < WINDOW_ROWS:
+                    continue
+                if seen.rows and not contrast_words(lexicon.usual, seen, self._settings.min_shift, _HARDLY):
                     return replace(change, ended=max(since, change.detected)), since
-            if not 0 < seen.rows < WINDOW_ROWS:
                 held, since = [], rows["timestamp"][-1] + 1
         return change, since
 
