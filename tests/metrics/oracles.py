@@ -14,11 +14,11 @@ def oracle(task, rows):
         "latency_p95": float(np.quantile(rows.latency, 0.95, weights=w, method="inverted_cdf")),
     }
     if task.kind == "ranking":
-        shown, grades = (
-            [dict(np.frombuffer(its, "u8, f8").tolist()) for its in side["entries"]]
-            for side in (rows.predicted, rows.outcome)
-        )
-        return found | of_rankings(list(map(list, shown)), grades, task.k, w)
+        shown = [np.frombuffer(keys, "u8").tolist() for keys in rows.predicted["keys"]]
+        grades = [
+            dict(zip(np.frombuffer(its[0], "u8"), np.frombuffer(its[1]), strict=True)) for its in rows.outcome
+        ]
+        return found | of_rankings(shown, grades, task.k, w)
     if task.numeric:
         return found | of_numbers(rows.outcome, rows.predicted, w, np.ptp(task.output_range))
     if not task.per_class:

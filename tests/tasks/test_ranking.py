@@ -57,30 +57,35 @@ def searches(count, seed=0, noise=1.0):
 @settings(max_examples=60)
 @given(
     rows=st.lists(
-        st.tuples(st.lists(ITEMS, max_size=7), st.dictionaries(ITEMS, st.integers(0, 4))), min_size=1
+        st.tuples(st.lists(ITEMS, max_size=7), st.dictionaries(ITEMS, st.integers(0, 4)) | st.lists(ITEMS)),
+        min_size=1,
     ),
     k=st.integers(1, 8),
 )
 def test_any_lists_measure_as_in_trec_eval(rows, k):
     task, (shown, grades) = TASKS["ranking"](k=k), zip(*rows, strict=True)
-    expected = of_rankings(shown, grades, k)
+    expected = of_rankings(
+        shown, [its if isinstance(its, dict) else dict.fromkeys(its, 1) for its in grades], k
+    )
     found = measure(task, summarise(task, ranked_rows(task, shown, grades)), names=expected)
     assert {name: its.value for name, its in found.items()} == pytest.approx(expected)
     assert all(0 <= its.low <= its.value + 1e-12 <= its.high + 2e-12 <= 1.001 for its in found.values())
 
 
-@settings(max_examples=40)
+WORDS = st.text("01.e-+' a:,}[nT", max_size=4) | st.sampled_from(["True", "nan", "x" * 300, ":1.0,"])
+GRADES = st.sampled_from([0, 1, 2, 2.0, 0.5, 10.0, 0.25, 1e-7, -1])
+
+
+@settings(max_examples=150)
 @given(
-    items=st.lists(
-        ITEMS | st.integers(-9, 10**19) | st.text("01.e-+' anN,", max_size=4) | st.just("True"), max_size=4
-    ),
+    items=st.lists(ITEMS | WORDS, max_size=3)
+    | st.lists(st.integers(-9, 10**21), max_size=3)
+    | st.dictionaries(WORDS, GRADES, max_size=3),
     spell=st.sampled_from([json.dumps, repr, lambda its: json.dumps(its, separators=(",", ":"))]),
-    graded=st.booleans(),
 )
-def test_many_rows_read_as_one_does_and_stored_text_as_itself(items, spell, graded):
-    (stored,), rejects = read([spell(items)], graded)
-    assert read([spell(items)] * 101, graded) == ([stored] * 101, rejects)
-    assert read([stored], graded)[0] == [stored]
+def test_the_quick_reading_equals_the_thorough_one_and_stored_text_reads_as_itself(items, spell):
+    (stored,), _ = read([spell(items)], graded=True)
+    assert [stored] == read([f" {json.dumps(items)}"], graded=True)[0] == read([stored], graded=True)[0]
 
 
 @pytest.mark.parametrize(
@@ -117,7 +122,7 @@ def test_a_list_in_any_spelling(cell):
     ],
 )
 def test_grades_in_any_spelling(cell, grades):
-    assert grades_in(read([cell], graded=True)[0][0]) == grades
+    assert {item: its for item, its in grades_in(read([cell], graded=True)[0][0]).items() if its} == grades
 
 
 @pytest.mark.parametrize(
@@ -183,7 +188,7 @@ def test_the_collector_passes_lists_and_grades_whole():
         log.predictions(None, np.array([[3, 1], [2, 4]]))
         wrap(lambda query: [("a", np.float32(0.9)), ("b", np.float32(0.2))], log)({"query": "q"})
         log.outcome("1", {np.int64(3): np.float32(2), 5: 1})
-        log.outcome("2", {"b", "a"})
+        log.outcome("2", {"a"})
         log.outcomes(["3", "4"], [[], {"a": 3}])
     shown = [
         its
@@ -194,7 +199,7 @@ def test_the_collector_passes_lists_and_grades_whole():
     relevant = [
         its for frame in sent["outcomes"] for its in clean_outcomes(frame, model, now=0).rows["outcome"]
     ]
-    assert list(map(json.loads, relevant)) == [{"3": 2, "5": 1}, ["a", "b"], [], {"a": 3}]
+    assert list(map(json.loads, relevant)) == [{"3": 2, "5": 1}, ["a"], [], {"a": 3}]
 
 
 def write_log(path, shown, grades=None, start=1_700_000_000):

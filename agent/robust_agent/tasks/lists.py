@@ -4,91 +4,123 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from robust_agent.core.arrays import Flags, Floats, Ints
 from robust_agent.values.cells import as_text, decoded
 from robust_agent.values.items import inner_items
 
-LIST = np.dtype([("entries", object), ("first", object), ("length", np.int64)])
-"""A row's entries as bytes, its first item, and how many items it has.
+LIST = np.dtype([("keys", object), ("grades", object), ("first", object), ("length", np.int64)])
+"""As bytes, a hash of each of a row's items, and any grades; then its first item, and how many it has.
 
-Bytes let rows of any lengths be selected as numpy selects them, and be joined again in one call.
+Bytes let rows of any lengths be selected as numpy selects them, and be joined again in one call. The hashes
+are never stored, so they may differ between releases of polars.
 """
-_ENTRY = np.dtype([("key", np.uint64), ("grade", np.float64)])
-"""The key is a hash of the item. It is never stored, so it may differ between releases of polars."""
 MEASURES = ("ndcg", "mrr", "hit_rate", "precision", "recall")
 NDCG = 0
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
-_ROWS_AT_ONCE = 4096
-"""Their entries are sorted within the processor's cache."""
+_ROW_BITS = 11
+"""So many rows are matched at once, within the processor's cache."""
+_ROW_SHIFT = np.uint64(64 - _ROW_BITS)
 
 
 def to_lists(stored: pl.Series, most: int | None = None) -> tuple[NDArray[Any], Flags]:
-    """Only the first `most` of a row's items become entries."""
-    text = as_text(stored)
-    graded = text.str.starts_with('{"').fill_null(False).to_numpy()
-    known = graded | text.str.contains(r'^\[(?:"|\]$)').fill_null(False).to_numpy()
-    lists = np.empty(len(text), LIST)
-    lists[:] = b"", "", 0
-    if (listed := known & ~graded & (text != "[]").fill_null(False).to_numpy()).any():
+    """Of predictions, only the first `most` items get keys. With None they are outcomes, and get grades."""
+    text = as_text(stored).fill_null("")
+    listed, graded = (text.str.starts_with(start).to_numpy() for start in ('["', '{"'))
+    keys, grades, first = (np.full(len(text), empty, object) for empty in (b"", b"", ""))
+    length = np.zeros(len(text), np.int64)
+    if listed.any():
         items = inner_items(text.filter(listed))
-        lists["length"][listed], lists["first"][listed] = items.list.len(), _firsts(items)
-        lists["entries"][listed] = _packed(items if most is None else items.list.head(most), 1.0)
+        length[listed] = items.list.len().to_numpy()
+        if most is not None:
+            first[listed] = _firsts(items)
+            items = items.list.head(most) if length.max() > most else items
+        sizes = length[listed].clip(max=most)
+        keys[listed] = _by_row(items.explode().hash().to_numpy(), sizes)
+        if most is None:
+            ones = {size: np.ones(size).tobytes() for size in np.unique(sizes).tolist()}
+            grades[listed] = np.fromiter(map(ones.__getitem__, sizes.tolist()), object, len(sizes))
     if graded.any():
-        parts = text.filter(graded).str.split('"')
-        items = parts.list.gather_every(2, 1)
-        grades = parts.list.gather_every(2, 2).explode().str.strip_chars(":,}").cast(pl.Float64, strict=False)
-        lists["length"][graded] = items.list.len()
-        lists["entries"][graded] = _packed(items, grades.fill_null(0).to_numpy())
-    return lists, known
+        parts = text.filter(graded).str.strip_prefix('{"').str.split('"')
+        flat, sizes = parts.explode(), parts.list.len().to_numpy().astype(np.int64) // 2
+        given = flat.gather_every(2, 1).str.slice(1).str.head(-1).cast(pl.Float64, strict=False)
+        keys[graded], length[graded] = _by_row(flat.gather_every(2).hash().to_numpy(), sizes), sizes
+        grades[graded] = _by_row(given.fill_null(0).to_numpy(), sizes)
+    lists = np.zeros(len(text), LIST)
+    lists["keys"], lists["grades"], lists["first"], lists["length"] = keys, grades, first, length
+    return lists, listed | graded | (text == "[]").to_numpy()
 
 
-def _packed(items: pl.Series, grades: Floats | float) -> NDArray[np.object_]:
-    sizes = items.list.len().to_numpy().astype(np.int64)
-    entries = np.empty(sizes.sum(), _ENTRY)
-    entries["key"], entries["grade"] = items.explode().hash().to_numpy(), grades
-    data, ends = entries.tobytes(), (sizes.cumsum() * _ENTRY.itemsize).tolist()
-    return np.fromiter(map(data.__getitem__, map(slice, [0, *ends], ends)), object, len(ends))
-
-
-def _unpacked(lists: NDArray[Any]) -> tuple[NDArray[Any], Ints, Ints]:
-    """The entries, and the row of each and its place there."""
-    packed = lists["entries"].tolist()
-    sizes = np.fromiter(map(len, packed), np.int64, len(packed)) // _ENTRY.itemsize
-    row = np.repeat(np.arange(len(packed)), sizes)
-    return np.frombuffer(b"".join(packed), _ENTRY), row, np.arange(len(row)) - (sizes.cumsum() - sizes)[row]
-
-
-def measures(shown: NDArray[Any], relevant: NDArray[Any], k: int) -> Floats:
-    """MEASURES by rows, as trec_eval has them. `shown` has no more than `k` entries to a row."""
-    parts = (slice(at, at + _ROWS_AT_ONCE) for at in range(0, len(shown) or 1, _ROWS_AT_ONCE))
-    return np.hstack([_measures(shown[part], relevant[part], k) for part in parts])
-
-
-def _measures(shown: NDArray[Any], relevant: NDArray[Any], k: int) -> Floats:
-    size, (items, row, rank), (wanted, owner, place) = len(shown), _unpacked(shown), _unpacked(relevant)
-    keys, sought = (
-        its["key"] + rows.astype(np.uint64) * _MIXER for its, rows in ((items, row), (wanted, owner))
-    )
-    # Each relevant item's best rank, so that one which is shown again earns nothing more.
-    best, order = np.full(len(sought), k), np.argsort(sought)
-    if len(sought):
-        match = order[np.searchsorted(sought[order], keys).clip(max=len(sought) - 1)]
-        hit = np.flatnonzero(sought[match] == keys)
-        np.minimum.at(best, match[hit], rank[hit])
-    grades, found = wanted["grade"], np.flatnonzero(best < k)
-    found = found[np.lexsort((best[found], owner[found]))]  # summed as the ideal is, to equal it exactly
-    gain = np.bincount(owner[found], grades[found] / np.log2(best[found] + 2), size)
-    best_first = grades if (grades == 1).all() else grades[np.lexsort((-grades, owner))]
-    ideal = np.bincount(owner, best_first / np.log2(place + 2) * (place < k), size)
-    hits, first = np.bincount(owner[found], minlength=size), np.full(size, np.inf)
-    np.minimum.at(first, owner[found], best[found] + 1.0)
-    ndcg = np.minimum(gain / np.where(ideal > 0, ideal, 1), 1)
-    return np.array([ndcg, 1 / first, hits > 0, hits / k, hits / np.bincount(owner, minlength=size).clip(1)])
+def _by_row(values: NDArray[Any], sizes: Ints) -> NDArray[np.object_]:
+    packed, starts = np.empty(len(sizes), object), sizes.cumsum() - sizes
+    for size in np.flatnonzero(np.bincount(sizes)).tolist():
+        rows = np.flatnonzero(sizes == size)
+        alike = values if len(rows) == len(sizes) else sliding_window_view(values, size)[starts[rows]]
+        packed[rows] = np.ascontiguousarray(alike).view(f"V{8 * size}").ravel().astype(object)
+    return packed
 
 
 def _firsts(items: pl.Series) -> NDArray[np.object_]:
     first = items.list.first()
     escaped = first.filter(first.str.contains("\\", literal=True)).unique().to_list()
     return (first.replace({its: decoded(f'"{its}"') for its in escaped}) if escaped else first).to_numpy()
+
+
+def measures(shown: NDArray[Any], relevant: NDArray[Any], k: int) -> Floats:
+    """MEASURES by rows, as trec_eval has them. `shown` has no more than `k` keys to a row."""
+    step = 1 << _ROW_BITS
+    parts = (slice(at, at + step) for at in range(0, len(shown) or 1, step))
+    return np.hstack([_measures(shown[part], relevant[part], k) for part in parts])
+
+
+def _measures(shown: NDArray[Any], relevant: NDArray[Any], k: int) -> Floats:
+    size, rank_mask = len(shown), np.uint64((1 << k.bit_length()) - 1)
+    sizes = shown["length"].clip(max=k)
+    places = _places(sizes)
+    # One number holds a row, an item and its rank, so that a search finds the item's best rank.
+    ranked = np.sort((_in_rows(shown, sizes) & ~rank_mask) | places.view(np.uint64))
+    sought, grades = _relevant(relevant, rank_mask)
+    found = np.append(ranked, ~np.uint64(0))[np.searchsorted(ranked, sought)] - sought
+    owner, hit = (sought >> _ROW_SHIFT).view(np.int64), np.flatnonzero(found < k)
+    row, rank = owner[hit], found[hit].view(np.int64)
+    counts, hits = np.bincount(owner, minlength=size), np.bincount(row, minlength=size)
+    discount = np.append(1 / np.log2(np.arange(k) + 2), 0)
+    gain = np.bincount(row, grades[hit] * discount[rank], size)
+    ideal = np.bincount(owner, _best_first(grades, owner) * discount[_places(counts).clip(max=k)], size)
+    ndcg = gain / np.where(ideal > 0, ideal, 1)
+    ndcg[ndcg > 1 - 1e-13] = 1  # The two were summed in different orders.
+    first = np.full(size, np.inf)
+    np.minimum.at(first, row, rank + 1.0)
+    return np.array([ndcg, 1 / first, hits > 0, hits / k, hits / counts.clip(1)])
+
+
+def _in_rows(lists: NDArray[Any], sizes: Ints) -> NDArray[np.uint64]:
+    """Each key, with its row's number in its highest bits."""
+    keys = np.frombuffer(b"".join(lists["keys"].tolist()), np.uint64)
+    return (keys >> np.uint64(_ROW_BITS)) | np.repeat(
+        np.arange(len(lists), dtype=np.uint64) << _ROW_SHIFT, sizes
+    )
+
+
+def _places(sizes: Ints) -> Ints:
+    return np.arange(sizes.sum()) - np.repeat(sizes.cumsum() - sizes, sizes)
+
+
+def _relevant(lists: NDArray[Any], rank_mask: np.uint64) -> tuple[NDArray[np.uint64], Floats]:
+    """Each item once, in the order of the keys, and its highest grade, if that is above 0."""
+    keys = _in_rows(lists, lists["length"]) & ~rank_mask
+    grades, order = np.frombuffer(b"".join(lists["grades"].tolist())), np.argsort(keys)
+    keys, grades = keys[order], grades[order]
+    if (keys[1:] == keys[:-1]).any():
+        keys, starts = np.unique(keys, return_index=True)
+        grades = np.maximum.reduceat(grades, starts)
+    return (keys, grades) if (positive := grades > 0).all() else (keys[positive], grades[positive])
+
+
+def _best_first(grades: Floats, owner: Ints) -> Floats:
+    if (grades == 1).all():
+        return grades
+    # Positive floats are in the order of their bits.
+    falling = ~grades.view(np.uint64) >> np.uint64(_ROW_BITS)
+    return grades[np.argsort((owner.view(np.uint64) << _ROW_SHIFT) | falling)]

@@ -80,7 +80,10 @@ class Ranking(OpenEnded, frozen=True, tag="ranking"):
         )
 
     def differ(self, first: Answers, second: Answers, tolerance: float = 0.0) -> Flags:
-        return np.asarray(first["entries"] != second["entries"])
+        graded = (first["grades"] != b"") & (second["grades"] != b"")
+        return np.asarray(
+            (first["keys"] != second["keys"]) | (graded & (first["grades"] != second["grades"]))
+        )
 
     def measures(self, rows: Rows) -> Floats:
         return measures(rows.predicted, rows.outcome, self.k)
@@ -127,6 +130,11 @@ class Ranking(OpenEnded, frozen=True, tag="ranking"):
         parts = [part.strip() for part in re.split("[;\n]" if ";" in cell else "[,|\n]", cell)]
         pairs = ((its[1], its[2]) if (its := _GRADED.fullmatch(part)) else (part, "1") for part in parts)
         return json.dumps(dict(pairs))
+
+    def read_reviews(self, cells: pl.Series, out_of_scope: tuple[str, ...], problems: Problems) -> pl.Series:
+        """Reviewers who name the same items in another order agree."""
+        stored = super().read_reviews(cells, out_of_scope, problems)
+        return pl.Series([its and grades_text(grades_in(its)) for its in stored], dtype=pl.String)
 
     def consensus(self, answers: list[str]) -> Standing:
         """Item by item, the median grade. Whether an item is relevant at all needs a majority."""

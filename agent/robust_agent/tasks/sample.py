@@ -76,8 +76,10 @@ class Sample:
         return seen, {}
 
     def holds_lists(self, column: pl.Series) -> bool:
+        if is_list(column):
+            return True
         values = [text.strip() for text in distinct(column).values[:1000]]
-        if is_list(column) or (values and all(text[:1] + text[-1:] in ("[]", "{}", "") for text in values)):
+        if values and all(text[:1] + text[-1:] in ("[]", "{}", "") for text in values):
             return True
         # `a;b` is two labels if each also stands alone, or has a score.
         known = set(values).union(*self.groups)

@@ -97,6 +97,8 @@ def _is_json(dtype: Any) -> bool:
     """Whether polars writes it as `value_text` would."""
     if isinstance(dtype, pl.Struct):
         return bool(dtype.fields) and all(_is_json(field.dtype) for field in dtype.fields)
+    if isinstance(dtype, pl.Map):
+        return dtype.key == pl.String and _is_json(dtype.value)
     if isinstance(dtype, pl.List | pl.Array):
         return _is_json(dtype.inner)
     return bool(dtype.is_numeric() or dtype in (pl.String, pl.Boolean, pl.Null))

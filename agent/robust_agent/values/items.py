@@ -1,6 +1,6 @@
 """Ranked and graded items, in any spelling.
 
-They are stored as JSON: a list of texts, or `{item: grade}` if some grade is not 1. A quote within an item is
+They are stored as JSON, in the order given: a list of texts, or `{item: grade}`. A quote within an item is
 written \\u0022, so that stored text can be split at its quotes without being parsed.
 """
 
@@ -11,25 +11,50 @@ from functools import lru_cache
 from typing import Any
 
 import msgspec
+import numpy as np
 import polars as pl
 
+from robust_agent.core.arrays import Flags
 from robust_agent.values.answers import NO_ANSWER, split_labels
 from robust_agent.values.cells import as_text, category_text, decoded, distinct, only, present, texts
-from robust_agent.values.limits import MAX_VECTOR_WIDTH
+from robust_agent.values.limits import MAX_CATEGORY_CHARS, MAX_VECTOR_WIDTH
 from robust_agent.values.problems import Problems, shown
 
 _ITEM_KEYS = ("id", "item", "item_id", "doc_id", "docid", "document_id", "corpus_id", "_id", "key")
 _GRADE_KEYS = ("grade", "relevance", "rel", "value", "rating", "score")
 _LARGEST_GRADE = 1e100
-_FEW_ROWS = 100
 _PRINTED = re.compile(r"""\bnp\.\w+\(('[^']*'|"[^"]*"|[^()]*)\)""")
 _ARRAY = re.compile(r"(?:array|tensor)\((\[.*\])[^\]]*\)", re.DOTALL)
 
 _INTEGER = r"(?:0|-?[1-9][0-9]{0,19})"
-_WORD = r"[!#-&(-\[\]-~](?:[ !#-&(-\[\]-~]{0,200}[!#-&(-\[\]-~])?"
-"""ASCII without quotes, backslashes or padding."""
-_QUOTED = f"""(?:"{_WORD}"|'{_WORD}')"""
-_RESPELLED = r"""["'](?:-?[0-9.]+[.eE][-+0-9]*|-0|(?i:nan|true|false))["']"""
+_SIGN = r"""[!-~&&[^"'\\]]"""
+_REST = rf"(?:(?: |{_SIGN})*{_SIGN})?"
+_STARTS = (
+    rf"[{_SIGN}&&[^-0-9.:nNTF]]",
+    rf"[nNTF](?:[{_SIGN}&&[^aArR]]|{_SIGN}{{5}})",
+    rf"[0-9][-+0-9.eE]*[{_SIGN}&&[^-+0-9.eE]]",
+)
+_WORD = rf"(?:(?:{'|'.join(_STARTS)}){_REST}|[0-9]+)"
+"""ASCII that needs no escapes, and that `category_text` leaves as it is: not `1.0`, `nan` or `True`."""
+_GRADE = r"(?:0|[1-9][0-9]{0,8})(?:\.0|\.[0-9]?[1-9])?"
+
+
+def _listing(entry: str, brackets: str, space: str) -> str:
+    return rf"^\{brackets[0]}{entry}(?:,{space}{entry})*\{brackets[1]}$"
+
+
+_LISTS = [
+    (_listing(f'"{_WORD}"', "[]", ""), {}),
+    (_listing(_INTEGER, "[]", " ?"), {"[": '["', ",": '","', " ": "", "]": '"]'}),
+    (_listing(f'"{_WORD}"', "[]", " "), {'", "': '","'}),
+    (_listing(f"'{_WORD}'", "[]", " "), {"', '": '","', "'": '"'}),
+]
+"""Usual spellings, and the replacements that make each the stored one."""
+_GRADES = [
+    (_listing(f'"{_WORD}":{_GRADE}', "{}", ""), {}),
+    (_listing(f'"{_WORD}": {_GRADE}', "{}", " "), {'": ': '":', ', "': ',"'}),
+    (_listing(f"'{_WORD}': {_GRADE}", "{}", " "), {"': ": '":', ", '": ',"', "'": '"'}),
+]
 
 _item_text = lru_cache(1 << 16)(category_text)
 
@@ -41,10 +66,10 @@ class _Unreadable(ValueError):
 def read_items(column: pl.Series, problems: Problems, *, graded: bool) -> pl.Series:
     """The text to store: of items in the order shown, or if `graded` of the relevant ones in any order."""
     text = as_text(column)
-    plain = _plain_lists(text, graded) if len(text) > _FEW_ROWS else None
-    if plain is not None and plain.null_count() == text.null_count():
+    plain, odd = _plainly_spelled(text, _LISTS + _GRADES * graded)
+    if not odd.any():
         return plain
-    found = distinct(text if plain is None else only(~present(plain), text))
+    found = distinct(only(odd, text))
     stored: list[str | None] = [None] * len(found.values)
     causes = stored.copy()
     for place, cell in enumerate(found.values):
@@ -53,30 +78,32 @@ def read_items(column: pl.Series, problems: Problems, *, graded: bool) -> pl.Ser
         except _Unreadable as error:
             causes[place] = str(error)
     problems.blame_values(column, found, causes)
-    others = texts(found, stored)
-    return others if plain is None else plain.fill_null(others)
+    return texts(found, stored).zip_with(pl.Series(odd), plain)
 
 
-def _plain_lists(text: pl.Series, graded: bool) -> pl.Series:
-    """What `_stored` gives, many times as fast, for lists of integers or of plain words. Null elsewhere."""
-    cell = pl.col("cell")
-    short = cell.str.len_bytes() < MAX_VECTOR_WIDTH
-    numbers = cell.str.contains(rf"^\[{_INTEGER}(?:, ?{_INTEGER})*\]$")
-    words = cell.str.contains(rf"^\[(?:{_QUOTED}(?:, ?{_QUOTED})*)?\]$") & ~cell.str.contains(_RESPELLED)
-    kinds = text.to_frame("cell").select(
-        numbers=pl.when(numbers & short).then(cell), words=pl.when(words & short).then(cell)
-    )
-    lists = kinds.select(
-        pl.coalesce(
-            pl.col("numbers").str.replace_many({"[": '["', ",": '","', " ": "", "]": '"]'}),
-            pl.col("words").str.replace_many({"', '": '","', "'": '"', '", "': '","'}, leftmost=True),
-        )
-    ).to_series()
-    lists = only(~lists.str.contains('", "', literal=True).fill_null(False).to_numpy(), lists)  # mixed quotes
-    if not graded:
-        return lists
-    joined = inner_items(lists).list.unique().list.sort().list.join('","')
-    return ('["' + joined + '"]').replace('[""]', "[]")
+def _plainly_spelled(text: pl.Series, spellings: list[tuple[str, dict[str, str]]]) -> tuple[pl.Series, Flags]:
+    """What `_stored` gives, many times as fast; and the rows that are left for it."""
+    plain, left = text, present(text) & text.ne_missing("[]").to_numpy()
+    doubtful = np.zeros(len(text), bool)
+    if (long := (text.str.len_bytes() > MAX_CATEGORY_CHARS).fill_null(False).to_numpy()).any():
+        doubtful |= _matching(only(long, text), f"""["'][^"']{{{MAX_CATEGORY_CHARS}}}""")
+        doubtful |= (text.str.len_bytes() > MAX_VECTOR_WIDTH).fill_null(False).to_numpy()
+    for pattern, replacements in spellings:
+        if not (open_rows := left & ~doubtful).any():
+            break
+        if (fit := _matching(text if open_rows.all() else only(open_rows, text), pattern)).any():
+            left &= ~fit
+            respelled = (
+                only(fit, text).str.replace_many(replacements, leftmost=True) if replacements else text
+            )
+            if "{" in pattern[:3] and respelled.str.contains(".0", literal=True).any():
+                respelled = respelled.str.replace_all(r'(":[0-9]+)\.0(,"|\}$)', "$1$2")
+            plain = respelled.zip_with(pl.Series(fit), plain)
+    return plain, left
+
+
+def _matching(text: pl.Series, pattern: str) -> Flags:
+    return text.str.contains(pattern).fill_null(False).to_numpy(writable=True)
 
 
 def inner_items(stored: pl.Series) -> pl.Series:
@@ -96,18 +123,19 @@ def _stored(cell: str, graded: bool) -> str | None:
     else:
         pairs = [_pair(entry, graded) for entry in _unwrapped(value, graded)]
     pairs = [(name, grade) for item, grade in pairs if (name := _name(item))]
-    if not graded:
-        return _json([name for name, _ in pairs])
-    return grades_text(dict(sorted(pairs)))  # Of a repeated item's grades, the highest stands.
+    if graded and pairs and (isinstance(value, dict) or any(grade != 1 for _, grade in pairs)):
+        return _json({name: _plain_grade(grade) for name, grade in pairs})
+    return _json([name for name, _ in pairs])
 
 
 def grades_text(grades: dict[str, float]) -> str:
-    relevant = {item: grade for item, grade in sorted(grades.items()) if grade > 0}
-    if set(relevant.values()) <= {1}:
-        return _json(list(relevant))
-    return _json(
-        {item: grade if grade % 1 or grade > 1e15 else int(grade) for item, grade in relevant.items()}
-    )
+    """The same for the same relevant items, in whatever order or form they were given."""
+    relevant = {item: _plain_grade(grade) for item, grade in sorted(grades.items()) if grade > 0}
+    return _json(list(relevant) if set(relevant.values()) <= {1} else relevant)
+
+
+def _plain_grade(grade: float) -> float:
+    return 0 if grade < 0 else grade if grade % 1 or grade > 1e15 else int(grade)
 
 
 def grades_in(stored: str) -> dict[str, float]:
@@ -133,7 +161,7 @@ def _value(cell: str) -> list[Any] | dict[Any, Any]:
         if re.search(r"[\s,]\.\.\.[\s,]", cell):
             raise _Unreadable("was printed with `...` for some of its items; save it as a list")
         # Python would join numpy's `['a' 'b']` into one text.
-        if not re.search(r"""['"]\s+['"]""", cell):
+        if re.search(r"""['"][,:]""", cell) or not re.search(r"""['"]\s+['"]""", cell):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 tree = ast.parse(cell, mode="eval").body
                 # PostgreSQL's arrays look like sets, but have an order.
