@@ -70,6 +70,12 @@ RUN_BY = {
         "yaml": [SOURCES + "the_loggers_address_takes_calls_under_the_manuals_settings"] * 3,
         "sh": [SOURCES + "sagemaker"],
     },
+    "docs/language-model.md": {
+        kind: [GUIDES + "language_model"] * count for kind, count in (("yaml", 1), ("sh", 2), ("text", 2))
+    },
+    "docs/search.md": {
+        kind: [GUIDES + "search"] * count for kind, count in (("yaml", 1), ("sh", 2), ("text", 1))
+    },
     "docs/notify.md": {"yaml": [LOADS]},
     "docs/operations.md": {
         "yaml": [LOADS],

@@ -4,10 +4,12 @@ import time
 from datetime import UTC, datetime, timedelta
 
 import polars as pl
+import pytest
 from sklearn.metrics import mean_absolute_percentage_error, recall_score
 
 from tests.docs.manual import ROOT
 from tests.docs.running import follow
+from tests.metrics.oracles import of_rankings
 
 DAY = 86_400
 
@@ -40,3 +42,19 @@ def test_forecast(command):
     overall = f"{mean_absolute_percentage_error(rows['outcome'], rows['prediction']):.3f}"
     assert f"Measured {overall} (" in printed
     assert f"together measure {overall}," in (ROOT / "docs/forecast.md").read_text()
+
+
+def test_search(command):
+    printed = follow("docs/search.md", command)
+    week = pl.read_ndjson("searches.jsonl").filter(pl.col("timestamp") > time.time() - 7 * DAY)
+    week = week.join(pl.read_ndjson("clicks.jsonl"), on="id", how="left")
+    clicked = [dict.fromkeys(its or (), 1) for its in week["outcome"].to_list()]
+    assert f"Measured {of_rankings(week['prediction'].to_list(), clicked, 5)['mrr']:.3f} (" in printed
+
+
+def test_language_model(command):
+    printed = follow("docs/language-model.md", command)
+    week = pl.read_ndjson("answers.jsonl").filter(pl.col("timestamp") > time.time() - 7 * DAY)
+    assert f"Measured {week['thumbs_up'].mean():.3f} (" in printed
+    (*_, right, _) = command("report", "--since", "7d", "--format", "json").model()["goals"]
+    assert right["value"] == pytest.approx((pl.read_csv("audit.csv")["outcome: correct"] == "yes").mean())

@@ -72,7 +72,7 @@ def _cause(goals: list[GoalResult]) -> str:
 
 def _contrast(report: ModelReport) -> str:
     judged = report.matured or report
-    if not judged.counts.labelled:
+    if not judged.counts.labelled and report.as_task().awaits_outcomes:
         return "No row is labelled yet."
     if judged.label_bias:
         return ""

@@ -106,6 +106,8 @@ class Task(msgspec.Struct, frozen=True, tag_field="kind"):
     """Those that apply, of the ones that several tasks share."""
     score_meanings: ClassVar[tuple[Scores, ...]] = ("probabilities", "ignored")
     """What `scores` may be set to."""
+    awaits_outcomes: ClassVar[bool] = True
+    """Without them, it cannot be judged."""
     guess_rank: ClassVar[int] = 0
     """Tasks are asked to `guess` from the lowest rank up."""
     row_metric: ClassVar[str] = "accuracy"

@@ -39,6 +39,7 @@ class Freeform(OpenEnded, frozen=True, tag="freeform"):
     watched = ("accuracy",)
     example_goals = ("error_rate", "max: 0.01", "latency_p95")
     size_label, start_label = "length", "opening words"
+    awaits_outcomes = False
     guess_rank = 1
 
     @property

@@ -98,13 +98,12 @@ def _measures(shown: NDArray[Any], relevant: NDArray[Any], k: int) -> Floats:
 def _in_rows(lists: NDArray[Any], sizes: Ints) -> NDArray[np.uint64]:
     """Each key, with its row's number in its highest bits."""
     keys = np.frombuffer(b"".join(lists["keys"].tolist()), np.uint64)
-    return (keys >> np.uint64(_ROW_BITS)) | np.repeat(
-        np.arange(len(lists), dtype=np.uint64) << _ROW_SHIFT, sizes
-    )
+    rows = np.repeat(np.arange(len(lists), dtype=np.uint64) << _ROW_SHIFT, sizes)
+    return np.asarray(rows | (keys >> np.uint64(_ROW_BITS)))
 
 
 def _places(sizes: Ints) -> Ints:
-    return np.arange(sizes.sum()) - np.repeat(sizes.cumsum() - sizes, sizes)
+    return np.asarray(np.arange(sizes.sum()) - np.repeat(sizes.cumsum() - sizes, sizes))
 
 
 def _relevant(lists: NDArray[Any], rank_mask: np.uint64) -> tuple[NDArray[np.uint64], Floats]:

@@ -83,7 +83,7 @@ def guess_model(
     if WEIGHT in sample.fields:
         sample.notes.append(f"Each row stands for as many rows as its `{WEIGHT}` says.")
     if logged:
-        _note_missing_fields(sample)
+        _note_missing_fields(sample, model)
     return Guess(replace(model, features=_features(frame, sample, model)), sample.notes, doubtful)
 
 
@@ -263,12 +263,14 @@ def _readable_times(column: pl.Series, model: Model) -> float:
     return float(problems.good.mean())
 
 
-def _note_missing_fields(sample: Sample) -> None:
+def _note_missing_fields(sample: Sample, model: Model) -> None:
     consequences = {
         "id": "later outcomes cannot be joined to these rows",
         "timestamp": "rows are dated when they are ingested",
         "outcome": "performance waits for `ingest --outcomes`",
     }
+    if not model.as_task().awaits_outcomes:
+        del consequences["outcome"]
     sample.notes += [
         f"There is no {field}, so {so}." for field, so in consequences.items() if field not in sample.fields
     ]

@@ -239,8 +239,10 @@ def _of_goals(goals: Sequence[GoalResult], current: Measured, mature: Measured) 
         if goal.metric == "latency_p95":
             field, has, rows = "latency", timed.count if timed else 0, _weighed(task, served)[0]
         elif (own := metric.own) and own.measurement:
-            if served.predictions and getattr(totals_of(task, served), metric.needs[0]) is None:
-                words = f"The goal {goal.name} has no row with the measurement `{own.measurement}`; send it."
+            lacking = getattr(totals_of(task, served), metric.needs[0]) is None
+            if served.predictions and lacking and goal.judged_on != "audits":
+                cure = "send it, or draw an audit" if task.is_audited(own, False) else "send it"
+                words = f"The goal {goal.name} has no row with the measurement `{own.measurement}`; {cure}."
                 yield Unwatched("goal", [goal.name], words)
             continue
         elif source == "traffic" or goal.judged_on == "audits":

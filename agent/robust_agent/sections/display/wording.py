@@ -147,8 +147,9 @@ def also(**counts: int) -> str:
     return "".join(f", {count:,} {what}" for what, count in counts.items() if count)
 
 
-def counts(found: Counts) -> str:
-    labelled = f", {found.labelled:,} labelled ({share(found.coverage)})" if found.predictions else ""
+def counts(found: Counts, *, awaits_outcomes: bool = True) -> str:
+    told = found.predictions if awaits_outcomes else found.labelled
+    labelled = f", {found.labelled:,} labelled ({share(found.coverage)})" if told else ""
     others = also(censored=found.censored, failed=found.failed)
     return f"{plural(found.predictions, 'prediction')}{labelled}{others}"
 
@@ -215,7 +216,7 @@ def scope(report: Report, model: ModelReport) -> str:
     where = [report.source] if report.source else []
     if report.since and report.until:
         where.append(period(report.since, report.until, zone))
-    return f"{', '.join(where)}: {counts(model.counts)}"
+    return f"{', '.join(where)}: {counts(model.counts, awaits_outcomes=model.as_task().awaits_outcomes)}"
 
 
 def judged(model: ModelReport) -> str:

@@ -26,10 +26,12 @@ from robust_agent.records.expressions import evaluate, fields_of, inputs_read
 from robust_agent.records.frames import concat
 from robust_agent.records.layout import claim_inputs
 from robust_agent.records.observe_inputs import input_columns, segment_values
+from robust_agent.records.own_columns import own_columns, own_inputs
 from robust_agent.sections.examples import examples
 from robust_agent.sections.rows.unusual import Usual
 from robust_agent.store import references
 from robust_agent.store.blocks import Block, BlockStore, in_steps
+from robust_agent.tasks.ranking import Ranking
 from robust_agent.values.expressions import parse
 from robust_agent.values.segments import OTHER
 from robust_agent.values.spelling import closest
@@ -117,6 +119,12 @@ class _Search:
         """The examples that have not been met yet."""
         segmented = [name for its in (*self._segments, query.segment or {}) for name in its]
         self._inputs = None if query.unusual else list(dict.fromkeys([*self._unseen, *segmented]))
+        task = history.layout.task
+        means = (own for own in task.own or () if own.values and not task.awaits_outcomes)
+        self._judge = next(means, None) if query.wrong else None
+        """The metric that says which rows are the worst, where no outcome does."""
+        if self._judge and self._inputs is not None:
+            self._inputs = list(dict.fromkeys([*self._inputs, *own_inputs(history.model)]))
         self._usual: dict[int, tuple[Monitored, Usual]] = {}
 
     def run(self) -> Found:
@@ -188,7 +196,10 @@ class _Search:
         if rows is None or rows.is_empty():
             return pl.DataFrame(schema=dict(zip(_ORDER, (float, float, int, str, str), strict=True)))
         first = then = np.zeros(rows.height)
-        if self._query.wrong:
+        if self._judge and self._judge.values:
+            values = own_columns(rows, self._history.model)[self._judge.values.tag]
+            first = values if self._judge.better == "lower" else -values
+        elif self._query.wrong:
             first, then = self._by_error(rows)
         elif self._query.unusual:
             first = np.zeros(rows.height)
@@ -208,7 +219,9 @@ class _Search:
         )
         errors = task.errors(answers)
         wrong = weighed_labels(answers) & (errors > 0)
-        return np.where(wrong, errors, np.nan), np.nan_to_num(sureness(task, answers), nan=-np.inf)
+        # Of lists that found nothing, those that had something to find tell the most.
+        then = task.sizes(answers.outcome) if isinstance(task, Ranking) else sureness(task, answers)
+        return np.where(wrong, errors, np.nan), np.nan_to_num(then, nan=-np.inf)
 
     def _with_usual(self, rows: pl.DataFrame) -> Iterator[tuple[Any, Monitored, Usual]]:
         """The places of the rows of each reference."""
@@ -270,8 +283,10 @@ class _Search:
         return [*filtered, *named[:_MOST_NAMED]]
 
     def _heading(self) -> str:
+        if self._judge:
+            return f"Rows, the worst by {self._judge.name} first"
         if self._query.wrong:
-            first = "largest error" if self._history.layout.task.numeric else "surest"
+            first = "surest" if self._history.layout.task.classes else "largest error"
             return f"Wrong rows, the {first} first"
         if self._query.unusual:
             return "Unusual rows, the most unusual first"
