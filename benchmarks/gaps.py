@@ -10,12 +10,13 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
-import msgspec
 import numpy as np
 import polars as pl
+from msgspec import structs
 from scipy.signal import lfilter
 
 from benchmarks.drift.logs import load
+from benchmarks.drift.planted import more_errors
 from benchmarks.real_verdicts import INTERVAL, Days, days_of, main_metric, row
 from robust_agent.config.schema import Goal, Model
 from robust_agent.core.times import DAY
@@ -23,7 +24,7 @@ from robust_agent.sections.goals import judge_goal
 from robust_agent.sections.performance import Measured
 
 WEEKS, WARM_UP = 18, 8
-MOST_WINDOWS = 40
+MOST_WINDOWS, LONGEST = 40, 430
 CASES = [
     # metric, groups, rows a group and week, a group's own swing from day to day, true gap
     ("accuracy", 2, 5000, 0, 0),
@@ -45,7 +46,7 @@ CASES = [
 
 def with_goal(model, metric, days=7):
     goal = Goal(name="even", metric=metric, each="group", max_gap=0.1, window=days * DAY)
-    return msgspec.structs.replace(model, goals=(goal,)), goal
+    return structs.replace(model, goals=(goal,)), goal
 
 
 def swings(rng, *shape):
@@ -102,104 +103,59 @@ def real(arguments, rng):
     """The truth is 0 for random groups. Otherwise it is the gap over two windows on either side.
 
     That is noisy too, so the interval is stretched by the root of 1 + 1/4. In a regression, points are per
-    cent of the error.
+    cent of the error. The planted gap is 25 points of errors in one random group, against a limit of 5.
     """
-    row(
-        "Log",
-        "Groups",
-        "Days",
-        "Windows",
-        "Covered",
-        "Too high",
-        "Alone",
-        "Width",
-        "20 clear: met",
-        "Planted",
-    )
-    for folder in (its for its in sorted(arguments.data.iterdir()) if arguments.only in its.name):
-        if not folder.is_dir():
-            continue
+    row("Log", "Groups", "Days", "Windows", "Covered", "Too high", "Alone", "Met", "Planted", "Width")
+    for folder in sorted(its for its in arguments.data.iterdir() if its.is_dir()):
         log = load(folder)
-        model, metric = with_goal(log.model, main_metric(log))[0], main_metric(log)
+        model, goal = with_goal(log.model, main_metric(log))
+        first = log.served.filter(pl.col("timestamp") < pl.col("timestamp").min() + pl.duration(days=LONGEST))
         for name, group in groupings(rng).items():
-            served, earlier = (its.with_columns(group=group) for its in (log.served, log.earlier))
-            days = days_of(replace(log, model=model, served=served, earlier=earlier))
-            spoilt = (
-                days_of(replace(log, model=model, served=planted(served, log), earlier=earlier))
-                if "random" in name
-                else None
+            served, earlier = (
+                its.with_columns(group=group).drop("^score.*$") for its in (first, log.earlier)
             )
-            for length in (7, 28):
-                _real_windows(
-                    rng, (folder.name, name, length), days, spoilt, with_goal(model, metric, length)[1]
+            own, spoilt = replace(log, model=model, served=served, earlier=earlier), None
+            days = days_of(own)
+            if "random" in name:
+                rows = pl.concat(
+                    [more_errors(25)(own, rng).filter(group=0), served.filter(pl.col("group") > 0)]
                 )
+                spoilt = Days(model, rows, days.layout.references[None])
+            for length in (7, 28):
+                ends = range(days.first + (3 * length - 1) * DAY, days.last + 1 - 2 * length * DAY, 7 * DAY)
+                scored = (
+                    score(days, spoilt, goal, end, length)
+                    for end in rng.permutation(ends)[:MOST_WINDOWS].tolist()
+                )
+                if found := list(filter(None, scored)):
+                    *shares, widths = np.array(found, float).T
+                    cells = (f"{its.mean():.0%}".replace("nan%", "") for its in shares)
+                    row(folder.name, name, length, len(found), *cells, f"{np.median(widths):.0f}")
 
 
-def planted(served, log):
-    """In one group, half of the answers are those of other rows."""
-    chosen = (pl.col("group") == 0) & (pl.col("id").hash(1) % 2 == 0)
-    return served.with_columns(
-        pl.when(chosen).then(pl.col("outcome").shuffle(1)).otherwise("outcome").alias("outcome")
-    )
+def score(days, spoilt, goal, end, length):
+    """`Met` is with the limit 20 points above the truth."""
+    around = [its for day, its in days.digests.items() if (end - day) // (length * DAY) in (-2, -1, 1, 2)]
+    others = Measured(days.layout, days.layout.merge(around))
+    levels = [
+        others.evidence(("group", it)).figures([goal.metric])[goal.metric].value
+        for it in others.values("group")
+    ]
+    if len(levels) < 2 or None in levels:
+        return None
+    truth, stretch = (0, 1) if spoilt else (np.ptp(levels), 1.25**0.5)
+    point = np.mean(levels) / 100 if goal.metric == "mae" else 0.01
 
+    def judged(rows, limit):
+        return judge_goal(structs.replace(goal, max_gap=limit), rows.window(end, length), INTERVAL)
 
-def _real_windows(rng, label, days, spoilt, goal):
-    length = label[-1]
-    ends = range(days.first + (3 * length - 1) * DAY, days.last + 1 - 2 * length * DAY, 7 * DAY)
-    found = []
-    for end in rng.permutation(ends)[:MOST_WINDOWS].tolist():
-        around = [
-            its
-            for day, its in days.digests.items()
-            if 0 < (end + 2 * length * DAY - day) // DAY + 1 <= 5 * length
-            and not 0 <= end - day < length * DAY
-        ]
-        others = Measured(days.layout, days.layout.merge(around))
-        levels = [
-            others.evidence(("group", it)).estimate(goal.metric, None, 0.05).value
-            for it in others.values("group")
-        ]
-        if len(levels) < 2 or None in levels:
-            continue
-        truth, point = (
-            0 if spoilt else np.ptp(levels),
-            np.mean(levels) / 100 if goal.metric == "mae" else 0.01,
-        )
-        result = judge_goal(
-            msgspec.structs.replace(goal, max_gap=truth + 20 * point), days.window(end, length), INTERVAL
-        )
-        if result.low is None:
-            continue
-        stretch, alone = 1 if spoilt else 1.25**0.5, result.window_alone
-        low, high, low_alone, high_alone = (
-            result.value + (np.nan if edge is None else edge - result.value) * stretch
-            for edge in (result.low, result.high, alone.low, alone.high)
-        )
-        caught = spoilt and judge_goal(
-            msgspec.structs.replace(goal, max_gap=2 * point), spoilt.window(end, length), INTERVAL
-        )
-        held = low - 1e-9 <= truth <= high, low > truth + 1e-9, low_alone - 1e-9 <= truth <= high_alone
-        found.append(
-            (
-                *held,
-                result.verdict == "met",
-                bool(caught) and caught.verdict == "violated",
-                (result.high - result.low) / point,
-            )
-        )
-    if found:
-        *shares, widths = np.array(found, float).T
-        covered, over, alone, met, caught = (f"{its.mean():.0%}" for its in shares)
-        row(
-            *label,
-            len(found),
-            covered,
-            over,
-            alone,
-            f"{np.median(widths):.0f}",
-            met,
-            caught if spoilt else "",
-        )
+    if (found := judged(days, truth + 20 * point)).low is None:
+        return None
+    edges = np.array([found.low, found.high, found.window_alone.low, found.window_alone.high], float)
+    low, high, low_alone, high_alone = (found.value + (edges - found.value) * stretch).round(9)
+    caught = judged(spoilt, 5 * point).verdict == "violated" if spoilt else np.nan
+    held = low <= truth <= high, low > truth, low_alone <= truth <= high_alone
+    return *held, found.verdict == "met", caught, (found.high - found.low) / point
 
 
 @np.errstate(all="ignore")
@@ -207,7 +163,6 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("part", choices=["simulated", "real"])
     parser.add_argument("--data", type=Path)
-    parser.add_argument("--only", default="")
     parser.add_argument("--logs", type=int, default=10)
     parser.add_argument("--seed", type=int, default=1)
     arguments = parser.parse_args()
