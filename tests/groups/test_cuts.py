@@ -9,8 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from robust_agent.core import times
+from robust_agent.core.times import BEGINNING, END
 from robust_agent.records.observe_inputs import segment_values
+from robust_agent.sections.rows.search import Query, find_rows
 from tests.sections.audits.support import END_OF_WEEK, audit, covers, unlabelled
+from tests.sections.trials.field import Field, served
 from tests.support.alarms import changes, during, traffic
 from tests.support.models import BINARY, START, churn_log, model_report, open_agent, with_reference
 from tests.upkeep.looking import day, days, tables_holding
@@ -75,6 +78,39 @@ def test_goals_go_by_bands_and_combinations_and_other_bands_reach_stored_rows(tm
         ("40 or more", sizes[True]),
         ("(missing)", sizes[None]),
     ]
+
+
+def test_no_goal_is_met_by_a_combination_with_an_input_that_no_row_has(tmp_path, unwatched):
+    shared = {"metric": "accuracy", "each": ["region", "sx"]}
+    goals = [shared | {"name": "floor", "min": 0.1}, shared | {"name": "even", "max_gap": 0.9}]
+    with open_agent(tmp_path, SQLITE, BINARY | {"goals": goals}) as agent:
+        agent.ingest("churn", churn_log(300))
+        report = model_report(agent)
+    assert [(it.verdict, "no row has sx" in it.reason) for it in report.goals] == [("undecided", True)] * 2
+    assert any("segment by: sx;" in gap.reason for gap in report.unwatched)
+
+
+def test_a_combination_with_a_band_leads_to_its_own_rows(tmp_path, unwatched):
+    log = churn_log(300)
+    with open_agent(
+        tmp_path, SQLITE, BINARY | {"segments": [*BANDED["segments"], ["region", "age"]]}
+    ) as agent:
+        agent.ingest("churn", log)
+        with agent.caught_up("churn") as work:
+            query = Query(since=BEGINNING, until=END, segment={"region × age": "west × under 30"}, limit=300)
+            found = find_rows(work, query).rows
+    assert set(found["id"]) == set(log.filter(pl.col("age") < 30, region="west")["id"]) != set()
+
+
+def test_a_trial_keeps_the_bands_of_its_start(tmp_path, unwatched):
+    goals = {"goals": [{"name": "floor", "metric": "accuracy", "min": 0.5, "each": "age"}]}
+    field = Field(tmp_path, BINARY | BANDED | goals)
+    with field.agent:
+        field.start({"design": "single", "version": "v4", "goals": ["floor"]})
+    field = Field(tmp_path, BINARY | OTHERWISE | goals)
+    with field.agent:
+        field.ingest(served(300).with_columns(version=pl.lit("v4"), age=pl.int_range(pl.len()) % 70))
+        assert {goal.name.partition(" is ")[2] for goal in field.status().goals} == set(AGES)
 
 
 def test_expired_days_leave_a_segment_whose_bands_have_changed(tmp_path, monkeypatch):

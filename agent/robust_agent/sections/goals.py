@@ -18,7 +18,7 @@ from robust_agent.sections.display.wording import listed, moment, number
 from robust_agent.sections.performance import Measured
 from robust_agent.sections.report import WORST_FIRST, Alone, Finding, GoalResult, ModelReport
 from robust_agent.tasks import Task
-from robust_agent.values.segments import MAX_SEGMENT_VALUES, MISSING, OTHER, why_pooled, why_valueless
+from robust_agent.values.segments import MAX_SEGMENT_VALUES, OTHER, why_pooled, why_valueless
 
 _TOLERATED_REJECTS = 0.05
 
@@ -117,8 +117,8 @@ def across_parts(goal: Goal, measured: Measured, find: Callable[[Part], Finding]
             segments[value] = find(Part(value, evidence, len(values)))
         if OTHER in segments:
             segments[OTHER] = _withheld(segments[OTHER], why_pooled())
-        if reason := why_valueless(segments):
-            segments[MISSING] = _withheld(segments[MISSING], reason)
+        if reason := why_valueless(goal.each, segments):
+            segments = {value: _withheld(its, reason) for value, its in segments.items()}
     if segments:
         whole = _across(goal, whole, segments)
     return GoalResult(**asdict(whole), **goal.stated, segments=segments, values=len(segments))
@@ -185,14 +185,11 @@ def finding(goal: Goal, part: Part, interval: int, sample: Evidence | None = Non
 def judge_gap(
     goal: Goal, whole: Evidence, groups: Collection[str], evidence: Callable[[str], Evidence], interval: int
 ) -> GoalResult:
-    assert goal.max_gap is not None
+    assert goal.max_gap and goal.each
     gap = Gap(goal.metric, goal.of_class, goal.max_gap, whole, groups, evidence)
     found, alone, ends = gap.judge(), gap.judge(alone=True), gap.ends
-    verdict, verdict_alone, reasons = found.verdict, alone.verdict, [why_valueless(groups) or found.reason]
-    if OTHER in groups and verdict == "met":
-        verdict, reasons = "undecided", [why_pooled()]
-    if OTHER in groups and verdict_alone == "met":
-        verdict_alone = "undecided"
+    valueless = why_valueless(goal.each, groups)
+    reasons = [found.reason if ends else valueless or found.reason]
     if ends:
         way = described(whole.task, goal.metric, goal.of_class).direction
         words = ("best", "worst") if way in ("higher", "lower") else ("highest", "lowest")
@@ -205,9 +202,9 @@ def judge_gap(
     # The rows' noise is new at every look, and the days' only every few windows.
     looks = ((alone.estimate.low is not None, interval), (False, 3 * goal.window))
     summary = whole.summary
-    return GoalResult(
+    result = GoalResult(
         **goal.stated,
-        verdict=verdict,
+        verdict=found.verdict,
         value=found.estimate.value,
         low=found.estimate.low,
         high=found.estimate.high,
@@ -215,15 +212,17 @@ def judge_gap(
         coverage=summary.labelled / summary.predictions if summary.predictions else None,
         reason="; ".join(filter(None, reasons)),
         labels_needed=None,
-        pages=verdict == "violated"
+        pages=found.verdict == "violated"
         and all(gap.is_violated(max(1, 365 * DAY // apart), alone=its) for its, apart in looks),
-        window_alone=Alone(verdict_alone, alone.estimate.low, alone.estimate.high),
+        window_alone=Alone(alone.verdict, alone.estimate.low, alone.estimate.high),
         collapse=found.collapse,
         segments={},
         values=len(groups),
         best=ends[0] if ends else None,
         worst=ends[1] if ends else None,
     )
+    doubt = why_pooled() if OTHER in groups else valueless
+    return _withheld(result, doubt) if doubt else result
 
 
 def _across(goal: Goal, whole: Finding, segments: dict[str, Finding]) -> Finding:

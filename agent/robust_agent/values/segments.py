@@ -34,8 +34,18 @@ def why_pooled() -> str:
     )
 
 
-def why_valueless(values: Collection[str]) -> str | None:
-    return "no row has this input; check its name" if list(values) == [MISSING] else None
+def absent_inputs(segment: str, values: Collection[str]) -> list[str]:
+    """Those of a segment's inputs that none of its values has."""
+    names, parts = inputs_of(segment), [inputs_of(value) for value in values if value not in (MISSING, OTHER)]
+    if not values or any(len(its) != len(names) for its in parts) or (OTHER in values and not parts):
+        return []
+    return [name for at, name in enumerate(names) if all(its[at] == MISSING for its in parts)]
+
+
+def why_valueless(segment: str, values: Collection[str]) -> str | None:
+    if not (absent := absent_inputs(segment, values)):
+        return None
+    return f"no row has {'this input' if absent == [segment] else absent[0]}; check its name"
 
 
 def bands_of(segment: str, bands: Bands) -> Bands:

@@ -21,7 +21,7 @@ from robust_agent.sections.display.wording import listed
 from robust_agent.sections.performance import Measured, version_label
 from robust_agent.sections.report import GoalResult, ModelReport, Unwatched, UnwatchedKind
 from robust_agent.tasks import Task
-from robust_agent.values.segments import MAX_SEGMENT_VALUES, MISSING, MOST_JUDGED, OTHER
+from robust_agent.values.segments import MAX_SEGMENT_VALUES, MISSING, MOST_JUDGED, OTHER, absent_inputs
 
 if TYPE_CHECKING:
     from robust_agent.sections.stored import Assessor
@@ -176,7 +176,7 @@ def _valueless(measured: Measured) -> Iterator[str]:
 
 def _segments(measured: Measured) -> Iterator[Unwatched]:
     values = {name: set(measured.digest.segments.get(name, ())) for name in measured.layout.segments}
-    absent = [name for name in values if values[name] == {MISSING}]
+    absent = list(dict.fromkeys(part for name in values for part in absent_inputs(name, values[name])))
     yield from _about(
         "segment", absent, "No row has a value to segment by: {}; check the name under `segments` or `each`."
     )
