@@ -66,6 +66,7 @@ RUN_BY = {
     "docs/files.md": {"sh": [SOURCES + "files"]},
     "docs/forecast.md": {kind: [GUIDES + "forecast"] for kind in ("yaml", "sh", "text")},
     "docs/fraud.md": {kind: [GUIDES + "fraud"] for kind in ("yaml", "sh", "text")},
+    "docs/groups.md": {"yaml": [LOADS] * 4},
     "docs/integrations.md": {
         "yaml": [SOURCES + "the_loggers_address_takes_calls_under_the_manuals_settings"] * 3,
         "sh": [SOURCES + "sagemaker"],
