@@ -74,6 +74,11 @@ def test_an_offset_is_named_with_its_size_its_onset_and_its_cost(broken, command
     assert "humidity reads 22 too high since Thu 2026-03-05 00:" in cause["description"]
 
 
+def test_the_conclusion_names_the_harmful_input_and_not_the_one_that_moved_most(broken):
+    report = model_report(broken[0], ONSET)
+    assert report.drift.episodes[-1].changes[0].signal == "noise" and "led by humidity" in report.conclusion
+
+
 def test_no_cause_is_named_before_the_fault(broken):
     found = broken[0].explain("churn", START, ONSET)
     assert found.causes == [] and found.change.low < 0 < found.change.high

@@ -67,7 +67,7 @@ def split(bench: Bench, metric: Metric, change: float, noise: float) -> list[Par
         mix, left = mix + beyond, left - beyond
     scope = concept.scope_of(search.scan, now, excess)
     others = [Part("mix", mix, search.scan.whole, harder=harder), Part("concept", left, scope)]
-    named = [its for its in others if _counts(its, change, noise)]
+    named = [its for its in others if _counts(its, change, noise, beside_faults=bool(parts))]
     if not (parts or named):
         named = [max(others, key=lambda its: its.effect / change)]
     parts += [
@@ -83,9 +83,11 @@ def plain_faults(bench: Bench, metric: Metric, change: float) -> list[Part]:
     return parts if sum(its.effect for its in parts) / change > 0.5 else []
 
 
-def _counts(part: Part, change: float, noise: float) -> bool:
+def _counts(part: Part, change: float, noise: float, *, beside_faults: bool) -> bool:
     beyond_chance = noise / abs(change) * (1 if part.kind == "concept" else 0.5)
-    return part.effect / change >= min(max(_LEAST[part.kind], beyond_chance), 0.5)
+    least = max(_LEAST[part.kind], beyond_chance)
+    # What faults leave over is no cause until chance cannot explain it, however much of the change it is.
+    return part.effect / change >= (least if beside_faults and part.kind == "concept" else min(least, 0.5))
 
 
 def _share_of(novel: Flags, excess: Floats, weights: Floats) -> float:

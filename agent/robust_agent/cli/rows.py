@@ -78,5 +78,5 @@ def _print_table(found: "Found", zone: str) -> None:
     table, hidden = as_table(found, zone, width=110)
     notes = [f"Times are in {zone}."]
     notes += ["There are more; --limit shows them."] if found.more else []
-    notes += [f"{hidden} more columns are in --format csv or json."] if hidden else []
+    notes += [f"--format csv or json has every column, {hidden} more."] if hidden else []
     print_sections([Block(found.order, [table, Line(" ".join(notes), "quiet")])])

@@ -85,13 +85,14 @@ def print_json(value: object) -> None:
 
 
 def print_sections(sections: "Iterable[Block]") -> None:
-    from rich.console import Console
+    from rich.console import Console, Group
 
-    from robust_agent.render.text import draw
+    from robust_agent.render.text import draw, without_padding
 
-    console = Console(width=None if sys.stdout.isatty() else 120)
-    for part in draw(sections):
-        console.print(part)
+    if sys.stdout.isatty():
+        Console().print(Group(*draw(sections)))
+    else:
+        sys.stdout.write(without_padding(lambda console: console.print(Group(*draw(sections)), end="")))
 
 
 @contextmanager

@@ -27,6 +27,7 @@ from robust_agent.metrics.time.course import LATEST, TIMELESS
 from robust_agent.metrics.time.sums import errors
 from robust_agent.tasks import Task
 
+SURELY_BEYOND = ", which is surely beyond the limit"
 BOTH_SIDES = "the interval lies on both sides of the limit"
 MORE_DAYS = "other days may differ from those so far, so it takes more days, and not more rows a day"
 
@@ -104,14 +105,14 @@ def judge_on(requirement: Requirement, evidence: Evidence, chances: int = 1) -> 
     found = judge_whole(requirement, evidence, chances)
     if found.verdict == "violated" or not (collapse := _collapse(requirement, evidence, chances)):
         return found
-    since = f"{collapse.since.astimezone(ZoneInfo(evidence.strata.timezone)):%Y-%m-%d %H:%M}"
+    since = f"{collapse.since.astimezone(ZoneInfo(evidence.strata.timezone)):%Y-%m-%d %H:%M %Z}"
     of_class = "" if requirement.of_class is None else f" of {requirement.of_class!r}"
     figure = (
         f"{collapse.value:.3g}"
         if requirement.max_drop is None
         else f"{collapse.value:+.3g} from the reference"
     )
-    reason = f"since {since}, {requirement.metric}{of_class} is {figure}, which is surely beyond the limit"
+    reason = f"since {since}, {requirement.metric}{of_class} is {figure}{SURELY_BEYOND}"
     return Judgement("undecided", found.estimate, reason, collapse=collapse)
 
 

@@ -1,7 +1,7 @@
 """The report on a terminal."""
 
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from rich.console import Console, RenderableType
 from rich.padding import Padding
@@ -28,9 +28,13 @@ def show(report: Report, console: Console, *, everything: bool = False) -> None:
 
 
 def as_plain_text(report: Report, *, everything: bool = False) -> str:
+    return without_padding(lambda console: show(report, console, everything=everything))
+
+
+def without_padding(write: Callable[[Console], None]) -> str:
     buffer = io.StringIO()
     console = Console(file=buffer, width=_WIDTH_WITHOUT_A_TERMINAL, color_system=None, force_jupyter=False)
-    show(report, console, everything=everything)
+    write(console)
     return "".join(f"{line.rstrip()}\n" for line in buffer.getvalue().splitlines())
 
 

@@ -3,9 +3,8 @@
 from typing import Literal
 
 from robust_agent.core.estimates import Estimate
-from robust_agent.drift.wording import where
 from robust_agent.metrics.catalogue import Metric, metrics_for
-from robust_agent.sections.display.wording import listed
+from robust_agent.sections.display.wording import lead, listed
 from robust_agent.sections.report import OUTPUT_NAMES, GoalResult, ModelReport
 from robust_agent.sections.standing import failing_calls
 
@@ -87,8 +86,7 @@ def _drift(report: ModelReport) -> str:
     if not report.counts.predictions:
         return ""
     if episode := next((episode for episode in drift.worst_first() if episode.ended is None), None):
-        lead = episode.changes[0].signal + where(episode.changes[0].segment)
-        return f"Drift is under way, led by {lead}, {_PERFORMANCE[episode.performance]}."
+        return f"Drift is under way, led by {lead(episode)}, {_PERFORMANCE[episode.performance]}."
     if drift.episodes:
         count = len(drift.episodes)
         return "One drift episode came and went." if count == 1 else f"{count} drift episodes came and went."

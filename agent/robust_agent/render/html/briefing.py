@@ -7,6 +7,7 @@ from robust_agent.sections.base import Alarm
 from robust_agent.sections.display import wording
 from robust_agent.sections.display.parts import TONES, Line
 from robust_agent.sections.explaining.report import Cause
+from robust_agent.sections.explaining.text import cure
 from robust_agent.sections.registry import gather
 from robust_agent.sections.report import EpisodeReport, GoalResult, ModelReport
 from robust_agent.sections.standing import Standing
@@ -64,16 +65,6 @@ def _lasting_causes(episode: EpisodeReport) -> list[Cause]:
     return [cause for cause in causes if cause.until is None or episode.ended]
 
 
-def _cure(cause: Cause) -> str:
-    if cause.fault == "version":
-        return "The model itself answers otherwise: check its latest rollout, or roll it back."
-    if cause.kind == "input":
-        return f"Mend the source of {cause.input or 'the inputs'}{where(cause.segment)}."
-    if cause.kind == "mix":
-        return "Find out why harder cases are coming. If they are here to stay, train on more of them."
-    return "Check that outcomes are still labelled as they were. If so, retrain on recent rows."
-
-
 def _for_alarms(model: ModelReport, standing: Standing) -> Iterator[str]:
     kinds = {mark.kind for mark in standing.marks}
     if model.failures:
@@ -92,7 +83,7 @@ def _for_drift(model: ModelReport) -> Iterator[str]:
         return
     change = episode.changes[0]
     if causes := _lasting_causes(episode):
-        yield _cure(causes[0])
+        yield cure(causes[0])
     elif change.segment:
         when = wording.moment(change.onset, model.timezone)
         yield f"Find out what changed{where(change.segment)} around {when}, starting from {change.signal}."

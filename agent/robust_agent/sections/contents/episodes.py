@@ -8,7 +8,7 @@ from robust_agent.core.times import BEGINNING, END, from_datetime
 from robust_agent.digests.layout import drift_settings
 from robust_agent.drift.episodes.changes import Episode
 from robust_agent.drift.state import silences
-from robust_agent.metrics.judge import Requirement, judge_on
+from robust_agent.metrics.judge import SURELY_BEYOND, Requirement, judge_on
 from robust_agent.metrics.time.outline import VERSION
 from robust_agent.sections.assessment import Assessment
 from robust_agent.sections.base import SUPPORTED, Evidence, Section, Step, register
@@ -178,7 +178,7 @@ def _effect(measured: Measured, segment: dict[str, str] | None) -> Effect:
     evidence = f"{', '.join(figures)} in the reference, on " if figures else "only "
     evidence += f"{total.labelled:,} labelled rows" + (f" where {where}" if where else "")
     if late := next((its.reason for its in judged.values() if its.collapse and not fallen), None):
-        return "fell", f"{evidence}; but {late}"
+        return "fell", f"{evidence}; {late.removesuffix(SURELY_BEYOND)}"
     return "fell" if fallen else "held" if set(verdicts.values()) == {"met"} else "unknown", evidence
 
 

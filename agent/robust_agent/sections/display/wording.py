@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 from robust_agent.config.schema import Bounds
 from robust_agent.config.wording import in_words, subject
 from robust_agent.core.estimates import Estimate
+from robust_agent.drift.wording import where
 from robust_agent.sections.report import (
     ChangeReport,
     Counts,
@@ -201,6 +202,14 @@ def lifetime(found: EpisodeReport | ChangeReport, zone: str) -> str:
     return f"from {period(found.onset, found.ended, zone)}"
 
 
+def lead(episode: EpisodeReport) -> str:
+    """The input that did the harm, where that is known: a harmless one may have moved first, and further."""
+    causes = episode.explanation.causes if episode.explanation else []
+    if causes and causes[0].kind == "input" and causes[0].input:
+        return causes[0].input + where(causes[0].segment)
+    return episode.changes[0].signal + where(episode.changes[0].segment)
+
+
 def effect(episode: EpisodeReport) -> str:
     outcome = (
         "Effect on performance not known yet"
@@ -213,10 +222,12 @@ def effect(episode: EpisodeReport) -> str:
 def scope(report: Report, model: ModelReport) -> str:
     """Which rows the report is about."""
     zone = model.timezone
-    where = [report.source] if report.source else []
+    parts = [report.source] if report.source else []
     if report.since and report.until:
         where.append(period(report.since, report.until, zone))
     return f"{', '.join(where)}: {counts(model.counts, awaits_outcomes=model.as_task().awaits_outcomes)}"
+        parts.append(period(report.since, report.until, zone))
+    return f"{', '.join(parts)}: {counts(model.counts)}"
 
 
 def judged(model: ModelReport) -> str:

@@ -2,17 +2,21 @@
 
 from collections.abc import Iterator
 
-from robust_agent.drift.wording import percent
+from robust_agent.drift.wording import percent, where
 from robust_agent.sections.display import wording
 from robust_agent.sections.display.parts import Line
-from robust_agent.sections.explaining.report import Explanation
+from robust_agent.sections.explaining.report import Cause, Explanation
 
-_ADVICE = {
-    "input": "mend its source, and do not train on these rows",
-    "mix": "nothing is broken; find out why these cases come, and train on more of them",
-    "concept": "check that the labels are made as before; if so, retrain on recent rows",
-    "version": "check what was deployed, and roll it back",
-}
+
+def cure(cause: Cause) -> str:
+    if cause.fault == "version":
+        return "The model itself answers otherwise: check its latest rollout, or roll it back."
+    if cause.kind == "input":
+        source = f"{cause.input or 'the inputs'}{where(cause.segment)}"
+        return f"Mend the source of {source}, and do not train on these rows."
+    if cause.kind == "mix":
+        return "Find out why harder cases are coming. If they are here to stay, train on more of them."
+    return "Check that outcomes are still labelled as they were. If so, retrain on recent rows."
 
 
 def lines(found: Explanation, zone: str) -> Iterator[Line]:
@@ -23,8 +27,7 @@ def lines(found: Explanation, zone: str) -> Iterator[Line]:
         yield Line(f"{found.metric} {change} against the {found.against}{period or ''}", "quiet")
     for cause in found.causes:
         name = f" ({cause.input})" if cause.input else ""
-        advice = _ADVICE["version" if cause.fault == "version" else cause.kind]
-        advice = advice if found.basis == "labels" or not cause.input else "check its source"
+        advice = cure(cause) if found.basis == "labels" or not cause.input else "Check its source."
         yield Line(f"{wording.number(cause.effect, signed=True)} {cause.kind}{name}: {advice}", "quiet", 1)
     if found.causes and found.fit is not None:
         yield Line(

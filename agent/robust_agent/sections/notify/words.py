@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from robust_agent.drift.wording import where
 from robust_agent.sections.contents.episodes import handling
 from robust_agent.sections.display import wording
 from robust_agent.sections.notify.outbox import Message, Tone
@@ -38,7 +37,7 @@ def _figures(goal: GoalResult) -> list[str]:
 def episode_open(episode: EpisodeReport, zone: str) -> Message:
     state = "has got worse" if episode.worse else "has opened"
     harm = ", and performance fell" if episode.performance == "fell" else ""
-    title = f"drift episode {episode.id} {state}, led by {_lead(episode)}{harm}"
+    title = f"drift episode {episode.id} {state}, led by {wording.lead(episode)}{harm}"
     lines = [*story(episode, zone), f"To stop its alerts: robust-agent episode ack {episode.id}"]
     return Message("warning", title, lines)
 
@@ -49,17 +48,13 @@ def episode_over(id: str, episode: EpisodeReport | None, zone: str, *, unseen: b
         return Message("success", f"drift episode {id} was withdrawn", [reason])
     state = "was accepted" if episode.accepted else "came and went" if unseen else "is over"
     tone: Tone = "info" if unseen else "success"
-    return Message(tone, f"drift episode {id}, led by {_lead(episode)}, {state}", story(episode, zone))
+    return Message(tone, f"drift episode {id}, led by {wording.lead(episode)}, {state}", story(episode, zone))
 
 
 def story(episode: EpisodeReport, zone: str) -> list[str]:
     changes = [f"{it.description}, {wording.lifetime(it, zone)}" for it in episode.changes]
     cause = episode.explanation.description if episode.explanation and episode.explanation.causes else ""
     return list(filter(None, [cause, *_some(changes), wording.effect(episode), handling(episode, zone)]))
-
-
-def _lead(episode: EpisodeReport) -> str:
-    return episode.changes[0].signal + where(episode.changes[0].segment)
 
 
 def silent(silence: ChangeReport, zone: str) -> Message:
