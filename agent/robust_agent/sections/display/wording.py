@@ -224,10 +224,8 @@ def scope(report: Report, model: ModelReport) -> str:
     zone = model.timezone
     parts = [report.source] if report.source else []
     if report.since and report.until:
-        where.append(period(report.since, report.until, zone))
-    return f"{', '.join(where)}: {counts(model.counts, awaits_outcomes=model.as_task().awaits_outcomes)}"
         parts.append(period(report.since, report.until, zone))
-    return f"{', '.join(parts)}: {counts(model.counts)}"
+    return f"{', '.join(parts)}: {counts(model.counts, awaits_outcomes=model.as_task().awaits_outcomes)}"
 
 
 def judged(model: ModelReport) -> str:
