@@ -159,7 +159,7 @@ def test_two_regression_versions_agree_by_their_correlation(tmp_path, sqlite):
     assert f"correlation is {expected:.3f}" in str(report)
 
 
-def test_values_that_are_pooled_cannot_meet_a_goal_for_each(tmp_path, monkeypatch):
+def test_values_that_are_pooled_are_judged_one_by_one_all_the_same(tmp_path, monkeypatch):
     monkeypatch.setattr("robust_agent.digests.digester.MAX_SEGMENT_VALUES", 1)
     sites = ["first"] * 2_000 + ["good"] * 1_000 + ["bad"] * 50
     log = churn_log(len(sites)).with_columns(site=pl.Series(sites), prediction=pl.lit("stay"))
@@ -168,7 +168,7 @@ def test_values_that_are_pooled_cannot_meet_a_goal_for_each(tmp_path, monkeypatc
     with open_agent(tmp_path, "sqlite:///a.db", BINARY | {"goals": [goal]}) as agent:
         agent.ingest("churn", log)
         (result,) = model_report(agent).goals
-    assert (result.verdict, result.segments["first"].verdict) == ("undecided", "met")
+    assert (result.verdict, result.segments["bad"].verdict) == ("violated", "violated")
 
 
 @pytest.mark.parametrize(("wild", "expected"), [(0, "violated"), (1e6, "undecided"), (1e300, "undecided")])

@@ -9,7 +9,6 @@ from robust_agent.core.times import from_datetime
 from robust_agent.metrics.catalogue import metrics_for
 from robust_agent.sections.assessment import MOST_EVIDENCE, Assessment
 from robust_agent.sections.audits.report import AuditReport
-from robust_agent.sections.audits.sheet import answer_columns
 from robust_agent.sections.base import SUPPORTED, Clause, Evidence, Section, Step, register
 from robust_agent.sections.display.ledger import Ledger
 from robust_agent.sections.display.parts import Block, Line, Part, Table
@@ -85,6 +84,8 @@ def after_draw(audit: AuditReport, model: Model, output: Path | None, need: str 
     asked += f"; or else {', '.join(beyond[:12])}" if (beyond := model.outcomes.out_of_scope) else ""
     drawn = f"{audit.size:,} of {plural(audit.predictions, 'prediction')}, drawn {audit.method}."
     if output:
+        from robust_agent.sections.audits.sheet import answer_columns  # `compare` needs no database
+
         columns = ", ".join(f"`{name}`" for name in answer_columns(model))
         lines = [
             f"Wrote {audit.name} to {output}: {drawn}",
