@@ -33,6 +33,11 @@ def office(tmp_path_factory):
         "animal": {"task": "multiclass", "classes": ANIMALS, "outcomes": {"out_of_scope": ["blurred"]}},
         "tags": {"task": "multilabel", "classes": ANIMALS},
         "price": {"task": "regression"},
+        "search": {"task": "ranking"},
+        "chat": {
+            "task": "freeform",
+            "metrics": [{"name": name, "measurement": name} for name in ("fair", "stars")],
+        },
     }
     rows = {
         "churn": LOG,
@@ -42,6 +47,8 @@ def office(tmp_path_factory):
         ),
         "tags": PLAIN.with_columns(prediction=pl.lit(["cat"])),
         "price": PLAIN.with_columns(prediction=10.0),
+        "search": PLAIN.with_columns(prediction=pl.lit(["dog", ODD, "cat"])),
+        "chat": PLAIN.with_columns(prediction=pl.lit(ODD)),
     }
     folder = tmp_path_factory.mktemp("office")
     with site.serving(folder, {name: dict(its) for name, its in models.items()}, rows) as running:
@@ -133,6 +140,17 @@ def test_no_response_depends_on_the_models_answers_or_on_anyone_elses(office, tm
         ("tags", {"label-1": ODD, "typed": "dog; cat;"}, [ODD, "cat", "dog"]),
         ("tags", {"label-2": "cat", "none": "1"}, []),
         ("price", {"typed": "-1.5e1"}, "-15"),
+        (
+            "search",
+            {"name-1": ODD, "value-1": "3", "name-2": "cat", "value-2": "0", "typed": "ox"},
+            {ODD: 3, "ox": 1},
+        ),
+        ("search", {"name-1": ODD, "value-1": "3", "none": "1"}, []),
+        (
+            "chat",
+            {"name-1": "fair", "value-1": "Yes", "name-2": "stars", "value-2": "4.5"},
+            {"fair": 1, "stars": 4.5},
+        ),
     ],
 )
 def test_each_task_has_its_form(office, model, form, outcome):
@@ -141,7 +159,7 @@ def test_each_task_has_its_form(office, model, form, outcome):
     id = reviewer.id
     assert "<img" not in markup(reviewer.page) + markup(reviewer.send(**form).page)
     given = stored(office, audit).review.answers[id][ODD]
-    assert {"tags": json.loads, "price": lambda text: f"{float(text):g}"}.get(model, str)(given) == outcome
+    assert {"animal": str, "price": lambda text: f"{float(text):g}"}.get(model, json.loads)(given) == outcome
     assert "<img" not in markup(office.http.get(audit)) + markup(reviewer.open(1).page)
 
 

@@ -24,6 +24,12 @@ from robust_agent.values.columns import CLASS_SCORE
 from robust_agent.values.numbers import read_numbers
 from robust_agent.values.spelling import canonical, classes_of
 
+_JOINED = re.compile(
+    r"[^;|]{1,80}(?:[;|][^;| ][^;|]{0,80}){2,}|[A-Za-z_-]*\d[\w-]*(?:(?:, ?| )[A-Za-z_-]*\d[\w-]*){2,}"
+)
+"""Three or more items without brackets. Only those with a digit can be told from the words of a sentence."""
+_THOUSANDS = re.compile(r"-?\d{1,3}(?:[, ]\d{3}){2}")
+
 
 @dataclass
 class Sample:
@@ -80,6 +86,9 @@ class Sample:
             return True
         values = [text.strip() for text in distinct(column).values[:1000]]
         if values and all(text[:1] + text[-1:] in ("[]", "{}", "") for text in values):
+            return True
+        joined = [text for text in values if _JOINED.fullmatch(text) and not _THOUSANDS.fullmatch(text)]
+        if len(joined) > max(10, len(values) / 2):
             return True
         # `a;b` is two labels if each also stands alone, or has a score.
         known = set(values).union(*self.groups)

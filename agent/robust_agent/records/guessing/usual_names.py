@@ -74,7 +74,10 @@ def _find_open_ended(by_name: dict[str, pl.Series], found: dict[str, pl.Series],
 
 
 def _are_lists(column: pl.Series) -> bool:
-    return not is_empty(column) and as_text(sample(column, 100)).str.contains(r"^\[|^[^ ]*[;|]").any()
+    return (
+        not is_empty(column)
+        and as_text(sample(column, 100)).str.contains(r"^\[|^[^ ]*[,;|][^ ]|^[^ ]*[0-9] [^ ]*[0-9]").any()
+    )
 
 
 def _suits(field: str, column: pl.Series) -> bool:
