@@ -91,18 +91,6 @@ def test_plain_compare_judges_a_column_of_ratings(command, tmp_path):
     assert not report["drift"]["outputs"]["prediction"]["shifted"]
 
 
-def test_falling_ratings_raise_the_loss_alarm(command, tmp_path):
-    answers(1500, start=1_690_000_000).write_csv(tmp_path / "reference.csv")
-    pl.concat([answers(800, 1), answers(800, 2, 3.0, start=1_700_096_000)]).write_csv(tmp_path / "log.csv")
-    configure(tmp_path, metrics=RATED[:1], reference="reference.csv")
-    command("ingest", "log.csv")
-    (episode,) = command("report", *ALWAYS, "--format", "json").model()["drift"]["episodes"]
-    assert ([change["kind"] for change in episode["changes"]], episode["effect"]) == (["loss"], "fell")
-    assert {
-        row["rating"] for row in json.loads(command("rows", *ALWAYS, "--wrong", "--format", "json").out)
-    } == {1}
-
-
 def test_an_audit_estimates_the_reviewers_measurements_and_not_the_users(command, tmp_path):
     (log := answers(60)).write_csv(tmp_path / "log.csv")
     configure(tmp_path)

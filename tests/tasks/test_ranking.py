@@ -20,9 +20,10 @@ from robust_agent.records.collected import decode_batch
 from robust_agent.tasks import TASKS
 from robust_agent.values.items import grades_in, read_items
 from robust_agent.values.problems import Problems
-from robust_collectors import Collector, wrap
+from robust_collectors import Collector, assign, wrap
 from tests.metrics.logs import ranked_rows
 from tests.metrics.oracles import of_rankings
+from tests.sections.trials import field
 from tests.support import models
 
 ALWAYS = ("--since", models.ALWAYS)
@@ -245,3 +246,27 @@ def test_reviewers_grade_the_shown_items_without_seeing_their_order(command, tmp
     assert values(audit["metrics"]) == pytest.approx(of_rankings(shown, grades, 8))
     assert audit["agreement"]["agreement"]["value"] == 1
     assert audit["metrics"]["recall"].get("low") is None and audit["metrics"]["mrr"]["low"] > 0
+
+
+@pytest.mark.parametrize("design", [field.RANDOMISED, field.SHADOW], ids=lambda its: its["design"])
+def test_a_trial_finds_the_better_order(design, tmp_path):
+    trial, count = field.Field(tmp_path, {"task": "ranking", "k": 5}), 600
+    (worse, grades), (better, _) = searches(count, noise=3), searches(count, noise=0.3)
+    rows = pl.DataFrame({"id": range(count), "unit": range(count), "outcome": list(map(json.dumps, grades))})
+    rows = rows.with_columns(timestamp=field.day(0) // 10**6 + 1000 * pl.col("id"))
+    in_v4 = pl.Series([assign(field.NAME, unit, field.HALVES) == "v4" for unit in range(count)])
+    arms = [
+        rows.with_columns(prediction=pl.Series(its), version=pl.lit(name))
+        for name, its in (("v3", worse), ("v4", better))
+    ]
+    with trial.agent:
+        trial.start(
+            design | {"primary": {"metric": "ndcg"}, "guardrails": [{"metric": "hit_rate", "min": 0.5}]}
+        )
+        if design is field.SHADOW:
+            trial.agent.ingest(
+                "churn", pl.concat([arms[0], arms[1].with_columns(shadow=True)], how="diagonal")
+            )
+        else:
+            trial.agent.ingest("churn", pl.concat([arms[0].filter(~in_v4), arms[1].filter(in_v4)]))
+        assert trial.status().decision == "adopt"
