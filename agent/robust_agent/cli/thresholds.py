@@ -43,5 +43,5 @@ def thresholds(
     if form == Format.json:
         print_json(found)
     else:
-        say(f"{name}, {display.scope(found, settings)}\n")
+        say(f"{name}, {display.scope(found, settings)}")
         print_sections(display.blocks(found, settings))

@@ -36,7 +36,7 @@ class Goals(Section[ModelReport]):
         report.verdict = overall([goal.verdict for goal in report.goals]) if report.goals else "undecided"
 
     def blocks(self, report: ModelReport, most: int | None) -> Iterator[Block]:
-        yield Block("Goals", (line for goal in report.goals for line in _lines(goal, most)))
+        yield Block("Goals", (line for goal in report.goals for line in _lines(report, goal, most)))
 
     def gauges(self, series: Series, report: ModelReport, asked: Assessment) -> None:
         for goal in report.goals:
@@ -110,11 +110,12 @@ def alone(goal: GoalResult) -> str:
     )
 
 
-def _lines(goal: GoalResult, most: int | None) -> Iterator[Line]:
+def _lines(report: ModelReport, goal: GoalResult, most: int | None) -> Iterator[Line]:
     yield Line(f"{goal.name}: {verdict_in_words(goal)}", TONES[goal.worst_verdict])
     measured = wording.measurement(goal, goal)
     source = "audited labels" if goal.judged_on == "audits" else "labels"
-    labels = f"on {goal.labelled:,} {source}, {share(goal.coverage)} of rows" if goal.labelled else ""
+    has_labels = goal.labelled and metric_of(report, goal).source != "traffic"
+    labels = f"on {goal.labelled:,} {source}, {share(goal.coverage)} of rows" if has_labels else ""
     found = f". Measured {measured} {labels}".rstrip() if measured else ""
     yield Line(f"Wanted {wording.requirement(goal)}{found}.", depth=1)
     if not goal.segments and (why := wording.explanation(goal)):

@@ -25,7 +25,6 @@ def goal_over(name: str, goal: GoalResult | None) -> Message:
 
 def _figures(goal: GoalResult) -> list[str]:
     measured = wording.measurement(goal, goal)
-    measured += f" on {wording.plural(goal.labelled, 'label')}" if measured and goal.labelled else ""
     lines = [f"Wanted {wording.requirement(goal)}." + f" Measured {measured}." * bool(measured)]
     violated = [(value, its) for value, its in goal.segments.items() if its.verdict == "violated"]
     lines += _some(
