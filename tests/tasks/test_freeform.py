@@ -116,3 +116,15 @@ def test_an_audit_estimates_the_reviewers_measurements_and_not_the_users(command
     found = {name: its["value"] for name, its in report["audits"][0]["metrics"].items()}
     assert found == pytest.approx({"helpful": np.mean([first, second]), "safe": 33 / 39})
     assert (report["goals"][0]["verdict"], report["goals"][0]["judged_on"]) == ("violated", "audits")
+
+
+@pytest.mark.parametrize("task", ["freeform", "ranking"])
+def test_forgetting_reaches_how_an_answer_started(task, command, tmp_path):
+    log = answers(200)
+    log[3, "prediction"] = "Rumpelstiltskin"
+    log.write_csv(tmp_path / "log.csv")
+    configure(tmp_path, task=task)
+    command("ingest", "log.csv")
+    command("report", *ALWAYS)
+    command("forget", "--model", "m", "--id", "0-3")
+    assert b"Rumpel" not in b"".join(file.read_bytes() for file in tmp_path.glob("a.db*") if file.is_file())

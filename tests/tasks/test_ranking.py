@@ -269,4 +269,5 @@ def test_a_trial_finds_the_better_order(design, tmp_path):
             )
         else:
             trial.agent.ingest("churn", pl.concat([arms[0].filter(~in_v4), arms[1].filter(in_v4)]))
-        assert trial.status().decision == "adopt"
+        found = trial.status()
+        assert found.decision == "adopt" and found.arms[1].estimate.high <= 1

@@ -18,15 +18,19 @@ from robust_agent.drift.episodes.one_cause import is_of_words
 from robust_agent.drift.wording import where
 from robust_agent.pipeline.context import JobContext, ModelHistory
 from robust_agent.pipeline.references import PERIOD_METRICS
-from robust_agent.records.observe_inputs import input_columns, value_names, word_names
+from robust_agent.records.observe_inputs import field_column, input_columns, value_names, word_names
 from robust_agent.store import drift, state, summaries
 from robust_agent.store.blocks import in_steps
 from robust_agent.store.removal import EXPLANATIONS
 from robust_agent.store.summaries import Part
+from robust_agent.tasks import Task
+from robust_agent.tasks.open_ended import OpenEnded
 from robust_agent.values.segments import CROSS, holding, inputs_of
 
 Values = dict[str, set[str]]
 """By input."""
+_ANSWERS = "prediction"
+"""The detectors keep first items and opening words, such as "Dear Ann", under this name."""
 
 
 def theirs_alone(history: ModelHistory, subjects: Subjects) -> Values:
@@ -35,23 +39,27 @@ def theirs_alone(history: ModelHistory, subjects: Subjects) -> Values:
     # A unit may have named a segment on days whose rows have expired.
     values: Values = {name: set(subjects.units) for name in segments_ever(history)}
     listed = (*values, *(history.model.features.categorical if history.model.features else ()))
-    worded = _texts_ever(history)
+    worded, task = _texts_ever(history), history.model.as_task()
+    listed += (_ANSWERS,) if isinstance(task, OpenEnded) else ()
     for shelf, theirs in stored:
         for cut in shelves.cuts(shelf, theirs.own_row):
             texts = (name for name, column in input_columns(cut.gone).items() if column.dtype == pl.String)
             for name in {*listed, *texts}:
-                values.setdefault(name, set()).update(_names(cut.gone, name, worded))
+                values.setdefault(name, set()).update(_names(task, cut.gone, name, worded))
     for shelf, theirs in stored:
         for step in in_steps(shelf.find()):
             if not (values := {name: its for name, its in values.items() if its}):
                 return values
             others = shelf.read(step, list(values)).filter(~theirs.own_row)
-            values = {name: its - _names(others, name, worded) for name, its in values.items()}
+            values = {name: its - _names(task, others, name, worded) for name, its in values.items()}
     return values
 
 
-def _names(rows: pl.DataFrame, name: str, worded: set[str]) -> set[str]:
-    return value_names(rows, name) | (word_names(rows, name) if name in worded else set())
+def _names(task: Task, rows: pl.DataFrame, name: str, worded: set[str]) -> set[str]:
+    names = value_names(rows, name) | (word_names(rows, name) if name in worded else set())
+    if name == _ANSWERS and isinstance(task, OpenEnded):
+        names |= set(task.starts(task.to_array(field_column(rows, _ANSWERS))[0])) - {""}
+    return names
 
 
 def _texts_ever(history: ModelHistory) -> set[str]:

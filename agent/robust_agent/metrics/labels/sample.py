@@ -200,6 +200,7 @@ class Labels:
         ):
             return mixed(estimate, unknown, 0, 1)
         limits = (-math.inf, math.inf) if about.source == "numbers" else value_range(widening.name)
+        limits = (0, 1) if about.is_share else limits
         for shift in filter(None, self._shifts(found, about, of_class)):
             estimate = shifted(estimate, shift, limits)
         brief, lasting = self._gaps

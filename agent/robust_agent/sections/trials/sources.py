@@ -85,8 +85,10 @@ class Logged:
         z = multiplier(max(units, 1) / protocol.planned_units, protocol.alpha)
         paired = protocol.design == "shadow"
         moved = strays(*sides, paired=paired)
-        name = primary.metric and described(self._task, primary.metric, primary.of_class).plain_name
+        about = described(self._task, primary.metric, primary.of_class) if primary.metric else None
+        name = about.plain_name if about else ""
         lowest, highest = value_range(name) if name in FORMULAS else (-math.inf, math.inf)
+        lowest, highest = (0, 1) if about and about.is_share else (lowest, highest)
         share, final = (
             math.isfinite(highest - lowest),
             for_good(protocol, z, ended, 1 if paired else _SHARED_DAYS),
