@@ -31,7 +31,7 @@ from robust_agent.server.scheduler import Scheduler
 from robust_agent.tasks.own import OwnMetric
 from tests.metrics import logs
 from tests.sections.audits.support import audit, unlabelled
-from tests.support.models import BINARY, churn_log, days_ago, model_report, open_agent
+from tests.support.models import BINARY, START, churn_log, days_ago, model_report, open_agent
 
 COST = "CASE WHEN outcome = 'leave' AND prediction = 'stay' THEN amount ELSE 0 END"
 OWN = [
@@ -307,3 +307,59 @@ def test_a_shadow_has_no_share_in_a_rating(tmp_path, sqlite):
 def test_explain_says_that_it_cannot(tmp_path, sqlite):
     with open_agent(tmp_path, sqlite, MODEL) as agent, pytest.raises(UserError, match="try recall"):
         agent.explain("churn", metric="value_caught")
+
+
+def losses(agent):
+    episodes = model_report(agent).drift.episodes
+    return [(episode, it) for episode in episodes for it in episode.changes if it.kind == "loss"]
+
+
+def test_falling_ratings_raise_the_loss_alarm_though_they_come_late(tmp_path, database):
+    """With no reference and no outcomes. They fall on day 14, and recover on day 21."""
+    log, day = payments(6000, span=timedelta(days=28)).drop("outcome"), timedelta(days=1)
+    bad = pl.col("timestamp").is_between(START + 14 * day, START + 21 * day)
+    log = log.with_columns(rating=pl.when(bad).then((pl.col("rating") / 2).ceil()).otherwise("rating"))
+    with open_agent(tmp_path, database, MODEL) as agent:
+        agent.ingest("churn", log.drop("rating"))
+        rate(agent, log.filter(pl.col("timestamp") < START + 14 * day))
+        assert losses(agent) == []
+        rate(agent, log.filter(bad))
+        ((episode, change),) = losses(agent)
+        assert (change.signal, change.ended, episode.performance) == ("helpful", None, "fell")
+        assert abs(change.onset - (START + 14 * day)) < day / 2
+        assert f"to {log.filter(bad)['rating'].mean():.3g}" in change.description
+        assert set(log.filter(pl.col("id").is_in(change.examples))["rating"]) == {1}
+        rate(agent, log)
+        ((later, change),) = losses(agent)
+        assert later.id == episode.id and abs(change.ended - (START + 21 * day)) < day
+
+
+def test_missing_the_large_amounts_alarms_until_it_is_accepted(tmp_path, sqlite, command):
+    """Few rows change, so the error rate hardly moves."""
+    log, day = payments(24_000, span=timedelta(days=12)), timedelta(days=1)
+    payments(8000, seed=1, start=START - 7 * day).write_parquet(tmp_path / "reference.parquet")
+    missed = (
+        (pl.col("timestamp") > START + 4 * day) & (pl.col("amount") > 90) & (pl.col("prediction") == "stay")
+    )
+    log = log.with_columns(outcome=pl.when(missed).then(pl.lit("leave")).otherwise("outcome")).drop("rating")
+    with open_agent(
+        tmp_path, sqlite, BINARY | {"metrics": OWN[:2], "reference": "reference.parquet"}
+    ) as agent:
+        agent.ingest("churn", log[:18_000])
+        found = losses(agent)
+        assert {change.signal for _, change in found} == {"value_caught", "cost"}
+        command("episode", "accept", found[0][0].id)
+        agent.ingest("churn", log[18_000:])
+        assert [bool(change.ended) for _, change in losses(agent)] == [True] * len(found)
+
+
+def test_a_goals_metric_takes_part_in_an_episodes_performance(tmp_path, sqlite):
+    payments(4000, seed=1, start=START - timedelta(days=7)).write_parquet(tmp_path / "reference.parquet")
+    log = payments(280).with_columns(pl.col("age") + 30, pl.col("score").sqrt())
+    goals = [{"name": "few", "metric": "offers", "max": 0.26}]
+    model = BINARY | {"metrics": OWN[2:3], "goals": goals, "reference": "reference.parquet"}
+    with open_agent(tmp_path, sqlite, model | {"drift": {"min_shift": 1}}) as agent:
+        agent.ingest("churn", log.drop("outcome"))
+        (episode,) = model_report(agent).drift.episodes
+    assert (episode.performance, episode.evidence[:6]) == ("fell", "offers")
+    assert episode.evidence.endswith("in the reference")

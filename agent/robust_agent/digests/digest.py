@@ -16,6 +16,7 @@ from robust_agent.metrics.summary import Summary, accumulator_keys, folded, merg
 from robust_agent.metrics.time.contrast import MOST_GROUPS
 from robust_agent.metrics.time.hours import Hours, merge_hours
 from robust_agent.metrics.time.outline import VERSION, Errors, Groups, Outline, outline
+from robust_agent.metrics.time.slots import Slots, followed, merge_slots
 from robust_agent.metrics.time.sums import errors
 from robust_agent.metrics.unlabelled.scored import scored
 from robust_agent.tasks import Task
@@ -41,11 +42,15 @@ class Digest(msgspec.Struct, omit_defaults=True):
     """Of the served rows. None where an earlier release summarised some."""
     rest: dict[str, list[bytes]] = {}
     """For the segments that goals go by: what `OTHER` pools, value by value. See `digests.rest`."""
+    own: dict[str, Slots] = {}
+    """Of the served rows, for the model's own metrics."""
 
     def total(self, task: Task) -> Summary:
         return _merged(task, list(self.served.values()))
 
     def lacks_an_accumulator(self, task: Task) -> bool:
+        if any(its.key not in self.own for its in followed(task)):
+            return True
         keys = set(accumulator_keys(task))
         kept = (its for its in self.served.values() if its.totals is not None or task.reads_own_columns)
         return any(not keys <= totals_of(task, its).states.keys() for its in kept)
@@ -112,6 +117,7 @@ def merge_digests(task: Task, bins: Mapping[int, Bins], parts: Sequence[Digest])
             name: [packed for part in parts for packed in part.rest_of(name)]
             for name in _grouped(part.rest for part in parts)
         },
+        own=merge_slots(part.own for part in parts),
     )
 
 

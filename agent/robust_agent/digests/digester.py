@@ -25,6 +25,7 @@ from robust_agent.metrics.summary import Summary, folded, merge, summarise, summ
 from robust_agent.metrics.time.course import FEWEST_PERIODS, cluster_for, days_needed
 from robust_agent.metrics.time.hours import by_hour
 from robust_agent.metrics.time.outline import Errors, Outline, outline
+from robust_agent.metrics.time.slots import bounded, by_slot, terms
 from robust_agent.metrics.time.sums import errors_by
 from robust_agent.metrics.unlabelled.scored import Scored, scored, stretches
 from robust_agent.records.meanings import as_reference_tells
@@ -60,6 +61,7 @@ class Digester:
         self._shadow = None if served.all() else _only(versions, ~served)
         self._rest: dict[str, Groups] = {}
         self._segments = {name: _only(self._segment(name, served), served) for name in layout.segments}
+        self._own = terms(layout.task, self._rows, served, labels_only=labels_only)
         self._binned = {} if labels_only else dict(self._bin(served))
 
     def digest(self, part: slice = slice(None)) -> Digest:
@@ -73,6 +75,7 @@ class Digester:
             last=int(timestamps.max()),
             hours=by_hour(self._layout.task, rows, timestamps, served, labels_only=self.labels_only),
             rest={name: [pack(found)] for name in self._rest if (found := self._apart(name, rows, part))},
+            own={key: bounded(by_slot(its[:, part], timestamps)) for key, its in self._own.items()},
         )
 
     def summary(self, part: slice) -> Summary:

@@ -11,6 +11,7 @@ from robust_agent.core.errors import describe_failure
 from robust_agent.core.times import BEGINNING, END
 from robust_agent.digests.layout import Layout, Monitored, fingerprint
 from robust_agent.metrics.summary import accumulator_keys
+from robust_agent.metrics.time.slots import followed
 from robust_agent.pipeline import learning, references
 from robust_agent.pipeline.clock import follow_clock, latest_time
 from robust_agent.pipeline.context import JobContext, Stopped
@@ -100,6 +101,7 @@ def _lay_out(context: JobContext) -> None:
         context.default_outcome,
         binned,
         accumulator_keys(context.layout.task),
+        *sorted(its.key for its in followed(context.layout.task)),
         *meaning_key(model),
         *model.bands.items(),
         *model.outcomes.out_of_scope,

@@ -84,6 +84,7 @@ class Progress(msgspec.Struct):
     """From each timestamp on, the versions' references when the detectors got there."""
     followed: dict[str, tuple[int, int]] = {}
     """For each open change whose watcher is gone, how far it is known to last, and its latest rows."""
+    has_own_watches: bool = False
     frozen_until: int = BEGINNING
     """Earlier days have lost their raw rows, and keep only their summaries."""
     eras: list[Era] = []

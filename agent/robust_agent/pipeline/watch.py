@@ -15,6 +15,7 @@ from robust_agent.pipeline.learning import review_inputs
 from robust_agent.pipeline.watching.amend import fill_pauses
 from robust_agent.pipeline.watching.carry import follow_orphans
 from robust_agent.pipeline.watching.norms import follow_reference
+from robust_agent.pipeline.watching.own_metrics import watch_own_metrics
 from robust_agent.pipeline.watching.review import note_references, review_late
 from robust_agent.pipeline.watching.rows import in_time_order
 from robust_agent.pipeline.watching.watchers import Watchers, retire_unused
@@ -51,6 +52,7 @@ def watch(context: JobContext) -> None:
         review_late(context, first, labels=False)
         review_late(context, first, labels=True)
     follow_orphans(context)
+    watch_own_metrics(context, first)
     review_inputs(context)
 
 

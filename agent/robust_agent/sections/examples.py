@@ -17,14 +17,18 @@ from robust_agent.drift.calendar.recognise import fit_calendar
 from robust_agent.drift.episodes.changes import Change
 from robust_agent.drift.episodes.one_cause import is_of_words
 from robust_agent.drift.episodes.ranking import Norms, inputs_named, is_of_calendar, rank
+from robust_agent.drift.own_metrics import is_of_own_metric
 from robust_agent.drift.reference.cells import fit_vocabulary
 from robust_agent.drift.reference.histograms import MOST_CATEGORIES
 from robust_agent.drift.vocabulary.lexicon import fit_lexicons
+from robust_agent.metrics.time.slots import followed
 from robust_agent.pipeline.context import ModelHistory
 from robust_agent.pipeline.watching.rows import in_segment
 from robust_agent.records.features import infer_features, vector_widths
 from robust_agent.records.frames import concat
+from robust_agent.records.observe import to_rows
 from robust_agent.records.observe_inputs import stored_names
+from robust_agent.records.own_columns import own_inputs
 from robust_agent.store import drift, references, state, summaries
 from robust_agent.store.blocks import Block
 from robust_agent.store.removal import EXAMPLES
@@ -105,6 +109,8 @@ class _Picker:
         self._owners = {(it.key, it.detected): int(watcher.split()[0]) for watcher, it in seen}
         self._versions = {its.id: its.version for its in references.history(history.session, history.name)}
         wanted = list(dict.fromkeys(name for change in changes for name in _inputs_of(change)))
+        if any(map(is_of_own_metric, changes)):
+            wanted += [name for name in own_inputs(history.model) if name not in wanted]
         self._read = lru_cache(_BLOCKS_HELD)(lambda block: history.predictions.read([block], wanted))
         order = sorted(range(len(changes)), key=lambda place: changes[place].detected)
         picked = {place: self._pick(changes[place]) for place in order}
@@ -117,6 +123,8 @@ class _Picker:
             return []
         if change.kind in _OF_LABELS:
             rows = history.with_outcomes(rows)
+        if is_of_own_metric(change):
+            return self._best(change, rows, self._by_own_metric(change, rows))
         reference = next((its for its in layout.references.values() if its.id == self._owner(change)), None)
         watched = reference.monitored if reference else layout.monitored
         monitored = _narrowed(watched, rows, () if change.kind == "field" else inputs_named(change))
@@ -126,6 +134,19 @@ class _Picker:
             monitored.observe(rows, history.model),
             lambda: self._norms(change, reference, monitored, rows),
         )
+        return self._best(change, rows, ranks)
+
+    def _by_own_metric(self, change: Change, rows: pl.DataFrame) -> Floats:
+        """What each row adds to the bad side of the mean."""
+        task, answers = self._history.layout.task, to_rows(rows, self._history.model)
+        for its in (its for its in followed(task) if its.metric.name == change.signal):
+            values, weights = its.of(task, answers)
+            if weights.any():
+                excess = its.worse * (values - np.average(values, weights=weights)) * weights
+                return np.where(excess > 0, excess, np.nan)
+        return np.full(rows.height, np.nan)
+
+    def _best(self, change: Change, rows: pl.DataFrame, ranks: Floats) -> list[str]:
         # Several versions may have answered one id.
         best = best_first(rows.select("id", "timestamp"), ranks, change.detected, 2 * MOST_EXAMPLES)
         return list(dict.fromkeys(best["id"]))[:MOST_EXAMPLES]

@@ -19,7 +19,7 @@ _DECODER = msgspec.json.Decoder(Change)
 REVIEW = " review "
 """In the name of a watcher that reads late rows."""
 _RETIRED = " retired "
-_ACCEPTANCES = "acceptances"
+_ACCEPTANCES, _OWN_CHANGES = "acceptances", "own changes"
 _OPEN = drift_changes.c.ended.is_(None)
 _ORPHANED = drift_changes.c.watcher.contains(_RETIRED)
 
@@ -105,7 +105,16 @@ def changes(session: Session, model: str) -> list[Change]:
         # Late rows can open again what an acceptance has ended.
         own = [its for its in accepted if int(watcher.split()[0]) in its.references]
         eras.setdefault(era(change, own), []).append((watcher, cut_short(change, own)))
-    return [marked(change, accepted) for its in eras.values() for change in joined(its, retired)]
+    found = [change for its in eras.values() for change in joined(its, retired)]
+    found += [
+        cut_short(it, accepted) for it in documents.load(session, model, _OWN_CHANGES, list[Change]) or ()
+    ]
+    return [marked(change, accepted) for change in found]
+
+
+def save_own_changes(session: Session, model: str, every: Sequence[Change]) -> None:
+    """Those of the model's own metrics. They are found in the summaries, and so belong to no watcher."""
+    documents.save(session, model, _OWN_CHANGES, every)
 
 
 def acceptances(session: Session, model: str) -> list[Acceptance]:

@@ -11,7 +11,7 @@ from robust_agent.store.database import Session
 from robust_agent.store.schema import stale_seconds, summaries
 
 _DIGESTS_A_QUERY = 32
-_OUTLINE = 0
+_OUTLINE, _SLOTS = 0, -1
 """In place of a span: what was derived from a day's digest, and goes whenever that changes."""
 
 
@@ -68,7 +68,7 @@ def add(session: Session, model: str, parts: Sequence[Part]) -> None:
     if parts:
         session.execute(sa.insert(summaries), [{"model": model, **part._asdict()} for part in parts])
     if days := {part.start for part in parts if part.span == DAY}:
-        _drop_outlines(session, model, days)
+        _drop(session, model, days, _OUTLINE, _SLOTS)
 
 
 def outlines(session: Session, model: str, since: int, until: int) -> dict[int, bytes]:
@@ -77,12 +77,22 @@ def outlines(session: Session, model: str, since: int, until: int) -> dict[int, 
 
 
 def keep_outlines(session: Session, model: str, packed: Mapping[int, bytes]) -> None:
-    _drop_outlines(session, model, packed)
+    _drop(session, model, packed, _OUTLINE)
     add(session, model, [Part(_OUTLINE, day, 0, False, data) for day, data in packed.items()])
 
 
-def _drop_outlines(session: Session, model: str, days: Collection[int]) -> None:
-    query = sa.delete(summaries).filter_by(model=model, span=_OUTLINE)
+def slots(session: Session, model: str, since: int, until: int) -> dict[int, bytes]:
+    query = sa.select(summaries.c.start, summaries.c.digest).where(_within(model, _SLOTS, since, until))
+    return dict(session.execute(query).all())
+
+
+def keep_slots(session: Session, model: str, packed: Mapping[int, bytes]) -> None:
+    """For days that have none. Like outlines, they go when their day changes."""
+    add(session, model, [Part(_SLOTS, day, 0, False, data) for day, data in packed.items()])
+
+
+def _drop(session: Session, model: str, days: Collection[int], *kinds: int) -> None:
+    query = sa.delete(summaries).filter_by(model=model).where(summaries.c.span.in_(kinds))
     session.execute(query.where(summaries.c.start.in_(days)))
 
 
@@ -94,7 +104,7 @@ def replace(session: Session, model: str, parts: Sequence[Part]) -> None:
 
 
 def clear(session: Session, model: str, span: int, since: int, until: int) -> None:
-    for its in (span, _OUTLINE) if span == DAY else (span,):
+    for its in (span, _OUTLINE, _SLOTS) if span == DAY else (span,):
         session.execute(sa.delete(summaries).where(_within(model, its, since, until)))
 
 

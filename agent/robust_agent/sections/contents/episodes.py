@@ -4,11 +4,15 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, NamedTuple
 
+from robust_agent.config.schema import Goal
 from robust_agent.core.times import BEGINNING, END, from_datetime
 from robust_agent.digests.layout import drift_settings
 from robust_agent.drift.episodes.changes import Episode
+from robust_agent.drift.own_metrics import is_of_own_metric
 from robust_agent.drift.state import silences
+from robust_agent.metrics.catalogue import metrics_for
 from robust_agent.metrics.judge import SURELY_BEYOND, Requirement, judge_on
+from robust_agent.metrics.time.course import Slicing
 from robust_agent.metrics.time.outline import VERSION
 from robust_agent.sections.assessment import Assessment
 from robust_agent.sections.base import SUPPORTED, Evidence, Section, Step, register
@@ -137,19 +141,55 @@ def described(stored: "Assessor", episode: Episode, until: int) -> EpisodeReport
     period, changes = (episode.onset, episode.ended or until), list(map(ChangeReport.of, episode.changes))
     segments = [change.segment for change in episode.changes]
     confined = segments[0] if all(segment == segments[0] for segment in segments) else None
-    performance, evidence = stored.effects.get(period) or _effect(
-        stored.measured(episode.onset, stored.mature_bounds(*period)[1]), confined
-    )
+    performance, evidence = stored.effects.get(period) or _worst_effect(stored, episode, period, confined)
     return EpisodeReport(
         id=episode.id, **moments(episode), performance=performance, evidence=evidence, changes=changes
     )
 
 
-def _effect(measured: Measured, segment: dict[str, str] | None) -> Effect:
+def _worst_effect(
+    stored: "Assessor", episode: Episode, period: tuple[int, int], segment: dict[str, str] | None
+) -> Effect:
     """An episode that is confined to one segment value is judged on that one's rows."""
     by, which = next(iter((segment or {}).items()), (None, ""))
-    rows = measured.evidence((VERSION if by == "version" else by, which) if by else None)
-    where = by and f"{by} is {which}"
+    of, task = (VERSION if by == "version" else by, which) if by else None, stored.layout.task
+    mature = stored.measured(episode.onset, stored.mature_bounds(*period)[1])
+    alarms = {it.signal: it.description for it in episode.changes if is_of_own_metric(it)}
+    found: list[Effect] = [("fell", words.replace(": ", " ", 1)) for words in alarms.values()]
+    names = {own.name for own in task.own or ()} - alarms.keys()
+    for goal in (goal for goal in stored.layout.model.goals if goal.metric in names):
+        found.append(
+            _of_own_metric(goal, mature if needs_labels(task, goal) else stored.measured(*period), of)
+        )
+    # A model without outcomes has only its own metrics to go by.
+    if not found or task.watched[0] in task.leading:
+        usual = _effect(mature, of, by and f"{by} is {which}")
+        found = [usual, *found] if not found or mature.total.labelled else found
+    worst = min((effect for effect, _ in found), key=("fell", "unknown", "held").index)
+    telling = (words for effect, words in found if worst in (effect, "unknown"))
+    return worst, "; ".join(dict.fromkeys(telling))
+
+
+def _of_own_metric(goal: Goal, measured: Measured, of: Slicing | None) -> Effect:
+    """It fell if it is surely worse than in the reference, or past a limit that was not passed there."""
+    name, rows = goal.metric, measured.evidence(of)
+    now = rows.figures([name])[name]
+    if now.value is None:
+        return "unknown", f"{name} has no value"
+    was = rows.before.figures([name])[name].value if rows.before else None
+    verdicts = [] if was is not None and not goal.requirement().allows(was) else [goal.requirement()]
+    if was is not None and goal.max_drop is None and metrics_for(rows.task)[name].direction != "neither":
+        tolerated = _TOLERATED_DROP if 0.3 < was <= 1 else _TOLERATED_SHARE_OF_RMSE * abs(was)
+        verdicts.append(Requirement(name, max_drop=tolerated))
+    found = [judge_on(requirement, rows) for requirement in verdicts]
+    words = f"{name} {now.value:.3g}" + ("" if was is None else f" against {was:.3g} in the reference")
+    if any(its.verdict == "violated" or its.collapse for its in found):
+        return "fell", f"{words}, beyond its goal" if was is None else words
+    return "held" if any(its.verdict == "met" for its in found) else "unknown", words
+
+
+def _effect(measured: Measured, of: Slicing | None, where: str | None) -> Effect:
+    rows = measured.evidence(of)
     task, total, reference = rows.task, rows.summary, rows.before
     if reference is None or not reference.summary.labelled:
         return "unknown", "there is no labelled reference to contrast it with"
@@ -160,6 +200,7 @@ def _effect(measured: Measured, segment: dict[str, str] | None) -> Effect:
         goal.metric: goal.max_drop
         for goal in measured.layout.model.goals
         if goal.max_drop is not None and goal.of_class is None and needs_labels(task, goal)
+        if not metrics_for(task)[goal.metric].own
     }
     names = list(dict.fromkeys([*task.watched, *tolerated]))
     now, before = rows.figures(names), reference.figures(names)

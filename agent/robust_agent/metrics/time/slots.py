@@ -1,0 +1,150 @@
+"""A model's own metrics by five minutes, as the loss alarm reads them.
+
+Each is also summed by the cube roots of its values, under the square roots of the amounts that weigh them: a
+heavy tail hides any change of the plain mean for long.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct
+
+from robust_agent.core.arrays import Flags, Floats, Ints, Rows
+from robust_agent.core.times import DAY, HOUR, MINUTE
+from robust_agent.metrics.accumulators.tally import run_starts
+from robust_agent.metrics.accumulators.totals import class_flags, outcome_flags
+from robust_agent.metrics.catalogue import Metric, metrics_for
+from robust_agent.metrics.counts import SHARES
+from robust_agent.tasks import Task
+from robust_agent.tasks.base import surely_judged
+
+SLOT = 5 * MINUTE
+WEIGHT, SUM, SQUARES, SQUARED_WEIGHT, PLAIN_WEIGHT, PLAIN_SUM, _, _, ROWS = range(9)
+"""The first four are of the roots, and the next four are the same of the plain values."""
+_MOST_SLOTS = 2048
+
+
+class Slots(Struct, frozen=True, array_like=True):
+    starts: np.ndarray
+    """Distinct and ascending."""
+    sums: np.ndarray
+    """WEIGHT to ROWS, by slot."""
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, chosen: Flags | slice) -> "Slots":
+        return Slots(self.starts[chosen], self.sums[:, chosen])
+
+    def plain(self) -> "Slots":
+        return Slots(self.starts, as_plain(self.sums))
+
+    def by(self, period: int) -> "Slots":
+        return _summed(self.starts // period * period, self.sums)
+
+
+def as_plain(sums: Floats) -> Floats:
+    """With the plain values in the place of their roots."""
+    return np.concatenate([sums[PLAIN_WEIGHT:ROWS], sums[PLAIN_WEIGHT:]])
+
+
+NO_SLOTS = Slots(np.zeros(0, np.int64), np.zeros((ROWS + 1, 0)))
+
+
+class Followed(NamedTuple):
+    """A mean over rows that stands for a metric."""
+
+    metric: Metric
+    is_exact: bool
+    """Or else it is the rows' errors, under the metric's weights."""
+
+    @property
+    def key(self) -> str:
+        assert self.metric.own is not None
+        return " ".join([self.metric.own.metric or "mean", *(its.tag for its in self.metric.own.columns)])
+
+    @property
+    def worse(self) -> int:
+        """Which way."""
+        return -1 if self.is_exact and self.metric.direction == "higher" else 1
+
+    @np.errstate(all="ignore")
+    def of(self, task: Task, rows: Rows) -> tuple[Floats, Floats]:
+        """Each row's value, and what its weight is multiplied by: 0 where it does not count."""
+        own, counts = self.metric.own, np.ones(len(rows), bool)
+        assert own is not None
+        if own.values:
+            values = rows.own[own.values.tag]
+        elif self.is_exact and own.metric in SHARES:
+            cell = 2 * ~class_flags(task, rows.predicted)[0] + ~outcome_flags(task, rows)[0]
+            above, below = np.array(SHARES[own.metric], float)
+            values, counts = above[cell], below[cell] > 0
+        else:
+            values = task.errors(rows).clip(0, 1e100)
+        if self.metric.source != "traffic":
+            counts &= surely_judged(rows)
+        by = rows.own[own.weights.tag] if own.weights else np.ones(len(rows))
+        counts &= ~np.isnan(values) & (by > 0)
+        return np.where(counts, values, 0), np.where(counts, by, 0)
+
+
+def followed(task: Task) -> list[Followed]:
+    own = [its for its in metrics_for(task).values() if its.own and its.direction in ("higher", "lower")]
+    one_table = task.exclusive and not task.per_class
+    return [
+        Followed(its, its.is_own_mean or (one_table and its.plain_name in SHARES) or its.plain_name == "mae")
+        for its in own
+        if its.is_own_mean or its.source != "traffic"
+    ]
+
+
+def terms(task: Task, rows: Rows, served: Flags, *, labels_only: bool) -> dict[str, Floats]:
+    """WEIGHT to ROWS by row, under each `Followed.key`. `labels_only` is as for a summary."""
+    if not task.own:
+        return {}
+    found, stands_for = {}, served * (1.0 if rows.weight is None else rows.weight.clip(0, 1e50))
+    for its in followed(task):
+        if labels_only and its.metric.source == "traffic":
+            continue
+        values, by = its.of(task, rows)
+        sums = found[its.key] = np.empty((ROWS + 1, len(rows)))
+        for at, value, factor in ((WEIGHT, np.cbrt(values), np.sqrt(by)), (PLAIN_WEIGHT, values, by)):
+            weight = stands_for * factor.clip(0, 1e50)
+            sums[at : at + 4] = weight, weight * value, weight * value**2, weight**2
+        sums[ROWS] = sums[WEIGHT] > 0
+    return found
+
+
+def by_slot(by_row: Floats, timestamps: Ints) -> Slots:
+    slots = _summed(timestamps // SLOT * SLOT, by_row)
+    return slots[slots.sums[ROWS] > 0]
+
+
+def joined(parts: Sequence[Slots]) -> Slots:
+    starts, sums = [its.starts for its in (NO_SLOTS, *parts)], [its.sums for its in (NO_SLOTS, *parts)]
+    return _summed(np.concatenate(starts), np.hstack(sums))
+
+
+def merge_slots(parts: Iterable[dict[str, Slots]]) -> dict[str, Slots]:
+    """Long stretches are kept by the hour, or by the day."""
+    grouped: dict[str, list[Slots]] = {}
+    for key, slots in (entry for part in parts for entry in part.items()):
+        grouped.setdefault(key, []).append(slots)
+    return {key: bounded(joined(its)) for key, its in grouped.items()}
+
+
+def bounded(slots: Slots) -> Slots:
+    for period in (HOUR, DAY):
+        slots = slots.by(period) if len(slots) > _MOST_SLOTS else slots
+    return slots
+
+
+def _summed(starts: Ints, sums: Floats) -> Slots:
+    if not len(starts):
+        return NO_SLOTS
+    if (starts[1:] < starts[:-1]).any():
+        order = np.argsort(starts, kind="stable")
+        starts, sums = starts[order], sums[:, order]
+    firsts = run_starts(starts)
+    return Slots(starts[firsts], np.add.reduceat(sums, firsts, 1))
