@@ -15,7 +15,7 @@ from robust_agent.core.arrays import Rows
 from robust_agent.core.times import DAY, HOUR
 from robust_agent.drift.own_metrics import Norm, Watch, follow
 from robust_agent.drift.settings import Settings
-from robust_agent.metrics.time.slots import by_slot, followed, terms
+from robust_agent.metrics.time.slots import followed, terms
 from robust_agent.tasks import TASKS
 from robust_agent.tasks.own import OwnMetric
 
@@ -28,7 +28,7 @@ DATA = Path(__file__).parents[2] / "shared" / "data"
 def slots(times, costs):
     every = np.ones(len(costs), bool)
     rows = Rows(costs, every, costs, every, own={TASK.own[0].values.tag: costs})
-    return by_slot(terms(TASK, rows, every, labels_only=False)[COST.key], times)
+    return terms(TASK, rows, every, labels_only=False)[COST.key].by_slot(times)
 
 
 def alarms(times, costs, reference_days):

@@ -14,9 +14,10 @@ import numpy as np
 from robust_agent.sections.measuring import compute_results
 from tests.support.models import BINARY, churn_log, days_ago, open_agent
 
+_MISSED = "outcome = 'leave' AND prediction = 'stay'"
 OWN = [
     {"name": "value_caught", "metric": "recall", "weight_by": "amount"},
-    {"name": "cost", "better": "lower", "mean": "CASE WHEN outcome > prediction THEN amount ELSE 0 END"},
+    {"name": "cost", "better": "lower", "mean": f"CASE WHEN {_MISSED} THEN amount ELSE 0 END"},
     {"name": "alerted", "better": "lower", "mean": "CASE WHEN prediction = 'leave' THEN amount ELSE 0 END"},
     {"name": "sure", "mean": "score > 0.9 OR score < 0.1"},
     {"name": "helpful", "measurement": "rating"},

@@ -153,9 +153,7 @@ def test_weight_by_multiplies_the_sample_weight(metric, oracle):
     assert found.low < found.value < found.high
 
 
-@pytest.mark.parametrize(
-    "task", [logs.MULTICLASS, logs.MULTILABEL, logs.REGRESSION], ids=lambda task: task.kind
-)
+@pytest.mark.parametrize("task", logs.TASKS, ids=lambda task: task.kind)
 def test_equal_weights_change_no_metric(task):
     plain = [name for name in metrics_for(task) if "max_error" not in name]
     task = replace(task, own=tuple(OwnMetric(name=f"w_{it}", metric=it, weight_by="w") for it in plain))

@@ -25,7 +25,7 @@ from robust_agent.metrics.summary import Summary, folded, merge, summarise, summ
 from robust_agent.metrics.time.course import FEWEST_PERIODS, cluster_for, days_needed
 from robust_agent.metrics.time.hours import by_hour
 from robust_agent.metrics.time.outline import Errors, Outline, outline
-from robust_agent.metrics.time.slots import bounded, by_slot, terms
+from robust_agent.metrics.time.slots import terms
 from robust_agent.metrics.time.sums import errors_by
 from robust_agent.metrics.unlabelled.scored import Scored, scored, stretches
 from robust_agent.records.meanings import as_reference_tells
@@ -75,7 +75,7 @@ class Digester:
             last=int(timestamps.max()),
             hours=by_hour(self._layout.task, rows, timestamps, served, labels_only=self.labels_only),
             rest={name: [pack(found)] for name in self._rest if (found := self._apart(name, rows, part))},
-            own={key: bounded(by_slot(its[:, part], timestamps)) for key, its in self._own.items()},
+            own={key: its.by_slot(self.timestamps, part) for key, its in self._own.items()},
         )
 
     def summary(self, part: slice) -> Summary:

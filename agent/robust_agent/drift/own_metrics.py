@@ -4,13 +4,14 @@ Ratings come late, for few rows and in no order, so this reads sums by time and 
 it holds ever longer stretches up to there against the reference, or else against all that came before.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from robust_agent.core.arrays import Floats, Ints
+from robust_agent.core.arrays import Flags, Floats, Ints
 from robust_agent.core.intervals import MIN_EVENTS, Numbers, z_score
 from robust_agent.core.times import BEGINNING, DAY, HOUR
 from robust_agent.drift.episodes.changes import Change
@@ -38,6 +39,7 @@ _PERIODS = (SLOT, HOUR), (HOUR, DAY), (DAY, np.inf)
 """Each with the length of the stretches from which the next speaks for it."""
 _USUAL_SWING, _PERIODS_ASSUMED = 0.06, 2
 """In standard deviations of a row. Periods are taken to swing so much, as if so many had shown it."""
+_OF_THE_FINER = 0.7
 _GROSS = 0.75
 """In the same unit. A smaller change must have outlasted a day, unless no day has been seen yet."""
 _SHARE_WORTH_TELLING = 0.1
@@ -131,6 +133,13 @@ def _thinness(sums: Floats) -> Numbers:
     return sums[SQUARED_WEIGHT] / sums[WEIGHT] ** 2
 
 
+def _chance(now: Floats, before: Floats) -> Numbers:
+    """The variance of their difference. A stretch that one large value moved is as uncertain as that."""
+    usual = _variance(before)
+    variance = np.maximum(usual, _variance(now))
+    return variance * _thinness(now) + (usual + variance) / 2 * _thinness(before)
+
+
 def _running(sums: Floats) -> Floats:
     return np.hstack([np.zeros((len(sums), 1)), sums.cumsum(1)])
 
@@ -163,42 +172,50 @@ class _Swings:
         shown = np.maximum(count - 1, 0)
         excess = ((squares - total**2 / trust) / variance * count / shown - chance) / trust
         excess = np.where(shown > 0.1, np.nan_to_num(excess).clip(0), 0)
-        assumed = _PERIODS_ASSUMED * np.maximum(_USUAL_SWING**2, finer * 0.7)
+        assumed = _PERIODS_ASSUMED * np.maximum(_USUAL_SWING**2, _OF_THE_FINER * finer)
         return (assumed + shown * excess * (1 + 5 / (shown + 1))) / (_PERIODS_ASSUMED + shown), count
 
 
 class _Search:
     def __init__(self, slots: Slots, norm: Norm, worse: int, settings: Settings) -> None:
         self._starts, self._running, self._norm, self._worse = slots.starts, _running(slots.sums), norm, worse
-        self._swings = [_Swings(slots, norm, period) for period, _ in _PERIODS]
+        self._slots = slots
         self._min_shift = settings.min_shift
         self._limit = z_score(min(_ROWS_A_CHANCE / settings.false_alarm_rows, 0.001))
+
+    @cached_property
+    def _swings(self) -> list[_Swings]:
+        return [_Swings(self._slots, self._norm, period) for period, _ in _PERIODS]
 
     def first(self, looked: int, since: int) -> tuple[int, int] | None:
         """The onset of the first change from `since` on, and the slot that showed it."""
         first, start = np.searchsorted(self._starts, [since, max(looked, since)]).tolist()
         for at in range(start, len(self._starts), _LOOKS_AT_ONCE):
             ends = np.arange(at, min(at + _LOOKS_AT_ONCE, len(self._starts))) + 1
-            if len(
-                alarms := np.flatnonzero(self._judged(_starts_back(ends, first), ends[:, None])[0].any(1))
-            ):
-                starts = np.arange(first, end := ends[alarms[0]])
-                onset = starts[np.nanargmax(self._judged(starts, np.array([end]))[1])]
+            starts = _starts_back(ends, first)
+            look, back = np.nonzero(self._errors(starts, ends[:, None]) > self._limit)
+            if len(look) and len(alarms := ends[look][self._is_sure(starts[look, back], ends[look])]):
+                starts = np.arange(first, end := alarms[0])
+                onset = starts[self._errors(starts, np.array([end])).argmax()]
                 return int(self._starts[onset]), int(self._starts[end - 1])
         return None
 
-    def _before(self, starts: Ints) -> Floats:
+    def _before(self, starts: Ints, sums: int = ROWS + 1) -> Floats:
         if len(self._norm.slots):
-            return np.asarray(self._norm.slots.sums.sum(1).reshape(-1, *[1] * starts.ndim))
-        return np.asarray(self._running[:, starts])
+            return np.asarray(self._norm.slots.sums[:sums].sum(1).reshape(-1, *[1] * starts.ndim))
+        return np.asarray(self._running[:sums, starts])
 
-    def _judged(self, starts: Ints, ends: Ints) -> tuple[Numbers, Floats]:
-        """Whether each stretch is surely worse, and by how many standard errors of its rows alone."""
+    def _errors(self, starts: Ints, ends: Ints) -> Floats:
+        """By how many standard errors of its rows alone each stretch is worse."""
+        running = self._running[: SQUARED_WEIGHT + 1]
+        now, before = running[:, ends] - running[:, starts], self._before(starts, len(running))
+        errors = self._worse * (_mean(now) - _mean(before)) / np.sqrt(_chance(now, before))
+        return np.where((1 / _thinness(now) >= MIN_EVENTS) & ~np.isnan(errors), errors, -np.inf)
+
+    def _is_sure(self, starts: Ints, ends: Ints) -> Flags:
+        """That a stretch is worse, though periods swing, and by enough, and all through."""
         now, before = self._running[:, ends] - self._running[:, starts], self._before(starts)
-        # A stretch that one large value has moved is as uncertain as that value makes it.
         usual, gap = _variance(before), self._worse * (_mean(now) - _mean(before))
-        variance = np.maximum(usual, _variance(now))
-        chance = variance * _thinness(now) + (usual + variance) / 2 * _thinness(before)
         length, days = self._starts[ends - 1] - self._starts[starts] + SLOT, np.zeros(starts.shape)
         swing, share = np.zeros(gap.shape), np.zeros(starts.shape)
         for (period, longest), swings in zip(_PERIODS, self._swings, strict=True):
@@ -208,16 +225,15 @@ class _Search:
             known = _UNDATED if len(self._norm.slots) and not self._norm.dated else known
             left = np.maximum(length / period, 1) ** -0.6 + 1 / known
             swing = np.maximum(swing, np.where(length < longest, share * left * usual, 0))
-        shift = gap / np.sqrt(np.where(usual > 0, usual, variance))
-        enough = (1 / _thinness(now) >= MIN_EVENTS) & (before[ROWS] >= FEWEST_ROWS)
+        shift = gap / np.sqrt(np.where(usual > 0, usual, _variance(now)))
         matters = (shift > self._min_shift / 2) | (gap > _SHARE_WORTH_TELLING * np.abs(_mean(before)))
         matters &= self._worse * (_plain(now) - _plain(before)) > 0
         lasts = (length > DAY) | (((shift > _GROSS) | (days < 2)) & (now[ROWS] >= _LONGER_THAN_A_BURST))
         half = self._running[:, ends] - self._running[:, (starts + ends) // 2]
         for part in (half, np.where(ends - starts > 1, now - half, half)):
             lasts &= self._worse * (_mean(part) - _mean(before)) > gap / 2
-        sure = gap > self._limit * np.sqrt(chance + _FEWER_CHANCES * swing)
-        return sure & enough & matters & lasts, np.where(enough, gap / np.sqrt(chance), -np.inf)
+        sure = gap > self._limit * np.sqrt(_chance(now, before) + _FEWER_CHANCES * swing)
+        return np.asarray(sure & matters & lasts & (before[ROWS] >= FEWEST_ROWS))
 
 
 def _followed_up(followed: Followed, change: Change, slots: Slots, level: Floats, looked: int) -> Change:

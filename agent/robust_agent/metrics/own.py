@@ -31,7 +31,7 @@ _ALL_ALIKE = "every value is 0, so nothing tells how large another would be"
 
 def own_metrics(task: Task, built_in: Mapping[str, Metric]) -> Iterator[Metric]:
     for own in task.own or ():
-        yield _mean(own, own.values) if own.values else _reweighed(own, built_in[str(own.metric)])
+        yield _mean(own, own.values) if own.values else _reweighed(own, built_in[str(own.metric)], task)
 
 
 def _mean(own: OwnMetric, values: Column) -> Metric:
@@ -114,9 +114,11 @@ def _with_tails(means: Means, span: tuple[float, float] | None) -> Bounded:
     return np.asarray((mean + np.array([0, below, above])).clip(floor, ceiling) * scale)
 
 
-def _reweighed(own: OwnMetric, base: Metric) -> Metric:
+def _reweighed(own: OwnMetric, base: Metric, task: Task) -> Metric:
     assert own.weights is not None
-    tag = own.weights.tag
+    tag, needs = own.weights.tag, dict.fromkeys([*_WHICH_ROWS, *base.needs])
+    if not task.per_class:
+        needs.pop("confusion", None)  # The cells of one table say it all.
 
     def family(measuring: Measuring) -> dict[str, Estimate]:
         under = partial(Totals.weighed_by, tag=tag)
@@ -138,7 +140,7 @@ def _reweighed(own: OwnMetric, base: Metric) -> Metric:
         base,
         name=own.name,
         explanation=f"{base.name}, weighted by {own.weight_by}. {base.explanation}",
-        needs=tuple(weighed_by(name, tag) for name in dict.fromkeys([*_WHICH_ROWS, *base.needs])),
+        needs=tuple(weighed_by(name, tag) for name in needs),
         family=family,
         terms=None,
         dominated=lambda totals: base.dominated(totals.weighed_by(tag)),

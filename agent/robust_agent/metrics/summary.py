@@ -127,7 +127,7 @@ def accumulator_keys(task: Task) -> list[str]:
 
 
 def _fits(records: bytes, scores: bytes, columns: dict[str, bytes]) -> bool:
-    return len(records) + len(scores) + sum(map(len, columns.values())) <= LOOSE_BYTES
+    return len(records) + len(scores) + loose.size(columns) <= LOOSE_BYTES
 
 
 def _column(task: Task, summary: Summary, name: str) -> bytes:

@@ -10,10 +10,10 @@ from robust_agent.core.arrays import Floats
 from robust_agent.core.errors import UserError
 from robust_agent.records.expressions import as_flags, evaluate, inputs_read
 from robust_agent.records.layout import claim_inputs
-from robust_agent.records.observe_inputs import input_columns
+from robust_agent.records.observe_inputs import input_columns, stored_names
 from robust_agent.tasks.own import Column
 from robust_agent.values.cells import is_empty, present, repeated
-from robust_agent.values.columns import MEASURED
+from robust_agent.values.columns import INPUT, MEASURED
 from robust_agent.values.expressions import Expression
 from robust_agent.values.numbers import read_numbers
 
@@ -23,6 +23,8 @@ _LARGEST = 1e100
 
 def own_columns(rows: pl.DataFrame, model: Model) -> dict[str, Floats]:
     """As in `Rows.own`."""
+    needed = set(stored_names(rows.columns, own_inputs(model)))
+    rows = pl.DataFrame([its for its in rows if its.name in needed or not its.name.startswith(INPUT)])
     return {column.tag: _numbers(column, rows, model) for column in model.own_columns}
 
 
@@ -42,6 +44,8 @@ def _evaluated(expression: Expression, rows: pl.DataFrame, model: Model) -> pl.S
     """Rows that it cannot be worked out for have no value: they must not stop the model's jobs."""
     wanted = inputs_read(expression, model)
     inputs = claim_inputs(input_columns(rows, wanted), wanted)
+    if wanted and expression.expr.meta.is_column():
+        return inputs.get(wanted[0], repeated(None, pl.Null, rows.height))
     # One stray word makes text of a whole block's amounts.
     for numeric in ([name for name, its in inputs.items() if _are_mostly_numbers(its)], (), wanted):
         with suppress(UserError):

@@ -1,5 +1,6 @@
 """Numbers that users report about a prediction, such as a rating."""
 
+import msgspec
 import polars as pl
 import sqlalchemy as sa
 
@@ -22,6 +23,7 @@ measurements = sa.Table(
 
 _KEY = ["id", "name", "timestamp"]
 _LAST_CHANGE = "measured"
+_MANY = 2000
 
 
 def add(session: Session, model: str, rows: pl.DataFrame, clock: int) -> int:
@@ -50,6 +52,12 @@ def add(session: Session, model: str, rows: pl.DataFrame, clock: int) -> int:
 def standing(session: Session, model: str, name: str, ids: pl.Series) -> pl.DataFrame:
     """For each of the ids that has this measurement, its latest `value`."""
     where = measurements.c.model == model, measurements.c.name == name
+    if len(ids) > _MANY:  # Few rows are rated, so the ids that have any measurement may be far fewer.
+        some = sa.select(measurements.c.id).where(where[0]).limit(len(ids) // 2).subquery()
+        if session.execute(sa.select(sa.func.count()).select_from(some)).scalar_one() < len(ids) // 2:
+            text = session.execute(sa.select(session.backend.json_list(some.c.id))).scalar()
+            rated = pl.Series(msgspec.json.decode(text or "[]"), dtype=pl.String)
+            ids = ids.filter(ids.is_in(rated.implode()))
     found = session.lookup(measurements.c.id, ids.unique(), ["id", "timestamp", "value"], *where)
     return found.sort("timestamp").unique("id", keep="last").drop("timestamp")
 

@@ -82,6 +82,11 @@ def answers(task: Task, kept: Sequence[tuple[bytes, dict[str, bytes]]]) -> tuple
     return np.repeat(np.arange(len(sets)), list(map(len, sets))), Rows(**further)
 
 
+def size(further: dict[str, bytes]) -> int:
+    """Without the columns of own metrics, whose totals would grow too."""
+    return sum(len(its) for name, its in further.items() if name in FURTHER_COLUMNS)
+
+
 def column(further: dict[str, bytes], name: str, rows: int) -> bytes:
     return further.get(name) or np.full(rows, FURTHER_COLUMNS.get(name, UNRECORDED)).tobytes()
 

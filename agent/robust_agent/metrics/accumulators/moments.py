@@ -102,6 +102,20 @@ def moments_of(values: Floats, groups: NDArray[Any], weights: Floats | None = No
     return replace(moments, group_sizes=sizes, group_sums=sums)
 
 
+def plain_moments(values: Floats) -> Moments | None:
+    """As `moments_of` for one variable, with neither weights nor units, at a third of the cost."""
+    if not (count := len(values)):
+        return None
+    low, high = values.min(), values.max()
+    if not 1e-30 < max(-low, high) < 1e30:
+        return moments_of(values[None], np.full(count, GROUPS))
+    mean = low if low == high else values.sum() / count
+    deviations = values - mean
+    squares = deviations * deviations
+    sums = np.array([[low], [high], [mean], [squares.sum()], [squares @ deviations], [squares @ squares]])
+    return Moments(count, sums[0], sums[1], sums[2], sums[3:4], sums[4], sums[5])
+
+
 def _central(values: Floats, low: Floats, high: Floats, weight: Floats | None) -> Moments:
     count, total = values.shape[-1], None if weight is None else float(weight.sum())
     mean = values.sum(-1) / count if weight is None else values @ (weight / weight.sum())

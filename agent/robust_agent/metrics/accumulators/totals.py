@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from robust_agent.core.arrays import UNKNOWN, Flags, Floats, Ints, Rows
 from robust_agent.core.packing import convert
-from robust_agent.metrics.accumulators.moments import GROUPS, Moments, moments_of
+from robust_agent.metrics.accumulators.moments import GROUPS, Moments, moments_of, plain_moments
 from robust_agent.metrics.accumulators.score_table import ScoreTable
 from robust_agent.metrics.accumulators.tally import Counts, Tally
 from robust_agent.tasks import Task
@@ -198,7 +198,10 @@ def _derived(name: str) -> Accumulator:
 
 def _own_moments(tag: str, served: bool, batch: Batch) -> Moments | None:
     values = batch.rows.own[tag]
-    return batch.moments(values[None], (batch.served if served else batch.rows.labelled) & ~np.isnan(values))
+    chosen = (batch.served if served else batch.rows.labelled) & ~np.isnan(values)
+    if batch.weights is None and batch.rows.unit is None:
+        return plain_moments(only(chosen, values))
+    return batch.moments(values[None], chosen)
 
 
 @lru_cache(maxsize=1024)
@@ -280,7 +283,7 @@ def _labelled_part(batch: Batch) -> Batch:
 
 def total(batch: Batch) -> dict[str, Any]:
     rows = batch.rows
-    recorded = {tag for tag, values in rows.own.items() if not (values == UNRECORDED).any()}
+    recorded = {tag for tag, values in rows.own.items() if UNRECORDED not in values}
     possible = (its for its in accumulators_for(batch.task) if recorded.issuperset(its.columns))
     states = {its.key: its.add(batch) for its in possible}
     if rows.outside is not None and (unknown := rows.labelled & (rows.outside == UNKNOWN)).any():

@@ -99,26 +99,34 @@ def followed(task: Task) -> list[Followed]:
     ]
 
 
-def terms(task: Task, rows: Rows, served: Flags, *, labels_only: bool) -> dict[str, Floats]:
-    """WEIGHT to ROWS by row, under each `Followed.key`. `labels_only` is as for a summary."""
-    if not task.own:
-        return {}
-    found, stands_for = {}, served * (1.0 if rows.weight is None else rows.weight.clip(0, 1e50))
-    for its in followed(task):
+class Terms(NamedTuple):
+    """What the rows that count add to one metric's slots."""
+
+    places: Ints
+    sums: Floats
+
+    def by_slot(self, timestamps: Ints, part: slice = slice(None)) -> Slots:
+        """Of a part of all the rows."""
+        own = slice(*np.searchsorted(self.places, part.indices(len(timestamps))[:2]))
+        return _bounded(_summed(timestamps[self.places[own]] // SLOT * SLOT, self.sums[:, own]))
+
+
+def terms(task: Task, rows: Rows, served: Flags, *, labels_only: bool) -> dict[str, Terms]:
+    """Under each `Followed.key`. `labels_only` is as for a summary."""
+    found = {}
+    for its in followed(task) if task.own else ():
         if labels_only and its.metric.source == "traffic":
             continue
         values, by = its.of(task, rows)
-        sums = found[its.key] = np.empty((ROWS + 1, len(rows)))
+        places = np.flatnonzero(served & (by > 0) & (rows.weight is None or rows.weight > 0))
+        values, by, sums = values[places], by[places].clip(0, 1e50), np.ones((ROWS + 1, len(places)))
+        stands_for = 1 if rows.weight is None else rows.weight[places].clip(0, 1e50)
         for at, value, factor in ((WEIGHT, np.cbrt(values), np.sqrt(by)), (PLAIN_WEIGHT, values, by)):
-            weight = stands_for * factor.clip(0, 1e50)
-            sums[at : at + 4] = weight, weight * value, weight * value**2, weight**2
-        sums[ROWS] = sums[WEIGHT] > 0
+            weight = np.multiply(stands_for, factor, out=sums[at])
+            np.multiply(np.multiply(weight, value, out=sums[at + SUM]), value, out=sums[at + SQUARES])
+            np.square(weight, out=sums[at + SQUARED_WEIGHT])
+        found[its.key] = Terms(places, sums)
     return found
-
-
-def by_slot(by_row: Floats, timestamps: Ints) -> Slots:
-    slots = _summed(timestamps // SLOT * SLOT, by_row)
-    return slots[slots.sums[ROWS] > 0]
 
 
 def joined(parts: Sequence[Slots]) -> Slots:
@@ -131,10 +139,10 @@ def merge_slots(parts: Iterable[dict[str, Slots]]) -> dict[str, Slots]:
     grouped: dict[str, list[Slots]] = {}
     for key, slots in (entry for part in parts for entry in part.items()):
         grouped.setdefault(key, []).append(slots)
-    return {key: bounded(joined(its)) for key, its in grouped.items()}
+    return {key: _bounded(joined(its)) if its[1:] else its[0] for key, its in grouped.items()}
 
 
-def bounded(slots: Slots) -> Slots:
+def _bounded(slots: Slots) -> Slots:
     for period in (HOUR, DAY):
         slots = slots.by(period) if len(slots) > _MOST_SLOTS else slots
     return slots
