@@ -24,7 +24,7 @@ OTHER_GAUGES = re.compile(
     "|(window|segment|version)_(predictions|labelled|shadow)|(feature|output)_(distance|shifted|fault_ratio)"
     "|audit_(rows|reviewer_kappa)|(unmatched|outside)_outcomes|(interval|outcome_wait|run_duration)_seconds"
     "|silent|unwatched|estimate_withdrawn|label_coverage_ratio|labels_selective|omitted_subjects"
-    "|incidents_open|rejected_records|reload_failed|results_current|superseded_models"
+    "|incidents_open|rejected_records|reload_failed|results_current|superseded_models|.*_nominal"
 )
 
 

@@ -24,6 +24,8 @@ _UNSEEN_AMOUNT, _FEW_AMOUNTS = 1.7, 16
 mean rests on fewer rows' amounts. Kurtosis would take rare small costs for a heavy tail."""
 _UNSEEN_WEIGHT = 2.5
 """A sample may lack a row so many times as heavy as the one that its typical unit of weight lies in."""
+_UNSEEN_SPREAD = 1.1
+"""The weights that a sample has mostly understate how much weights vary."""
 _WHICH_ROWS = ("coverage", "served_classes", "served_numbers", "outside")
 """Accumulators that tell how much of the weight the labels speak for."""
 _ALL_ALIKE = "every value is 0, so nothing tells how large another would be"
@@ -163,6 +165,6 @@ def _with_a_heavy_row(found: Estimate, base: Metric, task: Task, totals: Totals)
     else:
         heavy = np.fmax(heavy, np.fmax(heavy[[2, 3, 0, 1]], 0))  # like the others of its true class
         moves = np.nan_to_num(FORMULAS[name](*(weights[:, None] + np.diag(heavy))) - FORMULAS[name](*weights))
-    low = found.value - math.hypot(found.value - found.low, min(moves.min(), 0))
-    high = found.value + math.hypot(found.high - found.value, max(moves.max(), 0))
+    low = found.value - _UNSEEN_SPREAD * math.hypot(found.value - found.low, min(moves.min(), 0))
+    high = found.value + _UNSEEN_SPREAD * math.hypot(found.high - found.value, max(moves.max(), 0))
     return replace(found, low=max(low, least), high=min(high, most))
