@@ -65,7 +65,8 @@ RUN_BY = {
     "docs/extending.md": {"python": [EXTENDING] * 5},
     "docs/files.md": {"sh": [SOURCES + "files"]},
     "docs/forecast.md": {kind: [GUIDES + "forecast"] for kind in ("yaml", "sh", "text")},
-    "docs/fraud.md": {kind: [GUIDES + "fraud"] for kind in ("yaml", "sh", "text")},
+    "docs/fraud.md": {kind: [GUIDES + "fraud"] * (1 + (kind == "text")) for kind in ("yaml", "sh", "text")},
+    "docs/metrics.md": {"yaml": [LOADS]},
     "docs/groups.md": {"yaml": [LOADS] * 4},
     "docs/integrations.md": {
         "yaml": [SOURCES + "the_loggers_address_takes_calls_under_the_manuals_settings"] * 3,
