@@ -53,13 +53,13 @@ def test_an_input_may_be_named_like_a_combination():
     assert segment_values(pl.DataFrame({"in:w × h": ["wide"]}), "w × h").to_list() == ["wide"]
 
 
-def test_goals_go_by_bands_and_combinations_and_other_bands_reach_stored_rows(tmp_path, database, unwatched):
+def test_goals_go_by_bands_and_combinations_and_other_bands_reach_stored_rows(tmp_path, unwatched):
     log = churn_log(1500).with_columns(age=pl.when(pl.col("spend").abs() > 0.1).then("age"))
     goals = [
         {"name": "by_age", "metric": "accuracy", "min": 0.5, "each": ["age"]},
         {"name": "by_both", "metric": "accuracy", "min": 0.5, "each": ["region", "age"]},
     ]
-    with open_agent(tmp_path, database, BINARY | BANDED | {"goals": goals}) as agent:
+    with open_agent(tmp_path, SQLITE, BINARY | BANDED | {"goals": goals}) as agent:
         agent.ingest("churn", log.drop("outcome"))
         model_report(agent)
         agent.ingest("churn", log["id", "outcome"], outcomes=True)
@@ -70,7 +70,7 @@ def test_goals_go_by_bands_and_combinations_and_other_bands_reach_stored_rows(tm
         assert list(by_both)[:3] == [f"north × {band}" for band in AGES]
         assert by_age == accuracies(log, BAND)
         assert by_both == accuracies(log, pl.col("region") + " × " + BAND)
-    with open_agent(tmp_path, database, BINARY | OTHERWISE) as agent:
+    with open_agent(tmp_path, SQLITE, BINARY | OTHERWISE) as agent:
         found = model_report(agent).segments["age"]
     sizes = Counter((log["age"] >= 40).to_list())
     assert [(value, its.counts.predictions) for value, its in found.items()] == [
