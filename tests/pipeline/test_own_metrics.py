@@ -24,6 +24,10 @@ from robust_agent.core.estimates import Estimate
 from robust_agent.metrics.catalogue import metrics_for
 from robust_agent.metrics.measure import LACKING, measure
 from robust_agent.metrics.summary import merge, summarise
+from robust_agent.pipeline.fold import fold
+from robust_agent.pipeline.intake import bodies
+from robust_agent.pipeline.intake.measurements import store_measurements
+from robust_agent.pipeline.tree import rebuild_stale
 from robust_agent.records.clean import clean_predictions
 from robust_agent.records.observe import to_rows
 from robust_agent.render.prometheus import Exporter
@@ -75,10 +79,13 @@ def values(found):
 
 
 def rate(agent, log, timestamp=None):
-    collector = agent.collector("churn")
-    for id, rating in log.select("id", "rating").drop_nulls().rows():
-        collector.measurement(id, "rating", rating, timestamp)
-    collector.close()
+    sent = log.select("id", name=pl.lit("rating"), value="rating", timestamp=pl.lit(timestamp)).drop_nulls(
+        "value"
+    )
+    model = agent.config.model("churn")
+    body = bodies.decode("measurements", sent.write_json().encode(), bodies.JSON, model)
+    with agent.database.session() as session:
+        assert not store_measurements(session, "churn", model, [body])[0].rejected
 
 
 def test_late_and_corrected_outcomes_and_measurements_count(tmp_path, database):
@@ -98,6 +105,26 @@ def test_late_and_corrected_outcomes_and_measurements_count(tmp_path, database):
         agent.ingest("churn", mended.select("id", "outcome"), outcomes=True)
         rate(agent, mended, "2026-04-02")
         assert expected(pl.concat([mended, log[300:]])) == values(model_report(agent))
+
+
+def test_a_measurement_counts_once_whenever_it_comes(tmp_path, sqlite, monkeypatch):
+    """In busy buckets; after an input of its name; before default outcomes; and while a job is under way."""
+    monkeypatch.setattr("robust_agent.pipeline.tree.SPLIT_ROWS", 200)
+    log = payments(900, span=timedelta(days=2))
+    model = MODEL | {"outcomes": {"wait": "1d", "default": "stay"}, "features": {"numeric": ["age"]}}
+    with open_agent(tmp_path, sqlite, model) as agent:
+        agent.ingest("churn", log[:300].with_columns(rating=pl.col("rating") * 9))
+        agent.ingest("churn", log[300:600].drop("rating", "outcome"))
+        model_report(agent)
+        rate(agent, log[:450])
+        agent.ingest("churn", log[600:].drop("rating"))
+        with agent.caught_up("churn") as job:
+            agent.ingest("churn", log[300:600].select("id", "outcome"), outcomes=True)
+            rate(agent, log[450:])
+            fold(job)
+            rebuild_stale(job)
+        assert expected(log) == values(found := model_report(agent))
+        assert f"of the {log['rating'].count()} of 900 rows" in found.metrics["helpful"].note
 
 
 def test_a_new_metric_is_computed_for_the_stored_rows_and_the_reference(tmp_path, sqlite):

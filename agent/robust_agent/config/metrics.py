@@ -57,6 +57,10 @@ def _checked(own: OwnMetric, model: Model, place: Place) -> OwnMetric:
     for key, column in (("mean", own.values), ("weight_by", own.weights)):
         if column and not column.measured:
             _check_expression(column, model, place / key)
+    if own.measurement and own.needs_outcome:
+        raise (place / "weight_by").error(
+            "cannot name `outcome` for a measurement, which may come without one"
+        )
     if own.metric is None:
         return replace(own, better=own.better or _implied_side(own.name, model))
     metric = find_metric(own.metric, model, place / "metric")

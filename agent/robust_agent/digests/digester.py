@@ -30,9 +30,11 @@ from robust_agent.metrics.time.sums import errors_by
 from robust_agent.metrics.unlabelled.scored import Scored, scored, stretches
 from robust_agent.records.meanings import as_reference_tells
 from robust_agent.records.observe import to_rows
-from robust_agent.records.observe_inputs import segment_categories
+from robust_agent.records.observe_inputs import field_column, segment_categories
 from robust_agent.records.spellings import Spellings
 from robust_agent.tasks import Task
+from robust_agent.values.columns import MEASURED
+from robust_agent.values.numbers import read_numbers
 from robust_agent.values.segments import MAX_SEGMENT_VALUES, MISSING, MOST_JUDGED, OTHER
 
 _SCORES_AT_ONCE = 4 << 20
@@ -48,13 +50,15 @@ class Groups(NamedTuple):
 
 class Digester:
     def __init__(self, layout: Layout, frame: pl.DataFrame, *, labels_only: bool = False) -> None:
-        """With `labels_only`, the rows were digested before and have since got their labels."""
+        """With `labels_only`, the rows were digested before and bring only labels or measurements."""
         self.frame = frame
         self.labels_only = labels_only
         self.timestamps: Ints = frame["timestamp"].to_numpy()
         self._layout = layout
         self._novelty = Novelty(layout, frame)
         self._rows = to_rows(frame, layout.without_vector_domain) if labels_only else self._novelty.rows()
+        for column in (its for its in layout.model.own_columns if labels_only and its.measured):
+            self._rows.own[column.tag] = read_numbers(field_column(frame, MEASURED + column.text)).values
         served: Flags = ~frame["shadow"].to_numpy()
         versions = _admit(frame["version"], [], 20 * MAX_VERSIONS)
         self._served = _only(versions, served)

@@ -37,7 +37,7 @@ def own_metrics(task: Task, built_in: Mapping[str, Metric]) -> Iterator[Metric]:
 
 
 def _mean(own: OwnMetric, values: Column) -> Metric:
-    state = mean_of(values.tag, labelled=own.needs_outcome)
+    state = mean_of(values.tag, "any" if values.measured else "labelled" if own.needs_outcome else "served")
     state = weighed_by(state, own.weights.tag) if own.weights else state
 
     def family(measuring: Measuring) -> dict[str, Estimate]:

@@ -66,6 +66,8 @@ class Progress(msgspec.Struct):
     """When large segments last took the places of others."""
     predictions: int = 0
     outcomes: int = 0
+    measurements: int = 0
+    """Only while a metric reads some."""
     last_prediction: int | None = None
     """The latest timestamp that was not in the future when its row came."""
     last_outcome: int | None = None
@@ -155,7 +157,7 @@ class ModelHistory:
     def with_measurements(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Those that the model's own metrics read. A shadow has its id's, but nobody saw its answer."""
         for name in self.model.measurements:
-            found = measurements.standing(self.session, self.name, name, rows["id"])
+            found = measurements.folded(self.session, self.name, name, rows["id"])
             sent = rows.select("id", "shadow").join(found, on="id", how="left", maintain_order="left")
             rows = rows.with_columns(
                 sent.select(pl.when(~pl.col("shadow")).then("value").alias(MEASURED + name))

@@ -7,10 +7,12 @@ from robust_agent.pipeline.clock import SKEW, latest_time
 from robust_agent.pipeline.context import JobContext, ModelHistory
 from robust_agent.pipeline.tree import Growth
 from robust_agent.records.forecasts import with_quantiles
-from robust_agent.store import batches, outcomes, predictions, summaries
+from robust_agent.records.own_columns import own_columns
+from robust_agent.store import batches, measurements, outcomes, predictions, summaries
 from robust_agent.store.batches import Batch
 from robust_agent.store.blocks import LABELS, MEASURED_IDS, BlockStore, PackedBlock, in_steps, pack_blocks
 from robust_agent.store.predictions import OUTCOME_KEY
+from robust_agent.values.columns import MEASURED
 
 
 def fold(context: JobContext) -> None:
@@ -22,18 +24,43 @@ def fold(context: JobContext) -> None:
 
 
 def follow_measurements(context: JobContext) -> None:
-    """Have the buckets built again whose rows were folded before their latest measurement came."""
+    """For the rows that were folded before their latest measurement came. Others take theirs along."""
     session, shelf = context.session, BlockStore(context.session, context.name, MEASURED_IDS)
     for step in in_steps(shelf.find()):
         context.check_stop()
-        folded = None
+        growth, stale = Growth(context), [pl.Series(dtype=pl.Int64)]
         if context.model.measurements:
-            ids, waiting = shelf.read(step)["id"].unique(), batches.numbers_waiting(session, context.name)
-            folded = predictions.times_of(session, context.name, ids, other_than=waiting)
+            changed = shelf.read(step).filter(pl.col("name").is_in(context.model.measurements))
+            context.progress.measurements += changed.height
+            ids, waiting = changed["id"].unique(), batches.numbers_waiting(session, context.name)
+            moments = predictions.times_of(session, context.name, ids, other_than=waiting)
+            for rows in context.predictions.at(moments, context.layout.judged_with):
+                kept = pl.col("timestamp") >= context.progress.frozen_until
+                rows = rows.filter(kept, ~pl.col("shadow"), pl.col("id").is_in(ids.implode()))
+                rows, corrected = _with_first_values(context, rows, changed)
+                growth.add(rows, labels_only=True)
+                stale.append(corrected)
         with session.transaction():
-            if folded is not None and len(folded):
-                summaries.mark_stale(session, context.name, folded)
+            growth.write()
+            summaries.mark_stale(session, context.name, pl.concat(stale))
             shelf.remove(step)
+            context.save_progress()
+        growth.compact()
+
+
+def _with_first_values(
+    context: JobContext, rows: pl.DataFrame, changed: pl.DataFrame
+) -> tuple[pl.DataFrame, pl.Series]:
+    """A first value can be added. Also gives the times of the rows whose value replaces another."""
+    logged, corrected = own_columns(rows, context.model), pl.repeat(False, rows.height, eager=True)
+    for column in (its for its in context.model.own_columns if its.measured):
+        its = changed.filter(name=column.text)
+        firsts = measurements.standing(context.session, context.name, column.text, its.filter("first")["id"])
+        values = rows.select("id").join(firsts, on="id", how="left", maintain_order="left")["value"]
+        corrected |= rows["id"].is_in(its.filter(~pl.col("first"))["id"].implode())
+        corrected |= values.is_not_null() & pl.Series(logged[column.tag]).is_not_nan()
+        rows = rows.with_columns(values.alias(MEASURED + column.text))
+    return rows, rows["timestamp"].filter(corrected)
 
 
 def mature(context: JobContext) -> None:
@@ -48,6 +75,7 @@ def mature(context: JobContext) -> None:
         growth = Growth(context)
         queued: list[PackedBlock] = []
         for rows in context.rows(since, until, context.layout.judged_with):
+            rows = rows.drop(pl.selectors.starts_with(MEASURED))  # They were counted as they came.
             growth.add(
                 rows.filter(pl.col("reported").is_null() & pl.col("outcome").is_not_null()), labels_only=True
             )
@@ -147,7 +175,7 @@ class _Step:
             # A report that only repeats the default still turns a presumed error into a known one.
             confirmed = pl.col("was").is_null() & (was != pl.col("prediction"))
             self.stale.append(rows.filter((was != pl.col("outcome")) | confirmed)["timestamp"])
-            fresh = context.with_measurements(rows.filter(was.is_null()).drop("was"))
+            fresh = rows.filter(was.is_null()).drop("was")
             self.growth.add(fresh, labels_only=True)
             self.queued += _for_the_loss_detector(context, fresh)
 

@@ -21,7 +21,7 @@ from robust_agent.sections.report import ModelReport
 from robust_agent.sections.results import DAYS_KEPT, Latest, Results, WindowGauges
 from robust_agent.sections.standing import Standing
 from robust_agent.sections.stored import Assessor
-from robust_agent.store import measurements, outcomes, rejects, summaries
+from robust_agent.store import outcomes, rejects, summaries
 from robust_agent.values.segments import MAX_SEGMENT_VALUES
 from robust_collectors.outbox import Reason
 
@@ -114,7 +114,6 @@ def _basis(stored: Assessor, windows: Sequence[str], since: int) -> str:
         list(summaries.buckets(context.session, context.name, times.DAY, BEGINNING, END).items()),
         stored.episodes(since, now),
         context.model.goals and attempt(context, "audits", lambda it: audit_reports(it, since, now)),
-        context.model.measurements and measurements.last_change(context.session, context.name),
         (stored.last_seen, sorted(context.failures)),
         [stored.rejected(goal, now - goal.window, now) for goal in context.model.goals],
     )

@@ -5,7 +5,7 @@ import polars as pl
 import sqlalchemy as sa
 
 from robust_agent.store import state
-from robust_agent.store.blocks import MEASURED_IDS, BlockStore, pack_blocks
+from robust_agent.store.blocks import MEASURED_IDS, BlockStore, in_steps, pack_blocks
 from robust_agent.store.database import Session
 from robust_agent.store.schema import key, metadata, required
 
@@ -22,7 +22,7 @@ measurements = sa.Table(
 )
 
 _KEY = ["id", "name", "timestamp"]
-_LAST_CHANGE = "measured"
+_LAST_CHANGE, _TURN = "measured", "measuring"
 _MANY = 2000
 
 
@@ -32,6 +32,9 @@ def add(session: Session, model: str, rows: pl.DataFrame, clock: int) -> int:
     Without a date of its own, a value seen before must not undo a later correction.
     """
     rows = rows.unique(_KEY, keep="last")
+    if rows.height:
+        # Its row lock makes writers take turns: two can neither deadlock, nor both bring a first value.
+        state.save(session, model, _TURN, clock)
     seen = session.lookup(
         measurements.c.id, rows["id"].unique(), [*_KEY, "value"], measurements.c.model == model
     )
@@ -41,10 +44,11 @@ def add(session: Session, model: str, rows: pl.DataFrame, clock: int) -> int:
     )
     fresh = rows.join(repeats, on=_KEY, how="anti").drop("dated").sort(_KEY)
     if fresh.height:
-        # First, because its row lock makes writers take turns: two of them then cannot deadlock.
         state.save(session, model, _LAST_CHANGE, clock)
         session.upsert(measurements, fresh.with_columns(model=pl.lit(model)).to_dicts())
-        changed = fresh.select(pl.col("id").unique(), timestamp=pl.lit(clock, pl.Int64))
+        earlier = seen.select("id", "name", first=False).unique()
+        changed = fresh.select("id", "name").unique().join(earlier, on=["id", "name"], how="left")
+        changed = changed.with_columns(pl.col("first").fill_null(True), timestamp=pl.lit(clock, pl.Int64))
         BlockStore(session, model, MEASURED_IDS).put(pack_blocks(changed))
     return fresh.height
 
@@ -60,6 +64,14 @@ def standing(session: Session, model: str, name: str, ids: pl.Series) -> pl.Data
             ids = ids.filter(ids.is_in(rated.implode()))
     found = session.lookup(measurements.c.id, ids.unique(), ["id", "timestamp", "value"], *where)
     return found.sort("timestamp").unique("id", keep="last").drop("timestamp")
+
+
+def folded(session: Session, model: str, name: str, ids: pl.Series) -> pl.DataFrame:
+    """As `standing`, without the first values that the jobs are still to add to the summaries."""
+    found, shelf = standing(session, model, name, ids), BlockStore(session, model, MEASURED_IDS)
+    for step in in_steps(shelf.find()) if found.height else ():
+        found = found.join(shelf.read(step).filter("first", name=name), on="id", how="anti")
+    return found
 
 
 def last_change(session: Session, model: str) -> int | None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +25,7 @@ WANDER = "wander"
 UNRECORDED = -np.inf
 """In one of `Rows.own`: the row was kept before any metric read that column."""
 _AT, _BY, _OF = " at ", " by ", " of "
+_MEANS = {"labelled": "mean", "served": "served_mean", "any": "served_measurement"}
 
 T = TypeVar("T")
 Add = TypeVar("Add", bound=Callable[["Batch"], Any])
@@ -158,9 +159,9 @@ def accumulators_for(task: Task) -> list[Accumulator]:
     return [its.under(task) for its in (*ACCUMULATORS.values(), *own) if its.applies(task)]
 
 
-def mean_of(tag: str, *, labelled: bool) -> str:
-    """Names the moments of one of `Rows.own`."""
-    return f"{'' if labelled else 'served_'}mean{_OF}{tag}"
+def mean_of(tag: str, rows: Literal["labelled", "served", "any"]) -> str:
+    """Names the moments of one of `Rows.own`. `any` is for values that, like labels, may come later."""
+    return f"{_MEANS[rows]}{_OF}{tag}"
 
 
 def weighed_by(name: str, tag: str) -> str:
@@ -192,13 +193,15 @@ def _derived(name: str) -> Accumulator:
         return replace(ACCUMULATORS[plain], name=name, setting=None, columns=columns)
     if not (tag := name.partition(_OF)[2]):
         raise AttributeError(name)
-    add_values = partial(_own_moments, tag, name.startswith("served_"))
+    add_values = partial(_own_moments, tag, name.partition(_OF)[0])
     return Accumulator(name, Moments, add_values, lambda task: True, 1, columns=(tag,))
 
 
-def _own_moments(tag: str, served: bool, batch: Batch) -> Moments | None:
+def _own_moments(tag: str, kind: str, batch: Batch) -> Moments | None:
     values = batch.rows.own[tag]
-    chosen = (batch.served if served else batch.rows.labelled) & ~np.isnan(values)
+    chosen = ~np.isnan(values)
+    if kind != _MEANS["any"]:
+        chosen &= batch.served if kind == _MEANS["served"] else batch.rows.labelled
     if batch.weights is None and batch.rows.unit is None:
         return plain_moments(only(chosen, values))
     return batch.moments(values[None], chosen)

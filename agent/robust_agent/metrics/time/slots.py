@@ -115,7 +115,7 @@ def terms(task: Task, rows: Rows, served: Flags, *, labels_only: bool) -> dict[s
     """Under each `Followed.key`. `labels_only` is as for a summary."""
     found = {}
     for its in followed(task) if task.own else ():
-        if labels_only and its.metric.source == "traffic":
+        if labels_only and its.metric.source == "traffic" and not its.metric.is_measured:
             continue
         values, by = its.of(task, rows)
         places = np.flatnonzero(served & (by > 0) & (rows.weight is None or rows.weight > 0))

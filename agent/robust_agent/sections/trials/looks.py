@@ -121,7 +121,7 @@ def last_look(context: JobContext, trial: Trial, reason: str | None) -> None:
 def _mark(history: ModelHistory, protocol: Frozen) -> Mark:
     measured = protocol.measurement or protocol.measured or None
     changed = measured and measurements.last_change(history.session, history.name)
-    answers = None
+    answers, counted = None, f" {history.progress.measurements}" if protocol.measured else ""
     if protocol.labels == "audit":
         drawn = audits.overlapping(history.session, history.name, protocol.since, protocol.until)
         answers = zlib.crc32(pack([audit.review for audit in drawn]))
@@ -129,7 +129,7 @@ def _mark(history: ModelHistory, protocol: Frozen) -> Mark:
         clock=history.clock,
         rows=sum(block.rows for block in history.predictions.overlapping(protocol.since, protocol.until)),
         outcomes=history.progress.outcomes,
-        others=f"{history.progress.layout} {changed} {answers}",
+        others=f"{history.progress.layout} {changed} {answers}{counted}",
     )
 
 
