@@ -26,7 +26,7 @@ from robust_agent.records.features import infer_features, vector_widths
 from robust_agent.records.forecasts import forecast_inputs, with_quantiles
 from robust_agent.records.observe import to_observations
 from robust_agent.records.observe_inputs import segment_categories, segment_inputs, segment_values
-from robust_agent.records.own_columns import own_inputs
+from robust_agent.records.own_columns import own_inputs, without_measurements
 from robust_agent.records.spellings import Spellings
 from robust_agent.tasks import Task
 from robust_agent.values.cells import distinct
@@ -47,7 +47,7 @@ class Monitored(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, model: Model, rows: pl.DataFrame) -> "Monitored":
-        features = model.features or infer_features(with_quantiles(rows, model))
+        features = model.features or infer_features(without_measurements(with_quantiles(rows, model), model))
         return cls(features, vector_widths(rows, features))
 
     def observe(self, rows: pl.DataFrame, model: Model) -> Observations:

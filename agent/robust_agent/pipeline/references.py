@@ -245,6 +245,7 @@ def profile_key(model: Model) -> str:
         *meaning_key(model),
         *model.outcomes.out_of_scope,
         *model.quantile_fields,
+        *sorted(model.measurements),
     )
 
 

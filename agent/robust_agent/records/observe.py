@@ -22,6 +22,7 @@ from robust_agent.values.cells import distinct, is_empty, present, spread, value
 from robust_agent.values.columns import INPUT, WEIGHT
 from robust_agent.values.numbers import read_numbers
 from robust_agent.values.problems import Problems
+from robust_agent.values.spelling import fold
 
 
 def to_rows(clean: pl.DataFrame, model: Model, *, own: bool = True) -> Rows:
@@ -50,6 +51,8 @@ def to_observations(
     inputs = read_inputs(clean, features, widths, {name: outside for name, (_, outside) in domain.items()})
     if model.scores == "confidence":
         inputs.unlisted.pop("score", None)
+    for name in [name for name in inputs.unlisted if fold(name) in map(fold, model.measurements)]:
+        del inputs.unlisted[name]
     return Observations(
         None if timestamps is None or undated else timestamps.to_numpy(),
         _rows(clean, model, domain, watched=True),

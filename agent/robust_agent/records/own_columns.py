@@ -16,6 +16,7 @@ from robust_agent.values.cells import is_empty, present, repeated
 from robust_agent.values.columns import INPUT, MEASURED
 from robust_agent.values.expressions import Expression
 from robust_agent.values.numbers import read_numbers
+from robust_agent.values.spelling import fold
 
 _LARGEST = 1e100
 """Sums of the squares of such numbers stay finite."""
@@ -26,6 +27,12 @@ def own_columns(rows: pl.DataFrame, model: Model) -> dict[str, Floats]:
     needed = set(stored_names(rows.columns, own_inputs(model)))
     rows = pl.DataFrame([its for its in rows if its.name in needed or not its.name.startswith(INPUT)])
     return {column.tag: _numbers(column, rows, model) for column in model.own_columns}
+
+
+def without_measurements(rows: pl.DataFrame, model: Model) -> pl.DataFrame:
+    """A reference's file has them as columns, which production would seem to lack."""
+    measured = {fold(INPUT + name) for name in model.measurements}
+    return rows.drop(name for name in rows.columns if fold(name) in measured) if measured else rows
 
 
 def own_inputs(model: Model) -> list[str]:
