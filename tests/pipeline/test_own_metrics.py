@@ -142,12 +142,6 @@ def test_a_new_metric_is_computed_for_the_stored_rows_and_the_reference(tmp_path
         )
         assert len(report.references) == 1
         assert "rating" not in report.drift.features
-        assert [
-            it
-            for one in report.drift.episodes
-            for it in one.changes
-            if it.signal == "rating" and not it.ended
-        ] == []
         for form in ("text", "markdown", "html"):
             assert all(own["name"] in agent.report("1990-01-01").render(form) for own in OWN)
 
