@@ -18,7 +18,8 @@ from robust_agent.metrics.time.hours import Hours, merge_hours
 from robust_agent.metrics.time.outline import VERSION, Errors, Groups, Outline, outline
 from robust_agent.metrics.time.slots import Slots, followed, merge_slots
 from robust_agent.metrics.time.sums import errors
-from robust_agent.metrics.unlabelled.scored import scored
+from robust_agent.metrics.unlabelled.loss_model import Sums, merge_sums
+from robust_agent.metrics.unlabelled.scored import represent, scored
 from robust_agent.tasks import Task
 from robust_agent.values.segments import OTHER
 
@@ -44,6 +45,8 @@ class Digest(msgspec.Struct, omit_defaults=True):
     """For the segments that goals go by: what `OTHER` pools, value by value. See `digests.rest`."""
     own: dict[str, Slots] = {}
     """Of the served rows, for the model's own metrics."""
+    expected: dict[int, Sums] | None = None
+    """The errors that each reference expects of a regression's served rows. None as for `hours`."""
 
     def total(self, task: Task) -> Summary:
         return _merged(task, list(self.served.values()))
@@ -63,7 +66,10 @@ class Digest(msgspec.Struct, omit_defaults=True):
         if not scores:
             return outline(task, self.total(task), found, groups=groups)
         whole, strata = folded(task, self.total(task)), Strata(versions=self.served, segments=self.segments)
-        return outline(task, whole, found, scored(task, whole, strata), groups)
+        made = outline(task, whole, found, scored(task, whole, strata), groups)
+        if (expected := self.expected) and not represent(task, whole, strata):
+            expected = {number: its.without_labels() for number, its in expected.items()}
+        return msgspec.structs.replace(made, expected=expected)
 
     def rest_of(self, segment: str) -> list[bytes]:
         """Rows that were pooled before a goal went by the segment stay so."""
@@ -118,6 +124,7 @@ def merge_digests(task: Task, bins: Mapping[int, Bins], parts: Sequence[Digest])
             for name in _grouped(part.rest for part in parts)
         },
         own=merge_slots(part.own for part in parts),
+        expected=merge_sums(part.expected for part in parts if part.served) if task.numeric else None,
     )
 
 

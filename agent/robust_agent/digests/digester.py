@@ -9,7 +9,7 @@ import polars as pl
 from msgspec.structs import replace
 
 from robust_agent.config.schema import Model
-from robust_agent.core.arrays import Flags, Ints, Observations, Rows
+from robust_agent.core.arrays import Flags, Floats, Ints, Observations, Rows
 from robust_agent.core.packing import pack
 from robust_agent.core.times import DAY, HOUR
 from robust_agent.digests.digest import MAX_VERSIONS, Digest, group_sums
@@ -27,6 +27,7 @@ from robust_agent.metrics.time.hours import by_hour
 from robust_agent.metrics.time.outline import Errors, Outline, outline
 from robust_agent.metrics.time.slots import terms
 from robust_agent.metrics.time.sums import errors_by
+from robust_agent.metrics.unlabelled.loss_model import LossModel, Sums, fit_loss_model
 from robust_agent.metrics.unlabelled.scored import Scored, scored, stretches
 from robust_agent.records.meanings import as_reference_tells
 from robust_agent.records.observe import to_rows
@@ -66,7 +67,9 @@ class Digester:
         self._rest: dict[str, Groups] = {}
         self._segments = {name: _only(self._segment(name, served), served) for name in layout.segments}
         self._own = terms(layout.task, self._rows, served, labels_only=labels_only)
-        self._binned = {} if labels_only else dict(self._bin(served))
+        self._binned: dict[int, tuple[Binned, Flags | None]] = {}
+        self._expected: dict[int, tuple[LossModel, Floats, Flags]] = {}
+        self._read_inputs(served)
 
     def digest(self, part: slice = slice(None)) -> Digest:
         rows, timestamps, served = self._rows[part], self.timestamps[part], self._served.codes[part] >= 0
@@ -80,6 +83,7 @@ class Digester:
             hours=by_hour(self._layout.task, rows, timestamps, served, labels_only=self.labels_only),
             rest={name: [pack(found)] for name in self._rest if (found := self._apart(name, rows, part))},
             own={key: its.by_slot(self.timestamps, part) for key, its in self._own.items()},
+            expected=self._expected_errors(rows, part),
         )
 
     def summary(self, part: slice) -> Summary:
@@ -128,17 +132,43 @@ class Digester:
         )
         return {names[code]: its for code, its in zip(present.tolist(), found, strict=True)}
 
-    def _bin(self, served: Flags) -> Iterator[tuple[int, tuple[Binned, Flags | None]]]:
-        owners = self._layout.reference_ids(self.frame).to_numpy()
-        for reference in self._layout.references.values():
-            mine = served & (owners == reference.id)
-            if mine.any():
-                observations = reference.monitored.observe(self.frame, self._layout.model)
-                observations.inputs.outside.update(self._novelty.outside(reference))
-                binned = assign(reference.bins, observations, reference.calendar)
-                for name, neighbours in (reference.neighbours or {}).items():
-                    binned.novelty[name] = Tail(neighbours).cells(self._novelty.against(reference)[name])
-                yield reference.id, (binned, None if mine.all() else mine)
+    def _read_inputs(self, served: Flags) -> None:
+        """Each reference's way, for the rows that are held to it."""
+        layout = self._layout
+        if not (
+            references := [its for its in layout.references.values() if its.losses or not self.labels_only]
+        ):
+            return
+        owners = layout.reference_ids(self.frame).to_numpy()
+        for reference in references:
+            if not (mine := served & (owners == reference.id)).any():
+                continue
+            losses, monitored = reference.losses, reference.monitored
+            monitored = monitored.only(losses.inputs) if losses and self.labels_only else monitored
+            observations = monitored.observe(self.frame, layout.model)
+            if losses:
+                self._expected[reference.id] = (
+                    losses,
+                    losses.expect(observations.rows, observations.inputs),
+                    mine,
+                )
+            if not self.labels_only:
+                self._binned[reference.id] = self._bin(reference, observations), None if mine.all() else mine
+
+    def _bin(self, reference: Reference, observations: Observations) -> Binned:
+        observations.inputs.outside.update(self._novelty.outside(reference))
+        binned = assign(reference.bins, observations, reference.calendar)
+        for name, neighbours in (reference.neighbours or {}).items():
+            binned.novelty[name] = Tail(neighbours).cells(self._novelty.against(reference)[name])
+        return binned
+
+    def _expected_errors(self, rows: Rows, part: slice) -> dict[int, Sums] | None:
+        if not any(its.losses for its in self._layout.references.values()):
+            return None
+        return {
+            number: losses.sums(rows, expected[:, part], mine[part], labels_only=self.labels_only)
+            for number, (losses, expected, mine) in self._expected.items()
+        }
 
     def _histograms(self, part: slice) -> Iterator[tuple[int, Histograms]]:
         for number, (binned, mine) in self._binned.items():
@@ -195,7 +225,8 @@ def profile_reference(
     bare = replace(
         bare, calendar=calendar, long_run_variances=long_run_variances(model.as_task(), observations)
     )
-    return replace(digested(bare, model, rows), baseline=baseline)
+    losses = fit_loss_model(observations, model.quantile_fields) if model.as_task().numeric else None
+    return replace(digested(bare, model, rows), baseline=baseline, losses=losses)
 
 
 def _baseline(model: Model, rows: pl.DataFrame, observations: Observations) -> Baseline:
@@ -204,15 +235,24 @@ def _baseline(model: Model, rows: pl.DataFrame, observations: Observations) -> B
     return fit_baseline(model.as_task(), observations, drift_settings(model))
 
 
+def _observed(reference: Reference, model: Model, rows: pl.DataFrame) -> Observations:
+    found = reference.monitored.observe(rows, model)
+    return found if rows["dated"].all() else Observations(None, found.rows, found.inputs)
+
+
 def with_calendar(reference: Reference, model: Model, rows: pl.DataFrame) -> Reference:
     """For a profile from before calendars were known. Its bins and its detectors' signals stay."""
-    observations = reference.monitored.observe(rows, model)
-    if not rows["dated"].all():
-        observations = type(observations)(None, observations.rows, observations.inputs)
+    observations = _observed(reference, model, rows)
     calendar = fit_calendar(observations, model.timezone)
     baseline = reference.baseline and replace(reference.baseline, calendar=calendar)
     variances = long_run_variances(model.as_task(), observations)
     return replace(reference, calendar=calendar, baseline=baseline, long_run_variances=variances)
+
+
+def with_loss_model(reference: Reference, model: Model, rows: pl.DataFrame) -> Reference:
+    """For a regression's profile from before errors were estimated."""
+    observations = _observed(reference, model, rows)
+    return replace(reference, losses=fit_loss_model(observations, model.quantile_fields))
 
 
 def sampled_vectors(reference: Observations) -> dict[str, Neighbours]:
@@ -225,7 +265,9 @@ def sampled_vectors(reference: Observations) -> dict[str, Neighbours]:
 def digested(reference: Reference, model: Model, rows: pl.DataFrame) -> Reference:
     """With its digest made again from its rows. Its bins and baseline stay: detectors rest on them."""
     layout = Layout(
-        as_reference_tells(model, rows), reference.monitored, {None: replace(reference, digest=Digest())}
+        as_reference_tells(model, rows),
+        reference.monitored,
+        {None: replace(reference, digest=Digest(), losses=None)},
     )
     served = rows.with_columns(shadow=False, version=pl.lit(""))
     step = max(1, _SCORES_AT_ONCE // layout.task.columns)

@@ -21,6 +21,7 @@ from robust_agent.drift.settings import Settings
 from robust_agent.features.neighbours import Neighbours
 from robust_agent.metrics.summary import Summary
 from robust_agent.metrics.time.outline import Outline
+from robust_agent.metrics.unlabelled.loss_model import LossModel
 from robust_agent.metrics.unlabelled.scored import Scored
 from robust_agent.records.features import infer_features, vector_widths
 from robust_agent.records.forecasts import forecast_inputs, with_quantiles
@@ -49,6 +50,17 @@ class Monitored(msgspec.Struct, frozen=True):
     def of(cls, model: Model, rows: pl.DataFrame) -> "Monitored":
         features = model.features or infer_features(without_measurements(with_quantiles(rows, model), model))
         return cls(features, vector_widths(rows, features))
+
+    def only(self, names: Sequence[str]) -> "Monitored":
+        kinds = self.features.kinds
+        features = Features.of({name: kinds[name].name for name in names if name in kinds})
+        if spellings := self.spellings:
+            numeric = {
+                name: spellings.numeric[name] for name in features.numeric if name in spellings.numeric
+            }
+            known = {name: its for name, its in spellings.categorical.items() if name in features.categorical}
+            spellings = msgspec.structs.replace(spellings, numeric=numeric, categorical=known)
+        return Monitored(features, self.widths, spellings)
 
     def observe(self, rows: pl.DataFrame, model: Model) -> Observations:
         found = to_observations(
@@ -87,6 +99,8 @@ class Reference(msgspec.Struct, frozen=True):
     """None only in a profile that is yet to be brought up to date."""
     long_run_variances: dict[str, float] = {}
     """Of its outputs and outcomes."""
+    losses: LossModel | msgspec.UnsetType | None = msgspec.UNSET
+    """Of a regression with enough labels. Unset until that has been tried."""
 
     def lacks_groups(self, layout: "Layout") -> bool:
         """Those that goals have come to need since it was digested."""
@@ -152,6 +166,12 @@ class Layout:
         return replace(
             self, model=msgspec.structs.replace(self.model, segments=segments), segment_values=alike
         )
+
+    @cached_property
+    def digested_with(self) -> tuple[str, ...]:
+        """Those, and the ones that tell how large an error was expected."""
+        telling = (name for its in self.references.values() if its.losses for name in its.losses.inputs)
+        return tuple(dict.fromkeys([*self.judged_with, *telling]))
 
     @cached_property
     def bins(self) -> dict[int, Bins]:

@@ -74,7 +74,7 @@ def mature(context: JobContext) -> None:
         progress.mature_until = until
         growth = Growth(context)
         queued: list[PackedBlock] = []
-        for rows in context.rows(since, until, context.layout.judged_with):
+        for rows in context.rows(since, until, context.layout.digested_with):
             rows = rows.drop(pl.selectors.starts_with(MEASURED))  # They were counted as they came.
             growth.add(
                 rows.filter(pl.col("reported").is_null() & pl.col("outcome").is_not_null()), labels_only=True
@@ -169,7 +169,7 @@ class _Step:
             ~first_time.is_in(pl.concat([awaiting["key"], row_keys]).implode())
         )
         known = changed.select("outcome", "was", key="id", reported="timestamp")
-        for rows in context.predictions.at(awaiting["timestamp"], context.layout.judged_with):
+        for rows in context.predictions.at(awaiting["timestamp"], context.layout.digested_with):
             rows = rows.with_columns(key=OUTCOME_KEY).join(known, on="key")
             was = context.or_implied("was")
             # A report that only repeats the default still turns a presumed error into a known one.

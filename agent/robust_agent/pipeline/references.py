@@ -13,7 +13,13 @@ from robust_agent.core import times
 from robust_agent.core.errors import UserError
 from robust_agent.core.packing import pack, unpack
 from robust_agent.digests.digest import Digest
-from robust_agent.digests.digester import digested, profile_reference, sampled_vectors, with_calendar
+from robust_agent.digests.digester import (
+    digested,
+    profile_reference,
+    sampled_vectors,
+    with_calendar,
+    with_loss_model,
+)
 from robust_agent.digests.layout import (
     Layout,
     Monitored,
@@ -259,7 +265,8 @@ def load(history: ModelHistory, record: Record) -> Reference:
         or reference.lacks_groups(Layout(history.model, reference.monitored))
         or not (reference.dates and reference.calendar)
     )
-    if reference and reference.monitored.spellings and not outdated:
+    unfitted = reference and task.numeric and reference.losses is msgspec.UNSET
+    if reference and reference.monitored.spellings and not (outdated or unfitted):
         return reference
     shelf = references.shelf(history.session, history.name, record.id)
     rows = shelf.read(shelf.find())
@@ -271,6 +278,8 @@ def load(history: ModelHistory, record: Record) -> Reference:
             reference = replace(reference, neighbours=sampled_vectors(observations))
         if reference.calendar is None:
             reference = with_calendar(reference, history.model, rows)
+        if unfitted:
+            reference = with_loss_model(reference, history.model, rows)
         if outdated:
             reference = digested(reference, history.model, rows)
     else:

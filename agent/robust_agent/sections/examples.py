@@ -6,9 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from msgspec.structs import replace
 
-from robust_agent.config.schema import Features
 from robust_agent.core.arrays import Flags, Floats, Ints
 from robust_agent.core.times import BEGINNING, DAY, END
 from robust_agent.digests.digester import sampled_vectors
@@ -241,13 +239,7 @@ def _with_inputs(rows: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
 def _narrowed(monitored: Monitored, rows: pl.DataFrame, names: Sequence[str]) -> Monitored:
     if not set(names) <= set(monitored.features.names):  # It is watched no more.
         monitored = Monitored(features := infer_features(rows), vector_widths(rows, features))
-    kinds = monitored.features.kinds
-    features = Features.of({name: kinds[name].name for name in names if name in kinds})
-    if spellings := monitored.spellings:
-        numeric = {name: spellings.numeric[name] for name in features.numeric if name in spellings.numeric}
-        known = {name: its for name, its in spellings.categorical.items() if name in features.categorical}
-        spellings = replace(spellings, numeric=numeric, categorical=known)
-    return Monitored(features, monitored.widths, spellings)
+    return monitored.only(names)
 
 
 def _reach(edges: Ints, sizes: Ints, rows: int) -> int:

@@ -12,6 +12,7 @@ from robust_agent.metrics.families.numbers import ABSOLUTE_ERROR, ABSOLUTE_OUTCO
 from robust_agent.metrics.ratios import RATIO
 from robust_agent.metrics.summary import Summary, totals_of
 from robust_agent.metrics.time.sums import mean_sums
+from robust_agent.metrics.unlabelled.loss_model import Sums
 from robust_agent.metrics.unlabelled.scored import Scored
 from robust_agent.tasks import Task
 
@@ -40,6 +41,8 @@ class Outline(Struct, frozen=True, array_like=True):
     """Only of a day that may come to check estimates without labels."""
     groups: Groups = {}
     """Only for the segments of `max_gap` goals."""
+    expected: dict[int, Sums] | None = None
+    """Likewise, of a regression: as in its digest, but with no labels unless they represent the day."""
 
 
 @np.errstate(all="ignore")

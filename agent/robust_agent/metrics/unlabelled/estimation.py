@@ -30,6 +30,7 @@ from robust_agent.metrics.unlabelled.errors import OF_COUNTS
 from robust_agent.metrics.unlabelled.record import (
     FEWEST_DAYS,
     MATERIAL_ERROR,
+    UNKNOWN_AGE,
     WEEKS,
     Allowance,
     Horizon,
@@ -55,8 +56,6 @@ class History(NamedTuple):
 
 NO_HISTORY = History()
 _NEGLIGIBLE = 0.02
-_UNKNOWN_AGE = 120
-"""In days."""
 _ALIKE = 6
 """The hours of a day share its error, so that so many count as one."""
 
@@ -105,7 +104,7 @@ def estimate(calibration: Calibration, window: Evidence, history: History = NO_H
     first = min(days, default=0)
     ahead = record.days_to(horizon) if record else horizon.days_from(first, first)
     # A few labelled days say little of the level, and an undated reference may be old.
-    away = max(ahead, (WEEKS if fitted else _UNKNOWN_AGE) * (1 - (len(checked) + len(fitted)) / FEWEST_DAYS))
+    away = max(ahead, (WEEKS if fitted else UNKNOWN_AGE) * (1 - (len(checked) + len(fitted)) / FEWEST_DAYS))
     allowances = record.allowances(horizon.days, away) if record else {}
     least = _stand_in(window, horizon, earlier | days, away) if not record or record.is_thin else 0
     stretches = (

@@ -23,14 +23,16 @@ WEEKS = BLOCKS[-1]
 """In days. An error that lasts so long is a bias."""
 FEWEST_DAYS = 14
 """Fewer cannot show how the errors wander."""
-_WEEK = 7
-_CONTRADICTION_ALPHA = 0.002
+WEEK = 7
+CONTRADICTION_ALPHA = 0.002
 _CHECKED = ("accuracy", "hamming_loss", "recall", "precision")
 """Accuracy alone is not enough: lost recall and gained specificity cancel in it."""
 _DOUBTFUL, _SURE = 2.0, 3.5
 """In standard deviations of chance. Between them a bias is phased in, so a sound estimate stays sharp."""
 _FEW_A_DAY = 10
 _MISSED_EVENTS = 10
+UNKNOWN_AGE = 120
+"""In days, of an undated reference."""
 _FARTHEST = 365
 _GROWTH = 0.75
 """The level's variance grows as this power of the time without labels. A random walk would give 1."""
@@ -78,12 +80,12 @@ class Allowance(NamedTuple):
         return self._replace(below=max(self.below, -error), above=max(self.above, error))
 
 
-def _with_t(wander: Wander) -> Floats:
+def with_t(wander: Wander) -> Floats:
     z = z_score(ALPHA)
     return np.asarray(wander.variance * (t_score(z, wander.freedom) / z) ** 2)
 
 
-def _reaching(own: Floats, level: Floats, away: float) -> Floats:
+def reaching(own: Floats, level: Floats, away: float) -> Floats:
     """The window's own wander, and that of the level, which adds up over the days without labels."""
     return np.asarray(own + level * (away / WEEKS) ** _GROWTH)
 
@@ -98,27 +100,29 @@ def stand_in(answers: Floats, length: float, away: float) -> float:
     places = np.arange(answers.shape[-1])
     trend = np.median(np.diff(named[0] / trials[0]), 1)[:, None] * (places - places.mean())
     series = Series(share_sums((named - trend * trials).clip(0, trials), trials))
-    daily, *longer = (_with_t(series.wander(its)) for its in (1, length, WEEKS))
+    daily, *longer = (with_t(series.wander(its)) for its in (1, length, WEEKS))
     own, level = np.minimum(longer, daily)
-    return _AS_ANSWERS * float(np.average(_reaching(own, level, away), weights=named[0].sum(1) + 1e-300))
+    return _AS_ANSWERS * float(np.average(reaching(own, level, away), weights=named[0].sum(1) + 1e-300))
 
 
-class Record:
-    def __init__(
-        self, task: Task, calibration: Calibration, days: Mapping[int, Scored], earlier: Mapping[int, Scored]
-    ) -> None:
-        """`earlier` are the reference's days, and serve while production has few. All have labels."""
-        self._task, self._calibration, self._seam = task, calibration, len(earlier)
-        self._starts, self._days = [*earlier, *days], [*earlier.values(), *days.values()]
-        self._labels = np.array([its.labels for its in self._days])
-        self._served = np.arange(len(self._days)) >= self._seam
-        self._errors = Errors(task, calibration, self._days)
-        self._series = Series(self._errors.sums, seam=self._seam)
+def belief(error: Floats, chance: Floats) -> Floats:
+    """From 0 to 1: how far an error is to be taken for a bias. `chance` is its variance."""
+    return np.asarray(
+        np.nan_to_num((np.abs(error) / np.sqrt(chance) - _DOUBTFUL) / (_SURE - _DOUBTFUL)).clip(0, 1)
+    )
+
+
+class LabelledDays:
+    def __init__(self, days: Mapping[int, int], earlier: Mapping[int, int]) -> None:
+        """Each day's labels. `earlier` are the reference's days, and serve while production has few."""
+        self._starts, self._seam = [*earlier, *days], len(earlier)
+        self._labels = np.array([*earlier.values(), *days.values()])
+        self._served = np.arange(len(self._labels)) >= self._seam
 
     @property
     def is_thin(self) -> bool:
         """It has too few days, or labels a day, to show how days differ."""
-        return len(self._days) < FEWEST_DAYS or bool(np.median(self._labels) < _FEW_A_DAY)
+        return len(self._labels) < FEWEST_DAYS or bool(np.median(self._labels) < _FEW_A_DAY)
 
     def days_to(self, horizon: Horizon) -> float:
         """A few stray labels do not bring the record up to date."""
@@ -127,38 +131,58 @@ class Record:
         # A long window begins before the days that are kept, and that says nothing of its labels.
         return horizon.days_from(BEGINNING if self._served.any() else min(self._starts), self._starts[last])
 
+    def _latest(self, *counts: int) -> Iterator[Flags]:
+        """Of production's days. The calibration was fitted to the others."""
+        for count in sorted({min(its, len(self._labels) - self._seam) for its in counts} - {0}):
+            yield np.arange(len(self._labels)) >= len(self._labels) - count
+
+    def _contradicting(self, days: Flags, put: str, gave: str) -> str:
+        over = f" of {days.sum()} days" if days.sum() > 1 else ""
+        return (
+            f"the latest {self._labels[days].sum():,} labels{over} contradict the estimate: "
+            f"it put {put}, and they gave {gave}"
+        )
+
+
+class Record(LabelledDays):
+    def __init__(
+        self, task: Task, calibration: Calibration, days: Mapping[int, Scored], earlier: Mapping[int, Scored]
+    ) -> None:
+        """All the days have labels."""
+        super().__init__(*({at: its.labels for at, its in some.items()} for some in (days, earlier)))
+        self._task, self._calibration, self._days = task, calibration, [*earlier.values(), *days.values()]
+        self._errors = Errors(task, calibration, self._days)
+        self._series = Series(self._errors.sums, seam=self._seam)
+
     def allowances(self, length: float, away: float) -> dict[str, Allowance]:
         """For a window of `length` days that lies `away` days from the labels."""
         errors = self._errors
         noisier = np.nan_to_num(errors.sums[SQUARES].sum(1) / errors.foreseen.sum(1), nan=1, posinf=1)
-        own, level = (_with_t(self._series.wander(its)) for its in (length, WEEKS))
-        variance = _reaching(own, level, away) * noisier
+        own, level = (with_t(self._series.wander(its)) for its in (length, WEEKS))
+        variance = reaching(own, level, away) * noisier
         # A metric that rests on a few rows a day cannot show the wander that the others do.
         variance = np.maximum(variance, np.median(variance) / 2)
         biases = [np.zeros(len(errors.names))]
         for days in self._latest(round(length), WEEKS, len(self._days)):
             error, chance, of_row = self._error(days)
-            if days.sum() < _WEEK:  # A bad day of the usual kind is in the wander already.
+            if days.sum() < WEEK:  # A bad day of the usual kind is in the wander already.
                 chance = chance + of_row * self._series.wander(int(days.sum())).variance
-            belief = (np.abs(error) / np.sqrt(chance) - _DOUBTFUL) / (_SURE - _DOUBTFUL)
-            biases.append(error * np.nan_to_num(belief).clip(0, 1))
+            biases.append(error * belief(error, chance))
         found = np.array([variance, -np.min(biases, 0), np.max(biases, 0)]).T.tolist()
         return {name: Allowance(*its) for name, its in zip(errors.names, found, strict=True)}
 
     def contradiction(self, length: float) -> str | None:
         """An error beyond chance and beyond good and bad days, which most of those days share."""
         sums = self._errors.sums
-        for days in self._latest(_WEEK, WEEKS, max(round(length), WEEKS)):
+        for days in self._latest(WEEK, WEEKS, max(round(length), WEEKS)):
             usual = np.median(sums[SUM][:, days] / sums[WEIGHT][:, days], 1)
             error, off = self._off(days, self._series.wander(int(days.sum())))
             lasting = off & (usual / error > 0.5)
             values = self._errors.values(days) if lasting.any() else {}
             for name in np.array(self._errors.names)[lasting]:
                 if abs(np.subtract(*values[name])) > MATERIAL_ERROR:
-                    over = f" of {days.sum()} days" if days.sum() > 1 else ""
-                    return (
-                        f"the latest {self._labels[days].sum():,} labels{over} contradict the estimate: "
-                        f"it put {name} at {values[name][0]:.3f}, and they gave {values[name][1]:.3f}"
+                    return self._contradicting(
+                        days, f"{name} at {values[name][0]:.3f}", f"{values[name][1]:.3f}"
                     )
         return None
 
@@ -179,11 +203,6 @@ class Record:
             ),
             last=to_datetime(int(np.array(self._starts)[days].max())) if dated else None,
         )
-
-    def _latest(self, *counts: int) -> Iterator[Flags]:
-        """Of production's days. The calibration was fitted to the others."""
-        for count in sorted({min(its, len(self._days) - self._seam) for its in counts} - {0}):
-            yield np.arange(len(self._days)) >= len(self._days) - count
 
     def _error(self, days: Flags) -> tuple[Floats, Floats, Floats]:
         """By metric: the mean error, its variance by chance, and that of one row."""
@@ -206,7 +225,7 @@ class Record:
 
     def _beyond(self, error: Floats, chance: Floats, of_row: Floats, wander: Wander) -> Flags:
         """By metric and span of days."""
-        z = z_score(_CONTRADICTION_ALPHA)
+        z = z_score(CONTRADICTION_ALPHA)
         reach = np.sqrt(z**2 * chance + of_row * (wander.variance * t_score(z, wander.freedom) ** 2)[:, None])
         checked = np.array([name.startswith(_CHECKED) for name in self._errors.names])
         return np.asarray(checked[:, None] & (np.abs(error) > np.maximum(reach, MATERIAL_ERROR)))

@@ -40,6 +40,12 @@ def called(totals: Totals) -> Floats | None:
     return np.hstack([[its.weights, its.squares] for its in parts])
 
 
+def represent(task: Task, summary: Summary, strata: Strata) -> bool:
+    """Whether a day's labels can check an estimate."""
+    partial = 0 < summary.labelled < MATERIAL_RATIO * summary.answered
+    return not (partial and Labels(task, summary, strata).bias)
+
+
 @np.errstate(all="ignore")
 def scored(task: Task, summary: Summary, strata: Strata = UNDIVIDED) -> Scored | None:
     """None without scores."""
@@ -50,7 +56,7 @@ def scored(task: Task, summary: Summary, strata: Strata = UNDIVIDED) -> Scored |
     if table is None or totals.class_cells is None:
         return Scored(answers)
     # A day's few labels are often of one class by chance. Only a run of such days tells.
-    if partial and not one_class(task, totals) and Labels(task, summary, strata).bias:
+    if partial and not one_class(task, totals) and not represent(task, summary, strata):
         return Scored(answers)
     units = Classified(task, totals, z_score(ALPHA)).error_effect if totals.group_cells else 1
     return Scored(answers, *_in_bins(table, units), partial, unscored_errors(totals))

@@ -1,4 +1,4 @@
-"""The metrics of the rows that have no label, estimated from their scores."""
+"""The metrics of the rows that have no label, estimated from their scores or inputs."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -6,14 +6,18 @@ from functools import partial
 from msgspec.structs import replace
 
 from robust_agent.core.estimates import Estimated
-from robust_agent.core.times import DAY
+from robust_agent.core.times import DAY, END
+from robust_agent.digests.digest import Digest
 from robust_agent.digests.layout import Dates
 from robust_agent.metrics.catalogue import metrics_for
+from robust_agent.metrics.summary import Summary
 from robust_agent.metrics.time.allan import WEIGHT
 from robust_agent.metrics.time.course import days_needed
 from robust_agent.metrics.time.outline import VERSION, Errors, Outline
-from robust_agent.metrics.unlabelled.estimation import History, calibrate, estimate
+from robust_agent.metrics.unlabelled.estimation import Calibration, History, calibrate, estimate
+from robust_agent.metrics.unlabelled.loss_model import Sums
 from robust_agent.metrics.unlabelled.record import WEEKS
+from robust_agent.metrics.unlabelled.regression import estimate_errors
 from robust_agent.metrics.unlabelled.scored import Scored
 from robust_agent.sections.assessment import Assessment
 from robust_agent.sections.base import Section, register
@@ -24,6 +28,9 @@ from robust_agent.sections.display.wording import number, with_interval
 from robust_agent.sections.performance import Measured
 from robust_agent.sections.report import ModelReport
 
+Further = Callable[[int], Mapping[int, Outline]]
+"""Gives so many of the latest days, for when labels have stopped."""
+
 
 @register
 class Estimates(Section[ModelReport]):
@@ -33,16 +40,14 @@ class Estimates(Section[ModelReport]):
         rows = asked.current
         if rows.reference_total is None or rows.total.labelled == rows.total.answered:
             return
-        if asked.stored:
-            from robust_agent.sections.calibrations import kept_calibration
-
-            context = asked.stored.context
-            calibration = kept_calibration(context.session, context.name, asked.task, rows.reference_total)
-        else:
-            calibration = calibrate(asked.task, rows.reference_total)
         last = (rows.digest.last or 0) // DAY * DAY
         further = partial(asked.stored.outlines.before, last) if asked.stored else None
-        if calibration and (found := estimate(calibration, rows.evidence(), history(rows, further))):
+        if asked.task.numeric:
+            found = errors_estimated(rows, further)
+        else:
+            calibration = _calibration(asked, rows.reference_total)
+            found = calibration and estimate(calibration, rows.evidence(), history(rows, further))
+        if found:
             report.estimated, report.estimation = found.metrics, replace(found, metrics={})
 
     def blocks(self, report: ModelReport, most: int | None) -> Iterator[Block]:
@@ -55,13 +60,37 @@ class Estimates(Section[ModelReport]):
         for name, estimated in report.estimated.items():
             if estimated.value is not None:
                 metric = metrics_for(report.as_task())[name]
-                help = f"Estimated from scores, without labels. {metric.explanation}"
+                help = f"Estimated from {_source(report)}, without labels. {metric.explanation}"
                 series.estimate(f"{name}_estimated", help, estimated)
                 add_metric_info(series, metric, asked.featured)
 
 
-def history(rows: Measured, further: Callable[[int], Mapping[int, Outline]] | None = None) -> History:
-    """`further` gives so many of the latest days, for when labels have stopped."""
+def _calibration(asked: Assessment, reference: Summary) -> Calibration | None:
+    if not asked.stored:
+        return calibrate(asked.task, reference)
+    from robust_agent.sections.calibrations import kept_calibration
+
+    return kept_calibration(asked.stored.context.session, asked.stored.context.name, asked.task, reference)
+
+
+def errors_estimated(rows: Measured, further: Further | None = None) -> Estimated | None:
+    """Of a regression's rows that are held to the window's reference."""
+    if not (reference := rows.reference) or not reference.losses:
+        return None
+
+    def own(found: Mapping[int, Outline] | Mapping[int, Digest]) -> dict[int, Sums]:
+        return {at: sums for at, its in found.items() if (sums := (its.expected or {}).get(reference.id))}
+
+    past = rows.past(DAY)
+    if further and len(past) >= WEEKS > sum(its.labels > 0 for its in own(past).values()):
+        past = further(days_needed(rows.task, WEEKS * DAY))
+    periods, known = rows.periods or {0: rows.digest}, max(past, default=-END) + DAY
+    later = rows.layout.merge_periods((entry for entry in periods.items() if entry[0] >= known), DAY)
+    days = {**past, **{at: its.outline(rows.task, scores=True) for at, its in later.items()}}
+    return estimate_errors(reference.losses, rows.evidence(), own(periods), own(days))
+
+
+def history(rows: Measured, further: Further | None = None) -> History:
     days = _scored(rows, rows.past(DAY))
     if further and len(days) >= WEEKS > sum(its.labels > 0 for its in days.values()):
         days = _scored(rows, further(days_needed(rows.task, WEEKS * DAY)))
@@ -89,8 +118,12 @@ def _lines(report: ModelReport) -> Iterator[Line]:
         return
     names = (name for name in report.as_task().leading[:4] if name in report.estimated)
     yield Line(", ".join(f"{name} {with_interval(report.estimated[name])}" for name in names))
-    yield Line(f"From the scores of {estimation.rows:,} rows; it decides no goal.", "quiet")
+    yield Line(f"From the {_source(report)} of {estimation.rows:,} rows; it decides no goal.", "quiet")
     yield Line(" ".join(_grounds(estimation)), "quiet")
+
+
+def _source(report: ModelReport) -> str:
+    return "inputs" if report.as_task().numeric else "scores"
 
 
 def _grounds(estimation: Estimated) -> Iterator[str]:
