@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from msgspec.structs import replace
 
 from benchmarks.drift.logs import Log, load
 from benchmarks.drift.planted import more_errors
@@ -88,6 +89,20 @@ def days_of(log: Log) -> Days:
     return Days(log.model, log.served, profile_reference(1, log.model, rows, with_baseline=False))
 
 
+def as_forecast(log: Log) -> Log:
+    """With quantiles as the reference's errors suggest them, and the outcome of a week before to beat."""
+    size = pl.col("prediction").abs().sqrt() + 1
+    errors = log.earlier.select((pl.col("outcome") - pl.col("prediction")) / size).to_series()
+    ends = {f"quantile_{q}": pl.col("prediction") + size * errors.quantile(q) for q in (0.1, 0.9)}
+    known = pl.concat(its.select("timestamp", last_week="outcome") for its in (log.earlier, log.served))
+    known = known.with_columns(pl.col("timestamp").dt.offset_by("7d")).unique("timestamp", keep="first")
+    earlier, served = (
+        its.with_columns(**ends).join(known, "timestamp", "left", maintain_order="left")
+        for its in (log.earlier, log.served)
+    )
+    return Log(replace(log.model, quantiles=(0.1, 0.9), baseline="last_week"), log.features, earlier, served)
+
+
 def main_metric(log):
     """A share for classifiers, so that points mean something. Of a regression, they are per cent."""
     return "mae" if log.task.numeric else "accuracy" if log.task.exclusive else "accuracy_micro"
@@ -110,7 +125,7 @@ def coverage(logs, rng):
     for name, (log, days) in logs.items():
         metrics = metrics_for(log.task)
         names = [name for name in metrics if metrics[name].source != "traffic" or name == "positive_rate"]
-        main = main_metric(log)
+        main, added = main_metric(log), log.task.leading[len(log.task.headline) :]
         for length in WINDOWS:
             # Five windows in a row are needed, so these steps share them.
             apart = min(length, 7 if days.last - days.first < 500 * DAY else 2 if length > 7 else 1)
@@ -132,9 +147,9 @@ def coverage(logs, rng):
             covers = {n: its for n, its, count in zip(names, held, given, strict=False) if count > 2}
             if main not in covers:  # A day holds too few labels for an interval.
                 continue
-            worst = min((n for n in log.task.headline if n in covers), key=covers.get)
+            worst = min((n for n in log.task.leading if n in covers), key=covers.get)
             width = np.nanmedian((high - low)[:, names.index(main)])
-            short = " ".join(f"{n} {its:.0%}" for n, its in covers.items() if its < 0.88)
+            short = " ".join(f"{n} {its:.0%}" for n, its in covers.items() if its < 0.88 or n in added)
             row(
                 *(name, length, len(inner), f"{covers[main]:.0%}", f"{width:.3g}", f"{held[-1]:.0%}"),
                 *(f"{covers[worst]:.0%} {worst}", f"{np.median(list(covers.values())):.0%} {short}"),
@@ -245,9 +260,13 @@ def main():
     parser.add_argument("parts", nargs="*")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--logs", default="")
+    parser.add_argument("--forecasts", action="store_true", help="Give regressions quantiles and a baseline.")
     arguments = parser.parse_args()
     folders = (its for its in sorted(arguments.data.iterdir()) if its.is_dir() and arguments.logs in its.name)
-    logs = {folder.name: (log := load(folder), days_of(log)) for folder in folders}
+    loaded = {folder.name: load(folder) for folder in folders}
+    if arguments.forecasts:
+        loaded = {name: as_forecast(log) for name, log in loaded.items() if log.task.numeric}
+    logs = {name: (log, days_of(log)) for name, log in loaded.items()}
     for name in arguments.parts or PARTS:
         PARTS[name](logs, np.random.default_rng(arguments.seed))
 

@@ -148,14 +148,13 @@ def closeness(data, seed, peer, **_):
             subprocess.run(command, check=True, cwd=folder, env=os.environ | NO_REPORTING)
             theirs = json.loads(Path(folder, "estimates.json").read_text())
     row("Rows", *(f"{metric}: ours / DLE, mean error in %" for metric in METRICS), "Covered: mae, lowest")
+    found["all simulated"] = {k: v for name, its in found.items() if name not in LOGS for k, v in its.items()}
     for name, repeats in found.items():
         runs, cells = [run for its in repeats.values() for run in its], []
         for at, metric in enumerate(METRICS):
             ours, truth = np.array([(a.metrics[metric].value, b[metric].value) for a, b in runs]).T
             peers = np.concatenate([theirs[its][at] for its in repeats]) if theirs else np.nan
-            cells.append(
-                " / ".join(f"{100 * np.mean(abs(its - truth)) / truth.mean():.1f}" for its in (ours, peers))
-            )
+            cells.append(" / ".join(f"{100 * np.mean(abs(its / truth - 1)):.1f}" for its in (ours, peers)))
         row(name, *cells, cell(runs).split(";")[0] * (name not in LOGS))
 
 

@@ -11,6 +11,8 @@ from benchmarks.populations import Population
 from robust_agent.core.errors import UserError
 from robust_agent.metrics.measure import measure
 from robust_agent.metrics.summary import summarise
+from tests.sections.audits.support import audit, unlabelled
+from tests.sections.trials.field import SHADOW, Field
 from tests.support.models import ALWAYS, START, model_report, open_agent
 
 PLAIN = {"task": "regression", "segments": ["shop"]}
@@ -124,6 +126,34 @@ def test_quantiles_that_stop_covering_raise_the_loss_alarm(tmp_path, sqlite):
         (episode,) = model_report(agent).drift.episodes
         assert ("loss", "interval_coverage") in {(its.kind, its.signal) for its in episode.changes}
         assert "loss" not in {its.signal for its in episode.changes}
+
+
+@pytest.mark.parametrize("metric", NAMES)
+def test_a_shadow_trial_is_judged_by_each(tmp_path, metric):
+    field, log = Field(tmp_path, MODEL), sales()
+    worse = log.with_columns(pl.col("prediction", "quantile_0.1", "quantile_0.9") * 1.3)
+    with field.agent:
+        field.start(SHADOW | {"primary": {"metric": metric}})
+    field = Field(
+        tmp_path, MODEL | {"quantiles": [0.1, 0.5, 0.9], "baseline": "shop"}
+    )  # The trial keeps its own.
+    with field.agent:
+        field.ingest(log.with_columns(version=pl.lit("v3")))
+        field.ingest(worse.drop("last_week").with_columns(version=pl.lit("v4"), shadow=True))
+        report = field.status(29)
+    assert report.decision == "reject"
+    wanted = [expected(its).expected[NAMES.index(metric)] for its in (log, worse)]
+    assert [arm.estimate.value for arm in report.arms] == pytest.approx(wanted)
+
+
+def test_an_audit_gives_them(tmp_path):
+    log, goals = sales(), [{"name": "covers", "metric": "interval_coverage", "min": 0.6}]
+    with unlabelled(tmp_path, log, MODEL | {"goals": goals}) as agent:
+        audit(agent, tmp_path / "audit.csv", log, size=400, goal="covers")
+        report = model_report(agent)
+    for name, value in zip(NAMES, expected(log).expected, strict=True):
+        assert report.audits[0].metrics[name].low < value < report.audits[0].metrics[name].high
+    assert (report.goals[0].verdict, report.goals[0].judged_on) == ("met", "audits")
 
 
 @pytest.mark.parametrize("names", [("quantile_0.10", "quantile_0.5", "quantile_.9"), ("p10", "p50", "p90")])

@@ -24,7 +24,7 @@ from robust_agent.metrics.time.outline import Outline
 from robust_agent.metrics.unlabelled.loss_model import LossModel
 from robust_agent.metrics.unlabelled.scored import Scored
 from robust_agent.records.features import infer_features, vector_widths
-from robust_agent.records.forecasts import forecast_inputs, with_quantiles
+from robust_agent.records.forecasts import with_quantiles
 from robust_agent.records.observe import to_observations
 from robust_agent.records.observe_inputs import segment_categories, segment_inputs, segment_values
 from robust_agent.records.own_columns import own_inputs, without_measurements
@@ -134,7 +134,7 @@ class Layout:
     @cached_property
     def judged_with(self) -> tuple[str, ...]:
         """The inputs that a label's row is read with."""
-        return tuple(dict.fromkeys([*self.segments, *own_inputs(self.model), *forecast_inputs(self.model)]))
+        return tuple(dict.fromkeys([*self.segments, *own_inputs(self.model)]))
 
     @cached_property
     def judged_apart(self) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ from robust_agent.config.schema import Model
 from robust_agent.core.arrays import Floats
 from robust_agent.core.errors import UserError
 from robust_agent.records.expressions import as_flags, evaluate, inputs_read
+from robust_agent.records.forecasts import forecast_inputs
 from robust_agent.records.layout import claim_inputs
 from robust_agent.records.observe_inputs import input_columns, stored_names
 from robust_agent.tasks.own import Column
@@ -37,7 +38,8 @@ def without_measurements(rows: pl.DataFrame, model: Model) -> pl.DataFrame:
 
 def own_inputs(model: Model) -> list[str]:
     """Those that the rows must be read with."""
-    return sorted({name for column in model.own_columns for name in inputs_read(column.expression, model)})
+    read = {name for column in model.own_columns for name in inputs_read(column.expression, model)}
+    return sorted(read.union(forecast_inputs(model)))
 
 
 def _numbers(column: Column, rows: pl.DataFrame, model: Model) -> Floats:

@@ -121,8 +121,11 @@ def _relative_mae(measuring: Measuring) -> dict[str, Estimate]:
     if moments is None:
         reason = f"no labelled row has a number as its {baseline}"
         return {name: Estimate(None, reason=reason)} if labelled else {}
-    by_time = float(np.max(time_effect(moments.wander, 1, 1, z)))
-    bounded = ratio_of(moments, 0, 1, z).bounded(by_time) * (moments.scale[0] / moments.scale[1])
+    bounded = ratio_of(moments, 0, 1, z).bounded(0) * (moments.scale[0] / moments.scale[1])
+    if bounded[0] and (by_time := np.max(time_effect(moments.wander, 1, 1, z))):
+        # Either forecast can have the bad day, so time stretches both ends by a like factor.
+        reach = np.hypot(np.log(bounded[1:] / bounded[0]), z * np.sqrt(by_time))
+        bounded[1:] = bounded[0] * np.exp(reach * [-1, 1])
     found = Means(moments, z).estimate(bounded, TOO_LARGE if moments.high[1] else "the baseline is exact")
     return {name: _noted(found, labelled - moments.count, f"without {{}} with no {baseline}")}
 

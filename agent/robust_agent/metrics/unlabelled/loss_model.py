@@ -209,6 +209,8 @@ def _cross_fitted(
         curves[error, :terms] = _curve(unseen[:terms], errors[error], weights)
     # The trees' noise flattens a row's slope, but cancels in a window's mean, which would lag a shift.
     curves[:, 1] *= np.clip(_LEAST_SLOPE / max(curves[ABSOLUTE, 1], 1e-9), 1, _MOST_STEEPENING)
+    # A few large errors make the squares' slope unsure. Errors that differ only in scale would double it.
+    curves[SQUARED, 1] = max(curves[SQUARED, 1], curves[SQUARED, 1] / 2 + curves[ABSOLUTE, 1])
     limits = np.array([unseen.min(1), unseen.max(1)])
     model = replace(model, folds=folds, curves=curves, limits=limits)
     level = errors @ weights

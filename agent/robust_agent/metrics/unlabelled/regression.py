@@ -37,7 +37,7 @@ from robust_agent.metrics.unlabelled.record import (
 
 MATERIAL_RATIO = 1.1
 """An estimate is not withdrawn for being off by a smaller factor."""
-_MISJUDGED = 0.15
+_MISJUDGED = 0.12
 """Of how far the estimate lies from the reference's figure: the trees are coarse where it had few rows."""
 _POWERS = np.array([1.0, 2, 1])
 """How each error follows the absolute one."""

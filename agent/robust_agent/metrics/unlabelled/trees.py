@@ -21,7 +21,7 @@ _JOINED = 4
 _PRIOR_ROWS = 10
 """A leaf is taken to hold so many more rows, which are as expected."""
 _BINS, _ROWS_A_TREE = 32, 2500
-_LEVELS = 0.5 + 0.49 * np.sin(np.pi * (np.arange(1, _BINS) / _BINS - 0.5))
+_LEVELS = 0.5 + 0.499 * np.sin(np.pi * (np.arange(1, _BINS) / _BINS - 0.5))
 """Of the bins' edges: finer in the tails, where a shift takes the rows."""
 _ROWS_AT_ONCE = 32_768
 """More would not fit the processor's cache."""

@@ -166,6 +166,8 @@ def _frozen(
         retrospective=retrospective,
         fixed_goals=goals,
         metrics=metrics or msgspec.UNSET,
+        quantiles=history.model.quantiles or msgspec.UNSET,
+        baseline=history.model.baseline or msgspec.UNSET,
     )
 
 

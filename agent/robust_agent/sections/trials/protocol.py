@@ -96,6 +96,9 @@ class Frozen(Protocol, frozen=True, kw_only=True):
     fixed_goals: tuple[FixedGoal, ...] = ()
     metrics: tuple[OwnMetric, ...] | msgspec.UnsetType = msgspec.UNSET
     """The model's own that it is judged by. Unset, they are no part of the hash."""
+    quantiles: tuple[float, ...] | msgspec.UnsetType = msgspec.UNSET
+    baseline: str | msgspec.UnsetType = msgspec.UNSET
+    """Likewise, the model's settings when the trial began."""
 
     def bands_beside(self, configured: Bands) -> Bands:
         """The goals' inputs are cut as at the start, and the others as configured."""
@@ -158,9 +161,10 @@ def as_frozen(history: H, protocol: Frozen) -> H:
     """With the model's own metrics as the trial defined them, whatever has become of them since."""
     fixed = {own.name: own for own in protocol.metrics or ()}
     metrics = tuple(({own.name: own for own in history.model.metrics} | fixed).values())
-    if metrics == history.model.metrics:
+    forecast = {name: its for name in ("quantiles", "baseline") if (its := getattr(protocol, name))}
+    if (model := msgspec.structs.replace(history.model, metrics=metrics, **forecast)) == history.model:
         return history
     frozen = copy(history)
-    frozen.model = msgspec.structs.replace(history.model, metrics=metrics)
+    frozen.model = model
     frozen.layout = dataclasses.replace(history.layout, model=frozen.model)
     return frozen
