@@ -89,6 +89,8 @@ class LossModel(Struct, frozen=True, kw_only=True):
     dated: bool = False
     outcomes: tuple[float, float] = (0, 0)
     """The reference's outcomes: their mean size, and their variance."""
+    zeros: float = 0
+    """The share of them that are 0."""
 
     @property
     def inputs(self) -> list[str]:
@@ -138,7 +140,7 @@ class LossModel(Struct, frozen=True, kw_only=True):
 
     def _expected(self, terms: Floats) -> Floats:
         assert self.curves is not None and self.limits is not None
-        return np.exp(self.curves @ terms.clip(*self.limits[..., None]))
+        return np.asarray(np.exp(self.curves @ terms.clip(*self.limits[..., None])))
 
 
 @np.errstate(all="ignore")
@@ -152,7 +154,7 @@ def fit_loss_model(reference: Observations, quantiles: tuple[str, ...] = ()) -> 
     seen = reference[chosen]
     rows, weights = seen.rows, np.ones(len(seen)) if seen.rows.weight is None else seen.rows.weight
     weights, error = weights / weights.mean(), np.abs(rows.predicted - rows.outcome)
-    target = error.clip(max=np.quantile(error, _WILD) or None)
+    target = _tamed(error)
     if not 1e-100 < (usual := float(np.average(error, weights=weights))) < 1e100:
         return None
     target /= np.average(target, weights=weights)
@@ -173,6 +175,7 @@ def fit_loss_model(reference: Observations, quantiles: tuple[str, ...] = ()) -> 
         model,
         whole=model.sums(rows, unseen, every),
         days={at: model.sums(rows[its], unseen[:, its], every[its]) for at, its in _days(seen).items()},
+        zeros=float(np.average(rows.outcome == 0, weights=weights)),
         dated=seen.timestamps is not None,
         outcomes=(float(np.abs(outcomes) @ weights / len(seen)), float(np.cov(outcomes, aweights=weights))),
     )
@@ -219,9 +222,13 @@ def _cross_fitted(
     return model, expected * (level / (expected @ weights))[:, None]
 
 
+def _tamed(errors: Floats) -> Floats:
+    return np.minimum(errors, float(np.quantile(errors, _WILD)) or np.inf)
+
+
 def _curve(terms: Floats, errors: Floats, weights: Floats) -> Floats:
     """Poisson regression. It flattens what the trees only thought they saw."""
-    errors = errors.clip(max=np.quantile(errors, _WILD) or None)
+    errors = _tamed(errors)
     mean, centre = np.average(errors, weights=weights), np.append(0, terms[1:].mean(1))
     terms, slopes = terms - centre[:, None], np.zeros(len(terms))
     for _ in range(12):

@@ -39,6 +39,8 @@ MATERIAL_RATIO = 1.1
 """An estimate is not withdrawn for being off by a smaller factor."""
 _MISJUDGED = 0.12
 """Of how far the estimate lies from the reference's figure: the trees are coarse where it had few rows."""
+_FEW_ZEROS = 0.01
+"""`mape` leaves out outcomes of 0, and there is no telling which rows will have one."""
 _POWERS = np.array([1.0, 2, 1])
 """How each error follows the absolute one."""
 _DAYS_DIFFER = 0.03
@@ -65,7 +67,7 @@ class _Record(LabelledDays):
         own, level = (self._variance(its) for its in (length, WEEKS))
         found = np.log1p(reaching(own, level, away))
         # Large errors hide the wander of squares and ratios in their noise.
-        return np.maximum(found, found[ABSOLUTE] * _POWERS**2)
+        return np.asarray(np.maximum(found, found[ABSOLUTE] * _POWERS**2))
 
     def ageing(self, away: float) -> Floats:
         """Where days differ the world moves, and a model's errors grow in a way that no past months show."""
@@ -217,8 +219,9 @@ def _metrics(
         "rmse": np.sqrt(bounded[:, SQUARED]) * model.usual,
         "mae": bounded[:, ABSOLUTE] * model.usual,
         "wape": bounded[:, ABSOLUTE] / size,
-        "mape": bounded[:, RELATIVE],
     }
+    if model.zeros < _FEW_ZEROS:
+        found["mape"] = bounded[:, RELATIVE]
     # The outcomes vary as the predictions do, and by the errors.
     explained = _spread(rows) * (model.outcomes[1] - levels[SQUARED]) / _spread(was.rows[0])
     if explained > 0:

@@ -69,7 +69,7 @@ def _gains(places: NDArray[Any], excess: Floats, expected: Floats, leaves: int) 
         for by in (excess, expected)
     )
     sides = (above, below), (above[..., -1:] - above, below[..., -1:] - below)
-    return np.sum([(a**2 / (b + _PRIOR_ROWS)).sum(1)[:, :-1] for a, b in sides], 0)
+    return np.asarray(sum((a**2 / (b + _PRIOR_ROWS)).sum(1)[:, :-1] for a, b in sides))
 
 
 def telling(values: Floats, target: Floats, weights: Floats) -> float:
@@ -98,6 +98,5 @@ def grow(values: Sequence[Floats], target: Floats, weights: Floats) -> Trees:
         found.append((columns, edges[columns, places], steps))
     columns_asked, edges_asked, all_steps = (np.array(its) for its in zip(*found, strict=True))
     joined = (reduce(np.add.outer, its).ravel() for its in all_steps.reshape(-1, _JOINED, 2**_DEPTH))
-    return Trees(
-        *(its.reshape(-1, _JOINED * _DEPTH) for its in (columns_asked, edges_asked)), np.array([*joined])
-    )
+    shape = -1, _JOINED * _DEPTH
+    return Trees(columns_asked.reshape(shape), edges_asked.reshape(shape), np.array([*joined]))

@@ -46,7 +46,7 @@ class Estimates(Section[ModelReport]):
             found = errors_estimated(rows, further)
         else:
             calibration = _calibration(asked, rows.reference_total)
-            found = calibration and estimate(calibration, rows.evidence(), history(rows, further))
+            found = estimate(calibration, rows.evidence(), history(rows, further)) if calibration else None
         if found:
             report.estimated, report.estimation = found.metrics, replace(found, metrics={})
 
