@@ -389,3 +389,14 @@ def test_a_goals_metric_takes_part_in_an_episodes_performance(tmp_path, sqlite):
         (episode,) = model_report(agent).drift.episodes
     assert (episode.performance, episode.evidence[:6]) == ("fell", "offers")
     assert episode.evidence.endswith("in the reference")
+
+
+def test_what_is_forgotten_leaves_them(tmp_path, sqlite, command):
+    log = payments(300).with_columns(unit=pl.int_range(pl.len()) % 3)
+    with open_agent(tmp_path, sqlite, MODEL) as agent:
+        agent.ingest("churn", log.drop("rating"))
+        rate(agent, log[:150])
+        model_report(agent)
+        rate(agent, log[150:])
+        command("forget", "--unit", "0")
+        assert expected(log.filter(pl.col("unit") > 0)) == values(model_report(agent))

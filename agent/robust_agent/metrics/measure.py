@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from robust_agent.core.estimates import Confusion, Estimate
 from robust_agent.core.intervals import ALPHA, difference, z_score
-from robust_agent.metrics.accumulators.totals import ACCUMULATORS, Totals
+from robust_agent.metrics.accumulators.totals import Totals, accumulators_for
 from robust_agent.metrics.catalogue import metrics_for, per_class_metrics
 from robust_agent.metrics.classification import Classified, to_estimate
 from robust_agent.metrics.families.traffic import NO_PREDICTIONS
@@ -53,7 +53,7 @@ def measure(
 
 
 def _lacking(task: Task, totals: Totals, metrics: dict[str, Metric]) -> dict[str, Estimate]:
-    if not task.own and not totals.lacks(task, ACCUMULATORS):
+    if not totals.lacks(task, (its.name for its in accumulators_for(task))):
         return {}
     needs = {name: its.needs + (() if its.source == "traffic" else NEEDED) for name, its in metrics.items()}
     return {name: LACKING for name in metrics if totals.lacks(task, needs[name])}
