@@ -128,3 +128,15 @@ def test_forgetting_reaches_how_an_answer_started(task, command, tmp_path):
     command("report", *ALWAYS)
     command("forget", "--model", "m", "--id", "0-3")
     assert b"Rumpel" not in b"".join(file.read_bytes() for file in tmp_path.glob("a.db*") if file.is_file())
+
+
+def test_falling_ratings_raise_the_loss_alarm(command, tmp_path):
+    answers(1500, start=1_690_000_000).write_csv(tmp_path / "reference.csv")
+    pl.concat([answers(800, 1), answers(800, 2, 3.0, start=1_700_096_000)]).write_csv(tmp_path / "log.csv")
+    configure(tmp_path, metrics=RATED[:1], reference="reference.csv")
+    command("ingest", "log.csv")
+    (episode,) = command("report", *ALWAYS, "--format", "json").model()["drift"]["episodes"]
+    assert ([change["kind"] for change in episode["changes"]], episode["performance"]) == (["loss"], "fell")
+    assert {
+        row["rating"] for row in json.loads(command("rows", *ALWAYS, "--wrong", "--format", "json").out)
+    } == {1}

@@ -73,7 +73,9 @@ def fit_baseline(task: Task, reference: Observations, settings: Settings) -> Bas
         labelled = fit_stats(lines, losses[sound], settings, dated=dated)
         of_labelled = learn_segments(labelled, losses, answers.segments, sound, settings)
     pauses = usual_pauses(np.sort(readings.times)) if dated else Pauses("traffic")
-    caveats = _caveats(served, labelled, pauses.history if dated else None, settings)
+    caveats = _caveats(
+        served, labelled is None and task.awaits_outcomes, pauses.history if dated else None, settings
+    )
     if served is not None and not has_outputs:
         caveats.append("The reference has no predictions, so the model's outputs are not watched.")
     fields = sorted(name for name, present in reference.inputs.unlisted.items() if present.any())
@@ -147,7 +149,7 @@ def _is_sorted(readings: Readings) -> bool:
 
 
 def _caveats(
-    served: ReferenceStats | None, labelled: ReferenceStats | None, span: int | None, settings: Settings
+    served: ReferenceStats | None, lacks_outcomes: bool, span: int | None, settings: Settings
 ) -> list[str]:
     if served is None:
         return [
@@ -176,7 +178,7 @@ def _caveats(
             f"The reference is too short to show how far these wander: {names}. They alarm on going twice "
             "as far as they ever did in it, which may happen more often than the false-alarm setting allows."
         )
-    if labelled is None:
+    if lacks_outcomes:
         caveats.append(
             "The reference has too few outcomes, so outcomes and loss are judged against the first labels."
         )

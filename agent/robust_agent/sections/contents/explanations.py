@@ -18,7 +18,7 @@ class Explanations(Section[ModelReport]):
 
     def assess(self, asked: Assessment, report: ModelReport) -> None:
         fallen = {its.id: its for its in report.drift.episodes if its.performance == "fell"}
-        if not (asked.stored and fallen):
+        if not (asked.stored and fallen and asked.task.awaits_outcomes):
             return
         from robust_agent.sections.explaining.stored import kept_explanations
 
