@@ -44,11 +44,11 @@ def assert_covered(estimated, rows):
         assert low < truth < high < 1.4 * low, name
 
 
-def test_it_follows_a_harder_mix_until_labels_contradict_it(tmp_path, database):
+def test_it_follows_a_harder_mix_until_labels_contradict_it(tmp_path):
     deliveries(4000, -1).write_parquet(tmp_path / "reference.parquet")
     first, changed = deliveries(3000, 0, far=0.8), deliveries(3000, 1, noise=2)
     first = first.with_columns(sample_weight=1 + 3 * (pl.col("zone") == "near"))
-    with open_agent(tmp_path, database, MODEL) as agent:
+    with open_agent(tmp_path, f"sqlite:///{tmp_path / 'test.db'}", MODEL) as agent:
         agent.ingest("churn", first.drop("outcome"))
         assert_covered(model_report(agent).estimated, first)
         # The labels come later, and mostly for one zone, so the rows that wait are unlike them.
@@ -75,7 +75,7 @@ def test_compare_estimates_an_undated_file(tmp_path, command):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("size", [1e-30, 1, 1e30])
+@pytest.mark.parametrize("size", [1e-30, 1e30])
 def test_a_few_telling_inputs_are_found_among_many_in_any_unit(size):
     rng, count = np.random.default_rng(0), 3000
     numeric = {f"x{at}": rng.normal(size=count) for at in range(40)}

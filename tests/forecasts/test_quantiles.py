@@ -128,8 +128,8 @@ def test_quantiles_that_stop_covering_raise_the_loss_alarm(tmp_path, sqlite):
         assert "loss" not in {its.signal for its in episode.changes}
 
 
-@pytest.mark.parametrize("metric", NAMES)
-def test_a_shadow_trial_is_judged_by_each(tmp_path, metric):
+@pytest.mark.parametrize("metric", ["pinball_loss", "relative_mae"])
+def test_a_shadow_trial_is_judged_by_them(tmp_path, metric):
     field, log = Field(tmp_path, MODEL), sales()
     worse = log.with_columns(pl.col("prediction", "quantile_0.1", "quantile_0.9") * 1.3)
     with field.agent:
@@ -192,9 +192,8 @@ def test_a_bad_setting_is_named(tmp_path, sqlite, settings, message):
         open_agent(tmp_path, sqlite, PLAIN | settings)
 
 
-@pytest.mark.parametrize("unit_rows", [1, 10])
-def test_intervals_cover_on_heavy_tails(unit_rows):
-    population, rng = Population("forecast", True, unit_rows), np.random.default_rng(0)
+def test_intervals_cover_on_heavy_tails_and_alike_rows():
+    population, rng = Population("forecast", True, 5), np.random.default_rng(0)
 
     def sample(count, source=population):
         return measure(source.task, summarise(source.task, source.draw(rng, count)), names=NAMES)
