@@ -33,7 +33,7 @@ def as_documented(model, featured):
     judged, expected = model["matured"] or model, {}
 
     def side(name):
-        return model if name in ("error_rate", "latency_p95", "domain_coverage") else judged
+        return model if name in ("error_rate", "latency_p95", "domain_coverage", "positive_rate") else judged
 
     for name in model["metrics"]:
         expected |= figures(name, side(name)["metrics"][name])
