@@ -67,7 +67,7 @@ def test_an_outage_gives_one_warning_and_the_backlog_arrives_once_in_order(away,
     away.start()
     assert log.flush(30)
     assert away.ids == list(range(300))
-    assert len(caplog.records) == 1 and "cannot deliver" in caplog.text
+    assert eventually(lambda: "cannot deliver" in caplog.text) and len(caplog.records) == 1
 
 
 @pytest.mark.parametrize(
@@ -172,7 +172,7 @@ def test_a_warning_is_given_again_in_time(log, swallowed, caplog, monkeypatch):
     monkeypatch.setattr("robust_collectors.notices._QUIET_SECONDS", 0)
     for _ in range(2):
         log.predictions([1, 2], [1])
-    assert not log.flush(30) and caplog.text.count("unreadable") == 2
+    assert not log.flush(30) and eventually(lambda: caplog.text.count("unreadable") == 2)
 
 
 def test_the_reason_for_a_rejected_record_is_shown_once(up, collector, caplog):
@@ -181,7 +181,7 @@ def test_the_reason_for_a_rejected_record_is_shown_once(up, collector, caplog):
     for id in range(2):
         fill(log, [id])
         assert log.flush(30)
-    assert caplog.text.count("score is 7") == 1
+    assert eventually(lambda: caplog.text.count("score is 7")) == 1
 
 
 def test_nothing_follows_a_redirect_or_goes_through_a_proxy(up, collector, monkeypatch):
@@ -222,7 +222,7 @@ def test_memory_is_bounded_and_the_drops_reach_the_sidecar(away, collector, capl
     assert not log.flush(30)
     assert away.ids == sorted(set(away.ids))
     assert away.dropped == log.dropped == {"queue_full": 20_000 - len(away.ids)}
-    assert caplog.text.count("queue_full") == 1
+    assert eventually(lambda: caplog.text.count("queue_full")) == 1
 
 
 def test_a_blocking_collector_waits_for_room(up, collector):
@@ -239,7 +239,7 @@ def test_closing_with_no_spool_counts_the_loss(collector, caplog):
     log.close(0.05)
     fill(log, [5])
     assert log.dropped == {"unsent": 6}
-    assert caplog.text.count("unsent") == 1
+    assert eventually(lambda: caplog.text.count("unsent")) == 1
 
 
 def test_a_forgotten_collector_delivers_and_ends_its_threads(up, spool):

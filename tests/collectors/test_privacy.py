@@ -22,6 +22,7 @@ from hypothesis import strategies as st
 
 from robust_collectors import Collector, hash_input, wrap
 from robust_collectors.testing import Capture
+from tests.support.servers import eventually
 
 SECRET, AGE = "Ann Secret", 4141
 Person = namedtuple("Person", "name age")
@@ -225,7 +226,11 @@ def test_a_value_has_one_hash_in_serving_and_in_the_reference(text, values):
 
 def test_a_warning_quotes_no_input(log, swallowed, caplog):
     wrap(lambda row: row["name"], log, read=float)(ROW)
-    assert log.records() == [] and "ValueError at " in caplog.text and SECRET not in caplog.text
+    assert (
+        log.records() == []
+        and eventually(lambda: "ValueError at " in caplog.text)
+        and SECRET not in caplog.text
+    )
 
 
 def test_a_warning_quotes_no_token(up, collector, caplog):

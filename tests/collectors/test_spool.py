@@ -68,7 +68,7 @@ def test_a_folder_that_others_could_reach_is_neither_read_nor_written(away, coll
     assert log.flush(30)
     assert away.ids == [2]
     assert {file.name: file.read_bytes() for file in folder.iterdir()} == before
-    assert "cannot spool" in caplog.text
+    eventually(lambda: "cannot spool" in caplog.text)
 
 
 def test_it_keeps_to_its_size_and_the_loss_outlives_the_process(away, collector, spool):

@@ -22,6 +22,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from robust_collectors.testing import Capture
+from tests.support.servers import eventually
 
 ROW = {"age": 41, "spend": 2.5}
 
@@ -171,7 +172,7 @@ def test_images_are_left_out_and_their_predictions_kept(log, caplog):
     log.predictions(images, "cat")
     log.predictions({"image": images, "age": [1, 2]}, "cat")
     assert logged(log, "features") == [None] * 3 + [{"image": "<ndarray>", "age": age} for age in (1, 2)]
-    assert "over 25,000 values" in caplog.text
+    eventually(lambda: "over 25,000 values" in caplog.text)
 
 
 def test_a_record_past_the_limit_is_counted(log):
@@ -250,7 +251,7 @@ def test_batches_of_scores_labels_and_outcomes():
 def test_a_batch_of_unequal_columns_is_counted_and_explained(log, swallowed, caplog):
     assert log.predictions(np.zeros((3, 2)), ["a", "b"]) == []
     assert (log.records(), log.dropped) == ([], {"unreadable": 3})
-    assert "'features': 3, 'prediction': 2" in caplog.text
+    eventually(lambda: "'features': 3, 'prediction': 2" in caplog.text)
 
 
 def test_the_wrong_number_of_inputs_keeps_the_prediction(caplog):
@@ -258,7 +259,7 @@ def test_the_wrong_number_of_inputs_keeps_the_prediction(caplog):
         log.prediction([1, 2, 3], "stay")
         log.predictions(np.zeros((1, 3)), "leave")
         assert (logged(log, "prediction"), logged(log, "features")) == (["stay", "leave"], [None, None])
-    assert "2 names for 3 values" in caplog.text
+    eventually(lambda: "2 names for 3 values" in caplog.text)
 
 
 ANYTHING = st.recursive(
