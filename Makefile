@@ -3,14 +3,20 @@ BIN := .venv/bin
 # One more than the cores, since many tests wait for servers.
 WORKERS ?= $(shell $(PYTHON) -c "import os; print(min(8, os.cpu_count() + 1))")
 
-.PHONY: demo test lint benchmarks lowest pins
+PYTEST = $(BIN)/pytest -q -n $(WORKERS) --dist loadfile --no-loadscope-reorder
+
+.PHONY: demo test test-long lint benchmarks lowest pins
 
 demo: .venv/.run
 	$(BIN)/robust-agent demo $(ARGS)
 
 test: .venv/.dev
 	$(BIN)/python -m compileall -q agent collectors
-	$(BIN)/pytest -q -n $(WORKERS) --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(PYTEST) -m "not long" $(ARGS)
+
+test-long: .venv/.dev
+	$(BIN)/python -m compileall -q agent collectors
+	$(PYTEST) -m long $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -38,6 +38,7 @@ def test_init_takes_a_training_set_for_the_reference_of_the_inputs(command, tmp_
     assert [name for name, feature in report["drift"]["features"].items() if feature["shifted"]] == ["age"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("floor", "status"), [(0.6, 0), (0.95, 1), (None, 3)])
 def test_check_is_a_gate(command, configure, tmp_path, floor, status):
     log = churn_log(2_000)
@@ -112,6 +113,7 @@ def test_rejects_are_listed_and_go_in_once_the_configuration_is_mended(command, 
     )
 
 
+@pytest.mark.long
 def test_a_report_with_nothing_new_imports_nothing_heavy(command, configure, tmp_path):
     configure(with_reference(tmp_path, 1_000))
     churn_log(1_000).write_parquet(tmp_path / "log.parquet")

@@ -25,6 +25,7 @@ def test_it_needs_no_configuration_and_writes_nothing(command, tmp_path):
     assert len(list(tmp_path.iterdir())) == 3
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("repeats", [0, 50])
 def test_it_agrees_with_the_stored_report(command, tmp_path, repeats):
     goals = [{"name": "holds", "metric": "f1", "max_drop": 0.1, "each": "region"}]
@@ -44,6 +45,7 @@ def test_it_agrees_with_the_stored_report(command, tmp_path, repeats):
             assert compared[part][name] == pytest.approx(estimate), name
 
 
+@pytest.mark.long
 def test_episodes_and_weak_segments_are_options(command, tmp_path):
     churn_log(10_000, seed=1).write_parquet(tmp_path / "ref.parquet")
     careless = pl.when(pl.col("region") == "west").then(pl.lit("stay")).otherwise("prediction")
@@ -59,6 +61,7 @@ def test_episodes_and_weak_segments_are_options(command, tmp_path):
     assert "west" in full["weak_segments"][0]["description"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", LOGS)
 def test_the_real_logs_agree_with_scikit_learn(command, shared_data, name):
     """One has its outcomes apart, and so goes through a database. The others are read as they stream."""

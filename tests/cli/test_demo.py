@@ -112,6 +112,7 @@ def test_a_name_that_anything_has_is_passed_over(tmp_path):
     assert [new_folder(tmp_path).name[-1] for _ in range(2)] == ["3", "4"]
 
 
+@pytest.mark.long
 def test_every_command_works_in_its_folder(demo, command, monkeypatch):
     monkeypatch.chdir(demo.to_try[0][1])
     shown = [words[1:] for words in demo.to_try if words[0] == "robust-agent"]

@@ -56,17 +56,20 @@ def changes(report):
     return [change for episode in report["drift"]["episodes"] for change in episode["changes"]]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["beijing_pm25", "metro_traffic"])
 def test_metrics_agree_with_scikit_learn(command, shared_data, name):
     load(command, shared_data / name)
     checked_report(command, shared_data / name, status=3)
 
 
+@pytest.mark.long
 def test_multilabel_metrics_agree_with_scikit_learn(command, shared_data, on_postgresql):
     load(command, shared_data / "beijing_pollutants")
     checked_report(command, shared_data / "beijing_pollutants", status=3)
 
 
+@pytest.mark.long
 def test_electricity_breaks_its_goal_and_its_challenger_is_paired(command, shared_data):
     folder = shared_data / "electricity"
     load(command, folder, F1_HOLDS)
@@ -89,6 +92,7 @@ def test_electricity_breaks_its_goal_and_its_challenger_is_paired(command, share
     assert named >= {"vicprice", "vicdemand", "transfer"}
 
 
+@pytest.mark.long
 def test_occupancy_drifts_and_its_one_week_still_meets_its_goal(command, shared_data, on_postgresql):
     load(command, shared_data / "occupancy", F1_HOLDS)
     report = checked_report(command, shared_data / "occupancy", status=3)
@@ -97,6 +101,7 @@ def test_occupancy_drifts_and_its_one_week_still_meets_its_goal(command, shared_
     assert "CO2" in {change["signal"] for change in changes(report)}
 
 
+@pytest.mark.long
 def test_bike_sharing_breaks_its_goal_and_its_growing_error_is_named(command, shared_data, on_postgresql):
     load(command, shared_data / "bike_sharing", {"name": "rmse-holds", "metric": "rmse", "max_drop": 15})
     report = checked_report(command, shared_data / "bike_sharing", status=1)

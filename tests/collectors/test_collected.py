@@ -59,6 +59,7 @@ VALUES = st.one_of(
 )
 
 
+@pytest.mark.long
 @settings(max_examples=60)
 @given(data=st.data(), names=st.lists(st.text(max_size=3) | st.just("n" * 300), max_size=3, unique=True))
 def test_records_with_the_same_inputs_are_read_as_any_others(data, names):

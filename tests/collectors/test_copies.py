@@ -63,6 +63,7 @@ def test_a_copy_outlives_the_closing_of_its_original(up, collector):
     assert first.flush(30) and second.flush(30) and len(up.ids) == 2
 
 
+@pytest.mark.long
 def test_a_stored_model_holds_no_secret_and_takes_them_from_the_environment(up, collector, launch, tmp_path):
     stored = pickle.dumps(model(collector(token="t0ken", version="v3", **PRIVATE)))
     assert b"t0ken" not in stored and b"k3y" not in stored

@@ -33,6 +33,7 @@ def test_the_last_records_are_sent_and_the_exit_status_is_kept(up, launch, endin
     assert up.ids == list(range(10))
 
 
+@pytest.mark.long
 def test_a_hanging_sidecar_cannot_keep_the_process_from_exiting(up, launch, collector):
     up.awake.clear()
     up.answer = lambda *_: (503, {}, b"")
@@ -80,6 +81,7 @@ def test_a_record_from_a_later_exit_handler_is_spooled(up, launch, collector):
     assert up.ids == [1]
 
 
+@pytest.mark.long
 def test_a_fork_with_records_queued_and_the_lock_held(up, launch):
     process = launch("""
         import threading

@@ -57,6 +57,7 @@ def test_a_server_that_is_stopped_loses_nothing(up, launch, collector, command):
     assert set(up.ids) == {answer["id"] for answer in answers} and len(set(up.ids)) == len(answers)
 
 
+@pytest.mark.long
 def test_four_forked_workers_store_each_record_once_though_the_sidecar_is_killed(tmp_path, launch, collector):
     model = "{task: binary, classes: [stay, leave], positive: leave}"
     stop = threading.Event()

@@ -142,6 +142,7 @@ def stack(services, start, tmp_path):
         yield PlainStack(services, start, tmp_path, http)
 
 
+@pytest.mark.long
 def test_the_stack_runs_as_plain_processes(deploy, secrets, postgres, stack):
     stack.start_prometheus(secrets["ROBUST_AGENT_TOKEN"])
     model = stack.start_model(deploy / "example/server.py")

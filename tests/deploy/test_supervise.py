@@ -29,6 +29,7 @@ def wait_for(process, words, times=1):
     assert process.poll() is None, process.log.read_text()
 
 
+@pytest.mark.long
 def test_it_outlives_a_missing_configuration_and_takes_up_the_mended_one(supervise, tmp_path):
     config = tmp_path / "robust-agent.yaml"
     supervisor = supervise(f"--memory={2**30}", *COMMAND, "run", "--config", config)

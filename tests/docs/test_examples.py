@@ -77,6 +77,7 @@ def test_thresholds(command):
     ]
 
 
+@pytest.mark.long
 def test_the_sidecar(command, address, monkeypatch):
     run, post, *rejects = shell_lines("docs/sidecar.md")
     Path("robust-agent.yaml").write_text(*blocks("docs/sidecar.md", "yaml"))

@@ -14,6 +14,7 @@ from tests.metrics.oracles import of_rankings
 DAY = 86_400
 
 
+@pytest.mark.long
 def test_fraud(command, monkeypatch):
     printed = follow("docs/fraud.md", command)
     old = pl.read_csv("payments.csv").filter(pl.col("timestamp") < time.time() - 60 * DAY)

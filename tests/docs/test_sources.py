@@ -27,6 +27,7 @@ def write(name, data):
     Path(name).write_bytes(data)
 
 
+@pytest.mark.long
 def test_files(command, postgres, monkeypatch):
     program("psql")
     Path("robust-agent.yaml").write_text(settings(DATABASE, {"churn": BINARY}))

@@ -100,6 +100,7 @@ def tour_an_episode(tour, monkeypatch):
         assert "sent" in tour("notify test") and len(hook.messages) == 1
 
 
+@pytest.mark.long
 def test_the_example_of_each_command(command, monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
     tour = Tour(command)

@@ -77,6 +77,7 @@ CUTS = st.lists(
 )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["dated", "undated", "alone", "batch", "batch alone"])
 @settings(max_examples=5, phases=[Phase.generate])
 @given(cuts=CUTS, label_cuts=CUTS)
@@ -91,6 +92,7 @@ def test_one_row_at_a_time_across_an_alarm():
     assert run(chosen, baseline, rows, range(690, 760), []) == expected
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("rescale", [lambda x: x * 1e-9, lambda x: 1e9 + 1000 * x, lambda x: x * 1e200])
 def test_rescaling_an_input(rescale):
     def found(units):

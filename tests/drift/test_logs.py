@@ -7,6 +7,7 @@ from robust_agent.core.times import DAY, parse_instant
 from robust_agent.drift.episodes.changes import episodes
 
 
+@pytest.mark.long
 def test_electricitys_three_inputs_are_named_within_two_days(shared_data):
     start = parse_instant("1997-05-05T00:00:00Z", 0)
     changes = load(shared_data / "electricity").changes()
@@ -21,6 +22,7 @@ def test_a_known_change_is_named(shared_data, name, words):
     assert any(change.description.startswith(words) for change in load(shared_data / name).changes())
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "name", ["beijing_pm25", "beijing_pollutants", "bike_sharing", "electricity", "metro_traffic"]
 )

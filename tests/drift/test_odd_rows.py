@@ -114,12 +114,14 @@ def test_in_the_reference(oddity):
     check("dated", of_reference=OF_REFERENCES[oddity])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("reference", ["undated", "none"])
 @pytest.mark.parametrize("oddity", OF_FIRST_ROWS)
 def test_among_the_first_rows(oddity, reference):
     check(reference, of_first_rows=OF_FIRST_ROWS[oddity])
 
 
+@pytest.mark.long
 @settings(max_examples=4, phases=[Phase.generate])
 @given(
     st.sampled_from(["dated", "undated", "none"]),

@@ -164,6 +164,7 @@ def test_an_outage_of_a_batch_model_is_one_change():
     assert len(watch(traffic.reference(3000), runs, Settings(cadence=DAY))) == 2
 
 
+@pytest.mark.long
 def test_without_a_reference_a_real_year_is_quiet_but_not_deaf(shared_data):
     log, rng = load(shared_data / "bike_sharing"), np.random.default_rng(1)
     assert (

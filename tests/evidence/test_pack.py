@@ -54,6 +54,7 @@ def edit_lines(path, change):
     path.write_text("".join(change(path.read_text().splitlines(keepends=True))))
 
 
+@pytest.mark.long
 def test_the_first_page_follows_the_six_steps_and_owns_up_to_gaps(original):
     page = (original[0] / "first/index.html").read_text()
     steps = re.findall(r"<h3[^>]*>(\d)\. (\w+)", page)

@@ -40,6 +40,7 @@ def day_of(rows, ago, *, wrong=False, prefix="r"):
     return log.with_columns(pl.col("outcome").replace({"stay": "leave", "leave": "stay"})) if wrong else log
 
 
+@pytest.mark.long
 def test_windows_that_disagree_do_not_undo_each_other(agent_with):
     with agent_with(goals=[FLOOR]) as agent:
         days = [day_of(600, ago, wrong=ago > 3, prefix=f"{ago}-") for ago in range(1, 9)]

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import polars as pl
+import pytest
 
 from tests.support.extensions import run_with
 
@@ -36,6 +37,7 @@ main()
 """
 
 
+@pytest.mark.long
 def test_they_pass_the_shared_checks_and_reach_the_report(tmp_path):
     (tmp_path / "robust-agent.yaml").write_text(CONFIGURATION)
     rng = np.random.default_rng(0)

@@ -1,5 +1,7 @@
 """A section, dropped as one file into a copy of the package."""
 
+import pytest
+
 from tests.support.extensions import run_with
 
 SCRIPT = """
@@ -31,5 +33,6 @@ assert report.models["churn"].failures == {}
 """
 
 
+@pytest.mark.long
 def test_it_reaches_every_format_the_gauges_and_compare(tmp_path):
     run_with({"section.py": "sections/contents/shares.py"}, SCRIPT, tmp_path)

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import robust_agent
 
 HERE = Path(__file__).parent
@@ -31,6 +33,7 @@ sys.exit(pytest.main([checks.__file__, "-k", "ordinal", "--basetemp=checks", "-p
 """
 
 
+@pytest.mark.long
 def test_it_passes_the_shared_checks_with_a_setting_of_its_own(tmp_path):
     package = shutil.copytree(Path(robust_agent.__file__).parent, tmp_path / "robust_agent")
     shutil.copy(HERE / "task.py", package / "tasks" / "ordinal.py")

@@ -44,6 +44,7 @@ def assert_covered(estimated, rows):
         assert low < truth < high < 1.4 * low, name
 
 
+@pytest.mark.long
 def test_it_follows_a_harder_mix_until_labels_contradict_it(tmp_path):
     deliveries(4000, -1).write_parquet(tmp_path / "reference.parquet")
     first, changed = deliveries(3000, 0, far=0.8), deliveries(3000, 1, noise=2)

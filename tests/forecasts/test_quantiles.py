@@ -64,6 +64,7 @@ def values(metrics):
     return [metrics[name].value for name in NAMES]
 
 
+@pytest.mark.long
 def test_late_labels_weights_gaps_and_crossings_give_scikit_learns_values(tmp_path, database):
     row = pl.int_range(pl.len())
     log = sales().with_columns(
@@ -86,6 +87,7 @@ def test_late_labels_weights_gaps_and_crossings_give_scikit_learns_values(tmp_pa
             assert told in text
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("features", [None, {"numeric": ["quantile_0.90", "last_week"]}])
 def test_quantiles_that_were_stored_as_inputs_count_and_raise_no_alarm(tmp_path, sqlite, features):
     first, second = (sales(seed=week, week=week) for week in range(2))

@@ -139,6 +139,7 @@ def test_an_alarm_names_the_band_of_late_outcomes(tmp_path):
     assert log.filter(pl.col("id").is_in(episode.changes[0].examples))["age"].min() >= 45.5
 
 
+@pytest.mark.long
 def test_an_audit_keeps_its_bands_and_still_serves_goals_under_others(tmp_path, unwatched):
     log, goals = (
         churn_log(3000),

@@ -59,6 +59,7 @@ def test_runs_summarised_at_once_are_as_those_summarised_alone(sizes, labels_onl
     assert repr(list(summarise_each(model.as_task(), rows, ends, labels_only=labels_only))) == repr(alone)
 
 
+@pytest.mark.long
 def test_a_goal_that_is_added_later_judges_every_value_and_names_the_worst(tmp_path, database):
     log = stores()
     with open_agent(tmp_path, database, BINARY | {"segments": ["store"]}) as agent:
@@ -95,6 +96,7 @@ def test_past_the_limit_a_goal_says_so_and_is_not_met(tmp_path):
     assert "too many values to keep apart (over 12" in goal.reason
 
 
+@pytest.mark.long
 def test_expired_days_keep_every_value_until_it_is_forgotten(tmp_path, monkeypatch, command):
     monkeypatch.setattr(times, "now", lambda: times.from_datetime(day(4.5)))
     log = stores().with_columns(unit="id")

@@ -20,6 +20,8 @@ from tests.monitoring.test_rules import FOLDER, RULES
 from tests.support.models import settings
 from tests.support.servers import Prometheus, eventually, free_port, program
 
+pytestmark = pytest.mark.long
+
 ROWS = 1_200
 
 

@@ -78,6 +78,7 @@ def test_records_set_aside_reach_a_kept_verdict(tmp_path, watch):
     assert verdicts == ["met", "undecided"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("outcomes", [{}, {"wait": "20m", "default": "stay"}])
 def test_what_is_kept_equals_what_would_be_measured_afresh(tmp_path, watch, clock, outcomes):
     """Sparse rows come of age, leave windows and arrive from the future; some are labelled or corrected."""
@@ -127,6 +128,7 @@ def figures(watcher):
     return [s for s in watcher.scrape().samples if not s.name.startswith(("robust_run", "robust_job_last"))]
 
 
+@pytest.mark.long
 def test_agents_on_one_database_run_once_an_interval_and_answer_alike(tmp_path, watch, postgres, monkeypatch):
     starts, usual = [], scheduler.bring_up_to_date
     monkeypatch.setattr(
@@ -198,6 +200,7 @@ def test_a_clock_that_jumps_and_is_put_right_stalls_nothing(with_rows, watch, cl
     assert rows_shown(worker.run(later=1)) == rows_shown(as_read_by(reader)) == 100
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["run", "results"])
 @pytest.mark.parametrize("damage", [b"", b"\xc1", b"\x81\xa5basis\xa1\xff", b"\x81\xa4jobs\x81\xa1\xff\x90"])
 def test_what_cannot_be_decoded_is_not_shown_and_is_replaced(with_rows, watch, name, damage):
@@ -214,6 +217,7 @@ def panic(*_):
     raise PanicException("out of bounds")
 
 
+@pytest.mark.long
 def test_a_failed_section_fails_until_it_works_and_its_count_stays(with_rows, watch, monkeypatch):
     watcher = watch(with_rows)
     with monkeypatch.context() as patch:
@@ -258,13 +262,14 @@ def test_a_reload_cuts_jobs_short_and_a_removed_model_does_not_come_back(with_ro
     with_rows.config = replace(config, models=config.models | {"retired": config.models["churn"]})
     with running(watch(with_rows)) as watcher:
         eventually(lambda: len(under_way) == 2)
-        watcher.scheduler.follow(replace(config, windows=("5d",)))
+        watcher.scheduler.follow(replace(config, windows=("5d",), interval=DAY))
         eventually(lambda: watcher.scrape().one("window_predictions", model="churn"))
     scrape = watcher.scrape()
     assert scrape.by("window_predictions", "window") == {"5d": 100}
     assert scrape.by("runs_total", "model") == scrape.by("results_current", "model") == {"churn": 1}
 
 
+@pytest.mark.long
 def test_of_two_agents_with_different_settings_the_later_has_the_jobs(tmp_path, database, watch, monkeypatch):
     rebuilds, queue_again = [], batches.queue_again
     monkeypatch.setattr(batches, "queue_again", lambda *args: (rebuilds.append(1), queue_again(*args)))

@@ -69,6 +69,7 @@ def as_documented(model, featured):
     return {key: float(value) for key, value in expected.items() if value is not None}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("task", "outcomes"), [*((task, {}) for task in MODELS), ("binary", {"wait": "4h"})])
 def test_every_windows_gauges_equal_its_json_report(tmp_path, watch, clock, task, outcomes):
     """The last fifth of the rows has a moved input, and each outcome there is another row's."""

@@ -48,6 +48,7 @@ def asked(page):
     return {name: value for name, (value,) in parse_qs(urlsplit(page.url).query).items()}
 
 
+@pytest.mark.long
 def test_the_keyboard_leads_from_the_list_to_rows_and_the_window_stays(page):
     page.goto("")
     follow(page, BROKEN)
@@ -78,6 +79,7 @@ def test_a_chart_gives_its_values_to_the_keyboard_and_a_drag_chooses_the_window(
     assert f"{periods[6][0]:%FT%T}" < asked(page)["since"] < asked(page)["until"] < f"{periods[-8][0]:%FT%T}"
 
 
+@pytest.mark.long
 def test_an_episode_is_explained_acknowledged_and_accepted(page, fleet):
     page.goto(episode_of(fleet, "decided").lstrip("/"))
     expect(page.locator(".causes")).to_contain_text("Broken input: spend", timeout=60_000)
@@ -92,6 +94,7 @@ def test_an_episode_is_explained_acknowledged_and_accepted(page, fleet):
     assert {"acknowledgement", "acceptance"} <= set(site.recorded(fleet.agent))
 
 
+@pytest.mark.long
 def test_an_audit_is_drawn_and_labelled_by_keyboard_and_a_reload_loses_nothing(page):
     def press(key):
         with page.expect_navigation():
@@ -115,6 +118,7 @@ def test_an_audit_is_drawn_and_labelled_by_keyboard_and_a_reload_loses_nothing(p
     assert page.locator(".places a").all_inner_texts() == ["Row 2", "1 leave", "3 leave"]
 
 
+@pytest.mark.long
 def test_no_page_scrolls_sideways_on_a_phone(page, fleet):
     page.set_viewport_size({"width": 360, "height": 700})
     segment = f"{MODEL}/segment?by=shop&value={quote(ODD, safe='')}"

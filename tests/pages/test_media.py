@@ -46,6 +46,7 @@ def other_site(home):
         server.shutdown()
 
 
+@pytest.mark.long
 def test_a_reviewer_sees_and_hears_what_the_configuration_allows(home, other_site):
     if not CHROMIUM:
         pytest.skip("chromium is not on the PATH")

@@ -38,6 +38,7 @@ def test_no_window_is_met_while_the_alert_fires(fleet, window):
     assert "is met" not in " ".join(texts(answer, "header"))
 
 
+@pytest.mark.long
 def test_every_link_leads_to_a_page_and_reading_records_nothing(fleet):
     before, waiting, seen = recorded(fleet.agent), [fleet.http.get(f"{MODEL}?since=5d")], set()
     while waiting:

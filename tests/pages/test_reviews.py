@@ -91,6 +91,7 @@ def report(office, audit):
         return next(one for one in full_reports(context, BEGINNING, END) if one.name == its.name)
 
 
+@pytest.mark.long
 def test_the_page_gives_what_a_filled_sheet_gives(office, tmp_path):
     truth, reports = site.log(300), []
     for way in ("sheet", "page"):
@@ -249,6 +250,7 @@ def test_an_audit_is_reached_only_through_its_own_model(office):
     assert office.http.post(f"{audit}/review", data={"reviewer": "A"}).status_code == 404
 
 
+@pytest.mark.long
 def test_a_reviewer_whose_session_has_ended_signs_in_and_is_back_at_the_row(fleet):
     address = "models/fine/audits/audit-1/review?reviewer=A&row=7"
     answer = httpx.post(f"{fleet.url}/{address}", data={"choice": "stay"}, trust_env=False)

@@ -108,6 +108,7 @@ def assert_matches(task, found, rows):
         ), name
 
 
+@pytest.mark.long
 @settings(max_examples=6)
 @given(task=st.sampled_from(list(MODELS)), seed=st.integers(0, 2**32), count=st.integers(1, 150))
 def test_windows_match_scikit_learn(database, tmp_path, monkeypatch, task, seed, count):

@@ -47,6 +47,7 @@ def widening(estimate, rows):
     return (estimate.high - estimate.low) / (2 * 1.96 * np.sqrt(estimate.value * (1 - estimate.value) / rows))
 
 
+@pytest.mark.long
 def test_a_bad_week_among_uneven_days_is_answered_alone_and_pages_nobody(tmp_path):
     accuracy = uneven(63, 0.8, 0.08)
     accuracy[-7:] += 0.765 - accuracy[-7:].mean()
@@ -63,6 +64,7 @@ def test_a_bad_week_among_uneven_days_is_answered_alone_and_pages_nobody(tmp_pat
     assert "This window alone was beyond the limit" in text and "over good days and bad" in text
 
 
+@pytest.mark.long
 def test_past_days_follow_their_corrected_labels(tmp_path, database):
     steady = log(np.full(35, 0.87))
     with open_agent(tmp_path, database) as agent:
@@ -124,6 +126,7 @@ def test_no_mean_hides_a_collapse(tmp_path, each):
     assert not each or goal.segments["a"].verdict == "met"
 
 
+@pytest.mark.long
 def test_a_lasting_fall_among_uneven_days_is_violated_and_pages(tmp_path):
     accuracy = uneven(63, 0.85) - 0.25 * (np.arange(63) >= 57)
     with open_agent(tmp_path, "sqlite:///a.db", BINARY | {"goals": [FLOOR]}) as agent:

@@ -43,6 +43,7 @@ def alerting(agent):
     return sum(series["robust_drift_unacknowledged"][1].values())
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("worsen", "reason"),
     [
@@ -64,6 +65,7 @@ def test_an_acknowledgement_holds_until_it_gets_worse(tmp_path, worsen, reason):
         assert decide(agent, acknowledge, episode.id).acknowledged
 
 
+@pytest.mark.long
 def test_an_accepted_level_is_the_normal_under_any_settings_and_a_move_from_it_is_found(tmp_path, database):
     model = with_reference(tmp_path, 3000)
     with open_agent(tmp_path, database, model) as agent:
@@ -84,6 +86,7 @@ def test_an_accepted_level_is_the_normal_under_any_settings_and_a_move_from_it_i
         assert story(after(agent, traffic(9, 10), broken(traffic(10, 12), 0)))[2:] == [("age", 8, 10)]
 
 
+@pytest.mark.long
 def test_accepting_a_fall_changes_no_goal(tmp_path):
     goals = [{"name": "kept", "metric": "accuracy", "max_drop": 0.05}]
     with open_agent(tmp_path, SQLITE, with_reference(tmp_path, 3000, goals=goals)) as agent:
@@ -105,6 +108,7 @@ def test_a_fall_that_shows_only_later_is_an_episode_of_its_own(tmp_path):
         assert found[-1].id == episode.id
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("has_reference", [True, False])
 def test_an_accepted_fault_stays_accepted(tmp_path, has_reference):
     def lost(log):

@@ -25,6 +25,7 @@ def leading_signals(report):
     return [episode.changes[0].signal for episode in report.drift.episodes]
 
 
+@pytest.mark.long
 def test_steady_traffic_raises_nothing(tmp_path, sqlite):
     with open_agent(tmp_path, sqlite, with_reference(tmp_path)) as agent:
         agent.ingest("churn", churn_log(20_000))
@@ -39,6 +40,7 @@ def test_steady_traffic_raises_nothing(tmp_path, sqlite):
     }
 
 
+@pytest.mark.long
 def test_restarts_and_batches_do_not_change_the_episodes(tmp_path, database, sqlite):
     model, log = with_reference(tmp_path), aged(churn_log(12_000), until=FAULT + timedelta(days=1))
     with open_agent(tmp_path, sqlite, model) as agent:
@@ -72,6 +74,7 @@ def test_without_a_reference_an_outage_after_a_shift_is_a_change_of_its_own(tmp_
     assert found[False].detected < log["timestamp"][outage] < found[True].detected
 
 
+@pytest.mark.long
 def test_an_episode_says_what_performance_did(tmp_path, sqlite):
     log = aged(churn_log(20_000))
     wrong = (
@@ -96,6 +99,7 @@ def test_a_category_that_is_gone_is_shown_by_the_rows_in_its_place(tmp_path, sql
     assert len(episode.changes[0].examples) == 20
 
 
+@pytest.mark.long
 def test_late_labels_reach_the_loss_detector(tmp_path, sqlite):
     log = churn_log(20_000)
     flipped = pl.col("outcome").replace({"stay": "leave", "leave": "stay"})
@@ -112,6 +116,7 @@ def test_late_labels_reach_the_loss_detector(tmp_path, sqlite):
     assert "loss" in [change.kind for change in episode.changes]
 
 
+@pytest.mark.long
 def test_shadow_rows_and_a_wrong_clock_neither_alarm_nor_stall(tmp_path, sqlite):
     log = churn_log(12_000)
     with open_agent(tmp_path, sqlite, with_reference(tmp_path)) as agent:
@@ -140,6 +145,7 @@ def test_the_first_reference_judges_the_rows_before_it(tmp_path, sqlite):
     assert report.drift.features["age"].shifted
 
 
+@pytest.mark.long
 def test_a_new_reference_ends_the_episode_and_keeps_the_history(tmp_path, database):
     later = START + timedelta(days=7)
     aged(churn_log(20_000, seed=5)).filter(pl.col("timestamp") > FAULT).write_parquet(
@@ -156,6 +162,7 @@ def test_a_new_reference_ends_the_episode_and_keeps_the_history(tmp_path, databa
     assert not since_then.drift.features["age"].shifted
 
 
+@pytest.mark.long
 def test_each_version_is_contrasted_with_its_own_reference(tmp_path, sqlite):
     model, own = with_reference(tmp_path), aged(churn_log(9_000, seed=5), START)
     own.write_parquet(tmp_path / "v2.parquet")
@@ -170,6 +177,7 @@ def test_each_version_is_contrasted_with_its_own_reference(tmp_path, sqlite):
         assert report.versions[version].reference["accuracy"].value == pytest.approx(expected)
 
 
+@pytest.mark.long
 def test_a_period_of_production_is_the_reference_with_its_late_labels(tmp_path, database):
     until = START + timedelta(days=3, minutes=7)
     log = aged(churn_log(20_000))
@@ -188,6 +196,7 @@ def test_a_period_of_production_is_the_reference_with_its_late_labels(tmp_path, 
     assert (leading_signals(report), report.drift.active) == (["age"], True)
 
 
+@pytest.mark.long
 def test_sorted_nightly_batches_alarm_only_when_a_run_differs(tmp_path, sqlite):
     def night(day):
         run = churn_log(3_000, seed=day, prefix=f"{day}-").sort("region", "age")

@@ -67,6 +67,7 @@ def test_an_undone_episode_lends_its_id_to_no_later_one(told):
         told.find("nothing")
 
 
+@pytest.mark.long
 def test_it_is_the_same_in_every_window_and_under_other_settings(tmp_path, database):
     model = with_reference(tmp_path, 3000)
     with open_agent(tmp_path, database, model) as agent:

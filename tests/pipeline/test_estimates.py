@@ -28,6 +28,7 @@ def width(accuracy):
     return accuracy["high"] - accuracy["low"]
 
 
+@pytest.mark.long
 def test_labels_that_come_late_join_the_record_unless_they_are_of_one_segment(tmp_path):
     churn_log(5000, 99).drop("timestamp").write_parquet(tmp_path / "reference.parquet")
     log, model = churn_log(6000, span=20 * DAY), {"reference": "reference.parquet", "segments": ["region"]}

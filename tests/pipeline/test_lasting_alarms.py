@@ -37,6 +37,7 @@ def dates(found):
     return [(change.signal, change.onset, change.detected, change.ended) for change in found]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("fault", "settings"),
     [
@@ -54,6 +55,7 @@ def test_a_change_outlives_a_setting_and_ends_with_its_cause(step, fault, settin
     assert (after.onset, day_of(after.ended)) == (before[0].onset, 5)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("fault", "excused"), [(broken, True), (missing, False), (stuck, False)])
 def test_retraining_on_the_fault_excuses_only_a_new_level(step, tmp_path, fault, excused):
     fault(traffic(-4, 0), -4).write_parquet(tmp_path / "new.parquet")
@@ -73,6 +75,7 @@ def test_a_new_version_takes_a_change_over_and_ends_it(step, tmp_path):
     assert lives(step(traffic(4, 5), "v2")) == [("age", 1, 4)]
 
 
+@pytest.mark.long
 def test_a_change_whose_input_is_no_longer_logged_is_closed_with_a_word(step):
     step(broken(traffic(0, 2), 1))
     settings = {"features": {"numeric": ["spend"]}}

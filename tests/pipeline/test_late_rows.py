@@ -24,6 +24,7 @@ def deliver(agent, *logs):
     return found
 
 
+@pytest.mark.long
 def test_a_spool_opens_a_change_that_ends_once_its_sender_is_sound(tmp_path, database, monkeypatch):
     with open_agent(tmp_path, database, with_reference(tmp_path, 3000)) as agent:
         deliver(agent, traffic(0, 3))
@@ -35,6 +36,7 @@ def test_a_spool_opens_a_change_that_ends_once_its_sender_is_sound(tmp_path, dat
         assert lives(deliver(agent, traffic(2.9, 4, "pod"), traffic(3, 4))) == [("age", 1, 3)]
 
 
+@pytest.mark.long
 def test_a_lagging_sender_makes_one_steady_change(agent):
     sound, pod = traffic(0, 0.25, rate=12_000), broken(traffic(0, 0.25, "pod", rate=12_000), 0.05, 0.15)
     seen = []
@@ -56,6 +58,7 @@ def test_an_alarm_that_ended_for_want_of_a_senders_rows_is_open_again(agent):
     assert (again.onset, again.detected, again.ended) == (first.onset, first.detected, None)
 
 
+@pytest.mark.long
 def test_senders_that_serve_their_own_regions_raise_nothing_together(agent):
     log, northern = traffic(0, 6, rate=1000), pl.col("region") == "north"
     deliver(agent, log.filter(pl.col("timestamp") < at(1)))
@@ -65,6 +68,7 @@ def test_senders_that_serve_their_own_regions_raise_nothing_together(agent):
     assert deliver(agent, log) == []
 
 
+@pytest.mark.long
 def test_older_history_is_judged_in_its_place_though_its_labels_come_today(agent):
     today = deliver(agent, mistaken(broken(traffic(30, 32), 31), 31))
     history = mistaken(broken(traffic(0, 8), 6), 2, 4)
@@ -76,12 +80,14 @@ def test_older_history_is_judged_in_its_place_though_its_labels_come_today(agent
     assert model_report(agent).unwatched == []
 
 
+@pytest.mark.long
 def test_daily_files_in_any_order(agent):
     order = 2, 7, 4, 0, 5, 1, 6, 3
     files = [broken(broken(traffic(day, day + 1), 2, 4), 7) for day in order]
     assert lives(deliver(agent, *files)) == [("age", 2, 4), ("age", 7, None)]
 
 
+@pytest.mark.long
 def test_nightly_runs_in_any_order(tmp_path):
     with open_agent(tmp_path, SQLITE, with_reference(tmp_path, 3000, cadence="1d")) as agent:
         runs = [
@@ -90,6 +96,7 @@ def test_nightly_runs_in_any_order(tmp_path):
         assert lives(deliver(agent, *(broken(run, 2, 3) for run in runs))) == [("age", 2, 3)]
 
 
+@pytest.mark.long
 def test_a_pause_shrinks_and_goes_as_its_rows_come_and_is_not_taken_for_usual(agent):
     assert lives(deliver(agent, traffic(0, 2), traffic(5, 6))) == [("traffic", 2, 5), ("labels", 2, 5)]
     model_report(agent)

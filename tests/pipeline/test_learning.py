@@ -24,6 +24,7 @@ def with_embedding(log, width=6, shift=0.0):
     return log.with_columns(shape=pl.Series(vectors.tolist()))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("inputs", "rows"),
     [
@@ -52,6 +53,7 @@ def test_an_input_that_turns_to_text_raises_its_alarm_before_it_is_taken_for_a_c
         assert moved_inputs(agent, since=1) == {"age"}
 
 
+@pytest.mark.long
 def test_a_large_segment_gets_a_place_that_junk_had_taken(tmp_path, database):
     junk, log = days(0, 1, 300).with_columns(region="id"), days(1, 2, 600)
     with open_agent(tmp_path, database, BINARY | {"segments": ["region"]}) as agent:

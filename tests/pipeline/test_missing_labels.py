@@ -25,6 +25,7 @@ def judged(folder, rows, labelled, model=BINARY, goal=FLOOR):
         return report_on(agent, 0, 7).goals[0]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("hidden", "kept", "named"),
     [
@@ -41,11 +42,13 @@ def test_hours_without_labels_are_not_made_up_from_the_rest_of_their_day(tmp_pat
     assert goal.verdict == "undecided" and goal.low < truth < 0.8 and named in goal.reason
 
 
+@pytest.mark.long
 def test_labels_that_come_in_bursts_still_decide(tmp_path):
     labelled = (np.random.default_rng(2).random(168) < 0.7).repeat(50)
     assert judged(tmp_path, week(np.full(168, 0.9)), labelled).verdict == "met"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("accuracy", "right", "named"), [(0.9, False, "contradicts"), (0.6, True, "agrees")])
 def test_corrections_alone_or_confirmations_alone_decide_nothing(tmp_path, accuracy, right, named):
     rows = week(np.full(168, accuracy))

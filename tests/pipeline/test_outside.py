@@ -144,6 +144,7 @@ def test_a_renamed_class_flatters_no_figure_and_the_intervals_hold_if_it_was_rig
         assert (found[name].value < true[name].value) != (name in ("log_loss", "brier")), name
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("way", ["inline", "later", "correction"])
 def test_it_decides_nothing_until_it_is_declared(tmp_path, sqlite, way):
     log = questions()
@@ -180,6 +181,7 @@ def test_a_few_typos_are_named_and_hold_nothing_back(command, tmp_path, sqlite):
     )
 
 
+@pytest.mark.long
 def test_what_a_release_left_among_the_rejects_is_taken_in_but_undoes_no_correction(tmp_path, database):
     log = questions(200)
     theirs = log.filter(outcome="other")
@@ -288,6 +290,7 @@ def test_what_cannot_be_out_of_scope(tmp_path, sqlite, model, cause):
         open_agent(tmp_path, sqlite, model | {"outcomes": {"out_of_scope": ["Card"]}})
 
 
+@pytest.mark.long
 def test_over_http_and_through_the_collector_every_output_agrees(tmp_path):
     log = questions(600).drop("timestamp")
     settings = json.dumps({"posted": DECLARED, "collected": MODEL})

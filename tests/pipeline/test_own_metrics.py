@@ -88,6 +88,7 @@ def rate(agent, log, timestamp=None):
         assert not store_measurements(session, "churn", model, [body])[0].rejected
 
 
+@pytest.mark.long
 def test_late_and_corrected_outcomes_and_measurements_count(tmp_path, database):
     log = payments()
     with open_agent(tmp_path, database, MODEL) as agent:
@@ -107,6 +108,7 @@ def test_late_and_corrected_outcomes_and_measurements_count(tmp_path, database):
         assert expected(pl.concat([mended, log[300:]])) == values(model_report(agent))
 
 
+@pytest.mark.long
 def test_a_measurement_counts_once_whenever_it_comes(tmp_path, sqlite, monkeypatch):
     """In busy buckets; after an input of its name; before default outcomes; and while a job is under way."""
     monkeypatch.setattr("robust_agent.pipeline.tree.SPLIT_ROWS", 200)
@@ -127,6 +129,7 @@ def test_a_measurement_counts_once_whenever_it_comes(tmp_path, sqlite, monkeypat
         assert f"of the {log['rating'].count()} of 900 rows" in found.metrics["helpful"].note
 
 
+@pytest.mark.long
 def test_a_new_metric_is_computed_for_the_stored_rows_and_the_reference(tmp_path, sqlite):
     log, before = payments(), payments(150, seed=1)
     before.write_parquet(tmp_path / "reference.parquet")
@@ -265,6 +268,7 @@ def test_no_metric_can_take_the_name_of_a_gauge():
     assert [name for name in names if not OTHER_GAUGES.fullmatch(name)] == []
 
 
+@pytest.mark.long
 def test_goals_gauges_and_compare(tmp_path, sqlite, command):
     log, model = payments(seed=2), MODEL | {"reference": "reference.parquet"}
     payments(seed=1).with_columns(pl.col("rating") + 1).write_parquet(tmp_path / "reference.parquet")
@@ -340,6 +344,7 @@ def losses(agent):
     return [(episode, it) for episode in episodes for it in episode.changes if it.kind == "loss"]
 
 
+@pytest.mark.long
 def test_falling_ratings_raise_the_loss_alarm_though_they_come_late(tmp_path, database):
     """With no reference and no outcomes. They fall on day 14, and recover on day 21."""
     log, day = payments(6000, span=timedelta(days=28)).drop("outcome"), timedelta(days=1)
@@ -360,6 +365,7 @@ def test_falling_ratings_raise_the_loss_alarm_though_they_come_late(tmp_path, da
         assert later.id == episode.id and abs(change.ended - (START + 21 * day)) < day
 
 
+@pytest.mark.long
 def test_missing_the_large_amounts_alarms_until_it_is_accepted(tmp_path, sqlite, command):
     """Few rows change, so the error rate hardly moves."""
     log, day = payments(24_000, span=timedelta(days=12)), timedelta(days=1)

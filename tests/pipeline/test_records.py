@@ -67,6 +67,7 @@ def test_an_old_undated_outcome_undoes_no_correction(agent):
     assert accuracy(agent) == 1
 
 
+@pytest.mark.long
 def test_an_old_log_with_outcomes_undoes_no_correction_under_another_version(agent):
     log = pl.DataFrame([{"id": "1", "prediction": "leave", "outcome": "stay"}])
     agent.ingest("churn", log)
@@ -105,6 +106,7 @@ def test_a_repeated_prediction_can_bring_its_outcome(agent):
     assert accuracy(agent) == 1
 
 
+@pytest.mark.long
 def test_one_outcome_serves_every_version_and_shadows_stay_out_of_the_totals(agent):
     predict(agent, {"outcome": "leave"}, version="v1")
     model_report(agent)
@@ -117,6 +119,7 @@ def test_one_outcome_serves_every_version_and_shadows_stay_out_of_the_totals(age
     }
 
 
+@pytest.mark.long
 def test_several_predictions_await_one_outcome(agent):
     predict(
         agent,
@@ -150,6 +153,7 @@ def test_unreadable_rows_are_kept_once_with_their_place_and_reason(agent, tmp_pa
         assert "perhaps" in session.execute(sa.text("SELECT record FROM rejects")).scalar_one()
 
 
+@pytest.mark.long
 def test_loading_a_file_again_under_a_mended_configuration_clears_its_rejects(tmp_path, database):
     path = tmp_path / "log.csv"
     path.write_text("prediction\na\nb\nc\n")
@@ -181,6 +185,7 @@ def test_the_tables_can_be_joined_by_hand(agent):
         assert session.execute(sa.text(query)).scalar() == (log["outcome"] == log["prediction"]).sum()
 
 
+@pytest.mark.long
 def test_agents_that_write_and_report_at_once_count_each_row_once(tmp_path, database):
     log = churn_log(3_000)
 
@@ -210,6 +215,7 @@ def test_agents_that_write_and_report_at_once_count_each_row_once(tmp_path, data
     )
 
 
+@pytest.mark.long
 def test_new_settings_rebuild_the_summaries(tmp_path, database):
     log = churn_log(2_000)
     with open_agent(tmp_path, database) as agent:
@@ -227,6 +233,7 @@ def test_new_settings_rebuild_the_summaries(tmp_path, database):
     )
 
 
+@pytest.mark.long
 def test_endless_segment_and_version_values_stay_bounded(tmp_path, database):
     log = churn_log(3_000, span=timedelta(hours=1)).with_columns(region=pl.col("id"), version=pl.col("id"))
     with open_agent(tmp_path, database, BINARY | {"segments": ["region"]}) as agent:

@@ -28,6 +28,7 @@ def retrain(agent):
     agent.set_reference("churn", agent.config.database.removeprefix("sqlite:///")[:-4] + "retrained.parquet")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("reference", ["old.parquet", PERIOD])
 def test_no_other_setting_brings_the_configured_reference_back(in_force, tmp_path, reference):
     model = {"reference": reference}
@@ -39,6 +40,7 @@ def test_no_other_setting_brings_the_configured_reference_back(in_force, tmp_pat
     assert in_force(model) == [300 if reference == "old.parquet" else pytest.approx(200, abs=30)]
 
 
+@pytest.mark.long
 def test_a_moved_file_is_the_same_reference_and_new_contents_are_not(in_force, tmp_path):
     in_force({"reference": "old.parquet"}, retrain)
     (tmp_path / "old.parquet").rename(tmp_path / "moved.parquet")
@@ -69,6 +71,7 @@ def test_rows_are_watched_against_the_old_reference_until_the_new_period_is_over
     assert in_force({"reference": {"since": "2026-04-01", "until": "2026-04-08"}}, shift) == [700]
 
 
+@pytest.mark.long
 def test_tidying_the_old_reference_away_does_not_undo_it(in_force, tmp_path):
     model, old = {"reference": "old.parquet"}, tmp_path / "old.parquet"
     in_force(model, retrain)

@@ -21,6 +21,7 @@ def priced(seed, price, flag):
     )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("types", [(pl.Float32, pl.Float64), (pl.Float64, pl.Float32)])
 def test_types_are_no_drift(tmp_path, types):
     priced(1, types[0], pl.Boolean).write_parquet(tmp_path / "reference.parquet")
@@ -33,6 +34,7 @@ def test_types_are_no_drift(tmp_path, types):
     assert report.goals[0].verdict == "met"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("logged", [lambda p: max(p, 1 - p), lambda p: 1 - p], ids=["winner", "other"])
 def test_records_that_come_one_at_a_time_tell_together(tmp_path, logged):
     log = churn_log(80)

@@ -46,6 +46,7 @@ def stored(folder):
         return repr(list(rows))
 
 
+@pytest.mark.long
 def test_new_words_are_named_with_their_rows_until_they_go(folder):
     later = log_of(
         [f"{text} zbigniew" if row < 4 else text for row, text in enumerate(messages(600, 2, new=0.2))], 1
@@ -71,6 +72,7 @@ def test_new_words_are_named_with_their_rows_until_they_go(folder):
     assert "flight" in stored(folder) and "zbigniew" not in stored(folder) + repr(report)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("model", [MODEL, ALONE], ids=["reference", "none"])
 def test_forget_takes_a_word_that_only_they_used(folder, command, model):
     texts = messages(2000 * (model is ALONE) + 600, 1)
@@ -86,6 +88,7 @@ def test_forget_takes_a_word_that_only_they_used(folder, command, model):
     )
 
 
+@pytest.mark.long
 def test_init_and_compare_know_text_and_its_script(folder, command):
     texts = messages(500, 1)
     texts[::5], texts[1], texts[2], texts[3] = ["我的包裹在哪里"] * 100, " ", None, "<b>x " * 100_000
@@ -118,6 +121,7 @@ def test_a_change_outlives_its_watcher_and_ends_with_its_words(folder):
     assert abs(ended.ended - (START + timedelta(days=2))) < timedelta(hours=5)
 
 
+@pytest.mark.long
 def test_the_manuals_examples_work_as_written(folder, command, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     (config, plan), (model,) = blocks("docs/text.md", "yaml"), blocks("docs/text.md", "python")

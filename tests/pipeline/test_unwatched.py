@@ -59,6 +59,7 @@ def test_listed_inputs_without_a_value_are_named_in_every_format(tmp_path, refer
         assert "embedding, plan, region, spned; check" in text and CALM not in text
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("settings", "columns", "expected", "verdict"),
     [
@@ -110,6 +111,7 @@ def test_a_reference_without_scores_and_a_log_without_inputs(tmp_path):
     assert gaps(report) == [("output", "score"), ("input",)]
 
 
+@pytest.mark.long
 def test_rows_that_came_after_later_ones(tmp_path):
     later = START + timedelta(days=7)
     with open_agent(tmp_path, SQLITE, with_reference(tmp_path, 2000)) as agent:

@@ -108,6 +108,7 @@ def test_a_forgotten_row_leaves_the_references_sample_and_the_first_rows(folder,
         assert first_rows() is None
 
 
+@pytest.mark.long
 def test_a_released_profile_gains_its_neighbours_and_its_changes_their_examples(tmp_path, command):
     test_released.unpack("0006", "sqlite", tmp_path)
     test_released.configure(tmp_path, test_released.SQLITE)

@@ -44,6 +44,7 @@ def payments(rows=300_000):
     )
 
 
+@pytest.mark.long
 def test_a_fraud_model_is_undecided_until_silence_has_a_meaning(tmp_path, sqlite):
     log = payments()
     chargebacks = log.filter(pl.col("charged_back") < days_ago(0), outcome="fraud")
@@ -65,6 +66,7 @@ def test_a_fraud_model_is_undecided_until_silence_has_a_meaning(tmp_path, sqlite
         assert after.matured.metrics[name].value == pytest.approx(expected)
 
 
+@pytest.mark.long
 def test_silence_becomes_the_default_as_time_passes_and_a_late_label_corrects_it(
     tmp_path, database, monkeypatch
 ):
@@ -88,6 +90,7 @@ def test_silence_becomes_the_default_as_time_passes_and_a_late_label_corrects_it
         assert found.metrics["precision"].value == pytest.approx(expected)
 
 
+@pytest.mark.long
 def test_a_goal_for_each_segment_names_the_one_that_breaks_it(tmp_path, sqlite):
     goals = [
         {"name": "each", "metric": "accuracy", "max_drop": 0.06, "each": "region"},
@@ -171,6 +174,7 @@ def test_values_that_are_pooled_are_judged_one_by_one_all_the_same(tmp_path, mon
     assert (result.verdict, result.segments["bad"].verdict) == ("violated", "violated")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("wild", "expected"), [(0, "violated"), (1e6, "undecided"), (1e300, "undecided")])
 def test_one_wild_row_of_the_reference_does_not_let_everything_pass(tmp_path, sqlite, wild, expected):
     def forecasts(noise):
@@ -189,6 +193,7 @@ def test_one_wild_row_of_the_reference_does_not_let_everything_pass(tmp_path, sq
     assert "held" not in [episode.performance for episode in report.drift.episodes]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("blocked", "holdout", "verdict"), [(0, 10, "met"), (1, 10, "met"), (1, 3, "undecided")]
 )

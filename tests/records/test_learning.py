@@ -65,6 +65,7 @@ def test_what_is_learned_follows_the_stored_rows(tmp_path, database):
         )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "logged", [{"prediction": cut_at(0.8)}, {"score": WINNER}], ids=["high cut", "winner"]
 )
@@ -123,6 +124,7 @@ def test_scores_that_a_new_version_inverts_are_not_turned(tmp_path):
         assert metric(agent) == auc_of(log)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "log",
     [

@@ -135,6 +135,7 @@ def test_a_phone_needs_no_sideways_scrolling(show, report):
     assert all_drawn(page)
 
 
+@pytest.mark.long
 def test_a_dark_page_prints_in_the_colours_for_paper(show, report):
     page = show(report, color_scheme="dark")
     assert all_drawn(page, DARK_BLUE)
@@ -151,6 +152,7 @@ def test_the_verdict_and_goals_need_no_script(show, report):
     assert page.locator(".gauge").first.is_visible()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("task", "metric"), [("multiclass", "f1_macro"), ("multilabel", "hamming_loss"), ("regression", "rmse")]
 )
@@ -169,6 +171,7 @@ def test_an_empty_window_says_so_and_shows_no_figure(show, tmp_path):
     assert page.locator("figure, table, svg").count() == 0
 
 
+@pytest.mark.long
 def test_compared_files_share_a_page(show, report, model):
     good = replace(report, source="january.csv", models={"m": replace(model, verdict="met", goals=[])})
     page = show(good, replace(report, source="february.csv", since=None, until=None))
@@ -176,6 +179,7 @@ def test_compared_files_share_a_page(show, report, model):
     assert "january.csv" in texts(page, page.get_by_role("link", name="january").get_attribute("href"))[0]
 
 
+@pytest.mark.long
 def test_a_large_fleet_is_bounded_and_says_so(show, report, model):
     counts = np.eye(1_000, dtype=int) * 50
     counts[900, 17] = 40

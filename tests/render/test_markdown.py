@@ -4,6 +4,7 @@ import re
 from xml.etree import ElementTree
 
 import cmarkgfm
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
@@ -57,6 +58,7 @@ def test_ordinary_words_and_figures_are_left_alone():
     assert literal(text) == text
 
 
+@pytest.mark.long
 def test_the_report_leads_with_its_verdict_and_keeps_names_as_text(report):
     page = parsed(as_markdown(report))
     assert text_of(page[0]) == f"❌ {MODEL}: VIOLATED"

@@ -78,6 +78,7 @@ def test_all_can_show_a_model_without_rows(tmp_path):
     assert (gauges.one("window_predictions"), gauges.one("accuracy")) == (0, None)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("task", MODELS)
 def test_all_show_each_task_and_leave_users_text_as_text(tmp_path, task):
     with agent_with_rows(tmp_path, task) as agent:
@@ -111,6 +112,7 @@ def broken(*_):
     raise ZeroDivisionError("planted")
 
 
+@pytest.mark.long
 @each_section
 def test_its_failure_is_named_and_spares_the_others(well, monkeypatch, section):
     agent, whole, all_gauges = well

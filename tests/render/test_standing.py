@@ -38,6 +38,7 @@ def with_calls(model, *stretches):
     )
 
 
+@pytest.mark.long
 @FORMS
 def test_silent_models_and_failing_calls_come_first_marked(report, fine, model, form):
     pause = Change("traffic", "traffic", "traffic", 0, 1, None, "traffic has stopped", 1)

@@ -120,6 +120,7 @@ def explained(folder, rows, reference=REFERENCE):
 ELAPSED = pl.int_range(pl.len()) / pl.len()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("wrong", "words"),
     [

@@ -160,6 +160,7 @@ def test_unusual_rows_are_the_planted_ones_and_say_why(tmp_path, referenced):
     assert "does not go with" in why["r40"]
 
 
+@pytest.mark.long
 def test_an_episode_has_its_own_rows_with_its_examples_first(tmp_path, database):
     log, late = churn_log(4_000), pl.col("timestamp") > START + timedelta(4)
     with open_agent(tmp_path, database, with_reference(tmp_path, 4_000)) as agent:

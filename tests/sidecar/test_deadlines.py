@@ -72,6 +72,7 @@ def call(http, id):
     ]
 
 
+@pytest.mark.long
 def test_events_are_answered_held_and_stored_and_those_past_the_limit_are_counted(
     tmp_path, database, monkeypatch
 ):
@@ -88,6 +89,7 @@ def test_events_are_answered_held_and_stored_and_those_past_the_limit_are_counte
         assert model_report(agent).counts.predictions == 20
 
 
+@pytest.mark.long
 def test_a_post_that_was_told_to_come_again_is_not_stored_late(tmp_path, database):
     with serving(tmp_path, database) as (agent, running, http):
         with locked(database):
@@ -137,6 +139,7 @@ def test_a_report_does_not_wait_for_ever(tmp_path, monkeypatch):
         assert http.get("/v1/report").status_code == 200
 
 
+@pytest.mark.long
 def test_held_events_outlast_a_restart_of_the_database_and_a_stop_waits_for_them(tmp_path, postgres):
     with ThreadPoolExecutor(1) as pool, serving(tmp_path, postgres.new_database()) as (agent, running, http):
         postgres.stop()

@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.models import BINARY, settings
 
 WITH_A_BROKEN_SERVER = """
@@ -12,6 +14,7 @@ main()
 """
 
 
+@pytest.mark.long
 def test_a_sidecar_whose_server_has_died_exits_so_that_it_is_restarted(tmp_path):
     (tmp_path / "robust-agent.yaml").write_text(
         settings("sqlite:///a.db", {"m": BINARY}, listen="127.0.0.1:0")

@@ -3,6 +3,8 @@
 import gzip
 import json
 
+import pytest
+
 from tests.support.models import BINARY, days_ago, settings
 from tests.support.servers import Sidecar, eventually, run_command
 
@@ -26,6 +28,7 @@ def send(sidecar, side, call, body, compress=False):
     return answer.json()["accepted"]
 
 
+@pytest.mark.long
 def test_halves_join_in_either_order_and_a_lone_request_is_a_failed_call(tmp_path, database):
     configuration = settings(database, {"churn": MODEL}, interval="1s")
     with Sidecar(tmp_path, configuration) as one, Sidecar(tmp_path, configuration) as other:

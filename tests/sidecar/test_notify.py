@@ -39,6 +39,7 @@ def lately(since, until, shift=0):
     return log.with_columns(pl.col("age") + shift)
 
 
+@pytest.mark.long
 def test_replicas_tell_once_through_a_hanging_receiver_and_a_crash(tmp_path, postgres):
     database = postgres.new_database()
     with Webhook() as sound, Webhook(None) as hanging:
@@ -78,6 +79,7 @@ def test_replicas_tell_once_through_a_hanging_receiver_and_a_crash(tmp_path, pos
     assert SECRET not in one.log.read_text() + other.log.read_text()
 
 
+@pytest.mark.long
 def test_a_report_notifies_and_shows_and_retries_a_dead_receiver(tmp_path, command, monkeypatch, caplog):
     with Webhook(503) as hook, Mailbox() as mailbox, Webhook() as elsewhere:
         monkeypatch.setenv("MAIL_URL", mailbox.url)

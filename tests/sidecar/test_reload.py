@@ -77,6 +77,7 @@ def sidecar(tmp_path_factory):
         started.process.kill()
 
 
+@pytest.mark.long
 def test_every_setting_takes_effect_while_posts_go_on(sidecar):
     models = {"churn": BINARY | {"goals": [GOAL]}, "busy": dict(BINARY), "new": dict(BINARY)}
     new = settings(SQLITE, models, interval="1s", windows=["60d"], retention={"rows": "30d"})

@@ -160,6 +160,7 @@ WRITERS = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", WRITERS)
 def test_compare_recognises_a_file(name, command, tmp_path):
     shown, grades = searches(150)
@@ -209,6 +210,7 @@ def write_log(path, shown, grades=None, start=1_700_000_000):
     pd.DataFrame(rows | ({"outcome": grades} if grades else {})).to_json(path, orient="records", lines=True)
 
 
+@pytest.mark.long
 def test_a_worse_order_raises_the_loss_alarm_and_one_list_for_all_shifts_the_outputs(command, tmp_path):
     write_log(tmp_path / "reference.jsonl", *searches(1500), start=1_690_000_000)
     shown, grades = searches(1500, seed=1)

@@ -386,6 +386,7 @@ WEIGHTS = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(int(os.environ.get("HISTORIES", "2"))))
 def test_no_job_fails_and_the_figures_are_those_of_the_rows(database, tmp_path, monkeypatch, seed):
     monkeypatch.setattr(tree, "SPLIT_ROWS", 150)

@@ -22,6 +22,7 @@ def shifted(log):
     return log.with_columns(pl.col("age") + 30)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("jump", "ran_before"), [(0.3, True), (YEARS, True), (YEARS, False)])
 def test_the_detectors_go_on_after_rows_that_a_fast_clock_dated(tmp_path, sqlite, set_day, jump, ran_before):
     with open_agent(tmp_path, sqlite, with_reference(tmp_path, 3_000)) as agent:
@@ -41,6 +42,7 @@ def test_the_detectors_go_on_after_rows_that_a_fast_clock_dated(tmp_path, sqlite
         assert signals(model_report(agent)) == {"age"}
 
 
+@pytest.mark.long
 def test_retention_does_not_believe_a_leap_until_it_has_lasted(tmp_path, database, set_day):
     with open_agent(tmp_path, database, retention={"rows": "30d"}) as agent:
         set_day(3.5)
@@ -65,6 +67,7 @@ def test_a_weekly_load_shows_that_the_week_has_passed(tmp_path, sqlite, set_day)
             )
 
 
+@pytest.mark.long
 def test_silence_is_no_outcome_again_once_the_clock_is_right(tmp_path, sqlite, set_day):
     log, model = days(0, 10), with_reference(tmp_path, 3_000, outcomes={"wait": "30d", "default": "stay"})
     with open_agent(tmp_path, sqlite, model) as agent:
@@ -106,6 +109,7 @@ def test_a_clock_that_was_ahead_for_weeks_is_believed_a_day_after_it_is_put_righ
         assert signals(model_report(agent)) == {"age"}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("by_the_clock", [True, False])
 def test_an_outcome_dated_years_ahead_can_be_corrected(tmp_path, database, set_day, by_the_clock):
     log = days(0, 1)

@@ -37,6 +37,7 @@ CASES = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("case", CASES)
 def test_an_export_gives_the_same_report_and_serves_as_a_reference(tmp_path, sqlite, command, case):
     model, log = CASES[case]

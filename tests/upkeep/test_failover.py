@@ -29,6 +29,7 @@ def pair():
     second.remove()
 
 
+@pytest.mark.long
 def test_a_failover_loses_nothing_and_needs_no_hand(tmp_path, pair):
     first, second, url = pair
     done, answers, logged = threading.Event(), {}, []

@@ -151,6 +151,7 @@ def test_a_resent_measurement_of_a_forgotten_id_is_refused(command, tmp_path):
     assert MARK.encode() not in (tmp_path / "a.db").read_bytes()
 
 
+@pytest.mark.long
 def test_rows_that_share_only_an_outcome_id_with_a_unit_go_with_it(tmp_path, database, command):
     rows = [
         ("first", f"{MARK}-case", UNIT),
@@ -182,6 +183,7 @@ def test_rows_that_share_only_an_outcome_id_with_a_unit_go_with_it(tmp_path, dat
         assert tables_holding(agent, MARK) == set()
 
 
+@pytest.mark.long
 def test_their_values_stop_naming_segments_wherever_those_are_kept(tmp_path, database, command, set_day):
     set_day(7.5)
     theirs = pl.col("unit") == UNIT

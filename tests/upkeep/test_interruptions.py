@@ -40,6 +40,7 @@ def erase(agent):
     forget(agent, "churn", read_subjects(agent.config.model("churn"), [], [UNIT], None))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("work", "top"), [(model_report, {"retention": {"rows": "1d"}}), (erase, {})])
 def test_the_end_is_that_of_an_undisturbed_run(tmp_path, set_day, monkeypatch, work, top):
     set_day(3.5)
@@ -76,6 +77,7 @@ def test_the_end_is_that_of_an_undisturbed_run(tmp_path, set_day, monkeypatch, w
     assert fatal >= 4
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "arguments", [("export", "--output", "rows.csv"), ("evidence", "export", "--output", "p.zip")]
 )

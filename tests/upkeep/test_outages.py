@@ -66,6 +66,7 @@ def assert_restored(agent, least, most):
     assert rows == sql(agent, "SELECT count(*) FROM predictions")
 
 
+@pytest.mark.long
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="only Linux can limit a running process")
 def test_sqlite(tmp_path):
     database = "sqlite:///robust-agent.db"
@@ -96,6 +97,7 @@ def test_sqlite(tmp_path):
         assert (sql(agent, "PRAGMA journal_mode"), sql(agent, "PRAGMA auto_vacuum")) == ("wal", 2)
 
 
+@pytest.mark.long
 def test_postgresql(tmp_path, postgres, command):
     program("pg_dump")
     database, empty = postgres.new_database(), postgres.new_database()
@@ -128,6 +130,7 @@ def test_a_backup_overwrites_nothing(tmp_path, sqlite, command):
     assert "exists" in command("backup", "copy.db", status=2).err
 
 
+@pytest.mark.long
 def test_posts_wait_while_the_file_is_gone_or_a_newer_releases(tmp_path):
     file, away = tmp_path / "a.db", tmp_path / "away.db"
     with Sidecar(tmp_path, settings("sqlite:///a.db", {"churn": BINARY}, interval="1s")) as sidecar:
@@ -147,6 +150,7 @@ def test_posts_wait_while_the_file_is_gone_or_a_newer_releases(tmp_path):
         eventually(lambda: sidecar.gauge("robust_predictions_total") == 3 * BATCH)
 
 
+@pytest.mark.long
 def test_two_large_bodies_of_the_same_ids_take_turns(tmp_path, postgres):
     rows = [f"{row},stay,{'x' * 200}\n" for row in range(20_000)]
     with Sidecar(tmp_path, settings(postgres.new_database(), {"churn": BINARY}), "--intake-only") as sidecar:

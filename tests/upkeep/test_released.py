@@ -86,6 +86,7 @@ def test_a_released_database_gives_the_reports_that_it_gave_then(released, comma
     command("evidence", "verify")
 
 
+@pytest.mark.long
 def test_a_metric_added_since_is_computed_from_rows_and_never_from_part_of_them(released, command):
     def report(*window):
         return command("report", "--model", "demand", *window, "--format", "json").model()
@@ -102,6 +103,7 @@ def test_a_metric_added_since_is_computed_from_rows_and_never_from_part_of_them(
         )
 
 
+@pytest.mark.long
 def test_labels_that_a_release_stored_without_some_fields_can_be_forgotten(released, command):
     before = json.loads((released / "report.json").read_text())["models"]["fresh"]
     command("forget", "--model", "fresh", "--id", "r599", "--unit", "nobody")

@@ -29,6 +29,7 @@ def first_kept(agent):
     return (sql(agent, "SELECT min(timestamp) FROM predictions") - from_datetime(day(0))) // DAY
 
 
+@pytest.mark.long
 def test_old_days_keep_one_digest_and_their_figures(tmp_path, database, set_day, monkeypatch):
     monkeypatch.setattr(tree, "SPLIT_ROWS", 100)
     set_day(6.5)
@@ -138,6 +139,7 @@ def test_rows_stay_for_the_detectors_a_load_and_a_trial(tmp_path, sqlite, set_da
             assert work.progress.frozen_until == from_datetime(day(2))
 
 
+@pytest.mark.long
 def test_a_commit_in_flight_holds_its_day_open(tmp_path, database, set_day):
     set_day(6.5)
     late = bodies.records_delivery("predictions", days(1, 1, rows=1).to_dicts(), "test")
@@ -154,6 +156,7 @@ def test_a_commit_in_flight_holds_its_day_open(tmp_path, database, set_day):
         assert model_report(agent).counts.predictions == 121
 
 
+@pytest.mark.long
 def test_an_outcome_stays_while_a_kept_row_awaits_it(tmp_path, database, set_day):
     set_day(6.5)
     rows = [
@@ -176,6 +179,7 @@ def test_an_outcome_stays_while_a_kept_row_awaits_it(tmp_path, database, set_day
         assert (model_report(agent).counts.labelled, count(agent, "outcomes")) == (4, 0)
 
 
+@pytest.mark.long
 def test_leftovers_expire_and_the_count_of_drops_stands(tmp_path, database, set_day):
     def report_drops(**totals):
         with agent.database.session() as session:
@@ -203,6 +207,7 @@ def test_leftovers_expire_and_the_count_of_drops_stands(tmp_path, database, set_
         assert left == [0, 0, 0, 2]
 
 
+@pytest.mark.long
 def test_frozen_days_are_left_out_only_while_they_do_not_fit(tmp_path, sqlite, set_day):
     def read(model):
         with open_agent(tmp_path, sqlite, model, **KEEP) as agent:
@@ -233,6 +238,7 @@ def test_other_inputs_under_one_reference_drop_the_frozen_histograms(tmp_path, s
         assert whole == kept and list(whole) == ["spend"]
 
 
+@pytest.mark.long
 def test_size_stays_flat_under_steady_traffic(tmp_path, database, set_day):
     def size():
         if database.startswith("sqlite"):

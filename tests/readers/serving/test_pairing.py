@@ -26,6 +26,7 @@ def store(agent, call, request=ONE_ROW, response=ANSWER, received=None, moments=
                 insert_half(session, "churn", half(side, body, id=call, time=moment), received or times.now())
 
 
+@pytest.mark.long
 def test_odd_calls_are_set_aside_and_the_others_count(agent):
     store(agent, "first")
     store(agent, "damaged")

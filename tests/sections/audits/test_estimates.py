@@ -38,6 +38,7 @@ def goal_of(agent, since=START, until=END_OF_WEEK):
     return model_report(agent, since, until).goals[0]
 
 
+@pytest.mark.long
 def test_an_audit_decides_a_goal_and_stays_out_of_the_ordinary_metrics(tmp_path, database):
     log = churn_log(3_000)
     with unlabelled(tmp_path, log, with_reference(tmp_path, 2_000) | with_goal(min=0.7), database) as agent:
@@ -51,6 +52,7 @@ def test_an_audit_decides_a_goal_and_stays_out_of_the_ordinary_metrics(tmp_path,
     assert (report.counts.labelled, report.metrics["accuracy"].value, len(noted)) == (0, None, 2)
 
 
+@pytest.mark.long
 def test_selective_outcomes_hide_what_an_audit_finds(tmp_path):
     log = churn_log(3_000)
     with unlabelled(tmp_path, log, with_goal(metric="recall", min=0.95)) as agent:
@@ -63,6 +65,7 @@ def test_selective_outcomes_hide_what_an_audit_finds(tmp_path):
     )
 
 
+@pytest.mark.long
 def test_a_drop_from_the_reference_in_one_segment(tmp_path):
     log = flipped(churn_log(3_000), pl.col("region") == "west")
     model = with_reference(tmp_path, 3_000) | with_goal(max_drop=0.2, each="region")
@@ -73,6 +76,7 @@ def test_a_drop_from_the_reference_in_one_segment(tmp_path):
     assert (verdicts, goal.pages) == ({"north": "met", "south": "met", "west": "violated"}, True)
 
 
+@pytest.mark.long
 def test_rows_that_no_audit_could_have_drawn_are_not_claimed(tmp_path):
     log, late = churn_log(1_500), flipped(churn_log(1_500, seed=1, prefix="late"), True)
     with unlabelled(tmp_path, log, with_goal(min=0.65)) as agent:
@@ -143,6 +147,7 @@ def test_reviewers_who_answer_only_some_kinds_of_row_settle_nothing(tmp_path):
         assert report.metrics["precision"].low is not None and "Rows skipped" in report.notes[0]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("model", "prediction", "outcome", "metric", "expected"),
     [

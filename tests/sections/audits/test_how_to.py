@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import pytest
 from sklearn.metrics import recall_score
 
 from robust_agent.demo import audit as demo
@@ -13,6 +14,7 @@ from tests.sections.audits.support import covers, unlabelled
 from tests.support.models import churn_log, days_ago, model_report
 
 
+@pytest.mark.long
 def test_the_hospital_pilot(command, monkeypatch):
     generator = np.random.default_rng
     monkeypatch.setattr(np.random, "default_rng", lambda seed: generator(seed or 0))

@@ -23,6 +23,7 @@ def without_figures(text):
     return {" ".join(re.sub(r"[0-9.]+", "N", line).split()) for line in text.splitlines()}
 
 
+@pytest.mark.long
 def test_an_image_network_is_benchmarked_as_the_manual_says(command, tmp_path):
     _, enter, train, line = shell_lines(MANUAL)
     folder = ROOT / enter.removeprefix("cd ")

@@ -142,6 +142,7 @@ def test_half_precision_is_sent_as_bytes(benchmark, table, serve):
     )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("metric", [{"min": 0.5}, {"max_drop": 0.2}])
 def test_rows_that_the_server_refuses_are_not_the_models_failures(benchmark, table, serve, metric):
     url = serve(lambda *call: triton(*call, schema={"visits": "INT64"}))

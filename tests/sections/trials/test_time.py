@@ -29,6 +29,7 @@ def daily(accuracies, first=0, a_day=1000):
     )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("design", [SINGLE, SHADOW], ids=["single", "shadow"])
 def test_good_first_days_do_not_decide_a_trial_whose_level_is_on_the_limit(open_field, design):
     field, rows = open_field(FLOOR), daily([0.87, 0.86, 0.82, 0.74, 0.78, 0.73])
