@@ -202,3 +202,26 @@ def test_a_token_is_not_sent_unencrypted_beyond_this_machine(benchmark, table, s
     with pytest.raises(UserError, match="unencrypted"):
         benchmark(versions={"v": {"url": server.url + V1, "token_env": "MODEL_TOKEN"}})
     assert not server.calls
+
+
+@pytest.mark.parametrize(
+    ("model", "metric", "reply", "expected"),
+    [
+        ({"task": "ranking"}, "mrr", lambda x: ["a"] if x > 0 else ["b", "a"], lambda x: 1 - (x <= 0) / 2),
+        ({"task": "freeform"}, "accuracy", lambda x: "a" if x > 0 else "b c", lambda x: x > 0),
+        (
+            {"task": "regression", "quantiles": [0.1, 0.9]},
+            "interval_coverage",
+            lambda x: {"prediction": x, "quantile_0.1": x - 1, "quantile_0.9": x + 1},
+            lambda x: abs(x) <= 1,
+        ),
+    ],
+)
+def test_lists_texts_and_quantiles_are_read(
+    benchmark, table, tmp_path, server, model, metric, reply, expected
+):
+    outcome = {"ranking": '["a"]', "freeform": "a", "regression": "0"}[model["task"]]
+    table.with_columns(outcome=np.full(len(table), outcome)).write_parquet(tmp_path / "data.parquet")
+    server.answer = lambda path, body: (200, {"predictions": list(map(reply, spends(path, body)))})
+    report = benchmark(None, model, versions={"v": server.url + V1}, metric=metric, perturbations=[])
+    assert report.versions["v"].clean.estimate.value == pytest.approx(expected(table["spend"]).mean())

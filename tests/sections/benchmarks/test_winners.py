@@ -3,6 +3,7 @@ import pytest
 
 from robust_agent.config.schema import Model
 from robust_agent.records.observe import to_rows
+from robust_agent.sections.benchmarks.datasets.data import Truth
 from robust_agent.sections.benchmarks.outputs import as_records
 from robust_agent.sections.benchmarks.versions import Reply, joined
 from tests.records.helpers import clean
@@ -17,5 +18,5 @@ def test_a_winners_score_is_turned_and_an_inverted_one_is_not(logged, read):
     model = Model(task="binary", classes=("no", "yes"), positive="yes")
     output = [{"label": "yes" if p > 0.5 else "no", "score": s} for p, s in zip(CHANCES, logged, strict=True)]
     rows = clean(as_records(output, 100, model).to_dict(), model).rows.with_columns(refused=False)
-    answers = joined([Reply(rows, None, None)], to_rows(rows, model), model)
+    answers = joined([Reply(rows, None, None)], Truth(**vars(to_rows(rows, model))), model)
     assert answers.rows.scores == pytest.approx(read)

@@ -40,7 +40,7 @@ class Jackknife:
         part = _parts_of(len(rows), rows.unit)
         self._parts = [summarise(task, rows[np.flatnonzero(part == number)]) for number in np.unique(part)]
         self._before = self._running(self._parts)
-        self.labelled = self._before[-1].labelled
+        self.rows, self.labelled = len(rows), self._before[-1].labelled
         self.estimates = self._read(self._before[-1])
 
     @cached_property
@@ -69,7 +69,8 @@ def change(
     if not paired or found.value is None or found.low is None or name in JUDGED_AS_OBSERVED:
         return found
     moves = second * after.without_each_part[name] - first * before.without_each_part[name]
-    if before.labelled < MIN_EVENTS or len(moves) < _FEWEST_PARTS or np.isnan(moves).any():
+    counted = before.rows if before.metrics[name].source == "traffic" else before.labelled
+    if counted < MIN_EVENTS or len(moves) < _FEWEST_PARTS or np.isnan(moves).any():
         return found if drop else Estimate(found.value, reason=_TOO_FEW)
     seen = t_score(z_score(ALPHA), len(moves) - 1) * moves.std() * math.sqrt(len(moves) - 1)
     reach = math.hypot(seen, max(_unseen(before, name), _unseen(after, name)))

@@ -1,6 +1,7 @@
 """What a callable or a server returned for a batch, as a frame of records."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -8,11 +9,13 @@ import numpy as np
 import polars as pl
 
 from robust_agent.config.schema import Model
-from robust_agent.readers.serving.calls import call_records
+from robust_agent.readers.serving.calls import Record, call_records
 from robust_agent.readers.serving.payloads import Payload, read_response
 from robust_agent.readers.serving.tensors import Tensor
+from robust_agent.records.forecasts import quantile_in
 from robust_agent.records.frames import from_records
 from robust_agent.sections.benchmarks.functions import ModelFailure, described
+from robust_agent.tasks.open_ended import OpenEnded
 
 _FIELDS = ("prediction", "score", "scores", "error")
 
@@ -24,16 +27,52 @@ def as_records(output: object, rows: int, model: Model) -> pl.DataFrame:
         if table.shape[:-1] == (rows,) and (names := model.as_task().evident_columns(table.shape[1], model)):
             return pl.DataFrame(np.array(table, np.float64), names, orient="row")
     try:
-        response = output if isinstance(output, Payload) else read_response({"outputs": _plain(output)})
-        request = Payload([Tensor("row", list(range(rows)))])
-        records = call_records(request, response, model, "", {})
+        records = _records(output, rows, model)
     except ValueError as error:
         raise ModelFailure(str(error)) from None
     except (TypeError, AttributeError, RuntimeError) as error:
         raise ModelFailure(f"it returned a {type(output).__name__} ({described(error)})") from None
-    if response.error or len(records) != rows:
-        raise ModelFailure(response.error or f"it gave {len(records)} answers for {rows} rows")
-    return from_records([{name: record.get(name) for name in _FIELDS} for record in records])[0]
+    _check_count(len(records), rows)
+    fields = (*_FIELDS, *model.quantile_fields)
+    return from_records([{name: record.get(name) for name in fields} for record in records])[0]
+
+
+def _records(output: object, rows: int, model: Model) -> list[Record]:
+    if isinstance(output, Payload):
+        response = output
+    else:
+        plain = _plain(output)
+        if isinstance(model.as_task(), OpenEnded) and (answers := _whole_answers(plain, model)) is not None:
+            return [{"prediction": answer} for answer in answers]
+        response = read_response({"outputs": plain})
+    if response.error:
+        raise ModelFailure(response.error)
+    quantiles = {field: its.rows for its in response.tensors if (field := quantile_in(its.name, model))}
+    others = [its for its in response.tensors if not quantile_in(its.name, model)]
+    if quantiles and not others:  # The median stands in for the prediction.
+        records: list[Record] = [{} for _ in range(rows)]
+    else:
+        request = Payload([Tensor("row", list(range(rows)))])
+        records = call_records(request, replace(response, tensors=others), model, "", {})
+    for field, values in quantiles.items():
+        _check_count(len(values), rows)
+        records = [record | {field: value} for record, value in zip(records, values, strict=False)]
+    return records
+
+
+def _whole_answers(plain: Any, model: Model) -> list[Any] | None:
+    """Read as tensors, a list of lists or an object would lose its shape."""
+    name = model.columns.get("prediction", "prediction")
+    if isinstance(plain, dict):
+        plain = next(iter(plain.values())) if len(plain) == 1 else plain.get(name)
+    if not isinstance(plain, list):
+        return None
+    return [row[name] if isinstance(row, dict) and name in row else row for row in plain]
+
+
+def _check_count(answers: int, rows: int) -> None:
+    if answers != rows:
+        raise ModelFailure(f"it gave {answers} answers for {rows} rows")
 
 
 def _plain(output: Any) -> Any:

@@ -1,7 +1,7 @@
 """A benchmark's file, checked and with its data and versions opened."""
 
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,12 +13,15 @@ from robust_agent.config.document import Place, read_document
 from robust_agent.config.goals import checked_goals, find_metric
 from robust_agent.config.rules import check_positive
 from robust_agent.config.schema import Config, Goal, Model
+from robust_agent.metrics.catalogue import described, metrics_for
+from robust_agent.sections.benchmarks.columns import inputs_lacking
 from robust_agent.sections.benchmarks.datasets.loading import Loaded, Loader
 from robust_agent.sections.benchmarks.functions import Importer
 from robust_agent.sections.benchmarks.perturbations import Perturbation, Planner
 from robust_agent.sections.benchmarks.scoring import Criteria
 from robust_agent.sections.benchmarks.spec import Spec
 from robust_agent.sections.benchmarks.versions import Version, of_function, open_version
+from robust_agent.tasks import Task
 from robust_agent.values.spelling import fold
 
 Functions = Mapping[str, Callable[[Any], Any]]
@@ -49,9 +52,8 @@ def open_plan(path: Path, config: Config, functions: Functions, stack: ExitStack
     name = _model_name(spec, config, place / "model")
     model = config.models[name]
     metric, goals = _metric(spec, model, place / "metric"), _goals(spec, model, place / "goals")
-    loader = Loader(
-        spec.kind, model, Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="robust-agent-")))
-    )
+    scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="robust-agent-")))
+    loader = Loader(spec.kind, model, scratch, _needs_outcomes(model.as_task(), metric, goals))
     clean = loader.load(spec.data, place / "data")
     sets = {key: loader.load(given, place / "sets" / key, clean) for key, given in spec.sets.items()}
     perturbations = Planner(spec, model, clean.data).perturbations(place / "perturbations")
@@ -60,11 +62,11 @@ def open_plan(path: Path, config: Config, functions: Functions, stack: ExitStack
         versions = {key: replace(version, as_list=True) for key, version in versions.items()}
     if clean.data.from_array:
         versions = {key: replace(version, as_array=True) for key, version in versions.items()}
-    usual = _USUAL_TOLERANCE * float(clean.truth.outcome.std())
-    criteria = Criteria(model.as_task(), metric, goals, usual if spec.tolerance is None else spec.tolerance)
-    return Plan(
-        spec, name, model, clean, sets, perturbations, versions, criteria, _notes(spec, model, criteria)
-    )
+    data = [clean, *sets.values()]
+    leading = _leading(model, labelled=all(its.truth.labelled.all() for its in data))
+    criteria = Criteria(model.as_task(), metric or leading[0], leading, goals, _tolerance(spec, model, clean))
+    notes = [*_notes(spec, model, criteria), *_gaps(data, model, criteria)]
+    return Plan(spec, name, model, clean, sets, perturbations, versions, criteria, notes)
 
 
 def _check(spec: Spec, place: Place, functions: Functions) -> None:
@@ -85,11 +87,36 @@ def _model_name(spec: Spec, config: Config, place: Place) -> str:
     return name
 
 
-def _metric(spec: Spec, model: Model, place: Place) -> str:
+def _metric(spec: Spec, model: Model, place: Place) -> str | None:
+    """None if it depends on whether the data has outcomes."""
+    if not (spec.metric or model.as_task().awaits_outcomes):
+        return None
     metric = find_metric(spec.metric or model.as_task().headline[0], model, place)
     if metric.direction == "neither" or _is_of_production(metric.name, model):
         raise place.error(f"{metric.name} does not say how good the answers are")
     return metric.name
+
+
+def _leading(model: Model, *, labelled: bool) -> list[str]:
+    """The metrics that are given unasked."""
+    task = model.as_task()
+    known = (metrics_for(task)[name] for name in dict.fromkeys((*task.leading, *task.headline)))
+    possible = (its for its in known if labelled or its.source == "traffic")
+    return [its.name for its in possible if not _is_of_production(its.name, model)] or ["error_rate"]
+
+
+def _needs_outcomes(task: Task, metric: str | None, goals: tuple[Goal, ...]) -> str | None:
+    for goal in goals:
+        if described(task, goal.metric, goal.of_class).source != "traffic":
+            return f"the goal {goal.name}"
+    return f"the metric {metric}" if metric and described(task, metric, None).source != "traffic" else None
+
+
+def _tolerance(spec: Spec, model: Model, clean: Loaded) -> float:
+    if spec.tolerance is not None:
+        return spec.tolerance
+    outcomes = clean.truth.outcome[clean.truth.labelled]
+    return _USUAL_TOLERANCE * float(outcomes.std()) if model.as_task().numeric and len(outcomes) else 0.0
 
 
 def _goals(spec: Spec, model: Model, place: Place) -> tuple[Goal, ...]:
@@ -133,3 +160,10 @@ def _notes(spec: Spec, model: Model, criteria: Criteria) -> list[str]:
     if criteria.task.numeric:
         notes.append(f"An answer has changed if it moved by more than {criteria.tolerance:.3g}.")
     return notes
+
+
+def _gaps(data: list[Loaded], model: Model, criteria: Criteria) -> Iterator[str]:
+    for loaded in (its for its in data if its is data[0] or not its.spec.same_rows):
+        for name in criteria.metrics:
+            if lacking := inputs_lacking(metrics_for(criteria.task)[name], loaded.truth.logged, model):
+                yield f"{loaded.spec.path} has no {' and no '.join(lacking)}, so {name} has no value."

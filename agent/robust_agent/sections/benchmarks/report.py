@@ -31,7 +31,7 @@ class Result(Struct, kw_only=True):
 
     rows: int
     failed: int
-    """The rows without a usable answer. They count as wrong; metrics of scores and numbers leave them out."""
+    """The rows without a usable answer. Only metrics of classes and of lists count them as wrong."""
     failure: str | None = None
     """Why the first of them failed."""
     refused: int = 0

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 
+import numpy as np
 from msgspec import structs
 
 from robust_agent.config.schema import Bounds, Config, Goal
@@ -44,6 +45,7 @@ class _Run:
         passes = 1 + sum(len(perturbation.severities) for perturbation in plan.perturbations.values())
         self._rows_in_all = passes * plan.clean.data.rows + sum(each.data.rows for each in plan.sets.values())
         self._rows_done = 0
+        self._notes = list(plan.notes)
 
     def report(self) -> BenchmarkReport:
         plan = self._plan
@@ -58,12 +60,13 @@ class _Run:
             data=plan.clean.described(),
             sets={name: loaded.described() for name, loaded in plan.sets.items()},
             goals={goal.name: _in_words(goal) for goal in plan.criteria.goals},
-            notes=plan.notes,
+            notes=self._notes,
         )
 
     def _versions(self) -> dict[str, VersionResult]:
         plan = self._plan
         clean = self._ask(plan.clean.data.blocks(), plan.clean.truth, must_answer=True)
+        self._notes += _quantiles_lacking(clean, plan.model.quantile_fields)
         baselines = {name: Baseline(plan.criteria, answers) for name, answers in clean.items()}
         first = next(iter(baselines.values()))
         results = {
@@ -124,6 +127,12 @@ def _check_answered(name: str, replies: list[Reply], rows: int) -> None:
         if asked >= min(rows, _ENOUGH_FAILURES):
             cause = replies[0].failure or f"its server refused them: {replies[0].refusal}"
             raise UserError(f"version {name} answered none of {asked:,} clean rows: {cause}")
+
+
+def _quantiles_lacking(clean: dict[str, Answers], fields: tuple[str, ...]) -> Iterator[str]:
+    for name, answers in clean.items():
+        if lacking := [field for field in fields if np.isnan(answers.rows.own[field]).all()]:
+            yield f"{name} gave no {', '.join(lacking)}. Each quantile is read from an output of that name."
 
 
 def _in_words(goal: Goal) -> str:

@@ -12,9 +12,11 @@ from robust_agent.core.estimates import Estimate, Verdict
 from robust_agent.metrics.catalogue import described
 from robust_agent.metrics.contrasts.jackknife import Jackknife, change
 from robust_agent.metrics.evidence import Evidence
+from robust_agent.metrics.families.ranks import ranks
 from robust_agent.metrics.judge import BOTH_SIDES, judge_on
-from robust_agent.metrics.measure import measure
+from robust_agent.metrics.measure import estimate_of, measure
 from robust_agent.metrics.summary import Summary, folded, summarise
+from robust_agent.sections.benchmarks.columns import outputs_withheld
 from robust_agent.sections.benchmarks.report import Contrast, Result, Step, Sweep
 from robust_agent.sections.benchmarks.versions import Answers
 from robust_agent.tasks import Task
@@ -26,13 +28,14 @@ _UNANSWERED = Estimate(None, reason="no row was answered")
 class Criteria:
     task: Task
     metric: str
+    leading: Sequence[str]
     goals: Sequence[Goal]
     tolerance: float
 
     @property
     def metrics(self) -> list[str]:
         named = (goal.metric for goal in self.goals if goal.of_class is None)
-        return list(dict.fromkeys([self.metric, *self.task.headline, *named]))
+        return list(dict.fromkeys([self.metric, *self.leading, *named]))
 
 
 class Baseline:
@@ -47,7 +50,7 @@ class Baseline:
         return self._summarised(_seen(self.answers))
 
     def own_result(self) -> Result:
-        return self._result(self.answers, self.summary, lambda *_: Estimate(0.0, 0.0, 0.0))
+        return self._result(self.answers, self.summary, self._no_drop)
 
     def result(self, answers: Answers, *, paired: bool = True) -> Result:
         drop = cache(partial(self._drop, answers, paired))
@@ -81,6 +84,11 @@ class Baseline:
             goals={name: verdict for name, (verdict, _) in judged.items()},
             reasons={name: reason for name, (_, reason) in judged.items() if reason},
         )
+
+    def _no_drop(self, metric: str, of_class: str | None) -> Estimate:
+        """A metric that has no value has not held either."""
+        found = estimate_of(self.criteria.task, self.summary, metric, of_class, reference=self.summary)
+        return found if found.value is None else Estimate(0.0, 0.0, 0.0)
 
     def _drop(self, answers: Answers, paired: bool, metric: str, of_class: str | None) -> Estimate:
         task, clean, rows = self.criteria.task, self.answers.rows, answers.rows
@@ -133,7 +141,9 @@ def _judged(goal: Goal, evidence: Evidence, answers: Answers) -> tuple[Verdict, 
     failed = 0 if _counts_failures(evidence.task, goal.metric, goal.of_class) else summary.failed
     if 2 * failed > summary.predictions:
         return "violated", "most of the calls failed"
-    if failed or answers.refused.any():
+    about = described(evidence.task, goal.metric, goal.of_class)
+    withheld = outputs_withheld(about, answers.rows, evidence.task) & ~_failed(answers.rows)
+    if failed or answers.refused.any() or withheld.any():
         evidence = replace(evidence, doubt="the rows that were left out may be the very ones that break it")
     found = judge_on(goal.requirement(), evidence)
     return found.verdict, None if found.reason == BOTH_SIDES else found.reason
@@ -141,7 +151,9 @@ def _judged(goal: Goal, evidence: Evidence, answers: Answers) -> tuple[Verdict, 
 
 def _counts_failures(task: Task, metric: str, of_class: str | None) -> bool:
     about = described(task, metric, of_class)
-    return about.source in ("classes", "traffic") and not about.is_own_mean
+    if about.is_own_mean or about.source == "traffic":
+        return about.plain_name == "error_rate"
+    return about.source == "classes" or ranks(task)  # A list that failed is an empty one.
 
 
 def _failed(rows: Rows) -> Flags:

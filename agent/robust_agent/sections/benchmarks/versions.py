@@ -17,7 +17,7 @@ from robust_agent.records.clean import clean_predictions
 from robust_agent.records.frames import concat
 from robust_agent.records.meanings import as_benchmarked
 from robust_agent.records.observe import to_rows
-from robust_agent.records.own_columns import own_columns
+from robust_agent.sections.benchmarks.columns import read_columns
 from robust_agent.sections.benchmarks.datasets.data import Block, Truth
 from robust_agent.sections.benchmarks.functions import Importer, ModelFailure, Refusal, guarded
 from robust_agent.sections.benchmarks.outputs import as_records
@@ -119,15 +119,14 @@ def joined(replies: Sequence[Reply], truth: Truth, model: Model) -> Answers:
     frame = concat([reply.rows for reply in replies])
     rows = to_rows(frame, as_benchmarked(model, frame), own=False)
     failed, predicted, answered = ~rows.answered, rows.predicted.copy(), rows.answered
-    if (wrong := model.as_task().wrong(truth.outcome[failed])) is not None:
-        predicted[failed], answered = wrong, truth.answered
+    if (wrong := model.as_task().wrong(truth.outcome[failed & truth.labelled])) is not None:
+        predicted[failed & truth.labelled], answered = wrong, answered | truth.labelled
     failure, refusal = _first(r.failure for r in replies), _first(r.refusal for r in replies)
-    own = own_columns(pl.DataFrame(frame.to_dict() | truth.logged.to_dict()), model) if model.metrics else {}
-    for values in filter(None, (its.values for its in model.metrics)):
-        own[values.tag] = np.where(failed, np.nan, own[values.tag])
     known = Rows(**{name: its for name, its in vars(truth).items() if name != "logged"})
-    scored = replace(known, predicted=predicted, answered=answered, labelled=answered, scores=rows.scores)
-    scored = replace(scored, failed=failed, own=own)
+    scored = replace(known, predicted=predicted, answered=answered, labelled=answered & truth.labelled)
+    scored = replace(
+        scored, scores=rows.scores, failed=failed, own=read_columns(frame, rows, truth.logged, model)
+    )
     return Answers(scored, failure, frame["refused"].to_numpy(), refusal)
 
 

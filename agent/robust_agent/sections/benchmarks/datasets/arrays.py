@@ -16,12 +16,14 @@ from robust_agent.readers.files.reader import sources
 from robust_agent.readers.serving.labels import as_answer
 from robust_agent.readers.serving.payloads import from_rows
 from robust_agent.records.frames import from_records
+from robust_agent.records.own_columns import own_inputs
 from robust_agent.sections.benchmarks.datasets.data import (
     Array,
     Data,
     Truth,
     block_rows,
     joint_digest,
+    no_outcomes,
     read_truth,
     table_data,
 )
@@ -41,16 +43,18 @@ def load_arrays(path: Path, spec: DataSpec, kind: Kind, model: Model, folder: Pa
     """`folder` is where relative paths start. An .npz is unpacked into `scratch`."""
     digests = {path.name: sources([path])[0].digest()}
     if path.suffix.lower() == ".npz":
-        inputs, outcomes = _unpacked(path, spec, Path(tempfile.mkdtemp(dir=scratch)))
+        inputs, outcomes, further = _unpacked(path, spec, model, Path(tempfile.mkdtemp(dir=scratch)))
     else:
-        inputs, outcomes = _mapped(path), None
+        inputs, outcomes, further = _mapped(path), None, {}
         if spec.outcomes:
             digests[spec.outcomes] = sources([folder / spec.outcomes])[0].digest()
             outcomes = _mapped(folder / spec.outcomes)
     _check(inputs, kind)
-    truth = None if outcomes is None else _truth(outcomes, len(inputs), model)
+    truth = _truth(outcomes, len(inputs), model).with_inputs(_as_columns(further, len(inputs)))
     if kind == "text":
         texts = as_text(pl.Series("text", inputs.tolist()))
+        if model.features and len(named := model.features.by_kind["text"]) == 1:
+            truth = truth.with_inputs({named[0]: texts})
         return table_data(joint_digest(digests), texts.to_frame(), truth)
     if kind == "table":
         return table_data(joint_digest(digests), _as_table(inputs, model), truth, from_array=True)
@@ -66,12 +70,17 @@ def _mapped(path: Path) -> Array:
         ) from None
 
 
-def _unpacked(path: Path, spec: DataSpec, scratch: Path) -> tuple[Array, Array | None]:
+def _unpacked(
+    path: Path, spec: DataSpec, model: Model, scratch: Path
+) -> tuple[Array, Array | None, dict[str, Array]]:
+    """The inputs, any outcomes, and the arrays that metrics read."""
     try:
         with zipfile.ZipFile(path) as archive:
             inputs = _member(archive, spec.inputs[0] if spec.inputs else "x", "inputs", scratch)
             labelled = spec.outcomes or "y.npy" in map(str.lower, archive.namelist())
-            return inputs, _member(archive, spec.outcomes or "y", "outcomes", scratch) if labelled else None
+            outcomes = _member(archive, spec.outcomes or "y", "outcomes", scratch) if labelled else None
+            read = (name for name in own_inputs(model) if f"{name}.npy" in archive.namelist())
+            return inputs, outcomes, {name: _member(archive, name, "inputs", scratch) for name in read}
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise UserError(f"it is not an .npz, or is damaged ({error})") from None
 
@@ -97,7 +106,19 @@ def _check(inputs: Array, kind: Kind) -> None:
         raise UserError(f"the samples are {inputs.dtype}, but must be signed, with silence at 0")
 
 
-def _truth(outcomes: Array, rows: int, model: Model) -> Truth:
+def _as_columns(arrays: dict[str, Array], rows: int) -> dict[str, pl.Series]:
+    for name, array in arrays.items():
+        if array.shape not in ((rows,), (rows, 1)) or array.dtype.kind not in "biufUS":
+            raise UserError(
+                f"a metric reads {name!r}, which must be one number or text for each of {rows:,} rows"
+            )
+    plain = {name: array.astype(str) if array.dtype.kind == "S" else array for name, array in arrays.items()}
+    return {name: pl.Series(name, array.ravel().tolist()) for name, array in plain.items()}
+
+
+def _truth(outcomes: Array | None, rows: int, model: Model) -> Truth:
+    if outcomes is None:
+        return read_truth(no_outcomes(rows), model)
     if outcomes.shape[:1] != (rows,):
         raise UserError(f"there are {rows:,} inputs, but the outcomes have shape {outcomes.shape}")
     values = from_rows((outcomes.astype(str) if outcomes.dtype.kind == "S" else outcomes).tolist())[0].rows

@@ -14,7 +14,7 @@ from robust_agent.core.arrays import Rows
 from robust_agent.core.errors import UserError
 from robust_agent.records.names import read_ids, read_weights
 from robust_agent.records.observe import to_rows
-from robust_agent.values.cells import present
+from robust_agent.values.cells import present, repeated
 from robust_agent.values.columns import INPUT, WEIGHT
 from robust_agent.values.problems import Problems
 
@@ -28,7 +28,10 @@ _BLOCK_VALUES = 1 << 22
 
 @dataclass(frozen=True)
 class Truth(Rows):
-    """The outcomes, units and weights, as rows whose predictions are still to be filled in."""
+    """The outcomes, units and weights, as rows whose predictions are still to be filled in.
+
+    A row without an outcome is not `labelled`.
+    """
 
     logged: pl.DataFrame = field(default_factory=pl.DataFrame)
     """Those and the unperturbed inputs, as stored rows have them: what a model's own metrics read."""
@@ -43,7 +46,7 @@ class Data:
     sha256: str
     rows: int
     blocks: Callable[[], Iterator[Block]]
-    truth: Truth | None
+    truth: Truth
     table: pl.DataFrame | None = None
     from_array: bool = False
     """A table that was stored as an array, and that models get as one."""
@@ -53,8 +56,8 @@ def block_rows(values_a_row: int) -> int:
     return int(np.clip(_BLOCK_VALUES // max(values_a_row, 1), 1, _BLOCK_ROWS))
 
 
-def table_data(sha256: str, table: pl.DataFrame, truth: Truth | None, *, from_array: bool = False) -> Data:
-    truth = truth and truth.with_inputs(table.to_dict())
+def table_data(sha256: str, table: pl.DataFrame, truth: Truth, *, from_array: bool = False) -> Data:
+    truth = truth.with_inputs(table.to_dict())
     return Data(
         sha256, table.height, lambda: table.iter_slices(block_rows(table.width)), truth, table, from_array
     )
@@ -74,7 +77,6 @@ def read_truth(
     """A row that cannot be read is an error: leaving it out would change the benchmark."""
     problems = Problems(len(outcomes))
     answers = model.as_task().read_outcomes(outcomes, model.outcomes.out_of_scope, problems)
-    problems.add(~present(answers), "it has no outcome")
     columns = {"outcome": answers}
     if units is not None:
         columns["unit"] = read_ids(units, problems)
@@ -83,7 +85,13 @@ def read_truth(
     refuse_problems(problems)
     rows, every = to_rows(logged := pl.DataFrame(columns), model, own=False), np.ones(len(answers), bool)
     outside = model.as_task().truth(answers, model.outcomes.out_of_scope).outside
-    return Truth(**vars(replace(rows, answered=every, labelled=every, outside=outside)), logged=logged)
+    return Truth(
+        **vars(replace(rows, answered=every, labelled=present(answers), outside=outside)), logged=logged
+    )
+
+
+def no_outcomes(rows: int) -> pl.Series:
+    return repeated(None, pl.String, rows)
 
 
 def refuse_problems(problems: Problems) -> None:

@@ -32,13 +32,15 @@ class Loader:
     kind: Kind
     model: Model
     scratch: Path
+    needs_outcomes: str | None
+    """What does, if anything."""
 
     def load(self, given: str | DataSpec, place: Place, clean: Loaded | None = None) -> Loaded:
         """`clean` is given for a further set."""
         spec = DataSpec(path=given) if isinstance(given, str) else given
         try:
             data = self._read(spec, place.path.parent, clean)
-            truth = _truth(spec, data, clean)
+            truth = _truth(spec, data, clean, self.needs_outcomes)
         except UserError as error:
             raise place.error(f"{spec.path}: {error}") from None
         if spec.sha256 and spec.sha256.lower() != data.sha256:
@@ -63,18 +65,23 @@ class Loader:
         return replace(load_table(path, alike, self.model), from_array=clean.data.from_array)
 
 
-def _truth(spec: DataSpec, data: Data, clean: Loaded | None) -> Truth:
+def _truth(spec: DataSpec, data: Data, clean: Loaded | None, needs_outcomes: str | None) -> Truth:
     if not data.rows:
         raise UserError("it has no rows")
+    labelled = data.truth.labelled
     if clean and spec.same_rows:
         if data.rows != clean.data.rows:
             raise UserError(
                 f"`same_rows` is set, but it has {data.rows:,} rows and the data {clean.data.rows:,}"
             )
-        if data.truth and not np.array_equal(data.truth.outcome, clean.truth.outcome):
+        if labelled.any() and not np.array_equal(data.truth.outcome, clean.truth.outcome):
             raise UserError("`same_rows` is set, but its outcomes are not those of the data, in their order")
         return clean.truth
-    if data.truth is None:
+    if needs_outcomes and not labelled.any():
         other_way = ", or set `same_rows: true` if it is the data altered row for row" if clean else ""
-        raise UserError(f"it has no outcomes; say where they are with `outcomes`{other_way}")
+        raise UserError(
+            f"it has no outcomes, which {needs_outcomes} needs; say where they are with `outcomes`{other_way}"
+        )
+    if needs_outcomes and not labelled.all():
+        raise UserError(f"row {labelled.argmin() + 1}: it has no outcome")
     return data.truth

@@ -11,10 +11,16 @@ import numpy as np
 import polars as pl
 
 from robust_agent.config.schema import Model
-from robust_agent.core.arrays import Rows
 from robust_agent.core.errors import UserError
 from robust_agent.readers.files.reader import sources
-from robust_agent.sections.benchmarks.datasets.data import Array, Data, block_rows, joint_digest, read_truth
+from robust_agent.sections.benchmarks.datasets.data import (
+    Array,
+    Data,
+    block_rows,
+    joint_digest,
+    no_outcomes,
+    read_truth,
+)
 from robust_agent.sections.benchmarks.datasets.tables import column_of, read_whole, truth_of
 from robust_agent.sections.benchmarks.report import Kind
 from robust_agent.sections.benchmarks.spec import DataSpec
@@ -26,12 +32,11 @@ _GREY = ("L", "I;16", "I", "F")
 
 
 def load_media(path: Path, spec: DataSpec, kind: Kind, model: Model) -> Data:
-    truth: Rows | None
     digests: dict[str, str] = {}
     if path.is_dir():
         folder, names = path, _listed(path, kind)
         classes = pl.Series("folder", [name.split("/")[0] for name in names])
-        truth = read_truth(classes, model) if any("/" in name for name in names) else None
+        truth = read_truth(classes if any("/" in name for name in names) else no_outcomes(len(names)), model)
     else:
         frame, digests = read_whole(path)
         column = column_of(frame.to_dict(), spec.inputs[0] if spec.inputs else "file")

@@ -13,10 +13,12 @@ from robust_agent.records.features import infer_features
 from robust_agent.records.frames import concat
 from robust_agent.records.inputs import stored_inputs
 from robust_agent.records.layout import find_fields, lay_out
+from robust_agent.records.own_columns import own_inputs
 from robust_agent.sections.benchmarks.datasets.data import (
     Data,
     Truth,
     joint_digest,
+    no_outcomes,
     read_truth,
     refuse_problems,
     table_data,
@@ -29,13 +31,14 @@ from robust_agent.values.problems import Problems
 
 def load_table(path: Path, spec: DataSpec, model: Model) -> Data:
     frame, digests = read_whole(path)
-    inputs = _inputs(frame, with_outcome_column(model, spec))
+    problems = Problems(frame.height)
+    inputs = _inputs(frame, with_outcome_column(model, spec), problems)
+    refuse_problems(problems)
     names = spec.inputs or (model.features.names if model.features else tuple(inputs))
     if not names:
         raise UserError("it has no inputs")
     table = pl.DataFrame({name: column_of(inputs, name) for name in names})
-    truth = truth_of(frame, spec, model)
-    return table_data(joint_digest(digests), table, truth and truth.with_inputs(inputs))
+    return table_data(joint_digest(digests), table, truth_of(frame, spec, model))
 
 
 def load_texts(path: Path, spec: DataSpec, model: Model) -> Data:
@@ -73,15 +76,15 @@ def read_whole(path: Path) -> tuple[pl.DataFrame, dict[str, str]]:
     return concat(frames), digests
 
 
-def truth_of(frame: pl.DataFrame, spec: DataSpec, model: Model) -> Truth | None:
+def truth_of(frame: pl.DataFrame, spec: DataSpec, model: Model) -> Truth:
+    """With all the table's inputs: metrics may read some that the model is not given."""
     if spec.outcomes:
         column_of(frame.to_dict(), spec.outcomes)
-    fields = find_fields(frame, with_outcome_column(model, spec), ("outcome", "unit", WEIGHT))
-    return (
-        read_truth(fields["outcome"], model, fields.get("unit"), fields.get(WEIGHT))
-        if "outcome" in fields
-        else None
-    )
+    model = with_outcome_column(model, spec)
+    fields = find_fields(frame, model, ("outcome", "unit", WEIGHT))
+    outcomes = fields.get("outcome", no_outcomes(frame.height))
+    truth = read_truth(outcomes, model, fields.get("unit"), fields.get(WEIGHT))
+    return truth.with_inputs(_inputs(frame, model, Problems(frame.height))) if own_inputs(model) else truth
 
 
 def with_outcome_column(model: Model, spec: DataSpec) -> Model:
@@ -94,13 +97,12 @@ def column_of(columns: dict[str, pl.Series], name: str) -> pl.Series:
     return columns[name]
 
 
-def _inputs(frame: pl.DataFrame, model: Model) -> dict[str, pl.Series]:
-    layout, problems = lay_out(frame, model), Problems(frame.height)
+def _inputs(frame: pl.DataFrame, model: Model, problems: Problems) -> dict[str, pl.Series]:
+    layout = lay_out(frame, model)
     if model.features and "features" not in layout.fields:
         # A category written 3 goes to the model as the number that it was trained on.
         model = replace(model, features=replace(model.features, categorical=()))
     typed = stored_inputs(layout, model, problems)
-    refuse_problems(problems)
     inputs = layout.inputs | {name.removeprefix(INPUT): column for name, column in typed.items()}
     return inputs | {name: _whole_if_written_so(raw, inputs[name]) for name, raw in layout.inputs.items()}
 
