@@ -109,3 +109,14 @@ def test_the_users_own_metrics_follow_the_threshold(tmp_path):
         flags = (rows["score"] >= its.threshold).to_numpy()
         assert its.metrics["cost"].value == pytest.approx(np.where(flags, 2, age * truth).mean())
         assert its.metrics["caught"].value == pytest.approx(sk.recall_score(truth, flags, sample_weight=age))
+
+
+def test_a_weighted_positive_rate_follows_the_threshold(tmp_path):
+    model = BINARY | {
+        "metrics": [{"name": "held", "metric": "positive_rate", "weight_by": "age"}],
+        "goals": [{"name": "few", "metric": "held", "max": 0.4}],
+    }
+    found = swept(tmp_path, LOG, [0.1, 0.9], model)
+    expected = [np.average(LOG["score"] >= at, weights=LOG["age"].clip(0)) for at in (0.1, 0.9)]
+    assert [its.metrics["held"].value for its in found.thresholds] == pytest.approx(expected)
+    assert [its.goals for its in found.thresholds] == [{"few": "violated"}, {"few": "met"}]

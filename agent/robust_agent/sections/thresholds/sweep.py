@@ -226,4 +226,4 @@ def _follows_answers(task: Task, metric: Metric) -> bool:
         return task.exclusive and any(
             column.expression.mentions("prediction") for column in metric.own.columns
         )
-    return metric.source == "classes" or metric.name == "positive_rate"
+    return metric.source == "classes" or metric.plain_name == "positive_rate"
