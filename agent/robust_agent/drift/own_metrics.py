@@ -260,7 +260,7 @@ def _followed_up(followed: Followed, change: Change, slots: Slots, level: Floats
     shift = worse * (_mean(during) - _mean(level)) / np.sqrt(_variance(level) or _variance(during))
     if change.ended is None and not shift > 0:  # Corrections have undone it.
         return replace(change, ended=max(change.detected, int(slots.starts[-1])) + 1)
-    was, now = numbers([_plain(level), _plain(during)])
-    subject = "" if followed.is_exact else "the mean error under its weights "
+    was, now = numbers([followed.value(_plain(its)) for its in (level, during)])
+    subject = "" if followed.is_exact else "has a weighted mean error that "
     words = f"{subject}{'rose' if _plain(during) > _plain(level) else 'fell'} from {was} to {now}"
     return change.saying(Told(words, Facts("place", fell=worse < 0)), shift)

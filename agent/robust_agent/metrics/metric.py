@@ -54,6 +54,8 @@ class Metric(Struct, frozen=True):
     """Its definition, if the configuration has it."""
     is_share: bool = False
     """It is the mean of values from 0 to 1, which limits what rows without a label can do to it."""
+    is_quotient: bool = False
+    """Its `terms` are two amounts, never negative, and a row may add nothing below the line."""
 
     @property
     def plain_name(self) -> str:

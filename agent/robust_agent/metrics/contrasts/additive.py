@@ -11,7 +11,7 @@ from robust_agent.core.arrays import Flags, Floats, Ints, Rows
 from robust_agent.metrics.accumulators.loose import has_scores
 from robust_agent.metrics.accumulators.totals import class_flags, outcome_flags
 from robust_agent.metrics.catalogue import described
-from robust_agent.metrics.counts import FORMULAS, OF_THE_POSITIVE
+from robust_agent.metrics.counts import FORMULAS, OF_THE_POSITIVE, SHARES
 from robust_agent.metrics.losses import LOSSES, class_losses, probabilities, row_losses, true_classes
 from robust_agent.metrics.matrix_metrics import Linearised, Matrix
 from robust_agent.tasks import Task
@@ -21,6 +21,7 @@ MAX_MATRIX_CLASSES = 100
 """A metric of the whole confusion matrix keeps a sum for each of its cells."""
 _OF_THE_MATRIX = ("mcc", "cohen_kappa", "confusion_entropy")
 _STEP = 1e-6
+_FRACTIONS = {**SHARES, "f1": ((2, 0, 0, 0), (2, 1, 1, 0))}
 
 
 class Terms(NamedTuple):
@@ -41,6 +42,9 @@ class Additive:
     """The metric of the sums, and its slope in each."""
     counts_rows: bool = False
     """The sums count rows by kind."""
+    fraction: Floats | None = None
+    """If the metric is one fraction, or its root: how much of each sum is above the line, and below it."""
+    is_root: bool = False
 
 
 def additive(task: Task, name: str, of_class: str | None = None) -> Additive | None:
@@ -59,7 +63,8 @@ def additive(task: Task, name: str, of_class: str | None = None) -> Additive | N
     if name == "domain_coverage":
         return share_of(_all, lambda rows: _all(rows) if rows.in_domain is None else rows.in_domain)
     if name == "rmse":
-        return replace(mean_of(_labelled, lambda rows: task.errors(rows) ** 2), linearise=_root_of_ratio)
+        squares = mean_of(_labelled, lambda rows: task.errors(rows) ** 2)
+        return replace(squares, linearise=_root_of_ratio, is_root=True)
     if base in LOSSES:
         return mean_of(
             lambda rows: rows.labelled & has_scores(rows),
@@ -72,7 +77,9 @@ def additive(task: Task, name: str, of_class: str | None = None) -> Additive | N
     linearise = partial(linearised_table, "recall" if whole else base, pooled=average == "micro")
     width = 4 * (task.columns if column is None else 1)
     cells = partial(_cells, task, column, base in OF_THE_POSITIVE, average == "micro")
-    return Additive(width, _labelled, cells, linearise, counts_rows=True)
+    is_fraction = base in _FRACTIONS and (width == 4 or average == "micro")
+    fraction = np.repeat(np.array(_FRACTIONS[base], float), width // 4, 1) if is_fraction else None
+    return Additive(width, _labelled, cells, linearise, counts_rows=True, fraction=fraction)
 
 
 def _of_own(task: Task, own: OwnMetric) -> Additive | None:
@@ -81,12 +88,12 @@ def _of_own(task: Task, own: OwnMetric) -> Additive | None:
         found = mean_of(lambda rows: known(rows) & ~np.isnan(rows.own[tag]), lambda rows: rows.own[tag])
         if values.span == (0, 1) and not values.expression.results[2:]:
             found = share_of(found.usable, lambda rows: rows.own[tag] > 0)
-        return _weighed(found, own.weights.tag) if own.weights else found
+        return weighed(found, own.weights.tag) if own.weights else found
     plain = additive(task, str(own.metric))
-    return plain and own.weights and _weighed(plain, own.weights.tag)
+    return plain and own.weights and weighed(plain, own.weights.tag)
 
 
-def _weighed(plain: Additive, tag: str) -> Additive:
+def weighed(plain: Additive, tag: str) -> Additive:
     def terms(rows: Rows) -> Terms:
         places, amounts = plain.terms(rows)
         return Terms(places, amounts * rows.own[tag])
@@ -97,14 +104,21 @@ def _weighed(plain: Additive, tag: str) -> Additive:
 
 
 def mean_of(usable: Callable[[Rows], Flags], values: Callable[[Rows], Floats]) -> Additive:
-    return Additive(2, usable, lambda rows: _pair(values(rows), np.ones(len(rows))), _ratio)
+    return _one_over_the_other(usable, lambda rows: _pair(values(rows), np.ones(len(rows))))
+
+
+def _one_over_the_other(usable: Callable[[Rows], Flags], terms: Callable[[Rows], Terms]) -> Additive:
+    return Additive(2, usable, terms, _ratio, fraction=np.eye(2))
 
 
 def share_of(usable: Callable[[Rows], Flags], flags: Callable[[Rows], Flags]) -> Additive:
     def linearise(sums: Floats) -> Linearised:
         return Linearised(sums[1] / sums.sum(), np.array([-sums[1], sums[0]]) / sums.sum() ** 2)
 
-    return Additive(2, usable, lambda rows: _counted(flags(rows)[None]), linearise, counts_rows=True)
+    def terms(rows: Rows) -> Terms:
+        return _counted(flags(rows)[None])
+
+    return Additive(2, usable, terms, linearise, counts_rows=True, fraction=np.array([[0.0, 1], [1, 1]]))
 
 
 def _all(rows: Rows) -> Flags:
@@ -140,7 +154,7 @@ def _ratio_of(terms: Callable[[Rows], tuple[Floats, Floats]]) -> Additive:
             known[rows.labelled] = ~np.isnan(terms(rows[rows.labelled])[0])
         return known
 
-    return Additive(2, usable, lambda rows: _pair(*terms(rows)), _ratio)
+    return _one_over_the_other(usable, lambda rows: _pair(*terms(rows)))
 
 
 def _losses(task: Task, loss: int, column: int | None, whole: bool, rows: Rows) -> Floats:
@@ -159,7 +173,7 @@ def _of_whole_answers(task: Task, name: str) -> Additive | None:
     if name == "accuracy":
         return share_of(_labelled, lambda rows: task.errors(rows) == 0)
     if name == "hamming_loss":
-        return Additive(2, _labelled, _wrong_labels, _ratio)
+        return _one_over_the_other(_labelled, _wrong_labels)
     if name not in _OF_THE_MATRIX or classes > MAX_MATRIX_CLASSES:
         return None
 

@@ -174,5 +174,6 @@ register(
         _relative_mae,
         _both_errors,
         _dominated(_BOTH_ERRORS, 0, 1),
+        is_quotient=True,
     )
 )

@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+from msgspec.structs import replace
 
 from robust_agent.core.arrays import Floats
 from robust_agent.core.estimates import Estimate, finite_estimate
@@ -160,7 +161,8 @@ def _dominated(name: str, totals: Totals) -> bool:
 
 for row in _METRICS:
     terms, dominated = _TERMS.get(row[0]), partial(_dominated, row[0])
-    register(Metric(*row, "numbers", lambda task: task.numeric, ("numbers",), _family, terms, dominated))
+    metric = Metric(*row, "numbers", lambda task: task.numeric, ("numbers",), _family, terms, dominated)
+    register(replace(metric, is_quotient=metric.name == "wape"))
 
 
 @accumulator("served_numbers", Moments, lambda task: task.numeric)

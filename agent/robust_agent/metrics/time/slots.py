@@ -4,18 +4,20 @@ Each is also summed by the cube roots of its values, under the square roots of t
 heavy tail hides any change of the plain mean for long.
 """
 
+import zlib
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
 from robust_agent.core.arrays import Flags, Floats, Ints, Rows
+from robust_agent.core.intervals import Numbers
 from robust_agent.core.times import DAY, HOUR, MINUTE
 from robust_agent.metrics.accumulators.tally import run_starts
-from robust_agent.metrics.accumulators.totals import class_flags, outcome_flags
 from robust_agent.metrics.catalogue import Metric, metrics_for
-from robust_agent.metrics.counts import SHARES
+from robust_agent.metrics.contrasts.additive import Additive, additive
 from robust_agent.tasks import Task
 from robust_agent.tasks.base import surely_judged
 
@@ -23,6 +25,7 @@ SLOT = 5 * MINUTE
 WEIGHT, SUM, SQUARES, SQUARED_WEIGHT, PLAIN_WEIGHT, PLAIN_SUM, _, _, ROWS = range(9)
 """The first four are of the roots, and the next four are the same of the plain values."""
 _MOST_SLOTS = 2048
+_LARGEST = 1e100
 
 
 class Slots(Struct, frozen=True, array_like=True):
@@ -56,47 +59,75 @@ class Followed(NamedTuple):
     """A mean over rows that stands for a metric."""
 
     metric: Metric
-    is_exact: bool
-    """Or else it is the rows' errors, under the metric's weights."""
+    plain: Additive | None = None
+    """The built-in metric that it weighs otherwise, if that is one fraction of sums."""
+
+    @property
+    def is_exact(self) -> bool:
+        """Or else it is the rows' errors, under the metric's weights."""
+        return self.metric.is_own_mean or self.plain is not None
 
     @property
     def key(self) -> str:
         assert self.metric.own is not None
-        return " ".join([self.metric.own.metric or "mean", *(its.tag for its in self.metric.own.columns)])
+        words = [self.metric.own.metric or "mean", *(its.tag for its in self.metric.own.columns)]
+        # Its accumulators are named by the settings that its values depend on, such as the baseline.
+        sums = [f"{zlib.crc32(' '.join(self.metric.needs).encode()):x}"] if self.plain else []
+        return " ".join(words + sums)
 
     @property
     def worse(self) -> int:
         """Which way."""
         return -1 if self.is_exact and self.metric.direction == "higher" else 1
 
+    def value(self, mean: Numbers) -> Numbers:
+        """The metric, where it is exact. It rises with the mean."""
+        if self.metric.is_quotient:
+            return np.divide(mean, 1 - mean)
+        return np.sqrt(mean) if self.plain and self.plain.is_root else mean
+
     @np.errstate(all="ignore")
     def of(self, task: Task, rows: Rows) -> tuple[Floats, Floats]:
         """Each row's value, and what its weight is multiplied by: 0 where it does not count."""
-        own, counts = self.metric.own, np.ones(len(rows), bool)
+        own = self.metric.own
         assert own is not None
+        by = rows.own[own.weights.tag] if own.weights else np.ones(len(rows))
         if own.values:
             values = rows.own[own.values.tag]
-        elif self.is_exact and own.metric in SHARES:
-            cell = 2 * ~class_flags(task, rows.predicted)[0] + ~outcome_flags(task, rows)[0]
-            above, below = np.array(SHARES[own.metric], float)
-            values, counts = above[cell], below[cell] > 0
+        elif self.plain:
+            above, below = _fraction(self.plain, rows)
+            # A row's a / b has no bound, and no value where b is 0. Its a / (a + b) has both.
+            below = above + below if self.metric.is_quotient else below
+            values, by = (above / below).clip(-_LARGEST, _LARGEST), np.where(below > 0, by * below, 0)
         else:
-            values = task.errors(rows).clip(0, 1e100)
+            values = task.errors(rows).clip(0, _LARGEST)
+        counts = ~np.isnan(values) & (by > 0)
         if self.metric.source != "traffic":
             counts &= surely_judged(rows)
-        by = rows.own[own.weights.tag] if own.weights else np.ones(len(rows))
-        counts &= ~np.isnan(values) & (by > 0)
         return np.where(counts, values, 0), np.where(counts, by, 0)
 
 
-def followed(task: Task) -> list[Followed]:
+def _fraction(metric: Additive, rows: Rows) -> Floats:
+    """What each row adds above the line, and below it."""
+    assert metric.fraction is not None
+    sides, usable = np.zeros((2, len(rows))), metric.usable(rows)
+    if usable.any():
+        places, amounts = metric.terms(rows if usable.all() else rows[usable])
+        sides[:, usable] = [
+            (side[places] * amounts.clip(-_LARGEST, _LARGEST)).sum(0) for side in metric.fraction
+        ]
+    return sides
+
+
+@lru_cache(maxsize=1024)
+def followed(task: Task) -> tuple[Followed, ...]:
     own = [its for its in metrics_for(task).values() if its.own and its.direction in ("higher", "lower")]
-    one_table = task.exclusive and not task.per_class
-    return [
-        Followed(its, its.is_own_mean or (one_table and its.plain_name in SHARES) or its.plain_name == "mae")
-        for its in own
-        if its.is_own_mean or its.source != "traffic"
-    ]
+    return tuple(_followed(task, its) for its in own if its.is_own_mean or its.source != "traffic")
+
+
+def _followed(task: Task, metric: Metric) -> Followed:
+    plain = None if metric.is_own_mean else additive(task, metric.plain_name)
+    return Followed(metric, plain if plain and plain.fraction is not None else None)
 
 
 class Terms(NamedTuple):
