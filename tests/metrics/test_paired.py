@@ -2,11 +2,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from msgspec import structs
 from scipy import stats
 from sklearn.metrics import cohen_kappa_score, f1_score
 
 from robust_agent.core.times import DAY
 from robust_agent.metrics.contrasts.paired import compare_paired
+from robust_agent.tasks.own import OwnMetric
 from tests.metrics.logs import BINARY, REGRESSION, TASKS, random_rows
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -85,3 +87,14 @@ def test_both_versions_count_at_the_controls_weights_whatever_their_scale():
     gains = (candidate.predicted == control.outcome).astype(float) - (control.predicted == control.outcome)
     error = np.linalg.norm(weight * (gains - found["accuracy"].value)) / weight.sum()
     assert found["accuracy"].high - found["accuracy"].value == pytest.approx(1.96 * error, rel=0.4)
+
+
+def test_a_bias_under_equal_weights_allows_for_days_as_the_plain_one_does():
+    own = OwnMetric(name="weighted", metric="bias", weight_by="w")
+    control = random_rows(REGRESSION, 2000, own={own.weights.tag: np.full(2000, 3.0)})
+    times = np.arange(2000) * DAY // 100
+    swing = np.random.default_rng(2).normal(0, 0.3, 20)[times // DAY]
+    candidate = replace(control, predicted=control.predicted + swing)
+    found = compare_paired(structs.replace(REGRESSION, own=(own,)), control, candidate, times).difference
+    plain, weighted = ((found[name].low, found[name].high) for name in ("bias", "weighted"))
+    assert weighted == pytest.approx(plain, rel=0.01)

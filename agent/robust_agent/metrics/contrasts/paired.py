@@ -10,7 +10,7 @@ from robust_agent.core.arrays import Ints, Rows
 from robust_agent.core.estimates import Estimate, Pairing
 from robust_agent.core.intervals import ALPHA, z_score
 from robust_agent.metrics.catalogue import metrics_for
-from robust_agent.metrics.contrasts.additive import additive, mean_of
+from robust_agent.metrics.contrasts.additive import additive, mean_of, weighed
 from robust_agent.metrics.contrasts.jackknife import Jackknife, change
 from robust_agent.metrics.contrasts.unit_sums import UnitSums, side, strays
 from robust_agent.metrics.measure import measure
@@ -71,7 +71,10 @@ def _over_time(
 
 def _reach_of_time(task: Task, name: str, control: Rows, candidate: Rows, times: Ints) -> float | None:
     signed = mean_of(lambda rows: rows.labelled, lambda rows: np.asarray(rows.predicted - rows.outcome))
-    if (metric := signed if name == "bias" else additive(task, name)) is None:
+    about = metrics_for(task)[name]
+    if about.own and about.own.weights:
+        signed = weighed(signed, about.own.weights.tag)
+    if (metric := signed if about.plain_name == "bias" else additive(task, name)) is None:
         return None
     units = np.arange(len(times))
     units = (units if control.unit is None else np.where(control.unit < 0, units, control.unit)) % _GROUPS
