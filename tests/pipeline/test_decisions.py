@@ -9,12 +9,14 @@ from robust_agent.admin.erasure.forget import forget
 from robust_agent.admin.erasure.subjects import read_subjects
 from robust_agent.core.errors import UserError
 from robust_agent.sections.contents.episodes import listed
+from robust_agent.sections.display.ledger import Ledger
 from robust_agent.sections.episodes.decisions import accept, acknowledge
 from robust_agent.sections.measuring import compute_results
 from robust_agent.sections.stored import Assessor
 from robust_agent.store import ledger, references
 from tests.support.alarms import at, broken, day_of, during, mistaken, traffic
 from tests.support.models import BINARY, model_report, open_agent, with_reference
+from tests.upkeep.looking import tables_holding
 
 SQLITE = "sqlite:///test.db"
 
@@ -162,3 +164,23 @@ def test_the_commands(tmp_path, command):
     ):
         kinds = [entry.link.kind for entry in ledger.entries(it)]
     assert {"acknowledgement", "acceptance"} <= set(kinds)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("how", [acknowledge, accept])
+def test_forgetting_an_id_in_a_note_leaves_the_decision_standing(tmp_path, database, how):
+    log = broken(traffic(0, 3), 1)
+    id = log["id"][5]
+    with open_agent(tmp_path, database, with_reference(tmp_path, 3000)) as agent:
+        (episode,) = after(agent, log)
+        decide(agent, acknowledge, episode.id, "an earlier note")
+        made = decide(agent, how, episode.id, f"see {id} for the cause")
+        forget(agent, "churn", read_subjects(agent.config.model("churn"), [id], [], None))
+        (episode,) = after(agent)
+        now, then = (its.accepted or its.acknowledgement for its in (episode, made))
+        assert (now.by, now.at, now.note) == ("kim", then.at, "see [forgotten] for the cause")
+        assert episode.accepted or alerting(agent) == 0
+        assert not tables_holding(agent, f"see {id}")
+        with agent.database.session() as session:
+            (erasures,) = Ledger(list(ledger.entries(session))).history("erasure")
+        assert [row[2] for row in erasures.rows] == ["Forgetting"]

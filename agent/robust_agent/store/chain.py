@@ -7,6 +7,8 @@ import msgspec
 
 GENESIS = "0" * 64
 ERASURE = "erasure"
+ACKNOWLEDGEMENT, ACCEPTANCE = "acknowledgement", "acceptance"
+"""Kinds of entry. Their subject is the episode's id."""
 
 
 class Link(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

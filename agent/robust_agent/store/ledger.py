@@ -63,16 +63,25 @@ def append(session: Session, model: str, kind: str, subject: str, contents: obje
 def erase(session: Session, model: str, identifiers: Collection[str], segments: Collection[str] = ()) -> int:
     """Inside the caller's transaction, erase the bodies that mention any of these ids, units or segments.
 
-    The chain still verifies. The erasure is itself an entry, which tells it from a cover-up.
+    The chain still verifies. The erasure is itself an entry, which tells it from a cover-up. A decision that
+    still stands is recorded again without them.
     """
     _lock_head(session)
     mentions = Mentions(identifiers, segments)
-    numbers = [entry.link.number for entry in entries(session, model) if mentions.found_in(entry)]
+    numbers, standing = [], dict[tuple[str, str], object]()
+    for entry in entries(session, model):
+        standing.pop(about := (entry.link.kind, entry.filed_under or ""), None)
+        if mentions.found_in(entry):
+            numbers.append(entry.link.number)
+            if (contents := mentions.taken_out_of(entry)) is not None:
+                standing[about] = contents
     for start in range(0, len(numbers), _PAGE):
         chosen = ledger.c.number.in_(numbers[start : start + _PAGE])
         session.execute(sa.update(ledger).where(chosen).values(subject=None, body=None))
     if numbers:
         append(session, model, ERASURE, "", Erasure(numbers), now())
+    for (kind, subject), contents in standing.items():
+        append(session, model, kind, subject, contents, now())
     return len(numbers)
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from robust_agent.core.redaction import redacted
-from robust_agent.store.chain import ERASURE, Body, Entry
+from robust_agent.core.redaction import FORGOTTEN, redacted
+from robust_agent.store.chain import ACCEPTANCE, ACKNOWLEDGEMENT, ERASURE, Body, Entry
 from robust_agent.values.segments import inputs_of
 
 _WORD = re.compile(r"\w+(?:[-.@+]\w+)*")
@@ -38,10 +38,35 @@ class Mentions:
             body = msgspec.json.decode(entry.text, type=Body)
         except msgspec.DecodeError:  # A damaged entry must not stand in the way of an erasure.
             return self._in_text(entry.text, self._distinctive)
-        contents = msgspec.json.decode(body.contents)
+        return self._in_contents(kind, body.subject, msgspec.json.decode(body.contents))
+
+    def taken_out_of(self, entry: Entry) -> object | None:
+        """The contents without them, for what people decided: no job would record that again."""
+        try:
+            body = msgspec.json.decode(entry.text or "", type=Body)
+        except msgspec.DecodeError:
+            return None
+        kind, contents = entry.link.kind, msgspec.json.decode(body.contents)
+        if kind in (ACKNOWLEDGEMENT, ACCEPTANCE):
+            for change in contents["changes"]:
+                if self._names_a_segment(kind, {"changes": [change]}):
+                    change["segment"] = dict.fromkeys(change["segment"], FORGOTTEN)
+            note = contents["note"] and self._without(contents["note"], self._all)
+            return dict(contents, by=self._without(contents["by"], self._distinctive), note=note)
+        if kind == "protocol" and (amendment := contents.get("amendment")):
+            amendment["reason"] = self._without(amendment["reason"], self._all)
+            # The protocol itself is frozen, and cannot be reworded.
+            return None if self._in_contents(kind, body.subject, contents) else dict(contents)
+        return None
+
+    def _without(self, text: str, wanted: set[str]) -> str:
+        text = redacted(text, wanted)
+        return FORGOTTEN if self._in_text(text, wanted) else text
+
+    def _in_contents(self, kind: str, subject: str, contents: Any) -> bool:
         if self._segments and self._names_a_segment(kind, contents):
             return True
-        return self._in_text(body.subject, self._distinctive) or any(
+        return self._in_text(subject, self._distinctive) or any(
             self._in_text(text, self._all if of_ids else self._distinctive)
             for text, of_ids in _texts(contents, of_ids=False)
         )

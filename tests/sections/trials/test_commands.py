@@ -84,6 +84,8 @@ def test_forgotten_names_leave_what_people_wrote_and_the_rest_stays_evidence(fie
     entries = (tmp_path / "pack" / "entries.jsonl").read_text()
     for kept in ("[forgotten] (not r0-70) was wrong", "Wrote to [forgotten].", "[forgotten] complained"):
         assert kept in entries
+    protocols = [its for its in map(json.loads, entries.splitlines()) if "amendment" in its["contents"]]
+    assert protocols[-1]["contents"]["amendment"]["reason"] == "to look into [forgotten]"
     assert "no stored prediction" in command("forget", "--id", "ann8@example.org").err
 
 

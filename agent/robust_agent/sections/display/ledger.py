@@ -88,10 +88,12 @@ def _row(entry: Entry) -> list[str | Line]:
     if body is None:
         return [*start, entry.link.kind, Line("Erased on request.", "quiet")]
     kind, contents = entry.link.kind, msgspec.json.decode(body.contents)
-    subject = {"reference": f"Reference {body.subject}", "episode": contents.get("id")}.get(
-        kind, body.subject
-    )
-    return [*start, subject or f"Detected {_plain(body.subject)}", _in_words(kind, contents)]
+    subjects = {
+        "reference": f"Reference {body.subject}",
+        "episode": contents.get("id") or f"Detected {_plain(body.subject)}",
+        ERASURE: "Forgetting",
+    }
+    return [*start, subjects.get(kind, body.subject), _in_words(kind, contents)]
 
 
 def _in_words(kind: str, contents: dict[str, Any]) -> Line:

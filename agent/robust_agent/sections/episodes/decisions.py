@@ -15,13 +15,12 @@ from robust_agent.pipeline.watching.norms import accept_level, level_rows
 from robust_agent.sections.episodes.ids import all_episodes, find_episode, remember_ids
 from robust_agent.sections.report import Decision, EpisodeReport
 from robust_agent.store import ledger
+from robust_agent.store.chain import ACCEPTANCE, ACKNOWLEDGEMENT
 from robust_agent.values.spelling import storable
 
 if TYPE_CHECKING:
     from robust_agent.sections.stored import Assessor
 
-ACKNOWLEDGEMENT, ACCEPTANCE = "acknowledgement", "acceptance"
-"""Kinds of ledger entry. Their subject is the episode's id."""
 LONGEST_NOTE, _LONGEST_NAME = 2000, 200
 _GROWTH, _LEAST_GROWTH = 1.5, 0.25
 """A size sharpens as rows come. To have clearly grown, it must by both this factor and this step."""
