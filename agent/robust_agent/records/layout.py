@@ -61,6 +61,12 @@ def _claim_quantiles(columns: dict[str, pl.Series], model: Model) -> dict[str, p
     )
 
 
+def free_texts(model: Model) -> list[str]:
+    """The columns in which an empty text is an answer."""
+    fields = ("prediction", "outcome") if model.as_task().answers_freely else ()
+    return [*fields, *(model.columns[name] for name in fields if name in model.columns)]
+
+
 def find_fields(frame: pl.DataFrame, model: Model, fields: Sequence[str]) -> dict[str, pl.Series]:
     flat = _split(frame)[0]
     return _claim(with_entries(flat, _nested_sources(flat, model)), fields, (), model.columns)

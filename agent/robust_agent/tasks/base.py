@@ -95,6 +95,8 @@ class Task(msgspec.Struct, frozen=True, tag_field="kind"):
     """An answer is exactly one of the classes."""
     per_class: ClassVar[bool] = False
     """Each class in turn is the positive one, and has a score of its own."""
+    answers_freely: ClassVar[bool] = False
+    """Any text is an answer, even an empty one."""
     headline: ClassVar[tuple[str, ...]]
     """The metrics that a reader is shown first."""
     watched: ClassVar[tuple[str, ...]]

@@ -17,6 +17,7 @@ from robust_agent.readers.files.bodies import JSON, check_rejected, few_json_rec
 from robust_agent.readers.files.date_order import with_settled_dates
 from robust_agent.records.collected import decode_batch
 from robust_agent.records.frames import from_records
+from robust_agent.records.layout import free_texts
 from robust_agent.store import gate, rejects
 from robust_agent.store.database import Session
 from robust_agent.store.rejects import Defaults
@@ -61,7 +62,7 @@ def decode(kind: Kind, data: bytes, content_type: str, model: Model) -> Body:
         collected = decode_batch(data)
         delivery = Delivery(kind, collected.frame, "collector", _fresh_ids(), unreadable=collected.rejects)
         return Body([], [delivery] if collected.frame.height else [], collected.collector, collected.dropped)
-    chunks = with_settled_dates(lambda: read_body(data, content_type), model)
+    chunks = with_settled_dates(lambda: read_body(data, content_type, free_texts(model)), model)
     if content_type in FILE_TYPES:
         digest = hashlib.sha256(data).hexdigest()
         return _in_turn(chunk_delivery(kind, chunk, _SOURCE, digest, Defaults()) for chunk in chunks)

@@ -1,7 +1,7 @@
 """HTTP bodies, read as files are, but in smaller steps and within limits: the sidecar's memory is small."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from robust_agent.core.errors import LimitError, UserError
@@ -23,11 +23,12 @@ _CHUNK = Size(32_768, 8 * MEGABYTE)
 _FEW_BYTES = 6 * MEGABYTE
 
 
-def read_body(data: bytes, content_type: str) -> Iterator[Chunk]:
+def read_body(data: bytes, content_type: str, may_be_empty: Collection[str] = ()) -> Iterator[Chunk]:
     """At least one chunk. Senders mislabel bodies, so the format is told from the content."""
     with naming(f"the {content_type} body"):
         size = 0
-        for chunk in in_chunks(read_pieces(io.BytesIO(data), _CHUNK, body=LIMITS), _CHUNK.rows):
+        pieces = read_pieces(io.BytesIO(data), _CHUNK, body=LIMITS, may_be_empty=may_be_empty)
+        for chunk in in_chunks(pieces, _CHUNK.rows):
             check_rejected(chunk.broken)
             if content_type == JSON and chunk.broken and chunk.broken[-1].reason == CUT_SHORT:
                 raise UserError(f"line {chunk.broken[-1].line}: {CUT_SHORT}")

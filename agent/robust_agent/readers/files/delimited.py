@@ -5,7 +5,8 @@ only when it accounts for every separator and line end. Any other block is read 
 """
 
 import csv
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
 
@@ -18,15 +19,19 @@ from robust_agent.readers.files.decimals import DecimalCommas
 from robust_agent.readers.files.dialect import Dialect, find_dialect, named_width
 from robust_agent.readers.files.text import MAX_LINE, Block
 from robust_agent.readers.files.tidy import tidy
+from robust_agent.values.spelling import fold
 
 _MOST_REREADINGS = 20
 
 
-def read_delimited(blocks: Iterator[Block]) -> Iterator[Piece]:
+def read_delimited(blocks: Iterator[Block], may_be_empty: Collection[str] = ()) -> Iterator[Piece]:
+    """In the columns that `may_be_empty`, `""` is an empty text, unless the writer quotes any text."""
     first = next(blocks)
     dialect = find_dialect(first.text)
     decimals = DecimalCommas()
-    for block, piece in _parse(chain([_after(first, dialect.header_lines)], blocks), dialect):
+    names = set() if dialect.always_quoted else set(map(fold, may_be_empty))
+    texts = [place for place, name in enumerate(dialect.header.names) if fold(name) in names]
+    for block, piece in _parse(chain([_after(first, dialect.header_lines)], blocks), dialect, texts):
         piece = tidy(piece, dialect.header, last=block.last)
         if dialect.separator != "," and (decimals.columns or "," in block.text):
             piece = decimals.convert(piece)
@@ -38,7 +43,7 @@ def _after(block: Block, lines: int) -> Block:
     return Block(rest, block.first_line + lines, block.line_count - lines, block.last)
 
 
-def _parse(blocks: Iterable[Block], dialect: Dialect) -> Iterator[tuple[Block, Piece]]:
+def _parse(blocks: Iterable[Block], dialect: Dialect, texts: list[int]) -> Iterator[tuple[Block, Piece]]:
     held = ""  # a row whose quoted cell runs on into the next block
     for block in blocks:
         held_lines = held.count("\n")
@@ -46,10 +51,10 @@ def _parse(blocks: Iterable[Block], dialect: Dialect) -> Iterator[tuple[Block, P
             held + block.text, block.first_line - held_lines, block.line_count + held_lines, block.last
         )
         whole = _whole_rows(block)
-        if piece := _parse_regular(whole, dialect):
+        if piece := _parse_regular(whole, dialect, texts):
             held = block.text[len(whole.text) :]
         else:
-            piece, held = _parse_irregular(block, dialect)
+            piece, held = _parse_irregular(block, dialect, texts)
         yield block, piece
 
 
@@ -66,17 +71,22 @@ def _whole_rows(block: Block) -> Block:
     return block
 
 
-def _parse_regular(block: Block, dialect: Dialect) -> Piece | None:
+def _parse_regular(block: Block, dialect: Dialect, texts: list[int]) -> Piece | None:
     separator, quoted = dialect.separator, '"' in block.text
     # Padding a wide table's blank lines could take far more memory than the text.
     if (quoted and dialect.padded) or block.line_count * dialect.width > len(block.text):
         return None
     # The made-up header fixes the width, and keeps polars from taking a first cell for compressed data.
     data = (separator.join(_places(dialect.width)) + "\n" + block.text).encode()
+    keeps_empty = quoted and bool(texts)
     try:
-        frame = pl.read_csv(data, separator=separator, infer_schema=False, null_values=[""])
+        frame = pl.read_csv(
+            data, separator=separator, infer_schema=False, null_values=None if keeps_empty else [""]
+        )
     except pl.exceptions.PolarsError:
         return None
+    if keeps_empty:
+        frame = frame.with_columns(pl.exclude([f"c{place}" for place in texts]).replace("", None))
     separators = np.count_nonzero(np.frombuffer(data, np.uint8) == ord(separator))
     in_cells = int(_count_in_cells(frame, separator).sum()) if quoted else 0
     if separators - in_cells != (frame.height + 1) * (dialect.width - 1):
@@ -105,13 +115,14 @@ def _places(width: int) -> list[str]:
     return [f"c{place}" for place in range(width)]
 
 
-def _parse_irregular(block: Block, dialect: Dialect) -> tuple[Piece, str]:
+def _parse_irregular(block: Block, dialect: Dialect, texts: list[int]) -> tuple[Piece, str]:
     """Also gives the text of a last row that the next block may complete."""
     lines = [line + "\n" for line in block.lines()]
     width, named = len(dialect.header.names), named_width(dialect.header)
     rows: list[list[str]] = []
     starts: list[int] = []
     broken: list[BrokenLine] = []
+    empty: dict[int, list[int]] = {place: [] for place in texts}
     held, reread = "", 0
     start = 0
     while start < len(lines) and not held:
@@ -127,11 +138,23 @@ def _parse_irregular(block: Block, dialect: Dialect) -> tuple[Piece, str]:
             if reread > _MOST_REREADINGS * len(lines):
                 raise UserError(f"its quotes do not pair up, from line {broken[0].line} on")
         elif cells and len(cells) >= named:
+            if texts and '""' in (text := "".join(lines[start:end])):
+                for place in _quoted_empty(text, dialect).intersection(texts):
+                    empty[place].append(len(rows))
             rows.append(cells if len(cells) == width else (cells + [""] * width)[:width])
             starts.append(block.first_line + start)
         start = end
     frame = pl.DataFrame(rows, schema=dict.fromkeys(_places(width), pl.String), orient="row")
-    return Piece(frame.select(pl.all().replace("", None)), line_list(starts), broken), held
+    frame = frame.select(pl.all().replace("", None))
+    frame = frame.with_columns(frame[:, place].scatter(its, "") for place, its in empty.items() if its)
+    return Piece(frame, line_list(starts), broken), held
+
+
+def _quoted_empty(row: str, dialect: Dialect) -> set[int]:
+    """The places of the cells written `""`, which `csv` does not tell from those left empty."""
+    mark, padding = re.escape(dialect.separator), " *" * dialect.padded
+    cells = re.findall(rf'{padding}("(?:[^"]++|"")*+"|[^{mark}\n]*)[{mark}\n]', row)
+    return {place for place, cell in enumerate(cells) if cell == '""'}
 
 
 def _read_row(lines: list[str], start: int, dialect: Dialect) -> tuple[list[str] | None, int]:

@@ -37,6 +37,8 @@ class Dialect:
     """Cells in most rows. It differs from the header's where only one of them ends in a separator."""
     last_is_filled: bool
     """The last column is never empty, so a spare separator cannot be a cell that was pushed along."""
+    always_quoted: bool
+    """Even the header's names are, so `""` may stand for a missing value."""
 
 
 def find_dialect(text: str) -> Dialect:
@@ -65,6 +67,7 @@ def find_dialect(text: str) -> Dialect:
         padded=0 < written.count(separator) == written.count(f"{separator} "),
         width=width if only_spare else len(header.names),
         last_is_filled=all(cells[named - 1] for cells in rows if len(cells) >= named),
+        always_quoted=written.startswith('"') and written.endswith('"'),
     )
 
 

@@ -4,7 +4,7 @@ import gzip
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import chain, islice
 from typing import BinaryIO, Literal, cast
@@ -35,7 +35,11 @@ _RECORD_LINE = re.compile(rb'\s*\{\s*".*\}')
 
 
 def read_pieces(
-    raw: BinaryIO, size: Size, translate: Translate | None = None, body: BodyLimits | None = None
+    raw: BinaryIO,
+    size: Size,
+    translate: Translate | None = None,
+    body: BodyLimits | None = None,
+    may_be_empty: Collection[str] = (),
 ) -> Iterator[Piece]:
     with _opened(raw) as (stream, kind):
         text, longest = read_text(stream, body and body.text_at_once), body and body.value_bytes
@@ -52,7 +56,7 @@ def read_pieces(
         elif kind == "json lines":
             yield from read_json_lines(line_blocks(text, longest), translate)
         else:
-            yield from read_delimited(line_blocks(text, longest))
+            yield from read_delimited(line_blocks(text, longest), may_be_empty)
 
 
 def first_json_value(raw: BinaryIO) -> object:

@@ -7,7 +7,7 @@ import sys
 import tempfile
 import weakref
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -52,11 +52,16 @@ class Source:
             return first_json_value(stream)
 
     def chunks(
-        self, rows: int = CHUNK_ROWS, translate: Translate | None = None, most_bytes: int = CHUNK_BYTES
+        self,
+        rows: int = CHUNK_ROWS,
+        translate: Translate | None = None,
+        most_bytes: int = CHUNK_BYTES,
+        may_be_empty: Collection[str] = (),
     ) -> Iterator[Chunk]:
         """At least one chunk, each of at most `rows` rows. `translate` is applied to JSON values."""
         with naming(self.name), self._path.open("rb") as stream:
-            pieces = map(self._with_partition, read_pieces(stream, Size(rows, most_bytes), translate))
+            found = read_pieces(stream, Size(rows, most_bytes), translate, may_be_empty=may_be_empty)
+            pieces = map(self._with_partition, found)
             yield from in_chunks(pieces, rows, lambda: stream.tell() / self.size)
 
     def _with_partition(self, piece: Piece) -> Piece:

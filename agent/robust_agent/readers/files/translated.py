@@ -15,6 +15,7 @@ from robust_agent.readers.serving.decoding import MEGABYTE
 from robust_agent.readers.serving.sagemaker import is_capture, is_ground_truth, recognise
 from robust_agent.readers.serving.sample import for_guessing, stand_in
 from robust_agent.records.frames import concat, from_records
+from robust_agent.records.layout import free_texts
 from robust_agent.records.remarks import remarks
 
 _ROWS = 65_536
@@ -26,7 +27,7 @@ _SAMPLE_LINES = 10_000
 def chunks_of(source: Source, model: Model) -> Iterator[Chunk]:
     translation = recognise(source.first_json_value(), Path(source.name).absolute(), model)
     translate = translation.translate if translation else None
-    return with_settled_dates(lambda: source.chunks(_ROWS, translate, _BYTES), model)
+    return with_settled_dates(lambda: source.chunks(_ROWS, translate, _BYTES, free_texts(model)), model)
 
 
 def holds_outcomes(source: Source) -> bool:
