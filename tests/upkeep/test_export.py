@@ -1,4 +1,5 @@
 import csv
+import json
 import stat
 
 import numpy as np
@@ -8,9 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from robust_agent.config.schema import Model
+from robust_agent.pipeline.intake import bodies
+from robust_agent.pipeline.intake.measurements import store_measurements
 from robust_agent.records.exported import Columns
 from robust_agent.store import blocks
-from tests.support.models import BINARY, model_report, open_agent
+from tests.support.models import ALWAYS, BINARY, model_report, open_agent
 from tests.upkeep.looking import assert_same_figures, day, days
 
 RANDOM = np.random.default_rng(0)
@@ -127,3 +130,67 @@ def test_any_blocks_convert_to_one_schema_and_lose_no_value(inputs):
     for name in ("a", "b"):
         filled = converted[name].count() if name in converted else 0
         assert filled == sum(some.get(f"in:{name}") is not None for some in inputs)
+
+
+def measure(agent, name, values):
+    sent = pl.DataFrame({"id": list(values), "name": name, "value": list(values.values())})
+    model = agent.config.model("churn")
+    body = bodies.decode("measurements", sent.write_json().encode(), bodies.JSON, model)
+    with agent.database.session() as session:
+        assert not store_measurements(session, "churn", model, [body])[0].rejected
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("read_as_an_input", [False, True])
+def test_the_standing_measurements_are_exported_and_listed(tmp_path, database, command, read_as_an_input):
+    own = [{"name": "helpful", "measurement": "rating"}, {"name": "judged", "measurement": "score"}]
+    model = BINARY | {"metrics": own + [{"name": "happy", "mean": "rating >= 4"}] * read_as_an_input}
+    ids = LOG["id"].to_list()
+    with open_agent(tmp_path, database, model) as agent:
+        agent.ingest("churn", LOG.with_columns(Rating=pl.when(pl.int_range(120) < 10).then(5)))
+        measure(agent, "rating", dict.fromkeys(ids[5:40], 2))
+        model_report(agent)
+        measure(agent, "rating", dict.fromkeys(ids[8:12], 1))
+        measure(agent, "score", dict.fromkeys(ids[:50], 7))
+        measure(agent, "seconds", dict.fromkeys(ids[30:], 30))
+        report = model_report(agent)
+    assert report.metrics["helpful"].value == pytest.approx((5 * 5 + 31 * 2 + 4) / 40)
+
+    def listed(where):
+        found = command("rows", "--since", ALWAYS, "--where", where, "--format", "json", "--limit", 200)
+        return [(row["id"], row["rating"]) for row in reversed(json.loads(found.out))]
+
+    def check_rows():
+        assert listed("rating = 1") == [(id, 1) for id in ids[8:12]]
+        assert listed("rating = 5") == [(id, 5) for id in ids[:5]]
+        assert listed('seconds = 30 AND "in:score" = 7 AND rating > 0') == [(id, 2) for id in ids[30:40]]
+
+    check_rows()
+    for file in ("rows.parquet", "rows.csv"):
+        command("export", "--output", file)
+    assert ("measured:rating" in pl.read_parquet(tmp_path / "rows.parquet")) == read_as_an_input
+    for file in ("rows.parquet", "rows.csv"):
+        with open_agent(tmp_path, database, model | {"reference": file}, name=file[5:]) as agent:
+            agent.ingest(file[5:], tmp_path / file)
+            again = model_report(agent)
+        assert_same_figures(again, report)
+        assert set(again.drift.features) == {"age", "spend", "region"}
+        check_rows()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("last_line", ["", "a line, cut short\n"])
+def test_empty_answers_come_back_from_csv(tmp_path, sqlite, command, last_line):
+    answers = ["", 'a "", b', " ", "two\nlines", '"']
+    log = LOG.select("id", "timestamp", prediction=pl.Series(answers * 24))
+    log = log.with_columns(outcome=pl.Series(["", None, " "] * 40))
+    model = {"task": "freeform", "metrics": [{"name": "blank", "mean": "prediction = ''"}]}
+    with open_agent(tmp_path, sqlite, model) as agent:
+        agent.ingest("churn", log)
+        report, rows = model_report(agent), agent.rows("churn", ALWAYS, limit=200)
+    command("export", "--output", "rows.csv")
+    (path := tmp_path / "rows.csv").write_text(path.read_text() + last_line)
+    with open_agent(tmp_path, sqlite, model, name="again") as agent:
+        assert agent.ingest("again", path).accepted == 120
+        assert_same_figures(model_report(agent), report)
+        assert agent.rows("again", ALWAYS, limit=200) == rows

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,9 +13,11 @@ from robust_agent.admin.files import private_file
 from robust_agent.api import Agent
 from robust_agent.core.errors import UserError
 from robust_agent.records.exported import Columns
+from robust_agent.records.measured import as_inputs, measurements_in, read_as_measurements
 from robust_agent.sections.audits.sheet import as_plain_text
+from robust_agent.store import measurements
 from robust_agent.values.cells import as_text
-from robust_agent.values.columns import by_time
+from robust_agent.values.columns import MEASURED, by_time
 
 
 @dataclass
@@ -31,21 +34,27 @@ def export(
 ) -> Exported:
     if (suffix := path.suffix.lower()) not in (".parquet", ".csv"):
         raise UserError(f"{path}: the name must end in .parquet or .csv")
-    with private_file(path) as partial, agent.caught_up(model) as context:
+    with private_file(path) as unfinished, agent.caught_up(model) as context:
         frozen = context.progress.frozen_until
         exported, columns = Exported(expired_until=frozen if since < frozen else None), Columns(context.model)
-        for rows in context.predictions.between(since, until):
+        with_measurements = partial(measurements.joined, context.session, context.name)
+        plain, measured = read_as_measurements(context.model), set[str]()
+        for rows in map(with_measurements, context.predictions.between(since, until)):
             exported.rows += rows.height
-            columns.see(rows.with_columns(outcome=pl.lit(None, pl.String)))
+            measured.update(measurements_in(rows))
+            columns.see(as_inputs(rows, plain).with_columns(outcome=pl.lit(None, pl.String)))
         if not exported.rows:
             cause = "; retention has expired the earlier ones" if exported.expired_until else ""
             raise UserError(f"{model} has no rows in that period{cause}")
         names = columns.names()
-        frames = (columns.convert(by_time(rows), names) for rows in context.rows(since, until))
+        # Intake goes on, and a measurement that is new by now has no column.
+        labelled = (rows.drop(pl.selectors.starts_with(MEASURED)) for rows in context.rows(since, until))
+        whole = (as_inputs(with_measurements(rows, measured), plain) for rows in labelled)
+        frames = (columns.convert(by_time(rows), names) for rows in whole)
         if suffix == ".parquet":
-            _write_parquet(frames, partial)
+            _write_parquet(frames, unfinished)
         else:
-            with partial.open("wb") as file:
+            with unfinished.open("wb") as file:
                 exported.escaped = write_csv(frames, file, verbatim=verbatim)
     return exported
 

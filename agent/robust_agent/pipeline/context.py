@@ -17,7 +17,6 @@ from robust_agent.store import measurements, outcomes, state
 from robust_agent.store.blocks import BlockStore
 from robust_agent.store.database import Session
 from robust_agent.store.predictions import OUTCOME_KEY
-from robust_agent.values.columns import MEASURED
 from robust_agent.values.segments import bands_of
 
 
@@ -155,13 +154,10 @@ class ModelHistory:
         return self.with_measurements(rows.with_columns(self.or_implied("outcome")))
 
     def with_measurements(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Those that the model's own metrics read. A shadow has its id's, but nobody saw its answer."""
+        """Those that the model's own metrics read."""
         for name in self.model.measurements:
             found = measurements.folded(self.session, self.name, name, rows["id"])
-            sent = rows.select("id", "shadow").join(found, on="id", how="left", maintain_order="left")
-            rows = rows.with_columns(
-                sent.select(pl.when(~pl.col("shadow")).then("value").alias(MEASURED + name))
-            )
+            rows = measurements.beside(rows, name, found)
         return rows
 
     def or_implied(self, outcome: str) -> pl.Expr:

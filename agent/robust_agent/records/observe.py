@@ -12,6 +12,7 @@ from robust_agent.core.errors import UserError
 from robust_agent.records.forecasts import forecast_columns, quantile_in, with_quantiles
 from robust_agent.records.frames import coalesce
 from robust_agent.records.meanings import read_scores
+from robust_agent.records.measured import is_measurement
 from robust_agent.records.observe_inputs import (
     field_column,
     read_domain,
@@ -22,7 +23,6 @@ from robust_agent.values.cells import distinct, is_empty, present, spread, value
 from robust_agent.values.columns import INPUT, WEIGHT
 from robust_agent.values.numbers import read_numbers
 from robust_agent.values.problems import Problems
-from robust_agent.values.spelling import fold
 
 
 def to_rows(clean: pl.DataFrame, model: Model, *, own: bool = True) -> Rows:
@@ -51,7 +51,7 @@ def to_observations(
     inputs = read_inputs(clean, features, widths, {name: outside for name, (_, outside) in domain.items()})
     if model.scores == "confidence":
         inputs.unlisted.pop("score", None)
-    for name in [name for name in inputs.unlisted if fold(name) in map(fold, model.measurements)]:
+    for name in [name for name in inputs.unlisted if is_measurement(name, model)]:
         del inputs.unlisted[name]
     return Observations(
         None if timestamps is None or undated else timestamps.to_numpy(),

@@ -11,13 +11,13 @@ from robust_agent.core.errors import UserError
 from robust_agent.records.expressions import as_flags, evaluate, inputs_read
 from robust_agent.records.forecasts import forecast_inputs
 from robust_agent.records.layout import claim_inputs
+from robust_agent.records.measured import is_measurement
 from robust_agent.records.observe_inputs import input_columns, stored_names
 from robust_agent.tasks.own import Column
 from robust_agent.values.cells import is_empty, present, repeated
 from robust_agent.values.columns import INPUT, MEASURED
 from robust_agent.values.expressions import Expression
 from robust_agent.values.numbers import read_numbers
-from robust_agent.values.spelling import fold
 
 _LARGEST = 1e100
 """Sums of the squares of such numbers stay finite."""
@@ -32,20 +32,21 @@ def own_columns(rows: pl.DataFrame, model: Model) -> dict[str, Floats]:
 
 def without_measurements(rows: pl.DataFrame, model: Model) -> pl.DataFrame:
     """A reference's file has them as columns, which production would seem to lack."""
-    measured = {fold(INPUT + name) for name in model.measurements}
-    return rows.drop(name for name in rows.columns if fold(name) in measured) if measured else rows
+    return rows.drop(INPUT + name for name in input_columns(rows) if is_measurement(name, model))
 
 
 def own_inputs(model: Model) -> list[str]:
     """Those that the rows must be read with."""
     read = {name for column in model.own_columns for name in inputs_read(column.expression, model)}
-    return sorted(read.union(forecast_inputs(model)))
+    return sorted(read.union(forecast_inputs(model), (MEASURED + name for name in model.measurements)))
 
 
 def _numbers(column: Column, rows: pl.DataFrame, model: Model) -> Floats:
     values = _as_numbers(_evaluated(column.expression, rows, model))
-    if column.measured and (sent := rows.get_column(MEASURED + column.text, default=None)) is not None:
-        values = np.where(present(sent), read_numbers(sent).values, values)
+    # An export may have brought it, and one that was sent since takes its place.
+    for prefix in (INPUT + MEASURED, MEASURED) if column.measured else ():
+        if (sent := rows.get_column(prefix + column.text, default=None)) is not None:
+            values = np.where(present(sent), read_numbers(sent).values, values)
     return np.where(np.abs(values) <= _LARGEST, values, np.nan)
 
 

@@ -40,6 +40,7 @@ class Freeform(OpenEnded, frozen=True, tag="freeform"):
     example_goals = ("error_rate", "max: 0.01", "latency_p95")
     size_label, start_label = "length", "opening words"
     awaits_outcomes = False
+    answers_freely = True
     guess_rank = 1
 
     @property
@@ -140,7 +141,7 @@ class Freeform(OpenEnded, frozen=True, tag="freeform"):
         """What was measured in production must not fill in for what a reviewer left open."""
         reviews = [its if isinstance(its := decoded(text), dict) else {} for text in rows["outcome"]]
         measured = [name for name in self.reviewers_give if name != OUTCOME]
-        logged = {fold(INPUT + name) for name in measured}
+        logged = {fold(INPUT + prefix + name) for name in measured for prefix in ("", MEASURED)}
         return rows.drop(name for name in rows.columns if fold(name) in logged).with_columns(
             *(
                 pl.Series(MEASURED + name, [its.get(name) for its in reviews], pl.Float64)

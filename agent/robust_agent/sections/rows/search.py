@@ -25,16 +25,18 @@ from robust_agent.records.exported import Columns
 from robust_agent.records.expressions import evaluate, fields_of, inputs_read
 from robust_agent.records.frames import concat
 from robust_agent.records.layout import claim_inputs
+from robust_agent.records.measured import as_inputs, is_measurement, measurements_in
 from robust_agent.records.observe_inputs import input_columns, segment_values
 from robust_agent.records.own_columns import own_columns, own_inputs
 from robust_agent.sections.examples import examples
 from robust_agent.sections.rows.unusual import Usual
-from robust_agent.store import references
+from robust_agent.store import measurements, references
 from robust_agent.store.blocks import Block, BlockStore, in_steps
 from robust_agent.tasks.ranking import Ranking
+from robust_agent.values.columns import MEASURED
 from robust_agent.values.expressions import parse
 from robust_agent.values.segments import OTHER
-from robust_agent.values.spelling import closest
+from robust_agent.values.spelling import closest, fold
 
 MOST_ROWS = 100_000
 REASON = "unusual_because"
@@ -103,6 +105,9 @@ class _Search:
         with _blaming_the_filter():
             self._where = parse(query.where, condition=True) if query.where and query.where.strip() else None
         self._unseen = inputs_read(self._where, history.model) if self._where else []
+        watched = set(map(fold, self._watched()))
+        self._measured = [name.removeprefix(MEASURED) for name in self._unseen if fold(name) not in watched]
+        """What the filter names that may be a measurement."""
         self._segments: list[dict[str, str]] = []
         self._examples: dict[str, float] = {}
         if episode := query.episode:
@@ -118,7 +123,8 @@ class _Search:
         self._owed = set(self._examples)
         """The examples that have not been met yet."""
         segmented = [name for its in (*self._segments, query.segment or {}) for name in its]
-        self._inputs = None if query.unusual else list(dict.fromkeys([*self._unseen, *segmented]))
+        brought = [MEASURED + name for name in self._measured]
+        self._inputs = None if query.unusual else list(dict.fromkeys([*self._unseen, *brought, *segmented]))
         task = history.layout.task
         means = (own for own in task.own or () if own.values and not task.awaits_outcomes)
         self._judge = next(means, None) if query.wrong else None
@@ -165,6 +171,7 @@ class _Search:
         rows = rows.filter(pl.col("timestamp").is_between(self._since, self._until, "left"))
         if self._owed:
             self._owed -= set(rows["id"].filter(rows["id"].is_in(self._owed)))
+        rows = self._with_measurements(rows, self._measured) if self._measured else rows
         if self._unseen:
             seen = claim_inputs(input_columns(rows, self._unseen), self._unseen)
             self._unseen = [name for name in self._unseen if name not in seen]
@@ -191,6 +198,17 @@ class _Search:
                     )
             rows = rows.filter(passes.cast(pl.Boolean))
         return history.with_outcomes(rows) if query.wrong and not early else rows
+
+    def _watched(self) -> list[str]:
+        """The inputs that no measurement stands in for."""
+        history = self._history
+        names = (*history.model.named_inputs, *history.layout.monitored.features.names)
+        return [name for name in names if not is_measurement(name, history.model)]
+
+    def _with_measurements(self, rows: pl.DataFrame, names: list[str] | None = None) -> pl.DataFrame:
+        rows = measurements.joined(self._history.session, self._history.name, rows, names)
+        watched = set(map(fold, self._watched()))
+        return as_inputs(rows, [name for name in measurements_in(rows) if fold(name) not in watched])
 
     def _ranked(self, rows: pl.DataFrame | None) -> pl.DataFrame:
         if rows is None or rows.is_empty():
@@ -250,6 +268,7 @@ class _Search:
         history = self._history
         logged = [
             *history.layout.monitored.features.names,
+            *history.model.measurements,
             *input_columns(history.predictions.read([latest])),
         ]
         with _blaming_the_filter():
@@ -265,9 +284,9 @@ class _Search:
             return pl.DataFrame(schema=dict.fromkeys(("id", "timestamp", "prediction", "outcome"), pl.String))
         parts = [rows.join(keys, on=_KEY, how="semi") for rows in history.predictions.at(best["timestamp"])]
         rows = history.with_outcomes(keys.join(concat(parts), on=_KEY, maintain_order="left"))
-        columns = Columns(history.model)
-        columns.see(rows.with_columns(outcome=pl.lit(None, pl.String)))
-        public = columns.convert(rows, columns.names())
+        columns, shown = Columns(history.model), self._with_measurements(rows)
+        columns.see(shown.with_columns(outcome=pl.lit(None, pl.String)))
+        public = columns.convert(shown, columns.names())
         if not self._query.unusual:
             return public
         reasons = np.empty(rows.height, object)
