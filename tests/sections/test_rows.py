@@ -59,6 +59,8 @@ COMPARISONS = st.sampled_from(
         "spend * 10 > age", "spend < -1", "region = 'north'", "region IN ('west', 'south')", "vip",
         "region LIKE '%th'", "upper(region) <> 'WEST'", "floor = 3", "floor = '3'", "floor IN (1, 2)",
         "floor >= 5", "vip = TRUE", "prediction != outcome", "outcome IS NULL", "score > 0.9",
+        "coalesce(floor, 'x') = '3'", "cast(floor AS TEXT) = '3'", "replace(region, 'th', '') = 'nor'",
+        "40 BETWEEN spend AND age", "floor & 2 = 2", "substr(region, floor + 1, 1) = 'o'",
         "coalesce(age, 0) < 20", "CASE WHEN vip THEN spend ELSE 0 END > 1", '"region" = \'south\'',
     ]
 )  # fmt: skip
@@ -90,6 +92,19 @@ def test_a_filter_keeps_what_sqlite_keeps(stored, oracle, where):
     assert set(ids(stored[0], where=where, limit=ROWS)) == expected
 
 
+def test_a_ranking_is_filtered_as_it_is_shown(tmp_path):
+    outcomes = ["[]", '["a"]', '{"a": 2}', None]
+    log = pl.DataFrame({"id": list("0123"), "prediction": ['["a","b"]'] * 3 + ["[]"], "outcome": outcomes})
+    with open_agent(tmp_path, f"sqlite:///{tmp_path}/db", {"task": "ranking"}) as agent:
+        agent.ingest("churn", log)
+        for row in agent.rows("churn", ALWAYS, where="outcome IS NOT NULL"):
+            assert ids(agent, where=f"outcome = '{json.dumps(row['outcome'])}'") == [row["id"]]
+        assert ids(agent, where="outcome = '[]'") == ids(agent, where="outcome LIKE '{_'") == ["0"]
+        assert ids(agent, where="""outcome = '["a"]' AND prediction = '["a", "b"]'""") == ["1"]
+        assert ids(agent, where="array_length(prediction) = 0") == ["3"]
+        assert ids(agent, where="array_contains(outcome, prediction[1])") == ["2", "1"]
+
+
 def test_a_time_is_written_as_for_since(stored):
     agent, log = stored
     expected = log.filter(pl.col("timestamp").is_between(START + timedelta(1), START + timedelta(1.5)))
@@ -108,6 +123,15 @@ def test_a_time_is_written_as_for_since(stored):
         ("id IN (FROM 'other.csv')", "only the row itself"),
         ("read_csv('other.csv') = 1", "no function of one row"),
         ("age > avg(age)", "no function of one row"),
+        ("row_number() OVER () = 1", "no function of one row"),
+        ("abs(age) OVER () = 1", "no function of one row"),
+        ("age = ANY(spend)", "no function of one row"),
+        ("unnest([1, 2]) = 1", "no function of one row"),
+        ("trim((FROM 'other.csv')) = ''", "only the row itself"),
+        ("repeat(repeat(region, 1000), 1000) = ''", "times as long"),
+        ("lpad(region, age) = ''", "times as long"),
+        ("printf('%999999999d', 1) = ''", "times as long"),
+        ("replace(" * 9 + "region" + ", 'o', 'oooo')" * 9 + " = ''", "times as long"),
         ("age > 1; DROP TABLE predictions", "';' means nothing"),
         ("age > 1) OR (1 = 1", "brackets do not match"),
         ("age > 1 region", "no SQL expression"),
@@ -127,7 +151,28 @@ def test_a_bad_filter_is_refused_with_its_cause(stored, where, cause):
 
 
 @settings(max_examples=300, deadline=None, derandomize=True)
-@given(st.lists(st.sampled_from([*"()'\",*-/=<:~1a ", " IN ", " AS ", " FROM ", "EXTRACT", "--", " NOT "])))
+@given(
+    st.lists(
+        st.sampled_from(
+            [
+                *"()'\",*-/=<:~1a ",
+                " IN ",
+                " AS ",
+                " FROM ",
+                "EXTRACT",
+                "--",
+                " NOT ",
+                *"[]",
+                " CASE ",
+                " THEN ",
+                " END ",
+                "if(",
+                "lpad(",
+                " AND ",
+            ]
+        )
+    )
+)
 def test_any_text_is_an_expression_or_a_clear_error(pieces):
     try:
         found = parse("".join(pieces))

@@ -56,17 +56,9 @@ def _evaluated(expression: Expression, rows: pl.DataFrame, model: Model) -> pl.S
     inputs = claim_inputs(input_columns(rows, wanted), wanted)
     if wanted and expression.expr.meta.is_column():
         return inputs.get(wanted[0], repeated(None, pl.Null, rows.height))
-    # One stray word makes text of a whole block's amounts.
-    for numeric in ([name for name, its in inputs.items() if _are_mostly_numbers(its)], (), wanted):
-        with suppress(UserError):
-            return evaluate(expression, rows, model, numeric)
+    with suppress(UserError):
+        return evaluate(expression, rows, model, model.features)
     return repeated(None, pl.Null, rows.height)
-
-
-def _are_mostly_numbers(column: pl.Series) -> bool:
-    if column.dtype != pl.String:
-        return column.dtype.is_numeric()
-    return 2 * int(np.count_nonzero(~np.isnan(read_numbers(column).values))) >= column.count()
 
 
 def _as_numbers(column: pl.Series) -> Floats:

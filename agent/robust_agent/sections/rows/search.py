@@ -191,7 +191,7 @@ class _Search:
         rows = history.with_outcomes(rows) if early else rows
         if where:
             with _blaming_the_filter():
-                passes = evaluate(where, rows, history.model, history.layout.monitored.features.numeric)
+                passes = evaluate(where, rows, history.model, history.layout.monitored.features)
                 if passes.dtype not in (pl.Boolean, pl.Null):
                     raise UserError(
                         "it is neither true nor false; compare it with something, as in age >= 65"
