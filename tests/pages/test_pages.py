@@ -10,6 +10,8 @@ import polars as pl
 import pytest
 
 from robust_agent.evidence.pack import verify_pack
+from robust_agent.store import state
+from robust_agent.store.removal import EXPLANATIONS
 from tests.pages import site
 from tests.pages.site import BROKEN, ODD, episode_of, links, markup, recorded, texts
 from tests.support.models import BINARY
@@ -157,3 +159,20 @@ def test_pages_that_follow_each_other_do_not_keep_the_jobs_out(tmp_path):
             assert "churn" in scheduler._under_way
         assert page.result().status_code == 200
         eventually(lambda: 'robust_runs_total{model="churn"} 2' in lone.http.get("/metrics").text)
+
+
+@pytest.mark.long
+def test_the_headline_has_the_cause_at_the_first_visit_or_leads_to_it(tmp_path):
+    def headline():
+        return running.http.get("/models/decided"), texts(running.http.get("/models/decided"), "header")[-1]
+
+    models, rows = ({"decided": its["decided"]} for its in site.fleet())
+    with site.serving(tmp_path, models, rows) as running:
+        _, first = headline()
+        with running.agent.database.session() as session, session.transaction():
+            state.delete(session, "decided", EXPLANATIONS)
+        answer, waiting = headline()
+        assert "The cause is not known yet. Work it out" in waiting
+        explained = running.http.get(next(its for its in links(answer) if its.path.endswith("explanation")))
+        (cause,) = texts(explained, "p", after='<div class="card">\\s*')
+        assert "spend" in cause and cause in first and "not known yet" not in first

@@ -62,6 +62,8 @@ def compute_results(
         (found.watched for found in gauges.values() if found.whole.predictions), False
     )
     stored.record(report.goals, None)
+    if not (last and last.results and basis and last.results.basis == basis):
+        attempt(context, "explain", lambda _: _keep_causes(stored, report))
     on_report(report)
     series = Series.start(model=context.name)
     _add_sections(series, report, asked)
@@ -73,6 +75,16 @@ def compute_results(
     return Results(
         basis, gauges, series.families, report.goals, effects, standing, rows, context.has_records, judged
     )
+
+
+def _keep_causes(stored: Assessor, report: ModelReport) -> None:
+    """A page has no time to work one out, so it shows those that are kept. One is made at each run."""
+    fallen = {its.id for its in report.drift.episodes if its.performance == "fell" and its.ended is None}
+    if fallen and stored.context.layout.task.awaits_outcomes:
+        from robust_agent.sections.explaining.stored import kept_explanations
+
+        now = stored.context.clock
+        kept_explanations(stored, [its for its in stored.episodes(BEGINNING, now) if its.id in fallen], now)
 
 
 def _rest(stored: Assessor, last: Results, settings: str) -> tuple[dict[str, tuple[str, int]], bool]:
