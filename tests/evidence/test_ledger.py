@@ -138,3 +138,15 @@ def test_replicas_writing_at_once_make_one_chain(database, session):
         list(pool.map(replica, "abcd"))
     found = verify_database(session)
     assert (found.problem, found.entries, found.erased) == (None, 12 + 4 * (12 + 3), 12)
+
+
+def test_an_acknowledgement_outlives_a_segment_that_it_names(session):
+    def contents(*devices):
+        changes = [{"signal": "age", "segment": {"device": device}} for device in devices]
+        return {"by": "kim", "note": None, "changes": changes}
+
+    with session.transaction():
+        ledger.append(session, "m", "acknowledgement", "e1", contents("ann's", "d2"), 0)
+        assert ledger.erase(session, "m", [], ["ann's"]) == 1
+    (standing,) = ledger.latest(session, "m", ["acknowledgement"]).values()
+    assert json.loads(standing) == contents("[forgotten]", "d2")
