@@ -129,3 +129,11 @@ def test_outputs_as_predictions_and_scores(model, response, expected):
 def test_outputs_that_do_not_fit_the_model_are_refused(model, response, message):
     with pytest.raises(UserError, match=message):
         records([ROW], response, model)
+
+
+def test_quantiles_beside_a_forecast_are_kept():
+    outputs = {"forecast": [7.5], "quantile_0.1": [6.0], "upper": [9.0]}
+    model = price(quantiles=(0.1, 0.9), columns={"quantile_0.9": "upper"})
+    assert records({"instances": [ROW]}, {"outputs": outputs}, model) == [
+        {"id": "c", "prediction": 7.5, "quantile_0.1": 6.0, "quantile_0.9": 9.0, "features": ROW}
+    ]

@@ -6,6 +6,7 @@ from robust_agent.config.schema import Model
 from robust_agent.core.errors import UserError
 from robust_agent.readers.serving.labels import as_answer, named_class
 from robust_agent.readers.serving.tensors import Tensor, cells_of
+from robust_agent.records.forecasts import quantile_in
 from robust_agent.tasks.classifier import Classifier
 
 PREDICTION_NAMES = (
@@ -20,11 +21,15 @@ CLASS_LIST_NAMES = ("classes", "labels", "label")
 
 
 def answers(tensors: list[Tensor], model: Model) -> dict[str, list[Any]]:
-    """Columns of `prediction`, and of `score` or `scores`, as far as the outputs hold them."""
+    """Columns of `prediction`, and of `score`, `scores` or quantiles, as far as the outputs hold them."""
     task = model.as_task()
     if not isinstance(task, Classifier):
-        output = _named(tensors, model, "prediction", PREDICTION_NAMES) or _only(tensors, "prediction")
-        return {"prediction": task.served(output.rows if output else [])}
+        quantiles = {field: its.rows for its in tensors if (field := quantile_in(its.name, model))}
+        others = [its for its in tensors if not quantile_in(its.name, model)]
+        if quantiles and not others:  # The median stands in for the prediction.
+            return quantiles
+        output = _named(others, model, "prediction", PREDICTION_NAMES) or _only(others, "prediction")
+        return {"prediction": task.served(output.rows if output else [])} | quantiles
     decided, scored = _roles(_gathered(tensors, task, model), task, model)
     columns = {"prediction": [as_answer(row, model) for row in decided.rows]} if decided else {}
     if scored is None:

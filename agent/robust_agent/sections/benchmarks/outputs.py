@@ -1,7 +1,6 @@
 """What a callable or a server returned for a batch, as a frame of records."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -12,7 +11,6 @@ from robust_agent.config.schema import Model
 from robust_agent.readers.serving.calls import Record, call_records
 from robust_agent.readers.serving.payloads import Payload, read_response
 from robust_agent.readers.serving.tensors import Tensor
-from robust_agent.records.forecasts import quantile_in
 from robust_agent.records.frames import from_records
 from robust_agent.sections.benchmarks.functions import ModelFailure, described
 from robust_agent.tasks.open_ended import OpenEnded
@@ -32,7 +30,8 @@ def as_records(output: object, rows: int, model: Model) -> pl.DataFrame:
         raise ModelFailure(str(error)) from None
     except (TypeError, AttributeError, RuntimeError) as error:
         raise ModelFailure(f"it returned a {type(output).__name__} ({described(error)})") from None
-    _check_count(len(records), rows)
+    if len(records) != rows:
+        raise ModelFailure(f"it gave {len(records)} answers for {rows} rows")
     fields = (*_FIELDS, *model.quantile_fields)
     return from_records([{name: record.get(name) for name in fields} for record in records])[0]
 
@@ -47,17 +46,7 @@ def _records(output: object, rows: int, model: Model) -> list[Record]:
         response = read_response({"outputs": plain})
     if response.error:
         raise ModelFailure(response.error)
-    quantiles = {field: its.rows for its in response.tensors if (field := quantile_in(its.name, model))}
-    others = [its for its in response.tensors if not quantile_in(its.name, model)]
-    if quantiles and not others:  # The median stands in for the prediction.
-        records: list[Record] = [{} for _ in range(rows)]
-    else:
-        request = Payload([Tensor("row", list(range(rows)))])
-        records = call_records(request, replace(response, tensors=others), model, "", {})
-    for field, values in quantiles.items():
-        _check_count(len(values), rows)
-        records = [record | {field: value} for record, value in zip(records, values, strict=False)]
-    return records
+    return call_records(Payload([Tensor("row", list(range(rows)))]), response, model, "", {})
 
 
 def _whole_answers(plain: Any, model: Model) -> list[Any] | None:
@@ -68,11 +57,6 @@ def _whole_answers(plain: Any, model: Model) -> list[Any] | None:
     if not isinstance(plain, list):
         return None
     return [row[name] if isinstance(row, dict) and name in row else row for row in plain]
-
-
-def _check_count(answers: int, rows: int) -> None:
-    if answers != rows:
-        raise ModelFailure(f"it gave {answers} answers for {rows} rows")
 
 
 def _plain(output: Any) -> Any:
