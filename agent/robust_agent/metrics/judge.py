@@ -210,7 +210,8 @@ def _undecided(requirement: Requirement, evidence: Evidence, contrast: _Contrast
         differ = "days differ too much for more labels to settle it, though a longer window may"
         reason += f"; {MORE_DAYS if evidence.timing.final else differ}"
     elif growth is None and requirement.max_drop is not None:
-        reason = "the reference is too small to settle a change this near the limit"
+        small = "these rows are too few" if evidence.paired_drop else "the reference is too small"
+        reason = f"{small} to settle a change this near the limit"
     if growth is None or described(task, requirement.metric, requirement.of_class).source == "traffic":
         return Judgement("undecided", shown, reason)
     return Judgement("undecided", shown, reason, _about(summary.labelled * growth))
