@@ -62,6 +62,8 @@ def test_a_released_database_gives_the_reports_that_it_gave_then(released, comma
                     pytest.approx(value) if isinstance(value, float) else value,
                     found.get(path, "absent"),
                 )
+                if "/silences/" in path and path.endswith("/description"):  # It grows with today's date.
+                    same, ours = (its.partition(" for ")[0] for its in (value, ours))
                 if isinstance(value, float) and path.endswith(("/low", "/high")):
                     # That release approximated quantiles, and allowed nothing for time.
                     same = pytest.approx(value, 0.05)
