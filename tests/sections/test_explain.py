@@ -1,6 +1,7 @@
 """`explain`, on a model that the test can ask again: the true effect of a fault is then known."""
 
 import json
+import re
 from datetime import timedelta
 
 import numpy as np
@@ -134,6 +135,93 @@ def test_a_fault_is_told_for_what_it_is(tmp_path, wrong, words):
     (cause,) = explained(tmp_path, rows).causes
     assert cause.kind == "input" and cause.description.startswith(words)
     assert cause.effect == pytest.approx(accuracy(rows) - accuracy(answered(CLEAN)), rel=0.2)
+
+
+THIRD = pl.Series(np.random.default_rng(5).random(ROWS) < 1 / 3)
+LATE = pl.col("timestamp") >= ONSET
+
+
+@pytest.mark.parametrize(
+    ("wrong", "words"),
+    [
+        (pl.col("humidity") + 30, r"humidity reads (2[7-9]|3[0-3]) too high in 3\d% of rows"),
+        (pl.col("humidity") / 100, r"humidity reads 0.01 times its true value in 3\d% of rows"),
+    ],
+)
+def test_a_fault_of_one_replica_in_three_is_told_with_its_share(tmp_path, wrong, words):
+    rows = answered(CLEAN.with_columns(pl.when(THIRD).then(wrong).otherwise("humidity")))
+    (cause,) = explained(tmp_path, rows).causes
+    assert cause.kind == "input" and re.match(words, cause.description)
+    assert cause.effect == pytest.approx(accuracy(rows) - accuracy(answered(CLEAN)), rel=0.2)
+
+
+def cut_at(threshold):
+    return pl.when(pl.col("score") > threshold).then(pl.lit("leave")).otherwise(pl.lit("stay"))
+
+
+@pytest.mark.parametrize("unlogged", [(), ("humidity", "heat", "noise", "region")])
+def test_a_moved_threshold_is_named_even_without_inputs(tmp_path, unlogged):
+    rows = answered(CLEAN).with_columns(prediction=pl.when(LATE).then(cut_at(0.99)).otherwise("prediction"))
+    (cause,) = explained(tmp_path, rows.drop(unlogged), REFERENCE.drop(unlogged)).causes
+    assert cause.fault == "threshold" and abs(cause.since - ONSET) < timedelta(hours=1)
+    assert cause.description.startswith("the threshold is 0.99 instead of 0.5 since")
+    assert cause.effect == pytest.approx(accuracy(rows) - accuracy(answered(CLEAN)))
+
+
+def test_a_moved_threshold_hides_no_broken_input(tmp_path):
+    rows = BROKEN.with_columns(prediction=cut_at(0.03))
+    offset, threshold = explained(tmp_path, rows).causes
+    assert (offset.input, offset.fault, threshold.fault) == ("humidity", "offset", "threshold")
+    assert threshold.effect == pytest.approx(accuracy(rows) - accuracy(BROKEN), rel=0.01)
+
+
+def test_a_moved_threshold_is_named_before_labels(tmp_path):
+    (cause,) = explained(
+        tmp_path, answered(CLEAN).with_columns(prediction=cut_at(0.97)).drop("outcome")
+    ).causes
+    assert cause.description.startswith("the threshold is 0.97 instead of 0.5")
+
+
+@pytest.mark.parametrize(
+    ("reached", "since", "segment"),
+    [(LATE, ONSET, None), (pl.col("region") == "north", None, {"region": "north"})],
+)
+def test_a_model_that_is_replaced_under_its_old_name_is_found_where_it_was(tmp_path, reached, since, segment):
+    mirrored = pl.when(reached).then(40 - pl.col("heat")).otherwise("heat")
+    rows = answered(CLEAN.with_columns(heat=mirrored)).with_columns(CLEAN["heat"])
+    (cause,) = explained(tmp_path, rows).causes
+    assert (cause.fault, cause.segment) == ("version", segment)
+    assert abs(cause.since - since) < timedelta(hours=3) if since else cause.since is None
+    assert cause.effect == pytest.approx(accuracy(rows) - accuracy(answered(CLEAN)), rel=0.2)
+
+
+def test_an_input_that_is_only_missing_from_the_log_is_not_blamed(tmp_path):
+    found = explained(tmp_path, BROKEN.drop("heat"))
+    assert [its.input for its in found.causes] == ["humidity"]
+    assert "still seems to read heat, which the log now lacks" in found.description
+
+
+def test_a_fall_among_labels_that_were_picked_is_not_called_chance(tmp_path):
+    rows = answered(CLEAN).with_columns(pl.when(pl.col("score").is_between(0.2, 0.8)).then("outcome"))
+    found = explained(tmp_path, rows)
+    assert found.causes == [] and "no row with a score under 0.2 or over 0.8 has a label" in found.reason
+
+
+def test_an_episode_is_explained_anew_when_its_input_breaks_further(tmp_path):
+    REFERENCE.write_parquet(tmp_path / "reference.parquet")
+    later = world(4, START + WEEK)[: ROWS * 2 // 7].with_columns(pl.col("humidity") * 1000)
+    with open_agent(
+        tmp_path, f"sqlite:///{tmp_path}/db", BINARY | {"reference": "reference.parquet"}
+    ) as agent:
+        told = []
+        for rows in (BROKEN, answered(later)):
+            agent.ingest("churn", rows)
+            fallen = (its for its in model_report(agent, ONSET).drift.episodes if its.performance == "fell")
+            told.append(next(fallen).explanation)
+    now = pl.concat([BROKEN, answered(later)])
+    assert told[1].change.value == pytest.approx(accuracy(now) - accuracy(REFERENCE))
+    assert [sorted(cause.fault for cause in its.causes) for its in told] == [["offset"], ["offset", "scale"]]
+    assert "humidity reads 1,000 times its true value since Mon 2026-03-09" in told[1].description
 
 
 def test_more_cases_on_the_border_are_a_mix(tmp_path):

@@ -25,6 +25,7 @@ _CELLS = 40_000
 """Rows by outputs, of a trial."""
 _PRICES = {"unit": 3, "reshaped": 6, "scale": 0.5, "scrambled": 3, "wild": 3}
 """What a fault must explain beyond an offset, in nats."""
+_PRICE_OF_A_SHARE = 3
 
 
 class Bench:
@@ -68,7 +69,8 @@ class Tried(NamedTuple):
 
     @property
     def evidence(self) -> float:
-        return self.by_labels + float(self.by_inputs.sum()) - _PRICES.get(self.fault.form, 0)
+        price = _PRICES.get(self.fault.form, 0) + _PRICE_OF_A_SHARE * (self.fault.share < 1)
+        return self.by_labels + float(self.by_inputs.sum()) - price
 
 
 class Trial:

@@ -35,6 +35,8 @@ class Fault(NamedTuple):
     """The true values can only be guessed."""
     evident: bool = False
     """No real shift looks like it."""
+    share: float = 1
+    """Of the rows in its scope, where nothing tells which."""
 
     def rows(self, values: Floats) -> Flags:
         return self.scope.of(values) & self.touches(values)
@@ -43,6 +45,25 @@ class Fault(NamedTuple):
 def rescaled(form: Form, column: int, scope: Scope, factor: float, offset: float) -> Fault:
     """It reads `factor` times the true value, plus `offset`."""
     return _mapped(form, column, scope, (factor, offset), lambda read: (read - offset) / factor)
+
+
+def partly(column: int, scope: Scope, usual: Usual, factor: float, offset: float, share: float) -> Fault:
+    """Some rows are rescaled. Each is undone with the chance that it is one of them."""
+
+    def mend(values: Floats, shares: Floats) -> Floats:
+        read, density = values[:, column], usual.density(column, usual.features(values))
+        sound, broken = mixture(density, read, factor, offset, share)
+        return np.where(shares * (sound + broken) < broken, (read - offset) / factor, read)[..., None]
+
+    form: Form = "offset" if factor == 1 else "unit" if offset else "scale"
+    return rescaled(form, column, scope, factor, offset)._replace(mend=mend, lost=True, share=share)
+
+
+def mixture(
+    density: Callable[[Floats], Floats], read: Floats, factor: float, offset: float, share: float
+) -> tuple[Floats, Floats]:
+    """How likely each value is to be read: from a sound row, and from a rescaled one."""
+    return (1 - share) * density(read), share * density((read - offset) / factor) / abs(factor)
 
 
 def creeping(column: int, clock: int, scope: Scope, onset: float, last: float) -> Fault:

@@ -123,60 +123,66 @@ class Classes(Outputs):
 
     def __init__(self, task: Task, then: Rows) -> None:
         super().__init__(task, then)
-        self._compete = task.exclusive and task.per_class
+        self.compete = task.exclusive and task.per_class
         self._thresholds = np.full(task.columns, 0.5)
-        if not self._compete:
-            pairs = zip(self.targets(then).T, self._flags(then.predicted).T, strict=True)
+        if not self.compete:
+            pairs = zip(self.targets(then).T, self.flags(then.predicted).T, strict=True)
             self._thresholds = np.array([_threshold(chances, chosen) for chances, chosen in pairs])
 
     def targets(self, rows: Rows) -> Floats:
-        flags = self._flags(rows.predicted).astype(float)
-        if rows.scores is None:
-            return flags
+        flags = self.flags(rows.predicted).astype(float)
+        return flags if rows.scores is None else np.where(np.isnan(its := self.chances(rows)), flags, its)
+
+    def chances(self, rows: Rows) -> Floats:
+        """Of rows that have scores."""
+        assert rows.scores is not None
         chances = probabilities(self.task, rows.scores.reshape(len(rows), -1)).yes.T
-        chances = chances / chances.sum(1, keepdims=True) if self._compete else chances
-        return np.where(np.isnan(chances), flags, chances)
+        return chances / chances.sum(1, keepdims=True) if self.compete else chances
+
+    def answers(self, flags: np.ndarray) -> np.ndarray:
+        """The inverse of `flags`."""
+        if not self.task.per_class:
+            return np.asarray(flags[:, 0] == self.task.positive, np.int64)
+        return flags.argmax(1) if self.compete else flags
 
     def link(self, output: Singles) -> Singles:
-        if not self._compete:
+        if not self.compete:
             return np.asarray(1 / (1 + np.exp(-output.clip(-30, 30))))
         odds = np.exp((output - output.max(-1, keepdims=True)).clip(-60))
         return np.asarray(odds / odds.sum(-1, keepdims=True))
 
     def answered(self, rows: Rows, output: Singles) -> Rows:
         chances = self.link(output.astype(float))
-        predicted = chances.argmax(1) if self._compete else chances >= self._thresholds
-        if not self.task.per_class:
-            predicted = (predicted[:, 0] == self.task.positive).astype(np.int64)
+        predicted = self.answers(chances if self.compete else chances >= self._thresholds)
         scores = output.astype(float) if self.task.logits else chances
         logged = None if rows.scores is None else np.asarray(scores.reshape(rows.scores.shape), np.float64)
         return replace(rows, predicted=predicted, scores=logged)
 
     def _log_chances(self, output: Singles, rows: Rows, by: Calibration) -> Singles:
-        chances, flags, chance = self._chances(output, by), self._flags(rows.outcome), self._at_random(by)
-        if self._compete:
+        chances, flags, chance = self._calibrated(output, by), self.flags(rows.outcome), self._at_random(by)
+        if self.compete:
             return np.asarray(np.log((chances * flags).sum(-1) * (1 - chance) + chance / flags.shape[1]))
         return np.asarray(np.log(np.where(flags, chances, 1 - chances) * (1 - chance) + chance / 2).sum(-1))
 
     def _centred(self, output: Singles, rows: Rows, weights: Floats, by: Calibration) -> Calibration:
-        chances, chance = self._chances(output, by), self._at_random(by)
-        expected = chances.mean(0) * (1 - chance) + chance / (chances.shape[-1] if self._compete else 2)
-        surplus = weights @ (self._flags(rows.outcome) - expected)
+        chances, chance = self._calibrated(output, by), self._at_random(by)
+        expected = chances.mean(0) * (1 - chance) + chance / (chances.shape[-1] if self.compete else 2)
+        surplus = weights @ (self.flags(rows.outcome) - expected)
         curvature = weights @ (chances * (1 - chances)).mean(0) + weights.mean()
-        return by._replace(shift=by.shift + (surplus / curvature).clip(-2, 2) / (1 + self._compete))
+        return by._replace(shift=by.shift + (surplus / curvature).clip(-2, 2) / (1 + self.compete))
 
-    def _chances(self, output: Singles, by: Calibration) -> Singles:
+    def _calibrated(self, output: Singles, by: Calibration) -> Singles:
         return self.link(by.slope * output + np.asarray(by.shift, np.float32))
 
     def _at_random(self, by: Calibration) -> float:
         """The share of the outcomes that have nothing to do with the output."""
         return by.noise**2 / (50 + by.noise**2)
 
-    def _flags(self, answers: np.ndarray) -> np.ndarray:
+    def flags(self, answers: np.ndarray) -> np.ndarray:
         if not self.task.exclusive:
             return answers
         return np.asarray(
-            answers[:, None] == (np.arange(self.task.columns) if self._compete else self.task.positive)
+            answers[:, None] == (np.arange(self.task.columns) if self.compete else self.task.positive)
         )
 
 

@@ -24,6 +24,7 @@ _STEPS, _STRIDES = (0.4, 0.2, 0.1, 0.05), (1, 1, 1, 2, 2, 4)
 _FACTORS = np.array([*10.0 ** np.arange(1, 10), 60, 3600])
 _NEAR, _AS_GOOD = 0.2, 3
 """A well-known factor is taken if its logarithm is so near to the fitted one's, and it loses so few nats."""
+_SHARES = 0.05, 0.8
 _ONSETS = np.arange(16) / 18
 
 
@@ -130,9 +131,27 @@ def of_number(trial: Trial, column: int) -> Iterator[Tried]:
         yield trial.tried(faults.reshaped(column, scope, now, then))
         excess = np.nanvar(read - guesses[0]) - np.nanvar(true - guesses[1])
         if excess > 0.05 * spread_was**2:
-            yield trial.tried(faults.noisy(column, scope, usual, float(np.sqrt(excess))))
+            # Noise leaves the level where a season could have put it.
+            if abs(np.nanmean(read) - np.nanmean(true)) < np.sqrt(excess) / 4 + 2 * spread_was:
+                yield trial.tried(faults.noisy(column, scope, usual, float(np.sqrt(excess))))
+            yield from _in_some_rows(trial, column, np.nanmean(true), excess)
     if misfit[3] > UNUSUAL > misfit[:2].sum():
         yield trial.tried(faults.scrambled(column, scope, usual))
+
+
+def _in_some_rows(trial: Trial, column: int, level: float, excess: float) -> Iterator[Tried]:
+    """As from one bad replica. How far the mean has moved gives the share; the variance, an offset."""
+    usual, read = trial.bench.usual, trial.values[:, column]
+    moved, density = np.nanmean(read) - level, usual.density(column, trial.features)
+    known = [*((its, 0.0) for its in (-1, *_FACTORS, *1 / _FACTORS)), *faults.TEMPERATURES]
+    ways = [
+        (factor, offset, float(share))
+        for factor, offset in (*known, (1.0, moved + excess / moved))
+        if _SHARES[0] < (share := moved / ((factor - 1) * level + offset)) < _SHARES[1]
+    ]
+    if ways:
+        likeliest = max(ways, key=lambda its: np.nansum(np.log(np.add(*faults.mixture(density, read, *its)))))
+        yield trial.tried(faults.partly(column, trial.scope, usual, *likeliest))
 
 
 def of_creep(
@@ -215,6 +234,9 @@ def of_versions(bench: Bench, now: Sample) -> Iterator[Fault]:
     """The model itself answers otherwise."""
     column = len(bench.table.columns) - 1
     (earlier,) = commonest(bench.table.then.values[:, column], 1)
+    if scope := bench.table.unannounced:
+        yield faults.recoded(column, scope, {len(bench.table.words) - 1: earlier}, "version")
+        return
     for version in commonest(now.values[:, column], 5) if bench.surrogate.tells_versions else ():
         start = int(np.argmax(now.values[:, column] == version))
         scope = Scope(start if start > len(now) // 50 else 0, len(now), column, version)

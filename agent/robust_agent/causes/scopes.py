@@ -101,7 +101,8 @@ class Scan:
         return np.asarray(sums[:, self._last] - sums[:, self._first], float)
 
     def _grouped(self, table: Table) -> Iterator[tuple[int | None, Floats, Ints, Floats]]:
-        columns = [*table.having("version"), *table.having("segment"), *table.having("category")]
+        versions = [] if table.unannounced else table.having("version")
+        columns = [*versions, *table.having("segment"), *table.having("category")]
         for column in (None, *columns[:_GROUPINGS]):
             values = np.zeros(len(self._values)) if column is None else self._values[:, column]
             if len(levels := commonest(values, _VALUES)) > 1 or column is None:

@@ -37,7 +37,8 @@ class Search:
         for tried in sorted(plausible, key=lambda its: (not _is_a_rename(its), -its.evidence)):
             finalists.setdefault((*tried.fault.columns, tried.fault.lost), tried)
         for tried in list(finalists.values())[:_FINALISTS]:
-            if self._is_borne_out(now, placed := self._placed(now, tried)):
+            placed = _step_within(tried, plausible, trials) or self._placed(now, tried)
+            if self._is_borne_out(now, placed):
                 return placed.fault
         return None
 
@@ -138,6 +139,28 @@ class Search:
 def _is_a_rename(tried: Tried) -> bool:
     """It is undone first, or a number that differs by that category would be bent to stand in for it."""
     return tried.fault.form == "recoded" and tried.fault.evident and tried.by_labels > 2 * UNUSUAL
+
+
+def _step_within(loose: Tried, others: list[Tried], trials: Callable[[Scope], Trial]) -> Tried | None:
+    """An input that broke twice looks reshaped or noisy. One of the steps then mends its own rows better."""
+    fault, outer = loose.fault, loose.fault.scope
+    if fault.form not in ("reshaped", "noise") and fault.share == 1:
+        return None
+    steps = (
+        its
+        for its in others
+        if its.fault.columns == fault.columns
+        and its.fault.form in ("offset", "scale", "unit")
+        and not its.fault.lost
+        and outer.start <= its.fault.scope.start < its.fault.scope.stop <= outer.stop
+        and its.fault.scope.stop - its.fault.scope.start < 0.8 * (outer.stop - outer.start)
+    )
+    step = max(steps, key=lambda its: its.evidence, default=None)
+    if step is None or step.evidence < loose.evidence / 3:
+        return None
+    # Undoing a share of the rows finds those of a step too, and so can do no worse there.
+    margin = 1.05 if fault.share == 1 else 0.9
+    return step if step.evidence > margin * trials(step.fault.scope).tried(fault).evidence + UNUSUAL else None
 
 
 def _gains(trial: Trial, fault: Fault) -> Floats:

@@ -15,6 +15,7 @@ from robust_agent.causes.mix import Difficulty
 from robust_agent.causes.scopes import Scope
 from robust_agent.causes.search import Search
 from robust_agent.causes.table import Sample
+from robust_agent.causes.threshold import Redecided
 from robust_agent.core.arrays import Flags, Floats, Rows
 
 Kind = Literal["input", "mix", "concept"]
@@ -43,6 +44,23 @@ class Part(NamedTuple):
     fault: Fault | None = None
     harder: Harder | None = None
     bearing: concept.Bearing | None = None
+    rule: Redecided | None = None
+
+
+def of_rule(rule: Redecided | None, logged: Rows, metric: Metric, change: float) -> list[Part]:
+    """What a moved threshold costs, if that matters."""
+    effect = metric(logged) - metric(rule.table.now.rows) if rule else 0
+    return (
+        [Part("concept", effect, rule.scope, rule=rule)]
+        if rule and effect / change >= _LEAST["input"]
+        else []
+    )
+
+
+def is_left(parts: Sequence[Part], change: float, noise: float) -> bool:
+    """Enough of the change to look for a further cause."""
+    left = 1 - sum(its.effect for its in parts) / change
+    return not parts or left >= max(_LEAST["concept"], noise / abs(change))
 
 
 def split(bench: Bench, metric: Metric, change: float, noise: float) -> list[Part]:
@@ -78,9 +96,8 @@ def split(bench: Bench, metric: Metric, change: float, noise: float) -> list[Par
 
 
 def plain_faults(bench: Bench, metric: Metric, change: float) -> list[Part]:
-    """For a change that ordinary days could have made: only faults beyond doubt, which make most of it."""
-    parts = _Repairs(bench, metric, plain_only=True).find(change, 0)
-    return parts if sum(its.effect for its in parts) / change > 0.5 else []
+    """For a change that ordinary days could have made: only faults beyond doubt."""
+    return _Repairs(bench, metric, plain_only=True).find(change, 0)
 
 
 def _counts(part: Part, change: float, noise: float, *, beside_faults: bool) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from robust_agent.causes.network import Network, Singles
 from robust_agent.causes.outputs import Outputs
-from robust_agent.causes.table import Table, commonest, places_in
+from robust_agent.causes.table import Sample, Table, commonest, places_in
 from robust_agent.core.arrays import Flags, Floats
 from robust_agent.core.intervals import scatter
 
@@ -62,7 +62,7 @@ class Surrogate:
             for its in (table.then, table.now)
         )
         then, now = table.then.thinned(_ROWS), table.now.thinned(_ROWS)
-        self._earlier, self._is_new = len(then), table.has_new_version
+        self._earlier, self._is_new = len(then), table.has_new_version or table.unannounced is not None
         self._values = values = np.vstack([then.values, now.values])
         most = min(_LEVELS, max(8, _ALL_LEVELS // sum(not column.is_numeric for column in table.columns)))
         self._coders = [
@@ -80,6 +80,14 @@ class Surrogate:
 
     def output(self, values: Floats) -> Singles:
         return self._network.rest(self.sums(values))
+
+    def misses(self, sample: Sample, version: float | None = None) -> Floats:
+        """Each row's squared distance from the logged answer; as if another version had given it, or not."""
+        values = sample.values.copy()
+        values[:, -1] = values[:, -1] if version is None else version
+        return np.asarray(
+            ((self.outputs.link(self.output(values)) - self.outputs.targets(sample.rows)) ** 2).sum(1)
+        )
 
     def sums(self, values: Floats, without: Sequence[int] = ()) -> Singles:
         """What all the other columns add, for `completed`."""
@@ -131,7 +139,7 @@ class Surrogate:
             # A faint input that has moved very far can matter in earnest.
             if (
                 len(np.unique(then[:, column])) > len(then) / 10
-                and (3 if self._is_new else 10) * spreads[0] * within[column] < spreads[1] * across[column]
+                and 3 * spreads[0] * within[column] < spreads[1] * across[column]
             ):
                 found.append(int(column))
         return found

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
@@ -10,11 +10,14 @@ from robust_agent.core.arrays import Categories, Flags, Floats, Ints, Observatio
 from robust_agent.features.known_words import fit_known_words
 from robust_agent.features.words import bag_of
 
+if TYPE_CHECKING:
+    from robust_agent.causes.scopes import Scope
+
 Role = Literal["number", "category", "component", "segment", "clock", "version"]
 """A `component` is one direction of a vector, or a count of a text. A `segment` slices rows, and is not
 an input. The `clock` runs from 0 to 1 through the rows of now, if they are dated."""
 _COMPONENTS, _VECTORS_FITTED = 24, 1000
-_LARGEST = 1e30
+_LARGEST, _GONE = 1e30, 0.2
 VERSION = "version"
 EARLIER = "\0"
 """Before the version of an earlier row: a model can change and keep its name."""
@@ -62,6 +65,8 @@ class Table:
     """Shared by all columns, so that a value which lands in the wrong one is recognised."""
     then: Sample
     now: Sample
+    unannounced: "Scope | None" = None
+    """Rows of now from another model under the same name. Their version is the last word."""
 
     @classmethod
     def of(cls, then: Observations, now: Observations) -> "Table":
@@ -72,6 +77,22 @@ class Table:
 
     def labelled(self) -> "Table":
         return replace(self, then=self.then[self.then.rows.labelled], now=self.now[self.now.rows.labelled])
+
+    def with_another_model(self, scope: "Scope") -> "Table":
+        values = self.now.values.copy()
+        values[scope.of(values), -1] = len(self.words)
+        words = [*self.words, self.word(commonest(self.then.values[:, -1], 1)[0])]
+        return replace(self, words=words, now=replace(self.now, values=values), unannounced=scope)
+
+    def no_longer_logged(self) -> list[int]:
+        then, now = (np.isnan(its.values).mean(0) for its in (self.then, self.now))
+        return [its for its in self.having("number", "category") if now[its] - then[its] > _GONE]
+
+    def without(self, columns: list[int]) -> "Table":
+        """They keep their places, and hold nothing."""
+        gone = np.isin(np.arange(len(self.columns)), columns)
+        then, now = (replace(its, values=np.where(gone, np.nan, its.values)) for its in (self.then, self.now))
+        return replace(self, then=then, now=now)
 
     def having(self, *roles: Role) -> list[int]:
         return [place for place, column in enumerate(self.columns) if column.role in roles]

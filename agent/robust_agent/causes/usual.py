@@ -1,6 +1,6 @@
 """How the inputs were distributed then: each by itself, and beside the others (a Gaussian copula)."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import cached_property
 from statistics import NormalDist
 
@@ -94,6 +94,12 @@ class Usual:
     def typical(self, column: int, features: Floats) -> Floats:
         """About a numeric input's mean in such rows."""
         return np.asarray(self.draws(column, features, np.array([[0.12], [0.5], [0.88]])).mean(0))
+
+    def density(self, column: int, features: Floats) -> Callable[[Floats], Floats]:
+        """Of a numeric input in such rows, up to a factor: Student's t, as its own tails are no fault."""
+        spread = np.nanstd(self.then.values[:, column] - self.typical(column, self.features_then))
+        typical = self.typical(column, features)
+        return lambda values: (1 + ((values - typical) / spread) ** 2 / 4) ** -3.5
 
     def misfit(self, column: int, values: Floats, features: Floats, scope: Scope) -> Floats:
         """How unlikely these values are for a stretch of that length, by aspect, as a log density.

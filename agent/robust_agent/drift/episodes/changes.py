@@ -16,6 +16,7 @@ KINDS = ("input", "dependence", "field", "output", "outcome", "loss", "traffic",
 SAME_CAUSE = 14 * DAY
 """A change that starts this long after an episode's last alarm opens its own, so that one
 input that never comes back cannot swallow everything that happens later."""
+GROWTH, _LEAST_GROWTH = 1.5, 0.25
 
 
 class Change(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -74,6 +75,11 @@ class Episode(msgspec.Struct, frozen=True):
             if change.onset < until
         ]
         return replace(_episode(known), id=self.id, aliases=self.aliases)
+
+
+def has_grown(strength: float, was: float) -> bool:
+    """A size sharpens as rows come. To have clearly grown, it must by both a factor and a step."""
+    return strength >= max(GROWTH * was, was + _LEAST_GROWTH)
 
 
 def episodes(changes: Sequence[Change]) -> list[Episode]:

@@ -8,7 +8,7 @@ from msgspec.structs import asdict, replace
 
 from robust_agent.core.errors import UserError
 from robust_agent.core.times import to_datetime
-from robust_agent.drift.episodes.changes import Change, Episode
+from robust_agent.drift.episodes.changes import GROWTH, Change, Episode, has_grown
 from robust_agent.drift.episodes.twins import aspect_of, blur
 from robust_agent.pipeline.context import ModelHistory
 from robust_agent.pipeline.watching.norms import accept_level, level_rows
@@ -22,8 +22,6 @@ if TYPE_CHECKING:
     from robust_agent.sections.stored import Assessor
 
 LONGEST_NOTE, _LONGEST_NAME = 2000, 200
-_GROWTH, _LEAST_GROWTH = 1.5, 0.25
-"""A size sharpens as rows come. To have clearly grown, it must by both this factor and this step."""
 
 
 class _Known(msgspec.Struct, kw_only=True):
@@ -157,10 +155,10 @@ def _worse(known: _Acknowledgement, episode: Episode, report: EpisodeReport) -> 
         sizes = [its.strength for its in known.changes if its.is_about(change)]
         if not sizes:
             return f"a change of {change.signal} has joined it"
-        if change.strength >= max(_GROWTH * max(sizes), max(sizes) + _LEAST_GROWTH):
+        if has_grown(change.strength, max(sizes)):
             return f"the change of {change.signal} has grown"
         # Far from the reference a size saturates, so a further step may show as none.
         is_later = to_datetime(change.onset + blur(change)) > known.rows_until
-        if is_later and change.strength * _GROWTH > max(sizes):
+        if is_later and change.strength * GROWTH > max(sizes):
             return f"{change.signal} has changed again"
     return None

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal
 
 import numpy as np
@@ -12,9 +12,10 @@ from msgspec import structs
 from robust_agent.causes.bench import Bench
 from robust_agent.causes.movement import movers, what_moved
 from robust_agent.causes.outputs import outputs_for
-from robust_agent.causes.split import plain_faults, split
-from robust_agent.causes.surrogate import Surrogate
+from robust_agent.causes.split import Metric, Part, is_left, of_rule, plain_faults, split
+from robust_agent.causes.stand_in import stand_in
 from robust_agent.causes.table import Table
+from robust_agent.causes.threshold import redecided
 from robust_agent.config.schema import Model
 from robust_agent.core.arrays import Observations, Rows
 from robust_agent.core.errors import UserError
@@ -87,7 +88,9 @@ def checked_metric(model: Model, metric: str | None) -> None:
         instead = model.as_task().watched[0] if known[metric].is_own_mean else known[metric].plain_name
         raise UserError(f"{metric} is the model's own metric, and those cannot be explained; try {instead}")
     if metric is not None and known[metric].source == "traffic":
-        raise UserError(f"{metric} does not follow from the model's answers, so it cannot be explained")
+        raise UserError(
+            f"{metric} does not depend on outcomes, and cannot be explained; try {model.as_task().watched[0]}"
+        )
 
 
 def rows_wanted(layout: Layout) -> int:
@@ -105,29 +108,32 @@ def by_labels(case: Case, metric: str | None) -> Explanation:
     found = case.finding(change.metric, change.estimate, change.words(change.is_real))
     if not (change.is_worse or change.may_be_worse):
         return _without_cause(found, change.reason)
-    table = _table(case, labelled=True).labelled()
-    if isinstance(bench := _bench(case, table, found), str):
-        return _without_cause(found, bench if change.is_worse else change.reason)
     size = change.estimate.value or 0
     # Ordinary days bring harder cases and other outcomes, but they break no input.
-    parts = (
-        split(bench, change.of_rows, size, change.noise)
-        if change.is_worse
-        else plain_faults(bench, change.of_rows, size)
+    find = partial(split, noise=change.noise) if change.is_worse else plain_faults
+    parts, table, caveat = _parts(
+        case,
+        _table(case, labelled=True).labelled(),
+        found,
+        change.of_rows,
+        change.noise,
+        lambda bench, left: find(bench, change.of_rows, left),
     )
-    if not parts:
+    if not change.is_worse and sum(its.effect for its in parts) / size <= 0.5:
         return _without_cause(found, change.reason)
+    if not parts:
+        return _without_cause(found, caveat or change.reason)
     found = structs.replace(case.finding(change.metric, change.estimate, change.words(True)), fit=found.fit)
     telling = Telling(table, size, change.in_points, True, case.layout.model.timezone, case.onset)
     found.causes = [telling.cause(part) for part in parts]
-    return _with_causes(found)
+    return _with_causes(found, caveat)
 
 
 @np.errstate(all="ignore")
 def by_predictions(case: Case) -> Explanation:
     task, table = case.layout.task, _table(case, labelled=False)
     if min(len(table.then), len(table.now)) < FEWEST_ROWS or not outputs_for(task, table.then.rows):
-        reason = _too_few(table) or "it takes labels to explain this task"
+        reason = _too_few(table) or "only classes and numbers can be explained"
         found = case.finding(task.watched[0], Estimate(None, reason=reason), "Nothing can be explained")
         return _without_cause(structs.replace(found, basis="predictions"), reason)
     quantity, change = what_moved(task, table)
@@ -137,14 +143,15 @@ def by_predictions(case: Case) -> Explanation:
     found.basis = "predictions"
     if not _is_real(change):
         return _without_cause(found, _WITHIN_CHANCE)
-    if isinstance(bench := _bench(case, table, found), str):
-        return _without_cause(found, bench)
-    size = change.value or 0
-    telling = Telling(table, size, not task.numeric, False, case.layout.model.timezone, case.onset)
-    found.causes = [telling.cause(part) for part in movers(bench, quantity, size)]
-    if not found.causes:
-        return _without_cause(found, "no one input accounts for much of it")
-    _with_causes(found)
+    mean = partial(quantity.mean, table.now)
+    parts, table, caveat = _parts(case, table, found, mean, 0, lambda its, left: movers(its, quantity, left))
+    if not parts:
+        return _without_cause(found, caveat or "no one input accounts for much of it")
+    telling = Telling(
+        table, change.value or 0, not task.numeric, False, case.layout.model.timezone, case.onset
+    )
+    found.causes = [telling.cause(part) for part in parts]
+    _with_causes(found, caveat)
     if found.causes[0].kind == "mix" or found.causes[0].fault in ("offset", "creep"):
         found.description += " Labels will tell whether that is real or a fault."
     return found
@@ -200,7 +207,12 @@ class _Change:
 
     @property
     def reason(self) -> str:
-        return self.estimate.reason or ("that is for the better" if self.is_real else _WITHIN_CHANCE)
+        if self.is_real:
+            return self.estimate.reason or "that is for the better"
+        for side, rows in zip(self._sides, ("the window", "the earlier rows"), strict=True):
+            if side.labels.bias and (doubt := side.labels.doubt(self.metric, None)):
+                return f"the labels cannot speak for all of {rows}: {doubt.removesuffix('.')}"
+        return self.estimate.reason or _WITHIN_CHANCE
 
     def of_rows(self, rows: Rows) -> float:
         task, reference = self._sides[0].task, self._sides[1].summary
@@ -256,19 +268,36 @@ def _too_few(table: Table) -> str | None:
     return None
 
 
-def _bench(case: Case, table: Table, found: Explanation) -> Bench | str:
-    """Or why there is none. Notes the fit."""
+def _parts(
+    case: Case,
+    table: Table,
+    found: Explanation,
+    metric: Metric,
+    noise: float,
+    find: Callable[[Bench, float], list[Part]],
+) -> tuple[list[Part], Table, str | None]:
+    """Largest first, with the table that they speak of, and what could not be looked at. Notes the fit."""
+    task, size = case.layout.task, found.change.value or 0
     if reason := _too_few(table):
-        return reason
+        return [], table, reason
+    rule = redecided(task, table)
+    if parts := of_rule(rule, table.now.rows, metric, size):
+        table = rule.table if rule else table
+    if not is_left(parts, size, noise):
+        return parts, table, None
     if not table.having("number", "category", "component"):
-        return "no inputs are logged"
-    if (outputs := outputs_for(case.layout.task, table.then.rows)) is None:
-        return "a surrogate can only learn classes and numbers"
-    surrogate = Surrogate(table, outputs)
+        return parts, table, "no inputs are logged"
+    if (outputs := outputs_for(task, table.then.rows)) is None:
+        return parts, table, "a surrogate can only learn classes and numbers"
+    table, surrogate, gone = stand_in(table, outputs)
     found.fit = round(surrogate.fit, 3)
+    names = " and ".join(table.columns[its].name for its in gone)
+    caveat = f"the model still seems to read {names}, which the log now lacks" if gone else None
     if surrogate.fit < (_LEAST_FIT_UNSCORED if surrogate.is_unscored else _LEAST_FIT):
-        return f"the logged inputs explain only {percent(found.fit)} of the model's answers"
-    return Bench(table, surrogate)
+        inputs = "the inputs in `features`" if case.layout.model.features else "the logged inputs"
+        return parts, table, caveat or f"{inputs} explain only {percent(found.fit)} of the model's answers"
+    parts += find(Bench(table, surrogate), size - sum(its.effect for its in parts))
+    return sorted(parts, key=lambda its: -abs(its.effect)), table, caveat
 
 
 def _without_cause(found: Explanation, reason: str) -> Explanation:
@@ -276,6 +305,7 @@ def _without_cause(found: Explanation, reason: str) -> Explanation:
     return found
 
 
-def _with_causes(found: Explanation) -> Explanation:
+def _with_causes(found: Explanation, caveat: str | None) -> Explanation:
     found.description += f": {'; '.join(cause.description for cause in found.causes)}."
+    found.description += f" There may be another cause: {caveat}." if caveat else ""
     return found

@@ -15,7 +15,7 @@ class Cause(msgspec.Struct, kw_only=True):
     """In the metric's units, and with the sign of its change."""
     description: str
     fault: str | None = None
-    """What became of the input, or `version` where the model itself answers otherwise."""
+    """What became of the input, or `version` or `threshold` where the model itself answers otherwise."""
     since: datetime | None = None
     until: datetime | None = None
     """None where it reaches the edge of the window."""

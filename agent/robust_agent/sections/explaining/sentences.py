@@ -8,6 +8,7 @@ import numpy as np
 from robust_agent.causes.faults import TEMPERATURES, Fault
 from robust_agent.causes.split import Harder, Part
 from robust_agent.causes.table import Table, commonest
+from robust_agent.causes.threshold import Redecided
 from robust_agent.core.times import to_datetime
 from robust_agent.drift.wording import numbers, percent, quoted, where
 from robust_agent.sections.display.wording import moment, period
@@ -36,13 +37,13 @@ class Telling(NamedTuple):
         is_version = fault is not None and fault.form == "version"
         column = fault.columns[0] if fault else part.harder.column if part.harder else None
         when = "" if part.kind == "mix" and not fault else _when(since or None, until, self.zone)
-        what = self._what(part) + ("" if is_version else where(segment))
+        what = self._what(part) + ("" if is_version and not table.unannounced else where(segment))
         return Cause(
             kind=part.kind,
             input=None if column is None or is_version else table.columns[column].name,
             effect=part.effect,
             description=f"{what}{when}{self._how(part)}, {self._cost(part)}",
-            fault=fault.form if fault and part.kind != "mix" else None,
+            fault="threshold" if part.rule else fault.form if fault and part.kind != "mix" else None,
             since=(since or None) if when else None,
             until=until,
             segment=segment,
@@ -53,8 +54,12 @@ class Telling(NamedTuple):
         return None if times is None else to_datetime(times[place])
 
     def _what(self, part: Part) -> str:
+        if part.rule:
+            return _rule(part.rule)
+        if part.fault and part.kind == "mix":
+            return _shift(self.table, part.fault)
         if part.fault:
-            return _shift(self.table, part.fault) if part.kind == "mix" else _fault(self.table, part.fault)
+            return _fault(self.table, part.fault) + _in_rows(part.fault.share, 0)
         if part.kind == "concept":
             return "the same inputs now have other outcomes"
         return _harder(self.table, part.harder) if part.harder else "more of the cases are hard ones"
@@ -138,6 +143,13 @@ def _fault(table: Table, fault: Fault) -> str:
             return (
                 f"{f'version {quoted(version)}' if is_new else 'the model'} answers the same inputs otherwise"
             )
+
+
+def _rule(rule: Redecided) -> str:
+    if not rule.thresholds:
+        return "the same scores now give other answers"
+    of = f" of {quoted(rule.label)}" if rule.label else ""
+    return "the threshold{} is {:.6g} instead of {:.6g}".format(of, *rule.thresholds)
 
 
 def _factor(factor: float) -> str:

@@ -10,7 +10,7 @@ import polars as pl
 
 from robust_agent.core.times import BEGINNING, DAY, END
 from robust_agent.digests.layout import fingerprint
-from robust_agent.drift.episodes.changes import Episode
+from robust_agent.drift.episodes.changes import Episode, has_grown
 from robust_agent.metrics.evidence import Evidence
 from robust_agent.metrics.time.outline import VERSION
 from robust_agent.pipeline.watching.rows import in_segment
@@ -42,6 +42,8 @@ class _Kept(msgspec.Struct):
     basis: str
     labelled: int
     explanation: Explanation
+    strengths: dict[str, float] = {}
+    """Of the changes, by key."""
 
 
 def explain_window(
@@ -86,17 +88,16 @@ def explain_episode(
 def kept_explanations(
     stored: "Assessor", episodes: Sequence[Episode], until: int, most_new: int = 1
 ) -> list[Explanation | None]:
-    """For each. One is worked out again when its labels have doubled, or another input has changed.
+    """For each. One is worked out again when a change joins it or grows, or the labels since have doubled.
 
     No more than `most_new` are worked out, the latest episodes' first. It writes nothing to the ledger.
     """
     context, kept = stored.context, _load(stored) if episodes else {}
     found, new = dict[str, Explanation](), dict[str, _Kept]()
     for episode in sorted(episodes, key=lambda its: (its.ended is None, its.onset), reverse=True):
-        measured = stored.measured(
-            episode.onset, stored.mature_bounds(episode.onset, episode.ended or until)[1]
-        )
-        inputs = sorted({change.signal for change in episode.changes if change.kind == "input"})
+        end = stored.mature_bounds(episode.onset, episode.ended or until)[1]
+        measured = stored.measured(min(max(change.onset for change in episode.changes), end), end)
+        strengths = {change.key: change.strength for change in episode.changes}
         reference = measured.reference and measured.reference.id
         basis = fingerprint(
             context.progress.layout,
@@ -104,13 +105,18 @@ def kept_explanations(
             context.model.timezone,
             reference,
             episode.onset,
-            inputs,
+            sorted(strengths),
             bool(episode.ended),
         )
         labelled, old = measured.total.labelled, kept.get(episode.id)
-        holds = old and old.basis == basis and old.labelled <= labelled <= 2 * old.labelled
+        holds = (
+            old
+            and old.basis == basis
+            and old.labelled <= labelled <= 2 * old.labelled
+            and not any(has_grown(its, old.strengths.get(key, 0)) for key, its in strengths.items())
+        )
         if not holds and len(new) < most_new:
-            old = new[episode.id] = _Kept(basis, labelled, explain_episode(stored, episode, until))
+            old = new[episode.id] = _Kept(basis, labelled, explain_episode(stored, episode, until), strengths)
         if old:
             found[episode.id] = old.explanation
     if new:

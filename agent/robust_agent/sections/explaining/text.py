@@ -11,6 +11,8 @@ from robust_agent.sections.explaining.report import Cause, Explanation
 def cure(cause: Cause) -> str:
     if cause.fault == "version":
         return "The model itself answers otherwise: check its latest rollout, or roll it back."
+    if cause.fault == "threshold":
+        return "Scores become answers by another rule: if nobody meant that, put it back."
     if cause.kind == "input":
         source = f"{cause.input or 'the inputs'}{where(cause.segment)}"
         return f"Mend the source of {source}, and do not train on these rows."
