@@ -92,3 +92,11 @@ def test_every_function_is_one_of_polars_and_looks_at_one_row():
                 assert whole.equals(pl.concat(row.with_columns(value=value) for row in LOG.iter_slices(1)))
                 untried.remove(function)
     assert not untried
+
+
+@pytest.mark.parametrize("day", ["date(due)", "due::date", "strptime(due, '%Y-%m-%d')"])
+def test_a_cell_that_an_expression_fails_on_costs_no_other_row(tmp_path, day):
+    months = np.random.default_rng(0).integers(0, 13, 500)
+    log = pl.DataFrame({"due": [f"2026-{month:02}-15" if month else "soon" for month in months]})
+    found = values(tmp_path, f"extract(month from {day}) + array_length(tags)", log.with_columns(tags=[1, 2]))
+    np.testing.assert_array_equal(found, np.where(months, months + 2, np.nan))

@@ -1,5 +1,6 @@
 """An expression's value in each stored row."""
 
+from collections import deque
 from contextlib import suppress
 
 import numpy as np
@@ -22,6 +23,7 @@ from robust_agent.values.spelling import fold
 from robust_agent.values.vectors import number_lists
 
 _ALIKE: tuple[Use, ...] = ("text", "number")
+_MOST_TRIES = 500
 _CODE = r"^\s*(?:0[0-9]+|[0-9]{16,})\s*$"
 _FLAGS = {
     "true": True,
@@ -49,9 +51,17 @@ def inputs_read(expression: Expression, model: Model) -> list[str]:
 
 
 def evaluate(
-    expression: Expression, rows: pl.DataFrame, model: Model, features: Features | None
+    expression: Expression,
+    rows: pl.DataFrame,
+    model: Model,
+    features: Features | None,
+    *,
+    strict: bool = True,
 ) -> pl.Series:
-    """An input that a row lacks is null. Where a name's use does not tell its type, `features` do."""
+    """An input that a row lacks is null. Where a name's use does not tell its type, `features` do.
+
+    Unless it is `strict`, a row on which it fails, as on a date that is none, is null too.
+    """
     rows = with_quantiles(rows, model)
     wanted, fields = inputs_read(expression, model), fields_of(model)
     inputs = claim_inputs(input_columns(rows, wanted), wanted)
@@ -83,7 +93,27 @@ def evaluate(
         for alike in _ALIKE if untold else ():
             with suppress(UserError):
                 return _value(expression, columns | {alias: read(its, alike) for alias, its in untold})
-        raise
+        if strict:
+            raise
+    return _sparing_sound_rows(expression, columns)
+
+
+def _sparing_sound_rows(expression: Expression, columns: dict[str, pl.Series]) -> pl.Series:
+    """polars fails a whole column for one cell, so halve the distinct rows until the sound ones are apart."""
+    rows = pl.DataFrame(columns)
+    distinct, found = rows.unique(maintain_order=True), _value(expression, rows.clear().to_dict())
+    waiting, parts = deque([distinct]), [distinct.clear().with_columns(found)]
+    for _ in range(_MOST_TRIES):
+        if not waiting:
+            break
+        part = waiting.popleft()
+        try:
+            parts.append(part.with_columns(_value(expression, part.to_dict())))
+        except UserError:
+            half = part.height // 2
+            waiting += [part[:half], part[half:]] if half else []
+
+    return rows.join(pl.concat(parts), rows.columns, "left", nulls_equal=True, maintain_order="left")["value"]
 
 
 def _value(expression: Expression, columns: dict[str, pl.Series]) -> pl.Series:

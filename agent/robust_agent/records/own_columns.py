@@ -57,7 +57,7 @@ def _evaluated(expression: Expression, rows: pl.DataFrame, model: Model) -> pl.S
     if wanted and expression.expr.meta.is_column():
         return inputs.get(wanted[0], repeated(None, pl.Null, rows.height))
     with suppress(UserError):
-        return evaluate(expression, rows, model, model.features)
+        return evaluate(expression, rows, model, model.features, strict=False)
     return repeated(None, pl.Null, rows.height)
 
 

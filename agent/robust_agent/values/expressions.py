@@ -323,7 +323,13 @@ def _use(tokens: list[_Token], first: int, last: int, condition: bool) -> Use | 
     """What the term from `first` to `last` is taken for by what stands around it."""
     before, after, beyond = (tokens[place].syntax for place in (first - 1, last + 1, last + 2))
     if after in ("::", "AS"):
-        return "text" if beyond in _TEXT_TYPES else None
+        return (
+            "text"
+            if beyond in _TEXT_TYPES
+            else "time"
+            if beyond in _TIME_TYPES - {"INTERVAL", "TIME"}
+            else None
+        )
     if after == "[":
         return "texts"
     if {before, after} & _ARITHMETIC:
