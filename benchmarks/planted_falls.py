@@ -304,7 +304,7 @@ def plant(world: World, rng, cause) -> Fall:
         where = pl.int_range(pl.len()) >= rows.height * rng.uniform(0.3, 0.75)
     if cause == "segment":
         name = str(rng.choice(features.categorical))
-        where = pl.Series(rows[name] == rows[name][int(rng.integers(rows.height))])
+        where = rows[name].eq_missing(rows[name][[int(rng.integers(rows.height))]])
     fault = cause if cause in FAULTS else rng.choice(faults)
     first, inputs = broken(world, rng, fault, rows, where)
     one = effect(world.answered(first))

@@ -37,9 +37,9 @@ class Search:
         for tried in sorted(plausible, key=lambda its: (not _is_a_rename(its), -its.evidence)):
             finalists.setdefault((*tried.fault.columns, tried.fault.lost), tried)
         for tried in list(finalists.values())[:_FINALISTS]:
-            placed = _step_within(tried, plausible, trials) or self._placed(now, tried)
-            if self._is_borne_out(now, placed):
-                return placed.fault
+            if self._is_borne_out(now, placed := self._placed(now, tried)):
+                step = _step_within(placed, plausible, trials)
+                return (step if step and self._is_borne_out(now, step) else placed).fault
         return None
 
     def mended(self, now: Sample, fault: Fault) -> Sample:
