@@ -47,14 +47,10 @@ class Part(NamedTuple):
     rule: Redecided | None = None
 
 
-def of_rule(rule: Redecided | None, logged: Rows, metric: Metric, change: float) -> list[Part]:
+def of_rule(rule: Redecided, logged: Rows, metric: Metric, change: float) -> list[Part]:
     """What a moved threshold costs, if that matters."""
-    effect = metric(logged) - metric(rule.table.now.rows) if rule else 0
-    return (
-        [Part("concept", effect, rule.scope, rule=rule)]
-        if rule and effect / change >= _LEAST["input"]
-        else []
-    )
+    effect = metric(logged) - metric(rule.table.now.rows)
+    return [Part("concept", effect, rule.scope, rule=rule)] if effect / change >= _LEAST["input"] else []
 
 
 def is_left(parts: Sequence[Part], change: float, noise: float) -> bool:

@@ -41,7 +41,8 @@ def stand_in(table: Table, outputs: Outputs) -> StandIn:
 def _answered_otherwise(table: Table, surrogate: Surrogate, usual: float, far: float) -> Scope | None:
     """Some of the rows of now, but not all."""
     misses = surrogate.misses(table.now, commonest(table.then.values[:, -1], 1)[0])
-    scope = Scan(table, table.now).best(np.sqrt(misses / usual) - np.sqrt(misses / usual).mean(), rising)[0]
+    distances = np.sqrt(misses / usual)
+    scope = Scan(table, table.now).best(distances - distances.mean(), rising)[0]
     inside = scope.of(table.now.values)
     if min(inside.sum(), (~inside).sum()) < _LEAST_ROWS:
         return None

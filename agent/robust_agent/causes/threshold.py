@@ -55,9 +55,10 @@ def redecided(task: Task, table: Table) -> Redecided | None:
     mended = replace(table, now=replace(table.now, rows=replace(now, predicted=classes.answers(answers))))
     inside = scope.of(table.now.values)
     moved = np.flatnonzero((answers != chosen)[inside].sum(0) > differs.sum() / 10)
+    if classes.compete or len(moved) != 1:
+        return Redecided(mended, scope, None, None)
     new = _gaps(after[inside], chosen[inside])
-    follows = (_by_thresholds(after[inside], chosen[inside], new) != chosen[inside]).mean() <= _EXCEPTIONS
-    if classes.compete or len(moved) != 1 or not follows:
+    if (_by_thresholds(after[inside], chosen[inside], new) != chosen[inside]).mean() > _EXCEPTIONS:
         return Redecided(mended, scope, None, None)
     (column,) = moved
     thresholds = _roundest(*new[:, column]), _roundest(*gaps[:, column])

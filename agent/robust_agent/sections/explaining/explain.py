@@ -280,9 +280,9 @@ def _parts(
     task, size = case.layout.task, found.change.value or 0
     if reason := _too_few(table):
         return [], table, reason
-    rule = redecided(task, table)
-    if parts := of_rule(rule, table.now.rows, metric, size):
-        table = rule.table if rule else table
+    parts: list[Part] = []
+    if (rule := redecided(task, table)) and (parts := of_rule(rule, table.now.rows, metric, size)):
+        table = rule.table
     if not is_left(parts, size, noise):
         return parts, table, None
     if not table.having("number", "category", "component"):

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -105,8 +106,7 @@ class _Search:
         with _blaming_the_filter():
             self._where = parse(query.where, condition=True) if query.where and query.where.strip() else None
         self._unseen = inputs_read(self._where, history.model) if self._where else []
-        watched = set(map(fold, self._watched()))
-        self._measured = [name.removeprefix(MEASURED) for name in self._unseen if fold(name) not in watched]
+        self._measured = [name.removeprefix(MEASURED) for name in self._unwatched(self._unseen)]
         """What the filter names that may be a measurement."""
         self._segments: list[dict[str, str]] = []
         self._examples: dict[str, float] = {}
@@ -199,16 +199,19 @@ class _Search:
             rows = rows.filter(passes.cast(pl.Boolean))
         return history.with_outcomes(rows) if query.wrong and not early else rows
 
-    def _watched(self) -> list[str]:
-        """The inputs that no measurement stands in for."""
+    @cached_property
+    def _watched(self) -> set[str]:
+        """The folded names of the inputs that no measurement stands in for."""
         history = self._history
         names = (*history.model.named_inputs, *history.layout.monitored.features.names)
-        return [name for name in names if not is_measurement(name, history.model)]
+        return {fold(name) for name in names if not is_measurement(name, history.model)}
+
+    def _unwatched(self, names: list[str]) -> list[str]:
+        return [name for name in names if fold(name) not in self._watched]
 
     def _with_measurements(self, rows: pl.DataFrame, names: list[str] | None = None) -> pl.DataFrame:
         rows = measurements.joined(self._history.session, self._history.name, rows, names)
-        watched = set(map(fold, self._watched()))
-        return as_inputs(rows, [name for name in measurements_in(rows) if fold(name) not in watched])
+        return as_inputs(rows, self._unwatched(measurements_in(rows)))
 
     def _ranked(self, rows: pl.DataFrame | None) -> pl.DataFrame:
         if rows is None or rows.is_empty():

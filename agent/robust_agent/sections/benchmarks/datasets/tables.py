@@ -38,7 +38,7 @@ def load_table(path: Path, spec: DataSpec, model: Model) -> Data:
     if not names:
         raise UserError("it has no inputs")
     table = pl.DataFrame({name: column_of(inputs, name) for name in names})
-    return table_data(joint_digest(digests), table, truth_of(frame, spec, model))
+    return table_data(joint_digest(digests), table, truth_of(frame, spec, model, inputs))
 
 
 def load_texts(path: Path, spec: DataSpec, model: Model) -> Data:
@@ -76,15 +76,19 @@ def read_whole(path: Path) -> tuple[pl.DataFrame, dict[str, str]]:
     return concat(frames), digests
 
 
-def truth_of(frame: pl.DataFrame, spec: DataSpec, model: Model) -> Truth:
-    """With all the table's inputs: metrics may read some that the model is not given."""
+def truth_of(
+    frame: pl.DataFrame, spec: DataSpec, model: Model, inputs: dict[str, pl.Series] | None = None
+) -> Truth:
+    """With all the table's `inputs`, read here unless given. Metrics may need more than the model gets."""
     if spec.outcomes:
         column_of(frame.to_dict(), spec.outcomes)
     model = with_outcome_column(model, spec)
     fields = find_fields(frame, model, ("outcome", "unit", WEIGHT))
     outcomes = fields.get("outcome", no_outcomes(frame.height))
     truth = read_truth(outcomes, model, fields.get("unit"), fields.get(WEIGHT))
-    return truth.with_inputs(_inputs(frame, model, Problems(frame.height))) if own_inputs(model) else truth
+    if not own_inputs(model):
+        return truth
+    return truth.with_inputs(inputs or _inputs(frame, model, Problems(frame.height)))
 
 
 def with_outcome_column(model: Model, spec: DataSpec) -> Model:
