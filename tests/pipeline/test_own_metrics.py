@@ -25,8 +25,6 @@ from robust_agent.metrics.catalogue import metrics_for
 from robust_agent.metrics.measure import LACKING, measure
 from robust_agent.metrics.summary import merge, summarise
 from robust_agent.pipeline.fold import fold
-from robust_agent.pipeline.intake import bodies
-from robust_agent.pipeline.intake.measurements import store_measurements
 from robust_agent.pipeline.tree import rebuild_stale
 from robust_agent.records.clean import clean_predictions
 from robust_agent.records.observe import to_rows
@@ -35,6 +33,7 @@ from robust_agent.server.scheduler import Scheduler
 from robust_agent.tasks.own import OwnMetric
 from tests.metrics import logs
 from tests.sections.audits.support import audit, unlabelled
+from tests.support.measurements import post_measurements
 from tests.support.models import BINARY, START, churn_log, days_ago, model_report, open_agent
 
 COST = "CASE WHEN outcome = 'leave' AND prediction = 'stay' THEN amount ELSE 0 END"
@@ -82,10 +81,7 @@ def rate(agent, log, timestamp=None):
     sent = log.select("id", name=pl.lit("rating"), value="rating", timestamp=pl.lit(timestamp)).drop_nulls(
         "value"
     )
-    model = agent.config.model("churn")
-    body = bodies.decode("measurements", sent.write_json().encode(), bodies.JSON, model)
-    with agent.database.session() as session:
-        assert not store_measurements(session, "churn", model, [body])[0].rejected
+    assert not post_measurements(agent, sent.write_json().encode()).rejected
 
 
 @pytest.mark.long

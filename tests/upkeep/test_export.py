@@ -9,10 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from robust_agent.config.schema import Model
-from robust_agent.pipeline.intake import bodies
-from robust_agent.pipeline.intake.measurements import store_measurements
 from robust_agent.records.exported import Columns
 from robust_agent.store import blocks
+from tests.support.measurements import post_measurements
 from tests.support.models import ALWAYS, BINARY, model_report, open_agent
 from tests.upkeep.looking import assert_same_figures, day, days
 
@@ -134,10 +133,7 @@ def test_any_blocks_convert_to_one_schema_and_lose_no_value(inputs):
 
 def measure(agent, name, values):
     sent = pl.DataFrame({"id": list(values), "name": name, "value": list(values.values())})
-    model = agent.config.model("churn")
-    body = bodies.decode("measurements", sent.write_json().encode(), bodies.JSON, model)
-    with agent.database.session() as session:
-        assert not store_measurements(session, "churn", model, [body])[0].rejected
+    assert not post_measurements(agent, sent.write_json().encode()).rejected
 
 
 @pytest.mark.long

@@ -2,20 +2,16 @@ import json
 
 import polars as pl
 
-from robust_agent.pipeline.intake import bodies, measurements
+from robust_agent.pipeline.intake import bodies
 from robust_agent.sections.trials import hooks
 from robust_agent.store import rejects
 from robust_agent.store.measurements import standing
+from tests.support.measurements import post_measurements
 
 
 def post(field, data, content_type=bodies.JSON):
-    model, data = (
-        field.agent.config.model("churn"),
-        data if isinstance(data, bytes) else json.dumps(data).encode(),
-    )
-    body = bodies.decode("measurements", data, content_type, model)
-    with field.agent.database.session() as session:
-        return measurements.store_measurements(session, "churn", model, [body])[0]
+    data = data if isinstance(data, bytes) else json.dumps(data).encode()
+    return post_measurements(field.agent, data, content_type)
 
 
 def ratings(field):
